@@ -1,0 +1,1 @@
+//! The exec, seq and stress sources and the logger and null sinks.

@@ -1,0 +1,1 @@
+//! Reads a Flume configuration into the plan of an agent.

@@ -1,0 +1,1 @@
+//! Batches, settings and the contracts between components.

@@ -1,0 +1,1 @@
+//! A narrow file system interface, with a real and a simulated disk.

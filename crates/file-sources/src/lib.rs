@@ -1,0 +1,1 @@
+//! The taildir and spooldir sources.

@@ -1,0 +1,1 @@
+//! Reads the backlog of a Flume file channel.

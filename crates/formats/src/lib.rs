@@ -1,0 +1,1 @@
+//! Output file formats, serializers and codecs.

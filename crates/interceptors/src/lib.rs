@@ -1,0 +1,1 @@
+//! Flume's interceptors and the built-ins that stand in for custom Java.

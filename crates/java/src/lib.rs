@@ -1,0 +1,1 @@
+//! Java's meaning of regexes, dates, time zones, charsets and key stores.

@@ -1,0 +1,1 @@
+//! The syslog, netcat and beats sources.

@@ -1,0 +1,1 @@
+//! Listeners, connections and TLS for the network components.

@@ -1,0 +1,1 @@
+//! The avro and thrift sources and sinks.

@@ -1,0 +1,1 @@
+//! Drives sources and sinks, and owns the commit protocol.

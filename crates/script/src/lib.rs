@@ -1,0 +1,1 @@
+//! The script interceptor, which runs VRL.

@@ -1,0 +1,1 @@
+//! Folders of files on local disk and HDFS.

@@ -1,0 +1,2 @@
+//! A log and event collection agent that runs Flume configurations.
+fn main() {}

@@ -1,0 +1,1 @@
+//! Workloads, audits, agents and real servers for tests and benchmarks.

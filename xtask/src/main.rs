@@ -1,0 +1,2 @@
+//! Chores: real-service tests, crash runs and benchmarks.
+fn main() {}
