@@ -1,1 +1,25 @@
 //! Batches, settings and the contracts between components.
+//!
+//! An agent moves [`Batch`]es from a [`source::Source`] through a [`channel::Channel`] to a
+//! [`sink::Sink`]. A connector is a [`plan::Component`]: a function that reads its
+//! [`settings::Settings`] and returns a plan, which the runtime later opens. This crate knows no
+//! connector and does no I/O of its own.
+
+mod batch;
+pub mod channel;
+mod error;
+mod host;
+pub mod plan;
+pub mod settings;
+pub mod sink;
+pub mod source;
+pub mod stored;
+mod tally;
+pub mod testing;
+mod text;
+
+pub use batch::{Batch, BatchBuilder, Edit, Event, Origin};
+pub use error::{Context, Error, Result};
+pub use host::{Host, RealHost};
+pub use tally::{Counts, Tally};
+pub use text::printable;

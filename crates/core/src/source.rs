@@ -1,0 +1,175 @@
+//! The contract of a source.
+//!
+//! A source hands over [`Put`]s and the runtime does the rest: interceptors, selection, cutting to
+//! fit, waiting for room, and ignoring what a channel already holds.
+//!
+//! A source that can read its input again divides it into *streams*, each of which arrives in order
+//! (a file, a Kafka partition, an upstream sink). Its position is stored in the same frame as the
+//! events and comes back in [`SourceContext::resume`]. It follows three rules:
+//!
+//! 1. Announce a stream, with a put that has no events, before the first events from it.
+//! 2. Positions only grow, and the same position always holds the same event. Input that starts over
+//!    is a new stream with a new name.
+//! 3. Retire a stream that has ended. Destroy input only once [`Source::on_safe`] allows it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Batch, Host, Result, Tally};
+
+/// Reads events. It runs on a thread of its own. After an error the runtime drops it, backs off and
+/// opens a new one.
+pub trait Source: Send {
+    /// Returns the next put, waiting at most `wait` for one. It is not called while channels are full.
+    fn poll(&mut self, wait: Duration) -> Result<Poll>;
+
+    /// Reports that the put with this [`receipt`](Put::receipt), and every put before it, would survive
+    /// a power cut: a file channel has synced it and a memory channel has delivered it.
+    fn on_safe(&mut self, _receipt: u64) {}
+
+    /// Asks the source to take no new input. It is polled until it returns anything but a put, so
+    /// that it can hand over what it has read and cannot read again. A source that can read
+    /// everything again is not polled after this.
+    fn stop(&mut self) {}
+
+    /// The last call, made after the last [`on_safe`](Self::on_safe).
+    fn close(&mut self) {}
+
+    /// How many bytes of input are known to be unread, for progress and lag. It must be cheap.
+    fn backlog_bytes(&self) -> Option<u64> {
+        None
+    }
+}
+
+/// What [`Source::poll`] found.
+#[derive(Debug)]
+pub enum Poll {
+    /// Events, positions or both.
+    Put(Put),
+    /// Nothing for now.
+    Idle,
+    /// Nothing ever again, or under [`SourceContext::until_idle`] nothing more that is there now.
+    Finished,
+}
+
+/// What a source gets when it is opened.
+#[derive(Clone)]
+pub struct SourceContext {
+    /// The source's name in the configuration.
+    pub name: String,
+    /// Where to continue each stream that was announced and not retired.
+    pub resume: BTreeMap<StreamName, Cursor>,
+    /// Whether this source has ever stored anything in its channels. While it has not, it may import
+    /// positions from Flume's files.
+    pub has_history: bool,
+    /// Whether to finish after the input that exists now.
+    pub until_idle: bool,
+    /// Time and randomness.
+    pub host: Arc<dyn Host>,
+    /// The source's counts.
+    pub tally: Tally,
+}
+
+/// Names a stream within one source. Keep it short: every frame from the stream repeats it.
+pub type StreamName = String;
+
+/// A place in a stream.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// Everything below this has been handed over, and nothing from it on.
+    pub position: u64,
+    /// What else the source needs in order to continue: a [`Stored`](crate::stored::Stored) value.
+    pub state: Vec<u8>,
+}
+
+/// One hand-over from a source.
+#[derive(Debug, Default)]
+pub struct Put {
+    /// The events, if any.
+    pub batch: Batch,
+    /// Which part of which stream the events are. `None` for input that cannot be read again.
+    pub progress: Option<Progress>,
+    /// Streams to announce, or whose cursor changes without events. Applied before the events.
+    pub cursors: Vec<(StreamName, Cursor)>,
+    /// Streams that have ended. Each is forgotten once all its events are safe, so after a crash it
+    /// may be in [`SourceContext::resume`] once more.
+    pub retired: Vec<StreamName>,
+    /// A number to get back in [`Source::on_safe`].
+    pub receipt: Option<u64>,
+    /// Called once every required channel has accepted the events, which for a file channel follows
+    /// the fsync.
+    pub ack: Option<Ack>,
+    /// When the client offered the events, by [`Host::now`]. If set, the put is never cut, and it is
+    /// refused when a channel still has no room `keep-alive` after that. If not, it waits for room.
+    pub refusable_since: Option<Duration>,
+}
+
+impl From<Batch> for Put {
+    fn from(batch: Batch) -> Self {
+        Self { batch, ..Self::default() }
+    }
+}
+
+/// The part of a stream that a put covers.
+#[derive(Debug, Clone)]
+pub struct Progress {
+    /// The stream.
+    pub stream: StreamName,
+    /// The position of each event.
+    pub positions: Positions,
+    /// The place after the last event.
+    pub end: Cursor,
+}
+
+/// How to find each event's position in its stream. Positions never fall within a batch.
+#[derive(Debug, Clone, Copy)]
+pub enum Positions {
+    /// It is the event's [`offset`](crate::Event::offset).
+    Offsets,
+    /// They count up from this one, whatever the offsets are, as on a hop.
+    From(u64),
+}
+
+/// Tells a waiting client what became of its events. It may run on any thread and must not block.
+/// If it is dropped without being called, the outcome is unknown and the client should retry.
+pub struct Ack(Box<dyn FnOnce(Result<()>) + Send>);
+
+impl Ack {
+    /// Wraps the function to call.
+    pub fn new(reply: impl FnOnce(Result<()>) + Send + 'static) -> Self {
+        Self(Box::new(reply))
+    }
+
+    /// Reports acceptance, or the reason for a refusal.
+    pub fn send(self, outcome: Result<()>) {
+        (self.0)(outcome);
+    }
+}
+
+impl std::fmt::Debug for Ack {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Ack")
+    }
+}
+
+/// Changes or drops events between a source and its channels.
+///
+/// It cannot fail: an event that it cannot handle is passed on or dropped, and counted either way.
+pub trait Interceptor: Send {
+    /// Returns the events to keep. The runtime counts the rest as `dropped_by_NAME`.
+    fn intercept(&mut self, batch: Batch) -> Batch;
+}
+
+/// What an interceptor gets when it is opened.
+#[derive(Clone)]
+pub struct InterceptorContext {
+    /// The interceptor's name in the configuration.
+    pub name: String,
+    /// Time and randomness.
+    pub host: Arc<dyn Host>,
+    /// The counts of the source that it belongs to.
+    pub tally: Tally,
+}

@@ -1,0 +1,99 @@
+//! Stand-ins for testing a component without the runtime.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::plan::Component;
+use crate::settings::{Settings, Severity};
+use crate::sink::{Changes, Journal, SinkContext, State};
+use crate::source::SourceContext;
+use crate::{Error, Event, Host, Result, Tally};
+
+/// A host whose clock moves only when told to, and whose randomness comes from a seed.
+#[derive(Debug)]
+pub struct SimHost {
+    now: Mutex<Duration>,
+    rng: Mutex<fastrand::Rng>,
+}
+
+impl SimHost {
+    /// The wall clock at the start: 2026-01-01T00:00:00Z.
+    pub const START_MILLIS: i64 = 1_767_225_600_000;
+
+    /// A host at time zero.
+    pub fn new(seed: u64) -> Arc<Self> {
+        Arc::new(Self { now: Mutex::default(), rng: Mutex::new(fastrand::Rng::with_seed(seed)) })
+    }
+
+    /// Moves both clocks forward.
+    pub fn advance(&self, by: Duration) {
+        *self.now.lock() += by;
+    }
+}
+
+impl Host for SimHost {
+    fn now(&self) -> Duration {
+        *self.now.lock()
+    }
+
+    fn unix_millis(&self) -> i64 {
+        Self::START_MILLIS + self.now().as_millis() as i64
+    }
+
+    fn random(&self) -> u64 {
+        self.rng.lock().u64(..)
+    }
+
+    fn name(&self) -> &str {
+        "sim"
+    }
+}
+
+/// The plan for these keys, or the first error in them. A key that is not declared is an error too.
+pub fn configure<P>(component: &Component<P>, pairs: &[(&str, &str)]) -> Result<P> {
+    let mut settings = Settings::of(pairs.iter().copied());
+    let plan = (component.configure)(&mut settings);
+    if let Some(problem) = settings.problems.iter().find(|problem| problem.severity == Severity::Error) {
+        return Err(Error::fatal(&problem.message));
+    }
+    match settings.entries.keys().find(|key| !settings.used.contains(*key)) {
+        Some(key) => Err(Error::fatal(format!("{} has no key {key}", component.name))),
+        None => Ok(plan),
+    }
+}
+
+/// The context of a source's first start.
+pub fn source_context(host: Arc<dyn Host>) -> SourceContext {
+    let (resume, tally) = Default::default();
+    SourceContext { name: "src".into(), resume, has_history: false, until_idle: false, host, tally }
+}
+
+/// The context of a sink.
+pub fn sink_context(host: Arc<dyn Host>) -> SinkContext {
+    SinkContext { name: "sink".into(), channel_id: 1, host, tally: Tally::default() }
+}
+
+/// A sink's journal, in memory.
+#[derive(Debug, Default)]
+pub struct MemoryJournal {
+    /// The state recorded so far.
+    pub state: State,
+    /// How many calls changed it.
+    pub writes: usize,
+    /// The body of each rejected event, with the reason.
+    pub rejected: Vec<(Vec<u8>, String)>,
+}
+
+impl Journal for MemoryJournal {
+    fn record(&mut self, changes: Changes) -> Result<()> {
+        self.writes += usize::from(changes.iter().any(|(key, value)| self.state.get(key) != value.as_ref()));
+        crate::sink::apply_changes(&mut self.state, changes);
+        Ok(())
+    }
+
+    fn reject(&mut self, event: Event<'_>, reason: &str) {
+        self.rejected.push((event.body().to_vec(), reason.to_owned()));
+    }
+}

@@ -1,0 +1,129 @@
+//! The real disk.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::num::NonZeroU64;
+use std::path::Path;
+
+use rustix::fs::{Advice, CWD, FallocateFlags, RenameFlags};
+use rustix::io::Errno;
+
+use crate::os_appender::OsAppender;
+use crate::{Appender, Disk, Existing, Reader};
+
+/// The file systems of this machine.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct OsDisk;
+
+impl Disk for OsDisk {
+    fn create_dir(&self, dir: &Path) -> io::Result<bool> {
+        match fs::create_dir(dir) {
+            Ok(()) => Ok(true),
+            Err(_) if dir.is_dir() => Ok(false),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(Errno::NOTDIR.into()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+        let mut names = fs::read_dir(dir)?.map(name).collect::<io::Result<Vec<_>>>()?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    fn size(&self, path: &Path) -> io::Result<Option<u64>> {
+        match fs::metadata(path) {
+            Ok(metadata) => Ok(Some(metadata.len())),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Box<dyn Appender>> {
+        Ok(Box::new(OsAppender::new(File::create_new(path)?, 0)))
+    }
+
+    fn reopen(&self, path: &Path, len: u64) -> io::Result<Box<dyn Appender>> {
+        let file = File::options().write(true).open(path)?;
+        file.set_len(len)?;
+        Ok(Box::new(OsAppender::new(file, len)))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn Reader>> {
+        let file = File::open(path)?;
+        forget_pages(&file, 0, None);
+        Ok(Box::new(OsReader { file, cached_from: 0 }))
+    }
+
+    fn rename(&self, from: &Path, to: &Path, existing: Existing) -> io::Result<()> {
+        if existing == Existing::Keep {
+            match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+                // NFS and some FUSE file systems lack the flag.
+                Err(Errno::INVAL | Errno::NOSYS) if fs::exists(to)? => return Err(Errno::EXIST.into()),
+                Err(Errno::INVAL | Errno::NOSYS) => {}
+                outcome => return Ok(outcome?),
+            }
+        }
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path).or_else(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => Ok(()),
+            _ => Err(error),
+        })
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        File::open(dir)?.sync_all()
+    }
+
+    fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
+        let stats = rustix::fs::statvfs(dir)?;
+        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+    }
+
+    fn reserve(&self, path: &Path, bytes: u64) -> io::Result<()> {
+        let file = File::options().create(true).truncate(false).write(true).open(path)?;
+        Ok(rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, bytes)?)
+    }
+
+    fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
+        let file = File::options().create(true).truncate(false).write(true).open(path)?;
+        file.try_lock()?;
+        Ok(Box::new(file))
+    }
+}
+
+/// Drops clean cached pages. Filling the page cache with bytes that nobody reads again costs more
+/// than the I/O itself. It is advice, so a failure does not matter.
+pub(crate) fn forget_pages(file: &File, offset: u64, len: Option<NonZeroU64>) {
+    _ = rustix::fs::fadvise(file, offset, len, Advice::DontNeed);
+}
+
+struct OsReader {
+    file: File,
+    cached_from: u64,
+}
+
+impl Reader for OsReader {
+    fn read_at(&mut self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+        const FORGET_STEP: u64 = 4 << 20;
+        if offset >= self.cached_from + FORGET_STEP {
+            forget_pages(&self.file, self.cached_from, NonZeroU64::new(offset - self.cached_from));
+            self.cached_from = offset - offset % FORGET_STEP;
+        }
+        let mut bytes = Vec::with_capacity(len);
+        while bytes.len() < len {
+            let at = offset + bytes.len() as u64;
+            match rustix::io::pread(&self.file, rustix::buffer::spare_capacity(&mut bytes), at) {
+                Ok(0) => break,
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        bytes.truncate(len);
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,214 @@
+//! Appending to a real file without filling the page cache.
+//!
+//! Long runs of bytes go out by direct I/O, from a buffer whose alignment mirrors the file's. The odd
+//! ends of a run, and small writes, go through the page cache. So a file needs no padding, and where
+//! a file system refuses direct I/O nothing changes but speed.
+
+use std::fs::File;
+use std::io;
+use std::num::NonZeroU64;
+use std::os::unix::fs::FileExt;
+
+use parking_lot::Mutex;
+use rustix::fs::OFlags;
+
+use crate::Appender;
+use crate::os::forget_pages;
+
+const BLOCK: usize = 4096;
+/// What a file may buffer by itself. A longer run borrows a large buffer.
+const SMALL_BYTES: usize = 64 << 10;
+const LARGE_BYTES: usize = 1 << 20;
+/// Large buffers in the whole process, so that memory does not grow with the number of open files.
+const LARGE_BUFFERS: usize = 8;
+
+static POOL: Mutex<Pool> = Mutex::new(Pool { spare: Vec::new(), made: 0 });
+
+struct Pool {
+    spare: Vec<Vec<u8>>,
+    made: usize,
+}
+
+/// A borrowed buffer. `bytes[start..]` is the data, at an address congruent to its file offset.
+struct Large {
+    bytes: Vec<u8>,
+    start: usize,
+}
+
+impl Large {
+    fn borrow() -> Option<Self> {
+        let mut pool = POOL.lock();
+        let bytes = pool.spare.pop().or_else(|| {
+            (pool.made < LARGE_BUFFERS).then(|| {
+                pool.made += 1;
+                Vec::with_capacity(LARGE_BYTES + 2 * BLOCK)
+            })
+        })?;
+        Some(Self { bytes, start: 0 })
+    }
+
+    /// Empties the buffer for data that belongs at `offset`.
+    fn restart(&mut self, offset: u64) {
+        self.start = self.aligned() + (offset % BLOCK as u64) as usize;
+        self.bytes.resize(self.start, 0);
+    }
+
+    fn aligned(&self) -> usize {
+        self.bytes.as_ptr().addr().next_multiple_of(BLOCK) - self.bytes.as_ptr().addr()
+    }
+
+    fn room(&self) -> usize {
+        self.aligned() + LARGE_BYTES - self.bytes.len()
+    }
+}
+
+impl Drop for Large {
+    fn drop(&mut self) {
+        POOL.lock().spare.push(std::mem::take(&mut self.bytes));
+    }
+}
+
+pub(crate) struct OsAppender {
+    out: Output,
+    small: Vec<u8>,
+    large: Option<Large>,
+}
+
+impl OsAppender {
+    pub fn new(file: File, len: u64) -> Self {
+        let out = Output { file, len, direct: Some(false), cached_bytes: 0 };
+        Self { out, small: Vec::new(), large: None }
+    }
+}
+
+impl Appender for OsAppender {
+    fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        if self.large.is_none() {
+            if self.small.len() + bytes.len() <= SMALL_BYTES {
+                self.small.extend_from_slice(bytes);
+                return Ok(());
+            }
+            self.large = self.out.direct.and_then(|_| Large::borrow());
+            let small = std::mem::take(&mut self.small);
+            match &mut self.large {
+                Some(large) => {
+                    large.restart(self.out.len);
+                    large.bytes.extend_from_slice(&small);
+                }
+                None => self.out.write_cached(&small)?,
+            }
+        }
+        let Some(large) = &mut self.large else {
+            return self.out.write_cached(bytes);
+        };
+        while !bytes.is_empty() {
+            let (now, later) = bytes.split_at(large.room().min(bytes.len()));
+            large.bytes.extend_from_slice(now);
+            bytes = later;
+            if large.room() == 0 {
+                self.out.write_aligned(&large.bytes[large.start..])?;
+                large.restart(self.out.len);
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        match self.large.take() {
+            Some(large) => self.out.write_aligned(&large.bytes[large.start..]),
+            None => self.out.write_cached(&std::mem::take(&mut self.small)),
+        }
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.flush()?;
+        self.out.file.sync_data()?;
+        if self.out.cached_bytes >= LARGE_BYTES {
+            forget_pages(&self.out.file, 0, NonZeroU64::new(self.out.len));
+            self.out.cached_bytes = 0;
+        }
+        Ok(())
+    }
+}
+
+struct Output {
+    file: File,
+    len: u64,
+    /// Whether the descriptor is set to direct I/O; `None` once the file system has refused it.
+    direct: Option<bool>,
+    cached_bytes: usize,
+}
+
+impl Output {
+    /// Writes bytes whose address is congruent to the file's length.
+    fn write_aligned(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let head = (self.len.next_multiple_of(BLOCK as u64) - self.len) as usize;
+        let (head, rest) = bytes.split_at(head.min(bytes.len()));
+        let (blocks, tail) = rest.split_at(rest.len() / BLOCK * BLOCK);
+        if blocks.len() < SMALL_BYTES {
+            return self.write_cached(bytes);
+        }
+        self.write_cached(head)?;
+        match self.set_direct(true).and_then(|()| self.file.write_all_at(blocks, self.len)) {
+            Ok(()) => self.len += blocks.len() as u64,
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                self.set_direct(false)?;
+                self.direct = None;
+                self.write_cached(blocks)?;
+            }
+            Err(error) => return Err(error),
+        }
+        self.write_cached(tail)
+    }
+
+    fn write_cached(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if !bytes.is_empty() {
+            self.set_direct(false)?;
+            self.file.write_all_at(bytes, self.len)?;
+            self.len += bytes.len() as u64;
+            self.cached_bytes += bytes.len();
+        }
+        Ok(())
+    }
+
+    fn set_direct(&mut self, direct: bool) -> io::Result<()> {
+        if self.direct == Some(!direct) {
+            rustix::fs::fcntl_setfl(&self.file, if direct { OFlags::DIRECT } else { OFlags::empty() })?;
+            self.direct = Some(direct);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Disk, OsDisk};
+
+    #[test]
+    fn any_mix_of_small_and_large_appends_reads_back() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut pattern = vec![0; 3 << 20];
+        rng.fill(&mut pattern);
+        // More files than large buffers, so that some must do without.
+        let mut files: Vec<_> = (0..12)
+            .map(|n| dir.path().join(n.to_string()))
+            .map(|path| (OsDisk.create(&path).unwrap(), path, Vec::new()))
+            .collect();
+        for _ in 0..300 {
+            let (file, _, expected) = &mut files[rng.usize(..12)];
+            let longest = [100, 5000, 200_000, 1_500_000][rng.usize(..4)];
+            let bytes = &pattern[rng.usize(..1000)..][..rng.usize(..longest)];
+            file.append(bytes).unwrap();
+            expected.extend_from_slice(bytes);
+            if rng.u8(..8) == 0 {
+                file.flush().unwrap();
+            }
+        }
+        for (mut file, path, expected) in files {
+            file.sync().unwrap();
+            let read = OsDisk.open(&path).unwrap().read_at(0, expected.len() + 1).unwrap();
+            assert!(read == expected, "{} differs", path.display());
+        }
+    }
+}
