@@ -1,0 +1,297 @@
+//! A source that is fed by tasks.
+
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use tailrace_core::settings::Settings;
+use tailrace_core::source::{Poll, Source, SourceContext};
+use tailrace_core::{Context, Result, Tally, printable};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, watch};
+use tracing::{Instrument, Span};
+
+use crate::{Charge, Inbox, Limits};
+
+/// How long a stopping listener waits for tasks that hand over nothing.
+const GRACE: Duration = Duration::from_secs(1);
+/// The least time between two warnings about clients. Every case is counted.
+const WARNING_PAUSE: Duration = Duration::from_secs(1);
+
+/// A [`Source`] whose events come from the tasks that it runs. Dropping it ends them.
+pub struct Listener {
+    intake: Intake,
+    until_idle: bool,
+}
+
+/// What a listener's tasks share. Clones are cheap.
+#[derive(Clone)]
+pub struct Intake(Arc<Shared>);
+
+struct Shared {
+    inbox: Inbox,
+    tally: Tally,
+    limits: Limits,
+    budget: Arc<AtomicUsize>,
+    connections: Arc<Semaphore>,
+    phase: watch::Sender<Phase>,
+    tasks: Mutex<usize>,
+    task_ended: Condvar,
+    last_warning: Mutex<Option<Instant>>,
+    runtime: Handle,
+    span: Span,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    Stopping,
+    Closed,
+}
+
+/// A client that has just connected.
+pub struct Connection {
+    /// The socket, on which nothing has been read.
+    pub socket: TcpStream,
+    /// The client's address.
+    pub peer: SocketAddr,
+    /// The listener's side.
+    pub intake: Intake,
+}
+
+/// Declares and reads `bind` and `port`, both required.
+pub fn bind_address(settings: &mut Settings) -> (String, u16) {
+    let bind = settings.key("bind", "The address to listen on; 0.0.0.0 for all.").required();
+    (bind, settings.key("port", "The port to listen on.").required())
+}
+
+impl Listener {
+    /// A listener without tasks.
+    pub fn new(context: &SourceContext, limits: Limits) -> Result<Self> {
+        let shared = Shared {
+            inbox: Inbox::new(context.host.clone()),
+            tally: context.tally.clone(),
+            limits,
+            budget: Arc::new(limits.receiving_bytes.into()),
+            connections: Arc::new(Semaphore::new(limits.connections)),
+            phase: watch::Sender::new(Phase::Running),
+            tasks: Mutex::default(),
+            task_ended: Condvar::new(),
+            last_warning: Mutex::default(),
+            runtime: crate::runtime()?.handle().clone(),
+            span: Span::current(),
+        };
+        Ok(Self { intake: Intake(Arc::new(shared)), until_idle: context.until_idle })
+    }
+
+    /// The tasks' side, for one that is not a TCP connection.
+    pub fn intake(&self) -> &Intake {
+        &self.intake
+    }
+
+    /// Listens on a port and runs `serve` for each client. An error from it is logged and counted as
+    /// `failed_connections`. It may be called for several ports, which share the limits.
+    pub fn serve_tcp<F>(
+        &self,
+        host: &str,
+        port: u16,
+        serve: impl Fn(Connection) -> F + Send + 'static,
+    ) -> Result<SocketAddr>
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let _entered = self.intake.0.runtime.enter();
+        let (listener, address) = bind(host, port).context(|| format!("cannot listen on {host}:{port}"))?;
+        tracing::info!("listening on {address}");
+        let intake = self.intake.clone();
+        self.intake.spawn(async move {
+            loop {
+                let accepted = tokio::select! {
+                    accepted = listener.accept() => accepted,
+                    () = intake.stopping() => return,
+                };
+                match accepted {
+                    Ok((socket, peer)) => intake.admit(socket, peer, &serve),
+                    Err(cause) => {
+                        intake.warn(format_args!("cannot accept a connection on {address}: {cause}"));
+                        tokio::time::sleep(Duration::from_millis(50)).await;
+                    }
+                }
+            }
+        });
+        Ok(address)
+    }
+
+    fn await_tasks(&self, most: Duration) {
+        let shared = &self.intake.0;
+        shared.task_ended.wait_while_for(&mut shared.tasks.lock(), |tasks| *tasks > 0, most);
+    }
+}
+
+impl Source for Listener {
+    fn poll(&mut self, wait: Duration) -> Result<Poll> {
+        if self.until_idle {
+            self.stop();
+        }
+        let Shared { inbox, tasks, .. } = &*self.intake.0;
+        if !self.intake.is_stopping() {
+            return Ok(inbox.take(wait).map_or(Poll::Idle, Poll::Put));
+        }
+        let deadline = Instant::now() + GRACE;
+        loop {
+            let is_last = *tasks.lock() == 0 || Instant::now() >= deadline;
+            match inbox.take(Duration::from_millis(if is_last { 0 } else { 5 })) {
+                Some(put) => return Ok(Poll::Put(put)),
+                None if is_last => return Ok(Poll::Finished),
+                None => {}
+            }
+        }
+    }
+
+    fn stop(&mut self) {
+        self.intake.0.phase.send_replace(Phase::Stopping);
+    }
+
+    fn close(&mut self) {
+        // The last acknowledgements are still to be written.
+        self.stop();
+        self.await_tasks(GRACE);
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.intake.0.phase.send_replace(Phase::Closed);
+        // The next instance binds the same ports.
+        self.await_tasks(5 * GRACE);
+        let lost = self.intake.inbox().close();
+        if lost > 0 {
+            tracing::warn!("{lost} events were received, but the source ended before they were stored");
+            self.intake.tally().add("lost_at_stop", lost);
+        }
+    }
+}
+
+impl Intake {
+    /// Where events go.
+    pub fn inbox(&self) -> &Inbox {
+        &self.0.inbox
+    }
+
+    /// The source's counts.
+    pub fn tally(&self) -> &Tally {
+        &self.0.tally
+    }
+
+    /// The source's limits.
+    pub fn limits(&self) -> Limits {
+        self.0.limits
+    }
+
+    /// An empty charge, for message bytes that are held outside a [`Reader`](crate::Reader).
+    pub fn charge(&self) -> Charge {
+        Charge::new(self.0.budget.clone())
+    }
+
+    /// Whether tasks should hand over what they hold and end.
+    pub fn is_stopping(&self) -> bool {
+        *self.0.phase.borrow() != Phase::Running
+    }
+
+    /// Completes once [`is_stopping`](Self::is_stopping) holds.
+    pub async fn stopping(&self) {
+        drop(self.0.phase.subscribe().wait_for(|phase| *phase != Phase::Running).await);
+    }
+
+    /// Fails `step` if it takes longer than [`Limits::stall`]. Use it for handshakes and replies.
+    pub async fn promptly<T>(&self, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        tokio::time::timeout(self.0.limits.stall, step).await.unwrap_or_else(|_| Err(self.stalled()))
+    }
+
+    /// Logs something that a client caused, at most once a second.
+    pub fn warn(&self, message: impl std::fmt::Display) {
+        let mut last = self.0.last_warning.lock();
+        if last.is_none_or(|last| last.elapsed() >= WARNING_PAUSE) {
+            *last = Some(Instant::now());
+            tracing::warn!("{}", printable(message.to_string()));
+        }
+    }
+
+    /// Runs a task until it ends or the listener is dropped. A stop waits for it.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        *self.0.tasks.lock() += 1;
+        let running = Running(self.clone());
+        let task = Box::pin(task.instrument(self.0.span.clone()));
+        self.0.runtime.spawn(async move {
+            let mut phase = running.0.0.phase.subscribe();
+            tokio::select! {
+                () = task => {}
+                _ = phase.wait_for(|phase| *phase == Phase::Closed) => {}
+            }
+            drop(running);
+        });
+    }
+
+    pub(crate) fn stalled(&self) -> io::Error {
+        let why = format!("it stalled for longer than stallTimeout ({:?})", self.0.limits.stall);
+        io::Error::new(io::ErrorKind::TimedOut, why)
+    }
+
+    fn admit<F>(&self, socket: TcpStream, peer: SocketAddr, serve: &impl Fn(Connection) -> F)
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let Ok(seat) = self.0.connections.clone().try_acquire_owned() else {
+            self.tally().add("refused_connections", 1);
+            return self.warn(format_args!(
+                "refused {peer}: maxConnections ({}) are open",
+                self.0.limits.connections
+            ));
+        };
+        crate::tune(&socket);
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let serving = Box::pin(serve(Connection { socket, peer, intake: self.clone() }));
+        let intake = self.clone();
+        self.spawn(async move {
+            match serving.await {
+                Ok(()) => {}
+                // Health checks and killed clients end like this.
+                Err(cause) if crate::is_hang_up(&cause) => tracing::debug!("{peer} hung up: {cause}"),
+                Err(cause) => {
+                    intake.tally().add("failed_connections", 1);
+                    intake.warn(format_args!("closed the connection from {peer}: {cause}"));
+                }
+            }
+            drop(seat);
+        });
+    }
+}
+
+/// Counts a task as running, also through a panic.
+struct Running(Intake);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        *self.0.0.tasks.lock() -= 1;
+        self.0.0.task_ended.notify_all();
+    }
+}
+
+/// The address to bind for a host name. As in Java, IPv4 comes first.
+pub fn local_address(host: &str, port: u16) -> io::Result<SocketAddr> {
+    let found = (host.trim_matches(['[', ']']), port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    found.ok_or_else(|| io::Error::other("the name has no address"))
+}
+
+fn bind(host: &str, port: u16) -> io::Result<(TcpListener, SocketAddr)> {
+    let address = local_address(host, port)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let address = socket.local_addr()?;
+    Ok((socket.listen(4096)?, address))
+}
