@@ -1,1 +1,18 @@
-//! Java's meaning of regexes, dates, time zones, charsets and key stores.
+//! Java's meaning of regexes, dates, time zones, charsets and Flume's path escapes.
+//!
+//! A Flume configuration is full of text that only a JVM ever interpreted. This crate reads it the same
+//! way, and the interop tests compare each part with the real thing.
+
+mod charset;
+mod escapes;
+mod local_host;
+mod regex;
+mod zone;
+
+pub use charset::{Charset, Decoder, Malformed, OnMalformed};
+pub use escapes::{EscapeError, Escapes, RoundUnit, Rounding};
+pub use jiff::tz::TimeZone;
+pub use local_host::{LocalHost, local_host};
+pub use zone::{default_zone, time_zone};
+
+pub use self::regex::{Captures, Regex, Replacement, TooComplex};
