@@ -1,1 +1,43 @@
-//! Workloads, audits, agents and real servers for tests and benchmarks.
+//! What tests and benchmarks need to use Tailrace from outside: the binary ([`Agent`]), input that can be
+//! checked ([`workload`], [`Audit`]), and other people's programs ([`flume`], [`hdfs`], [`Java`]).
+//!
+//! This crate depends on no other Tailrace crate, so it cannot share their mistakes.
+//!
+//! ```no_run
+//! use tailrace_testkit::{Agent, Audit, BASELINE, Result, workload};
+//!
+//! fn survives_a_kill() -> Result<()> {
+//!     let agent = Agent::new(BASELINE)?;
+//!     agent.write("in/access.log", workload::lines(0..10_000))?;
+//!     let mut running = agent.start()?;
+//!     running.wait_for("some output", || !agent.lines("out").is_empty())?;
+//!     running.kill()?;
+//!     agent.run_until_idle()?;
+//!     Audit::of_folder(10_000, agent.path("out"))?.exactly_once()
+//! }
+//! ```
+
+mod agent;
+mod audit;
+pub mod flume;
+pub mod hdfs;
+mod jars;
+mod java;
+mod port;
+mod process;
+mod scratch;
+mod usage;
+mod wait;
+pub mod workload;
+
+pub use agent::{Agent, BASELINE, amend};
+pub use anyhow::Result;
+pub use audit::{Audit, sequence_number};
+pub use jars::JarSet;
+pub use java::Java;
+pub use port::{free_port, is_listening};
+pub use process::{Process, run, run_with_input};
+pub use rustix::process::Signal;
+pub use scratch::{Scratch, cached, files_under, is_hidden, target_dir, workspace_root};
+pub use usage::Usage;
+pub use wait::{PATIENCE, poll, wait_for};

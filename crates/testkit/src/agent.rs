@@ -1,0 +1,143 @@
+//! The real `tailrace` binary, run the way a user runs it.
+
+use std::ffi::{OsStr, OsString};
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::{Process, Scratch};
+
+/// The reference flow with every batch size at 100: taildir on `in/*log`, a file channel in `state/`, and the
+/// `hdfs` sink writing text to `out/`. Its components are `agent.sources.src`, `agent.channels.ch` and
+/// `agent.sinks.sink`.
+pub const BASELINE: &str = include_str!("baseline.conf");
+
+/// Variables through which the caller's own Flume or Hadoop set-up would reach the agent.
+const AMBIENT: &[&str] = &[
+    "FLUME_AGENT_NAME",
+    "FLUME_CONF_DIR",
+    "HADOOP_CONF_DIR",
+    "HADOOP_HOME",
+    "JAVA_OPTS",
+    "XDG_DATA_HOME",
+    "XDG_STATE_HOME",
+];
+
+/// A configuration in a folder of its own, from which an agent can be started any number of times.
+///
+/// The folder is the agent's working directory and `${env:WORK}`. It holds `flume.conf`, `logs/`, and `home/`
+/// as `HOME`. The time zone is UTC. An `Agent` dereferences to its [`Scratch`] folder.
+#[derive(Debug)]
+pub struct Agent {
+    work: Scratch,
+    binary: PathBuf,
+    args: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
+}
+
+impl Agent {
+    /// An agent in a temporary folder, using the binary that Cargo built for this integration test.
+    pub fn new(config: impl AsRef<[u8]>) -> Result<Self> {
+        let binary = std::env::var_os("CARGO_BIN_EXE_tailrace")
+            .context("run this through `cargo test`, from a test in crates/tailrace/tests")?;
+        Self::in_folder(Scratch::new()?, binary.into(), config)
+    }
+
+    /// An agent in a given folder, using a given binary.
+    pub fn in_folder(work: Scratch, binary: PathBuf, config: impl AsRef<[u8]>) -> Result<Self> {
+        work.mkdir("home")?;
+        let agent = Self { work, binary, args: Vec::new(), env: Vec::new() };
+        agent.configure(config)?;
+        Ok(agent)
+    }
+
+    /// Adds an argument to every later start.
+    pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
+        self.args.push(arg.as_ref().into());
+        self
+    }
+
+    /// Sets an environment variable for every later start and command.
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.into(), value.as_ref().into()));
+        self
+    }
+
+    /// The absolute path of `flume.conf`.
+    pub fn config_path(&self) -> PathBuf {
+        self.path("flume.conf")
+    }
+
+    /// Replaces `flume.conf` in one step, so that a running agent never reads half of it.
+    pub fn configure(&self, config: impl AsRef<[u8]>) -> Result<()> {
+        Ok(std::fs::rename(self.write("flume.conf.new", config)?, self.config_path())?)
+    }
+
+    /// `tailrace ARGS` in the agent's folder and environment, such as `["check", "-f", "flume.conf"]`.
+    pub fn command(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+        let mut command = Command::new(&self.binary);
+        self.prepare(command.args(args));
+        command
+    }
+
+    /// Gives any command the agent's folder and environment.
+    pub fn prepare(&self, command: &mut Command) {
+        for name in AMBIENT {
+            command.env_remove(name);
+        }
+        command.current_dir(self.root()).env("WORK", self.root()).env("HOME", self.path("home"));
+        command.env("TZ", "UTC").envs(self.env.iter().cloned());
+    }
+
+    /// Starts `tailrace agent -f flume.conf`, and returns without waiting for it to be ready.
+    pub fn start(&self) -> Result<Process> {
+        self.start_with(&[])
+    }
+
+    /// [`Self::start`], with further arguments for this run only.
+    pub fn start_with(&self, args: &[&str]) -> Result<Process> {
+        let mut command = self.command(["agent", "-f"]);
+        command.arg(self.config_path()).args(&self.args).args(args);
+        Process::spawn(&mut command, &self.path("logs"), "agent")
+    }
+
+    /// Runs with `--until-idle`, requires exit status 0, and returns the log.
+    pub fn run_until_idle(&self) -> Result<String> {
+        self.start_with(&["--until-idle"])?.finish()
+    }
+}
+
+impl Deref for Agent {
+    type Target = Scratch;
+
+    fn deref(&self) -> &Scratch {
+        &self.work
+    }
+}
+
+/// `config` with each `key = value` line of `changes` in place of any line for the same key. A change with
+/// no `=` only removes: every key that starts with it.
+pub fn amend(config: &str, changes: &str) -> String {
+    let changes: Vec<&str> = changes.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let replaced = |line: &str| {
+        let key = line.split('=').next().unwrap_or(line).trim();
+        changes.iter().any(|change| match change.split_once('=') {
+            Some((changed, _)) => changed.trim() == key,
+            None => key.starts_with(change),
+        })
+    };
+    let kept = config.lines().filter(|line| !replaced(line));
+    let added = changes.iter().copied().filter(|change| change.contains('='));
+    kept.chain(added).flat_map(|line| [line, "\n"]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn amend_replaces_adds_and_removes() {
+        let config = "a.x = 1\na.xy = 2\na.roll.size = 3\na.roll.count = 4\n";
+        assert_eq!(super::amend(config, "a.x = 9\n  a.roll\na.z=5"), "a.xy = 2\na.x = 9\na.z=5\n");
+    }
+}
