@@ -2,6 +2,9 @@
 
 use tailrace_core::settings::Settings;
 
+use crate::avro::BlockCodec;
+use crate::avro::schemas::{Schemas, local_path};
+use crate::avro::writer::Container;
 use crate::codec::Codec;
 use crate::sequence::ValueClass;
 use crate::text::Text;
@@ -18,16 +21,24 @@ enum FileType {
 enum Serializer {
     Text,
     HeaderAndText,
+    AvroEvent,
+    AvroBody,
 }
 
 /// Each serializer's short name and its Java class.
-const SERIALIZERS: [(&str, &str, Serializer); 2] = [
+const SERIALIZERS: [(&str, &str, Serializer); 4] = [
     ("text", "org.apache.flume.serialization.BodyTextEventSerializer$Builder", Serializer::Text),
     (
         "header_and_text",
         "org.apache.flume.serialization.HeaderAndBodyTextEventSerializer$Builder",
         Serializer::HeaderAndText,
     ),
+    (
+        "avro_event",
+        "org.apache.flume.serialization.FlumeEventAvroEventSerializer$Builder",
+        Serializer::AvroEvent,
+    ),
+    ("avro_body", "org.apache.flume.sink.hdfs.AvroEventSerializer$Builder", Serializer::AvroBody),
 ];
 
 const VALUE_CLASSES: [(&str, &str, ValueClass); 2] = [
@@ -101,7 +112,49 @@ fn serializer(settings: &mut Settings, key: &str, is_used: bool) -> Layout {
     let serializer = named(settings, key, "How an event is written.", &SERIALIZERS, is_used);
     let help = "Whether the text serializers end each event with a line feed.";
     let newline = settings.key(&format!("{key}.appendNewline"), help).flag(true);
-    Layout::Text(Text { headers: serializer == Serializer::HeaderAndText, newline })
+    let help = "About how many bytes an Avro block holds before compression.";
+    let block_bytes = settings.key(&format!("{key}.syncIntervalBytes"), help).within(32..=1 << 30, 2_048_000);
+    let help = "The compression of Avro blocks.";
+    let codec = settings.key(&format!("{key}.compressionCodec"), help).lenient().choice(BlockCodec::NAMED);
+    let url = schema_url(settings, &format!("{key}.schemaURL"));
+
+    let unread: &[&str] = match serializer {
+        _ if !is_used => &["appendNewline", "syncIntervalBytes", "compressionCodec", "schemaURL"],
+        Serializer::Text | Serializer::HeaderAndText => {
+            &["syncIntervalBytes", "compressionCodec", "schemaURL"]
+        }
+        Serializer::AvroEvent => &["appendNewline", "schemaURL"],
+        Serializer::AvroBody => &["appendNewline"],
+    };
+    for name in unread.iter().map(|name| format!("{key}.{name}")) {
+        if settings.has(&name) {
+            let why =
+                if is_used { "it belongs to another serializer" } else { "a SequenceFile has no serializer" };
+            settings.warn(&name, format!("{name} has no effect: {why}"));
+        }
+    }
+    match serializer {
+        Serializer::Text => Layout::Text(Text { headers: false, newline }),
+        Serializer::HeaderAndText => Layout::Text(Text { headers: true, newline }),
+        Serializer::AvroEvent => Layout::Avro(Container { schemas: None, codec, block_bytes }),
+        Serializer::AvroBody => {
+            Layout::Avro(Container { schemas: Some(Schemas::new(url)), codec, block_bytes })
+        }
+    }
+}
+
+fn schema_url(settings: &mut Settings, key: &str) -> Option<String> {
+    let check = |url: &str| match local_path(url).is_some() || url.to_ascii_lowercase().starts_with("hdfs:/")
+    {
+        true => Ok(url.to_owned()),
+        false => Err("it must be a file: or hdfs: URL; copy the schema to such a place".to_owned()),
+    };
+    let help = "For `avro_body`, the schema of events whose headers name none.";
+    let url = settings.key(key, help).parsed("URL", check)?;
+    if local_path(&url).is_some_and(|path| !path.is_file()) {
+        settings.warn(key, format!("{key} names a file that is not on this host"));
+    }
+    Some(url)
 }
 
 /// Reads a key that takes a short name or a Java class. The first row is the default. Flume never

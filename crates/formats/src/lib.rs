@@ -18,6 +18,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+pub mod avro;
 mod codec;
 mod compressed;
 mod configure;
@@ -28,18 +29,29 @@ mod text;
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use avro::writer::Container;
 use codec::Codec;
 use tailrace_core::{Batch, Event, Host, Result};
 
 /// How a sink's files are laid out.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Format {
     layout: Layout,
     codec: Option<Codec>,
 }
 
-#[derive(Debug, Clone)]
+impl std::fmt::Debug for Format {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Format").field("codec", &self.codec).finish_non_exhaustive()
+    }
+}
+
+/// Reads at most this many bytes of the file at a URL. See [`Format::fetching`].
+pub type Fetch = Arc<dyn Fn(&str, usize) -> io::Result<Vec<u8>> + Send + Sync>;
+
+#[derive(Clone)]
 enum Layout {
+    Avro(Container),
     Text(text::Text),
     Sequence(sequence::ValueClass),
 }
@@ -75,9 +87,20 @@ impl Format {
         if self.codec == Some(Codec::Lzop) { lzop::TRAILER } else { &[] }
     }
 
+    /// Lends the format a way to read Avro schemas at `hdfs:` URLs. An error of kind `NotFound`,
+    /// `PermissionDenied`, `InvalidInput` or `Unsupported` refuses the event that names the URL.
+    #[must_use]
+    pub fn fetching(mut self, fetch: Fetch) -> Self {
+        if let Layout::Avro(Container { schemas: Some(schemas), .. }) = &mut self.layout {
+            schemas.fetch = Some(fetch);
+        }
+        self
+    }
+
     /// The encoder of a new file.
     pub fn encoder(&self, host: &Arc<dyn Host>) -> Box<dyn Encoder> {
         let plain: Box<dyn Encoder> = match &self.layout {
+            Layout::Avro(avro) => Box::new(avro::writer::Writer::new(avro.clone(), sync_marker(&**host))),
             Layout::Text(text) => Box::new(*text),
             Layout::Sequence(values) => return Box::new(sequence::Writer::new(*values, self.codec, host)),
         };
@@ -92,6 +115,7 @@ impl Format {
     pub fn admits_all(&self, batch: &Batch) -> bool {
         match &self.layout {
             Layout::Text(_) => true,
+            Layout::Avro(avro) => avro.schemas.is_none(),
             Layout::Sequence(_) => sequence::admits_all(batch),
         }
     }
@@ -100,7 +124,8 @@ impl Format {
     /// when a schema cannot be read.
     pub fn admit(&self, event: Event<'_>) -> Result<Admission> {
         Ok(match &self.layout {
-            Layout::Text(_) => Admission::Kind(0),
+            Layout::Avro(Container { schemas: Some(schemas), .. }) => schemas.admit(event)?,
+            Layout::Text(_) | Layout::Avro(_) => Admission::Kind(0),
             Layout::Sequence(_) => sequence::admit(event),
         })
     }

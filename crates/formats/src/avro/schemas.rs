@@ -1,0 +1,160 @@
+//! Finding the schema of an event whose body is already an Avro datum.
+//!
+//! Flume takes a file's schema from its first event and appends whatever follows, so one stray
+//! event makes the rest of its block unreadable. Here each body is walked against its own schema,
+//! and events whose schemas differ are of different kinds, so they never share a file.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tailrace_core::{Error, Event, Result, printable};
+
+use super::{Decoder, Schema, invalid};
+use crate::{Admission, Fetch};
+
+const URL_HEADER: &str = "flume.avro.schema.url";
+const LITERAL_HEADER: &str = "flume.avro.schema.literal";
+const SCHEMA_BYTES_MAX: usize = 4 << 20;
+/// When either is passed, the cache starts again.
+const CACHED_MAX: usize = 1024;
+const CACHED_BYTES_MAX: usize = 32 << 20;
+
+/// A schema and the kind of its events.
+pub(crate) struct Known {
+    pub(crate) schema: Schema,
+    kind: u64,
+}
+
+/// The schemas of one sink.
+#[derive(Clone, Default)]
+pub(crate) struct Schemas {
+    pub(crate) default_url: Option<String>,
+    pub(crate) fetch: Option<Fetch>,
+    cache: Arc<Mutex<Cache>>,
+}
+
+#[derive(Default)]
+struct Cache {
+    by_url: HashMap<String, Arc<Known>>,
+    by_literal: HashMap<String, Arc<Known>>,
+    bytes: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Named<'a> {
+    Url(&'a str),
+    Literal(&'a str),
+}
+
+impl Schemas {
+    pub(crate) fn new(default_url: Option<String>) -> Self {
+        Self { default_url, ..Self::default() }
+    }
+
+    pub(crate) fn admit(&self, event: Event<'_>) -> Result<Admission> {
+        let known = match self.of(event)? {
+            Ok(known) => known,
+            Err(reason) => return Ok(Admission::Refused(reason)),
+        };
+        let mut body = Decoder::new(event.body());
+        let why = match known.schema.datum(&mut body) {
+            Ok(_) if body.rest().is_empty() => return Ok(Admission::Kind(known.kind)),
+            Ok(_) => "bytes follow the datum".to_owned(),
+            Err(cause) => cause.to_string(),
+        };
+        Ok(Admission::Refused(format!("its body does not match its Avro schema: {why}")))
+    }
+
+    /// The event's schema, or why it will never have one.
+    pub(crate) fn of(&self, event: Event<'_>) -> Result<Result<Arc<Known>, String>> {
+        let (header, found) = if let Some(url) = event.header(URL_HEADER) {
+            (URL_HEADER, self.find(Named::Url(&url)))
+        } else if let Some(literal) = event.header(LITERAL_HEADER) {
+            (LITERAL_HEADER, self.find(Named::Literal(&literal)))
+        } else if let Some(url) = &self.default_url {
+            // The configuration is at fault and not the event, so the sink waits.
+            let failed = |cause| Error::retry(format!("cannot use schemaURL {}: {cause}", printable(url)));
+            return self.find(Named::Url(url)).map(Ok).map_err(failed);
+        } else {
+            return Ok(Err(format!(
+                "it has neither {URL_HEADER} nor {LITERAL_HEADER}, and schemaURL is not set"
+            )));
+        };
+        use io::ErrorKind::*;
+        let why = match found.as_ref().map_err(io::Error::kind) {
+            Ok(known) => return Ok(Ok(known.clone())),
+            Err(NotFound | NotADirectory | InvalidFilename | InvalidInput) => "names no file",
+            Err(PermissionDenied) => "names a file that the agent may not read",
+            Err(Unsupported) => "has a scheme that this sink cannot read",
+            Err(InvalidData | IsADirectory) => "gives no valid Avro schema of at most 4 MiB",
+            Err(_) => {
+                let failed =
+                    |cause| Error::retry(format!("cannot read the schema in header {header}: {cause}"));
+                return found.map(Ok).map_err(failed);
+            }
+        };
+        Ok(Err(format!("its header {header} {why}")))
+    }
+
+    fn find(&self, named: Named<'_>) -> io::Result<Arc<Known>> {
+        let (Named::Url(key) | Named::Literal(key)) = named;
+        if let Some(known) = self.cache.lock().map(named).get(key) {
+            return Ok(known.clone());
+        }
+        let known = Arc::new(match named {
+            Named::Literal(text) => parse(text.as_bytes())?,
+            Named::Url(url) => parse(&self.read(url)?)?,
+        });
+        let mut cache = self.cache.lock();
+        if cache.map(named).len() >= CACHED_MAX || cache.bytes > CACHED_BYTES_MAX {
+            *cache = Cache::default();
+        }
+        cache.bytes += key.len() + known.schema.text().len();
+        cache.map(named).insert(key.to_owned(), known.clone());
+        Ok(known)
+    }
+
+    fn read(&self, url: &str) -> io::Result<Vec<u8>> {
+        let Some(path) = local_path(url) else {
+            let unsupported =
+                || io::Error::new(io::ErrorKind::Unsupported, "this sink reads only file: URLs");
+            return self.fetch.as_ref().ok_or_else(unsupported)?(url, SCHEMA_BYTES_MAX + 1);
+        };
+        // Opening a pipe would block.
+        if !path.metadata()?.is_file() {
+            return Err(invalid("it is not a regular file"));
+        }
+        let mut bytes = Vec::new();
+        File::open(path)?.take(SCHEMA_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+impl Cache {
+    fn map(&mut self, named: Named<'_>) -> &mut HashMap<String, Arc<Known>> {
+        match named {
+            Named::Url(_) => &mut self.by_url,
+            Named::Literal(_) => &mut self.by_literal,
+        }
+    }
+}
+
+/// The path in a `file:` URL.
+pub(crate) fn local_path(url: &str) -> Option<&Path> {
+    let rest = url.split_at_checked(5).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("file:"))?.1;
+    let without_host = rest.strip_prefix("//localhost").or_else(|| rest.strip_prefix("//"));
+    Some(Path::new(without_host.filter(|path| path.starts_with('/')).unwrap_or(rest)))
+}
+
+fn parse(bytes: &[u8]) -> io::Result<Known> {
+    if bytes.len() > SCHEMA_BYTES_MAX {
+        return Err(invalid("the schema is over 4 MiB"));
+    }
+    let schema = Schema::parse(str::from_utf8(bytes).map_err(|_| invalid("the schema is not UTF-8"))?)?;
+    // Not the fingerprint, which ignores logical types and defaults.
+    Ok(Known { kind: xxhash_rust::xxh3::xxh3_64(schema.text().as_bytes()), schema })
+}
