@@ -1,13 +1,20 @@
 //! Calls back into Cargo.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use tailrace_testkit::workspace_root;
+use tailrace_testkit::{target_dir, workspace_root};
 
 /// Runs the `interop` test program. Its tests start the servers they need.
 pub fn interop(harness_args: &[String]) -> Result<()> {
     run(cargo(&["test", "--package", "tailrace", "--test", "interop", "--"]).args(harness_args))
+}
+
+/// Builds the program of the same name as `package`, optimised, and returns its path.
+pub fn release_build(package: &str) -> Result<PathBuf> {
+    run(&mut cargo(&["build", "--release", "--package", package]))?;
+    Ok(target_dir().join("release").join(package))
 }
 
 fn cargo(args: &[&str]) -> Command {

@@ -1,0 +1,67 @@
+//! An agent with little or nothing to do.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tailrace_testkit::{Agent, BASELINE, Process};
+
+use crate::input::{Feed, Format};
+use crate::probe;
+use crate::scenario::{Run, Scenario};
+
+pub const IDLE: Scenario = Scenario {
+    name: "idle",
+    about: "the CPU used by an agent with nothing to do",
+    lines: 1_000,
+    format: Format::Text,
+    run: idle,
+};
+
+pub const LATENCY: Scenario = Scenario {
+    name: "latency",
+    about: "the time from an append to the open output file",
+    run: latency,
+    ..IDLE
+};
+
+const SAMPLES: u64 = 60;
+
+fn idle(run: &mut Run) -> Result<()> {
+    let (agent, process, _) = caught_up(run, run.input.lines)?;
+    let before = process.usage()?;
+    sleep(Duration::from_secs(run.options.watch));
+    let after = process.usage()?;
+    let percent = 100.0 * (after.cpu - before.cpu).div_duration_f64(after.wall - before.wall);
+    run.judge("idle CPU", format!("{percent:.2}% of a core"), "under 0.5%", percent < 0.5);
+    process.terminate()?;
+    run.exactly_once(&agent.path("out"))
+}
+
+fn latency(run: &mut Run) -> Result<()> {
+    let (agent, mut process, mut feed) = caught_up(run, run.input.lines.saturating_sub(SAMPLES).max(1))?;
+    let mut millis = Vec::new();
+    for sample in 0..SAMPLES {
+        // Uneven pauses meet every phase of the agent's timers, and the long ones would show a back-off.
+        sleep(Duration::from_millis(if sample % 20 == 0 { 3000 } else { fastrand::u64(..250) }));
+        let start = Instant::now();
+        feed.append(1)?;
+        process.wait_for("the appended line", || probe::delivered(&agent.path("out")) == feed.sent)?;
+        millis.push(start.elapsed().as_secs_f64() * 1000.0);
+    }
+    millis.sort_by(f64::total_cmp);
+    println!("median of {SAMPLES} appends: {:.1} ms", millis[millis.len() / 2]);
+    run.at_most("slowest append", millis[millis.len() - 1], 100.0, "ms");
+    process.terminate()?;
+    run.exactly_once(&agent.path("out"))
+}
+
+/// The reference flow, running, with the first `lines` lines delivered.
+fn caught_up(run: &Run, lines: u64) -> Result<(Agent, Process, Feed)> {
+    let agent = run.agent("tailrace", BASELINE)?;
+    let mut feed = run.input.feed(&agent.path("in/access.log"))?;
+    feed.append(lines)?;
+    let mut process = agent.start()?;
+    process.wait_for("the first lines", || probe::delivered(&agent.path("out")) == lines)?;
+    Ok((agent, process, feed))
+}

@@ -1,0 +1,65 @@
+//! The reference flow beside its bare I/O and beside real Flume.
+
+use std::process::Command;
+
+use anyhow::Result;
+use tailrace_testkit::{BASELINE, Process, Scratch, Usage, flume};
+
+use super::timing::{flume_jvm, time_tailrace, typical, watch_flume};
+use crate::input::Format;
+use crate::probe;
+use crate::scenario::{Run, Scenario};
+
+pub const SCENARIO: Scenario = Scenario {
+    name: "reference",
+    about: "tail, file channel and text files, with fsync, beside the I/O limit and Flume",
+    lines: 1_000_000,
+    format: Format::Text,
+    run,
+};
+
+/// Hadoop's local file system holds back a file's last bytes until it is closed, a minute later.
+const FLUME_HOLDS_BACK: u64 = 64 << 10;
+
+fn run(run: &mut Run) -> Result<()> {
+    let (mut ours, mut limits) = (Vec::new(), Vec::new());
+    for _ in 0..run.options.rounds {
+        let agent = run.agent_with_input("tailrace", BASELINE)?;
+        let bare = Scratch::kept(&run.folder.path("limit"))?;
+        run.settle()?;
+        let (tailrace, limit) = (time_tailrace(&agent)?, time_limit(run, &bare)?);
+        println!("Tailrace: {tailrace}\nlimit:    {limit}");
+        run.audit(&agent.path("out"))?.exactly_once()?;
+        ours.push(tailrace);
+        limits.push(limit);
+    }
+    let (ours, limit) = (typical(&ours)?, typical(&limits)?);
+    println!("median of Tailrace: {ours}\nmedian of the limit: {limit}");
+    run.exactly_once(&run.folder.path("tailrace/out"))?;
+    run.at_most("wall time", ours.wall.div_duration_f64(limit.wall), 3.0, "times the limit");
+    run.at_most("CPU time", ours.cpu.div_duration_f64(limit.cpu), 5.0, "times the limit");
+    run.at_most("resident memory", ours.peak_mib, 40.0, "MiB");
+    if !run.options.no_flume {
+        let flume = time_flume(run)?;
+        run.at_least("speed", flume.wall.div_duration_f64(ours.wall), 50.0, "times Flume's");
+    }
+    Ok(())
+}
+
+fn time_limit(run: &Run, folder: &Scratch) -> Result<Usage> {
+    run.input.warm()?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("limit").arg(&run.input.path).arg(folder.root());
+    Process::spawn(&mut command, folder.root(), "limit")?.measure()
+}
+
+fn time_flume(run: &Run) -> Result<Usage> {
+    let (agent, jvm) = (run.agent_with_input("flume", BASELINE)?, flume_jvm()?);
+    run.settle()?;
+    let mut flume = flume::start_on(jvm, &agent)?;
+    let enough = run.input.bytes.saturating_sub(FLUME_HOLDS_BACK).max(1);
+    let usage = watch_flume(&mut flume, |_| probe::bytes_in(&agent.path("out")) >= enough)?;
+    flume.terminate()?;
+    println!("Flume: {usage}; stopped there, it left {}", run.audit(&agent.path("out"))?);
+    Ok(usage)
+}

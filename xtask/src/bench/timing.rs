@@ -1,0 +1,60 @@
+//! Timed runs of Tailrace and of Flume.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tailrace_testkit::{Agent, Java, Process, Usage, flume};
+
+use crate::scenario::Run;
+
+/// Runs the agent with `--until-idle`, timed to its exit.
+pub fn time_tailrace(agent: &Agent) -> Result<Usage> {
+    agent.start_with(&["--until-idle"])?.measure()
+}
+
+/// A JVM for a Flume that is being timed.
+pub fn flume_jvm() -> Result<Java> {
+    Ok(Java::with(&flume::JARS)?.full_speed())
+}
+
+/// Flume never exits by itself, so its clock stops when `done` holds. Asks seldom, to leave it the cores.
+pub fn watch_flume(flume: &mut Process, mut done: impl FnMut(&Process) -> bool) -> Result<Usage> {
+    tailrace_testkit::poll("Flume to deliver", Duration::from_secs(1800), || {
+        anyhow::ensure!(flume.is_running(), "Flume exited; see its file in logs/");
+        done(flume).then(|| flume.usage()).transpose()
+    })
+}
+
+/// The median wall time and CPU time of some runs, with the highest memory.
+pub fn typical(runs: &[Usage]) -> Result<Usage> {
+    let median = |of: fn(&Usage) -> Duration| {
+        let mut times: Vec<Duration> = runs.iter().map(of).collect();
+        times.sort();
+        times.get(times.len() / 2).copied().context("nothing was timed")
+    };
+    let peak_mib = runs.iter().map(|run| run.peak_mib).fold(0.0, f64::max);
+    Ok(Usage { wall: median(|run| run.wall)?, cpu: median(|run| run.cpu)?, peak_mib })
+}
+
+/// Times two configurations on the same input, each in a sub-folder of the given name, and returns what is
+/// [`typical`] of each.
+///
+/// Telling two short runs apart takes many rounds, so there are three for each of `--rounds`, and one pause before
+/// them all. They take turns to go first, which shares out whatever one run leaves in the caches.
+pub fn compare(run: &Run, configs: [(&str, &str); 2]) -> Result<[Usage; 2]> {
+    let mut runs = [Vec::new(), Vec::new()];
+    run.settle()?;
+    for round in 0..run.options.rounds as usize * 3 {
+        for side in [round % 2, 1 - round % 2] {
+            let (name, config) = configs[side];
+            let agent = run.agent_with_input(name, config)?;
+            run.flush()?;
+            let usage = time_tailrace(&agent)?;
+            println!("{name:>8}: {usage}");
+            runs[side].push(usage);
+        }
+    }
+    let medians = [typical(&runs[0])?, typical(&runs[1])?];
+    configs.iter().zip(medians).for_each(|((name, _), median)| println!("median of {name}: {median}"));
+    Ok(medians)
+}

@@ -1,0 +1,16 @@
+//! `cargo xtask crash`: what survives `kill -9`.
+
+mod hdfs;
+pub mod kills;
+mod local;
+
+use crate::scenario::Scenario;
+
+/// Every crash run. The first is the default.
+#[rustfmt::skip]
+pub const ALL: &[Scenario] = &[
+    local::FILE,
+    local::ROLLS,
+    local::MEMORY,
+    hdfs::SCENARIO,
+];

@@ -1,0 +1,42 @@
+//! Looks at a running agent from outside, trusting nothing that it says about itself.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use tailrace_testkit::{Agent, Process, files_under, is_hidden, sequence_number};
+
+/// One more than the highest line number that ends any file below `folder`, finished or not; 0 if there is none.
+pub fn delivered(folder: &Path) -> u64 {
+    files_under(folder).iter().filter_map(|file| last_number(file)).max().map_or(0, |seq| seq + 1)
+}
+
+fn last_number(path: &Path) -> Option<u64> {
+    // Room for a cut line and a block of padding after the last whole line.
+    const TAIL: u64 = 16 << 10;
+    let mut file = File::open(path).ok()?;
+    file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL))).ok()?;
+    let mut tail = Vec::new();
+    file.take(TAIL).read_to_end(&mut tail).ok()?;
+    tail.rsplit(|&byte| byte == b'\n').find_map(sequence_number)
+}
+
+/// The total length of the visible files below `folder`.
+pub fn bytes_in(folder: &Path) -> u64 {
+    let visible = files_under(folder).into_iter().filter(|file| !is_hidden(file));
+    visible.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
+}
+
+/// How many bytes the process has read from files.
+pub fn bytes_read(process: &Process) -> Result<u64> {
+    let counters = fs::read_to_string(format!("/proc/{}/io", process.id()))?;
+    Ok(counters.lines().find_map(|line| line.strip_prefix("rchar: ")).context("no rchar counter")?.parse()?)
+}
+
+/// Whether the agent has a file of its own open: anything below `state/` or its home folder.
+pub fn has_state_open(agent: &Agent, process: &Process) -> bool {
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", process.id())).into_iter().flatten().flatten();
+    let mut targets = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok());
+    targets.any(|target| target.starts_with(agent.path("state")) || target.starts_with(agent.path("home")))
+}
