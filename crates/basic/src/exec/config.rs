@@ -1,0 +1,90 @@
+//! The keys of the `exec` source.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use tailrace_core::settings::{Settings, Value};
+use tailrace_java::Charset;
+
+pub(super) struct Config {
+    /// Only this is ever logged, since arguments may hold passwords.
+    pub program: String,
+    pub arguments: Vec<String>,
+    pub variables: BTreeMap<String, String>,
+    pub restart_after: Option<Duration>,
+    pub log_stderr: bool,
+    pub batch_size: usize,
+    pub batch_timeout: Duration,
+    pub max_line_bytes: usize,
+    pub until_idle_timeout: Duration,
+}
+
+impl Config {
+    pub(super) fn read(settings: &mut Settings) -> Self {
+        let help = "What to run. Without `shell` it is split at white space, with no quoting or globbing.";
+        let command: String = settings.key("command", help).required();
+        let help = "What runs the command, such as `/bin/sh -c`; the command becomes its last argument.";
+        let shell: Option<Vec<String>> = settings.key("shell", help).optional();
+        warn_of_traps(settings, &command, shell.is_some());
+        let mut words = match shell {
+            Some(shell) => shell.into_iter().chain([command]).collect(),
+            None => command.split_whitespace().map(str::to_owned).collect::<Vec<_>>(),
+        }
+        .into_iter();
+        let program = words.next().unwrap_or_default();
+        if program.starts_with('/') && !Path::new(&program).exists() {
+            let key = if settings.has("shell") { "shell" } else { "command" };
+            settings.warn(key, "the program does not exist on this host");
+        }
+
+        let restart = settings.key("restart", "Run the command again after it ends.").flag(false);
+        let throttle = settings.key("restartThrottle", "The pause before that.").millis(10_000);
+        let help = "The encoding of the output, which the bodies keep. It must extend ASCII.";
+        settings.key("charset", help).shown_default("UTF-8").parsed("charset", extends_ascii);
+        Self {
+            program,
+            arguments: words.collect(),
+            variables: settings.environment.variables.clone(),
+            restart_after: restart.then_some(throttle),
+            log_stderr: settings.key("logStdErr", "Log the command's standard error.").flag(false),
+            batch_size: settings.key("batchSize", "Store lines once this many are waiting.").batch_size(20),
+            batch_timeout: settings.key("batchTimeout", "The longest that fewer lines wait.").millis(3000),
+            max_line_bytes: settings
+                .key("maxLineBytes", "A longer line is split into several events.")
+                .within(1..=128 << 20, 16 << 20),
+            until_idle_timeout: settings
+                .key("untilIdleTimeout", "Under `--until-idle`, end a command that is quiet for this long.")
+                .millis(3000),
+        }
+    }
+}
+
+fn extends_ascii(name: &str) -> Result<(), String> {
+    if Charset::parse(name)?.is_ascii_compatible() {
+        return Ok(());
+    }
+    Err("lines are cut at single bytes; pipe the output through iconv -t UTF-8".to_owned())
+}
+
+fn warn_of_traps(settings: &mut Settings, command: &str, has_shell: bool) {
+    let follows = |word: &str| match word.strip_prefix("--") {
+        Some(long) => long.starts_with("follow"),
+        None => word.starts_with('-') && word.contains(['f', 'F']),
+    };
+    let tails = command.split(['|', ';', '&']).any(|stage| {
+        let mut words = stage.split_whitespace();
+        match words.next().and_then(|program| program.rsplit('/').next()) {
+            Some("tail") => words.any(follows),
+            program => program == Some("tailf"),
+        }
+    });
+    if tails {
+        let message = "tail keeps no position, so each restart of the agent loses or repeats lines";
+        settings.warn("command", message).help("use a taildir source, which delivers each line once");
+    }
+    if !has_shell && command.split_whitespace().any(|word| matches!(word, "|" | "&&" | "||" | ">" | "2>&1")) {
+        let message = "without a shell, pipes and redirections are passed to the program as arguments";
+        settings.warn("command", message).help("set shell = /bin/sh -c");
+    }
+}

@@ -1,0 +1,85 @@
+//! Cuts a command's output into lines. As in Java, CR, LF and CRLF each end one.
+
+use tailrace_core::{Batch, BatchBuilder, Tally};
+
+pub(super) struct Lines {
+    whole: BatchBuilder,
+    partial: Vec<u8>,
+    /// The last byte was a CR, so an LF that comes next ends nothing.
+    after_cr: bool,
+    max_bytes: usize,
+    tally: Tally,
+}
+
+impl Lines {
+    pub(super) fn new(max_bytes: usize, tally: Tally) -> Self {
+        Self { whole: BatchBuilder::default(), partial: Vec::new(), after_cr: false, max_bytes, tally }
+    }
+
+    pub(super) fn feed(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            if std::mem::take(&mut self.after_cr) {
+                bytes = bytes.strip_prefix(b"\n").unwrap_or(bytes);
+            }
+            let end = memchr::memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len());
+            let room = self.max_bytes - self.partial.len();
+            let (text, rest) = bytes.split_at(end.min(room));
+            self.partial.extend_from_slice(text);
+            if end > room {
+                self.end_line();
+                self.whole.header("split", "true");
+                self.tally.add("lines_split", 1);
+                bytes = rest;
+            } else if let Some((&terminator, rest)) = rest.split_first() {
+                self.end_line();
+                self.after_cr = terminator == b'\r';
+                bytes = rest;
+            } else {
+                return;
+            }
+        }
+    }
+
+    /// The output has ended, so a last line without a terminator is whole.
+    pub(super) fn finish(&mut self) {
+        if !self.partial.is_empty() {
+            self.end_line();
+        }
+        self.after_cr = false;
+    }
+
+    /// The whole lines so far.
+    pub(super) fn whole(&self) -> &BatchBuilder {
+        &self.whole
+    }
+
+    pub(super) fn take(&mut self) -> Batch {
+        std::mem::take(&mut self.whole).finish()
+    }
+
+    fn end_line(&mut self) {
+        self.whole.push(&self.partial);
+        self.partial.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_are_the_same_wherever_reads_end() {
+        let output = b"a\r\nb\rc\n\n\r\n1234\n123456789\r\nlast";
+        for read_bytes in 1..output.len() {
+            let mut lines = Lines::new(4, Tally::default());
+            output.chunks(read_bytes).for_each(|read| lines.feed(read));
+            lines.finish();
+            let batch = lines.take();
+            let shown = batch.iter().map(|event| {
+                let flag = if event.header("split").is_some() { "+" } else { "" };
+                format!("{}{flag}", event.body().escape_ascii())
+            });
+            assert_eq!(shown.collect::<Vec<_>>().join(","), "a,b,c,,,1234,1234+,5678+,9,last");
+        }
+    }
+}

@@ -1,0 +1,109 @@
+use tailrace_core::settings::Settings;
+use tailrace_core::testing::{SimHost, configure, source_context};
+
+use super::*;
+
+const WAIT: Duration = Duration::from_millis(10);
+
+fn open(command: &str, keys: &[(&str, &str)], context: SourceContext) -> Box<dyn Source> {
+    let keys = [&[("shell", "/bin/sh -c"), ("command", command)], keys].concat();
+    (configure(&EXEC, &keys).unwrap().open)(context).unwrap()
+}
+
+fn lines(poll: Poll) -> Option<Vec<String>> {
+    let Poll::Put(put) = poll else { return None };
+    Some(put.batch.iter().map(|event| event.body().escape_ascii().to_string()).collect())
+}
+
+fn next_put(source: &mut dyn Source) -> Vec<String> {
+    (0..3000).find_map(|_| lines(source.poll(WAIT).unwrap())).expect("a put")
+}
+
+fn until_finished(source: &mut dyn Source) -> Vec<String> {
+    let polls = std::iter::repeat_with(|| source.poll(WAIT).unwrap());
+    polls.take_while(|poll| !matches!(poll, Poll::Finished)).filter_map(lines).flatten().collect()
+}
+
+/// Stops the source as the runtime does.
+fn stop(source: &mut dyn Source) -> Vec<String> {
+    source.stop();
+    std::iter::from_fn(|| lines(source.poll(Duration::ZERO).unwrap())).flatten().collect()
+}
+
+#[test]
+fn all_output_arrives_and_a_failure_is_counted() {
+    let context = source_context(SimHost::new(0));
+    let mut source = open(r"seq 200000; printf '\377end'; exit 3", &[], context.clone());
+    let expected = (1..=200_000).map(|n| n.to_string()).chain([r"\xffend".to_owned()]);
+    assert!(until_finished(&mut *source).into_iter().eq(expected));
+    assert_eq!(context.tally.get("commands_failed"), 1);
+}
+
+#[test]
+fn a_short_batch_waits_for_its_timeout() {
+    let host = SimHost::new(0);
+    let mut source = open("echo a; sleep 600", &[], source_context(host.clone()));
+    let put = (0..3000).find_map(|_| {
+        host.advance(Duration::from_millis(500));
+        lines(source.poll(WAIT).unwrap())
+    });
+    assert_eq!(put.unwrap(), ["a"]);
+    assert!(tailrace_core::Host::now(&*host) > Duration::from_secs(3));
+}
+
+#[test]
+fn a_restart_waits_for_the_throttle() {
+    let host = SimHost::new(0);
+    let mut source = open("echo a", &[("restart", "true")], source_context(host.clone()));
+    for _ in 0..2 {
+        assert_eq!(next_put(&mut *source), ["a"]);
+        assert!((0..5).all(|_| matches!(source.poll(WAIT).unwrap(), Poll::Idle)));
+        host.advance(Duration::from_secs(10));
+    }
+}
+
+#[test]
+fn stopping_delivers_the_last_words() {
+    let command = "trap 'printf bye; exit' TERM; echo hi; while :; do sleep 0.01; done";
+    let mut source = open(command, &[("batchSize", "1")], source_context(SimHost::new(0)));
+    assert_eq!(next_put(&mut *source), ["hi"]);
+    assert_eq!(stop(&mut *source), ["bye"]);
+}
+
+#[test]
+fn a_command_that_ignores_sigterm_is_killed() {
+    let command = "trap '' TERM; echo $$; exec sleep 600";
+    let mut source = open(command, &[("batchSize", "1")], source_context(SimHost::new(0)));
+    let process = format!("/proc/{}", next_put(&mut *source)[0]);
+    assert!(stop(&mut *source).is_empty());
+    assert!(!std::path::Path::new(&process).exists());
+}
+
+#[test]
+fn until_idle_ends_a_command_that_only_trickles() {
+    let context = SourceContext { until_idle: true, ..source_context(SimHost::new(0)) };
+    let keys = [("untilIdleTimeout", "1s"), ("restart", "true")];
+    let mut source = open("while :; do echo tick; sleep 0.01; done", &keys, context);
+    assert_eq!(until_finished(&mut *source)[0], "tick");
+}
+
+#[test]
+fn a_missing_program_is_named_without_its_arguments() {
+    let plan = configure(&EXEC, &[("command", "/no/such --password=x")]).unwrap();
+    let error = (plan.open)(source_context(SimHost::new(0))).err().unwrap();
+    assert_eq!(error.to_string(), "cannot run /no/such: No such file or directory (os error 2)");
+}
+
+#[test]
+fn following_a_file_with_tail_is_warned_of() {
+    let warns = |command: &str| {
+        let mut settings = Settings::of([("command", command)]);
+        (EXEC.configure)(&mut settings);
+        settings.problems.iter().any(|problem| problem.help.iter().any(|help| help.contains("taildir")))
+    };
+    assert!(
+        ["tail -F a", "cd /x && /usr/bin/tail -n0 -qf a | cat", "tail --follow=name a"].map(warns)
+            == [true; 3]
+    );
+    assert!(["tail -n5 a", "tail a | cut -f2", "kubectl logs -f tail"].map(warns) == [false; 3]);
+}
