@@ -1,1 +1,46 @@
 //! Reads the backlog of a Flume file channel.
+//!
+//! The import is an ordinary replayable source, which [`attach`] adds to the agent's plan. Its
+//! progress is stored in the same frames as the events, so it is exact across crashes without a
+//! protocol of its own, and it waits for room like any other source. Flume's files are only read.
+
+mod checkpoint;
+mod folders;
+mod log;
+mod proto;
+mod replay;
+mod source;
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use folders::Folders;
+use tailrace_core::Result;
+use tailrace_core::plan::{AgentPlan, ChannelPlan, Durability, Input, Selector, SourceNode, SourcePlan};
+
+/// Adds a source to each file channel whose folders hold Flume's logs. Call it before starting or
+/// reloading an agent. It writes nothing, and fails if Flume is running or a log is encrypted.
+pub fn attach(plan: &mut AgentPlan) -> Result<()> {
+    for (channel, node) in &plan.channels {
+        let source = source_for(channel, &node.plan);
+        plan.sources.extend(source.map_err(|error| error.within(format!("channel \"{channel}\"")))?);
+    }
+    Ok(())
+}
+
+fn source_for(channel: &str, plan: &ChannelPlan) -> Result<Option<(String, SourceNode)>> {
+    if plan.durability == Durability::Memory {
+        return Ok(None);
+    }
+    let folders = Folders { data: plan.data_dirs.clone(), checkpoint: plan.checkpoint_dir.clone() };
+    let Some(oldest) = folders.logs()?.into_iter().next() else { return Ok(None) };
+    let name =
+        folders.source_name()?.unwrap_or_else(|| format!("flume-backlog-{channel}-{}", oldest.identity));
+    let node = SourceNode {
+        fingerprint: BuildHasherDefault::<DefaultHasher>::new().hash_one((channel, &folders)),
+        plan: SourcePlan::new(Input::Replayable, move |context| source::Backlog::open(&folders, context)),
+        interceptors: Vec::new(),
+        channels: vec![channel.to_owned()],
+        selector: Selector::Replicating { optional: Vec::new() },
+    };
+    Ok(Some((name, node)))
+}

@@ -1,0 +1,78 @@
+//! The folders of a channel that was Flume's.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use rustix::process::{Flock, FlockType, fcntl_getlk};
+use tailrace_core::{Context, Error, Result};
+
+use crate::log::Log;
+
+/// Holds the name of the importing source. The channel files the import's progress under that name,
+/// so it must survive renaming the channel, moving its folders and Flume deleting old logs.
+const NAME_FILE: &str = "tailrace-import";
+const NAME_FILE_VERSION: &str = "1";
+
+#[derive(Hash)]
+pub(crate) struct Folders {
+    pub data: Vec<PathBuf>,
+    pub checkpoint: Option<PathBuf>,
+}
+
+impl Folders {
+    /// The logs of a Flume that is not running.
+    pub fn logs(&self) -> Result<Vec<Log>> {
+        self.ensure_flume_is_stopped()?;
+        Log::list(&self.data)
+    }
+
+    /// Only asks who holds Flume's locks, since taking one would mean creating its file.
+    pub fn ensure_flume_is_stopped(&self) -> Result<()> {
+        for path in self.data.iter().filter(|dir| dir.is_dir()).map(|dir| dir.join("in_use.lock")) {
+            let holder = match File::open(&path) {
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
+                opened => opened.and_then(|file| Ok(fcntl_getlk(file, &Flock::from(FlockType::ReadLock))?)),
+            };
+            if let Some(lock) = holder.context(|| format!("cannot test the lock {}", path.display()))? {
+                let process = lock.pid.map(|pid| format!(" as process {}", pid.as_raw_pid()));
+                return Err(Error::fatal(format!(
+                    "Flume is still running{} and holds the lock {}; stop it first",
+                    process.unwrap_or_default(),
+                    path.display()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The name under which an import began here.
+    pub fn source_name(&self) -> Result<Option<String>> {
+        let Some(path) = self.data.iter().map(|dir| dir.join(NAME_FILE)).find(|path| path.exists()) else {
+            return Ok(None);
+        };
+        let text = std::fs::read_to_string(&path).context(|| format!("cannot read {}", path.display()))?;
+        match text.trim_end().split_once(' ') {
+            Some((NAME_FILE_VERSION, name)) => Ok(Some(name.to_owned())),
+            _ => Err(Error::fatal(format!(
+                "{} is not in format version {NAME_FILE_VERSION}; run the Tailrace release that wrote it",
+                path.display()
+            ))),
+        }
+    }
+
+    /// Stores the name durably, unless one is there.
+    pub fn remember_source_name(&self, name: &str) -> Result<()> {
+        let (None, Some(dir)) = (self.source_name()?, self.data.first()) else { return Ok(()) };
+        let path = dir.join(NAME_FILE);
+        let write = || {
+            let draft = path.with_extension("new");
+            let mut file = File::create(&draft)?;
+            writeln!(file, "{NAME_FILE_VERSION} {name}")?;
+            file.sync_all()?;
+            std::fs::rename(draft, &path)?;
+            File::open(dir)?.sync_all()
+        };
+        write().context(|| format!("cannot write {}", path.display()))
+    }
+}

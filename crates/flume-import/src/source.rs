@@ -1,0 +1,126 @@
+//! The source that feeds a backlog into the channel that replaced Flume's.
+//!
+//! Each log is a stream and a put's byte offset is its position. Flume opens new logs at every start,
+//! so a log that we have seen never grows. Its stream is never retired: the cursor stays at [`DONE`],
+//! which is what keeps later starts from importing it again, whatever Flume has done in between.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use tailrace_core::source::{Cursor, Poll, Positions, Progress, Put, Source, SourceContext, StreamName};
+use tailrace_core::{BatchBuilder, Origin, Result};
+
+use crate::folders::Folders;
+use crate::log::{Action, Log, Reader};
+
+/// Beyond every offset that Flume can write.
+const DONE: u64 = 1 << 32;
+const PUT_BYTES: usize = 512 << 10;
+
+pub(crate) struct Backlog {
+    context: SourceContext,
+    announcements: Vec<(StreamName, Cursor)>,
+    /// By the write order of their next event, because logs in several folders are written in turn.
+    unread: BTreeMap<(u64, u32), Unread>,
+}
+
+struct Unread {
+    log: Log,
+    offsets: VecDeque<u32>,
+}
+
+impl Backlog {
+    pub fn open(folders: &Folders, context: SourceContext) -> Result<Self> {
+        let logs = folders.logs()?;
+        let position = |log: &Log| context.resume.get(&log.identity).map_or(0, |cursor| cursor.position);
+        let (mut announcements, mut unread) = (Vec::new(), BTreeMap::new());
+        if logs.iter().all(|log| position(log) >= DONE) {
+            tracing::info!("Flume's backlog was imported earlier; its log-* files can be deleted");
+            return Ok(Self { context, announcements, unread });
+        }
+        folders.remember_source_name(&context.name)?;
+        let mut offsets: BTreeMap<u32, VecDeque<u32>> = BTreeMap::new();
+        for pointer in crate::replay::backlog(&logs, folders.checkpoint.as_deref(), &context.tally)? {
+            offsets.entry(pointer.log).or_default().push_back(pointer.offset);
+        }
+        // Had Flume started meanwhile, what we read could be a mix of two states.
+        folders.ensure_flume_is_stopped()?;
+        for log in logs {
+            let (from, mut offsets) = (position(&log), offsets.remove(&log.id).unwrap_or_default());
+            offsets.retain(|&offset| u64::from(offset) >= from);
+            let position = if offsets.is_empty() { DONE } else { from };
+            announcements.push((log.identity.clone(), cursor(position)));
+            if let Some(&first) = offsets.front() {
+                let order = Reader::open(&log.path)?.record(first.into())?.map_or(0, |put| put.write_order);
+                unread.insert((order, log.id), Unread { log, offsets });
+            }
+        }
+        for (id, offsets) in offsets {
+            tracing::error!(
+                "Flume's checkpoint lists {} events in log-{id}, which is in none of the dataDirs; put it \
+                 back and restart to import them",
+                offsets.len()
+            );
+            context.tally.add("lost_events", offsets.len() as u64);
+        }
+        let events: usize = unread.values().map(|log| log.offsets.len()).sum();
+        tracing::info!("importing {events} events from Flume's file channel");
+        Ok(Self { context, announcements, unread })
+    }
+
+    /// Reads from one log until the put is full or another log has an older event.
+    fn read(&mut self, Unread { log, mut offsets }: Unread) -> Result<Put> {
+        let others = self.unread.first_key_value().map_or(u64::MAX, |((order, _), _)| *order);
+        let (mut reader, mut builder) = (Reader::open(&log.path)?, BatchBuilder::default());
+        let id_prefix = format!("{}:{}", self.context.host.name(), log.identity);
+        builder.origin(Origin { id_prefix, ..Origin::default() });
+        let mut next = None;
+        while let Some(&offset) = offsets.front() {
+            let record = reader.record(offset.into())?.map(|record| (record.write_order, record.action));
+            match record {
+                Some((order, _))
+                    if !builder.is_empty() && (order > others || builder.size() >= PUT_BYTES) =>
+                {
+                    next = Some((order, offset));
+                    break;
+                }
+                Some((_, Action::Put(put))) if let Some(body) = put.body() => {
+                    builder.push_at(body, offset.into());
+                    put.headers().for_each(|[name, value]| builder.header(&name, &value));
+                }
+                _ => {
+                    tracing::error!(
+                        "the event at byte {offset} of {} is damaged, and lost",
+                        log.path.display()
+                    );
+                    self.context.tally.add("lost_events", 1);
+                }
+            }
+            offsets.pop_front();
+        }
+        let end = cursor(next.map_or(DONE, |(_, offset)| offset.into()));
+        let progress = Progress { stream: log.identity.clone(), positions: Positions::Offsets, end };
+        if let Some((order, _)) = next {
+            self.unread.insert((order, log.id), Unread { log, offsets });
+        } else if self.unread.is_empty() {
+            tracing::info!("Flume's backlog has been read");
+        }
+        Ok(Put { progress: Some(progress), ..builder.finish().into() })
+    }
+}
+
+impl Source for Backlog {
+    fn poll(&mut self, _wait: Duration) -> Result<Poll> {
+        if !self.announcements.is_empty() {
+            return Ok(Poll::Put(Put { cursors: std::mem::take(&mut self.announcements), ..Put::default() }));
+        }
+        match self.unread.pop_first() {
+            Some((_, unread)) => self.read(unread).map(Poll::Put),
+            None => Ok(Poll::Finished),
+        }
+    }
+}
+
+fn cursor(position: u64) -> Cursor {
+    Cursor { position, state: Vec::new() }
+}
