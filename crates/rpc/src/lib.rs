@@ -1,1 +1,46 @@
-//! The avro and thrift sources and sinks.
+//! The `avro` and `thrift` sources and sinks.
+//!
+//! On the wire they are Flume's, so either end may be Java. Two Tailrace agents recognise each other
+//! in Avro's handshake and switch to the exactly-once protocol in `hop`.
+
+mod avro;
+mod calls;
+mod client;
+mod deflate;
+mod frame;
+mod hop;
+mod link;
+mod sink;
+mod thrift;
+mod wire;
+
+use std::io;
+use std::net::SocketAddr;
+
+pub use avro::source::AVRO_SOURCE;
+pub use client::Client;
+pub use sink::{AVRO_SINK, THRIFT_SINK};
+use tailrace_core::Batch;
+use tailrace_core::plan::Registry;
+use tailrace_net::Intake;
+pub use thrift::source::THRIFT_SOURCE;
+
+/// Adds this crate's components.
+pub fn register(registry: &mut Registry) {
+    registry.sources.extend([AVRO_SOURCE, THRIFT_SOURCE]);
+    registry.sinks.extend([AVRO_SINK, THRIFT_SINK]);
+}
+
+/// Offers the events of a plain call that took `frame_bytes`, and returns whether they were stored.
+async fn store(batch: Batch, frame_bytes: usize, peer: SocketAddr, intake: &Intake) -> io::Result<bool> {
+    // The reader still pays for the frame.
+    let mut growth = intake.charge();
+    growth.set(batch.size().saturating_sub(frame_bytes))?;
+    let count = batch.len();
+    let outcome = intake.inbox().offer(batch).await;
+    if let Err(cause) = &outcome {
+        intake
+            .warn(format_args!("refused {count} events from {peer}, which should send them again: {cause}"));
+    }
+    Ok(outcome.is_ok())
+}

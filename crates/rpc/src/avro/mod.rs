@@ -1,0 +1,5 @@
+//! Flume's Avro RPC.
+
+pub mod codec;
+mod filter;
+pub mod source;

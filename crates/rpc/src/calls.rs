@@ -1,0 +1,58 @@
+//! Sending as Flume does: one `appendBatch` at a time, at least once.
+
+use tailrace_core::{Batch, Result};
+
+use crate::link::{Dialect, Link, Peer};
+use crate::wire::Input;
+use crate::{avro, thrift};
+
+/// A call ends early at this size, which is below what Java's Thrift server accepts.
+const CALL_BYTES: usize = 4 << 20;
+
+/// Gathers events into calls of the peer's batch size.
+pub struct Calls {
+    dialect: Dialect,
+    batch_size: usize,
+    encoded: Vec<u8>,
+    count: usize,
+}
+
+impl Calls {
+    pub fn new(peer: &Peer) -> Self {
+        Self { dialect: peer.dialect, batch_size: peer.batch_size, encoded: Vec::new(), count: 0 }
+    }
+
+    /// Adds events, and makes each call that they fill.
+    pub fn append(&mut self, batch: &Batch, link: &mut Link) -> Result<()> {
+        for event in batch.iter() {
+            match self.dialect {
+                Dialect::Avro => avro::codec::write_event(event, &mut self.encoded),
+                Dialect::Thrift(protocol) => protocol.write_event(event, &mut self.encoded),
+            }
+            self.count += 1;
+            if self.count >= self.batch_size || self.encoded.len() >= CALL_BYTES {
+                self.flush(link)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once the peer has stored everything that was appended.
+    pub fn flush(&mut self, link: &mut Link) -> Result<()> {
+        if self.count == 0 {
+            return Ok(());
+        }
+        let (count, serial) = (std::mem::take(&mut self.count), link.next_serial());
+        let (head, tail) = match self.dialect {
+            Dialect::Avro => avro::codec::call_around(count),
+            Dialect::Thrift(protocol) => protocol.call_around(count, serial),
+        };
+        link.send(&[&head, &std::mem::take(&mut self.encoded), tail])?;
+        let is_stored = link.receive(|reply| match self.dialect {
+            Dialect::Avro => avro::codec::read_status(&mut Input(reply)),
+            Dialect::Thrift(_) => thrift::codec::read_status(reply, serial),
+        })?;
+        let why = "its channel is full, or its transactionCapacity is below batch-size";
+        if is_stored { Ok(()) } else { Err(link.failure(format!("it refused {count} events: {why}"))) }
+    }
+}

@@ -1,0 +1,186 @@
+//! The sending side of a hop.
+
+use serde::{Deserialize, Serialize};
+use tailrace_core::sink::{Changes, Intent, Journal, Prepared, Replay, State};
+use tailrace_core::stored::Stored;
+use tailrace_core::{Batch, Event, Host, Result};
+
+use super::message::{self, Run, Terms};
+use crate::link::Link;
+
+/// Calls are about this large, so that the receiver stores one while the next is on its way.
+const CALL_BYTES: usize = 1 << 20;
+/// Few enough that their replies fit into a socket's buffer unread.
+const MOST_CALLS_IN_FLIGHT: u32 = 64;
+const STATE_KEY: &str = "stream";
+
+/// The stream of the last commit, kept only to tell the receiver when it may forget it.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct LastStream(u128);
+
+impl Stored for LastStream {
+    const NAME: &'static str = "avro sink state";
+    const VERSION: u8 = 1;
+}
+
+/// Where a checkpoint's events stand in their stream.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Binding {
+    stream: u128,
+    succeeds: u128,
+    first: u64,
+    /// What decided which events were too large, so that a replay leaves out the same ones.
+    frame_limit: u64,
+}
+
+impl Stored for Binding {
+    const NAME: &'static str = "avro sink intent";
+    const VERSION: u8 = 1;
+}
+
+/// One run's stream, and the events of its current checkpoint.
+pub struct Sender {
+    stream: u128,
+    succeeds: u128,
+    /// The position of the checkpoint's first event, and the one after its last.
+    first: u64,
+    next: u64,
+    held: Vec<Run>,
+    attached: Option<u128>,
+}
+
+impl Sender {
+    pub fn new(host: &dyn Host) -> Self {
+        let stream = u128::from(host.random()) << 64 | u128::from(host.random());
+        Self { stream, succeeds: 0, first: 0, next: 0, held: Vec::new(), attached: None }
+    }
+
+    pub fn recover(&mut self, state: &State) -> Result<()> {
+        if let Some(stored) = state.get(STATE_KEY) {
+            self.succeeds = LastStream::from_bytes(stored)?.0;
+        }
+        Ok(())
+    }
+
+    pub fn reconnected(&mut self) {
+        self.attached = None;
+    }
+
+    /// Numbers events and keeps them for the commit. One that the receiver would refuse for ever
+    /// becomes a dead letter, and keeps its number.
+    pub fn hold(&mut self, batch: &Batch, terms: Terms, journal: &mut dyn Journal) -> Result<()> {
+        let mut reject = |event: Event<'_>| {
+            let limit = terms.frame_limit;
+            journal
+                .reject(event, &format!("it is too large for the receiver, whose maxFrameBytes is {limit}"));
+        };
+        cut(self.next, batch, terms, &mut self.held, &mut reject)?;
+        self.next += batch.len() as u64;
+        Ok(())
+    }
+
+    pub fn prepare(&mut self, terms: Terms) -> Result<Prepared> {
+        let first = std::mem::replace(&mut self.first, self.next);
+        let binding = Binding {
+            stream: self.stream,
+            succeeds: self.succeeds,
+            first,
+            frame_limit: terms.frame_limit as u64,
+        };
+        let mut changes = Changes::new();
+        if first == 0 {
+            changes.insert(STATE_KEY.into(), Some(LastStream(self.stream).to_bytes()?));
+        }
+        Ok(Prepared { value: binding.to_bytes()?, changes })
+    }
+
+    /// Sends what is held, and returns once the receiver has stored it.
+    pub fn commit(&mut self, intent: &Intent, link: &mut Link) -> Result<()> {
+        let terms = self.attach(intent, link)?.1;
+        send(&std::mem::take(&mut self.held), terms, link)?;
+        await_replies(link, 0)
+    }
+
+    /// Sends an earlier run's intent again, on that run's stream.
+    pub fn resend(&mut self, intent: &Intent, events: &mut dyn Replay, link: &mut Link) -> Result<()> {
+        let (first, terms) = self.attach(intent, link)?;
+        let (mut runs, mut bytes) = (Vec::new(), 0);
+        while let Some((index, batch)) = events.next()? {
+            // The intent already holds the dead letters.
+            cut(first + index, &batch, terms, &mut runs, &mut |_| {})?;
+            bytes += batch.size();
+            if bytes >= CALL_BYTES {
+                send(&std::mem::take(&mut runs), terms, link)?;
+                bytes = 0;
+            }
+        }
+        send(&runs, terms, link)?;
+        await_replies(link, 0)
+    }
+
+    /// Returns the position of the intent's first event, and the terms that it was made under.
+    fn attach(&mut self, intent: &Intent, link: &mut Link) -> Result<(u64, Terms)> {
+        let Binding { stream, succeeds, first, frame_limit } = Binding::from_bytes(&intent.prepared.value)?;
+        if self.attached != Some(stream) {
+            link.send(&[&message::attach(stream, succeeds)])?;
+            await_replies(link, 0)?;
+            self.attached = Some(stream);
+        }
+        Ok((first, Terms { frame_limit: frame_limit as usize }))
+    }
+}
+
+/// Halves a batch until each part fits into a call.
+fn cut(
+    position: u64,
+    batch: &Batch,
+    terms: Terms,
+    runs: &mut Vec<Run>,
+    reject: &mut dyn FnMut(Event<'_>),
+) -> Result<()> {
+    let is_small = batch.len() <= 1 || batch.size() <= CALL_BYTES;
+    match if is_small { Run::new(position, batch, terms)? } else { None } {
+        Some(run) => runs.push(run),
+        None if batch.len() <= 1 => batch.iter().for_each(reject),
+        None => {
+            let half = batch.len() / 2;
+            cut(position, &batch.slice(0..half), terms, runs, reject)?;
+            cut(position + half as u64, &batch.slice(half..batch.len()), terms, runs, reject)?;
+        }
+    }
+    Ok(())
+}
+
+fn send(mut runs: &[Run], terms: Terms, link: &mut Link) -> Result<()> {
+    while !runs.is_empty() {
+        let mut bytes = 0;
+        let fits = |run: &&Run| {
+            bytes += run.bytes();
+            bytes <= CALL_BYTES.min(terms.room())
+        };
+        let (call, rest) = runs.split_at(runs.iter().take_while(fits).count().max(1));
+        await_replies(link, MOST_CALLS_IN_FLIGHT)?;
+        link.send(&message::events(call))?;
+        runs = rest;
+    }
+    Ok(())
+}
+
+fn await_replies(link: &mut Link, leaving: u32) -> Result<()> {
+    while link.in_flight() > leaving {
+        link.receive(message::read_reply)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_still_read() {
+        assert_eq!(LastStream::from_bytes(&[1, 0xac, 2]).unwrap(), LastStream(300));
+        let binding = Binding { stream: 300, succeeds: 7, first: 128, frame_limit: 65_536 };
+        assert_eq!(Binding::from_bytes(&[1, 0xac, 2, 7, 0x80, 1, 0x80, 0x80, 4]).unwrap(), binding);
+    }
+}
