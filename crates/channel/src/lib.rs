@@ -1,1 +1,33 @@
 //! The file and memory channels and the log under them.
+//!
+//! Both are one [`LocalChannel`]. The file channel writes events and state to its log; the memory
+//! channel keeps events in memory and logs only state. `docs/channel.md` gives the format and the
+//! guarantees. From the bottom up:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `frame`, `segment` | Checksummed frames in numbered files |
+//! | `folders` | Locks, membership and free space of the data folders |
+//! | `log` | The queue of unsynced frames, and writing it out |
+//! | `books` | What the frames mean: the channel's durable state |
+//! | `recovery` | From what is on disk to books and a place to append |
+//! | `reader` | Finding events on disk |
+//! | `queue` | Who holds which events |
+//! | `local` | The [`Channel`](tailrace_core::channel::Channel) contract over all of that |
+
+mod books;
+mod folders;
+mod frame;
+mod keys;
+mod local;
+mod log;
+mod queue;
+mod ranges;
+mod reader;
+mod recovery;
+mod segment;
+#[cfg(test)]
+mod tests;
+
+pub use keys::{Config, register};
+pub use local::LocalChannel;

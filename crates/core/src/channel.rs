@@ -231,6 +231,7 @@ pub struct Status {
     pub queued: u64,
     /// Events that sinks have taken and not yet released.
     pub taken: u64,
-    /// Over the channel's life: `accepted`, `released`, and `lost` to damage or, in memory, a stop.
+    /// Over the channel's life: `accepted`, `released`, and `lost` to damage. A memory channel has
+    /// `forgotten` instead: held at a stop, and read again by sources that can.
     pub counts: Counts,
 }

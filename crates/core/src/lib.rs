@@ -17,9 +17,11 @@ pub mod stored;
 mod tally;
 pub mod testing;
 mod text;
+mod trouble;
 
 pub use batch::{Batch, BatchBuilder, Edit, Event, Origin};
 pub use error::{Context, Error, Result};
 pub use host::{Host, RealHost};
 pub use tally::{Counts, Tally};
 pub use text::printable;
+pub use trouble::Trouble;

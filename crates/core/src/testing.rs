@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::plan::Component;
+use crate::plan::{Component, InterceptorPlan};
 use crate::settings::{Settings, Severity};
 use crate::sink::{Changes, Journal, SinkContext, State};
-use crate::source::SourceContext;
-use crate::{Error, Event, Host, Result, Tally};
+use crate::source::{InterceptorContext, SourceContext};
+use crate::{Batch, Counts, Error, Event, Host, Result, Tally};
 
 /// A host whose clock moves only when told to, and whose randomness comes from a seed.
 #[derive(Debug)]
@@ -73,6 +73,23 @@ pub fn source_context(host: Arc<dyn Host>) -> SourceContext {
 /// The context of a sink.
 pub fn sink_context(host: Arc<dyn Host>) -> SinkContext {
     SinkContext { name: "sink".into(), channel_id: 1, host, tally: Tally::default() }
+}
+
+/// What an interceptor called `i` makes of a batch, and what it counts.
+pub fn intercept(plan: &InterceptorPlan, batch: Batch) -> Result<(Batch, Counts)> {
+    let tally = Tally::default();
+    let context = InterceptorContext { name: "i".into(), host: SimHost::new(1), tally: tally.clone() };
+    Ok(((plan.open)(context)?.intercept(batch), tally.counts()))
+}
+
+/// Each event as `a=1 b=2 | body`, its headers sorted.
+pub fn shown(batch: &Batch) -> Vec<String> {
+    let show = |event: Event<'_>| {
+        let mut headers: Vec<_> = event.headers().map(|(name, value)| format!("{name}={value} ")).collect();
+        headers.sort();
+        format!("{}| {}", headers.concat(), crate::printable(event.body()))
+    };
+    batch.iter().map(show).collect()
 }
 
 /// A sink's journal, in memory.

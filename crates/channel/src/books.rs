@@ -1,0 +1,181 @@
+//! The channel's durable state, and the records that change it.
+//!
+//! The running channel and recovery both go through [`Books::apply`], so the state in memory is
+//! always the state that the log would rebuild. These types are the stored format: postcard goes by
+//! position, so a new variant goes last and any other change needs a new format version.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tailrace_core::channel::{Destination, Proposal, SinkRecord, SourceRecord, SourceUpdate, add_counts};
+use tailrace_core::sink::{Changes, Checkpoint, Outcome, Span, apply_changes};
+use tailrace_core::{Batch, Counts, Error, Result};
+
+use crate::frame::{Kind, Payload};
+use crate::ranges::Ranges;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Books {
+    /// The number of the next event to be put.
+    pub next_event: u64,
+    /// Events that will never be taken again: delivered, dead-lettered or lost.
+    pub done: Ranges,
+    /// How many of those were lost.
+    pub lost: u64,
+    /// The events of each sealed segment that may still be needed.
+    pub sealed: BTreeMap<u64, Range<u64>>,
+    pub sources: BTreeMap<String, SourceRecord>,
+    pub sinks: BTreeMap<String, SinkRecord>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Record {
+    /// A source's change without events on disk.
+    Source {
+        source: String,
+        update: SourceUpdate,
+    },
+    /// A sink's change outside a checkpoint.
+    State {
+        sink: String,
+        destination: Destination,
+        changes: Changes,
+    },
+    Intent {
+        sink: String,
+        destination: Destination,
+        checkpoint: Checkpoint,
+        proposal: Proposal,
+    },
+    Settle {
+        sink: String,
+        number: u64,
+        outcome: Outcome,
+    },
+    /// Events that a sink delivered without an intent.
+    Release {
+        sink: String,
+        spans: Vec<Span>,
+        counts: Counts,
+    },
+    /// The open intent gives up its events.
+    HandOver {
+        sink: String,
+    },
+    /// Events that damage or the end of the process has destroyed.
+    Lost {
+        events: Range<u64>,
+    },
+    /// Changes nothing. As the last frame of a clean stop it vouches for the sync of all before it.
+    Closed,
+}
+
+pub(crate) fn events(span: &Span) -> Range<u64> {
+    span.start..span.end
+}
+
+impl Books {
+    pub fn apply(&mut self, record: Record) {
+        match record {
+            Record::Source { source, update } => self.sources.entry(source).or_default().apply(&update),
+            Record::State { sink, destination, changes } => {
+                let sink = self.sinks.entry(sink).or_default();
+                sink.destination = destination;
+                apply_changes(&mut sink.state, changes);
+            }
+            Record::Intent { sink, destination, checkpoint, proposal } => {
+                // Only damage leaves an earlier intent open here, and this one tells how it ended.
+                self.settle(&sink, checkpoint.previous, Outcome::Committed);
+                let sink = self.sinks.entry(sink).or_default();
+                (sink.attempted, sink.committed) = (checkpoint.number, checkpoint.previous);
+                (sink.destination, sink.open) = (destination, Some((checkpoint, proposal)));
+            }
+            Record::Settle { sink, number, outcome } => self.settle(&sink, number, outcome),
+            Record::Release { sink, spans, counts } => {
+                spans.iter().for_each(|span| self.done.insert(events(span)));
+                add_counts(&mut self.sinks.entry(sink).or_default().counts, &counts);
+            }
+            Record::HandOver { sink } => {
+                if let Some((checkpoint, proposal)) =
+                    self.sinks.get_mut(&sink).and_then(|sink| sink.open.as_mut())
+                {
+                    let handed = checkpoint.spans.drain(..).map(|span| span.end - span.start).sum();
+                    proposal.counts = Counts::from([("possible_repeats".to_owned(), handed)]);
+                    proposal.dead_letters = None;
+                }
+            }
+            Record::Lost { events } => {
+                self.lost += self.done.missing_from(events.clone()).len();
+                self.done.insert(events);
+            }
+            Record::Closed => {}
+        }
+    }
+
+    fn settle(&mut self, sink: &str, number: u64, outcome: Outcome) {
+        let Some(sink) = self.sinks.get_mut(sink) else { return };
+        let settled = sink.open.take_if(|(checkpoint, _)| checkpoint.number == number);
+        if let (Some((checkpoint, proposal)), Outcome::Committed) = (settled, outcome) {
+            checkpoint.spans.iter().for_each(|span| self.done.insert(events(span)));
+            sink.committed = number;
+            apply_changes(&mut sink.state, proposal.prepared.changes);
+            add_counts(&mut sink.counts, &proposal.counts);
+        }
+    }
+
+    /// The events of a sink's open intent.
+    pub fn intended(&self, sink: &str) -> &[Span] {
+        self.sinks
+            .get(sink)
+            .and_then(|sink| sink.open.as_ref())
+            .map_or(&[], |(checkpoint, _)| &checkpoint.spans)
+    }
+
+    /// The events that are neither done nor bound to an intent.
+    pub fn unclaimed(&self) -> Ranges {
+        let mut unclaimed = self.done.missing_from(0..self.next_event);
+        self.sinks
+            .keys()
+            .flat_map(|sink| self.intended(sink))
+            .for_each(|span| unclaimed.remove(events(span)));
+        unclaimed
+    }
+
+    pub fn summary(&self) -> Result<Payload> {
+        Ok(Payload::new(Kind::Summary, 0, encode(self)?.into(), Bytes::new()))
+    }
+}
+
+impl Record {
+    pub fn payload(&self) -> Result<Payload> {
+        Ok(Payload::new(Kind::Record, 0, encode(self)?.into(), Bytes::new()))
+    }
+}
+
+/// The frame of a put: the source's change, then the batch's index, then its bodies.
+pub(crate) fn put_payload(source: &str, update: &SourceUpdate, batch: &Batch) -> Result<Payload> {
+    let mut meta = encode(&(source, update))?;
+    let body = batch.encode(&mut meta)?;
+    Ok(Payload::new(Kind::Events, batch.len() as u32, meta.into(), body))
+}
+
+/// The source's change in a put's frame, and the batch's index.
+pub(crate) fn split_put(meta: &[u8]) -> Result<(Record, &[u8])> {
+    let ((source, update), index) = postcard::take_from_bytes(meta).map_err(unreadable)?;
+    Ok((Record::Source { source, update }, index))
+}
+
+pub(crate) fn decode<'a, T: Deserialize<'a>>(meta: &'a [u8]) -> Result<T> {
+    postcard::from_bytes(meta).map_err(unreadable)
+}
+
+fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    postcard::to_stdvec(value).map_err(|cause| Error::fatal(format!("cannot encode a frame: {cause}")))
+}
+
+/// The checksum was right, so this is no damage.
+fn unreadable(cause: postcard::Error) -> Error {
+    Error::fatal(format!("a frame is of a kind that this build cannot read ({cause}); run a later release"))
+}

@@ -1,0 +1,240 @@
+//! The folders of one channel: their locks, their membership and their free space.
+//!
+//! Each folder holds a marker that names the channel and every other folder. The log cannot tell by
+//! itself that its newest segment is on a disk that is not mounted; the markers can.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tailrace_core::stored::Stored;
+use tailrace_core::{Context, Error, Host, Result};
+use tailrace_disk::{Disk, Existing, create_dir_all};
+
+use crate::{Config, segment};
+
+const LOCK: &str = "tailrace.lock";
+const RESERVE: &str = "tailrace.reserve";
+/// In `checkpointDir`. It is no member: it only notices that all the data folders are gone.
+const WITNESS: &str = "tailrace.channel";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Marker {
+    channel: u128,
+    /// The file name of each member's marker, and the folder it was last seen in.
+    members: BTreeMap<String, String>,
+}
+
+impl Stored for Marker {
+    const NAME: &'static str = "channel marker";
+    const VERSION: u8 = 1;
+}
+
+/// A channel's folders as they were found.
+pub(crate) struct Folders {
+    pub disk: Arc<dyn Disk>,
+    pub dirs: Vec<PathBuf>,
+    pub channel: u128,
+    locks: Vec<Box<dyn Send + Sync>>,
+}
+
+impl Folders {
+    /// Makes, locks and checks the folders, and enrols those that are new.
+    pub fn claim(disk: Arc<dyn Disk>, config: &Config, host: &dyn Host) -> Result<Self> {
+        let witness_dir = config.checkpoint_dir.as_ref().filter(|dir| !config.dirs.contains(dir));
+        let locks =
+            config.dirs.iter().chain(witness_dir).map(|dir| lock(&*disk, dir)).collect::<Result<_>>()?;
+        let mut found = markers(&*disk, &config.dirs)?;
+        let witness = witness_dir.map(|dir| dir.join(WITNESS));
+        let witnessed = witness.as_ref().map(|path| read_marker(&*disk, path)).transpose()?.flatten();
+        check_members(&found, witness.as_deref().zip(witnessed.as_ref()))?;
+
+        let channel = found.values().next().map(|marker| marker.channel);
+        let channel = channel.unwrap_or_else(|| u128::from(host.random()) << 64 | u128::from(host.random()));
+        let folders = Self { disk, dirs: config.dirs.clone(), channel, locks };
+        if found.is_empty()
+            && let Some(path) = folders.segments()?.values().next()
+        {
+            return Err(Error::fatal(format!(
+                "{} has no tailrace-*.id file beside it; restore that file, or empty the folder to start anew",
+                path.display()
+            )));
+        }
+        // A folder gets its marker before any other names it, so a crash in between refuses nothing.
+        let unlisted = Marker { channel, members: BTreeMap::new() };
+        for dir in &config.dirs {
+            if !found.keys().any(|path| path.parent() == Some(dir)) {
+                let path = dir.join(format!("tailrace-{:016x}.id", host.random()));
+                folders.write_marker(&path, &unlisted)?;
+                found.insert(path, unlisted.clone());
+            }
+        }
+        // This also settles every name that a killed predecessor made or removed without a sync.
+        folders.dirs.iter().try_for_each(|dir| folders.sync_dir(dir))?;
+        let member = |path: &PathBuf| (file_name(path), path.parent().unwrap_or(path).display().to_string());
+        let listed = Marker { channel, members: found.keys().map(member).collect() };
+        let copies = found.into_iter().map(|(path, marker)| (path, Some(marker)));
+        for (path, _) in
+            copies.chain(witness.zip(Some(witnessed))).filter(|(_, was)| was.as_ref() != Some(&listed))
+        {
+            folders.write_marker(&path, &listed)?;
+            folders.sync_dir(path.parent().unwrap_or(&path))?;
+        }
+        Ok(folders)
+    }
+
+    /// Looks at the folders without locking or changing them. `None` if they hold no channel.
+    pub fn look(disk: Arc<dyn Disk>, dirs: &[PathBuf]) -> Result<Option<Self>> {
+        for dir in dirs {
+            if disk.size(dir).context(|| format!("cannot read {}", dir.display()))?.is_none() {
+                return Ok(None);
+            }
+        }
+        let channel = markers(&*disk, dirs)?.values().next().map(|marker| marker.channel);
+        Ok(channel.map(|channel| Self { disk, dirs: dirs.to_vec(), channel, locks: Vec::new() }))
+    }
+
+    /// Whether this process may write to the folders.
+    pub fn is_claimed(&self) -> bool {
+        !self.locks.is_empty()
+    }
+
+    /// The path of every segment, by number.
+    pub fn segments(&self) -> Result<BTreeMap<u64, PathBuf>> {
+        let mut segments = BTreeMap::new();
+        for dir in &self.dirs {
+            for name in list(&*self.disk, dir)? {
+                if let Some(number) = segment::number(&name)
+                    && let Some(twin) = segments.insert(number, dir.join(&name))
+                {
+                    let (twin, dir) = (twin.display(), dir.display());
+                    return Err(Error::fatal(format!(
+                        "{twin} is also in {dir}; remove the one that is a copy"
+                    )));
+                }
+            }
+        }
+        Ok(segments)
+    }
+
+    /// Makes the names in a folder durable.
+    #[track_caller]
+    pub fn sync_dir(&self, dir: &Path) -> Result<()> {
+        self.disk.sync_dir(dir).context(|| format!("cannot sync {}", dir.display()))
+    }
+
+    /// The folders with at least `minimum` bytes free. One that cannot be asked has none.
+    pub fn with_space(&self, minimum: u64) -> Vec<PathBuf> {
+        let has_space = |dir: &&PathBuf| self.disk.free_bytes(dir).is_ok_and(|free| free >= minimum);
+        self.dirs.iter().filter(has_space).cloned().collect()
+    }
+
+    /// Sets space aside for sinks to commit on a full disk. Not every file system can, and the
+    /// channel works without it.
+    pub fn hold_reserve(&self, bytes: u64) {
+        for dir in self.dirs.iter().filter(|_| bytes > 0) {
+            if let Err(error) = self.disk.reserve(&dir.join(RESERVE), bytes) {
+                tracing::debug!("cannot reserve space in {}: {error}", dir.display());
+            }
+        }
+    }
+
+    pub fn spend_reserve(&self) {
+        self.dirs.iter().for_each(|dir| _ = self.disk.remove(&dir.join(RESERVE)));
+    }
+
+    fn write_marker(&self, path: &Path, marker: &Marker) -> Result<()> {
+        let mut bytes = marker.to_bytes()?;
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        let draft = path.with_file_name("tailrace.draft");
+        let write = || {
+            self.disk.remove(&draft)?;
+            let mut file = self.disk.create(&draft)?;
+            file.append(&bytes)?;
+            file.sync()?;
+            self.disk.rename(&draft, path, Existing::Replace)
+        };
+        write().context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+fn lock(disk: &dyn Disk, dir: &Path) -> Result<Box<dyn Send + Sync>> {
+    let shown = dir.display();
+    create_dir_all(disk, dir).context(|| format!("cannot create {shown}"))?;
+    match disk.lock(&dir.join(LOCK)) {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Error::fatal(format!(
+            "{shown} is in use by another agent or channel; stop that one, or give this channel folders of its own"
+        ))),
+        outcome => outcome.context(|| format!("cannot lock {shown}")),
+    }
+}
+
+fn check_members(found: &BTreeMap<PathBuf, Marker>, witness: Option<(&Path, &Marker)>) -> Result<()> {
+    let mut all = found.iter().map(|(path, marker)| (path.as_path(), marker));
+    if let Some((first, marker)) = all.clone().next()
+        && let Some((other, _)) = all.clone().find(|(_, other)| other.channel != marker.channel)
+    {
+        let (first, other) = (first.display(), other.display());
+        return Err(Error::fatal(format!(
+            "{first} and {other} belong to different channels; correct dataDirs"
+        )));
+    }
+    let is_absent = |name: &String| !found.keys().any(|path| file_name(path) == *name);
+    let absent = |(path, marker): (&Path, &Marker)| {
+        let (name, dir) = marker.members.iter().find(|(name, _)| is_absent(name))?;
+        Some(format!(
+            "data folder {dir} is missing, empty or not in dataDirs ({} lists its {name})",
+            path.display()
+        ))
+    };
+    if let Some(problem) = all.find_map(absent) {
+        return Err(Error::fatal(format!(
+            "{problem}; mount it, or move all its files into one of the other data folders"
+        )));
+    }
+    match witness.filter(|_| found.is_empty()).and_then(absent) {
+        Some(problem) => Err(Error::fatal(format!(
+            "{problem}; mount it, or empty checkpointDir to give up its events and start anew"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn markers(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<BTreeMap<PathBuf, Marker>> {
+    let mut markers = BTreeMap::new();
+    for dir in dirs {
+        for name in
+            list(disk, dir)?.iter().filter(|name| name.starts_with("tailrace-") && name.ends_with(".id"))
+        {
+            markers.extend(read_marker(disk, &dir.join(name))?.map(|marker| (dir.join(name), marker)));
+        }
+    }
+    Ok(markers)
+}
+
+fn read_marker(disk: &dyn Disk, path: &Path) -> Result<Option<Marker>> {
+    let shown = path.display();
+    let bytes = match disk.open(path).and_then(|mut file| file.read_at(0, 64 << 10)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        outcome => outcome.context(|| format!("cannot read {shown}"))?,
+    };
+    match bytes.split_last_chunk() {
+        Some((fields, crc)) if *crc == crc32fast::hash(fields).to_le_bytes() => {
+            Marker::from_bytes(fields).map(Some).map_err(|error| error.within(shown))
+        }
+        _ => Err(Error::fatal(format!(
+            "{shown} is damaged; replace its contents with those of a tailrace-*.id file in another data \
+             folder, or of {WITNESS} in checkpointDir"
+        ))),
+    }
+}
+
+fn list(disk: &dyn Disk, dir: &Path) -> Result<Vec<String>> {
+    disk.list(dir).context(|| format!("cannot list {}", dir.display()))
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

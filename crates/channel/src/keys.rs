@@ -1,0 +1,319 @@
+//! The keys of the `file` and `memory` channels, and of those that run on the file channel.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_core::channel::ChannelContext;
+use tailrace_core::plan::{ChannelPlan, Component, Durability, Registry};
+use tailrace_core::settings::{Settings, Severity, Value};
+use tailrace_disk::{Disk, OsDisk};
+
+use crate::folders::Folders;
+use crate::log::WINDOW_BYTES;
+use crate::{LocalChannel, reader};
+
+/// Larger segments would only delay the return of disk space and lengthen the start.
+const SEGMENT_BYTES: u64 = 64 << 20;
+/// What `byteCapacity` is derived from when no `-Xmx` is given.
+const DEFAULT_HEAP: u64 = 256 << 20;
+
+/// How a [`LocalChannel`] behaves.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// Where segments go, in turn. If empty, [`Config::plan`] uses the channel's default folder.
+    pub dirs: Vec<PathBuf>,
+    /// A folder that notices when all the others are gone.
+    pub checkpoint_dir: Option<PathBuf>,
+    /// What events survive.
+    pub durability: Durability,
+    /// The most events that wait to be taken.
+    pub capacity: u64,
+    /// For a memory channel, the most body bytes that wait to be taken.
+    pub byte_capacity: Option<u64>,
+    /// How many bytes a sink may take before it must checkpoint.
+    pub taken_bytes: u64,
+    /// The size from which a new segment is started.
+    pub segment_bytes: u64,
+    /// The free space below which puts wait. Zero turns the check off.
+    pub minimum_free_bytes: u64,
+    /// The most dead letters.
+    pub dead_letter_capacity: u64,
+}
+
+impl Config {
+    /// A file channel with Flume's defaults.
+    pub fn file(dirs: Vec<PathBuf>) -> Self {
+        Self {
+            dirs,
+            checkpoint_dir: None,
+            durability: Durability::SyncBeforeAck,
+            capacity: 1_000_000,
+            byte_capacity: None,
+            taken_bytes: 1 << 30,
+            segment_bytes: SEGMENT_BYTES,
+            minimum_free_bytes: 524_288_000,
+            dead_letter_capacity: 100_000,
+        }
+    }
+
+    /// A memory channel with Flume's defaults, whose journal is in `dirs`.
+    pub fn memory(dirs: Vec<PathBuf>) -> Self {
+        Self {
+            durability: Durability::Memory,
+            capacity: 100,
+            taken_bytes: 8 << 20,
+            segment_bytes: 1 << 20,
+            minimum_free_bytes: 0,
+            ..Self::file(dirs)
+        }
+    }
+
+    /// The plan of this channel on `disk`.
+    pub fn plan(self, disk: Arc<dyn Disk>, transaction_capacity: u64, keep_alive: Duration) -> ChannelPlan {
+        let opener = |derive: fn(&Self, &ChannelContext) -> Self| -> tailrace_core::plan::Opener<_, _> {
+            let (config, disk) = (self.clone(), disk.clone());
+            Arc::new(move |context: ChannelContext| {
+                let channel =
+                    LocalChannel::open(disk.clone(), context.host.clone(), derive(&config, &context))?;
+                Ok(Box::new(channel) as Box<dyn tailrace_core::channel::Channel>)
+            })
+        };
+        let (open, open_dead_letters) = (opener(Self::placed), opener(Self::dead_letters));
+        let Self { durability, capacity, dirs: data_dirs, checkpoint_dir, .. } = self.clone();
+        ChannelPlan {
+            durability,
+            capacity,
+            transaction_capacity,
+            keep_alive,
+            data_dirs,
+            checkpoint_dir,
+            open,
+            open_dead_letters,
+            read_dead_letters: Arc::new(move |context| {
+                let folders = Folders::look(disk.clone(), &self.dead_letters(&context).dirs)?;
+                Ok(Box::new(folders.map(reader::unreleased).transpose()?.into_iter().flatten()))
+            }),
+        }
+    }
+
+    fn placed(&self, context: &ChannelContext) -> Self {
+        let dirs = if self.dirs.is_empty() { vec![context.default_dir.clone()] } else { self.dirs.clone() };
+        Self { dirs, ..self.clone() }
+    }
+
+    fn dead_letters(&self, context: &ChannelContext) -> Self {
+        let dirs =
+            self.placed(context).dirs.iter().take(1).map(|dir| dir.join("tailrace-dead-letters")).collect();
+        Self { capacity: self.dead_letter_capacity, minimum_free_bytes: 0, ..Self::file(dirs) }
+    }
+
+    /// Enough for the puts that may be queued ahead of a sink's commit, and for the commit.
+    pub(crate) fn reserve_bytes(&self) -> u64 {
+        self.minimum_free_bytes.min(WINDOW_BYTES + (2 << 20))
+    }
+
+    pub(crate) fn warn_of_full_disk(&self) {
+        tracing::warn!(
+            "less than minimumRequiredSpace ({} bytes) is free in {}; sources wait and sinks go on until there is",
+            self.minimum_free_bytes,
+            self.dirs.iter().map(|dir| dir.display().to_string()).collect::<Vec<_>>().join(" and "),
+        );
+    }
+}
+
+/// Adds the channels.
+pub fn register(registry: &mut Registry) {
+    registry.channels.extend([
+        Component {
+            name: "file",
+            classes: &["org.apache.flume.channel.file.FileChannel"],
+            summary: "Keeps events in a checksummed log on disk.",
+            configure: file,
+        },
+        Component {
+            name: "memory",
+            classes: &[
+                "org.apache.flume.channel.MemoryChannel",
+                "org.apache.flume.channel.PseudoTxnMemoryChannel",
+            ],
+            summary: "Keeps events in memory, and positions and commits in a small journal on disk.",
+            configure: memory,
+        },
+        Component {
+            name: "spillablememory",
+            classes: &["org.apache.flume.channel.SpillableMemoryChannel"],
+            summary: "Runs as a file channel that holds as much as memory and overflow together.",
+            configure: spillable,
+        },
+        Component {
+            name: "jdbc",
+            classes: &["org.apache.flume.channel.jdbc.JdbcChannel"],
+            summary: "Runs as a file channel.",
+            configure: jdbc,
+        },
+    ]);
+}
+
+const CAPACITY_HELP: &str = "The most events that wait to be taken.";
+
+fn file(settings: &mut Settings) -> ChannelPlan {
+    let capacity = settings.key("capacity", CAPACITY_HELP).lenient().within(1..=u64::MAX, 1_000_000);
+    let keep_alive = keep_alive(settings, "keep-alive");
+    let config = on_disk(settings, capacity, true);
+    finish(settings, config, 10_000, keep_alive)
+}
+
+fn memory(settings: &mut Settings) -> ChannelPlan {
+    let capacity = settings.key("capacity", CAPACITY_HELP).lenient().within(1..=u64::MAX, 100);
+    let keep_alive = keep_alive(settings, "keep-alive");
+    let heap = settings.environment.max_heap.unwrap_or(DEFAULT_HEAP);
+    let help = "The most body bytes that wait to be taken, each body rounded up to 100; 0 for no limit.";
+    let bytes = settings
+        .key("byteCapacity", help)
+        .lenient()
+        .shown_default("80% of -Xmx, or of 256 MiB")
+        .or(heap / 5 * 4);
+    let help = "The share of `byteCapacity` that is held back for headers.";
+    let held_back = settings.key("byteCapacityBufferPercentage", help).lenient().within(0..=99u64, 20);
+    let help = "The folder of the journal, which holds positions and commits but no events.";
+    let dir = settings.key("journalDir", help).shown_default("see the page on channels").optional();
+    let byte_capacity = (bytes > 0).then_some((u128::from(bytes) * u128::from(100 - held_back) / 100) as u64);
+    finish(
+        settings,
+        Config { capacity, byte_capacity, ..Config::memory(Vec::from_iter(dir)) },
+        100,
+        keep_alive,
+    )
+}
+
+fn spillable(settings: &mut Settings) -> ChannelPlan {
+    runs_as_file_channel(settings, "spillablememory");
+    let in_memory = settings.key("memoryCapacity", "Counts towards the capacity.").or(10_000u64);
+    let overflow = settings.key("overflowCapacity", "Counts towards the capacity.").or(100_000_000u64);
+    let keep_alive = keep_alive(settings, "overflowTimeout");
+    for key in
+        ["overflowDeactivationThreshold", "byteCapacity", "byteCapacityBufferPercentage", "avgEventSize"]
+    {
+        settings.no_effect(key, "every event goes to disk");
+    }
+    settings.no_effect("capacity", "memoryCapacity and overflowCapacity set it");
+    settings.no_effect("keep-alive", "overflowTimeout sets it");
+    // Without overflow Flume uses no folder, so several such channels may all have the default.
+    let config = on_disk(settings, in_memory.saturating_add(overflow).max(1), overflow > 0);
+    finish(settings, config, 10_000, keep_alive)
+}
+
+fn jdbc(settings: &mut Settings) -> ChannelPlan {
+    runs_as_file_channel(settings, "jdbc");
+    let key = settings.key("maximum.capacity", "The most events that wait to be taken; 0 for no limit.");
+    let capacity = Some(key.or(0)).filter(|capacity| *capacity > 0).unwrap_or(u64::MAX);
+    for key in [
+        "db.<name>",
+        "driver.<name>",
+        "connection.<name>",
+        "create.<name>",
+        "sysprop.<name>",
+        "transaction.<name>",
+    ] {
+        settings.no_effect(key, "no database is used");
+    }
+    settings.no_effect("maximum.connections", "no database is used");
+    let keep_alive = keep_alive(settings, "keep-alive");
+    let config = on_disk(settings, capacity, false);
+    finish(settings, config, u64::MAX, keep_alive)
+}
+
+fn runs_as_file_channel(settings: &mut Settings, kind: &str) {
+    let message =
+        format!("a {kind} channel runs as a file channel, which is faster and loses nothing in a crash");
+    let notice = settings.report(Severity::Notice, "type", message);
+    if kind == "jdbc" {
+        notice.help("events in Flume's database are not imported; let Flume drain it first");
+    }
+}
+
+fn keep_alive(settings: &mut Settings, key: &str) -> Duration {
+    settings
+        .key(key, "How long a network client's events wait for room before they are refused.")
+        .lenient()
+        .seconds(3)
+}
+
+/// The keys of a log on disk. Without `flume_defaults`, folders that are not named are left to the agent.
+fn on_disk(settings: &mut Settings, capacity: u64, flume_defaults: bool) -> Config {
+    let defaults = Config::file(Vec::new());
+    let home = settings.environment.home().join(".flume/file-channel");
+    let list = |text: &str| {
+        text.split(',').map(str::trim).filter(|dir| !dir.is_empty()).map(PathBuf::parse).collect()
+    };
+    let key = settings.key("dataDirs", "Comma-separated folders that hold the log's segments in turn.");
+    let dirs: Option<Vec<PathBuf>> = key.shown_default("~/.flume/file-channel/data").parsed("paths", list);
+    let mut dirs = dirs.or_else(|| flume_defaults.then(|| vec![home.join("data")])).unwrap_or_default();
+    let mut seen = std::collections::BTreeSet::new();
+    dirs.retain(|dir| seen.insert(dir.clone()));
+    let key =
+        settings.key("checkpointDir", "A folder that records which data folders belong to the channel.");
+    let checkpoint_dir: Option<PathBuf> = key.shown_default("~/.flume/file-channel/checkpoint").optional();
+    if checkpoint_dir.as_ref().is_some_and(|dir| dir.to_string_lossy().contains(',')) {
+        let problem =
+            settings.warn("checkpointDir", "checkpointDir is one folder, so the comma is part of its name");
+        problem.help("only dataDirs takes a list");
+    }
+
+    let help = "The size from which a new segment is started. Values above 64 MiB mean 64 MiB.";
+    let segment_bytes =
+        settings.key("maxFileSize", help).within(1..=u64::MAX, 1_623_195_647).min(SEGMENT_BYTES);
+    let help = "The free bytes below which sources wait. Sinks go on, and so free space. At least 1 MiB.";
+    let minimum_free_bytes =
+        settings.key("minimumRequiredSpace", help).or(defaults.minimum_free_bytes).max(1 << 20);
+    let help =
+        "Sync before acknowledging. If false, a power cut can take the events of the last `fsyncInterval`.";
+    let strict = settings.key("fsyncPerTransaction", help).flag(true);
+    let interval = settings
+        .key("fsyncInterval", "The longest between syncs when `fsyncPerTransaction` is false.")
+        .seconds(5);
+
+    for key in ["checkpointInterval", "checkpointOnClose", "use-log-replay-v1", "use-fast-replay"] {
+        settings.no_effect(
+            key,
+            "each segment opens with a summary, so there is no separate checkpoint to write or replay",
+        );
+    }
+    for key in ["useDualCheckpoints", "backupCheckpointDir", "compressBackupCheckpoint"] {
+        settings.no_effect(key, "each segment holds its summary twice");
+    }
+    let why =
+        "the log is not encrypted; put dataDirs on an encrypted volume, then remove the encryption keys";
+    settings.refused("encryption.<key>", why);
+    Config {
+        dirs,
+        checkpoint_dir: checkpoint_dir.or_else(|| flume_defaults.then(|| home.join("checkpoint"))),
+        durability: if strict { Durability::SyncBeforeAck } else { Durability::SyncEvery(interval) },
+        capacity,
+        segment_bytes,
+        minimum_free_bytes,
+        ..defaults
+    }
+}
+
+fn finish(
+    settings: &mut Settings,
+    mut config: Config,
+    default_transaction: u64,
+    keep_alive: Duration,
+) -> ChannelPlan {
+    let key = settings.key("transactionCapacity", "The most that a source's or sink's batch size may be.");
+    let key = if default_transaction == u64::MAX { key.shown_default("no limit") } else { key };
+    let transaction = key.lenient().within(1..=u64::MAX, default_transaction);
+    if transaction > config.capacity && settings.has("transactionCapacity") {
+        let capacity = config.capacity;
+        let message = format!("transactionCapacity is {transaction}, above the capacity; using {capacity}");
+        settings.warn("transactionCapacity", message);
+    }
+    let help = "The most dead letters. At this limit a sink that rejects another event pauses.";
+    config.dead_letter_capacity =
+        settings.key("deadLetterCapacity", help).within(1..=u64::MAX, config.dead_letter_capacity);
+    let transaction = transaction.min(config.capacity);
+    config.plan(Arc::new(OsDisk), transaction, keep_alive)
+}

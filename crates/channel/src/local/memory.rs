@@ -1,0 +1,128 @@
+//! What a memory channel does differently.
+//!
+//! Its events die with the process, so a source's cursor may reach the journal only when every event
+//! before it has been delivered. After a crash the source reads the rest again.
+
+use std::collections::VecDeque;
+
+use tailrace_core::channel::{Deposit, SourceRecord, SourceUpdate, StreamUpdate, add_counts};
+use tailrace_core::{Event, Result};
+
+use super::state::State;
+use crate::books::Record;
+
+#[derive(Default)]
+pub(super) struct Memory {
+    /// The bodies of the events that nobody holds, in the unit of `byteCapacity`.
+    pub waiting_bytes: u64,
+    /// Changes that wait for the delivery of every event below a number.
+    pending: VecDeque<(u64, String, SourceUpdate)>,
+    /// Once this many records are synced, the cursors of this many events are durable.
+    logged: VecDeque<(u64, u64)>,
+    safe_events: u64,
+}
+
+/// Flume charges a body in whole hundreds of bytes.
+pub(super) fn slots(event: Event<'_>) -> u64 {
+    (event.body().len() as u64).max(1).next_multiple_of(100)
+}
+
+impl Memory {
+    /// How many events are delivered with their cursors durable, given the number of synced records.
+    pub fn safe_events(&mut self, synced_records: u64) -> u64 {
+        while let Some((_, events)) = self.logged.pop_front_if(|(records, _)| *records <= synced_records) {
+            self.safe_events = events;
+        }
+        self.safe_events
+    }
+}
+
+impl State {
+    /// A source's record with the changes that are not in the journal yet.
+    pub fn live_source(&self, source: &str) -> Option<SourceRecord> {
+        let mut record = self.books.sources.get(source).cloned();
+        for (_, name, update) in self.memory.iter().flat_map(|memory| &memory.pending) {
+            if name == source {
+                record.get_or_insert_default().apply(update);
+            }
+        }
+        record
+    }
+
+    pub(super) fn put_in_memory(&mut self, source: &str, deposit: &Deposit) -> Result<()> {
+        let Deposit { batch, update } = deposit;
+        let end = self.books.next_event + batch.len() as u64;
+        let mut update = update.clone();
+        if batch.is_empty() {
+            // An announcement precedes all of its stream's events, so it need not wait.
+            let known = self.books.sources.get(source).map(|record| &record.streams);
+            let is_announcement = |(name, change): &mut (String, StreamUpdate)| {
+                matches!(change, StreamUpdate::Cursor(_))
+                    && known.is_none_or(|streams| !streams.contains_key(name))
+            };
+            let streams: Vec<_> = update.streams.extract_if(.., is_announcement).collect();
+            if !streams.is_empty() {
+                let update = SourceUpdate { streams, ..SourceUpdate::default() };
+                self.record(Record::Source { source: source.to_owned(), update })?;
+            }
+        }
+        let Some(memory) = &mut self.memory else { return Ok(()) };
+        memory.waiting_bytes += batch.iter().map(slots).sum::<u64>();
+        match memory.pending.back_mut() {
+            Some((at, name, earlier)) if *at == end && name == source => merge(earlier, update),
+            _ => memory.pending.push_back((end, source.to_owned(), update)),
+        }
+        self.log_delivered_cursors()
+    }
+
+    /// Journals the changes whose events have all been delivered.
+    pub(super) fn log_delivered_cursors(&mut self) -> Result<()> {
+        let delivered = self.books.done.prefix();
+        let Some(memory) = &mut self.memory else { return Ok(()) };
+        let mut due: Vec<(String, SourceUpdate)> = Vec::new();
+        let mut events = None;
+        while let Some((end, source, update)) = memory.pending.pop_front_if(|(end, ..)| *end <= delivered) {
+            events = Some(end);
+            match due.iter_mut().find(|(name, _)| *name == source) {
+                Some((_, earlier)) => merge(earlier, update),
+                None => due.push((source, update)),
+            }
+        }
+        for (source, update) in due.into_iter().filter(|(_, update)| *update != SourceUpdate::default()) {
+            self.record(Record::Source { source, update })?;
+        }
+        if let Some((memory, events)) = self.memory.as_mut().zip(events) {
+            memory.safe_events(self.log.synced.records);
+            memory.logged.push_back((self.log.appended.records, events));
+        }
+        Ok(())
+    }
+
+    /// At the start, writes off what the last process held, so that no cursor waits for it.
+    /// Sources that can will put those events again under new numbers.
+    pub(super) fn forget_events_in_memory(&mut self) -> Result<()> {
+        for events in self.books.done.missing_from(0..self.books.next_event).iter() {
+            self.lose(events)?;
+        }
+        Ok(())
+    }
+}
+
+/// Keeps only the last cursor and mark of each stream, so that a record does not grow with the puts
+/// it stands for.
+fn merge(earlier: &mut SourceUpdate, later: SourceUpdate) {
+    for (name, change) in later.streams {
+        let outdone = |(stream, old): &(String, StreamUpdate)| {
+            *stream == name
+                && match (old, &change) {
+                    (StreamUpdate::Cursor(old), StreamUpdate::Cursor(new)) => old.position <= new.position,
+                    (StreamUpdate::Mark(old), StreamUpdate::Cursor(new)) => *old <= new.position,
+                    (StreamUpdate::Mark(old), StreamUpdate::Mark(new)) => old <= new,
+                    _ => false,
+                }
+        };
+        earlier.streams.retain(|old| !outdone(old));
+        earlier.streams.push((name, change));
+    }
+    add_counts(&mut earlier.counts, &later.counts);
+}

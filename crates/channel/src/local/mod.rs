@@ -1,0 +1,292 @@
+//! The channel contract over a local log.
+
+mod io;
+mod memory;
+mod state;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use state::State;
+use tailrace_core::channel::{
+    Channel, Deposit, Destination, Proposal, SinkRecord, SourceRecord, Status, Ticket,
+};
+use tailrace_core::sink::{Changes, Checkpoint, Intent, Outcome};
+use tailrace_core::{Batch, Counts, Error, Host, Result};
+use tailrace_disk::Disk;
+
+use crate::books::{self, Record};
+use crate::folders::Folders;
+use crate::reader::Reader;
+use crate::{Config, recovery};
+
+/// How long a put waits for a sink that is only a little slower than the source. Letting the source
+/// run ahead would push events out of memory, and the sink would lose more time reading them back.
+const PACE: Duration = Duration::from_millis(50);
+
+/// A file or memory channel.
+pub struct LocalChannel {
+    folders: Folders,
+    host: Arc<dyn Host>,
+    state: Mutex<State>,
+    reader: Mutex<Reader>,
+    /// There are frames to write.
+    appended: Condvar,
+    /// A flush has ended.
+    flushed: Condvar,
+    /// There may be room for a put.
+    freed: Condvar,
+    /// There may be events to take.
+    filled: Condvar,
+}
+
+impl LocalChannel {
+    /// Locks the channel's folders and recovers what they hold.
+    pub fn open(disk: Arc<dyn Disk>, host: Arc<dyn Host>, config: Config) -> Result<Self> {
+        let folders = Folders::claim(disk, &config, &*host)?;
+        let mut found = recovery::read(&folders)?;
+        found.repair(&folders)?;
+        let roomy_dirs = folders.with_space(config.minimum_free_bytes);
+        match roomy_dirs.is_empty() {
+            true => config.warn_of_full_disk(),
+            false => folders.hold_reserve(config.reserve_bytes()),
+        }
+        let mut state = State::new(config, folders.channel, found, roomy_dirs)?;
+        state.last_sync = host.now();
+        state.doom_segments();
+        let (reader, appended, flushed, freed, filled) = Default::default();
+        Ok(Self { folders, host, state: Mutex::new(state), reader, appended, flushed, freed, filled })
+    }
+
+    /// Changes the state, and wakes whoever may care.
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let outcome = change(&mut self.state.lock());
+        self.appended.notify_all();
+        self.filled.notify_all();
+        outcome
+    }
+}
+
+impl Channel for LocalChannel {
+    fn id(&self) -> u128 {
+        self.folders.channel
+    }
+
+    fn source(&self, source: &str) -> Option<SourceRecord> {
+        self.state.lock().live_source(source)
+    }
+
+    fn room(&self, batch: &Batch) -> usize {
+        self.state.lock().room(batch)
+    }
+
+    fn put(&self, source: &str, deposit: &Deposit, wait: Duration) -> Result<Option<Ticket>> {
+        let batch = &deposit.batch;
+        if batch.size() > Batch::MAX_BYTES {
+            let (size, limit) = (batch.size(), Batch::MAX_BYTES);
+            return Err(Error::retry(format!("a batch of {size} bytes is above the limit of {limit}")));
+        }
+        let mut state = self.state.lock();
+        if !state.admits(batch) {
+            self.sleep(&mut state, &self.freed, wait);
+        }
+        if !wait.is_zero() {
+            while state.cache_is_full()
+                && state.last_cache_hit.is_some_and(|hit| self.host.now() < hit + PACE)
+            {
+                if self.freed.wait_for(&mut state, PACE).timed_out() {
+                    break;
+                }
+            }
+        }
+        let mut frame = None;
+        if state.admits(batch) && state.memory.is_none() && !batch.is_empty() {
+            let encode = || books::put_payload(source, &deposit.update, batch);
+            frame = Some(parking_lot::MutexGuard::unlocked(&mut state, encode)?);
+        }
+        // Asked again, because another source may have used the room while the lock was free.
+        if !state.admits(batch) {
+            return Ok(None);
+        }
+        state.put(source, deposit, frame)?;
+        let ticket = state.ticket();
+        drop(state);
+        self.appended.notify_all();
+        self.filled.notify_all();
+        Ok(Some(ticket))
+    }
+
+    fn latest(&self) -> Ticket {
+        self.state.lock().ticket()
+    }
+
+    fn when_accepted(&self, ticket: Ticket, then: Box<dyn FnOnce() + Send>) {
+        let mut state = self.state.lock();
+        if ticket.records > state.accepted_records() {
+            return state.acks.push((ticket.records, then));
+        }
+        drop(state);
+        then();
+    }
+
+    fn is_safe(&self, ticket: Ticket) -> bool {
+        let state = &mut *self.state.lock();
+        let synced = state.log.synced.records;
+        let (start, memory) = (state.first_event_of_run, state.memory.as_mut());
+        ticket.records <= synced
+            && memory.is_none_or(|memory| ticket.events <= memory.safe_events(synced).max(start))
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.sync_all(&mut self.state.lock())
+    }
+
+    fn sinks(&self) -> BTreeMap<String, SinkRecord> {
+        self.state.lock().books.sinks.clone()
+    }
+
+    fn take(&self, sink: &str, limit: usize, wait: Duration) -> Result<Option<Batch>> {
+        let mut state = self.state.lock();
+        if state.queue.front().is_none() {
+            self.sleep(&mut state, &self.filled, wait);
+        }
+        while let Some(front) = state.queue.front() {
+            let wanted = front.start..front.end.min(front.start.saturating_add(limit.max(1) as u64));
+            let fetched = self.fetch(&mut state, wanted)?;
+            // While this sink read the disk, another may have taken some of the same events.
+            if let (Some(batch), Some(now)) = (fetched, state.queue.front())
+                && (front.start..front.start + batch.len() as u64).contains(&now.start)
+            {
+                let batch = crate::queue::part(front.start, &batch, now.clone());
+                state.lend(sink, now.start, &batch);
+                drop(state);
+                self.freed.notify_all();
+                return Ok(Some(batch));
+            }
+        }
+        Ok(None)
+    }
+
+    fn needs_checkpoint(&self, sink: &str) -> bool {
+        /// Bounds an intent's size when sinks compete for small batches.
+        const MOST_SPANS: usize = 10_000;
+        let state = self.state.lock();
+        let lease = state.queue.lease(sink);
+        lease.is_some_and(|lease| lease.bytes >= state.config.taken_bytes || lease.spans.len() >= MOST_SPANS)
+    }
+
+    fn rollback(&self, sink: &str) {
+        self.change(|state| {
+            let spans = state.queue.end_lease(sink);
+            state.give_back(&spans);
+        });
+    }
+
+    fn record(&self, sink: &str, destination: &Destination, mut changes: Changes) -> Result<()> {
+        let mut state = self.state.lock();
+        let stored = state.books.sinks.get(sink);
+        changes.retain(|key, value| stored.and_then(|stored| stored.state.get(key)) != value.as_ref());
+        if !changes.is_empty() {
+            state.record(Record::State {
+                sink: sink.to_owned(),
+                destination: destination.clone(),
+                changes,
+            })?;
+        }
+        // Even without changes: the same ones may have been recorded by a call whose sync failed.
+        self.sync_all(&mut state)
+    }
+
+    fn next_checkpoint(&self, sink: &str) -> Checkpoint {
+        self.state.lock().next_checkpoint(sink)
+    }
+
+    fn intend(&self, sink: &str, destination: &Destination, proposal: Proposal) -> Result<Intent> {
+        let mut state = self.state.lock();
+        let intent = Intent { checkpoint: state.next_checkpoint(sink), prepared: proposal.prepared.clone() };
+        let (destination, checkpoint) = (destination.clone(), intent.checkpoint.clone());
+        state.record(Record::Intent { sink: sink.to_owned(), destination, checkpoint, proposal })?;
+        state.queue.end_lease(sink);
+        self.sync_all(&mut state)?;
+        Ok(intent)
+    }
+
+    fn settle(&self, sink: &str, outcome: Outcome) -> Result<()> {
+        self.change(|state| {
+            let spans = state.books.intended(sink).to_vec();
+            let number = state.books.sinks.get(sink).map_or(0, |sink| sink.attempted);
+            state.record(Record::Settle { sink: sink.to_owned(), number, outcome })?;
+            state.give_back(&spans);
+            state.after_release(&spans)
+        })
+    }
+
+    fn release(&self, sink: &str, counts: Counts) -> Result<()> {
+        self.change(|state| {
+            let spans = state.next_checkpoint(sink).spans;
+            state.record(Record::Release { sink: sink.to_owned(), spans: spans.clone(), counts })?;
+            state.queue.end_lease(sink);
+            state.after_release(&spans)
+        })
+    }
+
+    fn hand_over(&self, sink: &str) -> Result<u64> {
+        self.change(|state| {
+            let spans = state.books.intended(sink).to_vec();
+            if !spans.is_empty() {
+                state.record(Record::HandOver { sink: sink.to_owned() })?;
+                state.give_back(&spans);
+            }
+            Ok(spans.iter().map(|span| span.end - span.start).sum())
+        })
+    }
+
+    fn replay(&self, sink: &str, from: u64) -> Result<Option<(u64, Batch)>> {
+        let mut state = self.state.lock();
+        let mut index = 0;
+        for span in state.books.intended(sink).to_vec() {
+            let rest = span.start + from.saturating_sub(index)..span.end;
+            loop {
+                let Some(range) = state.books.done.missing_from(rest.clone()).iter().next() else { break };
+                if let Some(batch) = self.fetch(&mut state, range.clone())? {
+                    return Ok(Some((index + range.start - span.start, batch)));
+                }
+            }
+            index += span.end - span.start;
+        }
+        Ok(None)
+    }
+
+    fn maintain(&self, wait: Duration) -> Result<()> {
+        self.work(&mut self.state.lock(), wait)
+    }
+
+    fn wake(&self) {
+        self.change(|state| state.hurry_until = self.host.now() + Duration::from_millis(100));
+        self.freed.notify_all();
+    }
+
+    fn close(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        state.roll_if_spent(io::IDLE_ROLL_BYTES)?;
+        self.sync_all(&mut state)?;
+        if state.log.appended.records > 0 {
+            state.record(Record::Closed)?;
+            self.sync_all(&mut state)?;
+        }
+        self.delete_doomed(&mut state);
+        Ok(())
+    }
+
+    fn status(&self) -> Status {
+        let state = self.state.lock();
+        let (accepted, done, lost) = (state.books.next_event, state.books.done.len(), state.books.lost);
+        let queued = state.queue.waiting();
+        let gone = if state.memory.is_some() { "forgotten" } else { "lost" };
+        let counts = [("accepted", accepted), ("released", done.saturating_sub(lost)), (gone, lost)];
+        let counts = counts.into_iter().map(|(name, count)| (name.to_owned(), count)).collect();
+        Status { queued, taken: accepted.saturating_sub(done + queued), counts }
+    }
+}

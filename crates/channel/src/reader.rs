@@ -1,0 +1,143 @@
+//! Finding events on disk.
+//!
+//! There is no index. Sinks mostly want the frame after the last one, and after a rollback the
+//! reader skips from header to header through one segment.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use tailrace_core::{Batch, Error, Result};
+
+use crate::folders::Folders;
+use crate::segment::{Item, Scanner};
+use crate::{books, queue, recovery};
+
+/// A segment to look in.
+pub(crate) struct Extent {
+    pub number: u64,
+    pub path: PathBuf,
+    /// Where its synced events end.
+    pub end_event: u64,
+    /// How much of it is synced, if it is still being written.
+    pub synced_len: Option<u64>,
+}
+
+pub(crate) enum Lookup {
+    /// The frame that holds the event, with the number of its first.
+    Found(u64, Batch),
+    /// These events, from the one asked for, are in no readable frame.
+    Missing(Range<u64>),
+}
+
+#[derive(Default)]
+pub(crate) struct Reader {
+    /// A scan, and the event that follows the last frame it passed.
+    place: Option<(Scanner, u64)>,
+    /// The frame that it passed last, for sinks that take it in pieces.
+    last: Option<(u64, Batch)>,
+}
+
+impl Reader {
+    pub fn find(&mut self, folders: &Folders, extent: &Extent, event: u64) -> Result<Lookup> {
+        if let Some((first, batch)) = &self.last
+            && (*first..*first + batch.len() as u64).contains(&event)
+        {
+            return Ok(Lookup::Found(*first, batch.clone()));
+        }
+        let reusable =
+            self.place.take().filter(|(scanner, next)| scanner.segment() == extent.number && *next <= event);
+        let (mut scanner, len) = match (reusable, extent.synced_len) {
+            (Some((scanner, _)), Some(len)) => (scanner, len),
+            (Some((scanner, _)), None) => (scanner, recovery::len(folders, &extent.path)?),
+            (None, synced_len) => {
+                let (scanner, len) = recovery::open(folders, extent.number, &extent.path)?;
+                (scanner, synced_len.unwrap_or(len))
+            }
+        };
+        let mut bad = Vec::new();
+        let resumes_at = loop {
+            match scanner.next(len, |header| (header.first_event..header.end_event()).contains(&event))? {
+                Some(Item::Frame(header, Some(payload))) => {
+                    let batch = books::split_put(&payload.meta)
+                        .and_then(|(_, index)| Batch::decode(index, payload.body));
+                    let batch = batch.map_err(|error| Error::fatal(error).within(extent.path.display()))?;
+                    self.place = Some((scanner, header.end_event()));
+                    self.last = Some((header.first_event, batch.clone()));
+                    return Ok(Lookup::Found(header.first_event, batch));
+                }
+                Some(Item::Frame(header, None)) if header.first_event > event => break header.first_event,
+                Some(Item::Frame(..)) => bad.clear(),
+                Some(Item::Bad(bytes)) => bad.push(bytes),
+                None => break extent.end_event,
+            }
+        };
+        let bytes = bad.first().zip(bad.last()).map_or(len..len, |(first, last)| first.start..last.end);
+        report(folders, &mut scanner, bytes, event..resumes_at);
+        Ok(Lookup::Missing(event..resumes_at.max(event + 1)))
+    }
+
+    /// Closes the file if it is one of those about to be deleted, so that its space comes free.
+    pub fn forget(&mut self, path: &Path) {
+        self.place.take_if(|(scanner, _)| scanner.path == path);
+    }
+}
+
+/// Says what was lost, and keeps the bad bytes for a person to look at.
+fn report(folders: &Folders, scanner: &mut Scanner, bytes: Range<u64>, events: Range<u64>) {
+    const PIECE: u64 = 1 << 20;
+    let aside = scanner.path.with_extension(format!("{}.damaged", bytes.start));
+    let copy = || -> Result<(), Box<dyn std::error::Error>> {
+        folders.disk.remove(&aside)?;
+        let mut file = folders.disk.create(&aside)?;
+        for start in bytes.clone().step_by(PIECE as usize) {
+            file.append(&scanner.read(start..start + PIECE, bytes.end)?)?;
+        }
+        Ok(file.flush()?)
+    };
+    let kept = match (!bytes.is_empty() && folders.is_claimed()).then(copy) {
+        None => String::new(),
+        Some(Ok(())) => format!("; the bad bytes are kept in {}", aside.display()),
+        Some(Err(error)) => format!("; the bad bytes could not be kept: {error}"),
+    };
+    tracing::error!(
+        "{} is damaged or cut off at byte {}: {} events are lost (numbers {} to {}), and the rest is delivered{kept}",
+        scanner.path.display(),
+        bytes.start,
+        events.end.saturating_sub(events.start),
+        events.start,
+        events.end.saturating_sub(1),
+    );
+}
+
+/// Reads every event that a channel has not released, without locking or changing it.
+pub(crate) fn unreleased(folders: Folders) -> Result<impl Iterator<Item = Result<(u64, Batch)>>> {
+    let found = recovery::read(&folders)?;
+    let mut wanted = found.books.done.missing_from(0..found.books.next_event);
+    let mut reader = Reader::default();
+    Ok(std::iter::from_fn(move || {
+        loop {
+            let range = wanted.iter().next()?;
+            let sealed = found.books.sealed.iter().find(|(_, events)| events.contains(&range.start));
+            let (number, end_event, synced_len) = match (sealed, &found.active) {
+                (Some((number, events)), _) => (*number, events.end, None),
+                (None, active) => {
+                    (active.as_ref()?.number, found.books.next_event, Some(active.as_ref()?.len))
+                }
+            };
+            let path =
+                found.segments.get(&number).cloned().unwrap_or_else(|| crate::segment::name(number).into());
+            match reader.find(&folders, &Extent { number, path, end_event, synced_len }, range.start) {
+                Ok(Lookup::Found(first, batch)) => {
+                    let batch = queue::part(first, &batch, range.clone());
+                    wanted.remove(range.start..range.start + batch.len() as u64);
+                    return Some(Ok((range.start, batch)));
+                }
+                Ok(Lookup::Missing(events)) => wanted.remove(events),
+                Err(error) => {
+                    wanted = Default::default();
+                    return Some(Err(error));
+                }
+            }
+        }
+    }))
+}

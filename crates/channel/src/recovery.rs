@@ -1,0 +1,210 @@
+//! From what is on disk to the books and a place to append.
+//!
+//! Only the newest segment is read, so the time to start does not grow with the backlog. Older ones
+//! are read only if it has no summary.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use tailrace_core::{Context, Error, Result};
+
+use crate::books::{self, Books, Record};
+use crate::folders::Folders;
+use crate::frame::Kind;
+use crate::segment::{self, Item, PREAMBLE_BYTES, Scanner};
+
+/// What the segments say.
+pub(crate) struct Found {
+    pub books: Books,
+    /// Every segment on disk.
+    pub segments: BTreeMap<u64, PathBuf>,
+    /// The segment to go on in, unless there is none with a summary.
+    pub active: Option<Active>,
+    /// Whether frames that had been synced are unreadable.
+    pub damaged: bool,
+}
+
+pub(crate) struct Active {
+    pub number: u64,
+    pub first_event: u64,
+    /// Where its last good frame ends.
+    pub len: u64,
+    pub file_len: u64,
+    pub summary_bytes: u64,
+}
+
+/// What bad bytes are.
+#[derive(Debug, PartialEq, Eq)]
+enum Verdict {
+    /// No frame says that they were ever synced. A power cut can drop one unsynced frame and keep the
+    /// next, whose cursor would jump the lost events, so everything from here on is cut.
+    TornTail,
+    /// They were synced, so the frames after them count.
+    Damage,
+}
+
+fn judge(bad: &Range<u64>, known_synced: u64) -> Verdict {
+    if bad.start < known_synced { Verdict::Damage } else { Verdict::TornTail }
+}
+
+/// Reads the log and changes nothing.
+pub(crate) fn read(folders: &Folders) -> Result<Found> {
+    let segments = folders.segments()?;
+    let mut first = 0;
+    for (&number, path) in segments.iter().rev() {
+        first = number;
+        if has_summary(folders, number, path)? {
+            break;
+        }
+    }
+    let mut found =
+        Found { books: Books::default(), segments: segments.clone(), active: None, damaged: false };
+    for (&number, path) in segments.range(first..) {
+        let is_sealed = segments.contains_key(&(number + 1));
+        found.replay(folders, number, path, is_sealed)?;
+    }
+    Ok(found)
+}
+
+fn has_summary(folders: &Folders, number: u64, path: &Path) -> Result<bool> {
+    let (mut scanner, len) = open(folders, number, path)?;
+    loop {
+        match scanner.next(len, |header| header.kind == Kind::Summary)? {
+            Some(Item::Bad(_)) => {}
+            Some(Item::Frame(header, _)) => return Ok(header.kind == Kind::Summary),
+            None => return Ok(false),
+        }
+    }
+}
+
+pub(crate) fn open(folders: &Folders, number: u64, path: &Path) -> Result<(Scanner, u64)> {
+    Ok((Scanner::open(&*folders.disk, path, folders.channel, number)?, len(folders, path)?))
+}
+
+pub(crate) fn len(folders: &Folders, path: &Path) -> Result<u64> {
+    let len = folders.disk.size(path).context(|| format!("cannot read {}", path.display()))?;
+    len.ok_or_else(|| Error::retry(format!("{} has vanished; restore it", path.display())))
+}
+
+impl Found {
+    fn replay(&mut self, folders: &Folders, number: u64, path: &Path, is_sealed: bool) -> Result<()> {
+        let (mut scanner, file_len) = open(folders, number, path)?;
+        let mut known_synced = is_sealed.then_some(file_len);
+        let mut active =
+            Active { number, first_event: self.books.next_event, len: 0, file_len, summary_bytes: 0 };
+        let mut previous =
+            self.active.as_ref().map(|before| (before.number, before.first_event..active.first_event));
+        while let Some(item) = scanner.next(file_len, |_| true)? {
+            let (header, payload) = match item {
+                Item::Frame(header, Some(payload)) => (header, payload),
+                Item::Frame(_, None) => continue,
+                Item::Bad(bad) => {
+                    let synced = known_synced.map_or_else(|| highest_synced(folders, number, path), Ok)?;
+                    if judge(&bad, *known_synced.insert(synced)) == Verdict::TornTail {
+                        break;
+                    }
+                    self.damaged = true;
+                    tracing::error!(
+                        "{} is damaged from byte {} to {}; the frames after it are kept, and a checkpoint \
+                         recorded there may be delivered again",
+                        path.display(),
+                        bad.start,
+                        bad.end
+                    );
+                    continue;
+                }
+            };
+            self.books.sealed.extend(previous.take());
+            let at =
+                |error: Error| error.within(format!("{} before byte {}", path.display(), scanner.offset()));
+            match header.kind {
+                Kind::Summary => {
+                    self.books = books::decode(&payload.meta).map_err(at)?;
+                    (active.first_event, active.summary_bytes) = (header.first_event, header.frame_len());
+                }
+                Kind::Events => self.books.apply(books::split_put(&payload.meta).map_err(at)?.0),
+                Kind::Record => self.books.apply(books::decode(&payload.meta).map_err(at)?),
+            }
+            self.books.next_event = header.end_event();
+            active.len = scanner.offset();
+        }
+        if active.len > 0 {
+            self.active = Some(active);
+        } else if number != self.active.as_ref().map_or(0, |active| active.number) + 1 {
+            // A crash leaves an empty segment only next to its predecessor, which is deleted later.
+            self.damaged = true;
+            tracing::error!(
+                "{} holds no readable frame, and the segment before it is gone; what it held is lost, and \
+                 sources and sinks go back to an earlier state, so events may be delivered again",
+                path.display()
+            );
+        }
+        Ok(())
+    }
+
+    /// Makes the disk agree with the books, and durably so, before anything acts on them.
+    pub fn repair(&mut self, folders: &Folders) -> Result<()> {
+        self.check_complete()?;
+        let disk = &*folders.disk;
+        let active = self.active.as_ref().map(|active| active.number);
+        let is_unused =
+            |number: &u64, _: &mut _| Some(*number) != active && !self.books.sealed.contains_key(number);
+        for (number, path) in self.segments.extract_if(.., is_unused) {
+            let shown = path.display();
+            if self.damaged && Some(number) > active {
+                let aside = path.with_extension("damaged");
+                disk.rename(&path, &aside, tailrace_disk::Existing::Replace)
+                    .context(|| format!("cannot move {shown}"))?;
+            } else {
+                disk.remove(&path).context(|| format!("cannot remove {shown}"))?;
+            }
+            if Some(number) > active {
+                // Its number will be used again, perhaps in another folder.
+                folders.sync_dir(path.parent().unwrap_or(&path))?;
+            }
+        }
+        if let Some(active) = &self.active
+            && let Some(path) = self.segments.get(&active.number)
+        {
+            let shown = path.display();
+            if active.file_len > active.len {
+                let (cut, len) = (active.file_len - active.len, active.len);
+                tracing::info!("{shown} ends in an unfinished write; cutting {cut} bytes after byte {len}");
+            }
+            // A killed process leaves frames in the page cache that a power cut could still take.
+            let synced = disk.reopen(path, active.len).and_then(|mut file| file.sync());
+            synced.context(|| format!("cannot sync {shown}"))?;
+        }
+        Ok(())
+    }
+
+    /// Refuses to go on without a segment whose events are still needed.
+    fn check_complete(&mut self) -> Result<()> {
+        let is_absent = |number: &u64, _: &mut _| !self.segments.contains_key(number);
+        for (number, events) in self.books.sealed.extract_if(.., is_absent).collect::<Vec<_>>() {
+            let needed = self.books.done.missing_from(events.clone()).len();
+            if needed > 0 && !self.damaged {
+                return Err(Error::fatal(format!(
+                    "{} is in none of the data folders, and {needed} of its events are not yet delivered; \
+                     restore it, or create an empty file of that name to count them as lost",
+                    segment::name(number)
+                )));
+            }
+            // The damage may have taken the record of their delivery, so this can count too many.
+            self.books.apply(Record::Lost { events });
+        }
+        Ok(())
+    }
+}
+
+fn highest_synced(folders: &Folders, number: u64, path: &Path) -> Result<u64> {
+    let (mut scanner, len) = open(folders, number, path)?;
+    let mut highest = PREAMBLE_BYTES;
+    while let Some(item) = scanner.next(len, |_| false)? {
+        if let Item::Frame(header, _) = item {
+            highest = highest.max(header.synced);
+        }
+    }
+    Ok(highest)
+}

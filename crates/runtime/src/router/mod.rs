@@ -1,0 +1,343 @@
+//! Takes one source's puts into its channels.
+//!
+//! A put is cut into *pieces*: to fit the channels, and at each channel's mark. Interceptors and the
+//! selector then run on a piece, and each channel stores its share with the piece's end as its new
+//! mark, or ignores the piece if its mark is already there. Marks thus cover spans of input, whatever
+//! interceptors drop, and every channel advances even if its share is empty.
+//!
+//! After a crash the source resumes each stream from the lowest cursor among the channels that know
+//! it. Two orderings make a channel's ignorance of a stream harmless: a new stream is synced in all
+//! channels before any gets its events, and a stream is forgotten only once it is safe in all.
+
+mod target;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tailrace_core::channel::{StreamUpdate, Ticket};
+use tailrace_core::source::{Ack, Cursor, Positions, Put, StreamName};
+use tailrace_core::{Batch, Error, Host, Result, Tally};
+use target::{ACCEPTED, Parcel, Target};
+
+use crate::pipeline::Share;
+use crate::{Pipeline, Port};
+
+/// Beyond this many puts that wait to be safe, later ones are reported together.
+const MOST_UNSAFE: usize = 4096;
+
+pub(crate) struct Router {
+    source: String,
+    pipeline: Pipeline,
+    targets: Vec<Target>,
+    host: Arc<dyn Host>,
+    tally: Tally,
+    /// The ids of events that come without one.
+    ids: (String, u64),
+    /// The put in hand, and how many of its events have been cut off.
+    put: Option<(Put, usize)>,
+    piece: Piece,
+    /// Whether a channel may have a stream that is not yet synced.
+    announced: bool,
+    not_yet_safe: VecDeque<Followup>,
+}
+
+#[derive(Default)]
+struct Piece {
+    parcels: VecDeque<Parcel>,
+    /// How many events it had before the interceptors.
+    events: usize,
+    /// When the first parcel was first tried.
+    waiting_since: Option<Duration>,
+}
+
+/// What to do once a put is safe in every channel.
+struct Followup {
+    tickets: Vec<Ticket>,
+    receipt: Option<u64>,
+    retired: Vec<StreamName>,
+}
+
+impl Router {
+    /// `ports` are in the order of the pipeline's channels.
+    pub fn new(
+        source: &str,
+        pipeline: Pipeline,
+        ports: Vec<Arc<Port>>,
+        host: Arc<dyn Host>,
+        tally: Tally,
+    ) -> Self {
+        let target = |(index, port): (usize, Arc<Port>)| {
+            let record = port.channel.source(source).unwrap_or_default();
+            Target::new(port, pipeline.keeps_position(index), record, &tally)
+        };
+        Self {
+            source: source.to_owned(),
+            targets: ports.into_iter().enumerate().map(target).collect(),
+            pipeline,
+            ids: (format!("{}:{:016x}", host.name(), host.random()), 0),
+            host,
+            tally,
+            put: None,
+            piece: Piece::default(),
+            announced: true,
+            not_yet_safe: VecDeque::new(),
+        }
+    }
+
+    pub fn has_history(&self) -> bool {
+        self.keepers().any(|target| target.record != Default::default())
+    }
+
+    /// Where the source continues. Channels that lack one of those streams are told of it, and
+    /// optional ones forget the streams that the others have retired.
+    pub fn resume(&mut self) -> BTreeMap<StreamName, Cursor> {
+        let mut resume = BTreeMap::<StreamName, Cursor>::new();
+        for (name, stream) in self.keepers().flat_map(|target| &target.record.streams) {
+            if resume.get(name).is_none_or(|lowest| stream.cursor.position < lowest.position) {
+                resume.insert(name.clone(), stream.cursor.clone());
+            }
+        }
+        // A new instance of the source retires them again, and has other receipts.
+        self.not_yet_safe.clear();
+        self.announced = true;
+        self.send_updates(|target| {
+            let known = &target.record.streams;
+            let lacking = resume.iter().filter(|(name, _)| !known.contains_key(*name));
+            let stale = known.keys().filter(|name| !resume.contains_key(*name));
+            lacking
+                .map(|(name, cursor)| (name.clone(), StreamUpdate::Cursor(cursor.clone())))
+                .chain(stale.map(|name| (name.clone(), StreamUpdate::Retire)))
+                .collect()
+        });
+        resume
+    }
+
+    /// Takes the next put. Call it only when [`Self::pump`] has returned true.
+    pub fn offer(&mut self, mut put: Put) {
+        if put.batch.origin().id_prefix.is_empty() && !put.batch.is_empty() {
+            let uses_offsets =
+                put.progress.as_ref().is_some_and(|at| matches!(at.positions, Positions::Offsets));
+            if !uses_offsets {
+                put.batch = std::mem::take(&mut put.batch).numbered(&self.ids.0, self.ids.1);
+                self.ids.1 += put.batch.len() as u64;
+            }
+        }
+        let is_new = |name| self.keepers().any(|target| !target.record.streams.contains_key(name));
+        self.announced |= put.cursors.iter().any(|(name, _)| is_new(name));
+        let cursors = std::mem::take(&mut put.cursors).into_iter();
+        let cursors: Vec<_> = cursors.map(|(name, cursor)| (name, StreamUpdate::Cursor(cursor))).collect();
+        self.send_updates(|_| cursors.clone());
+        self.put = Some((put, 0));
+    }
+
+    /// Stores what is in hand, and returns whether that is done. It waits for at most one `wait`.
+    pub fn pump(&mut self, wait: Duration) -> Result<bool> {
+        loop {
+            while !self.piece.parcels.is_empty() {
+                if !self.send_parcel(wait)? {
+                    return Ok(false);
+                }
+            }
+            self.tally.add(ACCEPTED, std::mem::take(&mut self.piece.events) as u64);
+            let Some((put, cut)) = self.put.take() else { return Ok(true) };
+            if cut >= put.batch.len() && put.progress.is_none() {
+                self.finish(put);
+                continue;
+            }
+            // Put back first, so that a failed sync loses nothing.
+            self.put = Some((put, cut));
+            if self.announced && self.keepers().count() > 1 {
+                self.keepers().try_for_each(|target| target.port.channel.sync())?;
+            }
+            self.announced = false;
+            self.cut_piece();
+        }
+    }
+
+    /// Gives up the put in hand, and returns how many of its events may not have been stored.
+    pub fn abandon(&mut self, why: &str) -> usize {
+        let piece = std::mem::take(&mut self.piece);
+        let Some((put, cut)) = self.put.take() else { return 0 };
+        let unsent = put.batch.len() - cut + if piece.parcels.is_empty() { 0 } else { piece.events };
+        match put.ack {
+            Some(ack) => ack.send(Err(Error::retry(why))),
+            None => return unsent,
+        }
+        self.tally.add("refused", unsent as u64);
+        0
+    }
+
+    /// The last receipt that has become safe. Streams that ended before it are retired.
+    pub fn collect_safe(&mut self) -> Option<u64> {
+        let (mut receipt, mut retired) = (None, Vec::new());
+        let targets = &self.targets;
+        let is_safe = |followup: &mut Followup| {
+            let mut pairs = targets.iter().zip(&followup.tickets);
+            pairs.all(|(target, ticket)| !target.keeps_position || target.port.channel.is_safe(*ticket))
+        };
+        while let Some(followup) = self.not_yet_safe.pop_front_if(is_safe) {
+            receipt = followup.receipt.or(receipt);
+            retired.extend(followup.retired.into_iter().map(|name| (name, StreamUpdate::Retire)));
+        }
+        self.send_updates(|_| retired.clone());
+        receipt
+    }
+
+    /// Whether the source waits to hear that something is safe.
+    pub fn expects_safety(&self) -> bool {
+        !self.not_yet_safe.is_empty()
+    }
+
+    /// Queues the counts that no deposit has carried yet.
+    pub fn save_counts(&mut self) {
+        self.piece
+            .parcels
+            .extend((0..self.targets.len()).map(|target| Parcel::without_events(target, Vec::new())));
+    }
+
+    fn keepers(&self) -> impl Iterator<Item = &Target> {
+        self.targets.iter().filter(|target| target.keeps_position)
+    }
+
+    fn send_updates(&mut self, updates: impl Fn(&Target) -> Vec<(StreamName, StreamUpdate)>) {
+        let parcels = self.targets.iter().map(updates).enumerate().filter(|(_, streams)| !streams.is_empty());
+        self.piece.parcels.extend(parcels.map(|(target, streams)| Parcel::without_events(target, streams)));
+    }
+
+    /// Turns the next events of the put in hand into parcels.
+    fn cut_piece(&mut self) {
+        let Some((put, cut)) = &mut self.put else { return };
+        let rest = put.batch.slice(*cut..usize::MAX);
+        let mut len = rest.len();
+        if put.refusable_since.is_none() {
+            len = self.targets.iter().map(|target| target.bite(&rest)).fold(len, usize::min);
+        }
+        let (mut streams, mut is_repeat) = (Vec::new(), vec![false; self.targets.len()]);
+        if let Some(progress) = &put.progress {
+            let position = |index: usize| match (rest.get(index), progress.positions) {
+                (None, _) => progress.end.position,
+                (Some(event), Positions::Offsets) => event.offset(),
+                (Some(_), Positions::From(first)) => first.saturating_add((*cut + index) as u64),
+            };
+            for (target, is_repeat) in self.targets.iter().zip(&mut is_repeat) {
+                let mark = target.mark(&progress.stream);
+                *is_repeat = position(0) < mark;
+                if *is_repeat {
+                    len = (1..len).find(|index| position(*index) >= mark).unwrap_or(len);
+                }
+            }
+            // A mark cannot fall between events that share a position.
+            while len < rest.len() && position(len) == position(len - 1) {
+                len += 1;
+            }
+            let end = match len == rest.len() {
+                true => StreamUpdate::Cursor(progress.end.clone()),
+                false => StreamUpdate::Mark(position(len)),
+            };
+            streams.push((progress.stream.clone(), end));
+        }
+        *cut += len;
+        put.progress.take_if(|_| len == rest.len());
+
+        let mut batch = rest.slice(0..len);
+        if is_repeat.iter().all(|is_repeat| *is_repeat) {
+            self.tally.add("ignored_repeats", std::mem::take(&mut batch).len() as u64);
+        }
+        self.piece.events = batch.len();
+        let batch = self.pipeline.intercept(batch);
+        for (target, (share, is_repeat)) in
+            self.pipeline.select(&batch).into_iter().zip(is_repeat).enumerate()
+        {
+            let parcel = Parcel::without_events(target, streams.clone());
+            self.piece.parcels.push_back(if is_repeat { parcel } else { Parcel { share, ..parcel } });
+        }
+        // A client that is refused tries again, so try the channels that may refuse it first.
+        let targets = &self.targets;
+        let order = |parcel: &Parcel| {
+            let (target, batch) = (&targets[parcel.target], &parcel.share.all);
+            (!target.keeps_position, target.port.channel.room(batch) == batch.len())
+        };
+        if put.refusable_since.is_some() {
+            self.piece.parcels.make_contiguous().sort_by_cached_key(order);
+        }
+    }
+
+    /// Tries the first parcel, and returns false if it must be tried again later.
+    fn send_parcel(&mut self, wait: Duration) -> Result<bool> {
+        let Some(parcel) = self.piece.parcels.front_mut() else { return Ok(true) };
+        let target = &mut self.targets[parcel.target];
+        if parcel.share.all.size() > Batch::MAX_BYTES {
+            let (events, limit) = (std::mem::take(&mut parcel.share.all).len(), Batch::MAX_BYTES);
+            tracing::error!("{events} events are lost: together they are above the limit of {limit} bytes");
+            self.tally.add("lost_oversized", events as u64);
+        }
+        let may_skip = parcel.share.required.is_some() || !target.keeps_position;
+        let wait = if may_skip && target.skipping { Duration::ZERO } else { wait };
+        let since = *self.piece.waiting_since.get_or_insert_with(|| self.host.now());
+        let name = target.port.name.clone();
+        if target.deposit(&self.source, parcel, &self.tally, wait)? {
+            if parcel.share.required.is_some() && std::mem::take(&mut target.skipping) {
+                tracing::info!("optional channel \"{name}\" has room again");
+            }
+        } else if may_skip && (target.skipping || self.host.now() >= since + target.port.keep_alive()) {
+            if !std::mem::replace(&mut target.skipping, true) {
+                tracing::warn!("optional channel \"{name}\" is full; events go past it until it has room");
+            }
+            if let Some(required) = parcel.share.required.take() {
+                let skipped = parcel.share.all.len().saturating_sub(required.len());
+                self.tally.add(&format!("dropped_optional_{name}"), skipped as u64);
+                parcel.share.all = required;
+                return Ok(true);
+            }
+        } else {
+            let offered = self.put.as_ref().and_then(|(put, _)| put.refusable_since).filter(|_| !may_skip);
+            if offered.is_none_or(|offered| self.host.now() < offered + target.port.keep_alive()) {
+                return Ok(false);
+            }
+            let lost =
+                self.abandon(&format!("channel \"{name}\" is full; its sinks are slower than its sources"));
+            self.tally.add("lost_channel_full", lost as u64);
+            return Ok(true);
+        }
+        self.piece.parcels.pop_front();
+        self.piece.waiting_since = None;
+        Ok(true)
+    }
+
+    /// Arranges what follows a put that every channel has.
+    fn finish(&mut self, put: Put) {
+        if let Some(ack) = put.ack {
+            let countdown = Arc::new(Mutex::new((self.keepers().count(), Some(ack))));
+            for target in self.keepers() {
+                let countdown = countdown.clone();
+                target.port.channel.when_accepted(target.ticket, Box::new(move || count_down(&countdown)));
+            }
+        }
+        if put.receipt.is_some() || !put.retired.is_empty() {
+            let tickets = self.targets.iter().map(|target| target.ticket).collect();
+            let mut followup = Followup { tickets, receipt: put.receipt, retired: put.retired };
+            let is_crowded = self.not_yet_safe.len() >= MOST_UNSAFE;
+            if let Some(earlier) = self.not_yet_safe.pop_back_if(|_| is_crowded) {
+                followup.receipt = followup.receipt.or(earlier.receipt);
+                followup.retired.splice(..0, earlier.retired);
+            }
+            self.not_yet_safe.push_back(followup);
+        }
+    }
+}
+
+fn count_down(countdown: &Mutex<(usize, Option<Ack>)>) {
+    let (left, ack) = &mut *countdown.lock();
+    *left -= 1;
+    if let Some(ack) = ack.take_if(|_| *left == 0) {
+        ack.send(Ok(()));
+    }
+}
+
+impl Parcel {
+    fn without_events(target: usize, streams: Vec<(StreamName, StreamUpdate)>) -> Self {
+        Self { target, share: Share { all: Batch::default(), required: None }, streams }
+    }
+}

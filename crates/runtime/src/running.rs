@@ -1,0 +1,287 @@
+//! The components that are running, and changing them to match a plan. Start, reload and stop are
+//! all that one change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tailrace_core::plan::{AgentPlan, Delivery, SinkNode, SourceNode};
+use tailrace_core::{Error, Result, Tally};
+
+use crate::backoff::Backoff;
+use crate::worker::{Board, TICK, Worker};
+use crate::{Gate, Mode, Options, Port, Report, SinkDriver, SourceDriver, SourceReport, Step, orphans};
+
+/// How long a stop waits for events that exist only in memory to move on, at each of two stages.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Running {
+    options: Options,
+    board: Arc<Board>,
+    channels: BTreeMap<String, (Arc<Port>, Worker<Backoff>)>,
+    gates: BTreeMap<String, Arc<Gate>>,
+    sources: BTreeMap<String, RunningSource>,
+    sinks: BTreeMap<String, RunningSink>,
+    /// Counts outlive a reload, and the last figures of a channel outlive the channel.
+    source_tallies: BTreeMap<String, Tally>,
+    sink_tallies: BTreeMap<String, Tally>,
+    closed: Report,
+}
+
+struct RunningSource {
+    node: SourceNode,
+    worker: Worker<SourceDriver>,
+    backlog_bytes: Arc<Mutex<Option<u64>>>,
+}
+
+struct RunningSink {
+    node: SinkNode,
+    port: Arc<Port>,
+    gate: Option<Arc<Gate>>,
+    worker: Worker<SinkDriver>,
+}
+
+/// What to do with a memory channel that is to be closed and cannot be emptied.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Leftovers {
+    Refuse,
+    Report,
+}
+
+impl Running {
+    pub fn new(options: Options, board: Arc<Board>) -> Self {
+        let (channels, gates, sources, sinks, source_tallies, sink_tallies, closed) = Default::default();
+        Self { options, board, channels, gates, sources, sinks, source_tallies, sink_tallies, closed }
+    }
+
+    /// Stops what `plan` lacks or changes, and starts what it adds. After an error some of each may
+    /// have happened, and applying the earlier plan again undoes it.
+    pub fn apply(&mut self, plan: &AgentPlan, leftovers: Leftovers) -> Result<()> {
+        let is_kept = |name: &String, port: &Port| {
+            plan.channels
+                .get(name)
+                .is_some_and(|new| new.fingerprint == port.node.fingerprint && new.dir() == port.node.dir())
+        };
+        let closing: BTreeSet<_> = self
+            .channels
+            .iter()
+            .filter(|(name, (port, _))| !is_kept(name, port))
+            .map(|(name, _)| name.clone())
+            .collect();
+        self.gates.retain(|name, gate| plan.groups.get(name) == Some(&gate.group));
+
+        let sources = self.stop_sources(plan, &closing);
+        self.stop_sinks(plan, &closing);
+        let synced = self.channels.values().try_for_each(|(port, _)| port.channel.sync());
+        for (name, driver) in sources {
+            tracing::error_span!("source", name).in_scope(|| driver.close());
+        }
+        self.close_channels(&closing, leftovers).and(synced)?;
+        self.start(plan)
+    }
+
+    /// Sources stay open, so that they hear of what the sinks deliver while they stop.
+    fn stop_sources(&mut self, plan: &AgentPlan, closing: &BTreeSet<String>) -> Vec<(String, SourceDriver)> {
+        let is_changed = |name: &String, source: &mut RunningSource| {
+            plan.sources.get(name).is_none_or(|new| new.fingerprint != source.node.fingerprint)
+                || source.node.channels.iter().any(|channel| closing.contains(channel))
+        };
+        let stopping: Vec<_> = self.sources.extract_if(.., is_changed).collect();
+        stopping.iter().for_each(|(_, source)| _ = source.worker.ask(Mode::Drain));
+        self.wake();
+        let are_drained = || stopping.iter().all(|(_, source)| source.worker.last_step() == Step::Done);
+        self.board.wait_until(Instant::now() + GRACE, are_drained);
+        stopping.into_iter().filter_map(|(name, source)| Some((name, source.worker.join()?))).collect()
+    }
+
+    fn stop_sinks(&mut self, plan: &AgentPlan, closing: &BTreeSet<String>) {
+        let is_changed = |name: &String, sink: &mut RunningSink| {
+            let group = plan.groups.values().find(|group| group.sinks.contains(name));
+            let keeps_gate =
+                sink.gate.as_ref().is_none_or(|old| self.gates.values().any(|gate| Arc::ptr_eq(old, gate)));
+            plan.sinks.get(name).is_none_or(|new| new.fingerprint != sink.node.fingerprint)
+                || closing.contains(&sink.node.channel)
+                || !keeps_gate
+                || group.is_some() != sink.gate.is_some()
+        };
+        let stopping: Vec<_> = self.sinks.extract_if(.., is_changed).map(|(_, sink)| sink).collect();
+        for sink in &stopping {
+            let must_drain = closing.contains(&sink.node.channel) && sink.port.is_in_memory();
+            sink.worker.ask(if must_drain { Mode::Drain } else { Mode::Stop });
+            sink.wake();
+        }
+        let are_drained = || stopping.iter().all(|sink| sink.worker.last_step() != Step::Busy);
+        self.board.wait_until(Instant::now() + GRACE, are_drained);
+        stopping.iter().for_each(|sink| _ = sink.worker.ask(Mode::Stop));
+        stopping.into_iter().for_each(|sink| drop(sink.worker.join()));
+    }
+
+    fn close_channels(&mut self, closing: &BTreeSet<String>, leftovers: Leftovers) -> Result<()> {
+        for (name, (port, _)) in self.channels.iter().filter(|(name, _)| closing.contains(*name)) {
+            match port.undelivered() {
+                0 => {}
+                held if !port.is_in_memory() => {
+                    tracing::info!("channel \"{name}\" keeps {held} events on disk")
+                }
+                held if leftovers == Leftovers::Report => tracing::warn!(
+                    "memory channel \"{name}\" ends with {held} undelivered events; sources that can read them \
+                     again will, and the rest are lost"
+                ),
+                held => {
+                    return Err(Error::retry(format!(
+                        "memory channel \"{name}\" holds {held} events that changing it would lose; mend its \
+                         sinks first, and change it in a second reload"
+                    )));
+                }
+            }
+        }
+        let mut outcome = Ok(());
+        for (name, (port, worker)) in self.channels.extract_if(.., |name, _| closing.contains(name)) {
+            worker.ask(Mode::Stop);
+            port.channel.wake();
+            worker.join();
+            let closed = port.channel.close().and(port.dead_letters.close());
+            outcome = outcome.and(closed.map_err(|error| error.within(format!("channel \"{name}\""))));
+            self.closed.channels.insert(name, port.channel.status());
+        }
+        outcome
+    }
+
+    fn start(&mut self, plan: &AgentPlan) -> Result<()> {
+        for (name, node) in &plan.channels {
+            if !self.channels.contains_key(name) {
+                let span = tracing::error_span!("channel", name);
+                let port = span.in_scope(|| Port::open(name, node, self.options.host.clone()))?;
+                self.channels.insert(name.clone(), (port.clone(), self.maintain(port, span)?));
+            }
+        }
+        self.channels.values().try_for_each(|(port, _)| orphans::settle(port, plan, &self.options))?;
+        for (name, group) in &plan.groups {
+            self.gates
+                .entry(name.clone())
+                .or_insert_with(|| Gate::new(group.clone(), self.options.host.clone()));
+        }
+        plan.sinks.iter().try_for_each(|(name, node)| self.start_sink(name, node))?;
+        plan.sources.iter().try_for_each(|(name, node)| self.start_source(name, node))
+    }
+
+    fn maintain(&self, port: Arc<Port>, span: tracing::Span) -> Result<Worker<Backoff>> {
+        let (label, host) = (format!("channel \"{}\"", port.name), self.options.host.clone());
+        Worker::spawn(label, span, self.board.clone(), Backoff::default(), move |backoff, mode| {
+            if mode == Mode::Stop {
+                return Ok(Step::Done);
+            }
+            if let Some(pause) = backoff.remaining(host.now()) {
+                return Ok(Step::Failing(pause));
+            }
+            match port.channel.maintain(TICK) {
+                Ok(()) => backoff.succeed(host.now()),
+                Err(error) => _ = backoff.fail(error, host.now())?,
+            }
+            Ok(Step::Busy)
+        })
+    }
+
+    fn start_sink(&mut self, name: &str, node: &SinkNode) -> Result<()> {
+        if self.sinks.contains_key(name) {
+            return Ok(());
+        }
+        let port = self.port(&node.channel)?;
+        let gate = self.gates.values().find(|gate| gate.group.sinks.iter().any(|sink| sink == name)).cloned();
+        let (host, tally) =
+            (self.options.host.clone(), self.sink_tallies.entry(name.to_owned()).or_default().clone());
+        let driver = SinkDriver::new(name, node.plan.clone(), port.clone(), gate.clone(), host, tally);
+        let (label, span) = (format!("sink \"{name}\""), tracing::error_span!("sink", name));
+        let worker =
+            Worker::spawn(label, span, self.board.clone(), driver, |driver, mode| driver.step(mode, TICK))?;
+        self.sinks.insert(name.to_owned(), RunningSink { node: node.clone(), port, gate, worker });
+        Ok(())
+    }
+
+    fn start_source(&mut self, name: &str, node: &SourceNode) -> Result<()> {
+        if self.sources.contains_key(name) {
+            return Ok(());
+        }
+        let ports = node.channels.iter().map(|channel| self.port(channel)).collect::<Result<_>>()?;
+        let (host, tally) =
+            (self.options.host.clone(), self.source_tallies.entry(name.to_owned()).or_default().clone());
+        let (label, span) = (format!("source \"{name}\""), tracing::error_span!("source", name));
+        let driver = SourceDriver::new(name, node, ports, self.options.until_idle, host, tally);
+        let driver = driver.map_err(|error| error.within(&label))?;
+        let backlog_bytes = Arc::new(Mutex::new(None));
+        let gauge = backlog_bytes.clone();
+        let worker = Worker::spawn(
+            label,
+            span,
+            self.board.clone(),
+            driver,
+            move |driver: &mut SourceDriver, mode| {
+                driver.step(mode, TICK).inspect(|_| *gauge.lock() = driver.backlog_bytes())
+            },
+        )?;
+        self.sources.insert(name.to_owned(), RunningSource { node: node.clone(), worker, backlog_bytes });
+        Ok(())
+    }
+
+    fn port(&self, name: &str) -> Result<Arc<Port>> {
+        let found = self.channels.get(name).map(|(port, _)| port.clone());
+        found.ok_or_else(|| Error::fatal(format!("there is no channel \"{name}\"")))
+    }
+
+    fn wake(&self) {
+        self.channels.values().for_each(|(port, _)| port.channel.wake());
+    }
+
+    /// Goes on with requested replays of dead letters, and returns whether any is unfinished.
+    pub fn replay_dead_letters(&self) -> Result<bool> {
+        let replay =
+            |any, (port, _): &(Arc<Port>, _)| Ok(port.dead_letters.replay_into(&*port.channel)? || any);
+        self.channels.values().try_fold(false, replay)
+    }
+
+    /// Once every source has finished, has the sinks drain, and returns whether they have.
+    pub fn drain_if_sources_finished(&self) -> bool {
+        if self.sources.values().any(|source| source.worker.last_step() != Step::Done) {
+            return false;
+        }
+        for sink in self.sinks.values().filter(|sink| sink.worker.ask(Mode::Drain)) {
+            sink.wake();
+        }
+        self.sinks.iter().all(|(name, sink)| sink.port.undelivered() == 0 && sink.has_nothing_open(name))
+    }
+
+    pub fn report(&self) -> Report {
+        let mut report = self.closed.clone();
+        for (name, tally) in &self.source_tallies {
+            let backlog_bytes = self.sources.get(name).and_then(|source| *source.backlog_bytes.lock());
+            report.sources.insert(name.clone(), SourceReport { counts: tally.counts(), backlog_bytes });
+        }
+        report
+            .channels
+            .extend(self.channels.iter().map(|(name, (port, _))| (name.clone(), port.channel.status())));
+        report.sinks.extend(self.sink_tallies.iter().map(|(name, tally)| (name.clone(), tally.counts())));
+        report
+    }
+}
+
+impl RunningSink {
+    fn wake(&self) {
+        self.port.channel.wake();
+        self.gate.iter().for_each(|gate| gate.wake());
+    }
+
+    /// Whether it has closed its files, or is failing with nothing that is worth waiting for.
+    fn has_nothing_open(&self, name: &str) -> bool {
+        match self.worker.last_step() {
+            Step::Done => true,
+            Step::Busy => false,
+            Step::Failing(_) => {
+                let record = self.port.channel.sinks().remove(name).unwrap_or_default();
+                let keeps_files =
+                    self.node.plan.delivery == Delivery::ExactlyOnce && !record.state.is_empty();
+                self.gate.is_some() || (record.open.is_none() && !keeps_files)
+            }
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! The commit protocol: write, prepare, intent, commit, release.
+//!
+//! Any failure drops the sink and rolls back what it took. The next attempt opens a new one and
+//! settles the open intent, exactly as the first attempt after a crash does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_core::channel::{Channel, Destination, Proposal, add_counts};
+use tailrace_core::plan::{Delivery, SinkPlan};
+use tailrace_core::sink::{Changes, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, Urgency};
+use tailrace_core::{Batch, Counts, Event, Host, Result, Tally};
+
+use crate::backoff::Backoff;
+use crate::dead_letters::Rejected;
+use crate::group::Standing;
+use crate::{Gate, Mode, Port, Step};
+
+const DELIVERED: &str = "delivered";
+const DEAD_LETTERED: &str = "dead_lettered";
+/// A hop keeps a checkpoint's events in memory until it sends them.
+const HOP_BYTES: usize = 8 << 20;
+/// Dead letters travel in the intent, which should stay small.
+const REJECTED_BYTES: usize = 1 << 20;
+
+/// Takes events from a channel through one sink.
+pub struct SinkDriver {
+    name: String,
+    plan: SinkPlan,
+    port: Arc<Port>,
+    gate: Option<Arc<Gate>>,
+    host: Arc<dyn Host>,
+    tally: Tally,
+    backoff: Backoff,
+    life: Life,
+    staged: Staged,
+    /// The tally as of the last committed checkpoint.
+    saved: Counts,
+}
+
+enum Life {
+    /// Not yet opened, or dropped after a failure.
+    Unopened,
+    Open(Box<dyn Sink>),
+    /// It has made its last checkpoint.
+    Closed,
+}
+
+/// What has been written since the last checkpoint.
+#[derive(Default)]
+struct Staged {
+    since: Option<Duration>,
+    events: u64,
+    bytes: usize,
+    rejected: Rejected,
+}
+
+impl SinkDriver {
+    /// A driver that opens its sink at the first step.
+    pub fn new(
+        name: &str,
+        plan: SinkPlan,
+        port: Arc<Port>,
+        gate: Option<Arc<Gate>>,
+        host: Arc<dyn Host>,
+        tally: Tally,
+    ) -> Self {
+        let backoff = gate.as_ref().map_or_else(Backoff::default, |gate| gate.backoff());
+        let (name, life, staged, saved) =
+            (name.to_owned(), Life::Unopened, Staged::default(), tally.counts());
+        Self { name, plan, port, gate, host, tally, backoff, life, staged, saved }
+    }
+
+    /// Does the next thing, waiting at most about `wait` for events. An error needs a person.
+    pub fn step(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
+        let now = self.host.now();
+        if matches!(self.life, Life::Unopened) && self.backoff.since().is_some() {
+            self.hand_over_if_overdue(now)?;
+            match self.backoff.remaining(now) {
+                _ if mode == Mode::Stop => return Ok(Step::Done),
+                Some(pause) => return Ok(Step::Failing(pause)),
+                None => {}
+            }
+        }
+        self.advance(mode, wait).or_else(|error| {
+            self.stand(Standing::Failing);
+            self.backoff.fail(error, self.host.now()).map(Step::Failing)
+        })
+    }
+
+    /// One step without retries. After an error the sink is dropped and holds no events.
+    pub(crate) fn advance(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
+        let outcome = match std::mem::replace(&mut self.life, Life::Unopened) {
+            Life::Closed if mode == Mode::Stop || self.channel().status().queued == 0 => Ok(Life::Closed),
+            Life::Closed | Life::Unopened => self.open().map(Life::Open),
+            Life::Open(sink) => self.work(sink, mode, wait),
+        };
+        self.life = outcome.inspect_err(|_| {
+            self.channel().rollback(&self.name);
+            self.staged = Staged::default();
+        })?;
+        Ok(if matches!(self.life, Life::Closed) { Step::Done } else { Step::Busy })
+    }
+
+    fn open(&mut self) -> Result<Box<dyn Sink>> {
+        let (name, host, tally) = (self.name.clone(), self.host.clone(), self.tally.clone());
+        let mut sink = (self.plan.open)(SinkContext { name, channel_id: self.channel().id(), host, tally })?;
+        let record = |driver: &Self| driver.channel().sinks().remove(&driver.name).unwrap_or_default();
+        // The sync of the last intent or record may have failed, and nothing may act on it before.
+        self.channel().sync()?;
+        if let Some((checkpoint, proposal)) = record(self).open {
+            let intent = Intent { checkpoint, prepared: proposal.prepared.clone() };
+            let mut events = Replayer { channel: self.channel(), sink: &self.name, next: 0 };
+            let outcome = sink.resolve(&intent, &mut events)?;
+            tracing::info!("checkpoint {} was open and is now {outcome:?}", intent.checkpoint.number);
+            self.settle(intent.checkpoint.number, &proposal, outcome)?;
+        }
+        sink.recover(&record(self).state, &mut self.journal())?;
+        Ok(sink)
+    }
+
+    fn work(&mut self, mut sink: Box<dyn Sink>, mode: Mode, wait: Duration) -> Result<Life> {
+        let mut batch = if mode == Mode::Stop { None } else { self.take(Duration::ZERO)? };
+        let is_last = mode == Mode::Stop
+            || (mode == Mode::Drain && batch.is_none() && self.channel().status().queued == 0);
+        if is_last {
+            self.checkpoint(&mut *sink, true)?;
+            self.stand(Standing::Ready);
+            return Ok(Life::Closed);
+        }
+        let mut urgency = Urgency::Normal;
+        if batch.is_none() {
+            // Under load the next batch is moments away, and a flush for each would cost throughput.
+            const LINGER: Duration = Duration::from_millis(2);
+            batch = self.take(wait.min(LINGER))?;
+        }
+        if batch.is_none() {
+            urgency = sink.poll(true, &mut self.journal())?;
+            if urgency == Urgency::Normal {
+                batch = self.take(self.until_checkpoint().map_or(wait, |rest| rest.min(wait)))?;
+            }
+        }
+        if let Some(batch) = batch {
+            self.staged.since.get_or_insert_with(|| self.host.now());
+            self.staged.events += batch.len() as u64;
+            self.staged.bytes += batch.size();
+            sink.write(&batch, &mut self.journal())?;
+            urgency = sink.poll(false, &mut self.journal())?;
+        }
+        let is_large = self.staged.rejected.size() >= REJECTED_BYTES
+            || (self.plan.delivery == Delivery::Hop && self.staged.bytes >= HOP_BYTES)
+            || self.channel().needs_checkpoint(&self.name);
+        if urgency == Urgency::Now || is_large || self.until_checkpoint() == Some(Duration::ZERO) {
+            self.checkpoint(&mut *sink, false)?;
+        }
+        Ok(Life::Open(sink))
+    }
+
+    fn take(&self, wait: Duration) -> Result<Option<Batch>> {
+        let (channel, limit) = (self.channel(), self.plan.write_limit);
+        let Some(gate) = &self.gate else { return channel.take(&self.name, limit, wait) };
+        if !gate.admits(&self.name, wait) {
+            return Ok(None);
+        }
+        let batch = channel.take(&self.name, limit.min(gate.portion(channel.status().queued)), wait)?;
+        Ok(batch.inspect(|_| gate.pass(&self.name)))
+    }
+
+    fn until_checkpoint(&self) -> Option<Duration> {
+        Some((self.staged.since? + self.plan.checkpoint_interval).saturating_sub(self.host.now()))
+    }
+
+    fn checkpoint(&mut self, sink: &mut dyn Sink, last: bool) -> Result<()> {
+        self.stand(Standing::Busy);
+        let checkpoint = self.channel().next_checkpoint(&self.name);
+        let prepared = sink.prepare(&checkpoint, last, &mut self.journal())?;
+        let Staged { events, rejected, .. } = std::mem::take(&mut self.staged);
+
+        let mut saved = self.saved.clone();
+        let mut counts = self.tally.since(&mut saved);
+        counts.retain(|name, _| name != DELIVERED && name != DEAD_LETTERED);
+        let outcomes = [(DELIVERED, events.saturating_sub(rejected.len())), (DEAD_LETTERED, rejected.len())];
+        counts.extend(
+            outcomes
+                .into_iter()
+                .filter(|(_, count)| *count > 0)
+                .map(|(name, count)| (name.to_owned(), count)),
+        );
+
+        let proposal = Proposal { prepared, counts, dead_letters: rejected.encode()? };
+        let has_nothing_to_commit =
+            proposal.prepared == Prepared::default() && proposal.dead_letters.is_none();
+        if has_nothing_to_commit && (events == 0 || self.plan.delivery == Delivery::AtLeastOnce) {
+            if !proposal.counts.is_empty() {
+                self.channel().release(&self.name, proposal.counts.clone())?;
+                self.count(&proposal);
+            }
+            self.saved = saved;
+        } else {
+            // From here on the counts belong to the intent, however it ends.
+            self.saved = saved;
+            let intent = self.channel().intend(&self.name, &self.plan.destination, proposal.clone())?;
+            sink.commit(&intent)?;
+            self.settle(intent.checkpoint.number, &proposal, Outcome::Committed)?;
+        }
+        self.backoff.succeed(self.host.now());
+        Ok(())
+    }
+
+    fn settle(&mut self, number: u64, proposal: &Proposal, outcome: Outcome) -> Result<()> {
+        if outcome == Outcome::Committed {
+            self.port.dead_letters.keep(self.channel().id(), &self.name, number, proposal)?;
+            self.count(proposal);
+        }
+        self.channel().settle(&self.name, outcome)
+    }
+
+    fn count(&self, proposal: &Proposal) {
+        for name in [DELIVERED, DEAD_LETTERED] {
+            self.tally.add(name, proposal.counts.get(name).copied().unwrap_or(0));
+        }
+    }
+
+    /// Lets the rest of the group have the events that this member may or may not have delivered.
+    fn hand_over_if_overdue(&mut self, now: Duration) -> Result<()> {
+        let (Some(gate), Some(since)) = (&self.gate, self.backoff.since()) else { return Ok(()) };
+        if now >= since + gate.group.hand_over_after {
+            let events = self.channel().hand_over(&self.name)?;
+            if events > 0 {
+                tracing::warn!(
+                    "handing {events} events to the rest of the group; they may be delivered twice"
+                );
+                // The channel has counted them.
+                let repeats = Counts::from([("possible_repeats".to_owned(), events)]);
+                repeats.iter().for_each(|(name, count)| self.tally.add(name, *count));
+                add_counts(&mut self.saved, &repeats);
+            }
+        }
+        Ok(())
+    }
+
+    fn stand(&self, standing: Standing) {
+        self.gate.iter().for_each(|gate| gate.set(&self.name, standing));
+    }
+
+    fn channel(&self) -> &dyn Channel {
+        &*self.port.channel
+    }
+
+    fn journal(&mut self) -> SinkJournal<'_> {
+        let (channel, destination) = (&*self.port.channel, &self.plan.destination);
+        SinkJournal {
+            channel,
+            sink: &self.name,
+            destination,
+            host: &*self.host,
+            rejected: &mut self.staged.rejected,
+        }
+    }
+}
+
+struct SinkJournal<'a> {
+    channel: &'a dyn Channel,
+    sink: &'a str,
+    destination: &'a Destination,
+    host: &'a dyn Host,
+    rejected: &'a mut Rejected,
+}
+
+impl Journal for SinkJournal<'_> {
+    fn record(&mut self, changes: Changes) -> Result<()> {
+        self.channel.record(self.sink, self.destination, changes)
+    }
+
+    fn reject(&mut self, event: Event<'_>, reason: &str) {
+        self.rejected.push(event, self.sink, reason, self.host.unix_millis());
+    }
+}
+
+struct Replayer<'a> {
+    channel: &'a dyn Channel,
+    sink: &'a str,
+    next: u64,
+}
+
+impl Replay for Replayer<'_> {
+    fn next(&mut self) -> Result<Option<(u64, Batch)>> {
+        let found = self.channel.replay(self.sink, self.next)?;
+        Ok(found.inspect(|(index, batch)| self.next = index + batch.len() as u64))
+    }
+}

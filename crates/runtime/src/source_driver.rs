@@ -1,0 +1,142 @@
+//! The life of one source.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_core::plan::{Input, SourceNode, SourcePlan};
+use tailrace_core::source::{Poll, Source, SourceContext};
+use tailrace_core::{Host, Result, Tally};
+
+use crate::backoff::Backoff;
+use crate::router::Router;
+use crate::{Mode, Pipeline, Port, Step};
+
+/// How soon a source that waits to hear that its events are safe is told.
+const SAFETY_POLL: Duration = Duration::from_millis(20);
+
+/// Opens a source, polls it into its channels, and opens it again after a failure.
+pub struct SourceDriver {
+    name: String,
+    plan: SourcePlan,
+    until_idle: bool,
+    host: Arc<dyn Host>,
+    tally: Tally,
+    router: Router,
+    source: Option<Box<dyn Source>>,
+    backoff: Backoff,
+    told_to_stop: bool,
+    finished: bool,
+}
+
+impl SourceDriver {
+    /// `ports` are the source's channels, in the order of `node.channels`.
+    pub fn new(
+        name: &str,
+        node: &SourceNode,
+        ports: Vec<Arc<Port>>,
+        until_idle: bool,
+        host: Arc<dyn Host>,
+        tally: Tally,
+    ) -> Result<Self> {
+        let pipeline = Pipeline::open(node, host.clone(), tally.clone())?;
+        Ok(Self {
+            name: name.to_owned(),
+            plan: node.plan.clone(),
+            until_idle,
+            router: Router::new(name, pipeline, ports, host.clone(), tally.clone()),
+            host,
+            tally,
+            source: None,
+            backoff: Backoff::default(),
+            told_to_stop: false,
+            finished: false,
+        })
+    }
+
+    /// Does the next thing, waiting at most about `wait`. An error needs a person.
+    pub fn step(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
+        if mode == Mode::Stop || (mode == Mode::Drain && self.plan.input == Input::Replayable) {
+            self.give_up();
+            return Ok(Step::Done);
+        }
+        if let Some(pause) = self.backoff.remaining(self.host.now()).filter(|_| mode == Mode::Run) {
+            return Ok(Step::Failing(pause));
+        }
+        self.advance(mode, wait).or_else(|error| self.backoff.fail(error, self.host.now()).map(Step::Failing))
+    }
+
+    /// How many bytes of input are known to be unread.
+    pub fn backlog_bytes(&self) -> Option<u64> {
+        self.source.as_ref()?.backlog_bytes()
+    }
+
+    /// Ends the source. Call it after the sinks have stopped and the channels are synced, so that the
+    /// source hears of everything that is safe.
+    pub fn close(mut self) {
+        self.give_up();
+        self.report_safe();
+        self.source.iter_mut().for_each(|source| source.close());
+        self.router.save_counts();
+        if let Err(error) = self.router.pump(Duration::ZERO) {
+            tracing::warn!("cannot save the last counts: {error}");
+        }
+    }
+
+    fn advance(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
+        self.report_safe();
+        if !self.router.pump(wait)? {
+            return Ok(Step::Busy);
+        }
+        if self.finished || (mode == Mode::Drain && self.source.is_none()) {
+            return Ok(Step::Done);
+        }
+        let Some(source) = &mut self.source else {
+            let (name, host, tally) = (self.name.clone(), self.host.clone(), self.tally.clone());
+            let (has_history, resume) = (self.router.has_history(), self.router.resume());
+            let context =
+                SourceContext { name, resume, has_history, until_idle: self.until_idle, host, tally };
+            self.source = Some((self.plan.open)(context)?);
+            return Ok(Step::Busy);
+        };
+        if mode == Mode::Drain && !std::mem::replace(&mut self.told_to_stop, true) {
+            source.stop();
+        }
+        let wait = if self.router.expects_safety() { wait.min(SAFETY_POLL) } else { wait };
+        match source.poll(wait).inspect_err(|_| self.source = None)? {
+            Poll::Put(put) => self.router.offer(put),
+            Poll::Idle => self.finished = mode == Mode::Drain,
+            Poll::Finished => self.finished = true,
+        }
+        self.backoff.succeed(self.host.now());
+        Ok(Step::Busy)
+    }
+
+    fn report_safe(&mut self) {
+        if let (Some(receipt), Some(source)) = (self.router.collect_safe(), &mut self.source) {
+            source.on_safe(receipt);
+        }
+    }
+
+    /// Lets go of what is not stored, and counts it as lost unless it can be had again.
+    fn give_up(&mut self) {
+        const WHY: &str = "the agent is stopping";
+        let mut lost = self.router.abandon(WHY);
+        let Some(source) = &mut self.source else { return };
+        if !std::mem::replace(&mut self.told_to_stop, true) {
+            source.stop();
+        }
+        if self.plan.input == Input::Replayable || std::mem::replace(&mut self.finished, true) {
+            return;
+        }
+        while let Ok(Poll::Put(put)) = source.poll(Duration::ZERO) {
+            self.router.offer(put);
+            lost += self.router.abandon(WHY);
+        }
+        if lost > 0 {
+            tracing::error!(
+                "{lost} events are lost: their channel was still full when the source had to stop"
+            );
+            self.tally.add("lost_at_stop", lost as u64);
+        }
+    }
+}
