@@ -86,7 +86,7 @@ fn a_stream_cut_at_any_checkpoint_is_whole() {
         let (file, lengths) =
             encode(&format(&format!("hdfs.fileType=CompressedStream hdfs.codeC={codec}")), &batches);
         assert_eq!(lengths[0], lengths[1], "an idle checkpoint writes nothing");
-        let mut expected = Vec::new();
+        let mut expected = Vec::<u8>::new();
         for (batch, length) in batches.iter().zip(lengths) {
             expected.extend(batch.as_lines().unwrap());
             let mut text = Vec::new();
