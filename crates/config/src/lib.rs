@@ -1,1 +1,189 @@
 //! Reads a Flume configuration into the plan of an agent.
+//!
+//! [`load`] is the whole path: files are decoded and merged ([`Document`]), `${...}` is expanded, the
+//! class map and config filters are applied, and each component of the registry reads its own keys.
+//! It never stops at a fault, so the [`Loaded`] that it returns holds every problem, each with its line.
+
+mod catalog;
+mod class_map;
+mod document;
+mod filters;
+mod flows;
+mod lint;
+mod planner;
+mod properties;
+mod reference;
+mod render;
+mod routing;
+mod secrets;
+mod strays;
+mod substitute;
+mod suggest;
+mod text;
+mod traps;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use class_map::ClassMap;
+pub use document::{Document, read_bounded};
+pub use flows::{Flow, Guarantee};
+use planner::{Entries, Planner};
+pub use reference::reference;
+pub use secrets::Secrets;
+use tailrace_core::plan::{AgentPlan, Registry};
+use tailrace_core::settings::{Environment, Place, Problem, Severity};
+
+/// What to load.
+#[derive(Debug, Clone)]
+pub struct Request {
+    /// The files. Later ones override earlier ones key by key.
+    pub files: Vec<PathBuf>,
+    /// Files that name built-in stand-ins for Java classes.
+    pub class_maps: Vec<PathBuf>,
+    /// The agent. Without a name, [`Purpose::Run`] takes the only one and [`Purpose::Check`] takes all.
+    pub agent: Option<String>,
+    /// The `-D` properties and the environment.
+    pub environment: Arc<Environment>,
+    /// What the plan is for.
+    pub purpose: Purpose,
+}
+
+/// What a plan is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// To be opened, so config filters may run commands.
+    Run,
+    /// Only to be judged: no command runs, and a value that would come from one goes unchecked.
+    Check,
+}
+
+/// A configuration that has been read, and all that is wrong with it.
+#[derive(Default)]
+pub struct Loaded {
+    /// The problems in file order. Show them with [`Loaded::show`], which masks secrets.
+    pub problems: Vec<Problem>,
+    /// What must not appear in logs.
+    pub secrets: Secrets,
+    agents: Vec<AgentPlan>,
+    lines: BTreeMap<Arc<str>, Vec<text::Line>>,
+}
+
+impl Loaded {
+    /// The first agent's plan, unless there is an error.
+    pub fn plan(&self) -> Option<&AgentPlan> {
+        self.agents.first().filter(|_| self.count(Severity::Error) == 0)
+    }
+
+    /// The number of problems of this severity.
+    pub fn count(&self, severity: Severity) -> usize {
+        self.problems.iter().filter(|problem| problem.severity == severity).count()
+    }
+
+    /// Each flow with its agent's name. An agent that cannot start promises nothing, so after an
+    /// error there are none.
+    pub fn flows(&self) -> Vec<(&str, Flow)> {
+        let agents = self.agents.iter().filter(|_| self.plan().is_some());
+        agents.flat_map(|agent| flows::flows(agent).into_iter().map(|flow| (&*agent.name, flow))).collect()
+    }
+}
+
+/// Reads and plans a configuration. It writes nothing and uses no network.
+pub fn load(request: &Request, registry: &Registry) -> Loaded {
+    let (document, map) = (Document::read(&request.files), Document::read(&request.class_maps));
+    let mut loaded =
+        Loaded { problems: [&document.problems[..], &map.problems].concat(), ..Loaded::default() };
+    let Loaded { problems, secrets, agents, .. } = &mut loaded;
+    for property in [&document, &map].into_iter().flat_map(|d| d.properties.values().chain(&d.replaced)) {
+        secrets.guess(&property.key, &property.entry);
+    }
+    if let (Some(main_file), true) = (request.files.first(), problems.is_empty()) {
+        let environment = &request.environment;
+        let class_map = ClassMap::new(&map, environment, problems);
+        let found = document.agents();
+        report_lines_of_no_agent(&document, &found, problems);
+        let catalog = &catalog::describe(registry);
+        for name in choose(request, &found, problems) {
+            let mut entries = entries_of(name, &document, environment, problems, secrets);
+            class_map.apply(&mut entries);
+            let purpose = request.purpose;
+            let mut planner =
+                Planner { registry, catalog, environment, purpose, main_file, problems, secrets };
+            agents.push(planner.plan(name, entries));
+        }
+    }
+    loaded.problems.sort_by(|a, b| (&a.place, &a.message).cmp(&(&b.place, &b.message)));
+    loaded.problems.dedup();
+    loaded.lines = document.lines.into_iter().chain(map.lines).collect();
+    loaded
+}
+
+/// The agents to plan.
+fn choose<'a>(request: &Request, found: &'a [String], problems: &mut Vec<Problem>) -> &'a [String] {
+    let those_found = format!("the agents found are: {}", found.join(", "));
+    let (message, help) = match (&request.agent, found) {
+        (_, []) => (
+            "no agent is described here".to_owned(),
+            "an agent starts with lines such as a1.sources = r1 and a1.channels = c1".to_owned(),
+        ),
+        (Some(name), _) => match found.iter().find(|found| *found == name) {
+            Some(found) => return std::slice::from_ref(found),
+            None => (format!("there is no agent \"{name}\""), those_found),
+        },
+        (None, [_, _, ..]) if request.purpose == Purpose::Run => {
+            ("there are several agents; choose one with -n".to_owned(), those_found)
+        }
+        (None, _) => return found,
+    };
+    let file = request.files.first().map(|path| path.display().to_string()).unwrap_or_default();
+    let place = Place { file: file.into(), ..Place::default() };
+    problems.push_mut(Problem::new(Severity::Error, place, message)).help(help);
+    &[]
+}
+
+/// One agent's values, expanded and without its name.
+fn entries_of(
+    agent: &str,
+    document: &Document,
+    environment: &Environment,
+    problems: &mut Vec<Problem>,
+    secrets: &mut Secrets,
+) -> Entries {
+    let prefix = format!("{agent}.");
+    let mut entries = Entries::new();
+    for (key, property) in &document.properties {
+        let Some(own) = key.strip_prefix(&prefix) else { continue };
+        let mut entry = property.entry.clone();
+        problems.extend(property.problems.iter().cloned());
+        problems.extend(substitute::substitute(&mut entry, document, environment));
+        secrets.guess(key, &entry);
+        if entry.sensitive {
+            secrets.add_value(&entry.value);
+        }
+        if entry.value.is_empty() {
+            let message = format!("{key} is empty or only white space, which counts as not set");
+            problems.push(Problem::new(Severity::Warning, entry.key_place, message));
+        } else {
+            entries.insert(own.to_owned(), entry);
+        }
+    }
+    entries
+}
+
+fn report_lines_of_no_agent(document: &Document, agents: &[String], problems: &mut Vec<Problem>) {
+    let values = || document.properties.values().map(|property| &property.entry.value);
+    let with_placeholders: Vec<_> = values().filter(|value| value.contains("${")).collect();
+    for property in document.properties.values().filter(|_| !agents.is_empty()) {
+        let key = &property.key;
+        if key.split_once('.').is_some_and(|(first, _)| agents.iter().any(|agent| agent == first)) {
+            continue;
+        }
+        let uses = [format!("${{{key}}}"), format!("${{{key}:-")];
+        if with_placeholders.iter().any(|value| uses.iter().any(|text| value.contains(text))) {
+            problems.extend(property.problems.iter().cloned());
+        } else {
+            problems.push(strays::of_no_agent(property, agents));
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Finding the component that a `type` names, and saying what to do when there is none.
+
+use std::fmt;
+
+use tailrace_core::plan::{Component, Registry};
+use tailrace_core::settings::{Declaration, Settings};
+
+use crate::suggest::nearest;
+
+/// The part that a component plays.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Source,
+    Channel,
+    Sink,
+    Interceptor,
+    Filter,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Source => "source",
+            Self::Channel => "channel",
+            Self::Sink => "sink",
+            Self::Interceptor => "interceptor",
+            Self::Filter => "config filter",
+        })
+    }
+}
+
+/// Flume's components that a build may lack: the alias, the end of the class name, and what to use.
+/// The registry is asked first, so a row stops mattering when its component is added.
+const LACKING: &[(Kind, &str, &str, &str)] = {
+    use Kind::{Channel, Interceptor, Sink, Source};
+    const HOP_IN: &str = "keep a Flume agent for this source and point its avro sink at an avro source here";
+    const HOP_OUT: &str =
+        "use an avro sink that feeds a Flume agent with this sink, or write files with the hdfs sink";
+    &[
+        (Source, "jms", "JMSSource", HOP_IN),
+        (Source, "kafka", "KafkaSource", HOP_IN),
+        (Source, "scribe", "ScribeSource", "send to the thrift or http source"),
+        (Source, "twitter", "TwitterSource", "run a client with the exec source, or post to the http source"),
+        (Source, "stress", "StressSource", "generate events with the seq source"),
+        (Source, "avro_legacy", "AvroLegacySource", "use the avro source, with senders newer than Flume 0.9"),
+        (
+            Source,
+            "thrift_legacy",
+            "ThriftLegacySource",
+            "use the thrift source, with senders newer than Flume 0.9",
+        ),
+        (Source, "http", "HTTPSource", HOP_IN),
+        (Channel, "kafka", "KafkaChannel", "use the file channel"),
+        (Channel, "pseudo_txn", "PseudoTxnMemoryChannel", "use the memory channel"),
+        (Sink, "hive", "HiveSink", "write the table's partition folders with the hdfs sink"),
+        (Sink, "irc", "IRCSink", "post to a chat webhook with the http sink"),
+        (Sink, "hbase", "HBaseSink", HOP_OUT),
+        (Sink, "hbase2", "HBase2Sink", HOP_OUT),
+        (Sink, "asynchbase", "AsyncHBaseSink", HOP_OUT),
+        (Sink, "kafka", "KafkaSink", HOP_OUT),
+        (Sink, "kudu", "KuduSink", HOP_OUT),
+        (Sink, "http", "HttpSink", HOP_OUT),
+        (Sink, "kite", "DatasetSink", "write Avro files with the hdfs sink"),
+        (
+            Sink,
+            "morphline_solr",
+            "MorphlineSolrSink",
+            "shape events with the script interceptor and post them with the http sink",
+        ),
+        (
+            Sink,
+            "morphline",
+            "MorphlineSink",
+            "shape events with the script interceptor and write them with the hdfs sink",
+        ),
+        (Sink, "elasticsearch", "ElasticSearchSink", "post documents to the index with the http sink"),
+        (
+            Interceptor,
+            "morphline",
+            "MorphlineInterceptor$Builder",
+            "rewrite the morphline for the script interceptor",
+        ),
+    ]
+};
+
+/// Reads `type` and returns the component that it names, or reports why there is none.
+pub fn find<'a, P>(
+    kind: Kind,
+    components: &'a [Component<P>],
+    settings: &mut Settings,
+) -> Option<&'a Component<P>> {
+    let written: String =
+        settings.key("type", "Set it to the component's name or Java class.").needed().optional()?;
+    let named = |name: &str| {
+        components.iter().find(|c| c.name.eq_ignore_ascii_case(name) || c.classes.contains(&name))
+    };
+    if let Some(component) = named(&written) {
+        return Some(component);
+    }
+    let names = || components.iter().map(|component| component.name);
+    let all = names().collect::<Vec<_>>().join(", ");
+    let lacking = LACKING.iter().find(|(of, alias, class, _)| {
+        let is_class = written.starts_with("org.apache.flume.") && written.ends_with(&format!(".{class}"));
+        *of == kind && (is_class || alias.eq_ignore_ascii_case(&written))
+    });
+    let classes = components.iter().flat_map(|component| component.classes).copied();
+    let meant =
+        nearest(&written, names().chain(classes.clone())).or(nearest(&format!("{written}$Builder"), classes));
+    let unknown = format!("there is no {kind} of type \"{written}\"");
+    let (message, help) = match (lacking, meant) {
+        (Some((_, alias, _, instead)), _) => {
+            (format!("Tailrace does not have Flume's {alias} {kind} ({written})"), (*instead).to_owned())
+        }
+        _ if written.contains(" #") || written.contains("\t#") => {
+            (unknown, crate::lint::TRAILING_COMMENT.to_owned())
+        }
+        (_, Some(meant)) => (unknown, format!("did you mean \"{meant}\"?")),
+        _ if written.contains('.') => (
+            format!("{written} is a Java class, which Tailrace cannot run"),
+            format!(
+                "name a built-in {kind} that does its job in a file passed with --class-map:\n{}\nthe built-in types are {all}",
+                example_entry(&written, kind, components)
+            ),
+        ),
+        _ => (unknown, format!("the types are {all}")),
+    };
+    settings.error("type", message).help(help);
+    None
+}
+
+/// A class map entry for the built-in that most often replaces a class of this kind.
+fn example_entry<P>(class: &str, kind: Kind, components: &[Component<P>]) -> String {
+    let usual = |name: &str| match kind {
+        Kind::Interceptor => name.starts_with("json"),
+        _ => ["taildir", "file", "logger"].contains(&name),
+    };
+    let Some(example) = components.iter().find(|component| usual(component.name)).or(components.first())
+    else {
+        return format!("  {class}.type = ...");
+    };
+    let required = Described::new(kind, example).keys.into_iter().filter(|key| key.required);
+    let settings: String = required.map(|key| format!("\n  {class}.{} = ...", key.name)).collect();
+    format!("  {class}.type = {}{settings}", example.name)
+}
+
+/// A component and the keys that it declares.
+pub struct Described {
+    pub kind: Kind,
+    pub name: &'static str,
+    pub classes: &'static [&'static str],
+    pub summary: &'static str,
+    pub keys: Vec<Declaration>,
+}
+
+impl Described {
+    fn new<P>(kind: Kind, component: &Component<P>) -> Self {
+        let Component { name, classes, summary, configure } = *component;
+        let mut settings = Settings::default();
+        configure(&mut settings);
+        Self { kind, name, classes, summary, keys: settings.declarations }
+    }
+}
+
+/// Every component of a build.
+pub fn describe(registry: &Registry) -> Vec<Described> {
+    fn each<P>(kind: Kind, components: &[Component<P>]) -> Vec<Described> {
+        let mut described: Vec<_> =
+            components.iter().map(|component| Described::new(kind, component)).collect();
+        described.sort_by_key(|component| component.name.to_ascii_lowercase());
+        described
+    }
+    let kinds = [
+        each(Kind::Source, &registry.sources),
+        each(Kind::Interceptor, &registry.interceptors),
+        each(Kind::Channel, &registry.channels),
+        each(Kind::Sink, &registry.sinks),
+        each(Kind::Filter, &crate::filters::FILTERS),
+    ];
+    kinds.into_iter().flatten().collect()
+}

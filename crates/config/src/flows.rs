@@ -1,0 +1,150 @@
+//! What each path through an agent promises.
+
+use std::fmt;
+
+use tailrace_core::plan::{AgentPlan, Delivery, Durability, Input, Selector, SourceNode};
+
+/// One path from a source through a channel to a sink.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Flow {
+    /// The source, unless the channel only has a backlog to deliver.
+    pub source: Option<String>,
+    /// The channel.
+    pub channel: String,
+    /// The sink, if the channel has one.
+    pub sink: Option<String>,
+    /// What holds after a crash.
+    pub guarantee: Guarantee,
+    /// Why, naming the weakest part.
+    pub reason: String,
+}
+
+/// What holds after a crash, from the weakest promise up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Guarantee {
+    /// Events can be lost.
+    MayLose,
+    /// Events can be repeated.
+    AtLeastOnce,
+    /// Neither.
+    ExactlyOnce,
+}
+
+impl fmt::Display for Guarantee {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::MayLose => "may-lose",
+            Self::AtLeastOnce => "at-least-once",
+            Self::ExactlyOnce => "exactly-once",
+        })
+    }
+}
+
+/// How a selector treats one of its source's channels.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Required,
+    /// Some or all events skip it while it is full.
+    Optional,
+    Never,
+}
+
+pub fn route(selector: &Selector, channel: &String) -> Route {
+    match selector {
+        Selector::Replicating { optional } if optional.contains(channel) => Route::Optional,
+        Selector::Replicating { .. } | Selector::LoadBalancing => Route::Required,
+        Selector::Multiplexing { mapping, optional, default, .. } => {
+            let required = |value| mapping.get(value).unwrap_or(default).contains(channel);
+            if optional.iter().any(|(value, channels)| channels.contains(channel) && !required(value)) {
+                Route::Optional
+            } else if mapping.values().chain([default]).any(|channels| channels.contains(channel)) {
+                Route::Required
+            } else {
+                Route::Never
+            }
+        }
+    }
+}
+
+/// Every flow of an agent.
+pub fn flows(plan: &AgentPlan) -> Vec<Flow> {
+    fn or_none<T>(items: impl Iterator<Item = T>) -> Vec<Option<T>> {
+        let items: Vec<_> = items.map(Some).collect();
+        if items.is_empty() { vec![None] } else { items }
+    }
+    let mut flows = Vec::new();
+    for (channel, node) in &plan.channels {
+        let feeds = |source: &SourceNode| {
+            source.channels.contains(channel) && route(&source.selector, channel) != Route::Never
+        };
+        let sinks =
+            or_none(plan.sinks.iter().filter(|(_, sink)| sink.channel == *channel).map(|(name, _)| name));
+        for source in or_none(plan.sources.iter().filter(|(_, source)| feeds(source))) {
+            for sink in &sinks {
+                let mut limits = source
+                    .map_or_else(Vec::new, |(_, source)| of_source(source, channel, node.plan.durability));
+                limits.extend(sink.and_then(|sink| of_sink(plan, sink)));
+                let guarantee =
+                    limits.iter().map(|(limit, _)| *limit).min().unwrap_or(Guarantee::ExactlyOnce);
+                limits.retain(|(limit, _)| *limit == guarantee);
+                let reason = match (source, sink) {
+                    _ if !limits.is_empty() => limits.iter().map(|(_, why)| *why).collect::<Vec<_>>().join("; "),
+                    (None, _) => "the sink commits through the channel, which has no source".to_owned(),
+                    (_, None) => "events are stored once, and wait until the channel has a sink".to_owned(),
+                    _ => "the source's position is stored with its events, and the sink commits through the channel".to_owned(),
+                };
+                let source = source.map(|(name, _)| name.clone());
+                flows.push(Flow { source, channel: channel.clone(), sink: sink.cloned(), guarantee, reason });
+            }
+        }
+    }
+    flows
+}
+
+/// Each thing about a source and its channel that rules out exactly once.
+fn of_source(
+    source: &SourceNode,
+    channel: &String,
+    durability: Durability,
+) -> Vec<(Guarantee, &'static str)> {
+    use Guarantee::{AtLeastOnce, MayLose};
+    let input = match source.plan.input {
+        Input::Replayable => None,
+        Input::Acknowledged => {
+            Some((AtLeastOnce, "nothing acknowledged is lost, but a client's retry repeats events"))
+        }
+        Input::Hop => Some((AtLeastOnce, "a sender's retry repeats events, unless the sender is Tailrace")),
+        Input::Fleeting => {
+            Some((MayLose, "the source cannot read again what had not reached the channel at a crash"))
+        }
+    };
+    let storage = match (durability, source.plan.input) {
+        (Durability::SyncBeforeAck, _) | (Durability::SyncEvery(_), Input::Replayable) => None,
+        (Durability::SyncEvery(_), _) => {
+            Some((MayLose, "fsyncPerTransaction is off, so a power cut loses the latest events"))
+        }
+        (Durability::Memory, Input::Replayable) => Some((
+            AtLeastOnce,
+            "after a crash the source reads again what the memory channel held, and some of it may have been delivered",
+        )),
+        (Durability::Memory, _) => {
+            Some((MayLose, "a crash empties the memory channel, and the source cannot replay"))
+        }
+    };
+    let optional = route(&source.selector, channel) == Route::Optional;
+    let routing =
+        optional.then_some((MayLose, "the channel is optional, so events skip it while it is full"));
+    [input, storage, routing].into_iter().flatten().collect()
+}
+
+fn of_sink(plan: &AgentPlan, name: &String) -> Option<(Guarantee, &'static str)> {
+    let why = match plan.sinks.get(name)?.plan.delivery {
+        _ if plan.groups.values().any(|group| group.sinks.contains(name)) => {
+            "the sink's group hands events whose commit is in doubt to another member"
+        }
+        Delivery::AtLeastOnce => "the sink cannot tell after a crash what it had already delivered",
+        Delivery::Hop => "a batch sent again is repeated, unless the receiver is Tailrace",
+        Delivery::ExactlyOnce => return None,
+    };
+    Some((Guarantee::AtLeastOnce, why))
+}

@@ -1,0 +1,175 @@
+//! Keys that nothing read. Flume ignores them in silence; here each gets a warning and a guess.
+
+use std::collections::BTreeMap;
+
+use tailrace_core::settings::{Declaration, Effect, Entry, Problem, Settings, Severity};
+
+use crate::catalog::Described;
+use crate::planner::Lists;
+use crate::properties::Property;
+use crate::secrets::Secrets;
+use crate::suggest::{nearest, nearest_key};
+
+const SECTIONS: [&str; 5] = ["sources", "channels", "sinks", "sinkgroups", "configfilters"];
+
+/// Reports the keys that a component did not read.
+pub fn of_component(settings: &mut Settings, catalog: &[Described], secrets: &mut Secrets) {
+    for (key, entry) in unread(settings) {
+        let declared = &settings.declarations;
+        let names = || declared.iter().flat_map(|d| d.aliases.iter().chain([&d.name])).map(String::as_str);
+        // `type` is always set, so a stray `x.type` is never a misplaced one.
+        let meant = nearest_key(&key, names().filter(|name| *name != "type" || !settings.has("type")));
+        let is_meant = |d: &&Declaration| {
+            meant.as_ref().is_some_and(|meant| d.name == *meant || d.aliases.contains(meant))
+        };
+        if declared.iter().filter(is_meant).any(|declaration| declaration.secret) {
+            secrets.hide_line(&entry);
+        }
+        let help = match &meant {
+            Some(meant) => Some(format!("did you mean \"{meant}\"?")),
+            None => owners(&key, catalog).map(|owners| format!("it is a key of {owners}")),
+        };
+        let protects = (asks_for_protection(&key) || meant.as_deref().is_some_and(asks_for_protection))
+            && !entry.value.eq_ignore_ascii_case("false");
+        let (severity, verdict) = match protects {
+            true => (Severity::Error, "and a key that asks for protection is never ignored"),
+            false => (Severity::Warning, "so it is ignored"),
+        };
+        let message = format!("{} has no key \"{key}\", {verdict}", settings.label);
+        settings.problems.push(Problem { help, ..Problem::new(severity, entry.key_place, message) });
+    }
+}
+
+/// Reports what is left of an agent's keys once its components have taken theirs.
+pub fn of_agent(agent: &mut Settings, name: &str, lists: &Lists) {
+    unlisted(agent, "sources", "source", &lists.sources);
+    unlisted(agent, "channels", "channel", &lists.channels);
+    unlisted(agent, "sinks", "sink", &lists.sinks);
+    unlisted(agent, "sinkgroups", "sink group", &lists.groups);
+    unlisted(agent, "configfilters", "config filter", &lists.filters);
+    for (key, entry) in unread(agent) {
+        let section = key.split('.').next().unwrap_or_default();
+        let help = match nearest(section, SECTIONS) {
+            Some(meant) if meant != section => {
+                format!("did you mean \"{name}.{meant}{}\"?", &key[section.len()..])
+            }
+            _ => format!(
+                "keys look like {name}.SECTION.NAME.KEY, and the sections are {}",
+                SECTIONS.join(", ")
+            ),
+        };
+        agent.problems.push_mut(ignored(&format!("{name}.{key}"), &entry, "")).help(help);
+    }
+}
+
+/// Takes the keys under `list` whose component is not in it, and warns once for each component.
+pub fn unlisted(parent: &mut Settings, list: &str, what: &str, listed: &[String]) {
+    let mut components = BTreeMap::<String, Vec<(String, Entry)>>::new();
+    for (key, entry) in crate::planner::take_prefix(&mut parent.entries, &format!("{list}.")) {
+        components
+            .entry(key.split('.').next().unwrap_or_default().to_owned())
+            .or_default()
+            .push((key, entry));
+    }
+    for (name, mut keys) in components {
+        keys.sort_by(|(_, a), (_, b)| a.key_place.cmp(&b.key_place));
+        let is_whole = keys.iter().any(|(key, _)| key.ends_with(".type") || *key == format!("{name}.sinks"));
+        let meant = nearest(&name, listed.iter().map(String::as_str));
+        // A few keys under a mistyped name are each a mistake; a whole spare component is one.
+        for (key, entry) in keys.iter().take(if is_whole { 1 } else { usize::MAX }) {
+            let why = format!(": {what} \"{name}\" is not listed in {list}");
+            let (problem, help) = match meant {
+                _ if *key == name => {
+                    let help = format!("keys look like {list}.NAME.KEY");
+                    (ignored(&format!("{list}.{key}"), entry, ""), help)
+                }
+                _ if is_whole => {
+                    let message = format!("{what} \"{name}\" is configured but not listed, so it is ignored");
+                    (
+                        Problem::new(Severity::Warning, entry.key_place.clone(), message),
+                        format!("add it to {list}"),
+                    )
+                }
+                Some(meant) => {
+                    (ignored(&format!("{list}.{key}"), entry, &why), format!("did you mean \"{meant}\"?"))
+                }
+                None => (
+                    ignored(&format!("{list}.{key}"), entry, &why),
+                    format!("the list holds: {}", listed.join(" ")),
+                ),
+            };
+            parent.problems.push_mut(problem).help(help);
+        }
+    }
+}
+
+/// Reports a line that belongs to none of the file's agents.
+pub fn of_no_agent(Property { key, entry, .. }: &Property, agents: &[String]) -> Problem {
+    let (first, rest) = key.split_once('.').unwrap_or((key, ""));
+    let section = rest.split('.').next().unwrap_or_default();
+    let agent = nearest(first, agents.iter().map(String::as_str))
+        .or(agents.first().map(String::as_str))
+        .unwrap_or("AGENT");
+    let junk = |message| Problem::new(Severity::Warning, entry.key_place.clone(), message);
+    let (problem, help) = if key.starts_with("//") {
+        (
+            junk("// does not start a comment, so this line is read as a key and ignored"),
+            "start it with #".to_owned(),
+        )
+    } else if SECTIONS.contains(&first) {
+        (ignored(key, entry, ": it lacks the agent's name"), format!("did you mean \"{agent}.{key}\"?"))
+    } else if SECTIONS.contains(&section) {
+        (
+            ignored(key, entry, &format!(": there is no agent \"{first}\"")),
+            format!("did you mean \"{agent}.{rest}\"?"),
+        )
+    } else {
+        (
+            junk("this line is not a setting of any agent, and is ignored"),
+            "remove it, or start it with #".to_owned(),
+        )
+    };
+    Problem { help: Some(help), ..problem }
+}
+
+/// A warning, or an error if the key asks for protection.
+fn ignored(key: &str, entry: &Entry, why: &str) -> Problem {
+    // The first three parts are names of the user's choice.
+    let own = key.splitn(3, '.').last().and_then(|rest| rest.rsplit('.').next()).unwrap_or_default();
+    let place = entry.key_place.clone();
+    if asks_for_protection(own) && !entry.value.eq_ignore_ascii_case("false") {
+        return Problem::new(
+            Severity::Error,
+            place,
+            format!("{key} asks for protection but would be ignored{why}"),
+        );
+    }
+    Problem::new(Severity::Warning, place, format!("{key} is ignored{why}"))
+}
+
+fn unread(settings: &Settings) -> Vec<(String, Entry)> {
+    let unread = settings.entries.iter().filter(|(key, _)| !settings.used.contains(*key));
+    unread.map(|(key, entry)| (key.clone(), entry.clone())).collect()
+}
+
+/// The components that do have this key.
+fn owners(key: &str, catalog: &[Described]) -> Option<String> {
+    let has_key = |component: &&Described| {
+        let honoured = component.keys.iter().filter(|declared| declared.effect == Effect::Honoured);
+        honoured.flat_map(|d| d.aliases.iter().chain([&d.name])).any(|name| Declaration::covers(name, key))
+    };
+    let owners: Vec<_> =
+        catalog.iter().filter(has_key).take(3).map(|c| format!("the {} {}", c.name, c.kind)).collect();
+    (!owners.is_empty()).then(|| owners.join(", "))
+}
+
+fn asks_for_protection(key: &str) -> bool {
+    let plain = crate::suggest::plain(key);
+    let long = ["kerberos", "keytab", "encrypt", "keystore", "truststore", "ipfilter"];
+    // Short words count only at the edge of a part, or `classLoader` would ask for SSL.
+    let at_edge = |word: &str| {
+        let mut parts = key.split(['.', '-', '_']).map(str::to_ascii_lowercase);
+        parts.any(|part| part.starts_with(word) || part.ends_with(word))
+    };
+    long.iter().any(|word| plain.contains(word)) || ["ssl", "tls", "sasl"].into_iter().any(at_edge)
+}
