@@ -1,0 +1,194 @@
+//! One file that is being written.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use tailrace_core::{Batch, Error, Result};
+use tailrace_formats::Encoder;
+use tailrace_storage::{Output, Storage, Synced};
+
+use crate::records::Name;
+
+/// What a file gathers before it writes. A smaller file is not even made until a flush or a
+/// checkpoint, which can then make many at once.
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub(crate) struct Draft {
+    /// Where the file is made. See [`WorkingNames`](crate::naming::WorkingNames).
+    pub working_path: String,
+    pub name: Name,
+    pub claim: Claim,
+    /// Whether a checkpoint has covered the file, and so synced its name and recorded it.
+    pub is_recorded: bool,
+    /// Whether it has events that no checkpoint covers.
+    pub is_dirty: bool,
+    /// Whether it has events that no flush has passed on.
+    pub is_unflushed: bool,
+    pub events: u64,
+    pub body_bytes: u64,
+    /// When the roll interval ends.
+    pub due: Duration,
+    /// When it was last written, and the place of that write among all the sink's.
+    pub last_write: (Duration, u64),
+    encoder: Box<dyn Encoder>,
+    spool: Spool,
+}
+
+/// Whether a file is written under its final name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Claim {
+    /// No: it gets that name when it is finished.
+    Never,
+    /// From the next commit on.
+    Wanted { collisions: u32 },
+    /// It has the name.
+    Held,
+}
+
+#[derive(Default)]
+struct Spool {
+    stage: Stage,
+    buffer: Vec<u8>,
+    len: u64,
+}
+
+#[derive(Default)]
+enum Stage {
+    #[default]
+    Unmade,
+    Writing(Box<dyn Output>),
+    Closed,
+}
+
+impl Draft {
+    pub fn new(
+        working_path: String,
+        name: Name,
+        claim: Claim,
+        encoder: Box<dyn Encoder>,
+        due: Duration,
+    ) -> Self {
+        Self {
+            working_path,
+            name,
+            claim,
+            is_recorded: false,
+            is_dirty: false,
+            is_unflushed: false,
+            events: 0,
+            body_bytes: 0,
+            due,
+            last_write: Default::default(),
+            encoder,
+            spool: Spool::default(),
+        }
+    }
+
+    /// The bytes of the file so far, written or not.
+    pub fn len(&self) -> u64 {
+        self.spool.len
+    }
+
+    pub fn is_made(&self) -> bool {
+        !matches!(self.spool.stage, Stage::Unmade)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self.spool.stage, Stage::Closed)
+    }
+
+    /// Whether the file should be made before it is given these events.
+    pub fn would_overflow(&self, events: &Batch) -> bool {
+        !self.is_made() && self.spool.buffer.len() + events.size() > BUFFER_BYTES
+    }
+
+    /// Makes the file if need be. Its folder must be on record.
+    pub fn make(&mut self, storage: &dyn Storage) -> Result<()> {
+        if !self.is_made() {
+            self.spool.stage = Stage::Writing(storage.create(&self.working_path)?);
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, events: &Batch) -> Result<()> {
+        (self.is_dirty, self.is_unflushed) = (true, true);
+        self.encoder.write(events, &mut self.spool).map_err(unwrap_error)
+    }
+
+    /// Makes the encoder give up what it holds back, at some cost in compression.
+    pub fn end_block(&mut self) -> Result<()> {
+        self.encoder.checkpoint(&mut self.spool).map_err(unwrap_error)
+    }
+
+    /// Lets readers see what has been encoded.
+    pub fn flush(&mut self, storage: &dyn Storage) -> Result<()> {
+        self.drain(storage)?.flush()
+    }
+
+    /// Makes every event durable. With `last` set, or if nothing less will do, it closes the file.
+    pub fn sync(&mut self, storage: &dyn Storage, trailer: &[u8], last: bool) -> Result<()> {
+        self.end_block()?;
+        if last {
+            self.spool.gather(trailer);
+        }
+        let synced = self.drain(storage)?.sync()?;
+        if !last && synced == Synced::OnlyByClosing {
+            return self.sync(storage, trailer, true);
+        }
+        if last && let Stage::Writing(output) = std::mem::replace(&mut self.spool.stage, Stage::Closed) {
+            output.close()?;
+        }
+        Ok(())
+    }
+
+    /// Notes that the file now has its final name.
+    pub fn claimed(&mut self) {
+        self.claim = Claim::Held;
+        if let Stage::Writing(output) = &mut self.spool.stage {
+            output.moved(&self.name.path());
+        }
+    }
+
+    fn drain(&mut self, storage: &dyn Storage) -> Result<&mut dyn Output> {
+        self.make(storage)?;
+        self.is_unflushed = false;
+        let Stage::Writing(output) = &mut self.spool.stage else {
+            return Err(Error::retry(format!("{} is already closed", self.working_path)));
+        };
+        // Taking the buffer frees it, so a quiet file costs no memory.
+        output.write(&std::mem::take(&mut self.spool.buffer))?;
+        Ok(&mut **output)
+    }
+}
+
+impl Spool {
+    fn gather(&mut self, bytes: &[u8]) {
+        self.buffer.extend_from_slice(bytes);
+        self.len += bytes.len() as u64;
+    }
+}
+
+impl Write for Spool {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.stage {
+            Stage::Writing(output) if self.buffer.len() + bytes.len() > BUFFER_BYTES => {
+                for part in [&self.buffer, bytes].into_iter().filter(|part| !part.is_empty()) {
+                    output.write(part).map_err(io::Error::other)?;
+                }
+                self.buffer.clear();
+                self.len += bytes.len() as u64;
+            }
+            _ => self.gather(bytes),
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Gets back a storage error that passed through an encoder.
+fn unwrap_error(error: io::Error) -> Error {
+    error.downcast().unwrap_or_else(|other| Error::retry(other).within("cannot encode events"))
+}

@@ -1,0 +1,119 @@
+//! The `file_roll` sink: one local file at a time, written under its final name.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tailrace_core::channel::Destination;
+use tailrace_core::plan::{Component, Delivery, SinkPlan};
+use tailrace_core::settings::Settings;
+use tailrace_core::sink::SinkContext;
+use tailrace_formats::Format;
+use tailrace_java::{TimeZone, default_zone};
+use tailrace_storage::{Local, Location, join};
+
+use crate::CHECKPOINT_INTERVAL;
+use crate::naming::{InUse, Naming};
+use crate::records::Name;
+use crate::rolls::Rolls;
+use crate::sink::{FileSink, Options};
+
+/// The `file_roll` sink.
+pub const FILE_ROLL: Component<SinkPlan> = Component {
+    name: "file_roll",
+    classes: &["org.apache.flume.sink.RollingFileSink"],
+    summary: "Writes events exactly once to a local folder, starting a new file at a fixed interval.",
+    configure,
+};
+
+/// Only the kinds of a format, such as Avro schemas, open more than one file at a time.
+const OPEN_FILES_MAX: usize = 1000;
+
+fn configure(settings: &mut Settings) -> SinkPlan {
+    let dir: PathBuf = settings.key("sink.directory", "The folder. It is made if it is missing.").required();
+    if settings.has("sink.directory") && !dir.is_dir() {
+        settings.warn(
+            "sink.directory",
+            format!("{} is not a folder on this host; it will be made", dir.display()),
+        );
+    }
+    let interval = settings.key("sink.rollInterval", "Start a new file this often; 0 for never.").seconds(30);
+    let help = "Only checked against the channel: `checkpointInterval` decides how often files are synced.";
+    settings.key("sink.batchSize", help).batch_size(100);
+    let format = Format::for_serializer(settings, "sink.serializer");
+    let series = Series::configure(settings, &dir.to_string_lossy());
+    let checkpoint_interval = settings.checkpoint_interval(CHECKPOINT_INTERVAL);
+
+    let rolls = Rolls { interval, is_fixed_rate: true, open_files: OPEN_FILES_MAX, ..Rolls::default() };
+    let options = Options { format, rolls, in_use: InUse::default() };
+    let pattern = format!("{}<time>-<number>{}", series.start, series.extension);
+    let destination = Destination { kind: FILE_ROLL.name.to_owned(), address: Location::LOCAL.to_owned() };
+    let open = move |context: SinkContext| {
+        let series = Series { time: context.host.unix_millis().to_string(), ..series.clone() };
+        Ok(FileSink::new(Box::new(Local::os()), series, options.clone(), context))
+    };
+    SinkPlan {
+        describe: Some(Arc::new(move |_, _| Ok(pattern.clone()))),
+        ..SinkPlan::new(Delivery::ExactlyOnce, destination, checkpoint_interval, open)
+    }
+}
+
+/// Flume's path managers: `<prefix><time>-<number>[.<extension>]`.
+#[derive(Clone)]
+struct Series {
+    /// The folder and the prefix.
+    start: String,
+    extension: String,
+    /// With `ROLLTIME`, the zone in which each file shows its own time. Without, all show the sink's start.
+    zone: Option<TimeZone>,
+    time: String,
+    number: u64,
+}
+
+impl Series {
+    fn configure(settings: &mut Settings, dir: &str) -> Self {
+        let parse = |text: &str| match text.strip_prefix("org.apache.flume.formatter.output.") {
+            Some("DefaultPathManager$Builder") => Ok(false),
+            Some("RollTimePathManager$Builder") => Ok(true),
+            _ if text.eq_ignore_ascii_case("default") => Ok(false),
+            _ if text.eq_ignore_ascii_case("rolltime") => Ok(true),
+            _ => Err("it must be DEFAULT or ROLLTIME; Java classes cannot be loaded".to_owned()),
+        };
+        let help = "Names show the sink's start in milliseconds, or with `ROLLTIME` each file's local time.";
+        let key = settings.key("sink.pathManager", help).shown_default("DEFAULT");
+        let is_roll_time = key.parsed("DEFAULT, ROLLTIME", parse).unwrap_or(false);
+        let prefix: Option<String> =
+            settings.key("sink.pathManager.prefix", "What names start with.").optional();
+        let key = settings.key("sink.pathManager.extension", "What names end with, after a dot.");
+        let extension = key.parsed("text", |text| match text.contains('/') {
+            true => Err("it cannot have a slash in it".to_owned()),
+            false => Ok(format!(".{text}")),
+        });
+        Self {
+            start: join(dir, &prefix.unwrap_or_default()),
+            extension: extension.unwrap_or_default(),
+            zone: is_roll_time.then(|| default_zone(&settings.environment)),
+            time: String::new(),
+            number: 0,
+        }
+    }
+}
+
+impl Naming for Series {
+    fn next(&mut self, _: &str, unix_millis: i64, _: bool) -> Result<Name, String> {
+        if let Some(zone) = &self.zone {
+            let now = Timestamp::from_millisecond(unix_millis).unwrap_or_default();
+            let time = zone.to_datetime(now).strftime("%Y%m%d%H%M%S").to_string();
+            if time != self.time {
+                (self.time, self.number) = (time, 0);
+            }
+        }
+        self.number = self.number.saturating_add(1);
+        let before = format!("{}{}-", self.start, self.time);
+        Ok(Name { before, number: self.number, after: self.extension.clone() })
+    }
+
+    fn avoid(&mut self, number: u64) {
+        self.number = self.number.max(number);
+    }
+}

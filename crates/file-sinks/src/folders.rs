@@ -1,0 +1,70 @@
+//! The folders that a sink has on record.
+//!
+//! A file must be named in the channel before it is made, or a crash could abandon it. One record names
+//! them all: "every file in this folder with these marks". So a roll costs no journal write.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tailrace_core::Result;
+use tailrace_core::sink::{Changes, Journal};
+use tailrace_core::stored::Stored;
+use tailrace_storage::{Storage, concurrently, split};
+
+use crate::draft::Draft;
+use crate::records::{FOLDER_KEY, Marks};
+
+/// How long a folder without open files stays on record, in case more come.
+const LINGER: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(crate) struct Folders {
+    /// Those that this instance has made and recorded, and when each last had a file.
+    ready: BTreeMap<String, Duration>,
+    /// Those that an earlier instance recorded and recovery has cleared.
+    pub inherited: BTreeSet<String>,
+}
+
+impl Folders {
+    /// Makes and records the folders of those files that are not yet made.
+    pub fn provide<'a>(
+        &mut self,
+        files: impl Iterator<Item = &'a Draft>,
+        marks: &Marks,
+        storage: &dyn Storage,
+        journal: &mut dyn Journal,
+    ) -> Result<()> {
+        let wanted = files.filter(|file| !file.is_made()).map(|file| split(&file.working_path).0);
+        let new: BTreeSet<_> = wanted.filter(|dir| !self.ready.contains_key(*dir)).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        // In this order a destination that is down costs the channel nothing.
+        concurrently(storage, &new, |dir| storage.create_dir(dir))?;
+        let record = marks.to_bytes()?;
+        journal
+            .record(new.iter().map(|dir| (format!("{FOLDER_KEY}{dir}"), Some(record.clone()))).collect())?;
+        for dir in new {
+            self.inherited.remove(dir);
+            self.ready.insert(dir.to_owned(), Duration::ZERO);
+        }
+        Ok(())
+    }
+
+    /// Takes the folders that are no longer used off the record, with a checkpoint that covers `files`.
+    pub fn retire<'a>(
+        &mut self,
+        files: impl Iterator<Item = &'a Draft>,
+        now: Duration,
+        last: bool,
+    ) -> Changes {
+        for file in files {
+            if let Some(used) = self.ready.get_mut(split(&file.working_path).0) {
+                *used = now;
+            }
+        }
+        let unused = self.ready.extract_if(.., |_, used| last || now >= *used + LINGER).map(|(dir, _)| dir);
+        let inherited = std::mem::take(&mut self.inherited);
+        unused.chain(inherited).map(|dir| (format!("{FOLDER_KEY}{dir}"), None)).collect()
+    }
+}

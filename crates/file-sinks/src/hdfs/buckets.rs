@@ -1,0 +1,92 @@
+//! The `hdfs` sink's paths: `hdfs.path` and `hdfs.filePrefix`, expanded for each event.
+
+use tailrace_core::{Batch, Event, printable};
+use tailrace_java::Escapes;
+use tailrace_storage::{join, split};
+
+use crate::naming::{InUse, Naming, WorkingNames};
+use crate::records::Name;
+
+/// These hold on Linux and on HDFS. A path beyond them would fail for ever and block the channel.
+const NAME_BYTES_MAX: usize = 255;
+const PATH_BYTES_MAX: usize = 3500;
+const DEPTH_MAX: usize = 200;
+/// A dot and the counter.
+const COUNTER_BYTES: usize = 14;
+
+#[derive(Clone)]
+pub(super) struct Buckets {
+    /// The fixed folder that no event can leave.
+    pub root: String,
+    /// The rest of the path, and the file prefix.
+    pub template: Escapes,
+    pub extension: String,
+    pub in_use: InUse,
+    pub uses_local_time: bool,
+    pub is_hdfs: bool,
+    /// The last number in a name. One for all buckets, so that it never repeats.
+    pub counter: u64,
+}
+
+impl Buckets {
+    /// The path of a bucket's files up to their counter, or why it can have none.
+    pub fn stem(&self, bucket: &str) -> Result<String, String> {
+        let refuse = |why: &str| Err(format!("its path under {} {why}", printable(&self.root)));
+        let (dir, prefix) = split(bucket);
+        let added = COUNTER_BYTES + WorkingNames::ADDED_BYTES;
+        let added = added + self.extension.len() + self.in_use.prefix.len() + self.in_use.suffix.len();
+        let folders = || dir.split('/').filter(|part| !matches!(*part, "" | "."));
+        if folders().any(|part| part == "..") {
+            return refuse("has a .. in it, which could lead out of that folder");
+        }
+        if self.is_hdfs
+            && (bucket.contains(':') || folders().any(|part| matches!(part, ".snapshot" | ".reserved")))
+        {
+            return refuse("has a colon or a reserved name, which HDFS does not allow");
+        }
+        if self.root.len() + bucket.len() > PATH_BYTES_MAX || folders().count() > DEPTH_MAX {
+            return refuse(&format!("is over {PATH_BYTES_MAX} bytes long or {DEPTH_MAX} folders deep"));
+        }
+        if prefix.len() + added > NAME_BYTES_MAX || folders().any(|part| part.len() > NAME_BYTES_MAX) {
+            return refuse(&format!("would have a name of over {NAME_BYTES_MAX} bytes"));
+        }
+        let dir = folders().fold(self.root.clone(), |dir, part| join(&dir, part));
+        Ok(join(&dir, &format!("{prefix}.")))
+    }
+}
+
+impl Naming for Buckets {
+    fn is_uniform(&self, batch: &Batch) -> bool {
+        let timestamp = (self.template.needs_time() && !self.uses_local_time).then_some("timestamp");
+        self.template.headers().chain(timestamp).all(|name| batch.shares_header(name))
+    }
+
+    fn bucket(&mut self, event: Event<'_>, unix_millis: i64, out: &mut String) -> Result<(), String> {
+        let put_header = |name: &str, value: &str, out: &mut String| {
+            if value.len() > PATH_BYTES_MAX || value.contains(char::is_control) {
+                return Err(format!("its header {name} is too long for a path, or has a control character"));
+            }
+            out.push_str(value);
+            Ok(())
+        };
+        let local_millis = self.uses_local_time.then_some(unix_millis);
+        self.template.expand(event, local_millis, out, put_header).map_err(|error| error.to_string())
+    }
+
+    fn next(&mut self, bucket: &str, unix_millis: i64, follows: bool) -> Result<Name, String> {
+        let before = self.stem(bucket)?;
+        if !follows {
+            self.avoid(unix_millis.try_into().unwrap_or(0));
+        }
+        self.counter = self.counter.saturating_add(1);
+        Ok(Name { before, number: self.counter, after: self.extension.clone() })
+    }
+
+    fn avoid(&mut self, number: u64) {
+        self.counter = self.counter.max(number);
+    }
+
+    fn ahead_of(&self, unix_millis: i64) -> Option<u64> {
+        Some(self.counter).filter(|counter| *counter > unix_millis.try_into().unwrap_or(0))
+    }
+}

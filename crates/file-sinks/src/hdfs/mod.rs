@@ -1,0 +1,122 @@
+//! The `hdfs` sink.
+
+mod access;
+mod buckets;
+mod paths;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tailrace_core::channel::Destination;
+use tailrace_core::plan::{Component, Delivery, Describe, SinkPlan};
+use tailrace_core::settings::Settings;
+use tailrace_core::sink::SinkContext;
+use tailrace_core::{Error, Result};
+use tailrace_disk::Disk;
+use tailrace_formats::Format;
+use tailrace_storage::{HdfsOptions, Local, Storage};
+
+use self::buckets::Buckets;
+use crate::CHECKPOINT_INTERVAL;
+use crate::naming::Naming;
+use crate::rolls::Rolls;
+use crate::sink::{FileSink, Options, ROLLED_MAX};
+
+/// The `hdfs` sink.
+pub const HDFS: Component<SinkPlan> = Component {
+    name: "hdfs",
+    classes: &["org.apache.flume.sink.hdfs.HDFSEventSink"],
+    summary: "Writes events exactly once to files on HDFS or the local disk, in folders chosen by time and headers.",
+    configure: |settings| configure(settings, access::open),
+};
+
+/// The plan of an `hdfs` sink that writes to `disk`, whichever file system its path names.
+///
+/// It starts no thread and reads no clock but its host's, so a seed gives the same calls every time.
+pub fn hdfs_on_disk(settings: &mut Settings, disk: Arc<dyn Disk>) -> SinkPlan {
+    configure(settings, move |_, _| Ok(Box::new(Local::on(disk.clone()))))
+}
+
+fn configure(
+    settings: &mut Settings,
+    open_storage: impl Fn(&str, &HdfsOptions) -> Result<Box<dyn Storage>> + Send + Sync + 'static,
+) -> SinkPlan {
+    let (location, hadoop) = paths::locate(settings);
+    let format = Format::for_hdfs(settings);
+    let buckets = paths::configure(settings, &location, &format);
+    let rolls = rolls(settings);
+    let interval = settings.checkpoint_interval(CHECKPOINT_INTERVAL);
+    let access = access::configure(settings, hadoop, location.is_local());
+    declare_needless_keys(settings);
+
+    let events_per_file = usize::try_from(rolls.events).ok().filter(|events| *events > 0);
+    let describe = buckets.clone().map(|buckets| describe(location.file_system.clone(), buckets));
+    let open_at = Arc::new(move |context: SinkContext, address: &str| {
+        let buckets = buckets.clone().ok_or_else(|| Error::fatal("hdfs.path cannot be used"))?;
+        let options =
+            Options { format: format.clone(), rolls: rolls.clone(), in_use: buckets.in_use.clone() };
+        Ok(FileSink::new(open_storage(address, &access)?, buckets, options, context))
+    });
+    // Records hold whole paths, so only the file system has to stay the same.
+    let destination = Destination { kind: HDFS.name.to_owned(), address: location.file_system.clone() };
+    let open = open_at.clone();
+    let open = move |context| open(context, &location.file_system);
+    SinkPlan {
+        write_limit: events_per_file.map_or(usize::MAX, |events| events.saturating_mul(ROLLED_MAX)),
+        open_at: Some(Arc::new(move |(context, address)| Ok(Box::new(open_at(context, &address)?)))),
+        describe,
+        ..SinkPlan::new(Delivery::ExactlyOnce, destination, interval, open)
+    }
+}
+
+fn describe(file_system: String, buckets: Buckets) -> Describe {
+    let buckets = Mutex::new(buckets);
+    Arc::new(move |event, host| {
+        let (mut buckets, mut bucket) = (buckets.lock(), String::new());
+        buckets.bucket(event, host.unix_millis(), &mut bucket)?;
+        let stem = buckets.stem(&bucket)?;
+        let home = if stem.starts_with('/') { "" } else { "/~/" };
+        Ok(format!("{file_system}{home}{stem}<counter>{}", buckets.extension))
+    })
+}
+
+fn rolls(settings: &mut Settings) -> Rolls {
+    let help = "Finish a file this long after its first event; 0 for never.";
+    let interval = settings.key("hdfs.rollInterval", help).seconds(30);
+    let help = "Finish a file once its bodies have this many bytes, before compression; 0 for no limit.";
+    let body_bytes = settings.key("hdfs.rollSize", help).or(1024);
+    let events = settings.key("hdfs.rollCount", "Finish a file at this many events; 0 for no limit.").or(10);
+    let idle = settings.key("hdfs.idleTimeout", "Finish a file after this long without events; 0 for never.");
+    let idle = idle.seconds(0);
+    let help = "Beyond this many open files, the one written longest ago is finished.";
+    let open_files = settings.key("hdfs.maxOpenFiles", help).within(1..=usize::MAX, 5000);
+    let help = "Only checked against the channel: `checkpointInterval` decides how often files are synced.";
+    settings.key("hdfs.batchSize", help).batch_size(100);
+
+    let also_size = if settings.has("hdfs.rollSize") { "" } else { " or 1024 bytes" };
+    if !settings.has("hdfs.rollCount") {
+        settings
+            .warn(
+                "hdfs.rollCount",
+                format!("hdfs.rollCount is left at 10, so a file ends after 10 events{also_size}"),
+            )
+            .help("set hdfs.rollCount = 0, and roll by hdfs.rollInterval or hdfs.rollSize");
+    } else if events == 0 && !also_size.is_empty() {
+        settings
+            .warn("hdfs.rollCount", "hdfs.rollSize is left at 1024, so a file still ends after 1024 bytes")
+            .help("set hdfs.rollSize = 134217728 for files of one block, or 0 for no limit");
+    }
+    Rolls { interval, is_fixed_rate: false, idle, events, body_bytes, open_files }
+}
+
+fn declare_needless_keys(settings: &mut Settings) {
+    for key in ["hdfs.threadsPoolSize", "hdfs.rollTimerPoolSize"] {
+        settings.no_effect(key, "the sink sizes its own threads");
+    }
+    for key in ["hdfs.closeTries", "hdfs.retryInterval"] {
+        settings.no_effect(key, "a file that cannot be closed or renamed is tried again until it is");
+    }
+    let why = "no file is rolled for having few replicas; the NameNode restores them";
+    settings.no_effect("hdfs.minBlockReplicas", why);
+    settings.no_effect("hdfs.useRawLocalFileSystem", "local files never get .crc companions");
+}

@@ -1,0 +1,157 @@
+//! The `hdfs` sink's keys for where files go and what they are called.
+
+use tailrace_core::printable;
+use tailrace_core::settings::Settings;
+use tailrace_formats::Format;
+use tailrace_java::{Escapes, RoundUnit, Rounding, TimeZone, default_zone, time_zone};
+use tailrace_storage::{HadoopConfig, Location, join};
+
+use super::buckets::Buckets;
+use crate::naming::InUse;
+
+const PATH: &str = "hdfs.path";
+const FILE_PREFIX: &str = "hdfs.filePrefix";
+
+/// Reads `hdfs.path` and Hadoop's XML, which together say where it is.
+pub(super) fn locate(settings: &mut Settings) -> (Location, HadoopConfig) {
+    let help = "The folder, with escapes such as `%Y%m%d` and `%{header}`. Without a scheme it is on \
+                Hadoop's `fs.defaultFS`, or else on the local disk.";
+    let text: String = settings.key(PATH, help).required();
+    let is_file = text.is_empty() || text.starts_with("file:");
+    let hadoop =
+        if is_file { Ok(HadoopConfig::default()) } else { HadoopConfig::load(&settings.environment) };
+    let located = hadoop.and_then(|hadoop| Ok((Location::parse(&text, &hadoop)?, hadoop)));
+    let (location, hadoop) = located.unwrap_or_else(|why| {
+        settings.error(PATH, format!("{PATH} cannot be used: {why}"));
+        (Location { file_system: "hdfs://".into(), path: "/".into() }, HadoopConfig::default())
+    });
+    (location, hadoop)
+}
+
+pub(super) fn configure(settings: &mut Settings, location: &Location, format: &Format) -> Option<Buckets> {
+    let prefix =
+        settings.key(FILE_PREFIX, "What file names start with. It may have escapes.").text("FlumeData");
+    let help = "What file names end with, dot included, in place of the codec's extension.";
+    let extension = settings.key("hdfs.fileSuffix", help).optional().unwrap_or(format.extension().to_owned());
+    let in_use = in_use(settings);
+    let (zone, rounding) = (zone(settings), rounding(settings));
+    let help = "Take the time in escapes from this host's clock, and not from the `timestamp` header.";
+    let uses_local_time = settings.key("hdfs.useLocalTimeStamp", help).flag(false);
+    let is_hdfs = !location.is_local();
+
+    let (path, prefix_escapes) =
+        (escapes(settings, PATH, &location.path), escapes(settings, FILE_PREFIX, &prefix));
+    prefix_escapes.and(path)?;
+    let (fixed, varying) = match location.path.find('%') {
+        Some(escape) => {
+            location.path.split_at(location.path[..escape].rfind('/').map_or(0, |slash| slash + 1))
+        }
+        None => (&*location.path, ""),
+    };
+    if location.path.starts_with("%{") {
+        settings
+            .error(PATH, format!("{PATH} starts with a header, so an event could write anywhere"))
+            .help("start it with a fixed folder, such as /data/%{name}");
+    }
+    for (key, text) in [("hdfs.fileSuffix", &extension), ("hdfs.inUseSuffix", &in_use.suffix)] {
+        if text.contains('/') {
+            settings.error(key, format!("{key} cannot have a slash in it"));
+        }
+    }
+    if in_use.prefix.split('/').rev().skip(1).any(|part| matches!(part, "." | "..")) {
+        settings.error("hdfs.inUsePrefix", "hdfs.inUsePrefix cannot have . or .. as a folder");
+    }
+
+    let text = join(varying, &prefix);
+    let template = Escapes::parse(&text).ok()?.at(zone, rounding);
+    let root = root(fixed, is_hdfs);
+    let buckets = Buckets { root, template, extension, in_use, uses_local_time, is_hdfs, counter: 0 };
+    // What is wrong with the text itself would send every event to the dead letters.
+    let sample = if is_hdfs && (fixed.contains(':') || text.contains("%c")) { ":" } else { &text };
+    if let Err(why) = buckets.stem(sample) {
+        settings.error(PATH, format!("no file can be written: {why}"));
+    }
+    Some(buckets)
+}
+
+/// The fixed folder as Hadoop resolves it, without `.`, `..` or doubled slashes.
+fn root(fixed: &str, is_hdfs: bool) -> String {
+    let working_dir = || std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned();
+    let whole =
+        if is_hdfs || fixed.starts_with('/') { fixed.to_owned() } else { join(&working_dir(), fixed) };
+    let mut parts = Vec::new();
+    for part in whole.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => _ = parts.pop(),
+            _ => parts.push(part),
+        }
+    }
+    format!("{}{}", if whole.starts_with('/') { "/" } else { "" }, parts.join("/"))
+}
+
+fn escapes(settings: &mut Settings, key: &str, text: &str) -> Option<Escapes> {
+    let escapes = match Escapes::parse(text) {
+        Ok(_) if text.contains(char::is_control) => Err("it has a control character".to_owned()),
+        parsed => parsed,
+    };
+    let escapes =
+        escapes.map_err(|why| _ = settings.error(key, format!("{key} cannot be used: {why}"))).ok()?;
+    for letter in escapes.unknown_escapes() {
+        settings.warn(key, format!("%{letter} in {key} is not an escape, and stands for nothing"));
+    }
+    Some(escapes)
+}
+
+fn in_use(settings: &mut Settings) -> InUse {
+    let help = "What a file's name starts with while it is open. Hive and Spark skip `_` and `.`.";
+    let prefix = settings.key("hdfs.inUsePrefix", help).optional().unwrap_or_default();
+    let suffix =
+        settings.key("hdfs.inUseSuffix", "What a file's name ends with while it is open.").text(".tmp");
+    let is_empty = settings.key("hdfs.emptyInUseSuffix", "Use no in-use suffix at all.").flag(false);
+    if is_empty && settings.has("hdfs.inUseSuffix") {
+        settings.warn("hdfs.inUseSuffix", "hdfs.inUseSuffix has no effect: hdfs.emptyInUseSuffix is true");
+    }
+    InUse { prefix, suffix: if is_empty { String::new() } else { suffix } }
+}
+
+fn zone(settings: &mut Settings) -> TimeZone {
+    let key = settings.key("hdfs.timeZone", "The zone of time escapes, such as `Asia/Shanghai` or `GMT+8`.");
+    let Some(id) = key.shown_default("the host's").optional::<String>() else {
+        return default_zone(&settings.environment);
+    };
+    time_zone(&id).unwrap_or_else(|| {
+        settings
+            .warn(
+                "hdfs.timeZone",
+                format!("Java knows no time zone \"{}\"; using GMT, as Flume does", printable(&id)),
+            )
+            .help("write a name such as Asia/Shanghai, or an offset such as GMT+8");
+        TimeZone::UTC
+    })
+}
+
+fn rounding(settings: &mut Settings) -> Option<Rounding> {
+    let is_on = settings.key("hdfs.round", "Round the time in escapes down.").flag(false);
+    let units = [("second", RoundUnit::Second), ("minute", RoundUnit::Minute), ("hour", RoundUnit::Hour)];
+    let parse = |text: &str| {
+        let found = units.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+        found
+            .map(|(_, unit)| *unit)
+            .ok_or("it must be second, minute or hour, so nothing is rounded".to_owned())
+    };
+    let key = settings.key("hdfs.roundUnit", "The unit to round; `second` if not set.").lenient();
+    let unit = key.parsed("second, minute, hour", parse);
+    let unit = unit.or((!settings.has("hdfs.roundUnit")).then_some(RoundUnit::Second)).filter(|_| is_on);
+    let key = settings.key("hdfs.roundValue", "Round down to a multiple of this many units.");
+    let value = match unit {
+        Some(unit) => key.within(1..=if unit == RoundUnit::Hour { 24 } else { 60 }, 1_u8),
+        None => key.lenient().or(1),
+    };
+    if let Some(key) = ["hdfs.roundValue", "hdfs.roundUnit"].into_iter().find(|key| settings.has(key))
+        && !settings.has("hdfs.round")
+    {
+        settings.warn(key, format!("{key} has no effect without hdfs.round = true"));
+    }
+    unit.map(|unit| Rounding { unit, value })
+}

@@ -1,0 +1,44 @@
+//! Giving files their final names. Every step is safe to repeat.
+
+use std::collections::BTreeSet;
+
+use tailrace_core::{Error, Result};
+use tailrace_storage::{Renamed, Storage, concurrently, split};
+
+use crate::records::{Name, Renames};
+
+/// With doubling steps this passes more names than a folder can hold.
+const COLLISIONS_MAX: u32 = 64;
+
+/// How each of a checkpoint's [`Renames`] ended, in their order.
+pub(crate) struct Outcomes {
+    /// With the name that was tried last.
+    pub published: Vec<(Renamed, Name)>,
+    pub claimed: Vec<Renamed>,
+}
+
+/// Carries out the renames, and makes them durable together with any other change in `touched`.
+pub(crate) fn rename_all<'a>(
+    storage: &dyn Storage,
+    renames: &'a Renames,
+    mut touched: BTreeSet<&'a str>,
+) -> Result<Outcomes> {
+    let published = concurrently(storage, &renames.publish, |(from, name)| publish(storage, from, name))?;
+    let claimed = concurrently(storage, &renames.claim, |(from, to)| storage.rename(from, to))?;
+    // Also where there was nothing left to rename: a killed predecessor may have done it without a sync.
+    let paths = renames.publish.iter().flat_map(|(from, name)| [from, &name.before]);
+    touched.extend(paths.chain(renames.claim.iter().map(|(from, _)| from)).map(|path| split(path).0));
+    concurrently(storage, touched, |dir| storage.sync_dir(dir))?;
+    Ok(Outcomes { published, claimed })
+}
+
+fn publish(storage: &dyn Storage, from: &str, name: &Name) -> Result<(Renamed, Name)> {
+    let mut name = name.clone();
+    for collisions in 0..COLLISIONS_MAX {
+        match storage.rename(from, &name.path())? {
+            Renamed::TargetExists => name.skip(collisions),
+            renamed => return Ok((renamed, name)),
+        }
+    }
+    Err(Error::retry(format!("cannot publish {from}: every name tried up to {} is taken", name.path())))
+}

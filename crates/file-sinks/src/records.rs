@@ -1,0 +1,109 @@
+//! What a file sink keeps in its channel. Paths are whole, so they outlive a change of settings.
+
+use serde::{Deserialize, Serialize};
+use tailrace_core::stored::Stored;
+
+/// Followed by a folder: the [`Marks`] of the files that the sink may have made there.
+pub(crate) const FOLDER_KEY: &str = "folder/";
+/// Followed by a working path: the [`FileRecord`] of a file that holds committed events.
+pub(crate) const FILE_KEY: &str = "file/";
+/// The [`Counter`].
+pub(crate) const COUNTER_KEY: &str = "counter";
+
+/// The path that a finished file should have. Its number rises if another writer has taken it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Name {
+    pub before: String,
+    pub number: u64,
+    pub after: String,
+}
+
+impl Name {
+    pub fn path(&self) -> String {
+        format!("{}{}{}", self.before, self.number, self.after)
+    }
+
+    /// Steps over a taken name. The steps double, since another writer takes whole runs of numbers.
+    pub fn skip(&mut self, collisions: u32) {
+        self.number = self.number.saturating_add(1 << collisions.min(32));
+    }
+}
+
+/// What tells one sink's working files from everything else in a folder.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Marks {
+    pub prefix: String,
+    /// Digits that no other sink has.
+    pub tag: String,
+    pub suffix: String,
+}
+
+impl Marks {
+    pub fn matches(&self, name: &str) -> bool {
+        name.starts_with(&self.prefix) && name.contains(&self.tag) && name.ends_with(&self.suffix)
+    }
+}
+
+/// A file with committed events that is not yet published.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum FileRecord {
+    /// Its first `len` bytes are committed. If it `claims`, it has `name` once its working path is gone.
+    Open { name: Name, claims: bool, len: u64, trailer: Vec<u8> },
+    /// Recovery has finished it, so if its working path is gone it has been published.
+    Sealed { name: Name },
+}
+
+/// The highest number in a published name. Fast rolls take it past the clock that it starts from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Counter(pub u64);
+
+/// The renames of one checkpoint, each from a working path.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Renames {
+    /// Finished files, which get their name or the next free one.
+    pub publish: Vec<(String, Name)>,
+    /// Open files that are to be written under their final path, if that is free.
+    pub claim: Vec<(String, String)>,
+}
+
+impl Stored for Marks {
+    const NAME: &'static str = "file sink folder";
+    const VERSION: u8 = 1;
+}
+
+impl Stored for FileRecord {
+    const NAME: &'static str = "file sink file";
+    const VERSION: u8 = 1;
+}
+
+impl Stored for Counter {
+    const NAME: &'static str = "file sink counter";
+    const VERSION: u8 = 1;
+}
+
+impl Stored for Renames {
+    const NAME: &'static str = "file sink commit";
+    const VERSION: u8 = 1;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_what_version_1_wrote() {
+        let name = Name { before: "/o/a.".into(), number: 300, after: ".gz".into() };
+        let marks = Marks { prefix: "_".into(), tag: "42".into(), suffix: ".tmp".into() };
+        assert_eq!(Marks::from_bytes(b"\x01\x01_\x0242\x04.tmp"), Ok(marks));
+        let open = FileRecord::Open { name: name.clone(), claims: true, len: 7, trailer: vec![0] };
+        assert_eq!(FileRecord::from_bytes(b"\x01\x00\x05/o/a.\xac\x02\x03.gz\x01\x07\x01\x00"), Ok(open));
+        let sealed = FileRecord::Sealed { name: name.clone() };
+        assert_eq!(FileRecord::from_bytes(b"\x01\x01\x05/o/a.\xac\x02\x03.gz"), Ok(sealed));
+        assert_eq!(Counter::from_bytes(b"\x01\xac\x02"), Ok(Counter(300)));
+        let renames = Renames { publish: vec![("/t".into(), name)], claim: vec![("/u".into(), "/v".into())] };
+        assert_eq!(
+            Renames::from_bytes(b"\x01\x01\x02/t\x05/o/a.\xac\x02\x03.gz\x01\x02/u\x02/v"),
+            Ok(renames)
+        );
+    }
+}

@@ -1,0 +1,108 @@
+//! Finishing what an earlier instance left.
+//!
+//! Recovery can itself be cut short at any point, so it goes in steps that can each be repeated:
+//!
+//! 1. Cut each open file to its committed length.
+//! 2. Record those files as sealed. From here on, one that is missing has been published, not lost.
+//! 3. Remove our working files that hold nothing committed, publish the sealed ones, sync the folders.
+//! 4. Take the published files off the record.
+//!
+//! With no open file on record it writes nothing to the channel, however often it runs.
+
+use std::collections::BTreeSet;
+
+use tailrace_core::sink::{Changes, Journal, State};
+use tailrace_core::stored::Stored;
+use tailrace_core::{Result, Tally};
+use tailrace_storage::{Storage, concurrently, join};
+
+use crate::publish::rename_all;
+use crate::records::{FILE_KEY, FOLDER_KEY, FileRecord, Marks, Name, Renames};
+
+/// What step 1 made of one file.
+struct Finished {
+    /// The name that it has yet to be given.
+    name: Option<Name>,
+    loss: Option<Loss>,
+}
+
+struct Loss {
+    path: String,
+    committed: u64,
+    found: Option<u64>,
+}
+
+/// Publishes or removes every file that `state` names, and returns the folders that it has cleared.
+pub(crate) fn recover(
+    storage: &dyn Storage,
+    state: &State,
+    journal: &mut dyn Journal,
+    tally: &Tally,
+) -> Result<BTreeSet<String>> {
+    let files = records::<FileRecord>(state, FILE_KEY)?;
+    let folders = records::<Marks>(state, FOLDER_KEY)?;
+
+    let finished = concurrently(storage, &files, |(path, record)| finish(storage, path, record))?;
+    let (mut sealed, mut renames, mut losses) = (Changes::new(), Renames::default(), Vec::new());
+    for ((path, _), Finished { name, loss }) in files.iter().zip(finished) {
+        let record = name.clone().map(|name| FileRecord::Sealed { name }.to_bytes()).transpose()?;
+        sealed.insert(format!("{FILE_KEY}{path}"), record);
+        renames.publish.extend(name.map(|name| ((*path).to_owned(), name)));
+        losses.extend(loss);
+    }
+    // Before the record that forgets them, so that a crash may repeat the report but cannot hide it.
+    losses.iter().for_each(|loss| loss.report(tally));
+    journal.record(sealed)?;
+
+    let is_kept = |path: &String| state.contains_key(&format!("{FILE_KEY}{path}"));
+    let strays = concurrently(storage, &folders, |(dir, marks)| {
+        let ours = storage.list(dir)?.into_iter().filter(|name| marks.matches(name));
+        Ok(ours.map(|name| join(dir, &name)).filter(|path| !is_kept(path)).collect::<Vec<_>>())
+    })?;
+    let strays = strays.concat();
+    concurrently(storage, &strays, |path| storage.remove(path))?;
+    rename_all(storage, &renames, folders.iter().map(|(dir, _)| *dir).collect())?;
+
+    journal.record(renames.publish.iter().map(|(path, _)| (format!("{FILE_KEY}{path}"), None)).collect())?;
+    if files.len() + strays.len() > 0 {
+        tracing::info!(
+            "finished {} files that were left open, and removed {} whose events are still in the channel",
+            files.len(),
+            strays.len()
+        );
+    }
+    Ok(folders.into_iter().map(|(dir, _)| dir.to_owned()).collect())
+}
+
+fn records<'a, T: Stored>(state: &'a State, prefix: &str) -> Result<Vec<(&'a str, T)>> {
+    let entries = state.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value)));
+    entries.map(|(path, value)| Ok((path, T::from_bytes(value)?))).collect()
+}
+
+fn finish(storage: &dyn Storage, working_path: &str, record: &FileRecord) -> Result<Finished> {
+    match record {
+        FileRecord::Sealed { name } => Ok(Finished { name: Some(name.clone()), loss: None }),
+        FileRecord::Open { name, claims, len, trailer } => {
+            let has_name = *claims && !storage.exists(working_path)?;
+            let path = if has_name { name.path() } else { working_path.to_owned() };
+            let found = storage.cut(&path, *len, trailer)?;
+            Ok(Finished {
+                name: (found.is_some() && !has_name).then(|| name.clone()),
+                loss: (found < Some(*len)).then_some(Loss { path, committed: *len, found }),
+            })
+        }
+    }
+}
+
+impl Loss {
+    fn report(&self, tally: &Tally) {
+        let Self { path, committed, found } = self;
+        let now = found.map_or("it is gone".to_owned(), |found| format!("it has only {found}"));
+        tracing::error!(
+            "{path} held {committed} committed bytes and {now}; they are lost unless something moved \
+             the file while it was in use. Keep other jobs away from open files"
+        );
+        tally.add("lost_files", 1);
+        tally.add("lost_bytes", committed - found.unwrap_or(0));
+    }
+}

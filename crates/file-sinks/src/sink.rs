@@ -1,0 +1,383 @@
+//! The sink behind both `hdfs` and `file_roll`.
+//!
+//! ```text
+//! write    encode into each bucket's open file; a full or expired one moves to `rolled`
+//! prepare  sync the files and their folders; close the rolled ones; return lengths and renames
+//! commit   rename, never over another file, and sync the folders
+//! ```
+//!
+//! A checkpoint is not a roll: an open file only has its committed length recorded, and recovery cuts
+//! it back to that. Files are kept in ordered maps and time comes from the host, so that a simulated
+//! disk sees the same calls for the same seed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_core::sink::{
+    Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
+};
+use tailrace_core::stored::Stored;
+use tailrace_core::{Batch, Event, Host, Result, Tally};
+use tailrace_formats::{Admission, Format};
+use tailrace_storage::{Renamed, Storage, concurrently, split};
+
+use crate::draft::{Claim, Draft};
+use crate::folders::Folders;
+use crate::naming::{InUse, Naming, WorkingNames};
+use crate::publish::rename_all;
+use crate::records::{COUNTER_KEY, Counter, FILE_KEY, FileRecord, Renames};
+use crate::recovery;
+use crate::rolls::Rolls;
+
+/// How long a rolled file waits for others to share its checkpoint.
+const PUBLISH_DELAY: Duration = Duration::from_millis(200);
+/// So many rolled files get their checkpoint at once.
+pub(crate) const ROLLED_MAX: usize = 1024;
+/// Up to so many files may keep their buffers, which are bounded one by one.
+const FEW_FILES: usize = 8;
+/// What more files than that may hold in memory between them.
+const HELD_BYTES_MAX: usize = 4 << 20;
+/// A flush that takes longer is followed by a rest, so that a busy sink does not spend its time flushing.
+const QUICK_FLUSH: Duration = Duration::from_millis(5);
+
+/// What the two sink types configure alike.
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub format: Format,
+    pub rolls: Rolls,
+    pub in_use: InUse,
+}
+
+pub(crate) struct FileSink {
+    storage: Box<dyn Storage>,
+    naming: Box<dyn Naming>,
+    working: WorkingNames,
+    format: Format,
+    rolls: Rolls,
+    host: Arc<dyn Host>,
+    tally: Tally,
+    started: Duration,
+    folders: Folders,
+    /// By bucket, followed by a NUL and the events' kind if that is not 0.
+    open: BTreeMap<String, Draft>,
+    /// Finished files that wait for a checkpoint.
+    rolled: Vec<Draft>,
+    /// When the first of those should be published.
+    publish_at: Duration,
+    /// The key of the last file that filled up.
+    last_full: Option<String>,
+    /// No open file expires before this.
+    next_expiry: Duration,
+    writes: u64,
+    /// About how much memory the events since the last checkpoint or relief may still take.
+    held_bytes: usize,
+    is_unflushed: bool,
+    next_flush: Duration,
+    wants_claim: bool,
+}
+
+impl FileSink {
+    pub fn new(
+        storage: Box<dyn Storage>,
+        naming: impl Naming + 'static,
+        options: Options,
+        context: SinkContext,
+    ) -> Self {
+        Self {
+            storage,
+            naming: Box::new(naming),
+            working: WorkingNames::new(&options.in_use, &context),
+            format: options.format,
+            rolls: options.rolls,
+            started: context.host.now(),
+            host: context.host,
+            tally: context.tally,
+            folders: Folders::default(),
+            open: BTreeMap::new(),
+            rolled: Vec::new(),
+            publish_at: Duration::MAX,
+            last_full: None,
+            next_expiry: Duration::MAX,
+            writes: 0,
+            held_bytes: 0,
+            is_unflushed: false,
+            next_flush: Duration::ZERO,
+            wants_claim: false,
+        }
+    }
+
+    /// Sets `key` to that of the event's file, or says why the event can have none.
+    fn key(&mut self, event: Event<'_>, unix_millis: i64, key: &mut String) -> Result<Result<(), String>> {
+        key.clear();
+        if let Err(reason) = self.naming.bucket(event, unix_millis, key) {
+            return Ok(Err(reason));
+        }
+        match self.format.admit(event)? {
+            Admission::Kind(0) => {}
+            Admission::Kind(kind) => _ = write!(key, "\0{kind}"),
+            Admission::Refused(reason) => return Ok(Err(reason)),
+        }
+        Ok(Ok(()))
+    }
+
+    /// Writes events that share a key, to as many files as they fill.
+    fn write_run(
+        &mut self,
+        key: &str,
+        mut events: Batch,
+        now: Duration,
+        journal: &mut dyn Journal,
+    ) -> Result<()> {
+        while !events.is_empty() {
+            let Some(file) = self.open.get_mut(key) else {
+                if let Err(reason) = self.begin_file(key, now) {
+                    events.iter().for_each(|event| journal.reject(event, &reason));
+                    break;
+                }
+                continue;
+            };
+            let count = self.rolls.admit(file, &events);
+            let rest = events.slice(count..events.len());
+            let part = events.slice(0..count);
+            if file.would_overflow(&part) {
+                self.folders.provide([&*file].into_iter(), &self.working.marks, &*self.storage, journal)?;
+                file.make(&*self.storage)?;
+            }
+            file.write(&part)?;
+            self.writes += 1;
+            file.last_write = (now, self.writes);
+            self.next_expiry = self.next_expiry.min(self.rolls.expiry(file));
+            if self.rolls.is_full(file) {
+                self.roll(key, now);
+                self.last_full = Some(key.to_owned());
+            }
+            events = rest;
+        }
+        Ok(())
+    }
+
+    fn begin_file(&mut self, key: &str, now: Duration) -> Result<(), String> {
+        let bucket = key.split('\0').next().unwrap_or_default();
+        let follows = self.last_full.take_if(|full| full == key).is_some();
+        let name = self.naming.next(bucket, self.host.unix_millis(), follows)?;
+        let working_path = self.working.path(&name)?;
+        if self.open.len() >= self.rolls.open_files {
+            let stalest = self.open.iter().min_by_key(|(_, file)| file.last_write.1);
+            if let Some(key) = stalest.map(|(key, _)| key.clone()) {
+                self.roll(&key, now);
+            }
+        }
+        self.wants_claim |= self.working.claims;
+        let claim = if self.working.claims { Claim::Wanted { collisions: 0 } } else { Claim::Never };
+        let (encoder, due) = (self.format.encoder(&self.host), self.rolls.due(self.started, now));
+        self.open.insert(key.to_owned(), Draft::new(working_path, name, claim, encoder, due));
+        Ok(())
+    }
+
+    fn roll(&mut self, key: &str, now: Duration) {
+        self.rolled.extend(self.open.remove(key));
+        self.publish_at = self.publish_at.min(now + PUBLISH_DELAY);
+    }
+
+    fn roll_expired(&mut self, now: Duration) {
+        if now < self.next_expiry {
+            return;
+        }
+        let expired = self.open.extract_if(.., |_, file| self.rolls.expiry(file) <= now);
+        for (_, file) in expired {
+            self.rolled.push(file);
+            self.publish_at = self.publish_at.min(now + PUBLISH_DELAY);
+        }
+        self.next_expiry =
+            self.open.values().map(|file| self.rolls.expiry(file)).min().unwrap_or(Duration::MAX);
+    }
+
+    /// Runs `on_open` for the open files that `wanted` picks, and with `close` set closes the rolled ones.
+    fn for_files(
+        &mut self,
+        wanted: impl Fn(&Draft) -> bool,
+        close: bool,
+        journal: &mut dyn Journal,
+        on_open: impl Fn(&mut Draft, &dyn Storage) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (storage, trailer) = (&*self.storage, self.format.trailer());
+        // Readers of a few rolled files need not wait, but many would each hold a socket until closed.
+        let counts_as_open = self.rolled.len() <= FEW_FILES;
+        let rolled = self.rolled.iter_mut().filter(|file| !file.is_closed());
+        let rolled =
+            rolled.filter(|file| close || (counts_as_open && wanted(file))).map(|file| (file, close));
+        let open = self.open.values_mut().filter(|file| wanted(file)).map(|file| (file, false));
+        let files: Vec<_> = rolled.chain(open).collect();
+        self.folders.provide(files.iter().map(|(file, _)| &**file), &self.working.marks, storage, journal)?;
+        let work = |(file, close): (&mut Draft, bool)| {
+            if close { file.sync(storage, trailer, true) } else { on_open(file, storage) }
+        };
+        concurrently(storage, files, work).map(drop)
+    }
+
+    /// Frees the memory that many files hold between them.
+    fn relieve(&mut self, journal: &mut dyn Journal) -> Result<()> {
+        self.held_bytes = 0;
+        let holding =
+            self.open.values().chain(&self.rolled).filter(|file| file.is_dirty && !file.is_closed());
+        if holding.count() <= FEW_FILES {
+            return Ok(());
+        }
+        let empty =
+            |file: &mut Draft, storage: &dyn Storage| file.end_block().and_then(|()| file.flush(storage));
+        self.for_files(|file| file.is_dirty, true, journal, empty)
+    }
+
+    fn flush(&mut self, now: Duration, journal: &mut dyn Journal) -> Result<()> {
+        self.for_files(|file| file.is_unflushed, false, journal, Draft::flush)?;
+        self.is_unflushed = false;
+        let took = self.host.now().saturating_sub(now);
+        self.next_flush = if took > QUICK_FLUSH { now + took * 4 } else { now };
+        Ok(())
+    }
+
+    /// What the checkpoint must say about the files, all of which are synced.
+    fn describe_files(&mut self, prepared: &mut Prepared) -> Result<()> {
+        let mut renames = Renames::default();
+        for file in self.rolled.drain(..) {
+            if file.is_recorded {
+                prepared.changes.insert(format!("{FILE_KEY}{}", file.working_path), None);
+            }
+            if file.claim != Claim::Held {
+                renames.publish.push((file.working_path, file.name));
+            }
+        }
+        for file in self.open.values_mut() {
+            if let Claim::Wanted { .. } = file.claim {
+                renames.claim.push((file.working_path.clone(), file.name.path()));
+            } else if !file.is_dirty {
+                continue;
+            }
+            let (name, claims, len) = (file.name.clone(), file.claim != Claim::Never, file.len());
+            let record = FileRecord::Open { name, claims, len, trailer: self.format.trailer().to_vec() };
+            prepared.changes.insert(format!("{FILE_KEY}{}", file.working_path), Some(record.to_bytes()?));
+            (file.is_dirty, file.is_recorded) = (false, true);
+        }
+        prepared.value = renames.to_bytes()?;
+        Ok(())
+    }
+}
+
+impl Sink for FileSink {
+    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+        let (now, unix_millis) = (self.host.now(), self.host.unix_millis());
+        self.roll_expired(now);
+        let is_uniform = self.naming.is_uniform(batch) && self.format.admits_all(batch);
+        let step = if is_uniform { batch.len().max(1) } else { 1 };
+        // Events from `start` on wait to be written under `run_key`.
+        let (mut start, mut run_key, mut key) = (0, String::new(), String::new());
+        for (index, event) in batch.iter().enumerate().take(batch.len() / step) {
+            let verdict = self.key(event, unix_millis, &mut key)?;
+            if verdict.is_ok() && key == run_key {
+                continue;
+            }
+            self.write_run(&run_key, batch.slice(start..index), now, journal)?;
+            start = index;
+            match verdict {
+                Ok(()) => std::mem::swap(&mut key, &mut run_key),
+                Err(reason) => {
+                    start += step;
+                    batch.slice(index..start).iter().for_each(|event| journal.reject(event, &reason));
+                }
+            }
+        }
+        self.write_run(&run_key, batch.slice(start..batch.len()), now, journal)?;
+        self.is_unflushed = true;
+        self.held_bytes += batch.size();
+        if self.held_bytes > HELD_BYTES_MAX {
+            self.relieve(journal)?;
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self, idle: bool, journal: &mut dyn Journal) -> Result<Urgency> {
+        let now = self.host.now();
+        self.roll_expired(now);
+        let should_claim = idle && self.wants_claim && self.rolled.is_empty();
+        if should_claim || now >= self.publish_at || self.rolled.len() >= ROLLED_MAX {
+            return Ok(Urgency::Now);
+        }
+        if idle && self.is_unflushed && now >= self.next_flush {
+            self.flush(now, journal)?;
+        }
+        Ok(Urgency::Normal)
+    }
+
+    fn prepare(&mut self, _: &Checkpoint, last: bool, journal: &mut dyn Journal) -> Result<Prepared> {
+        if last {
+            self.rolled.extend(std::mem::take(&mut self.open).into_values());
+        }
+        let trailer = self.format.trailer();
+        self.for_files(
+            |file| file.is_dirty,
+            true,
+            journal,
+            |file, storage| file.sync(storage, trailer, false),
+        )?;
+        self.rolled.extend(self.open.extract_if(.., |_, file| file.is_closed()).map(|(_, file)| file));
+
+        let (storage, files) = (&*self.storage, self.open.values().chain(&self.rolled));
+        let new = files.clone().filter(|file| !file.is_recorded);
+        let dirs: BTreeSet<_> = new.map(|file| split(&file.working_path).0).collect();
+        // Or a power cut could take a file's name, and resolving would take it for published.
+        concurrently(storage, dirs, |dir| storage.sync_dir(dir))?;
+
+        let changes = self.folders.retire(files, self.host.now(), last);
+        let mut prepared = Prepared { value: Vec::new(), changes };
+        let counter = self.naming.ahead_of(self.host.unix_millis()).map(|number| Counter(number).to_bytes());
+        prepared.changes.insert(COUNTER_KEY.to_owned(), counter.transpose()?);
+        self.tally.add("files", self.rolled.len() as u64);
+        self.describe_files(&mut prepared)?;
+        (self.publish_at, self.held_bytes) = (Duration::MAX, 0);
+        (self.is_unflushed, self.wants_claim) = (false, false);
+        Ok(prepared)
+    }
+
+    fn commit(&mut self, intent: &Intent) -> Result<()> {
+        let renames = Renames::from_bytes(&intent.prepared.value)?;
+        let outcomes = rename_all(&*self.storage, &renames, BTreeSet::new())?;
+        for ((from, _), (renamed, name)) in renames.publish.iter().zip(outcomes.published) {
+            self.naming.avoid(name.number);
+            // Unlike `resolve`, this is the first attempt, so a missing file is not our own doing.
+            if renamed == Renamed::SourceMissing && !self.storage.exists(&name.path())? {
+                tracing::error!("{from} was moved or removed just before it could be published");
+                self.tally.add("lost_files", 1);
+            }
+        }
+        let claiming = self.open.values_mut().filter(|file| matches!(file.claim, Claim::Wanted { .. }));
+        for (file, renamed) in claiming.zip(outcomes.claimed) {
+            match (renamed, &mut file.claim) {
+                // Unlike a finished file it cannot try another name now: recovery must know which is ours.
+                (Renamed::TargetExists, Claim::Wanted { collisions }) => {
+                    file.name.skip(*collisions);
+                    *collisions += 1;
+                    self.naming.avoid(file.name.number);
+                    self.wants_claim = true;
+                }
+                _ => file.claimed(),
+            }
+        }
+        Ok(())
+    }
+
+    fn resolve(&mut self, intent: &Intent, _: &mut dyn Replay) -> Result<Outcome> {
+        // No fence is needed: a working path can be renamed only once, whichever attempt gets there.
+        let renames = Renames::from_bytes(&intent.prepared.value)?;
+        rename_all(&*self.storage, &renames, BTreeSet::new()).map(|_| Outcome::Committed)
+    }
+
+    fn recover(&mut self, state: &State, journal: &mut dyn Journal) -> Result<()> {
+        if let Some(counter) = state.get(COUNTER_KEY) {
+            self.naming.avoid(Counter::from_bytes(counter)?.0);
+        }
+        self.folders.inherited = recovery::recover(&*self.storage, state, journal, &self.tally)?;
+        Ok(())
+    }
+}

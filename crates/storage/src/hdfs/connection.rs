@@ -1,0 +1,190 @@
+//! The HDFS client, its credentials and its deadlines.
+
+use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures::FutureExt;
+use hdfs_native::client::FileStatus;
+use hdfs_native::{Client, ClientBuilder, HdfsError};
+use tailrace_core::{Context, Error, Result};
+use tokio::runtime::{Handle, Runtime};
+
+use crate::HadoopConfig;
+
+const AUTHENTICATION: &str = "hadoop.security.authentication";
+
+/// How to reach a cluster, and as whom.
+#[derive(Clone, Default)]
+pub struct HdfsOptions {
+    /// Hadoop's settings.
+    pub hadoop: HadoopConfig,
+    /// The Kerberos identity. Without one, a secure cluster gets the ticket that `kinit` left.
+    pub keytab: Option<Keytab>,
+    /// The user to act as.
+    pub user: Option<String>,
+    /// The longest that one call may take, if there is a limit.
+    pub call_timeout: Option<Duration>,
+}
+
+/// A Kerberos principal and the file with its keys.
+#[derive(Debug, Clone)]
+pub struct Keytab {
+    /// Such as `flume/host@REALM`.
+    pub principal: String,
+    /// The keytab.
+    pub path: PathBuf,
+}
+
+pub(super) struct Connection {
+    pub client: Client,
+    address: String,
+    timeout: Option<Duration>,
+    is_secure: bool,
+    handle: Handle,
+    /// A runtime of its own, so that dropping a failed client ends its retries and frees its sockets.
+    runtime: Option<Runtime>,
+}
+
+impl Connection {
+    pub fn open(address: &str, options: &HdfsOptions) -> Result<Self> {
+        let doing = || format!("cannot open {address}");
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .thread_name("hdfs")
+            .enable_all()
+            .build()
+            .context(doing)?;
+        let mut properties = options.hadoop.properties.clone();
+        // The empty folder keeps the client from reading the XML again by its own rules.
+        let mut builder = ClientBuilder::new()
+            .with_url(url(address, &options.hadoop))
+            .with_config_dir("/dev/null")
+            .with_io_runtime(runtime.handle().clone());
+        if let Some(Keytab { principal, path }) = &options.keytab {
+            std::fs::File::open(path).context(|| format!("cannot read the keytab {}", path.display()))?;
+            properties.insert(AUTHENTICATION.to_owned(), "kerberos".to_owned());
+            builder = builder.with_kerberos_principal(principal).with_kerberos_keytab(path.to_string_lossy());
+        }
+        if let Some(user) = &options.user {
+            builder = builder.with_user(user);
+        }
+        properties.entry(AUTHENTICATION.to_owned()).and_modify(|method| method.make_ascii_lowercase());
+        let is_secure = properties.get(AUTHENTICATION).is_some_and(|method| method != "simple");
+        Ok(Self {
+            client: builder.with_config(properties).build().context(doing)?,
+            address: address.to_owned(),
+            timeout: options.call_timeout,
+            is_secure,
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+        })
+    }
+
+    /// Waits for one call, until the deadline. `verb` and `path` complete "cannot ".
+    pub fn call<T>(
+        &self,
+        verb: &str,
+        path: &str,
+        call: impl Future<Output = hdfs_native::Result<T>>,
+    ) -> Result<T> {
+        // The client panics on some replies. Whatever it was working on is dropped after an error.
+        let call = AssertUnwindSafe(call).catch_unwind();
+        let limit = self.timeout.unwrap_or(Duration::MAX);
+        let why = match self.handle.block_on(async { tokio::time::timeout(limit, call).await }) {
+            Ok(Ok(Ok(value))) => return Ok(value),
+            Ok(Ok(Err(error))) => self.explain(&error),
+            Ok(Err(_)) => "the HDFS client failed".to_owned(),
+            Err(_) => format!("no answer in {} ms; {}", limit.as_millis(), self.advice()),
+        };
+        Err(Error::retry(format!("cannot {verb} {}: {why}", self.uri(path))))
+    }
+
+    pub fn status(&self, path: &str) -> Result<Option<FileStatus>> {
+        self.call("look at", path, async {
+            match self.client.get_file_info(path).await {
+                Err(HdfsError::FileNotFound(_)) => Ok(None),
+                outcome => outcome.map(Some),
+            }
+        })
+    }
+
+    pub fn uri(&self, path: &str) -> String {
+        let home = if path.starts_with('/') { "" } else { "/~/" };
+        format!("{}{home}{path}", self.address)
+    }
+
+    fn explain(&self, error: &HdfsError) -> String {
+        match error {
+            // The message goes on with a Java stack trace.
+            HdfsError::RPCError(class, message) | HdfsError::FatalRPCError(class, message) => {
+                let class = class.rsplit('.').next().unwrap_or_default();
+                format!("{class}: {}", message.lines().next().unwrap_or_default())
+            }
+            HdfsError::GSSAPIError(_, _, message) => format!(
+                "Kerberos failed: {message}; check the principal and keytab with kinit, and KRB5_CONFIG"
+            ),
+            HdfsError::IOError(cause) => format!("{cause}; {}", self.advice()),
+            other => other.to_string().lines().next().unwrap_or_default().to_owned(),
+        }
+    }
+
+    /// A secure NameNode just hangs up on a client without credentials.
+    fn advice(&self) -> &'static str {
+        if self.is_secure {
+            "check that the NameNode, the DataNodes and the KDC are up"
+        } else {
+            "check that the NameNode and DataNodes are up; if they use Kerberos, set \
+             hdfs.kerberosPrincipal and hdfs.kerberosKeytab"
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// The client takes an address with a port for a NameNode, and one without for an HA name service.
+fn url(address: &str, hadoop: &HadoopConfig) -> String {
+    let Some(authority) = address.strip_prefix("hdfs://") else {
+        return address.to_owned();
+    };
+    let host = authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).map(|(host, _)| host);
+    let name = host.unwrap_or(authority);
+    if hadoop.get(&format!("dfs.ha.namenodes.{name}")).is_some() {
+        format!("hdfs://{name}")
+    } else if let Some(only) = hadoop.get(&format!("dfs.namenode.rpc-address.{name}")) {
+        format!("hdfs://{only}")
+    } else if host.is_none() {
+        format!("{address}:8020")
+    } else {
+        address.to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tells_name_services_from_hosts() {
+        let properties = [("dfs.ha.namenodes.ha", "a,b"), ("dfs.namenode.rpc-address.one", "nn:9000")];
+        let hadoop =
+            HadoopConfig { properties: properties.map(|(name, value)| (name.into(), value.into())).into() };
+        for (address, expected) in [
+            ("hdfs://ha", "hdfs://ha"),
+            ("hdfs://ha:8020", "hdfs://ha"),
+            ("hdfs://one", "hdfs://nn:9000"),
+            ("hdfs://nn", "hdfs://nn:8020"),
+            ("hdfs://[::1]", "hdfs://[::1]:8020"),
+            ("hdfs://nn:9000", "hdfs://nn:9000"),
+            ("viewfs://all", "viewfs://all"),
+        ] {
+            assert_eq!(url(address, &hadoop), expected);
+        }
+    }
+}

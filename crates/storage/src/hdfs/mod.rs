@@ -1,0 +1,158 @@
+//! HDFS, without a JVM.
+//!
+//! Three facts about the client shape this module. It cannot truncate, so a cut copies the good part
+//! and renames it over the file. Most closes sleep for half a second, so concurrency is high. And it
+//! can wait for ever, so every call has our own deadline.
+
+mod connection;
+mod output;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use connection::Connection;
+pub use connection::{HdfsOptions, Keytab};
+use hdfs_native::{HdfsError, WriteOptions};
+use output::HdfsFile;
+use tailrace_core::{Error, Result};
+
+use crate::{Output, Renamed, Storage, join, split};
+
+const CONCURRENCY: usize = 128;
+const COPY_BYTES: u64 = 1 << 20;
+/// Lease recovery waits for a DataNode's heartbeat, and for another's if that one is dead.
+const LEASE_WAIT: Duration = Duration::from_secs(120);
+
+/// One HDFS name service, NameNode or ViewFS mount table.
+pub struct Hdfs {
+    connection: Arc<Connection>,
+}
+
+impl Hdfs {
+    /// A client for an address such as `hdfs://nn1:8020`. It connects at its first call.
+    pub fn open(address: &str, options: &HdfsOptions) -> Result<Self> {
+        Ok(Self { connection: Arc::new(Connection::open(address, options)?) })
+    }
+
+    fn size(&self, path: &str) -> Result<Option<u64>> {
+        Ok(self.connection.status(path)?.map(|status| status.length as u64))
+    }
+
+    /// Closes a file under its writer, which can then add nothing. Until then its length means little.
+    fn take_lease(&self, path: &str) -> Result<()> {
+        let connection = &self.connection;
+        let (start, mut pause) = (Instant::now(), Duration::from_millis(250));
+        while !connection.call("recover the lease of", path, connection.client.recover_lease(path))? {
+            if start.elapsed() > LEASE_WAIT {
+                return Err(Error::retry(format!(
+                    "the NameNode has not closed {} after {} s; check that its DataNodes are up",
+                    connection.uri(path),
+                    LEASE_WAIT.as_secs()
+                )));
+            }
+            // Older NameNodes start the recovery afresh at every call, so the pauses must grow.
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_secs(8));
+        }
+        Ok(())
+    }
+
+    fn copy(&self, from: &str, len: u64, trailer: &[u8], to: &str) -> Result<()> {
+        let connection = &self.connection;
+        let reader = connection.call("open", from, connection.client.read(from))?;
+        // The reader leaves out an unfinished block without a word.
+        if (reader.file_length() as u64) < len {
+            return Err(Error::retry(format!("not all of {} can be read yet", connection.uri(from))));
+        }
+        let mut copy = self.create(to)?;
+        for offset in (0..len).step_by(COPY_BYTES as usize) {
+            let read = reader.read_range(offset as usize, COPY_BYTES.min(len - offset) as usize);
+            copy.write(&connection.call("read", from, read)?)?;
+        }
+        copy.write(trailer)?;
+        copy.sync()?;
+        copy.close()?;
+        if self.size(to)? != Some(len + trailer.len() as u64) {
+            return Err(Error::retry(format!("the copy {} has the wrong length", connection.uri(to))));
+        }
+        Ok(())
+    }
+}
+
+impl Storage for Hdfs {
+    fn create_dir(&self, dir: &str) -> Result<()> {
+        self.connection.call("make the folder", dir, self.connection.client.mkdirs(dir, 0o755, true))
+    }
+
+    fn create(&self, path: &str) -> Result<Box<dyn Output>> {
+        let create = self.connection.client.create(path, WriteOptions::default());
+        let writer = self.connection.call("create", path, create)?;
+        Ok(Box::new(HdfsFile::new(self.connection.clone(), path, writer)))
+    }
+
+    fn list(&self, dir: &str) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        if self.exists(dir)? {
+            let entries = self.connection.client.list_status_iter(dir, false);
+            while let Some(entry) =
+                self.connection.call("list", dir, async { entries.next().await.transpose() })?
+            {
+                names.push(split(&entry.path).1.to_owned());
+            }
+        }
+        Ok(names)
+    }
+
+    fn exists(&self, path: &str) -> Result<bool> {
+        Ok(self.size(path)?.is_some())
+    }
+
+    fn cut(&self, path: &str, len: u64, trailer: &[u8]) -> Result<Option<u64>> {
+        let (dir, name) = split(path);
+        // Named after the file, so that the next attempt finds what this one leaves.
+        let copy = join(dir, &format!(".{name}.cut"));
+        self.remove(&copy)?;
+        if !self.exists(path)? {
+            return Ok(None);
+        }
+        self.take_lease(path)?;
+        let found = self.size(path)?;
+        if found > Some(len) || (found == Some(len) && !trailer.is_empty()) {
+            self.copy(path, len, trailer, &copy)?;
+            self.connection.call("replace", path, self.connection.client.rename(&copy, path, true))?;
+        }
+        Ok(found)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<Renamed> {
+        let client = &self.connection.client;
+        self.connection.call("rename", from, async {
+            match client.rename(from, to, false).await {
+                Ok(()) => Ok(Renamed::Done),
+                // A missing source and a missing target folder give the same error, and a call that
+                // was sent again after a failover may trip over its own success. So look.
+                Err(error @ (HdfsError::RPCError(..) | HdfsError::AlreadyExists(_))) => {
+                    match (client.get_file_info(from).await, error) {
+                        (Err(HdfsError::FileNotFound(_)), _) => Ok(Renamed::SourceMissing),
+                        (Ok(_), HdfsError::AlreadyExists(_)) => Ok(Renamed::TargetExists),
+                        (_, error) => Err(error),
+                    }
+                }
+                Err(error) => Err(error),
+            }
+        })
+    }
+
+    fn remove(&self, path: &str) -> Result<()> {
+        self.connection.call("remove", path, self.connection.client.delete(path, false)).map(drop)
+    }
+
+    /// The NameNode syncs its edit log before it answers.
+    fn sync_dir(&self, _dir: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn concurrency(&self) -> usize {
+        CONCURRENCY
+    }
+}

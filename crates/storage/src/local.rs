@@ -1,0 +1,181 @@
+//! A local file system, real or simulated.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tailrace_core::{Context, Result};
+use tailrace_disk::{Appender, Disk, Existing, OsDisk, create_dir_all};
+
+use crate::{Output, Renamed, Storage, Synced, split};
+
+/// How many files keep a descriptor between calls. Any others are opened for each call, so that
+/// thousands can be in use under a limit of 1,024 descriptors.
+const DESCRIPTORS_MAX: usize = 128;
+/// Syncs that wait together share one commit of the file system's journal.
+const OS_CONCURRENCY: usize = 16;
+
+/// The files of a [`Disk`].
+pub struct Local {
+    disk: Arc<dyn Disk>,
+    concurrency: usize,
+    /// Cloned by each file that keeps its descriptor, so the reference count counts them.
+    descriptors: Arc<()>,
+}
+
+impl Local {
+    /// This machine's file systems.
+    pub fn os() -> Self {
+        Self { concurrency: OS_CONCURRENCY, ..Self::on(Arc::new(OsDisk)) }
+    }
+
+    /// Any disk, used from the caller's thread only.
+    pub fn on(disk: Arc<dyn Disk>) -> Self {
+        Self { disk, concurrency: 1, descriptors: Arc::default() }
+    }
+
+    fn size(&self, path: &str) -> Result<Option<u64>> {
+        self.disk.size(path.as_ref()).context(|| format!("cannot look at {path}"))
+    }
+}
+
+impl Storage for Local {
+    fn create_dir(&self, dir: &str) -> Result<()> {
+        create_dir_all(&*self.disk, dir.as_ref()).context(|| format!("cannot make the folder {dir}"))
+    }
+
+    fn create(&self, path: &str) -> Result<Box<dyn Output>> {
+        let appender = match self.disk.create(path.as_ref()) {
+            // A downstream job has taken the whole folder away.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.create_dir(split(path).0)?;
+                self.disk.create(path.as_ref())
+            }
+            outcome => outcome,
+        };
+        let appender = appender.context(|| format!("cannot create {path}"))?;
+        let permit =
+            (Arc::strong_count(&self.descriptors) <= DESCRIPTORS_MAX).then(|| self.descriptors.clone());
+        let appender = permit.is_some().then_some(appender);
+        Ok(Box::new(LocalFile { disk: self.disk.clone(), path: path.into(), len: 0, appender, permit }))
+    }
+
+    fn list(&self, dir: &str) -> Result<Vec<String>> {
+        unless_gone(self.disk.list(dir.as_ref())).context(|| format!("cannot list {dir}"))
+    }
+
+    fn exists(&self, path: &str) -> Result<bool> {
+        Ok(self.size(path)?.is_some())
+    }
+
+    fn cut(&self, path: &str, len: u64, trailer: &[u8]) -> Result<Option<u64>> {
+        let found = self.size(path)?;
+        if found >= Some(len) {
+            let doing = || format!("cannot cut {path} to {len} bytes");
+            let mut appender = self.disk.reopen(path.as_ref(), len).context(doing)?;
+            appender.append(trailer).context(doing)?;
+            appender.sync().context(doing)?;
+        }
+        Ok(found)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<Renamed> {
+        match self.disk.rename(from.as_ref(), to.as_ref(), Existing::Keep) {
+            Ok(()) => Ok(Renamed::Done),
+            Err(_) if !self.exists(from)? => Ok(Renamed::SourceMissing),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(Renamed::TargetExists),
+            Err(error) => Err(error).context(|| format!("cannot rename {from} to {to}")),
+        }
+    }
+
+    fn remove(&self, path: &str) -> Result<()> {
+        self.disk.remove(path.as_ref()).context(|| format!("cannot remove {path}"))
+    }
+
+    fn sync_dir(&self, dir: &str) -> Result<()> {
+        unless_gone(self.disk.sync_dir(dir.as_ref())).context(|| format!("cannot sync the folder {dir}"))
+    }
+
+    fn concurrency(&self) -> usize {
+        self.concurrency
+    }
+}
+
+fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+    outcome.or_else(|error| match error.kind() {
+        ErrorKind::NotFound | ErrorKind::NotADirectory => Ok(T::default()),
+        _ => Err(error),
+    })
+}
+
+struct LocalFile {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+    len: u64,
+    appender: Option<Box<dyn Appender>>,
+    permit: Option<Arc<()>>,
+}
+
+impl LocalFile {
+    fn take_appender(&mut self) -> io::Result<Box<dyn Appender>> {
+        if let Some(appender) = self.appender.take() {
+            return Ok(appender);
+        }
+        self.check()?;
+        self.disk.reopen(&self.path, self.len)
+    }
+
+    fn put_back(&mut self, mut appender: Box<dyn Appender>) -> io::Result<()> {
+        if self.permit.is_none() {
+            return appender.flush();
+        }
+        self.appender = Some(appender);
+        Ok(())
+    }
+
+    /// A descriptor goes on working after its file is deleted, and the events would vanish with it.
+    fn check(&self) -> io::Result<()> {
+        match self.disk.size(&self.path)? {
+            Some(len) if len == self.len => Ok(()),
+            Some(len) => Err(io::Error::other(format!(
+                "it has {len} bytes where {} were written; something else changed it",
+                self.len
+            ))),
+            None => Err(io::Error::other("something else moved or removed it while it was in use")),
+        }
+    }
+}
+
+fn cannot(verb: &str, path: &Path) -> String {
+    format!("cannot {verb} {}", path.display())
+}
+
+impl Output for LocalFile {
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let outcome = self.take_appender().and_then(|mut appender| {
+            appender.append(bytes)?;
+            self.len += bytes.len() as u64;
+            self.put_back(appender)
+        });
+        outcome.context(|| cannot("write", &self.path))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let outcome = self.appender.as_mut().map_or(Ok(()), |appender| appender.flush());
+        outcome.context(|| cannot("write", &self.path))
+    }
+
+    fn sync(&mut self) -> Result<Synced> {
+        let mut appender = self.take_appender().context(|| cannot("sync", &self.path))?;
+        let outcome = appender.sync().and_then(|()| self.put_back(appender)).and_then(|()| self.check());
+        outcome.map(|()| Synced::Done).context(|| cannot("sync", &self.path))
+    }
+
+    fn moved(&mut self, path: &str) {
+        self.path = path.into();
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        self.check().context(|| cannot("close", &self.path))
+    }
+}
