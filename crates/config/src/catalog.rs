@@ -118,8 +118,8 @@ pub fn find<'a, P>(
         _ if written.contains('.') => (
             format!("{written} is a Java class, which Tailrace cannot run"),
             format!(
-                "name a built-in {kind} that does its job in a file passed with --class-map:\n{}\nthe built-in types are {all}",
-                example_entry(&written, kind, components)
+                "name a built-in {kind} that does its job in a file passed with --class-map, such as:\n{}\nthe built-in types are {all}",
+                example_entry(&written, kind)
             ),
         ),
         _ => (unknown, format!("the types are {all}")),
@@ -129,18 +129,15 @@ pub fn find<'a, P>(
 }
 
 /// A class map entry for the built-in that most often replaces a class of this kind.
-fn example_entry<P>(class: &str, kind: Kind, components: &[Component<P>]) -> String {
-    let usual = |name: &str| match kind {
-        Kind::Interceptor => name.starts_with("json"),
-        _ => ["taildir", "file", "logger"].contains(&name),
+fn example_entry(class: &str, kind: Kind) -> String {
+    let settings: &[&str] = match kind {
+        Kind::Interceptor => &["type = json_header", "timeField = ts"],
+        Kind::Source => &["type = taildir", "filegroups = f1", "filegroups.f1 = /var/log/app/.*log"],
+        Kind::Channel => &["type = file"],
+        Kind::Sink => &["type = file_roll", "sink.directory = /var/log/collected"],
+        Kind::Filter => &["type = external", "command = /usr/local/bin/get-secret"],
     };
-    let Some(example) = components.iter().find(|component| usual(component.name)).or(components.first())
-    else {
-        return format!("  {class}.type = ...");
-    };
-    let required = Described::new(kind, example).keys.into_iter().filter(|key| key.required);
-    let settings: String = required.map(|key| format!("\n  {class}.{} = ...", key.name)).collect();
-    format!("  {class}.type = {}{settings}", example.name)
+    settings.iter().map(|setting| format!("  {class}.{setting}")).collect::<Vec<_>>().join("\n")
 }
 
 /// A component and the keys that it declares.

@@ -134,8 +134,9 @@ pub fn of_no_agent(Property { key, entry, .. }: &Property, agents: &[String]) ->
 
 /// A warning, or an error if the key asks for protection.
 fn ignored(key: &str, entry: &Entry, why: &str) -> Problem {
-    // The first three parts are names of the user's choice.
-    let own = key.splitn(3, '.').last().and_then(|rest| rest.rsplit('.').next()).unwrap_or_default();
+    // The names of the agent and the component are the user's choice, and ask for nothing.
+    let parts = if SECTIONS.iter().any(|section| key.starts_with(section)) { 3 } else { 4 };
+    let own = key.splitn(parts, '.').last().unwrap_or_default();
     let place = entry.key_place.clone();
     if asks_for_protection(own) && !entry.value.eq_ignore_ascii_case("false") {
         return Problem::new(

@@ -1,6 +1,8 @@
 //! `${...}` in values.
 
 use tailrace_core::settings::{Entry, Environment, Problem, Severity};
+use tailrace_core::{Host, RealHost};
+use tailrace_java::DatePattern;
 
 use crate::document::Document;
 use crate::secrets::looks_secret;
@@ -107,6 +109,10 @@ impl Expansion<'_> {
             Some((prefix, name)) if prefix == "env" => variables.get(name).cloned(),
             Some((prefix, name)) if prefix == "sys" => {
                 properties.get(name).cloned().or_else(|| self.built_in(name))
+            }
+            Some((prefix, pattern)) if prefix == "date" => {
+                let zone = tailrace_java::default_zone(self.environment);
+                DatePattern::simple(pattern).ok()?.format(RealHost::default().unix_millis(), &zone)
             }
             _ => {
                 let own = self.document.properties.get(name).map(|property| &property.entry.value);

@@ -1,0 +1,51 @@
+//! `tailrace check`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use tailrace_config::{Loaded, Purpose};
+use tailrace_core::printable;
+use tailrace_core::settings::Severity;
+
+use crate::options::{ConfigArgs, Format, counted, has_colour};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// How to print the report
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
+    let loaded = tailrace_config::load(
+        &args.config.request(jvm_options, Purpose::Check)?,
+        &crate::registry::registry(),
+    );
+    let report = match args.format {
+        Format::Text => text(&loaded),
+        Format::Json => format!("{:#}", loaded.json()),
+    };
+    match writeln!(io::stdout(), "{report}") {
+        // The verdict stands even if the reader has gone.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(if loaded.plan().is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+    }
+}
+
+fn text(loaded: &Loaded) -> String {
+    let colour = has_colour(&io::stdout());
+    let mut parts: Vec<_> = loaded.problems.iter().map(|problem| loaded.show(problem, colour)).collect();
+    for (agent, flow) in loaded.flows() {
+        let (source, sink) =
+            (flow.source.as_deref().unwrap_or("(no source)"), flow.sink.as_deref().unwrap_or("(no sink)"));
+        let path = printable(format!("{agent}: {source} -> {} -> {sink}", flow.channel));
+        parts.push(format!("{path}: {}\n  {}", flow.guarantee, flow.reason));
+    }
+    let counts = [(Severity::Error, "error"), (Severity::Warning, "warning"), (Severity::Notice, "notice")];
+    let counts = counts.map(|(severity, noun)| counted(loaded.count(severity) as u64, noun)).join(", ");
+    parts.push(format!("{counts}: {}", if loaded.plan().is_some() { "can start" } else { "cannot start" }));
+    parts.join("\n\n")
+}

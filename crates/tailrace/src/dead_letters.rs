@@ -1,0 +1,156 @@
+//! `tailrace dead-letters`. All three commands work whether or not the agent is running.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use tailrace_config::Purpose;
+use tailrace_core::plan::ChannelNode;
+use tailrace_core::{Host, RealHost, printable};
+use tailrace_runtime::dead_letters::{list, request_replay};
+
+use crate::options::{self, ConfigArgs, Format, counted};
+use crate::trial::{event_object, header_lines};
+
+/// Reasons may quote a header, so there can be as many as events. Further ones share a row.
+const ROWS_MAX: usize = 1000;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Count the dead letters by sink and reason
+    List(Args),
+    /// Print dead letters with their headers
+    Show {
+        #[command(flatten)]
+        args: Args,
+        /// Only those with these numbers
+        numbers: Vec<u64>,
+    },
+    /// Put the dead letters back into their channel, once what refused them is mended
+    Replay(Args),
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// Only this channel's
+    #[arg(long)]
+    channel: Option<String>,
+    /// How to print them; json is one object a line
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+/// One channel's store.
+struct Store<'a> {
+    channel: &'a str,
+    node: &'a ChannelNode,
+    host: Arc<dyn Host>,
+}
+
+/// Prints one record in the chosen format.
+type Print<'a> = &'a mut dyn FnMut(String, serde_json::Value) -> io::Result<()>;
+
+pub fn run(command: &Command, jvm_options: &[String]) -> Result<()> {
+    let (Command::List(args) | Command::Show { args, .. } | Command::Replay(args)) = command;
+    let (plan, loaded) = options::load(&args.config.request(jvm_options, Purpose::Run)?)?;
+    if let Some(name) = args.channel.as_ref().filter(|name| !plan.channels.contains_key(*name)) {
+        let names: Vec<_> = plan.channels.keys().map(String::as_str).collect();
+        bail!("there is no channel \"{name}\"; the channels are: {}", names.join(", "));
+    }
+    let (mut output, mut printed) = (io::BufWriter::new(io::stdout().lock()), false);
+    let print: Print = &mut |text, object| {
+        printed = true;
+        let shown = if args.format == Format::Json { object.to_string() } else { text };
+        writeln!(output, "{}", loaded.secrets.mask(&shown))
+    };
+    for (channel, node) in
+        plan.channels.iter().filter(|(name, _)| args.channel.as_ref().is_none_or(|only| only == *name))
+    {
+        let store = Store { channel, node, host: Arc::new(RealHost::default()) };
+        match command {
+            Command::List(_) => store.list(print)?,
+            Command::Show { numbers, .. } => store.show(numbers, print)?,
+            Command::Replay(_) => store.replay(print)?,
+        }
+    }
+    match command {
+        Command::Show { numbers, .. } if !printed && !numbers.is_empty() => {
+            bail!("no dead letter has such a number")
+        }
+        _ if !printed && args.format == Format::Text => writeln!(output, "no dead letters")?,
+        _ => {}
+    }
+    Ok(output.flush()?)
+}
+
+impl Store<'_> {
+    fn list(&self, print: Print) -> Result<()> {
+        let mut rows = BTreeMap::new();
+        for letters in list(self.channel, self.node, self.host.clone())? {
+            let letters = letters?;
+            let mut key = (letters.sink, letters.reason);
+            if rows.len() >= ROWS_MAX && !rows.contains_key(&key) {
+                key.1 = "other reasons".to_owned();
+            }
+            let (count, _first, latest) = rows.entry(key).or_insert((0, letters.first, 0));
+            *count += letters.batch.len() as u64;
+            *latest = letters.unix_millis;
+        }
+        for ((sink, reason), (count, first, latest)) in rows {
+            let (channel, latest, events) = (self.channel, time(latest), counted(count, "event"));
+            print(
+                printable(format!(
+                    "channel {channel}, sink {sink}: {events} from number {first}, the latest at {latest}: {reason}"
+                )),
+                json!({ "channel": channel, "sink": sink, "count": count, "first": first, "latest": latest, "reason": reason }),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn show(&self, numbers: &[u64], print: Print) -> Result<()> {
+        for letters in list(self.channel, self.node, self.host.clone())? {
+            let letters = letters?;
+            let (channel, sink, reason, time) =
+                (self.channel, &letters.sink, &letters.reason, time(letters.unix_millis));
+            let numbered = letters.batch.iter().zip(letters.first..);
+            for (event, number) in
+                numbered.filter(|(_, number)| numbers.is_empty() || numbers.contains(number))
+            {
+                let title = printable(format!(
+                    "channel {channel}, number {number}, refused by sink {sink} at {time}: {reason}"
+                ));
+                let mut object = event_object(event);
+                for (name, value) in
+                    [("channel", channel), ("sink", sink), ("reason", reason), ("time", &time)]
+                {
+                    object[name] = value.into();
+                }
+                object["number"] = number.into();
+                print(format!("{title}{}\n  body {}", header_lines(event), printable(event.body())), object)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn replay(&self, print: Print) -> Result<()> {
+        let (channel, count) = (self.channel, request_replay(self.channel, self.node, self.host.clone())?);
+        if count > 0 {
+            let text = format!(
+                "channel {channel}: {} to be replayed, now if the agent runs and else at its next start",
+                counted(count, "event")
+            );
+            print(printable(text), json!({ "channel": channel, "count": count }))?;
+        }
+        Ok(())
+    }
+}
+
+fn time(unix_millis: i64) -> String {
+    jiff::Timestamp::from_millisecond(unix_millis)
+        .map_or_else(|_| unix_millis.to_string(), |time| format!("{time:.0}"))
+}

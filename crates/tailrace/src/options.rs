@@ -1,0 +1,126 @@
+//! The options that say which configuration to read, shared by every command that reads one.
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use tailrace_config::{Loaded, Purpose, Request};
+use tailrace_core::plan::AgentPlan;
+use tailrace_core::settings::Severity;
+
+use crate::{launcher, logging, registry};
+
+pub const JVM_HELP: &str = "-DNAME=VALUE sets a property, and -Xmx sizes a memory channel's default byteCapacity, as in Flume.\n\
+    Both may also come from JAVA_OPTS. Other JVM options are accepted and have no effect.";
+
+#[derive(clap::Args)]
+pub struct ConfigArgs {
+    /// The configuration file; later ones override earlier ones key by key
+    #[arg(short = 'f', long = "conf-file", value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The agent [default: the file's only one]
+    #[arg(short, long, env = "FLUME_AGENT_NAME")]
+    name: Option<String>,
+    /// The folder that holds flume-env.sh and Hadoop's XML files
+    #[arg(short, long, value_name = "DIR")]
+    conf: Option<PathBuf>,
+    /// A file that names built-in stand-ins for Java classes
+    #[arg(long, value_name = "FILE")]
+    class_map: Vec<PathBuf>,
+    /// A file: or classpath: URI to read in place of -f
+    #[arg(short = 'u', long = "conf-uri", value_name = "URI")]
+    uris: Vec<String>,
+    /// More folders to search for Hadoop's XML files, separated by colons
+    #[arg(short = 'C', long, value_name = "DIRS")]
+    classpath: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+impl ConfigArgs {
+    /// What to load. For [`Purpose::Run`] this may start the program anew, under `flume-env.sh`.
+    pub fn request(&self, jvm_options: &[String], purpose: Purpose) -> Result<Request> {
+        let environment =
+            launcher::environment(self.conf.as_deref(), self.classpath.as_deref(), jvm_options, purpose)?;
+        let files = match &self.uris[..] {
+            [] if self.files.is_empty() => bail!("name the configuration file with -f FILE"),
+            [] => self.files.clone(),
+            uris => uris.iter().map(|uri| file_of(uri, &environment.class_path)).collect::<Result<_>>()?,
+        };
+        let agent = self.name.as_ref().or(environment.variables.get("FLUME_AGENT_NAME"));
+        let agent = agent.filter(|name| !name.is_empty()).cloned();
+        Ok(Request {
+            files,
+            class_maps: self.class_map.clone(),
+            agent,
+            environment: Arc::new(environment),
+            purpose,
+        })
+    }
+}
+
+/// Loads a configuration in order to use it. If it has errors, they are shown with their lines.
+pub fn load(request: &Request) -> Result<(AgentPlan, Loaded)> {
+    let loaded = tailrace_config::load(request, &registry::registry());
+    let Some(plan) = loaded.plan().cloned() else {
+        // Warnings too: a misspelt key is the usual reason why a required one is missing.
+        for problem in loaded.problems.iter().filter(|problem| problem.severity > Severity::Notice) {
+            logging::print(&format!("{}\n\n", loaded.show(problem, has_colour(&std::io::stderr()))));
+        }
+        bail!("the configuration has {}", counted(loaded.count(Severity::Error) as u64, "error"));
+    };
+    logging::hide(loaded.secrets.clone());
+    Ok((plan, loaded))
+}
+
+/// Separates what `flume-ng` hands to the JVM from the rest, and respells its one-dash long options.
+pub fn split(arguments: impl Iterator<Item = OsString>) -> (Vec<OsString>, Vec<String>) {
+    let (mut own, mut jvm) = (Vec::new(), Vec::new());
+    let for_jvm = |text: &str| {
+        ["-D", "-X", "-agentlib", "-agentpath", "-javaagent"].iter().any(|start| text.starts_with(start))
+    };
+    for argument in arguments {
+        match argument.to_str() {
+            Some(text) if for_jvm(text) => jvm.push(text.to_owned()),
+            Some("-user") => own.push("--conf-user".into()),
+            Some("-pwd") => own.push("--conf-password".into()),
+            Some("-prov") => own.push("--conf-provider".into()),
+            Some(text @ ("-name" | "-conf" | "-conf-file" | "-no-reload-conf")) => {
+                own.push(format!("-{text}").into())
+            }
+            _ => own.push(argument),
+        }
+    }
+    (own, jvm)
+}
+
+pub fn has_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// `1 error`, `2 errors`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn file_of(uri: &str, class_path: &[PathBuf]) -> Result<PathBuf> {
+    match uri.split_once(':') {
+        None => Ok(uri.into()),
+        Some(("file", path)) => Ok(path.strip_prefix("//").unwrap_or(path).into()),
+        Some(("classpath", name)) => {
+            let mut paths = class_path.iter().map(|folder| folder.join(name.trim_start_matches('/')));
+            paths
+                .find(|path| path.exists())
+                .ok_or_else(|| anyhow::anyhow!("{uri} is not in the --conf or --classpath folders"))
+        }
+        Some((scheme, _)) => {
+            bail!("--conf-uri cannot read {scheme} URIs; download the file and pass it with -f")
+        }
+    }
+}

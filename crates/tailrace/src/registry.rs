@@ -1,0 +1,18 @@
+//! The only list of connectors.
+
+use tailrace_core::plan::Registry;
+
+/// Every component in this build.
+pub fn registry() -> Registry {
+    let mut registry = Registry::default();
+    tailrace_basic::register(&mut registry);
+    tailrace_channel::register(&mut registry);
+    tailrace_file_sinks::register(&mut registry);
+    tailrace_file_sources::register(&mut registry);
+    tailrace_interceptors::register(&mut registry);
+    tailrace_listeners::register(&mut registry);
+    tailrace_rpc::register(&mut registry);
+    #[cfg(feature = "script")]
+    tailrace_script::register(&mut registry);
+    registry
+}

@@ -1,0 +1,100 @@
+//! What a run has done: a progress bar while it lasts, and a summary at its end.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
+use tailrace_core::{Counts, printable};
+use tailrace_runtime::Report;
+
+use crate::logging;
+use crate::options::counted;
+
+/// One line for each component, and one for the whole run.
+pub fn summary(report: &Report, elapsed: Duration) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut add = |kind, name: &str, main: &str, count: u64, others: &Counts, skipped: &[&str]| {
+        let shown = others
+            .iter()
+            .filter(|(name, count)| **count > 0 && *name != main && !skipped.contains(&name.as_str()));
+        let others: String = shown.map(|(name, count)| format!(", {name} {count}")).collect();
+        lines.push(printable(format!("{kind} {name}: {main} {count}{others}")));
+    };
+    for (name, source) in &report.sources {
+        add("source", name, "accepted", count(&source.counts, "accepted"), &source.counts, &[]);
+    }
+    for (name, channel) in &report.channels {
+        // These two count over the channel's life, and would be taken for this run's.
+        add(
+            "channel",
+            name,
+            "queued",
+            channel.queued + channel.taken,
+            &channel.counts,
+            &["accepted", "released"],
+        );
+    }
+    for (name, counts) in &report.sinks {
+        add("sink", name, "delivered", count(counts, "delivered"), counts, &[]);
+    }
+    lines.push(format!(
+        "delivered {} in {:.2} s",
+        counted(total(report, "delivered"), "event"),
+        elapsed.as_secs_f64()
+    ));
+    if total(report, "dead_lettered") > 0 {
+        lines.push("`tailrace dead-letters list` says why some events could not be delivered".to_owned());
+    }
+    lines
+}
+
+/// The bar of `--until-idle`. It clears itself when dropped.
+pub struct Progress {
+    bar: ProgressBar,
+    /// The most input that was ever unread, which stands for all of it.
+    input_bytes: u64,
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+impl Progress {
+    pub const INTERVAL: Duration = Duration::from_millis(100);
+    const STEPS: u64 = 1000;
+
+    pub fn on_terminal() -> Option<Self> {
+        let style = ProgressStyle::with_template("{elapsed_precise} {wide_bar} {percent:>3}% {msg}").ok();
+        let style = style.filter(|_| std::io::stderr().is_terminal())?;
+        let bar = ProgressBar::new(Self::STEPS).with_style(style);
+        logging::show_above(&bar);
+        Some(Self { bar, input_bytes: 0 })
+    }
+
+    pub fn show(&mut self, report: &Report) {
+        let unread: u64 = report.sources.values().filter_map(|source| source.backlog_bytes).sum();
+        self.input_bytes = self.input_bytes.max(unread);
+        let delivered = total(report, "delivered");
+        let queued: u64 = report.channels.values().map(|channel| channel.queued).sum();
+        let taken: u64 = report.channels.values().map(|channel| channel.taken).sum();
+        let share = |done: u64, left: u64| if left == 0 { 1.0 } else { done as f64 / (done + left) as f64 };
+        // The share of the input that is read, times the share of what is read that sinks have.
+        let done = share(self.input_bytes - unread, unread) * share(delivered + taken, queued);
+        self.bar.set_position((done * Self::STEPS as f64) as u64);
+        let (delivered, queued) = (HumanCount(delivered), HumanCount(queued + taken));
+        self.bar.set_message(format!(
+            "{delivered} delivered, {queued} in channels, {} unread",
+            HumanBytes(unread)
+        ));
+    }
+}
+
+fn total(report: &Report, name: &str) -> u64 {
+    report.sinks.values().map(|counts| count(counts, name)).sum()
+}
+
+fn count(counts: &Counts, name: &str) -> u64 {
+    counts.get(name).copied().unwrap_or(0)
+}

@@ -1,0 +1,167 @@
+//! `tailrace test`: what would become of these lines?
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, Read, Write};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+use tailrace_config::Purpose;
+use tailrace_core::plan::AgentPlan;
+use tailrace_core::{BatchBuilder, Counts, Event, Host, Origin, RealHost, Tally, printable};
+use tailrace_runtime::Pipeline;
+
+use crate::options::{self, ConfigArgs, Format};
+
+const LINE_BYTES_MAX: u64 = 64 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// The source whose interceptors and selector to use [default: the only one]
+    #[arg(long)]
+    source: Option<String>,
+    /// A header for every event, such as one that the source itself would set
+    #[arg(long, value_name = "NAME=VALUE", value_parser = header)]
+    header: Vec<(String, String)>,
+    /// How to print the events; json is one object a line
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+/// One channel that an event goes to, and what each of its sinks would do with it.
+struct Route<'a> {
+    channel: &'a str,
+    required: bool,
+    outputs: Vec<(&'a str, Option<Result<String, String>>)>,
+}
+
+pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
+    let (plan, loaded) = options::load(&args.config.request(jvm_options, Purpose::Run)?)?;
+    let names = plan.sources.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+    let source = match &args.source {
+        Some(name) => plan
+            .sources
+            .get(name)
+            .with_context(|| format!("there is no source \"{name}\"; the sources are: {names}"))?,
+        None => plan
+            .sources
+            .values()
+            .next()
+            .filter(|_| plan.sources.len() == 1)
+            .with_context(|| format!("choose a source with --source: {names}"))?,
+    };
+    let (host, tally) = (Arc::new(RealHost::default()), Tally::default());
+    let mut pipeline = Pipeline::open(source, host.clone(), tally.clone())?;
+    let (mut input, mut output) = (io::stdin().lock(), io::stdout().lock());
+    let (mut line, mut offset, mut seen) = (Vec::new(), 0, Counts::new());
+    // One line a batch, so that a count which rises belongs to that line.
+    for number in 1_u64.. {
+        line.clear();
+        let length = input.by_ref().take(LINE_BYTES_MAX + 1).read_until(b'\n', &mut line)? as u64;
+        if length == 0 {
+            break;
+        } else if length > LINE_BYTES_MAX {
+            bail!("line {number} is longer than {} MiB, the limit of this command", LINE_BYTES_MAX >> 20);
+        }
+        let mut builder = BatchBuilder::default();
+        builder.origin(Origin { id_prefix: "stdin".into(), ..Origin::default() });
+        args.header.iter().for_each(|(name, value)| builder.common_header(name, value));
+        builder.push_at(line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line), offset);
+        offset += length;
+        let batch = pipeline.intercept(builder.finish());
+        let counts = tally.since(&mut seen);
+        let mut shown = Vec::new();
+        for event in batch.iter() {
+            let routes: Vec<_> = pipeline
+                .channels_for(event)
+                .into_iter()
+                .map(|chosen| route(&plan, chosen, event, &*host))
+                .collect();
+            shown.push(match args.format {
+                Format::Text => text(number, event, &routes),
+                Format::Json => object(number, event, &routes).to_string(),
+            });
+        }
+        if batch.is_empty() {
+            let by = counts.keys().find_map(|name| name.strip_prefix("dropped_by_")).unwrap_or_default();
+            shown.push(match args.format {
+                Format::Text => format!("line {number}: dropped by interceptor {}", printable(by)),
+                Format::Json => json!({ "line": number, "dropped_by": by }).to_string(),
+            });
+        }
+        writeln!(output, "{}", loaded.secrets.mask(&shown.join("\n")))?;
+    }
+    Ok(())
+}
+
+/// An event's headers in order of name, one a line.
+pub fn header_lines(event: Event<'_>) -> String {
+    let headers: BTreeMap<_, _> = event.headers().collect();
+    headers
+        .iter()
+        .map(|(name, value)| format!("\n  header {} = {}", printable(name), printable(&**value)))
+        .collect()
+}
+
+/// An event as a JSON object. A body that is not UTF-8 is given in hex as well.
+pub fn event_object(event: Event<'_>) -> Value {
+    let mut object = json!({ "headers": event.headers().collect::<Value>(), "body": String::from_utf8_lossy(event.body()) });
+    if str::from_utf8(event.body()).is_err() {
+        object["body_hex"] = event.body().iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();
+    }
+    object
+}
+
+fn route<'a>(
+    plan: &'a AgentPlan,
+    (channel, required): (&'a str, bool),
+    event: Event<'_>,
+    host: &dyn Host,
+) -> Route<'a> {
+    let sinks = plan.sinks.iter().filter(|(_, sink)| sink.channel == channel);
+    let outputs = sinks.map(|(name, sink)| {
+        (name.as_str(), sink.plan.describe.as_ref().map(|describe| describe(event, host)))
+    });
+    Route { channel, required, outputs: outputs.collect() }
+}
+
+fn text(number: u64, event: Event<'_>, routes: &[Route]) -> String {
+    let mut text = format!("line {number}: {}{}", printable(event.body()), header_lines(event));
+    if routes.is_empty() {
+        text += "\n  dropped: the selector has no channel for it";
+    }
+    for Route { channel, required, outputs } in routes {
+        text += &format!("\n  channel {}{}", printable(channel), if *required { "" } else { " (optional)" });
+        for (sink, output) in outputs {
+            let shown = match output {
+                Some(Ok(place)) => format!("sink {sink}: {place}"),
+                Some(Err(reason)) => format!("sink {sink}: dead letter: {reason}"),
+                None => format!("sink {sink}"),
+            };
+            text += &format!("\n    {}", printable(shown));
+        }
+    }
+    text
+}
+
+fn object(number: u64, event: Event<'_>, routes: &[Route]) -> Value {
+    let channel = |route: &Route| {
+        let sinks = route.outputs.iter().map(|(sink, output)| match output {
+            Some(Err(reason)) => json!({ "name": sink, "dead_letter": reason }),
+            _ => json!({ "name": sink, "path": output.clone().and_then(Result::ok) }),
+        });
+        json!({ "name": route.channel, "optional": !route.required, "sinks": sinks.collect::<Value>() })
+    };
+    let mut object = event_object(event);
+    object["line"] = number.into();
+    object["channels"] = routes.iter().map(channel).collect();
+    object
+}
+
+fn header(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("write it as NAME=VALUE")
+}
