@@ -1,1 +1,10 @@
 //! The taildir and spooldir sources.
+
+mod spooldir;
+
+use tailrace_core::plan::Registry;
+
+/// Adds this crate's components.
+pub fn register(registry: &mut Registry) {
+    registry.sources.push(spooldir::SPOOLDIR);
+}

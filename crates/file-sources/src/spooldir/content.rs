@@ -1,0 +1,135 @@
+//! A file's *content*: its bytes after decompression and decoding, as one sequence.
+//!
+//! Text is UTF-8 here, and each Avro datum follows its length. Positions count bytes of content, so
+//! they mean the same for every encoding and deserializer.
+
+use std::io::{self, BufReader, Read};
+
+use flate2::read::MultiGzDecoder;
+use tailrace_formats::avro;
+use tailrace_java::{Charset, Decoder};
+
+use super::config::Deserializer;
+
+/// The bytes of the length before each Avro datum.
+pub(super) const LENGTH_BYTES: usize = 4;
+
+type Input = Box<dyn Read + Send>;
+
+pub(super) enum Content {
+    Text(Box<Text>),
+    Avro(Box<avro::Reader<BufReader<Input>>>),
+    Raw(Input),
+}
+
+impl Content {
+    /// An error without an operating system's code means that the file's bytes are at fault.
+    pub fn open(file: impl Read + Send + 'static, deserializer: Deserializer) -> io::Result<Self> {
+        Ok(match deserializer {
+            Deserializer::Line { input: charset, on_malformed, .. } => Self::Text(Box::new(Text {
+                input: unzipped(file)?,
+                charset,
+                decoder: charset.decoder(on_malformed),
+                held: Vec::new(),
+                offset: 0,
+            })),
+            Deserializer::Avro { .. } => {
+                Self::Avro(Box::new(avro::Reader::new(BufReader::new(unzipped(file)?))?))
+            }
+            // A blob is the file as it is, so that compressed files can be shipped compressed.
+            Deserializer::Blob { .. } => Self::Raw(Box::new(file)),
+        })
+    }
+
+    /// Appends about `want` bytes, and says whether that was the last of them. After an error, `out`
+    /// holds all that came before the fault.
+    pub fn fill(&mut self, out: &mut Vec<u8>, want: usize) -> io::Result<bool> {
+        out.reserve_exact(want);
+        match self {
+            Self::Text(text) => text.fill(out, want),
+            Self::Raw(input) => read_some(input, out, want),
+            Self::Avro(reader) => fill_avro(reader, out, want),
+        }
+    }
+
+    /// How many malformed sequences were replaced or left out so far.
+    pub fn malformed_count(&self) -> u64 {
+        if let Self::Text(text) = self { text.decoder.malformed_count() } else { 0 }
+    }
+}
+
+fn unzipped(mut file: impl Read + Send + 'static) -> io::Result<Input> {
+    let mut magic = Vec::new();
+    read_some(&mut file, &mut magic, 3)?;
+    let is_gzip = magic == [0x1f, 0x8b, 8];
+    let whole = io::Cursor::new(magic).chain(file);
+    Ok(if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) })
+}
+
+/// Says whether the input has ended.
+fn read_some(input: &mut impl Read, out: &mut Vec<u8>, want: usize) -> io::Result<bool> {
+    Ok(input.take(want as u64).read_to_end(out)? < want)
+}
+
+fn fill_avro(
+    reader: &mut avro::Reader<BufReader<Input>>,
+    out: &mut Vec<u8>,
+    want: usize,
+) -> io::Result<bool> {
+    let enough = out.len() + want;
+    while out.len() < enough {
+        let Some(block) = reader.next_block()? else { return Ok(true) };
+        for datum in block.data_of(reader.schema()) {
+            let datum = datum?;
+            if out.len() + datum.len() > tailrace_core::Batch::MAX_BYTES / 2 {
+                return Err(io::Error::other(format!(
+                    "the Avro block at byte {} is too large",
+                    block.offset
+                )));
+            }
+            out.extend((datum.len() as u32).to_le_bytes());
+            out.extend(datum);
+        }
+    }
+    Ok(false)
+}
+
+pub(super) struct Text {
+    input: Input,
+    charset: Charset,
+    decoder: Decoder,
+    /// What may be the start of a UTF-8 character whose end is not yet read.
+    held: Vec<u8>,
+    /// How many bytes of UTF-8 have been checked.
+    offset: u64,
+}
+
+impl Text {
+    fn fill(&mut self, out: &mut Vec<u8>, want: usize) -> io::Result<bool> {
+        let start = out.len();
+        out.append(&mut self.held);
+        let read = read_some(&mut self.input, out, want);
+        let (mut last, base) = (matches!(read, Ok(true)), self.offset);
+        if self.charset == Charset::UTF_8 {
+            // Pieces that end between characters can be checked where they lie, each on its own.
+            let tail = out.len().saturating_sub(3).max(start)..out.len();
+            if let Some(lead) = tail.rev().find(|&at| out[at] >= 0xc0).filter(|_| !last) {
+                self.held = out.split_off(lead);
+            }
+            self.offset += (out.len() - start) as u64;
+            if str::from_utf8(&out[start..]).is_ok() {
+                return read;
+            }
+            last = true;
+        }
+        let mut text = String::new();
+        let decoded = self.decoder.decode(&out[start..], last, &mut text);
+        out.truncate(start);
+        out.extend(text.as_bytes());
+        decoded.map_err(|mut bad| {
+            bad.offset += base;
+            io::Error::other(format!("{bad}; check inputCharset, or set decodeErrorPolicy = REPLACE"))
+        })?;
+        read
+    }
+}

@@ -1,0 +1,180 @@
+//! The spool folder: which files wait in it, and what becomes of those that are finished.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::{self, DirEntry, File};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tailrace_core::stored::Stored;
+use tailrace_core::{Context, Result, printable};
+use tailrace_java::Regex;
+
+use super::config::{Completion, Config};
+use super::place::{Place, Stamp};
+
+pub(super) struct Folder {
+    config: Arc<Config>,
+    /// Folders whose entries we have changed since they were last synced.
+    unsynced: BTreeSet<PathBuf>,
+    /// What the last listing could not look at, so that each is reported once.
+    unreadable: BTreeSet<PathBuf>,
+}
+
+/// What the tracker folder says about a file that was left in place.
+pub(super) enum Marker {
+    Absent,
+    /// Flume's, which says only that the name was read.
+    Bare,
+    Of(Place),
+}
+
+impl Folder {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self { config, unsynced: BTreeSet::new(), unreadable: BTreeSet::new() }
+    }
+
+    /// Calls `visit` with the relative path of each file that is not known to be finished.
+    pub fn list(&mut self, mut visit: impl FnMut(PathBuf, Stamp)) -> Result<()> {
+        let root = &self.config.spool_dir;
+        let (mut folders, mut unreadable) = (vec![PathBuf::new()], Vec::new());
+        while let Some(folder) = folders.pop() {
+            let listed = root.join(&folder).read_dir().and_then(|entries| {
+                for entry in entries {
+                    let entry = entry?;
+                    let path = folder.join(entry.file_name());
+                    match self.examine(&entry, &path, &mut folders) {
+                        Ok(Some(stamp)) => visit(path, stamp),
+                        Ok(None) => {}
+                        Err(cause) => unreadable.push((path, cause)),
+                    }
+                }
+                Ok(())
+            });
+            match listed {
+                Err(cause) if folder != Path::new("") => unreadable.push((folder, cause)),
+                listed => listed.context(|| format!("cannot list spoolDir {}", root.display()))?,
+            }
+        }
+        unreadable.retain(|(_, cause)| cause.kind() != io::ErrorKind::NotFound);
+        for (path, cause) in unreadable.iter().filter(|(path, _)| !self.unreadable.contains(path)) {
+            tracing::warn!("skipping {}: {cause}", shown(&root.join(path)));
+        }
+        self.unreadable = unreadable.into_iter().map(|(path, _)| path).collect();
+        Ok(())
+    }
+
+    fn examine(
+        &self,
+        entry: &DirEntry,
+        path: &Path,
+        folders: &mut Vec<PathBuf>,
+    ) -> io::Result<Option<Stamp>> {
+        let (config, name) = (&*self.config, entry.file_name());
+        let matches = |pattern: &Option<Regex>, default| {
+            pattern
+                .as_ref()
+                .map_or(Ok(default), |regex| regex.matches(name.as_bytes()).map_err(io::Error::other))
+        };
+        if name.as_bytes().starts_with(b".") {
+            return Ok(None);
+        }
+        if entry.file_type()?.is_dir() {
+            let is_ours = [&config.tracker_dir, &config.state_dir].contains(&&entry.path());
+            if config.recursive && !is_ours && !matches(&config.ignore, false)? {
+                folders.push(path.to_owned());
+            }
+            return Ok(None);
+        }
+        let is_finished = name.as_bytes().ends_with(config.suffix.as_bytes());
+        if is_finished || !matches(&config.include, true)? || matches(&config.ignore, false)? {
+            return Ok(None);
+        }
+        let metadata = entry.path().metadata()?;
+        let stamp = Stamp::of(&metadata);
+        let is_marked = match self.marker(path)? {
+            Marker::Absent => false,
+            Marker::Bare => true,
+            Marker::Of(Place { stamp: read, .. }) => {
+                (read.size, read.modified_nanos) == (stamp.size, stamp.modified_nanos)
+            }
+        };
+        Ok((metadata.is_file() && !is_marked).then_some(stamp))
+    }
+
+    pub fn marker(&self, path: &Path) -> io::Result<Marker> {
+        if self.config.completion != Completion::Mark {
+            return Ok(Marker::Absent);
+        }
+        match fs::read(self.marker_path(path)) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Marker::Absent),
+            // Whatever else a marker holds, that it exists means that the file was read.
+            read => Ok(Place::from_bytes(&read?).map_or(Marker::Bare, Marker::Of)),
+        }
+    }
+
+    /// Renames, deletes or marks a file. That is durable after [`sync`](Self::sync).
+    pub fn complete(&mut self, place: &Place) -> io::Result<()> {
+        let mut changed = self.config.spool_dir.join(place.path());
+        match self.config.completion {
+            Completion::Delete => fs::remove_file(&changed)?,
+            Completion::Rename => fs::rename(&changed, self.completed_name(&changed, place.stamp))?,
+            Completion::Mark => {
+                changed = self.marker_path(place.path());
+                let replaces_one = changed.exists();
+                changed.parent().map_or(Ok(()), fs::create_dir_all)?;
+                let mut marker = File::create(&changed)?;
+                marker.write_all(&place.to_bytes().map_err(io::Error::other)?)?;
+                // A new marker that loses its text still counts, but an old text must not come back.
+                if replaces_one {
+                    marker.sync_data()?;
+                }
+                let made = changed.ancestors().skip(2).take(place.path().components().count());
+                self.unsynced.extend(made.map(Path::to_owned));
+            }
+        }
+        self.unsynced.extend(changed.parent().map(Path::to_owned));
+        Ok(())
+    }
+
+    /// Makes every completion so far survive a power cut.
+    pub fn sync(&mut self) -> Result<()> {
+        for folder in std::mem::take(&mut self.unsynced) {
+            match File::open(&folder).and_then(|folder| folder.sync_all()) {
+                // It has been removed, or is on a file system that cannot sync a folder.
+                Err(cause)
+                    if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidInput) => {}
+                synced => synced.context(|| format!("cannot sync {}", shown(&folder)))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The usual name, unless an earlier file of the same name has it.
+    fn completed_name(&self, path: &Path, stamp: Stamp) -> PathBuf {
+        let (suffix, mut number) = (&self.config.suffix, stamp.modified_nanos / 1_000_000);
+        let mut name = followed_by(path, suffix);
+        while name.symlink_metadata().is_ok() {
+            name = followed_by(path, format!(".{number}{suffix}"));
+            number += 1;
+        }
+        name
+    }
+
+    fn marker_path(&self, path: &Path) -> PathBuf {
+        followed_by(&self.config.tracker_dir.join(path), &self.config.suffix)
+    }
+}
+
+fn followed_by(path: &Path, text: impl AsRef<OsStr>) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(text);
+    name.into()
+}
+
+/// A path for a message. Whoever fills the spool chooses its names.
+pub(super) fn shown(path: &Path) -> String {
+    printable(path.as_os_str().as_bytes())
+}

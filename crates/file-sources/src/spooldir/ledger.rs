@@ -1,0 +1,168 @@
+//! The files that the source has begun or set aside, and the streams that stand for them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_core::source::{SourceContext, StreamName};
+use tailrace_core::stored::Stored;
+use tailrace_core::{Result, Tally};
+
+use super::config::Config;
+use super::folder::shown;
+use super::place::{Place, Stamp};
+
+/// How long a file that was seen changing must stay the same before it is taken up again.
+pub(super) const REST: Duration = Duration::from_secs(5);
+
+/// Lists the streams that ended after the last put of a clean stop. Without it, a finished file that
+/// is renamed back in order to be sent again would look like one whose renaming a crash prevented.
+const ENDED_FILE: &str = "tailrace-ended";
+
+pub(super) struct Ledger {
+    config: Arc<Config>,
+    tally: Tally,
+    pub files: BTreeMap<PathBuf, Entry>,
+    /// Streams to retire, once the folder is synced.
+    pub ended: Vec<StreamName>,
+    last_serial: u64,
+}
+
+pub(super) struct Entry {
+    /// `None` until it is announced.
+    pub stream: Option<StreamName>,
+    pub place: Place,
+    pub status: Status,
+    /// The last problem reported, so that a lasting one is reported once.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Status {
+    /// To be read when its turn comes.
+    Ready,
+    /// Wholly handed over, and waiting for this receipt.
+    Sent(u64),
+    /// Skipped until then, or until it has changed from `seen` and come to rest.
+    Aside { seen: Stamp, until: Duration },
+}
+
+impl Entry {
+    pub fn new(stream: Option<StreamName>, place: Place) -> Self {
+        Self { stream, place, status: Status::Ready, problem: None }
+    }
+}
+
+impl Ledger {
+    pub fn resume(config: Arc<Config>, context: &SourceContext) -> Result<Self> {
+        let ended_at_stop = std::fs::read_to_string(config.state_dir.join(ENDED_FILE)).unwrap_or_default();
+        let tally = context.tally.clone();
+        let mut ledger = Self { config, tally, files: BTreeMap::new(), ended: Vec::new(), last_serial: 0 };
+        let mut streams = Vec::new();
+        for (stream, cursor) in &context.resume {
+            streams.push((stream.clone(), Place::from_bytes(&cursor.state)?));
+        }
+        streams.sort_by_key(|(_, place)| place.serial);
+        for (stream, place) in streams {
+            let path = place.path().to_owned();
+            ledger.last_serial = place.serial;
+            ledger.forget(&path);
+            if ended_at_stop.lines().any(|ended| ended == stream) {
+                ledger.ended.push(stream);
+            } else {
+                ledger.files.insert(path, Entry::new(Some(stream), place));
+            }
+        }
+        Ok(ledger)
+    }
+
+    /// Notes the streams that could not be retired. The folder must have been synced.
+    pub fn note_ended(&self) -> std::io::Result<()> {
+        std::fs::create_dir_all(&self.config.state_dir)?;
+        std::fs::write(self.config.state_dir.join(ENDED_FILE), self.ended.join("\n"))
+    }
+
+    pub fn next_serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
+    }
+
+    pub fn forget(&mut self, path: &Path) {
+        self.ended.extend(self.files.remove(path).and_then(|entry| entry.stream));
+    }
+
+    /// Skips a file for now and says why, unless that has been said.
+    pub fn set_aside(&mut self, path: &Path, seen: Stamp, until: Duration, problem: String) {
+        let entry = self
+            .files
+            .entry(path.to_owned())
+            .or_insert_with(|| Entry::new(None, Place::start_of(path, seen)));
+        entry.status = Status::Aside { seen, until };
+        if entry.problem.as_ref() != Some(&problem) {
+            tracing::warn!("{} is set aside: {problem}", shown(&self.config.spool_dir.join(path)));
+            self.tally.add("files_set_aside", 1);
+            entry.problem = Some(problem);
+        }
+    }
+
+    /// The paths of announced files by inode, for [`is_due`](Self::is_due).
+    pub fn by_inode(&self) -> HashMap<u64, PathBuf> {
+        let announced = self.files.iter().filter(|(_, entry)| entry.stream.is_some());
+        announced.map(|(path, entry)| (entry.place.stamp.inode, path.clone())).collect()
+    }
+
+    /// Whether a file that is in the folder should be read now.
+    pub fn is_due(
+        &mut self,
+        path: &Path,
+        stamp: Stamp,
+        inodes: &HashMap<u64, PathBuf>,
+        now: Duration,
+    ) -> bool {
+        if let Some(old_path) = inodes.get(&stamp.inode).filter(|_| !self.files.contains_key(path)) {
+            self.follow_rename(old_path, path, stamp);
+        }
+        match self.files.get_mut(path).map(|entry| &mut entry.status) {
+            None | Some(Status::Ready) => true,
+            Some(Status::Sent(_)) => false,
+            Some(Status::Aside { seen, until }) => {
+                if *seen != stamp {
+                    (*seen, *until) = (stamp, now + REST);
+                }
+                now >= *until
+            }
+        }
+    }
+
+    /// A producer that renames `a.part` to `a` after we have begun it has not made a second file.
+    fn follow_rename(&mut self, from: &Path, to: &Path, stamp: Stamp) {
+        let is_it = self.files.get(from).is_some_and(|entry| stamp.is_same_file(entry.place.stamp));
+        let left_behind = Stamp::at(&self.config.spool_dir.join(from));
+        let has_left = left_behind.is_ok_and(|found| found.is_none_or(|found| found.inode != stamp.inode));
+        if is_it
+            && has_left
+            && let Some(mut entry) = self.files.remove(from)
+        {
+            entry.place.path = Place::start_of(to, stamp).path;
+            entry.status = Status::Ready;
+            self.files.insert(to.to_owned(), entry);
+        }
+    }
+
+    /// Forgets the files that have left the folder, and reports those that took unread events along.
+    pub fn sweep(&mut self) {
+        let root = &self.config.spool_dir;
+        let is_gone = |path: &PathBuf, entry: &mut Entry| {
+            !matches!(entry.status, Status::Sent(_)) && matches!(Stamp::at(&root.join(path)), Ok(None))
+        };
+        for (path, entry) in self.files.extract_if(.., is_gone) {
+            if entry.stream.is_some() && !entry.place.is_complete {
+                let (path, read) = (shown(&root.join(path)), entry.place.position);
+                tracing::error!("{path} was removed after {read} bytes of it were read; the rest is lost");
+                self.tally.add("lost_files", 1);
+            }
+            self.ended.extend(entry.stream);
+        }
+    }
+}

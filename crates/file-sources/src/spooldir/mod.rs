@@ -1,0 +1,392 @@
+//! The `spooldir` source: whole files, each read once and then renamed, deleted or marked.
+//!
+//! Each file is a stream with a random name, so a name that is used again is a new stream. A file
+//! passes through four steps, and a crash between any two repeats only a harmless one:
+//!
+//! 1. Its stream is announced, and its events are put. The last put says that it is complete.
+//! 2. The runtime reports that put safe. Later files are read in the meantime.
+//! 3. The file is renamed, deleted or marked, if it is still the file that was read.
+//! 4. The folder is synced, and only then is the stream retired.
+//!
+//! A file that cannot be read, or that changes, stays where it is and keeps its stream. Once it has
+//! been mended or has come to rest, it continues after the last event that was handed over.
+
+mod config;
+mod content;
+mod flume_tracker;
+mod folder;
+mod ledger;
+mod place;
+mod queue;
+mod reading;
+mod records;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use config::{Config, Order};
+use flume_tracker::FlumeTracker;
+use folder::{Folder, Marker, shown};
+use ledger::{Entry, Ledger, REST, Status};
+use place::{Place, Stamp};
+use queue::{Queue, Rank};
+use reading::{Comparison, Reading};
+use tailrace_core::plan::{Component, Input, SourcePlan};
+use tailrace_core::source::{Poll, Positions, Progress, Put, Source, SourceContext};
+use tailrace_core::{Error, Result};
+
+pub(crate) const SPOOLDIR: Component<SourcePlan> = Component {
+    name: "spooldir",
+    classes: &["org.apache.flume.source.SpoolDirectorySource"],
+    summary: "Reads whole files that are placed in a folder, and renames, deletes or marks each.",
+    configure: |settings| {
+        let config = Arc::new(Config::read(settings));
+        let state_dir = Some(config.state_dir.clone());
+        let plan = SourcePlan::new(Input::Replayable, move |context| Spooldir::open(config.clone(), context));
+        SourcePlan { state_dir, ..plan }
+    },
+};
+
+/// Bounds the cursors in a channel, while its sinks are behind.
+const SENT_FILES_MAX: usize = 4096;
+/// While busy, this many finished files share one sync of the folder.
+const RETIRE_TOGETHER: usize = 256;
+/// The pause before a file that met an I/O error is tried again.
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+
+struct Spooldir {
+    config: Arc<Config>,
+    context: SourceContext,
+    folder: Folder,
+    ledger: Ledger,
+    queue: Queue,
+    /// `None` before the first listing.
+    next_listing: Option<Duration>,
+    reading: Option<Reading>,
+    /// Files that wait for their receipt, oldest first.
+    sent: VecDeque<(u64, PathBuf)>,
+    last_receipt: u64,
+    flume_tracker: Option<FlumeTracker>,
+    /// A put that must be the first.
+    opening: Option<Put>,
+}
+
+impl Spooldir {
+    fn open(config: Arc<Config>, context: SourceContext) -> Result<Self> {
+        if !config.spool_dir.is_dir() {
+            return Err(Error::retry(format!(
+                "spoolDir {} is not a folder; create it",
+                config.spool_dir.display()
+            )));
+        }
+        let mut source = Self {
+            folder: Folder::new(config.clone()),
+            ledger: Ledger::resume(config.clone(), &context)?,
+            queue: Queue::default(),
+            next_listing: None,
+            reading: None,
+            sent: VecDeque::new(),
+            last_receipt: 0,
+            flume_tracker: None,
+            opening: None,
+            config,
+            context,
+        };
+        match source.flume_place() {
+            Ok(Some(place)) => {
+                let path = place.path().to_owned();
+                tracing::info!("continuing {} where Flume stopped", shown(&path));
+                source.ledger.files.insert(path.clone(), Entry::new(None, place));
+                source.opening = source.announce(&path)?;
+            }
+            Err(cause) if !source.context.has_history => {
+                let folder = source.config.tracker_dir.display();
+                if cause.raw_os_error().is_some() {
+                    return Err(Error::retry(format!("cannot read Flume's position in {folder}: {cause}")));
+                }
+                tracing::warn!(
+                    "Flume's position in {folder} is unusable ({cause}); its file is read from the start"
+                );
+            }
+            _ => {}
+        }
+        Ok(source)
+    }
+
+    /// Where Flume stopped, if this is the first start.
+    fn flume_place(&mut self) -> io::Result<Option<Place>> {
+        self.flume_tracker = FlumeTracker::read(&self.config)?;
+        match &self.flume_tracker {
+            Some(tracker)
+                if !self.context.has_history
+                    && matches!(self.folder.marker(&tracker.target)?, Marker::Absent) =>
+            {
+                tracker.place(&self.config)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn list(&mut self) -> Result<()> {
+        let Self { config, context, folder, ledger, .. } = self;
+        let (start, inodes, mut queue) = (context.host.now(), ledger.by_inode(), Queue::default());
+        folder.list(|path, stamp| {
+            if ledger.is_due(&path, stamp, &inodes, start) {
+                let rank = match ledger.files.get(&path) {
+                    Some(Entry { stream: Some(_), .. }) => Rank::Begun,
+                    _ => Rank::of(stamp, config.order, || context.host.random()),
+                };
+                queue.push(rank, path, stamp);
+            }
+        })?;
+        ledger.sweep();
+        queue.sort();
+        self.queue = queue;
+        // A folder full of old files is listed less often, so that looking stays cheap.
+        let end = context.host.now();
+        self.next_listing =
+            Some(end + config.poll_delay.max(10 * (end - start)).max(Duration::from_millis(10)));
+        Ok(())
+    }
+
+    /// How long until the folder should be listed again. `None` for not before the queue has changed.
+    fn until_listing(&self) -> Option<Duration> {
+        let is_drained = self.queue.peek().is_none();
+        match self.next_listing {
+            Some(_) if is_drained && self.queue.is_partial => Some(Duration::ZERO),
+            Some(_) if self.context.until_idle => None,
+            // A new file goes to the front under `youngest`, but not while the front one settles:
+            // a steady producer would then keep every file waiting.
+            Some(due) if is_drained || self.config.order == Order::Youngest && self.queue.is_begun => {
+                Some(due.saturating_sub(self.context.host.now()))
+            }
+            Some(_) => None,
+            None => Some(Duration::ZERO),
+        }
+    }
+
+    /// How much longer a file must be left alone. A time in the future is another machine's clock.
+    fn unsettled_for(&self, stamp: Stamp) -> Duration {
+        let age = u64::try_from(self.context.host.unix_millis() - stamp.modified_nanos / 1_000_000);
+        age.map_or(Duration::ZERO, |age| self.config.settle_time.saturating_sub(Duration::from_millis(age)))
+    }
+
+    /// Opens a file, or returns the put that stands for it if it has already been read.
+    fn begin(&mut self, path: PathBuf, listed: Stamp) -> Result<Option<Put>> {
+        let stamp = match Stamp::at(&self.config.spool_dir.join(&path)) {
+            Ok(Some(stamp)) => stamp,
+            Ok(None) => return Ok(None),
+            Err(cause) => return self.fail(&path, listed, &cause),
+        };
+        if stamp != listed && !self.unsettled_for(stamp).is_zero() {
+            return self.changing(&path, stamp);
+        }
+        match self.ledger.files.get(&path) {
+            Some(Entry { stream: Some(stream), place, .. }) if place.is_complete && place.stamp == stamp => {
+                let cursors = vec![(stream.clone(), place.cursor()?)];
+                return Ok(Some(Put { cursors, receipt: Some(self.await_safety(path)), ..Put::default() }));
+            }
+            // A file that was read in part is known by its content, so that an editor may replace it.
+            Some(Entry { place, .. }) if place.position > 0 && !place.is_complete => {}
+            Some(Entry { stream: Some(_), place, .. }) if stamp.is_same_file(place.stamp) => {}
+            earlier => {
+                let problem = earlier.and_then(|entry| entry.problem.clone());
+                let place = match self.folder.marker(&path) {
+                    Ok(Marker::Of(place)) => Place { is_complete: false, stamp, ..place },
+                    Ok(_) => Place::start_of(&path, stamp),
+                    Err(cause) => return self.fail(&path, stamp, &cause),
+                };
+                self.ledger.forget(&path);
+                self.ledger.files.insert(path.clone(), Entry { problem, ..Entry::new(None, place) });
+            }
+        }
+        self.open_file(path, stamp)
+    }
+
+    fn open_file(&mut self, path: PathBuf, stamp: Stamp) -> Result<Option<Put>> {
+        match Reading::open(&self.config, path.clone(), stamp) {
+            Ok(reading) => self.reading = Some(reading),
+            Err(cause) => return self.fail(&path, stamp, &cause),
+        }
+        Ok(None)
+    }
+
+    /// Does one piece of work on the open file.
+    fn advance(&mut self, mut reading: Reading) -> Result<Option<Put>> {
+        let (path, stamp) = (reading.path.clone(), reading.stamp);
+        let Some(entry) = self.ledger.files.get_mut(&path) else { return Ok(None) };
+        let stream = match (reading.catch_up(&entry.place), &entry.stream) {
+            (Ok(Comparison::Same), Some(stream)) => stream.clone(),
+            (Ok(Comparison::Same), None) => {
+                self.reading = Some(reading);
+                return self.announce(&path);
+            }
+            (Ok(Comparison::Undecided), _) => {
+                self.reading = Some(reading);
+                return Ok(None);
+            }
+            (Ok(Comparison::Different), stream) => {
+                if stream.is_some() && !entry.place.is_complete {
+                    let path = shown(&self.config.spool_dir.join(&path));
+                    tracing::warn!(
+                        "{path} was replaced before all of it was read; reading the new one from its start"
+                    );
+                    self.context.tally.add("files_replaced", 1);
+                }
+                self.ledger.forget(&path);
+                self.ledger.files.insert(path.clone(), Entry::new(None, Place::start_of(&path, stamp)));
+                return self.open_file(path, stamp);
+            }
+            (Err(cause), _) => return self.fail(&path, stamp, &cause),
+        };
+        let (batch, place) = match reading.read(&entry.place, &self.config, &self.context) {
+            Ok(Some(read)) => read,
+            Ok(None) => return self.changing(&path, stamp),
+            Err(cause) => return self.fail(&path, stamp, &cause),
+        };
+        let (end, is_complete) = (place.cursor()?, place.is_complete);
+        entry.place = place;
+        let mut put = Put::from(batch);
+        if put.batch.is_empty() {
+            put.cursors.push((stream, end));
+        } else {
+            put.progress = Some(Progress { stream, positions: Positions::Offsets, end });
+        }
+        if is_complete {
+            put.receipt = Some(self.await_safety(path));
+        } else {
+            self.reading = Some(reading);
+        }
+        Ok(Some(put))
+    }
+
+    fn announce(&mut self, path: &Path) -> Result<Option<Put>> {
+        let (serial, stream) = (self.ledger.next_serial(), format!("{:016x}", self.context.host.random()));
+        let Some(entry) = self.ledger.files.get_mut(path) else { return Ok(None) };
+        (entry.place.serial, entry.stream) = (serial, Some(stream.clone()));
+        Ok(Some(Put { cursors: vec![(stream, entry.place.cursor()?)], ..Put::default() }))
+    }
+
+    fn await_safety(&mut self, path: PathBuf) -> u64 {
+        self.last_receipt += 1;
+        if let Some(entry) = self.ledger.files.get_mut(&path) {
+            entry.status = Status::Sent(self.last_receipt);
+        }
+        self.sent.push_back((self.last_receipt, path));
+        self.last_receipt
+    }
+
+    /// Step 3, for a file whose events are safe.
+    fn finish(&mut self, path: &Path, place: &Place) -> io::Result<()> {
+        match Stamp::at(&self.config.spool_dir.join(path))? {
+            Some(stamp) if stamp == place.stamp => {
+                // Left behind, Flume's offset could be applied to the next file of this name.
+                if let Some(tracker) = self.flume_tracker.take_if(|tracker| tracker.target == path) {
+                    let _ = std::fs::remove_file(tracker.path);
+                }
+                self.folder.complete(place)?;
+                self.ledger.forget(path);
+                self.context.tally.add("files_completed", 1);
+            }
+            Some(stamp) if stamp.is_same_file(place.stamp) => drop(self.changing(path, stamp)),
+            // It was renamed, removed or replaced. The next listing finds out which.
+            _ => drop(
+                self.ledger.files.entry(path.to_owned()).and_modify(|entry| entry.status = Status::Ready),
+            ),
+        }
+        Ok(())
+    }
+
+    fn changing(&mut self, path: &Path, stamp: Stamp) -> Result<Option<Put>> {
+        let problem = "it is still being written, and will be continued once it rests; write files elsewhere \
+                       and move them in when they are whole";
+        self.ledger.set_aside(path, stamp, self.context.host.now() + REST, problem.to_owned());
+        Ok(None)
+    }
+
+    fn fail(&mut self, path: &Path, stamp: Stamp, cause: &io::Error) -> Result<Option<Put>> {
+        let (until, outlook) = match cause.raw_os_error() {
+            Some(_) => (self.context.host.now() + RETRY_AFTER, "it will be tried again"),
+            None => (Duration::MAX, "once it is mended, it continues after the last event read"),
+        };
+        self.ledger.set_aside(path, stamp, until, format!("{cause} ({outlook})"));
+        Ok(None)
+    }
+
+    /// Step 4.
+    fn retire(&mut self) -> Result<Poll> {
+        self.folder.sync()?;
+        Ok(Poll::Put(Put { retired: std::mem::take(&mut self.ledger.ended), ..Put::default() }))
+    }
+}
+
+impl Source for Spooldir {
+    fn poll(&mut self, wait: Duration) -> Result<Poll> {
+        /// Lets the runtime look at its stop signal during a long catch-up.
+        const STEPS_MAX: usize = 64;
+        if let Some(put) = self.opening.take() {
+            return Ok(Poll::Put(put));
+        }
+        if self.ledger.ended.len() >= RETIRE_TOGETHER {
+            return self.retire();
+        }
+        for _ in 0..STEPS_MAX {
+            let pause = self.queue.peek().map(|next| self.unsettled_for(next));
+            let put = if let Some(reading) = self.reading.take() {
+                self.advance(reading)?
+            } else if self.until_listing() == Some(Duration::ZERO) {
+                self.list().map(|()| None)?
+            } else if pause == Some(Duration::ZERO)
+                && self.sent.len() < SENT_FILES_MAX
+                && let Some((path, listed)) = self.queue.pop()
+            {
+                self.begin(path, listed)?
+            } else if !self.ledger.ended.is_empty() {
+                return self.retire();
+            } else if pause.is_none() && self.context.until_idle {
+                return Ok(Poll::Finished);
+            } else {
+                let pause = pause.filter(|pause| !pause.is_zero()).or(self.until_listing());
+                std::thread::sleep(pause.map_or(wait, |pause| pause.min(wait)));
+                break;
+            };
+            if let Some(put) = put {
+                return Ok(Poll::Put(put));
+            }
+        }
+        Ok(Poll::Idle)
+    }
+
+    fn on_safe(&mut self, receipt: u64) {
+        while let Some((awaited, path)) = self.sent.pop_front_if(|(awaited, _)| *awaited <= receipt) {
+            let entry = self.ledger.files.get(&path).filter(|entry| entry.status == Status::Sent(awaited));
+            if let Some(place) = entry.map(|entry| entry.place.clone())
+                && let Err(cause) = self.finish(&path, &place)
+            {
+                let problem = format!("it has been read, but cannot be renamed, deleted or marked: {cause}");
+                self.ledger.set_aside(&path, place.stamp, self.context.host.now() + RETRY_AFTER, problem);
+            }
+        }
+    }
+
+    fn close(&mut self) {
+        if self.ledger.ended.is_empty() {
+            return;
+        }
+        // After a failure here the next start finds the same streams, and sees that their files are gone.
+        if let Err(cause) =
+            self.folder.sync().map_err(io::Error::other).and_then(|()| self.ledger.note_ended())
+        {
+            tracing::warn!("cannot note the finished files in {}: {cause}", self.config.state_dir.display());
+        }
+    }
+
+    fn backlog_bytes(&self) -> Option<u64> {
+        Some(self.queue.bytes.saturating_add(self.reading.as_ref().map_or(0, Reading::unread_bytes)))
+    }
+}
