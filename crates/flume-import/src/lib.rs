@@ -10,6 +10,8 @@ mod log;
 mod proto;
 mod replay;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
