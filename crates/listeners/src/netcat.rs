@@ -1,0 +1,255 @@
+//! The `netcat` and `netcatudp` sources: one event for each line.
+
+use std::io;
+use std::net::SocketAddr;
+
+use tailrace_core::plan::{Component, Input, SourcePlan};
+use tailrace_core::settings::Settings;
+use tailrace_core::{Batch, BatchBuilder};
+use tailrace_java::{Charset, Decoder, OnMalformed};
+use tailrace_net::{Connection, Intake, Limits, Listener, Reader};
+use tokio::net::TcpStream;
+
+use crate::peer::java_address;
+use crate::refusal;
+use crate::udp::{Datagrams, Udp};
+
+pub(crate) const TCP: Component<SourcePlan> = Component {
+    name: "netcat",
+    classes: &["org.apache.flume.source.NetcatSource"],
+    summary: "Takes lines over TCP, and answers each with `OK` once it is stored.",
+    configure: configure_tcp,
+};
+
+pub(crate) const UDP: Component<SourcePlan> = Component {
+    name: "netcatudp",
+    classes: &["org.apache.flume.source.NetcatUdpSource"],
+    summary: "Takes lines over UDP.",
+    configure: configure_udp,
+};
+
+#[derive(Clone, Copy)]
+struct Netcat {
+    /// In Java's characters, the line feed included.
+    line_length_max: usize,
+    acknowledges: bool,
+    charset: Charset,
+}
+
+fn configure_tcp(settings: &mut Settings) -> SourcePlan {
+    let (host, port) = tailrace_net::bind_address(settings);
+    let help = "The most characters in a line, with its line feed. A longer one ends the connection.";
+    let netcat = Netcat {
+        line_length_max: settings.key("max-line-length", help).within(1..=64 << 20, 512),
+        acknowledges: settings
+            .key("ack-every-event", "Whether to answer each stored line with `OK`.")
+            .flag(true),
+        charset: settings.key("encoding", "The charset on the wire. Bodies are UTF-8.").or(Charset::UTF_8),
+    };
+    let limits = Limits::configure(settings);
+    if settings.key("ssl", "Must be false: this source has no TLS.").protection(false) {
+        settings.error("ssl", "ssl is true, but netcat has no TLS").help("use a syslogtcp or an http source");
+    }
+    SourcePlan::new(Input::Fleeting, move |context| {
+        let listener = Listener::new(&context, limits)?;
+        listener.serve_tcp(&host, port, move |connection| netcat.serve(connection))?;
+        Ok(listener)
+    })
+}
+
+impl Netcat {
+    async fn serve(self, Connection { socket, intake, .. }: Connection) -> io::Result<()> {
+        let mut client =
+            Client { reader: Reader::new(socket, &intake), charset: self.charset, is_deaf: false };
+        let mut lines = Lines::new(self.charset, self.line_length_max);
+        let outcome = self.converse(&mut client, &mut lines, &intake).await;
+        intake
+            .tally()
+            .add("malformed_characters", lines.decoder.as_ref().map_or(0, Decoder::malformed_count));
+        if !lines.pending.is_empty() {
+            intake.tally().add("lost_bytes", lines.pending.len() as u64);
+            if outcome.as_ref().err().is_none_or(tailrace_net::is_hang_up) {
+                intake.warn("a connection was cut in the middle of a line, which is not stored");
+            }
+        }
+        outcome
+    }
+
+    async fn converse(self, client: &mut Client, lines: &mut Lines, intake: &Intake) -> io::Result<()> {
+        let mut charge = intake.charge();
+        loop {
+            let has_more = client.reader.fill().await?;
+            let (batch, is_too_long) =
+                lines.split(client.reader.buffered(), !has_more && !intake.is_stopping());
+            client.reader.consume(usize::MAX);
+            self.store(batch, client, intake).await?;
+            if is_too_long {
+                let most = self.line_length_max;
+                let why =
+                    format!("FAILED: Event exceeds the maximum length ({most} chars, including newline)\n");
+                client.reply(&why, intake).await;
+                return Err(refusal(format!("a line is longer than max-line-length ({most})")));
+            } else if !has_more {
+                return Ok(());
+            }
+            charge.set(lines.pending.len())?;
+        }
+    }
+
+    async fn store(self, batch: Batch, client: &mut Client, intake: &Intake) -> io::Result<()> {
+        let count = batch.len();
+        if count == 0 || !self.acknowledges {
+            return intake.inbox().send(batch).await.map_err(io::Error::other);
+        }
+        let room = intake.inbox().reserve(batch.size()).await.map_err(io::Error::other)?;
+        let answer = match room.put(batch.into()).outcome().await {
+            Ok(()) => "OK\n".to_owned(),
+            Err(cause) => format!("FAILED: {}\n", tailrace_core::printable(cause.to_string())),
+        };
+        client.reply(&answer.repeat(count), intake).await;
+        Ok(())
+    }
+}
+
+struct Client {
+    reader: Reader<TcpStream>,
+    charset: Charset,
+    /// Many clients never read the answers. Their lines are still wanted.
+    is_deaf: bool,
+}
+
+impl Client {
+    async fn reply(&mut self, text: &str, intake: &Intake) {
+        if !self.is_deaf
+            && let Err(cause) = self.reader.reply(&self.charset.encode(text)).await
+        {
+            self.is_deaf = true;
+            intake.warn(format_args!("a client takes no answers ({cause}); set ack-every-event to false"));
+        }
+    }
+}
+
+/// Cuts a stream into lines of UTF-8.
+struct Lines {
+    /// UTF-8 has none, so that its bytes are stored as they came.
+    decoder: Option<Decoder>,
+    length_max: usize,
+    pending: Vec<u8>,
+}
+
+impl Lines {
+    fn new(charset: Charset, length_max: usize) -> Self {
+        let decoder = (charset != Charset::UTF_8).then(|| charset.decoder(OnMalformed::Replace));
+        Self { decoder, length_max, pending: Vec::new() }
+    }
+
+    /// The lines that `bytes` complete, and whether the one after them is too long.
+    fn split(&mut self, bytes: &[u8], is_last: bool) -> (Batch, bool) {
+        let mut searched = self.pending.len();
+        let mut text = String::new();
+        match self.decoder.as_mut().map(|decoder| decoder.decode(bytes, is_last, &mut text)) {
+            Some(_) => self.pending.extend_from_slice(text.as_bytes()),
+            None => self.pending.extend_from_slice(bytes),
+        }
+        if is_last && self.pending.last().is_some_and(|last| *last != b'\n') {
+            self.pending.push(b'\n');
+        }
+        let (mut builder, mut start) = (BatchBuilder::default(), 0);
+        let is_too_long = loop {
+            let end = memchr::memchr(b'\n', &self.pending[searched..]).map(|found| searched + found);
+            let line = &self.pending[start..end.unwrap_or(self.pending.len())];
+            if line.len() >= self.length_max && java_length(line, end.is_some()) >= self.length_max {
+                break true;
+            }
+            let Some(end) = end else { break false };
+            builder.push(line);
+            (start, searched) = (end + 1, end + 1);
+        };
+        if start > 0 {
+            self.pending = self.pending[start..].to_vec();
+        }
+        (builder.finish(), is_too_long)
+    }
+}
+
+/// UTF-16 units, with one for each piece that is not UTF-8 and cannot become so.
+fn java_length(line: &[u8], is_whole: bool) -> usize {
+    let (mut length, mut ends_broken) = (0, false);
+    for chunk in line.utf8_chunks() {
+        ends_broken = !chunk.invalid().is_empty();
+        length += chunk.valid().encode_utf16().count() + usize::from(ends_broken);
+    }
+    length - usize::from(ends_broken && !is_whole)
+}
+
+fn configure_udp(settings: &mut Settings) -> SourcePlan {
+    let udp = Udp::configure(settings, "bind");
+    let help = "A header for the sender, as `/address:port`.";
+    let sender_header: Option<String> =
+        settings.key("remoteAddress", help).alias("remoteAddressHeader").optional();
+    SourcePlan::new(Input::Fleeting, move |context| {
+        udp.open(&context, UdpLines { sender_header: sender_header.clone() })
+    })
+}
+
+struct UdpLines {
+    sender_header: Option<String>,
+}
+
+impl Datagrams for UdpLines {
+    async fn add(&mut self, datagram: &[u8], peer: SocketAddr, to: &mut BatchBuilder) {
+        let sender = self.sender_header.as_ref().map(|header| match java_address(peer.ip()) {
+            address if peer.is_ipv6() => (header, format!("/[{address}]:{}", peer.port())),
+            address => (header, format!("/{address}:{}", peer.port())),
+        });
+        for line in datagram.strip_suffix(b"\n").unwrap_or(datagram).split(|byte| *byte == b'\n') {
+            to.push(line);
+            sender.iter().for_each(|(header, sender)| to.header(header, sender));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{mutate, pieces, show};
+
+    fn lines(charset: &str, length_max: usize, input: &[&[u8]]) -> (Vec<String>, bool) {
+        let (mut lines, mut all) = (Lines::new(Charset::named(charset).unwrap(), length_max), Vec::new());
+        for (bytes, is_last) in input.iter().map(|bytes| (*bytes, false)).chain([(&b""[..], true)]) {
+            let (batch, is_too_long) = lines.split(bytes, is_last);
+            all.extend(show(&batch));
+            if is_too_long {
+                return (all, true);
+            }
+            assert!(lines.pending.len() <= 3 * length_max + 3);
+        }
+        (all, false)
+    }
+
+    #[test]
+    fn keeps_carriage_returns_empty_lines_and_the_last_line() {
+        assert_eq!(lines("UTF-8", 9, &[b"a\r\n\n\xff", b"b"]).0, ["|a\\r", "|", "|\\xffb"]);
+        assert_eq!(lines("UTF-16LE", 9, &[b"\n\x01\n", b"\0"]).0, ["|Ċ"]);
+    }
+
+    #[test]
+    fn the_limit_counts_characters_and_the_line_feed() {
+        assert_eq!(lines("UTF-8", 4, &["日本語\nabcd\nx\n".as_bytes()]), (vec!["|日本語".to_owned()], true));
+        assert!(lines("UTF-8", 4, &["😀😀".as_bytes()]).1);
+    }
+
+    #[test]
+    fn fuzzed_input_gives_the_same_lines_however_it_is_cut() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for round in 0..6000 {
+            let input = mutate(&mut rng, &["one\r\n日本語のテキスト\n\n😀 and more\nend"]);
+            let charset = ["UTF-8", "GBK", "UTF-16"][round % 3];
+            assert_eq!(
+                lines(charset, 14, &[&input]),
+                lines(charset, 14, &pieces(&mut rng, &input)),
+                "{input:?}"
+            );
+        }
+    }
+}

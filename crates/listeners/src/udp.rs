@@ -1,0 +1,174 @@
+//! Receiving datagrams, and counting those that are lost.
+//!
+//! A UDP sender cannot be slowed, so the socket is always drained, and what finds no room is counted.
+//! The kernel drops datagrams too, when the socket's buffer fills during a burst. Its count is read
+//! from `/proc`, which unlike `SO_RXQ_OVFL` does not wait for a later datagram to report a loss.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use rustix::net::sockopt;
+use tailrace_core::settings::Settings;
+use tailrace_core::source::SourceContext;
+use tailrace_core::{BatchBuilder, Context, Result};
+use tailrace_net::{Intake, Limits, Listener};
+use tokio::net::UdpSocket;
+
+const DATAGRAM_BYTES_MAX: usize = 1 << 16;
+const BATCH_BYTES: usize = 256 << 10;
+const DATAGRAMS_PER_BATCH: usize = 4096;
+const BUFFER_BYTES: usize = 8 << 20;
+/// How long a stopping source goes on reading from senders that never pause.
+const DRAIN: Duration = Duration::from_millis(500);
+
+/// Turns datagrams into events.
+pub(crate) trait Datagrams: Send + 'static {
+    fn add(
+        &mut self,
+        datagram: &[u8],
+        peer: SocketAddr,
+        to: &mut BatchBuilder,
+    ) -> impl Future<Output = ()> + Send;
+
+    /// Called after each batch, to report counts.
+    fn report(&mut self, _intake: &Intake) {}
+}
+
+/// Where to listen.
+#[derive(Clone)]
+pub(crate) struct Udp {
+    host: String,
+    port: u16,
+    buffer_bytes: Option<usize>,
+}
+
+impl Udp {
+    pub(crate) fn configure(settings: &mut Settings, host_key: &str) -> Self {
+        let host = settings.key(host_key, "The address to listen on.").text("0.0.0.0");
+        let port = settings.key("port", "The UDP port to listen on.").required();
+        let help = "The kernel's buffer for bursts. `net.core.rmem_max` caps it.";
+        let bytes = settings.key("receiveBufferBytes", help).within(4096..=1 << 30, BUFFER_BYTES);
+        Self { host, port, buffer_bytes: settings.has("receiveBufferBytes").then_some(bytes) }
+    }
+
+    pub(crate) fn open(&self, context: &SourceContext, datagrams: impl Datagrams) -> Result<Listener> {
+        let listener = Listener::new(context, Limits::default())?;
+        let _entered = tailrace_net::runtime()?.enter();
+        let (socket, kernel) =
+            self.bind().context(|| format!("cannot listen on UDP {}:{}", self.host, self.port))?;
+        let intake = listener.intake().clone();
+        listener.intake().spawn(Receiver { socket, kernel, datagrams, intake }.run());
+        Ok(listener)
+    }
+
+    fn bind(&self) -> io::Result<(UdpSocket, KernelDrops)> {
+        let socket = std::net::UdpSocket::bind(tailrace_net::local_address(&self.host, self.port)?)?;
+        socket.set_nonblocking(true)?;
+        sockopt::set_socket_recv_buffer_size(&socket, self.buffer_bytes.unwrap_or(BUFFER_BYTES))?;
+        // Linux reports twice what it granted.
+        let granted = sockopt::socket_recv_buffer_size(&socket)? / 2;
+        if let Some(wanted) = self.buffer_bytes.filter(|wanted| granted < *wanted) {
+            tracing::warn!(
+                "receiveBufferBytes is {wanted}, but the kernel allows {granted}; raise net.core.rmem_max"
+            );
+        }
+        let address = socket.local_addr()?;
+        let table = if address.is_ipv4() { "/proc/net/udp" } else { "/proc/net/udp6" };
+        let kernel = KernelDrops { table, inode: rustix::fs::fstat(&socket)?.st_ino.to_string(), seen: 0 };
+        if kernel.total().is_none() {
+            tracing::warn!(
+                "{table} does not show the socket, so datagrams that the kernel drops are not counted"
+            );
+        }
+        tracing::info!("listening on UDP {address}");
+        Ok((UdpSocket::from_std(socket)?, kernel))
+    }
+}
+
+struct Receiver<D> {
+    socket: UdpSocket,
+    kernel: KernelDrops,
+    datagrams: D,
+    intake: Intake,
+}
+
+impl<D: Datagrams> Receiver<D> {
+    async fn run(mut self) {
+        let mut buffer = vec![0; DATAGRAM_BYTES_MAX];
+        let mut each_second = tokio::time::interval(Duration::from_secs(1));
+        let mut has_traffic = false;
+        while !self.intake.is_stopping() {
+            tokio::select! {
+                () = self.intake.stopping() => {}
+                _ = each_second.tick(), if has_traffic => {
+                    has_traffic = false;
+                    self.count_kernel_drops();
+                    each_second.reset();
+                }
+                _ = self.socket.readable() => {
+                    has_traffic = true;
+                    self.receive(&mut buffer).await;
+                    tokio::task::coop::consume_budget().await;
+                }
+            }
+        }
+        let deadline = Instant::now() + DRAIN;
+        while Instant::now() < deadline
+            && tokio::time::timeout(Duration::from_millis(10), self.socket.readable()).await.is_ok()
+        {
+            self.receive(&mut buffer).await;
+        }
+        self.count_kernel_drops();
+    }
+
+    /// Hands over one batch of what has arrived.
+    async fn receive(&mut self, buffer: &mut [u8]) {
+        let mut builder = BatchBuilder::default();
+        for _ in 0..DATAGRAMS_PER_BATCH {
+            match self.socket.try_recv_from(buffer) {
+                Ok((length, peer)) => {
+                    let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+                    self.datagrams.add(&buffer[..length], peer, &mut builder).await;
+                }
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => break,
+                Err(cause) => self.intake.warn(format_args!("cannot receive a datagram: {cause}")),
+            }
+            if builder.size() >= BATCH_BYTES {
+                break;
+            }
+        }
+        self.datagrams.report(&self.intake);
+        let events = builder.len() as u64;
+        if events > 0 && !self.intake.inbox().try_send(builder.finish()) {
+            self.intake.tally().add("lost_channel_full", events);
+            self.intake.warn("events are being lost: the channel is full, and UDP senders cannot be slowed");
+        }
+    }
+
+    fn count_kernel_drops(&mut self) {
+        let total = self.kernel.total().unwrap_or(self.kernel.seen);
+        let lost = total.wrapping_sub(std::mem::replace(&mut self.kernel.seen, total));
+        if lost > 0 {
+            self.intake.tally().add("lost_in_kernel", lost.into());
+            tracing::warn!(
+                "the kernel dropped {lost} datagrams; raise receiveBufferBytes and net.core.rmem_max"
+            );
+        }
+    }
+}
+
+struct KernelDrops {
+    table: &'static str,
+    inode: String,
+    seen: u32,
+}
+
+impl KernelDrops {
+    /// The last column in the row of our socket.
+    fn total(&self) -> Option<u32> {
+        let table = std::fs::read_to_string(self.table).ok()?;
+        let row = table.lines().find(|row| row.split_whitespace().nth(9) == Some(&self.inode))?;
+        row.split_whitespace().next_back()?.parse().ok()
+    }
+}
