@@ -1,7 +1,7 @@
 //! Charsets by Java's names.
 //!
 //! `encoding_rs` follows the web, where ISO-8859-1 and ASCII mean windows-1252 and nothing is written
-//! as UTF-16. Those are done here.
+//! as UTF-16 or UTF-32. Those are done here.
 
 use std::borrow::Cow;
 
@@ -17,6 +17,10 @@ enum Kind {
     Direct(u8),
     /// UTF-16 with a byte order mark, big-endian if there is none.
     MarkedUtf16,
+    /// UTF-32 in this byte order, unless a byte order mark says otherwise.
+    Utf32 {
+        little: bool,
+    },
     Table(&'static Encoding),
 }
 
@@ -71,6 +75,8 @@ impl Charset {
             "iso88591" | "88591" | "latin1" | "l1" | "cp819" | "ibm819" => return Some(Self::LATIN_1),
             "usascii" | "ascii" | "iso646us" | "ansix3.41968" => return Some(Self(Kind::Direct(0x7f))),
             "utf16" | "unicode" | "unicodebig" => return Some(Self(Kind::MarkedUtf16)),
+            "utf32" | "utf32be" => return Some(Self(Kind::Utf32 { little: false })),
+            "utf32le" => return Some(Self(Kind::Utf32 { little: true })),
             "unicodebigunmarked" => "utf-16be",
             "unicodelittleunmarked" => "utf-16le",
             "cp936" | "ms936" | "windows936" | "euccn" => "gbk",
@@ -88,6 +94,8 @@ impl Charset {
             Kind::Direct(0x7f) => "US-ASCII",
             Kind::Direct(_) => "ISO-8859-1",
             Kind::MarkedUtf16 => "UTF-16",
+            Kind::Utf32 { little: false } => "UTF-32",
+            Kind::Utf32 { little: true } => "UTF-32LE",
             Kind::Table(encoding) => encoding.name(),
         }
     }
@@ -96,12 +104,12 @@ impl Charset {
     pub fn is_ascii_compatible(self) -> bool {
         match self.0 {
             Kind::Direct(_) => true,
-            Kind::MarkedUtf16 => false,
+            Kind::MarkedUtf16 | Kind::Utf32 { .. } => false,
             Kind::Table(encoding) => encoding.is_ascii_compatible(),
         }
     }
 
-    /// Decodes a whole text. As in Java, only the charset `UTF-16` drops a byte order mark.
+    /// Decodes a whole text. As in Java, only the charsets `UTF-16` and `UTF-32` drop a byte order mark.
     pub fn decode(self, bytes: &[u8], policy: OnMalformed) -> Result<Cow<'_, str>, Malformed> {
         if (self == Self::UTF_8 || self.is_ascii_compatible() && bytes.is_ascii())
             && let Ok(text) = str::from_utf8(bytes)
@@ -115,7 +123,15 @@ impl Charset {
 
     /// A decoder for a text that arrives in pieces.
     pub fn decoder(self, policy: OnMalformed) -> Decoder {
-        Decoder { charset: self, policy, table: None, held: None, offset: 0, replaced: 0 }
+        Decoder {
+            charset: self,
+            policy,
+            table: None,
+            held: Vec::new(),
+            swapped: false,
+            offset: 0,
+            replaced: 0,
+        }
     }
 
     /// Encodes like `String.getBytes`: a character that the charset lacks becomes `?`.
@@ -130,6 +146,8 @@ impl Charset {
                 .map(|c| u8::try_from(c).ok().filter(|byte| *byte <= last).unwrap_or(b'?'))
                 .collect(),
             Kind::MarkedUtf16 => [0xfeff].into_iter().chain(units).flat_map(u16::to_be_bytes).collect(),
+            Kind::Utf32 { little: false } => text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect(),
+            Kind::Utf32 { little: true } => text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect(),
             Kind::Table(table) if table == UTF_16BE => units.flat_map(u16::to_be_bytes).collect(),
             Kind::Table(table) if table == UTF_16LE => units.flat_map(u16::to_le_bytes).collect(),
             Kind::Table(table) => encode_with(table, text),
@@ -156,8 +174,10 @@ pub struct Decoder {
     charset: Charset,
     policy: OnMalformed,
     table: Option<encoding_rs::Decoder>,
-    /// The first byte of what may be a byte order mark.
-    held: Option<u8>,
+    /// The start of a UTF-32 unit, or of what may be UTF-16's byte order mark.
+    held: Vec<u8>,
+    /// Whether a UTF-32 text has the other byte order.
+    swapped: bool,
     offset: u64,
     replaced: u64,
 }
@@ -177,10 +197,11 @@ impl Decoder {
             }),
             Kind::MarkedUtf16 if self.table.is_none() => self.start_utf16(bytes, last, out),
             Kind::MarkedUtf16 => self.decode_with(UTF_16BE, bytes, last, out),
+            Kind::Utf32 { little } => self.decode_utf32(little, bytes, last, out),
             Kind::Table(table) => self.decode_with(table, bytes, last, out),
         };
         if last {
-            (self.table, self.offset) = (None, 0);
+            *self = Self { replaced: self.replaced, ..self.charset.decoder(self.policy) };
         }
         result
     }
@@ -191,10 +212,10 @@ impl Decoder {
     }
 
     fn start_utf16(&mut self, bytes: &[u8], last: bool, out: &mut String) -> Result<(), Malformed> {
-        let bytes = [self.held.take().as_slice(), bytes].concat();
+        let bytes = [&std::mem::take(&mut self.held), bytes].concat();
         let (table, mark) = match bytes[..] {
             [] | [_] if !last => {
-                self.held = bytes.first().copied();
+                self.held = bytes;
                 return Ok(());
             }
             [0xff, 0xfe, ..] => (UTF_16LE, 2),
@@ -203,6 +224,29 @@ impl Decoder {
         };
         self.offset += mark as u64;
         self.decode_with(table, &bytes[mark..], last, out)
+    }
+
+    fn decode_utf32(
+        &mut self,
+        little: bool,
+        bytes: &[u8],
+        last: bool,
+        out: &mut String,
+    ) -> Result<(), Malformed> {
+        for &byte in bytes {
+            self.held.push(byte);
+            self.offset += 1;
+            let Some(&unit) = self.held.first_chunk() else { continue };
+            self.held.clear();
+            match if little == self.swapped { u32::from_be_bytes(unit) } else { u32::from_le_bytes(unit) } {
+                mark @ (0xfeff | 0xfffe_0000) if self.offset == 4 => self.swapped = mark != 0xfeff,
+                code => match char::from_u32(code) {
+                    Some(c) => out.push(c),
+                    None => self.malformed(4, out)?,
+                },
+            }
+        }
+        if last && !self.held.is_empty() { self.malformed(self.held.len() as u64, out) } else { Ok(()) }
     }
 
     fn decode_with(

@@ -4,12 +4,14 @@
 //! way, and the interop tests compare each part with the real thing.
 
 mod charset;
+mod date;
 mod escapes;
 mod local_host;
 mod regex;
 mod zone;
 
 pub use charset::{Charset, Decoder, Malformed, OnMalformed};
+pub use date::DatePattern;
 pub use escapes::{EscapeError, Escapes, RoundUnit, Rounding};
 pub use jiff::tz::TimeZone;
 pub use local_host::{LocalHost, local_host};

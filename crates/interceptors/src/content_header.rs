@@ -1,0 +1,83 @@
+//! Choosing a header's value by what the body contains.
+
+use memchr::memmem::Finder;
+use tailrace_core::Batch;
+use tailrace_core::plan::{Component, InterceptorPlan};
+use tailrace_core::settings::Settings;
+use tailrace_java::{Regex, TooComplex};
+
+use crate::{plan, preserve_existing, too_complex};
+
+pub const COMPONENT: Component<InterceptorPlan> = Component {
+    name: "content_header",
+    classes: &[],
+    summary: "Sets a header by the first rule that the body meets, to route by content.",
+    configure,
+};
+
+#[derive(Clone)]
+struct Rule {
+    contains: Option<Finder<'static>>,
+    starts_with: Option<String>,
+    regex: Option<Regex>,
+    value: String,
+}
+
+impl Rule {
+    fn read(settings: &mut Settings, name: &str) -> Self {
+        let key = |last: &str| format!("rules.{name}.{last}");
+        let contains =
+            settings.key(&key("contains"), "Text that the body must contain.").optional::<String>();
+        Self {
+            contains: contains.map(|text| Finder::new(&text).into_owned()),
+            starts_with: settings.key(&key("startsWith"), "Text that the body must start with.").optional(),
+            regex: settings.key(&key("regex"), "What must be found in the body.").parsed("regex", Regex::new),
+            value: (settings.key(&key("value"), "The header's value.").shown_default("the rule's name"))
+                .text(name),
+        }
+    }
+
+    fn is_met(&self, body: &[u8]) -> Result<bool, TooComplex> {
+        Ok(self.starts_with.as_ref().is_none_or(|start| body.starts_with(start.as_bytes()))
+            && self.contains.as_ref().is_none_or(|finder| finder.find(body).is_some())
+            && self.regex.as_ref().map_or(Ok(true), |regex| regex.is_found(body))?)
+    }
+}
+
+fn configure(settings: &mut Settings) -> InterceptorPlan {
+    let header: String = settings.key("header", "The header to set.").required();
+    let names: Vec<String> =
+        settings.key("rules", "The names of the rules, in the order to try them.").required();
+    let rules: Vec<_> = names.iter().map(|name| Rule::read(settings, name)).collect();
+    // Declares the keys for the reference page.
+    Rule::read(settings, "<rule>");
+    for name in names {
+        if !["contains", "startsWith", "regex"]
+            .iter()
+            .any(|test| settings.has(&format!("rules.{name}.{test}")))
+        {
+            let problem = settings.error("rules", format!("rule {name} tests nothing"));
+            problem.help(format!("set rules.{name}.contains, rules.{name}.startsWith or rules.{name}.regex"));
+        }
+    }
+    let help = "The value when no rule is met. Without it the header is left as it is.";
+    let default: Option<String> = settings.key("default", help).optional();
+    let preserve = preserve_existing(settings, false);
+    plan(Some((header, rules, default, preserve)), |(header, rules, default, preserve), context| {
+        let mut gave_up = too_complex(&context, "taken not to meet the rule");
+        move |batch: Batch| {
+            let batch = batch.rewrite(|event, edit| {
+                if preserve && event.header(&header).is_some() {
+                    return;
+                }
+                let is_met =
+                    |rule: &&Rule| rule.is_met(event.body()).inspect_err(|_| gave_up.note(event)) == Ok(true);
+                if let Some(value) = rules.iter().find(is_met).map(|rule| &rule.value).or(default.as_ref()) {
+                    edit.set_header(&header, value);
+                }
+            });
+            gave_up.flush();
+            batch
+        }
+    })
+}

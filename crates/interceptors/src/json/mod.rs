@@ -1,0 +1,6 @@
+//! The interceptors that read a body as JSON.
+
+pub mod filter;
+pub mod header;
+mod scan;
+mod time;

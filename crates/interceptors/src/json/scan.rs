@@ -1,0 +1,294 @@
+//! Checks a JSON text and finds fields in it, in one pass and without building anything.
+//!
+//! These interceptors sit in flows of a million events a second, where a tree per event would cost more
+//! than all the rest. The grammar is RFC 8259, except that a string may hold bytes that are not UTF-8,
+//! which Java would have decoded to U+FFFD and accepted.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+/// How deep arrays and objects may nest.
+const DEPTH_MAX: usize = 200;
+
+/// The fields to look for, and where the last scan found them.
+#[derive(Debug, Clone, Default)]
+pub struct Scanner {
+    wanted: Vec<Wanted>,
+    found: Vec<Option<Range<usize>>>,
+    /// If set, the name and value of each member of the outermost object, both as written.
+    members: Option<Vec<[Range<usize>; 2]>>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Wanted {
+    /// A member's name, or an array index in digits.
+    name: Vec<u8>,
+    slots: Vec<usize>,
+    inside: Vec<Wanted>,
+}
+
+impl Scanner {
+    /// Asks for the field at a path such as `common.ts`, and returns its slot for [`Self::field`]. A dot
+    /// may also be part of a name, so that path finds a member called `common.ts` too.
+    pub fn want(&mut self, path: &str) -> usize {
+        fn add(level: &mut Vec<Wanted>, path: &str, slot: usize, splits: usize) {
+            let ends = path.match_indices('.').map(|(at, _)| at).take(splits).chain([path.len()]);
+            for end in ends {
+                let name = &path.as_bytes()[..end];
+                let at = level.iter().position(|known| known.name == name).unwrap_or(level.len());
+                if at == level.len() {
+                    level.push(Wanted { name: name.to_vec(), ..Wanted::default() });
+                }
+                match path.get(end + 1..) {
+                    Some(rest) => add(&mut level[at].inside, rest, slot, splits),
+                    None => level[at].slots.push(slot),
+                }
+            }
+        }
+        // The readings double with each dot, so a very long path gets only the plain ones.
+        let splits = if path.matches('.').count() < 8 { usize::MAX } else { 1 };
+        add(&mut self.wanted, path, self.found.len(), splits);
+        self.found.push(None);
+        self.found.len() - 1
+    }
+
+    /// Asks for [`Self::members`].
+    pub fn want_members(&mut self) {
+        self.members = Some(Vec::new());
+    }
+
+    /// Whether `text` is one JSON value. If it is, the other methods tell what it holds.
+    pub fn scan(&mut self, text: &[u8]) -> bool {
+        self.found.fill(None);
+        self.members.iter_mut().for_each(Vec::clear);
+        let mut pass = Pass { text, found: &mut self.found, members: self.members.as_mut() };
+        pass.value(start(text), &self.wanted, 0).is_some_and(|end| blanks(text, end) == text.len())
+    }
+
+    /// A field as it is written, unless it is absent or `null`. Of two with one name, the last counts.
+    pub fn field<'a>(&self, text: &'a [u8], slot: usize) -> Option<&'a [u8]> {
+        text.get(self.found.get(slot)?.clone()?).filter(|value| *value != b"null")
+    }
+
+    /// The outermost object's names and values as they are written, without those that are `null`.
+    pub fn members<'a>(&self, text: &'a [u8]) -> impl Iterator<Item = [&'a [u8]; 2]> {
+        let all = self.members.iter().flatten().map(|member| member.clone().map(|range| &text[range]));
+        all.filter(|[_, value]| *value != b"null")
+    }
+}
+
+/// Where the value starts, after any byte order mark and white space.
+pub fn start(text: &[u8]) -> usize {
+    blanks(text, if text.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 })
+}
+
+/// A scanned value as text: a string without its quotes and escapes, anything else as it is written.
+pub fn unquoted(value: &[u8]) -> Cow<'_, str> {
+    let inside = value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
+    match inside {
+        Some(inside) if inside.contains(&b'\\') => Cow::Owned(unescape(&String::from_utf8_lossy(inside))),
+        _ => {
+            let bytes = inside.unwrap_or(value);
+            // The strict check is several times quicker than the lossy one.
+            str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+        }
+    }
+}
+
+fn unescape(text: &str) -> String {
+    let mut units = Vec::with_capacity(text.len());
+    let mut source = text.encode_utf16();
+    while let Some(unit) = source.next() {
+        let escape = if unit == u16::from(b'\\') { source.next() } else { None };
+        units.push(match escape.map(|letter| letter as u8) {
+            None => unit,
+            Some(b'b') => 8,
+            Some(b't') => 9,
+            Some(b'n') => 10,
+            Some(b'f') => 12,
+            Some(b'r') => 13,
+            Some(b'u') => {
+                let digits = source.by_ref().take(4).filter_map(|digit| char::from(digit as u8).to_digit(16));
+                digits.fold(0, |code, digit| code << 4 | digit as u16)
+            }
+            Some(other) => other.into(),
+        });
+    }
+    String::from_utf16_lossy(&units)
+}
+
+/// Each method takes the position of a thing and returns the position after it, or `None` for bad JSON.
+struct Pass<'a> {
+    text: &'a [u8],
+    found: &'a mut [Option<Range<usize>>],
+    members: Option<&'a mut Vec<[Range<usize>; 2]>>,
+}
+
+impl Pass<'_> {
+    #[inline(always)]
+    fn value(&mut self, at: usize, wanted: &[Wanted], depth: usize) -> Option<usize> {
+        let word = |word: &[u8]| self.text[at..].starts_with(word).then_some(at + word.len());
+        match *self.text.get(at)? {
+            b'"' => string(self.text, at).map(|(end, _)| end),
+            b'{' if depth < DEPTH_MAX => self.object(at, wanted, depth + 1),
+            b'[' if depth < DEPTH_MAX => self.array(at, wanted, depth + 1),
+            b't' => word(b"true"),
+            b'f' => word(b"false"),
+            b'n' => word(b"null"),
+            _ => number(self.text, at),
+        }
+    }
+
+    #[inline(always)]
+    fn member(&mut self, at: usize, wanted: Option<&Wanted>, depth: usize) -> Option<usize> {
+        let end = self.value(at, wanted.map_or(&[], |wanted| &wanted.inside), depth)?;
+        for slot in wanted.map_or(&[][..], |wanted| &wanted.slots) {
+            self.found[*slot] = Some(at..end);
+        }
+        Some(end)
+    }
+
+    fn object(&mut self, at: usize, wanted: &[Wanted], depth: usize) -> Option<usize> {
+        let text = self.text;
+        let mut at = blanks(text, at + 1);
+        if text.get(at) == Some(&b'}') {
+            return Some(at + 1);
+        }
+        while text.get(at) == Some(&b'"') {
+            let (name_end, escaped) = string(text, at)?;
+            let wanted = if escaped {
+                let name = unquoted(&text[at..name_end]);
+                wanted.iter().find(|wanted| wanted.name == name.as_bytes())
+            } else {
+                wanted.iter().find(|wanted| wanted.name == text[at + 1..name_end - 1])
+            };
+            let colon = blanks(text, name_end);
+            let start = (text.get(colon) == Some(&b':')).then(|| blanks(text, colon + 1))?;
+            let end = self.member(start, wanted, depth)?;
+            if let Some(members) = self.members.as_mut().filter(|_| depth == 1) {
+                members.push([at..name_end, start..end]);
+            }
+            let next = blanks(text, end);
+            match *text.get(next)? {
+                b',' => at = blanks(text, next + 1),
+                other => return (other == b'}').then_some(next + 1),
+            }
+        }
+        None
+    }
+
+    fn array(&mut self, at: usize, wanted: &[Wanted], depth: usize) -> Option<usize> {
+        let text = self.text;
+        let (mut at, mut index) = (blanks(text, at + 1), 0_usize);
+        if text.get(at) == Some(&b']') {
+            return Some(at + 1);
+        }
+        loop {
+            let wanted =
+                wanted.iter().find(|wanted| wanted.name == itoa::Buffer::new().format(index).as_bytes());
+            let next = blanks(text, self.member(at, wanted, depth)?);
+            match *text.get(next)? {
+                b',' => (at, index) = (blanks(text, next + 1), index + 1),
+                other => return (other == b']').then_some(next + 1),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn blanks(text: &[u8], mut at: usize) -> usize {
+    while matches!(text.get(at), Some(b' ' | b'\t' | b'\n' | b'\r')) {
+        at += 1;
+    }
+    at
+}
+
+/// The end of the string that opens at `at`, and whether it has escapes.
+#[inline(always)]
+fn string(text: &[u8], at: usize) -> Option<(usize, bool)> {
+    const ONES: u64 = u64::MAX / 255;
+    let (mut at, mut escaped) = (at + 1, false);
+    loop {
+        // Skips eight bytes at a time, up to the first quote, backslash or control character.
+        while let Some(chunk) = text.get(at..).and_then(<[u8]>::first_chunk) {
+            let word = u64::from_le_bytes(*chunk);
+            let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
+            let special = below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1) | below(word, 0x20);
+            if special != 0 {
+                at += special.trailing_zeros() as usize / 8;
+                break;
+            }
+            at += 8;
+        }
+        match *text.get(at)? {
+            b'"' => return Some((at + 1, escaped)),
+            b'\\' => {
+                escaped = true;
+                at += match *text.get(at + 1)? {
+                    b'u' => text.get(at + 2..at + 6)?.iter().all(u8::is_ascii_hexdigit).then_some(6)?,
+                    b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => 2,
+                    _ => return None,
+                };
+            }
+            ..0x20 => return None,
+            _ => at += 1,
+        }
+    }
+}
+
+#[inline(always)]
+fn number(text: &[u8], mut at: usize) -> Option<usize> {
+    let digits = |from: usize| {
+        let count = text.get(from..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        (count > 0).then_some(from + count)
+    };
+    at += usize::from(text.get(at) == Some(&b'-'));
+    at = if text.get(at) == Some(&b'0') { at + 1 } else { digits(at)? };
+    if text.get(at) == Some(&b'.') {
+        at = digits(at + 1)?;
+    }
+    if matches!(text.get(at), Some(b'e' | b'E')) {
+        at = digits(at + 1 + usize::from(matches!(text.get(at + 1), Some(b'+' | b'-'))))?;
+    }
+    Some(at)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+    use serde_json::value::RawValue;
+
+    use super::*;
+
+    #[test]
+    fn agrees_with_serde_json_on_damaged_texts() {
+        let sample = br#" {"a":{"b":[0,"x\n\u00e9\ud83d\ude00 long enough",-1.5e+3,true,null]},"\u0074s":"10","c":{},"d":[ ]} "#;
+        let mut scanner = Scanner::default();
+        let slots = [("a.b.1", "/a/b/1"), ("ts", "/ts")].map(|(path, pointer)| (scanner.want(path), pointer));
+        let (mut rng, mut valid) = (fastrand::Rng::with_seed(5), 0);
+        for _ in 0..30_000 {
+            let mut text = sample.to_vec();
+            for _ in 0..rng.usize(..3) {
+                let (at, byte) =
+                    (rng.usize(..text.len()), *rng.choice(b"{}[]\",:\\ \t\x01\x7f0-.eEu/n").unwrap());
+                text.splice(at..at + rng.usize(..2), rng.bool().then_some(byte));
+            }
+            let shown = str::from_utf8(&text).unwrap();
+            assert_eq!(scanner.scan(&text), serde_json::from_str::<&RawValue>(shown).is_ok(), "{shown}");
+            let Ok(tree) = serde_json::from_str::<Value>(shown) else { continue };
+            valid += 1;
+            for (slot, pointer) in slots {
+                let ours = scanner.field(&text, slot).filter(|value| value[0] == b'"').map(unquoted);
+                assert_eq!(ours.as_deref(), tree.pointer(pointer).and_then(Value::as_str), "{shown}");
+            }
+        }
+        assert!((10_000..25_000).contains(&valid), "{valid}");
+    }
+
+    #[test]
+    fn refuses_endless_nesting() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(Scanner::default().scan(nested(DEPTH_MAX).as_bytes()));
+        assert!(!Scanner::default().scan(nested(1_000_000).as_bytes()));
+    }
+}

@@ -1,0 +1,37 @@
+//! Keeping or dropping events by regex.
+
+use tailrace_core::Batch;
+use tailrace_core::plan::{Component, InterceptorPlan};
+use tailrace_core::settings::Settings;
+use tailrace_java::{Charset, Regex};
+
+use crate::search_replace::as_utf8;
+use crate::{plan, too_complex};
+
+pub const COMPONENT: Component<InterceptorPlan> = Component {
+    name: "regex_filter",
+    classes: &["org.apache.flume.interceptor.RegexFilteringInterceptor$Builder"],
+    summary: "Keeps the events whose body contains a match, or drops them.",
+    configure,
+};
+
+fn configure(settings: &mut Settings) -> InterceptorPlan {
+    let regex = settings.key("regex", "Searched for anywhere in the body.").shown_default(".*");
+    let regex = regex.parsed("regex", Regex::new).or_else(|| Regex::new(".*").ok());
+    let exclude = settings.key("excludeEvents", "Drop the events that match, and keep the rest.").flag(false);
+    // Flume decodes with the JVM's default charset here.
+    let stated = settings.environment.properties.get("file.encoding");
+    let charset = stated.and_then(|name| Charset::named(name)).unwrap_or_default();
+    plan(regex.map(|regex| (regex, exclude, charset)), |(regex, exclude, charset), context| {
+        let mut gave_up = too_complex(&context, "kept");
+        move |batch: Batch| {
+            let kept = batch.filter(|event| {
+                let found =
+                    regex.is_found(as_utf8(event.body(), charset)).inspect_err(|_| gave_up.note(event));
+                found != Ok(exclude)
+            });
+            gave_up.flush();
+            kept
+        }
+    })
+}

@@ -1,0 +1,32 @@
+use super::DatePattern;
+use crate::{TimeZone, time_zone};
+
+const MARCH_7: i64 = 1_709_802_301_070;
+
+#[test]
+fn writes_and_reads_back() {
+    let zone = time_zone("Asia/Shanghai").unwrap();
+    for (pattern, text) in [
+        (DatePattern::simple("yyyyMMddHHmmssSSS"), "20240307170501070"),
+        (DatePattern::simple("EEE, d MMMM yy h:m:s.S a z"), "Thu, 7 March 24 5:5:1.70 PM CST"),
+        (DatePattern::simple("yyyy-DDD'T'kk:mm:ss.SSSXXX 'o''clock'"), "2024-067T17:05:01.070+08:00 o'clock"),
+        (DatePattern::joda("dd/MMM/YYYY:HH:mm:ss.SS Z"), "07/Mar/2024:17:05:01.07 +0800"),
+    ] {
+        let pattern = pattern.unwrap();
+        assert_eq!(pattern.format(MARCH_7, &zone).unwrap(), text);
+        assert_eq!(pattern.parse(text, &zone), Some(MARCH_7), "{text}");
+    }
+}
+
+#[test]
+fn only_simple_date_format_is_lenient() {
+    let (simple, joda) =
+        (DatePattern::simple("yyyy-MM-dd").unwrap(), DatePattern::joda("yyyy-MM-dd").unwrap());
+    for text in ["2024-02-36", "2024-03-07 later", "2024-03- 7", "2023-15-07"] {
+        assert_eq!(simple.parse(text, &TimeZone::UTC), Some(1_709_769_600_000), "{text}");
+        assert_eq!(joda.parse(text, &TimeZone::UTC), None, "{text}");
+    }
+    for text in ["", "999999999-999999999-999999999", "2024-日本"] {
+        assert_eq!(simple.parse(text, &TimeZone::UTC), None, "{text}");
+    }
+}
