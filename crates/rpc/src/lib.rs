@@ -8,6 +8,8 @@ mod calls;
 mod client;
 mod deflate;
 mod frame;
+#[cfg(test)]
+mod fuzz;
 mod hop;
 mod link;
 mod sink;

@@ -1,0 +1,6 @@
+//! Sinks and sources talking over loopback, with the test in the place of the runtime.
+
+mod collector;
+mod hop;
+mod plain;
+mod refusals;
