@@ -1,0 +1,97 @@
+//! The `http` sink.
+//!
+//! Each event is a request and a checkpoint of its own. A failure rolls back all since the last
+//! checkpoint, so with larger ones the events before a refused one would be sent again at every retry.
+
+mod client;
+mod verdict;
+
+use std::time::Duration;
+
+use client::{Client, Endpoint};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use tailrace_core::channel::Destination;
+use tailrace_core::plan::{Component, Delivery, SinkPlan};
+use tailrace_core::settings::Settings;
+use tailrace_core::sink::{Journal, Sink};
+use tailrace_core::{Batch, Error, Result, Tally};
+use tailrace_net::ClientTls;
+use verdict::{Verdict, Verdicts};
+
+pub const COMPONENT: Component<SinkPlan> = Component {
+    name: "http",
+    classes: &["org.apache.flume.sink.http.HttpSink"],
+    summary: "Sends each event's body as a POST request.",
+    configure,
+};
+
+fn configure(settings: &mut Settings) -> SinkPlan {
+    // A webhook's path or query is often its password.
+    let endpoint = settings.key("endpoint", "The http or https URL to post to.").secret().needed();
+    let endpoint = endpoint.parsed("URL", Endpoint::parse).unwrap_or_default();
+    if endpoint.has_user {
+        settings.warn("endpoint", "as in Flume, the user and password in endpoint are not sent");
+    }
+    let proxy = if endpoint.is_tls { "https.proxyHost" } else { "http.proxyHost" };
+    if settings.environment.properties.contains_key(proxy) {
+        settings.warn("endpoint", format!("-D{proxy} is not used; the sink connects directly"));
+    }
+    let timeouts = [
+        ("connectTimeout", "The longest wait for a connection, TLS included."),
+        ("requestTimeout", "The longest wait for the answer to a request."),
+    ];
+    let timeouts = timeouts.map(|(key, help)| {
+        let timeout = settings.key(key, help).millis(5000);
+        if timeout.is_zero() {
+            settings.error(key, format!("{key} is 0, but it must be longer"));
+        }
+        timeout
+    });
+    let mut headers = HeaderMap::new();
+    for (key, name) in [("contentTypeHeader", CONTENT_TYPE), ("acceptHeader", ACCEPT)] {
+        let parse = |text: &str| text.parse().map_err(|_| "it holds a control character".to_owned());
+        let value =
+            settings.key(key, "Sent with each request.").shown_default("text/plain").parsed("text", parse);
+        headers.insert(name, value.unwrap_or(HeaderValue::from_static("text/plain")));
+    }
+    let token = crate::bearer_token(settings, "Sent as `Authorization: Bearer` with each request.");
+    headers.extend(token.and_then(|token| Some((AUTHORIZATION, format!("Bearer {token}").parse().ok()?))));
+    let tls = ClientTls::configure_for(settings, endpoint.is_tls);
+    let verdicts = Verdicts::configure(settings);
+    settings.no_effect("checkpointInterval", "each event is committed as soon as it is answered");
+    let destination = Destination { kind: "http".into(), address: endpoint.to_string() };
+    let plan = SinkPlan::new(Delivery::AtLeastOnce, destination, Duration::ZERO, move |context| {
+        let client = Client::new(endpoint.clone(), headers.clone(), tls.open()?, timeouts);
+        Ok(HttpSink { client, verdicts: verdicts.clone(), tally: context.tally })
+    });
+    SinkPlan { write_limit: 1, ..plan }
+}
+
+struct HttpSink {
+    client: Client,
+    verdicts: Verdicts,
+    tally: Tally,
+}
+
+impl Sink for HttpSink {
+    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+        for event in batch.iter() {
+            if event.body().is_empty() {
+                self.tally.add("dropped_empty", 1);
+                continue;
+            }
+            let status = self.client.post(event)?;
+            let answer = || format!("{} answered {status}", self.client.endpoint());
+            match self.verdicts.of(status) {
+                Verdict::Delivered => {}
+                Verdict::Rejected => journal.reject(event, &answer()),
+                Verdict::Retry => {
+                    let advice =
+                        format!("the event is sent again unless rollback.{} = false", status.as_u16());
+                    return Err(Error::retry(format!("{}; {advice}", answer())));
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,40 @@
+use tailrace_core::testing::{configure, intercept, shown};
+
+use super::*;
+
+fn run(keys: &[(&str, &str)], bodies: &[&str]) -> (Vec<String>, Option<u64>) {
+    let batch = Batch::of(bodies).with_header("topic", "t");
+    let (batch, counts) = intercept(&configure(&COMPONENT, keys).unwrap(), batch).unwrap();
+    (shown(&batch), counts.get("script_failed_in_i").copied())
+}
+
+#[test]
+fn changes_bodies_and_headers_or_drops() {
+    let source = r#"parts = split(.body, ","); if length(parts) < 2 { abort }
+        .headers.n = length(parts); .headers.was = del(.headers.topic); .body = {"user": parts[1]}"#;
+    assert_eq!(run(&[("source", source)], &["a,b", "c"]), (vec![r#"n=2 was=t | {"user":"b"}"#.into()], None));
+}
+
+#[test]
+fn a_failure_leaves_no_half_made_change() {
+    let source = ("source", r#".headers.a = "1"; .body = parse_json!(.body)"#);
+    assert_eq!(run(&[source], &["{"]), (vec!["topic=t | {".into()], Some(1)));
+    assert_eq!(run(&[source, ("onError", "drop")], &["{"]), (vec![], Some(1)));
+    assert_eq!(run(&[("source", ". = parse_json!(.body)")], &["{}"]), (vec!["topic=t | {}".into()], Some(1)));
+}
+
+#[test]
+fn mistakes_are_found_before_it_runs() {
+    let problem = |source| {
+        let mut settings = Settings::of([("source", source)]);
+        super::configure(&mut settings);
+        let problem = settings.problems.remove(0);
+        (problem.severity, problem.message)
+    };
+    let (severity, message) = problem(".headers.a = 1\n.body = parse_json(.body)");
+    assert!(severity == Severity::Error && message.contains("line 2"), "{message}");
+    assert_eq!(
+        problem(".topic = 1"),
+        (Severity::Warning, "the script sets .topic, which is not kept".into())
+    );
+}
