@@ -6,6 +6,7 @@ mod defaults;
 pub mod limit;
 mod quiet;
 mod reference;
+mod routing;
 pub mod timing;
 
 use crate::scenario::Scenario;
@@ -15,6 +16,7 @@ use crate::scenario::Scenario;
 pub const ALL: &[Scenario] = &[
     reference::SCENARIO,
     batch_size::SCENARIO,
+    routing::SCENARIO,
     defaults::LOCAL,
     defaults::HDFS,
     backlog::FAILING_SINK,
