@@ -1,1 +1,407 @@
+//! Short stories about one channel. Crashes at every step are the job of `tailrace-simulation`.
 
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use tailrace_core::channel::{Channel, Deposit, Destination, Proposal, SourceUpdate, StreamUpdate, Ticket};
+use tailrace_core::plan::Durability;
+use tailrace_core::sink::{Outcome, Prepared};
+use tailrace_core::source::Cursor;
+use tailrace_core::testing::SimHost;
+use tailrace_core::{Batch, Counts, Result};
+use tailrace_disk::{Disk, Fault, OsDisk, SimDisk};
+
+use crate::{Config, LocalChannel};
+
+const NOW: Duration = Duration::ZERO;
+
+struct Story {
+    disk: SimDisk,
+    host: Arc<SimHost>,
+    config: Config,
+}
+
+impl Story {
+    fn new(change: impl FnOnce(&mut Config)) -> Self {
+        let mut config = Config { minimum_free_bytes: 0, ..Config::file(vec!["/data".into()]) };
+        change(&mut config);
+        Self { disk: SimDisk::new(1), host: SimHost::new(1), config }
+    }
+
+    fn try_open(&self) -> Result<LocalChannel> {
+        LocalChannel::open(Arc::new(self.disk.clone()), self.host.clone(), self.config.clone())
+    }
+
+    fn open(&self) -> LocalChannel {
+        self.try_open().unwrap()
+    }
+
+    fn refusal(&self) -> String {
+        self.try_open().err().expect("the channel opened").to_string()
+    }
+
+    /// Puts and syncs each word, and stops cleanly.
+    fn store(&self, words: impl IntoIterator<Item = impl AsRef<str>>) {
+        let channel = self.open();
+        for word in words {
+            put(&channel, word.as_ref()).unwrap();
+            channel.sync().unwrap();
+        }
+        channel.close().unwrap();
+    }
+
+    fn segments(&self) -> Vec<PathBuf> {
+        let mut paths: Vec<_> = self
+            .disk
+            .files("/")
+            .into_keys()
+            .filter(|path| path.extension() == Some("log".as_ref()))
+            .collect();
+        paths.sort_by_key(|path| path.file_name().map(ToOwned::to_owned));
+        paths
+    }
+
+    fn bytes(&self) -> usize {
+        self.disk.files("/").values().map(Vec::len).sum()
+    }
+
+    /// Flips a bit in the first place where the log holds `text`.
+    fn flip(&self, text: &str) {
+        let find = |bytes: &[u8]| bytes.windows(text.len()).position(|window| window == text.as_bytes());
+        let (path, at) =
+            self.disk.files("/").into_iter().find_map(|(path, bytes)| Some((path, find(&bytes)?))).unwrap();
+        self.disk.damage(path, |bytes| bytes[at] ^= 1).unwrap();
+    }
+}
+
+/// Puts space-separated events, with the number of events so far as the cursor.
+fn put(channel: &LocalChannel, words: &str) -> Option<Ticket> {
+    let batch = Batch::of(words.split(' '));
+    let cursor = Cursor { position: channel.latest().events + batch.len() as u64, state: b"state".to_vec() };
+    let update =
+        SourceUpdate { streams: vec![("file".into(), StreamUpdate::Cursor(cursor))], counts: Counts::new() };
+    channel.put("src", &Deposit { batch, update }, NOW).unwrap()
+}
+
+fn take(channel: &LocalChannel, sink: &str, mut limit: usize) -> String {
+    let mut words = Vec::new();
+    while let Some(batch) = (limit > 0).then(|| channel.take(sink, limit, NOW).unwrap()).flatten() {
+        words.extend(batch.iter().map(|event| String::from_utf8(event.body().to_vec()).unwrap()));
+        limit -= batch.len();
+    }
+    words.join(" ")
+}
+
+fn position(channel: &LocalChannel) -> Option<u64> {
+    Some(channel.source("src")?.streams.get("file")?.cursor.position)
+}
+
+fn numbered(count: usize) -> Vec<String> {
+    (0..count).map(|n| format!("event{n:03}{}", "x".repeat(500))).collect()
+}
+
+#[test]
+fn competing_sinks_get_different_events_and_a_rollback_restores_the_order() {
+    let channel = Story::new(|_| {}).open();
+    put(&channel, "a b c d e");
+    assert_eq!([take(&channel, "k1", 2), take(&channel, "k2", 2)], ["a b", "c d"]);
+    channel.rollback("k1");
+    channel.release("k2", Counts::new()).unwrap();
+    assert_eq!(take(&channel, "k2", 9), "a b e");
+}
+
+#[test]
+fn a_failing_sink_adds_no_bytes() {
+    let story = Story::new(|_| {});
+    story.store(["a b c"]);
+    let (channel, before) = (story.open(), story.bytes());
+    for _ in 0..100 {
+        assert_eq!(take(&channel, "k", 9), "a b c");
+        channel.rollback("k");
+        channel.maintain(NOW).unwrap();
+    }
+    assert_eq!(story.bytes(), before);
+}
+
+#[test]
+fn capacity_counts_untaken_events_and_an_empty_channel_admits_any_batch() {
+    let channel = Story::new(|config| config.capacity = 3).open();
+    assert!(put(&channel, "a b c d").is_some() && put(&channel, "e").is_none());
+    take(&channel, "k", 2);
+    assert_eq!(channel.room(&Batch::of(["e", "f"])), 1);
+    assert!(put(&channel, "e f").is_none() && put(&channel, "e").is_some());
+}
+
+#[test]
+fn byte_capacity_charges_each_body_in_hundreds() {
+    let channel =
+        Story::new(|config| (config.durability, config.byte_capacity) = (Durability::Memory, Some(300)))
+            .open();
+    put(&channel, "a");
+    assert_eq!(channel.room(&Batch::of([&"x".repeat(101), "b"])), 1);
+    take(&channel, "k", 1);
+    assert_eq!(channel.room(&Batch::of(["b", "c", "d", "e"])), 3);
+    channel.rollback("k");
+    assert_eq!(channel.room(&Batch::of(["b", "c", "d", "e"])), 2);
+}
+
+#[test]
+fn a_memory_channel_keeps_only_the_cursor_of_what_was_delivered() {
+    let story = Story::new(|config| config.durability = Durability::Memory);
+    let channel = story.open();
+    let tickets = ["first second", "third"].map(|words| put(&channel, words).unwrap());
+    take(&channel, "k", 2);
+    channel.release("k", Counts::new()).unwrap();
+    channel.sync().unwrap();
+    assert_eq!(tickets.map(|ticket| channel.is_safe(ticket)), [true, false]);
+    assert_eq!(position(&channel), Some(3));
+    story.disk.power_cut();
+    let channel = story.open();
+    assert_eq!((position(&channel), take(&channel, "k", 9).as_str()), (Some(2), ""));
+}
+
+#[test]
+fn acknowledgements_follow_one_shared_sync_unless_that_is_relaxed() {
+    for (durability, syncs) in
+        [(Durability::SyncBeforeAck, 1), (Durability::SyncEvery(Duration::from_secs(5)), 0)]
+    {
+        let story = Story::new(|config| config.durability = durability);
+        story.store(["first"]);
+        let (channel, acks) = (story.open(), Arc::new(AtomicUsize::new(0)));
+        let count_syncs = || story.disk.trace().iter().filter(|line| line.starts_with("sync #")).count();
+        let before = count_syncs();
+        for _ in 0..64 {
+            let acks = acks.clone();
+            channel.when_accepted(
+                put(&channel, "a").unwrap(),
+                Box::new(move || _ = acks.fetch_add(1, Ordering::SeqCst)),
+            );
+        }
+        assert_eq!(acks.load(Ordering::SeqCst), 0);
+        channel.maintain(NOW).unwrap();
+        assert_eq!((acks.load(Ordering::SeqCst), count_syncs() - before), (64, syncs));
+        story.host.advance(Duration::from_secs(5));
+        channel.maintain(NOW).unwrap();
+        assert_eq!(count_syncs() - before, 1);
+    }
+}
+
+#[test]
+fn after_a_failed_sync_the_frames_are_written_again() {
+    let story = Story::new(|_| {});
+    story.store(["a"]);
+    let channel = story.open();
+    let ticket = put(&channel, "b").unwrap();
+    for calls in 0..3 {
+        story.disk.plan_fault(Some((calls, Fault::Error)));
+        assert!(channel.sync().is_err() && !channel.is_safe(ticket) && put(&channel, "c").is_none());
+    }
+    channel.sync().unwrap();
+    story.disk.power_cut();
+    assert_eq!(take(&story.open(), "k", 9), "a b");
+}
+
+#[test]
+fn a_bad_frame_that_was_never_known_synced_is_cut_with_all_that_follows() {
+    let story = Story::new(|_| {});
+    story.store(["six"]);
+    let channel = story.open();
+    ["seven", "eight"].iter().for_each(|word| _ = put(&channel, word));
+    channel.sync().unwrap();
+    story.disk.kill();
+    story.flip("seven");
+    let channel = story.open();
+    assert_eq!((position(&channel), take(&channel, "k", 9).as_str()), (Some(1), "six"));
+}
+
+#[test]
+fn damage_is_set_aside_and_counted_and_the_rest_is_delivered() {
+    for (segment_bytes, victim) in [(1 << 20, 30), (1 << 20, 59), (1, 3)] {
+        let (story, mut events) = (Story::new(|config| config.segment_bytes = segment_bytes), numbered(60));
+        story.store(&events);
+        story.flip(&events.remove(victim));
+        let channel = story.open();
+        assert_eq!(take(&channel, "k", 99), events.join(" "));
+        assert_eq!(channel.status().counts["lost"], 1);
+        assert_eq!(
+            story.disk.files("/").keys().filter(|path| path.extension() == Some("damaged".as_ref())).count(),
+            1
+        );
+    }
+}
+
+#[test]
+fn no_single_flipped_bit_costs_more_than_its_frame() {
+    let words = ["one", "two", "three"];
+    let pristine = Story::new(|_| {});
+    pristine.store(words);
+    for at in 0..pristine.disk.files("/")[&pristine.segments()[0]].len() {
+        let story = Story::new(|_| {});
+        story.store(words);
+        story.disk.damage(&story.segments()[0], |bytes| bytes[at] ^= 0x10).unwrap();
+        let channel = story.open();
+        let delivered = take(&channel, "k", 9).split(' ').count() as u64;
+        assert!(delivered >= 2 && delivered + channel.status().counts["lost"] == 3, "byte {at}");
+    }
+}
+
+#[test]
+fn an_empty_or_zero_filled_newest_segment_is_passed_over() {
+    for zeros in [0, 5000] {
+        let story = Story::new(|_| {});
+        story.store(["a b"]);
+        let path = Path::new("/data/segment-0000000002.log");
+        story.disk.create(path).unwrap();
+        story.disk.damage(path, |bytes| bytes.resize(zeros, 0)).unwrap();
+        story.store(["c"]);
+        assert_eq!(take(&story.open(), "k", 9), "a b c");
+    }
+}
+
+#[test]
+fn segments_go_round_the_folders_and_are_deleted_once_delivered() {
+    let story =
+        Story::new(|config| (config.dirs, config.segment_bytes) = (vec!["/x".into(), "/y".into()], 1));
+    story.store(numbered(60));
+    let folders: Vec<_> = story.segments().iter().take(3).map(|path| path.starts_with("/x")).collect();
+    assert_eq!(folders, [true, false, true]);
+    let channel = story.open();
+    assert_eq!(take(&channel, "k", 99), numbered(60).join(" "));
+    channel.release("k", Counts::new()).unwrap();
+    channel.close().unwrap();
+    assert_eq!(story.segments().len(), 1);
+}
+
+#[test]
+fn a_missing_folder_or_segment_refuses_the_start() {
+    let mut story =
+        Story::new(|config| (config.dirs, config.segment_bytes) = (vec!["/x".into(), "/y".into()], 1));
+    story.config.checkpoint_dir = Some("/checkpoint".into());
+    story.store(numbered(60));
+    for (dirs, missing) in
+        [(["/x", "/unmounted"], "data folder /y is missing"), (["/p", "/q"], "empty checkpointDir")]
+    {
+        let moved = Story {
+            config: Config { dirs: dirs.map(Into::into).into(), ..story.config.clone() },
+            disk: story.disk.clone(),
+            host: story.host.clone(),
+        };
+        assert!(moved.refusal().contains(missing), "{}", moved.refusal());
+    }
+    let oldest = story.segments().remove(0);
+    story.disk.remove(&oldest).unwrap();
+    assert!(story.refusal().contains("segment-0000000001.log is in none of the data folders"));
+    story.disk.create(&oldest).unwrap();
+    let channel = story.open();
+    let delivered = take(&channel, "k", 99).split(' ').count() as u64;
+    assert!(delivered < 60 && delivered + channel.status().counts["lost"] == 60);
+}
+
+#[test]
+fn a_second_process_and_a_newer_format_are_refused_and_change_nothing() {
+    let story = Story::new(|_| {});
+    story.store(["a"]);
+    let running = story.open();
+    assert!(story.refusal().contains("/data is in use by another agent"));
+    drop(running);
+    let bump = |bytes: &mut Vec<u8>| {
+        bytes[8] = 2;
+        let crc = crc32fast::hash(&bytes[..28]);
+        bytes[28..32].copy_from_slice(&crc.to_le_bytes());
+    };
+    story.disk.damage(&story.segments()[0], bump).unwrap();
+    let before = story.disk.files("/");
+    assert!(story.refusal().contains("has format version 2 and this build reads version 1"));
+    assert_eq!(story.disk.files("/"), before);
+}
+
+#[test]
+fn on_a_full_disk_sinks_commit_and_sources_resume_unaided() {
+    let story = Story::new(|config| config.minimum_free_bytes = 5000);
+    story.disk.set_capacity(50_000);
+    let (channel, event) = (story.open(), "x".repeat(500));
+    while put(&channel, &event).is_some() {
+        channel.maintain(NOW).unwrap();
+    }
+    // Something else takes the rest of the disk.
+    story.disk.set_capacity(story.bytes() as u64 + 5000);
+    take(&channel, "k", 999);
+    assert!(channel.intend("k", &Destination::default(), Proposal::default()).is_err());
+    channel.sync().unwrap();
+    channel.settle("k", Outcome::Committed).unwrap();
+    (0..5).for_each(|_| channel.maintain(NOW).unwrap());
+    assert!(put(&channel, &event).is_some());
+}
+
+/// What the fixtures were written with: every kind of frame and record.
+fn write_sample(channel: &LocalChannel) -> Result<()> {
+    let destination = Destination { kind: "hdfs".into(), address: "file://".into() };
+    let changes = |key: &str| [(key.to_owned(), Some(b"value".to_vec()))].into();
+    let proposal = |key| Proposal {
+        prepared: Prepared { value: b"v".to_vec(), changes: changes(key) },
+        ..Proposal::default()
+    };
+    put(channel, "released committed handed intended");
+    let batch = Batch::of(["queued"]).with_header("all", "1").rewrite(|_, edit| edit.set_header("own", "2"));
+    channel.put("src", &Deposit { batch: batch.numbered("host:file", 7), ..Deposit::default() }, NOW)?;
+    let streams = vec![("file".into(), StreamUpdate::Mark(9)), ("old".into(), StreamUpdate::Retire)];
+    channel.put(
+        "src",
+        &Deposit { update: SourceUpdate { streams, counts: Counts::new() }, ..Deposit::default() },
+        NOW,
+    )?;
+    take(channel, "plain", 1);
+    channel.release("plain", Counts::from([("delivered".into(), 1)]))?;
+    channel.record("k", &destination, changes("recorded"))?;
+    take(channel, "k", 1);
+    channel.intend("k", &destination, proposal("committed"))?;
+    channel.settle("k", Outcome::Committed)?;
+    for sink in ["dead", "k"] {
+        take(channel, sink, 1);
+        channel.intend(sink, &destination, proposal("open"))?;
+    }
+    channel.hand_over("dead")?;
+    channel.close()
+}
+
+fn check_sample(dir: &Path) {
+    let config = Config { minimum_free_bytes: 0, ..Config::file(vec![dir.to_owned()]) };
+    let channel = LocalChannel::open(Arc::new(OsDisk), SimHost::new(1), config).unwrap();
+    let (stream, sinks) = (&channel.source("src").unwrap().streams["file"], channel.sinks());
+    assert_eq!((stream.cursor.position, &stream.cursor.state[..], stream.mark), (4, &b"state"[..], 9));
+    assert_eq!(sinks["k"].state.keys().collect::<Vec<_>>(), ["committed", "recorded"]);
+    assert_eq!((sinks["k"].attempted, sinks["k"].committed, sinks["plain"].counts["delivered"]), (2, 1, 1));
+    assert_eq!(channel.replay("k", 0).unwrap().unwrap().1.get(0).unwrap().body(), b"intended");
+    assert_eq!(take(&channel, "plain", 1), "handed");
+    let batch = channel.take("plain", 9, NOW).unwrap().unwrap();
+    let event = batch.get(0).unwrap();
+    assert_eq!((event.body(), event.id().as_str()), (&b"queued"[..], "host:file:7"));
+    assert_eq!(event.headers().collect::<Vec<_>>(), [("all", "1".into()), ("own", "2".into())]);
+}
+
+#[test]
+fn every_format_version_opens_whole() {
+    let fresh = tempfile::tempdir().unwrap();
+    let config = Config { minimum_free_bytes: 0, ..Config::file(vec![fresh.path().to_owned()]) };
+    write_sample(&LocalChannel::open(Arc::new(OsDisk), SimHost::new(1), config).unwrap()).unwrap();
+    if let Some(dir) = std::env::var_os("SAVE_FIXTURE") {
+        copy_files(fresh.path(), dir.as_ref());
+    }
+    check_sample(fresh.path());
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures");
+    let versions = OsDisk.list(&fixtures).unwrap();
+    assert!(versions.contains(&"v1".to_owned()));
+    for version in versions {
+        let copy = tempfile::tempdir().unwrap();
+        copy_files(&fixtures.join(version), copy.path());
+        check_sample(copy.path());
+    }
+}
+
+fn copy_files(from: &Path, to: &Path) {
+    for name in OsDisk.list(from).unwrap().iter().filter(|name| *name != "tailrace.lock") {
+        std::fs::copy(from.join(name), to.join(name)).unwrap();
+    }
+}
