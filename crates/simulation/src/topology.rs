@@ -1,0 +1,109 @@
+//! The agent that a seed stands for: two sources into channel `a`, which feeds real `hdfs` sinks, and
+//! perhaps also into channel `b`, which feeds the remote sink.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tailrace_channel::Config;
+use tailrace_core::plan::{AgentPlan, ChannelNode, Durability, Selector, SinkNode, SourceNode};
+use tailrace_core::settings::Settings;
+use tailrace_disk::SimDisk;
+
+use crate::remote::{self, Remote};
+use crate::sources::{self, Offered};
+
+#[derive(Debug, Clone)]
+pub struct Topology {
+    pub a: Config,
+    pub b: Option<Config>,
+    pub selector: Selector,
+    file_sinks: usize,
+    sink_keys: [(&'static str, String); 5],
+    interval: Duration,
+}
+
+impl Topology {
+    pub fn draw(rng: &mut fastrand::Rng) -> Self {
+        let mut channel = |name: &str, durabilities: &[Durability]| Config {
+            checkpoint_dir: Some(format!("/state/{name}/checkpoint").into()).filter(|_| rng.bool()),
+            durability: durabilities[rng.usize(..durabilities.len())],
+            capacity: [5, 30, 10_000][rng.usize(..3)],
+            taken_bytes: [300, 1 << 20][rng.usize(..2)],
+            segment_bytes: [1, 1 << 20][rng.usize(..3) / 2],
+            minimum_free_bytes: 2000,
+            ..Config::file((0..rng.usize(1..3)).map(|n| format!("/state/{name}/data{n}").into()).collect())
+        };
+        let (strict, relaxed) = (Durability::SyncBeforeAck, Durability::SyncEvery(Duration::from_secs(5)));
+        let a = channel("a", &[strict, strict, strict, relaxed]);
+        let b =
+            Some(channel("b", &[strict, strict, relaxed, Durability::Memory])).filter(|_| rng.u8(..4) > 0);
+        let names = |names: &[&str]| names.iter().map(|name| (*name).to_owned()).collect::<Vec<_>>();
+        let selector = match rng.u8(..4) {
+            0 if b.is_some() => Selector::LoadBalancing,
+            1 if b.is_some() => Selector::Multiplexing {
+                header: "kind".into(),
+                mapping: BTreeMap::from([("low".into(), names(&["a"])), ("nine".into(), names(&["b"]))]),
+                optional: BTreeMap::new(),
+                default: names(&["a", "b"]),
+            },
+            _ => Selector::Replicating { optional: Vec::new() },
+        };
+        let sink_keys = [
+            ("hdfs.path", ["file:///out/all", "file:///out/%{kind}"][rng.usize(..2)].to_owned()),
+            ("hdfs.fileType", "DataStream".to_owned()),
+            ("hdfs.rollCount", [0, 3, 20][rng.usize(..3)].to_string()),
+            ("hdfs.rollInterval", [0, 2][rng.usize(..2)].to_string()),
+            ("checkpointInterval", [0, 300, 5000][rng.usize(..3)].to_string()),
+        ];
+        let interval = Duration::from_millis([0, 300][rng.usize(..2)]);
+        Self { a, b, selector, file_sinks: rng.usize(1..3), sink_keys, interval }
+    }
+
+    /// As an operator might between two starts.
+    pub fn add_data_dir(&mut self) {
+        self.a.dirs.push(format!("/disk{}/data", self.a.dirs.len()).into());
+    }
+
+    pub fn plan(
+        &self,
+        disk: &SimDisk,
+        offered: &Arc<Mutex<Offered>>,
+        remote: &Arc<Mutex<Remote>>,
+    ) -> AgentPlan {
+        let mut plan = AgentPlan::default();
+        for (name, config) in [("a", Some(&self.a)), ("b", self.b.as_ref())] {
+            let Some(config) = config else { continue };
+            let channel = config.clone().plan(Arc::new(disk.clone()), 5, Duration::from_millis(300));
+            plan.channels.insert(
+                name.into(),
+                ChannelNode { plan: channel, default_dir: "/unused".into(), fingerprint: 0 },
+            );
+        }
+        let (channels, selector): (Vec<_>, _) = (plan.channels.keys().cloned().collect(), &self.selector);
+        for (name, source) in
+            [("files", sources::files(offered.clone())), ("client", sources::client(offered.clone()))]
+        {
+            let (channels, selector) = (channels.clone(), selector.clone());
+            let node =
+                SourceNode { plan: source, interceptors: Vec::new(), channels, selector, fingerprint: 0 };
+            plan.sources.insert(name.into(), node);
+        }
+        for number in 0..self.file_sinks {
+            let sink = tailrace_file_sinks::hdfs_on_disk(
+                &mut Settings::of(self.sink_keys.clone()),
+                Arc::new(disk.clone()),
+            );
+            plan.sinks.insert(
+                format!("files{number}"),
+                SinkNode { plan: sink, channel: "a".into(), fingerprint: 0 },
+            );
+        }
+        if self.b.is_some() {
+            let sink = remote::sink(remote.clone(), self.interval);
+            plan.sinks.insert("remote".into(), SinkNode { plan: sink, channel: "b".into(), fingerprint: 0 });
+        }
+        plan
+    }
+}
