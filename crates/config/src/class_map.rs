@@ -56,6 +56,10 @@ impl ClassMap {
         let mapped =
             |(key, entry): (&String, &Entry)| Some((key.clone(), self.0.get(without_builder(&entry.value))?));
         for (key, stand_in) in entries.iter().filter_map(mapped).collect::<Vec<_>>() {
+            // Another key may hold the same word by chance, but not a whole class name.
+            if !key.ends_with(".type") && !entries[&key].value.contains('.') {
+                continue;
+            }
             let prefix = key.strip_suffix(".type").unwrap_or(&key);
             for (name, entry) in stand_in {
                 entries.insert(

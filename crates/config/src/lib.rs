@@ -103,13 +103,11 @@ pub fn load(request: &Request, registry: &Registry) -> Loaded {
         let class_map = ClassMap::new(&map, environment, problems);
         let found = document.agents();
         report_lines_of_no_agent(&document, &found, problems);
-        let catalog = &catalog::describe(registry);
         for name in choose(request, &found, problems) {
             let mut entries = entries_of(name, &document, environment, problems, secrets);
             class_map.apply(&mut entries);
             let purpose = request.purpose;
-            let mut planner =
-                Planner { registry, catalog, environment, purpose, main_file, problems, secrets };
+            let mut planner = Planner { registry, environment, purpose, main_file, problems, secrets };
             agents.push(planner.plan(name, entries));
         }
     }

@@ -13,7 +13,7 @@ use tailrace_core::plan::{
 };
 use tailrace_core::settings::{Entry, Environment, Place, Problem, Settings, Severity, TransactionLimit};
 
-use crate::catalog::{self, Described, Kind};
+use crate::catalog::{self, Kind};
 use crate::routing::{self, keep_known, list};
 use crate::secrets::Secrets;
 use crate::{Purpose, filters, lint, strays, traps};
@@ -32,7 +32,6 @@ pub fn take_prefix(entries: &mut Entries, prefix: &str) -> Entries {
 /// What planning needs, and what it finds.
 pub struct Planner<'a> {
     pub registry: &'a Registry,
-    pub catalog: &'a [Described],
     pub environment: &'a Arc<Environment>,
     pub purpose: Purpose,
     pub main_file: &'a Path,
@@ -166,8 +165,7 @@ impl Planner<'_> {
         for name in names {
             let mut filter = None;
             if let Some(mut settings) = self.listed(agent, "configfilters", "config filter", name) {
-                filter =
-                    self.configure(Kind::Filter, &filters::FILTERS, &mut settings).map(|(_, filter)| filter);
+                filter = self.configure(Kind::Filter, &filters::FILTERS, &mut settings);
                 filter = filter
                     .filter(|_| settings.problems.iter().all(|problem| problem.severity < Severity::Error));
                 self.finish(settings);
@@ -179,7 +177,7 @@ impl Planner<'_> {
 
     fn channel(&mut self, agent: &mut Settings, name: &str) -> Option<(ChannelNode, ChannelLines)> {
         let mut settings = self.listed(agent, "channels", "channel", name)?;
-        let found = self.configure(Kind::Channel, &self.registry.channels, &mut settings).map(|(_, plan)| {
+        let found = self.configure(Kind::Channel, &self.registry.channels, &mut settings).map(|plan| {
             let place =
                 |key| settings.entries.get(key).map_or(&settings.place, |entry| &entry.value_place).clone();
             let limit = TransactionLimit {
@@ -212,9 +210,9 @@ impl Planner<'_> {
         let fingerprint = fingerprint(&settings);
         let selector = routing::selector(&mut settings, &channels);
         let interceptors = self.interceptors(&mut settings, interceptors);
-        let node = self.configure(Kind::Source, &self.registry.sources, &mut settings).map(|(kind, plan)| {
+        let node = self.configure(Kind::Source, &self.registry.sources, &mut settings).map(|plan| {
             let node = SourceNode { plan, interceptors, channels, selector, fingerprint };
-            traps::of_source(kind, &node, so_far, &mut settings);
+            traps::of_source(&node, so_far, &mut settings);
             node
         });
         self.finish(settings);
@@ -229,7 +227,7 @@ impl Planner<'_> {
             };
             settings.label += &format!(" of {}", source.label);
             let plan = self.configure(Kind::Interceptor, &self.registry.interceptors, &mut settings);
-            plans.extend(plan.map(|(_, plan)| (name, plan)));
+            plans.extend(plan.map(|plan| (name, plan)));
             self.finish(settings);
         }
         strays::unlisted(source, "interceptors", "interceptor", &names);
@@ -250,13 +248,10 @@ impl Planner<'_> {
         let channel = sink_wiring(&mut settings, known);
         settings.transaction_limit =
             channel.as_ref().and_then(|channel| Some(lines.get(channel)?.limit.clone()));
-        let configured = self.configure(Kind::Sink, &self.registry.sinks, &mut settings);
-        if let Some((kind, _)) = configured {
-            traps::of_sink(kind, &mut settings);
-        }
+        let plan = self.configure(Kind::Sink, &self.registry.sinks, &mut settings);
         let fingerprint = fingerprint(&settings);
         self.finish(settings);
-        Some(SinkNode { plan: configured?.1, channel: channel?, fingerprint })
+        Some(SinkNode { plan: plan?, channel: channel?, fingerprint })
     }
 
     fn group(&mut self, agent: &mut Settings, name: &str, sinks: &[String], plan: &mut AgentPlan) {
@@ -269,7 +264,7 @@ impl Planner<'_> {
             }
             plan.groups.insert(name.to_owned(), group);
         }
-        strays::of_component(&mut settings, self.catalog, self.secrets);
+        strays::of_component(&mut settings, self.registry, self.secrets);
         self.finish(settings);
     }
 
@@ -328,17 +323,17 @@ impl Planner<'_> {
         Settings { label, place, entries, environment: self.environment.clone(), ..Settings::default() }
     }
 
-    /// The name of the component that `type` stands for, and its plan.
+    /// The plan of the component that `type` names.
     fn configure<P>(
         &mut self,
         kind: Kind,
         components: &[Component<P>],
         settings: &mut Settings,
-    ) -> Option<(&'static str, P)> {
+    ) -> Option<P> {
         let component = catalog::find(kind, components, settings)?;
         let plan = (component.configure)(settings);
-        strays::of_component(settings, self.catalog, self.secrets);
-        Some((component.name, plan))
+        strays::of_component(settings, self.registry, self.secrets);
+        Some(plan)
     }
 
     fn finish(&mut self, mut settings: Settings) {

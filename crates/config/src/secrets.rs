@@ -52,7 +52,9 @@ impl Secrets {
     /// Hides what looks like a secret, which covers keys that no component declares.
     pub(crate) fn guess(&mut self, key: &str, entry: &Entry) {
         let assigned = entry.value.rsplit_once(['=', ':']).is_some_and(|(names, _)| looks_secret(names));
-        if looks_secret(key) || assigned || entry.value.contains("--password") {
+        // The first three parts name the agent and the component.
+        let own = key.splitn(4, '.').nth(3).unwrap_or(key);
+        if looks_secret(own) || assigned || entry.value.contains("--password") {
             self.hide_line(entry);
         }
         if let Some(credentials) = uri_credentials(&entry.value) {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use tailrace_core::plan::Registry;
 use tailrace_core::settings::{Declaration, Effect, Entry, Problem, Settings, Severity};
 
-use crate::catalog::Described;
+use crate::catalog::{Described, describe};
 use crate::planner::Lists;
 use crate::properties::Property;
 use crate::secrets::Secrets;
@@ -13,7 +14,7 @@ use crate::suggest::{nearest, nearest_key};
 const SECTIONS: [&str; 5] = ["sources", "channels", "sinks", "sinkgroups", "configfilters"];
 
 /// Reports the keys that a component did not read.
-pub fn of_component(settings: &mut Settings, catalog: &[Described], secrets: &mut Secrets) {
+pub fn of_component(settings: &mut Settings, registry: &Registry, secrets: &mut Secrets) {
     for (key, entry) in unread(settings) {
         let declared = &settings.declarations;
         let names = || declared.iter().flat_map(|d| d.aliases.iter().chain([&d.name])).map(String::as_str);
@@ -27,7 +28,7 @@ pub fn of_component(settings: &mut Settings, catalog: &[Described], secrets: &mu
         }
         let help = match &meant {
             Some(meant) => Some(format!("did you mean \"{meant}\"?")),
-            None => owners(&key, catalog).map(|owners| format!("it is a key of {owners}")),
+            None => owners(&key, registry).map(|owners| format!("it is a key of {owners}")),
         };
         let protects = (asks_for_protection(&key) || meant.as_deref().is_some_and(asks_for_protection))
             && !entry.value.eq_ignore_ascii_case("false");
@@ -154,7 +155,8 @@ fn unread(settings: &Settings) -> Vec<(String, Entry)> {
 }
 
 /// The components that do have this key.
-fn owners(key: &str, catalog: &[Described]) -> Option<String> {
+fn owners(key: &str, registry: &Registry) -> Option<String> {
+    let catalog = describe(registry);
     let has_key = |component: &&Described| {
         let honoured = component.keys.iter().filter(|declared| declared.effect == Effect::Honoured);
         honoured.flat_map(|d| d.aliases.iter().chain([&d.name])).any(|name| Declaration::covers(name, key))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use tailrace_config::Purpose;
+use tailrace_config::{Purpose, Secrets};
 use tailrace_core::plan::ChannelNode;
 use tailrace_core::{Host, RealHost, printable};
 use tailrace_runtime::dead_letters::{list, request_replay};
@@ -48,6 +48,8 @@ pub struct Args {
 struct Store<'a> {
     channel: &'a str,
     node: &'a ChannelNode,
+    /// Masked in reasons. Events are shown as they are, since this may be the only way to save them.
+    secrets: &'a Secrets,
     host: Arc<dyn Host>,
 }
 
@@ -65,12 +67,12 @@ pub fn run(command: &Command, jvm_options: &[String]) -> Result<()> {
     let print: Print = &mut |text, object| {
         printed = true;
         let shown = if args.format == Format::Json { object.to_string() } else { text };
-        writeln!(output, "{}", loaded.secrets.mask(&shown))
+        writeln!(output, "{shown}")
     };
     for (channel, node) in
         plan.channels.iter().filter(|(name, _)| args.channel.as_ref().is_none_or(|only| only == *name))
     {
-        let store = Store { channel, node, host: Arc::new(RealHost::default()) };
+        let store = Store { channel, node, secrets: &loaded.secrets, host: Arc::new(RealHost::default()) };
         match command {
             Command::List(_) => store.list(print)?,
             Command::Show { numbers, .. } => store.show(numbers, print)?,
@@ -92,7 +94,7 @@ impl Store<'_> {
         let mut rows = BTreeMap::new();
         for letters in list(self.channel, self.node, self.host.clone())? {
             let letters = letters?;
-            let mut key = (letters.sink, letters.reason);
+            let mut key = (letters.sink, self.secrets.mask(&letters.reason));
             if rows.len() >= ROWS_MAX && !rows.contains_key(&key) {
                 key.1 = "other reasons".to_owned();
             }
@@ -116,7 +118,7 @@ impl Store<'_> {
         for letters in list(self.channel, self.node, self.host.clone())? {
             let letters = letters?;
             let (channel, sink, reason, time) =
-                (self.channel, &letters.sink, &letters.reason, time(letters.unix_millis));
+                (self.channel, &letters.sink, &self.secrets.mask(&letters.reason), time(letters.unix_millis));
             let numbered = letters.batch.iter().zip(letters.first..);
             for (event, number) in
                 numbered.filter(|(_, number)| numbers.is_empty() || numbers.contains(number))

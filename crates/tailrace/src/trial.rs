@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
-use tailrace_config::Purpose;
+use tailrace_config::{Purpose, Secrets};
 use tailrace_core::plan::AgentPlan;
 use tailrace_core::{BatchBuilder, Counts, Event, Host, Origin, RealHost, Tally, printable};
 use tailrace_runtime::Pipeline;
@@ -80,8 +80,8 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
                 .map(|chosen| route(&plan, chosen, event, &*host))
                 .collect();
             shown.push(match args.format {
-                Format::Text => text(number, event, &routes),
-                Format::Json => object(number, event, &routes).to_string(),
+                Format::Text => loaded.secrets.mask(&text(number, event, &routes)),
+                Format::Json => masked(object(number, event, &routes), &loaded.secrets).to_string(),
             });
         }
         if batch.is_empty() {
@@ -91,7 +91,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
                 Format::Json => json!({ "line": number, "dropped_by": by }).to_string(),
             });
         }
-        writeln!(output, "{}", loaded.secrets.mask(&shown.join("\n")))?;
+        writeln!(output, "{}", shown.join("\n"))?;
     }
     Ok(())
 }
@@ -158,6 +158,18 @@ fn object(number: u64, event: Event<'_>, routes: &[Route]) -> Value {
     object["line"] = number.into();
     object["channels"] = routes.iter().map(channel).collect();
     object
+}
+
+/// Masks string by string, since a secret made of digits could also match part of a number.
+fn masked(value: Value, secrets: &Secrets) -> Value {
+    match value {
+        Value::String(text) => secrets.mask(&text).into(),
+        Value::Array(items) => items.into_iter().map(|item| masked(item, secrets)).collect(),
+        Value::Object(members) => {
+            members.into_iter().map(|(name, item)| (name, masked(item, secrets))).collect()
+        }
+        other => other,
+    }
 }
 
 fn header(text: &str) -> Result<(String, String), &'static str> {

@@ -1,2 +1,10 @@
 //! Tests that run the real binary and need no outside service. One module for each topic.
 
+mod check;
+mod commands;
+mod http;
+mod intake;
+mod interceptors;
+mod listeners;
+mod tiers;
+mod file_sinks;
