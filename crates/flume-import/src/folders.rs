@@ -1,10 +1,9 @@
 //! The folders of a channel that was Flume's.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
-use rustix::process::{Flock, FlockType, fcntl_getlk};
 use tailrace_core::{Context, Error, Result};
 
 use crate::log::Log;
@@ -27,23 +26,8 @@ impl Folders {
         Log::list(&self.data)
     }
 
-    /// Only asks who holds Flume's locks, since taking one would mean creating its file.
     pub fn ensure_flume_is_stopped(&self) -> Result<()> {
-        for path in self.data.iter().filter(|dir| dir.is_dir()).map(|dir| dir.join("in_use.lock")) {
-            let holder = match File::open(&path) {
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
-                opened => opened.and_then(|file| Ok(fcntl_getlk(file, &Flock::from(FlockType::ReadLock))?)),
-            };
-            if let Some(lock) = holder.context(|| format!("cannot test the lock {}", path.display()))? {
-                let process = lock.pid.map(|pid| format!(" as process {}", pid.as_raw_pid()));
-                return Err(Error::fatal(format!(
-                    "Flume is still running{} and holds the lock {}; stop it first",
-                    process.unwrap_or_default(),
-                    path.display()
-                )));
-            }
-        }
-        Ok(())
+        self.data.iter().filter(|dir| dir.is_dir()).try_for_each(|dir| crate::lock::ensure_unused(dir))
     }
 
     /// The name under which an import began here.

@@ -6,6 +6,7 @@
 
 mod checkpoint;
 mod folders;
+mod lock;
 mod log;
 mod proto;
 mod replay;

@@ -97,9 +97,7 @@ impl Folder {
         let is_marked = match self.marker(path)? {
             Marker::Absent => false,
             Marker::Bare => true,
-            Marker::Of(Place { stamp: read, .. }) => {
-                (read.size, read.modified_nanos) == (stamp.size, stamp.modified_nanos)
-            }
+            Marker::Of(place) => stamp.looks_like(place.stamp),
         };
         Ok((metadata.is_file() && !is_marked).then_some(stamp))
     }

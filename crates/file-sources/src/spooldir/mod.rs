@@ -191,9 +191,7 @@ impl Spooldir {
                 let cursors = vec![(stream.clone(), place.cursor()?)];
                 return Ok(Some(Put { cursors, receipt: Some(self.await_safety(path)), ..Put::default() }));
             }
-            // A file that was read in part is known by its content, so that an editor may replace it.
-            Some(Entry { place, .. }) if place.position > 0 && !place.is_complete => {}
-            Some(Entry { stream: Some(_), place, .. }) if stamp.is_same_file(place.stamp) => {}
+            Some(Entry { stream: Some(_), place, .. }) if place.may_continue_in(stamp) => {}
             earlier => {
                 let problem = earlier.and_then(|entry| entry.problem.clone());
                 let place = match self.folder.marker(&path) {

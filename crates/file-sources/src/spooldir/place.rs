@@ -44,6 +44,18 @@ impl Place {
         Path::new(OsStr::from_bytes(&self.path))
     }
 
+    /// Whether the file that now has this path continues from here, provided that the checksum agrees.
+    pub fn may_continue_in(&self, file: Stamp) -> bool {
+        match self {
+            // No checksum vouches for the events of a first put that a channel stored only in part.
+            Self { position: 0, .. } => !self.is_complete && file.looks_like(self.stamp),
+            // Another file may have come after this one was finished, with the same content even.
+            Self { is_complete: true, .. } => file.is_same_file(self.stamp),
+            // A file that was read in part is known by its content, so that an editor may replace it.
+            _ => true,
+        }
+    }
+
     pub fn cursor(&self) -> Result<Cursor> {
         // An empty file still makes an event, at position 0, and a cursor must lie beyond that.
         Ok(Cursor { position: self.position.max(self.is_complete.into()), state: self.to_bytes()? })
@@ -82,6 +94,11 @@ impl Stamp {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
             found => found.map(|metadata| Some(Self::of(&metadata))),
         }
+    }
+
+    /// Whether size and time agree, as they do for a faithful copy.
+    pub fn looks_like(self, other: Self) -> bool {
+        (self.size, self.modified_nanos) == (other.size, other.modified_nanos)
     }
 
     /// Whether this is the file that `earlier` described, changed or not.

@@ -46,9 +46,7 @@ impl Reading {
             return Ok(Comparison::Undecided);
         }
         let is_same = (self.records.position, self.records.checksum) == (place.position, place.checksum);
-        // An empty file's one event has used up position 0.
-        let was_empty = place.is_complete && place.position == 0;
-        Ok(if is_same && !was_empty { Comparison::Same } else { Comparison::Different })
+        Ok(if is_same { Comparison::Same } else { Comparison::Different })
     }
 
     /// The next events and the place after them, or `None` if the file has changed, in which case its

@@ -313,6 +313,15 @@ fn flumes_offset_is_honoured_once() {
 }
 
 #[test]
+fn an_avro_file_continues_at_flumes_block() {
+    let mut rig = Rig::new(&[("deserializer", "AVRO")]);
+    rig.drop_in("a", container("", &[1, 2, 3]));
+    let sync_marker = container("", &[1]).len() as i64 - 16;
+    rig.drop_in(".flumespool/.flumespool-main.meta", container("spool/a", &[sync_marker]));
+    assert_eq!(rig.run(), ["\x04", "\x06"]);
+}
+
+#[test]
 fn every_line_arrives_once_through_crashes_and_reused_names() {
     for seed in 0..24 {
         let mut rng = fastrand::Rng::with_seed(seed);
