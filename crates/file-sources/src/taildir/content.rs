@@ -1,0 +1,268 @@
+//! A file's bytes by offset, whether it is plain or gzip, and the marks by which a file is recognised.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::SystemTime;
+
+use flate2::read::MultiGzDecoder;
+use rustix::buffer::spare_capacity;
+use rustix::fs::{OFlags, SeekFrom};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// The most bytes in a [`Sample`].
+pub const SAMPLE_BYTES: u64 = 1024;
+const SCAN_BYTES: u64 = 256 << 10;
+
+/// What the file system calls a file. The default names none.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+    /// The time of creation in nanoseconds, where it is kept. It tells the users of one inode apart.
+    pub born: Option<i64>,
+}
+
+impl FileId {
+    pub fn is(self, other: Self) -> bool {
+        // Devices may be numbered anew at boot, so the time of creation is better evidence.
+        self.inode == other.inode
+            && self.born.zip(other.born).map_or(self.device == other.device, |(a, b)| a == b)
+    }
+}
+
+/// What `stat` says, with times in nanoseconds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stat {
+    pub id: FileId,
+    pub size: u64,
+    pub modified: i64,
+    /// Also moves on a rename or a change of permissions.
+    pub changed: i64,
+}
+
+impl Stat {
+    pub fn of(path: &Path) -> io::Result<Self> {
+        Ok(Self::from(&path.metadata()?))
+    }
+
+    /// What to compare in order to notice that a folder has changed or a link leads elsewhere.
+    pub fn landmark(path: &Path) -> Option<Self> {
+        let metadata = path.metadata().ok()?;
+        let stat = Self::from(&metadata);
+        Some(if metadata.is_dir() { stat } else { Self { id: stat.id, ..Self::default() } })
+    }
+
+    /// Whether nothing was written between the two looks.
+    pub fn is_unwritten_since(&self, earlier: &Self) -> bool {
+        (self.size, self.modified) == (earlier.size, earlier.modified)
+    }
+}
+
+impl From<&Metadata> for Stat {
+    fn from(metadata: &Metadata) -> Self {
+        let nanos = |seconds: i64, nanos: i64| seconds.saturating_mul(1_000_000_000).saturating_add(nanos);
+        let born = metadata.created().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let born = born.map(|since| since.as_nanos() as i64).filter(|born| *born != 0);
+        Self {
+            id: FileId { device: metadata.dev(), inode: metadata.ino(), born },
+            size: metadata.len(),
+            modified: nanos(metadata.mtime(), metadata.mtime_nsec()),
+            changed: nanos(metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
+/// The hash of a stretch of content. An empty one is found in any file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sample {
+    pub start: u64,
+    pub len: u64,
+    pub hash: u64,
+}
+
+impl Sample {
+    pub fn of(start: u64, bytes: &[u8]) -> Self {
+        Self { start, len: bytes.len() as u64, hash: xxh3_64(bytes) }
+    }
+
+    /// The sample that ends where `bytes` do, which is at offset `end`.
+    pub fn ending(end: u64, bytes: &[u8]) -> Self {
+        let bytes = &bytes[bytes.len().saturating_sub(SAMPLE_BYTES as usize)..];
+        Self::of(end.saturating_sub(bytes.len() as u64), bytes)
+    }
+
+    pub fn end(self) -> u64 {
+        self.start.saturating_add(self.len)
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// Whether `bytes`, which were read at the sample's start, begin with it.
+    pub fn begins(self, bytes: &[u8]) -> bool {
+        self.is_empty() || bytes.get(..self.len as usize).is_some_and(|bytes| xxh3_64(bytes) == self.hash)
+    }
+}
+
+/// How content starts, leaving out NUL bytes around it: a hole says nothing, and may yet be filled.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    pub whole: Sample,
+    /// For comparing with a file that is shorter than the whole head.
+    pub first_line: Sample,
+}
+
+/// An open file. Offsets in a gzip file count its bytes after inflating.
+pub struct Content {
+    file: File,
+    gzip: Option<Gzip>,
+}
+
+#[derive(Default)]
+struct Gzip {
+    decoder: Option<Box<MultiGzDecoder<File>>>,
+    /// The bytes inflated last, kept because each read starts a little before the previous one ended.
+    window: Vec<u8>,
+    window_start: u64,
+    /// The file's size, and the length of its content at that size.
+    measured: Option<(u64, u64)>,
+}
+
+impl Content {
+    pub fn open(path: &Path) -> io::Result<(Self, Stat)> {
+        // A pipe that has taken the file's name must not block the source.
+        let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
+        let mut content = Self { file, gzip: None };
+        let stat = content.stat()?;
+        if content.read(0, 3)? == [0x1f, 0x8b, 8] {
+            content.gzip = Some(Gzip::default());
+        }
+        Ok((content, stat))
+    }
+
+    pub fn stat(&self) -> io::Result<Stat> {
+        Ok(Stat::from(&self.file.metadata()?))
+    }
+
+    pub fn is_gzip(&self) -> bool {
+        self.gzip.is_some()
+    }
+
+    /// The length of the content. An unfinished gzip file gives `UnexpectedEof`.
+    pub fn length(&mut self, stat: &Stat) -> io::Result<u64> {
+        let Some(gzip) = &mut self.gzip else { return Ok(stat.size) };
+        if let Some((_, length)) = gzip.measured.filter(|(size, _)| *size == stat.size) {
+            return Ok(length);
+        }
+        gzip.decoder = None;
+        gzip.fill(&self.file, u64::MAX, u64::MAX)?;
+        let length = gzip.window_end();
+        gzip.measured = Some((stat.size, length));
+        Ok(length)
+    }
+
+    /// The `len` bytes at `offset`, or fewer at the end.
+    pub fn read(&mut self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
+        if let Some(gzip) = &mut self.gzip {
+            gzip.fill(&self.file, offset, offset.saturating_add(len))?;
+            let bytes = gzip.window.get((offset - gzip.window_start) as usize..).unwrap_or_default();
+            return Ok(bytes[..bytes.len().min(len as usize)].to_vec());
+        }
+        let mut bytes = Vec::with_capacity(len as usize);
+        while bytes.len() < len as usize {
+            let at = offset + bytes.len() as u64;
+            match rustix::io::pread(&self.file, spare_capacity(&mut bytes), at) {
+                Ok(0) => break,
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(cause) => return Err(cause.into()),
+            }
+        }
+        bytes.truncate(len as usize);
+        Ok(bytes)
+    }
+
+    pub fn holds(&mut self, sample: Sample) -> io::Result<bool> {
+        Ok(sample.is_empty() || sample.begins(&self.read(sample.start, sample.len)?))
+    }
+
+    /// The sample that ends at `end`.
+    pub fn sample_before(&mut self, end: u64) -> io::Result<Sample> {
+        let start = end.saturating_sub(SAMPLE_BYTES);
+        Ok(Sample::of(start, &self.read(start, end - start)?))
+    }
+
+    pub fn head(&mut self) -> io::Result<Head> {
+        let (mut start, mut bytes) = (0, self.read(0, SAMPLE_BYTES)?);
+        if bytes.first() == Some(&0) {
+            let Some(data) = self.next_data(0)? else { return Ok(Head::default()) };
+            (start, bytes) = (data, self.read(data, SAMPLE_BYTES)?);
+        }
+        let bytes = without_trailing_nuls(&bytes);
+        let line = memchr::memchr(b'\n', bytes).map_or(bytes, |newline| &bytes[..=newline]);
+        Ok(Head { whole: Sample::of(start, bytes), first_line: Sample::of(start, line) })
+    }
+
+    /// The offset of the first byte from `offset` on that is not NUL.
+    pub fn next_data(&mut self, mut offset: u64) -> io::Result<Option<u64>> {
+        loop {
+            if !self.is_gzip() {
+                match rustix::fs::seek(&self.file, SeekFrom::Data(offset)) {
+                    Ok(data) => offset = data,
+                    Err(Errno::NXIO) => return Ok(None),
+                    // This file system cannot find holes, so they are read.
+                    Err(_) => {}
+                }
+            }
+            let bytes = self.read(offset, SCAN_BYTES)?;
+            match bytes.iter().position(|byte| *byte != 0) {
+                Some(index) => return Ok(Some(offset + index as u64)),
+                None if bytes.is_empty() => return Ok(None),
+                None => offset += bytes.len() as u64,
+            }
+        }
+    }
+}
+
+impl Gzip {
+    fn window_end(&self) -> u64 {
+        self.window_start + self.window.len() as u64
+    }
+
+    /// Moves the window over `start..end`, as far as the content goes.
+    fn fill(&mut self, file: &File, start: u64, end: u64) -> io::Result<()> {
+        let mut decoder = match self.decoder.take() {
+            Some(decoder) if start >= self.window_start => decoder,
+            _ => {
+                let mut file = file.try_clone()?;
+                file.rewind()?;
+                (self.window, self.window_start) = (Vec::new(), 0);
+                Box::new(MultiGzDecoder::new(file))
+            }
+        };
+        while self.window_end() < end {
+            let keep_from = start.min(self.window_end().saturating_sub(SAMPLE_BYTES)).max(self.window_start);
+            self.window.drain(..(keep_from - self.window_start) as usize);
+            self.window_start = keep_from;
+            let wanted = SCAN_BYTES.min(end - self.window_end());
+            if decoder.by_ref().take(wanted).read_to_end(&mut self.window)? == 0 {
+                break;
+            }
+        }
+        self.decoder = Some(decoder);
+        Ok(())
+    }
+}
+
+/// A path for a message.
+pub fn shown(path: &Path) -> String {
+    tailrace_core::printable(path.as_os_str().as_encoded_bytes())
+}
+
+pub fn without_trailing_nuls(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)]
+}

@@ -1,0 +1,151 @@
+//! Finding lines in a file's own encoding, and turning them into UTF-8.
+
+use memchr::memchr;
+use tailrace_java::{Charset, OnMalformed};
+
+use super::{Framed, Line, Seam};
+
+/// This many NUL bytes at the start of a line are a hole and not text.
+pub const HOLE_BYTES: usize = 16;
+
+/// How one file's text is written.
+#[derive(Debug, Clone, Copy)]
+pub struct Encoding {
+    /// `None` passes bytes on as they are.
+    charset: Option<Charset>,
+    line_feed: &'static [u8],
+    carriage_return: &'static [u8],
+    /// The length of the byte order mark to skip.
+    pub mark_bytes: usize,
+}
+
+impl Encoding {
+    /// The encoding of a file that starts with `start`. A byte order mark overrides a configured charset.
+    pub fn of(configured: Option<Charset>, start: &[u8]) -> Self {
+        let (charset, mark_bytes) = match (configured, Self::marked(start)) {
+            (Some(_), Some((name, len))) => (Charset::named(name), len),
+            (Some(charset), None) if charset.name() == "UTF-16" => (Charset::named("UTF-16BE"), 0),
+            _ => (configured, 0),
+        };
+        let (line_feed, carriage_return): (&[u8], &[u8]) = match charset.map(Charset::name) {
+            Some("UTF-16LE") => (b"\n\0", b"\r\0"),
+            Some("UTF-16BE") => (b"\0\n", b"\0\r"),
+            _ => (b"\n", b"\r"),
+        };
+        Self { charset, line_feed, carriage_return, mark_bytes }
+    }
+
+    /// The charset that a byte order mark at the start announces, and the mark's length.
+    pub fn marked(start: &[u8]) -> Option<(&'static str, usize)> {
+        match start {
+            [0xef, 0xbb, 0xbf, ..] => Some(("UTF-8", 3)),
+            [0xff, 0xfe, ..] => Some(("UTF-16LE", 2)),
+            [0xfe, 0xff, ..] => Some(("UTF-16BE", 2)),
+            _ => None,
+        }
+    }
+
+    /// The bytes in a code unit. Lines start at multiples of it.
+    pub fn unit(self) -> usize {
+        self.line_feed.len()
+    }
+
+    /// The length of the line ending that `bytes` start with, or 0.
+    pub fn ending_at(self, bytes: &[u8]) -> usize {
+        let rest = bytes.strip_prefix(self.carriage_return).unwrap_or(bytes);
+        rest.strip_prefix(self.line_feed).map_or(0, |rest| bytes.len() - rest.len())
+    }
+
+    fn find_line_feed(self, bytes: &[u8]) -> Option<usize> {
+        if self.unit() == 1 {
+            return memchr(b'\n', bytes);
+        }
+        memchr::memchr_iter(b'\n', bytes)
+            .map(|at| at & !1)
+            .find(|at| bytes[*at..].starts_with(self.line_feed))
+    }
+
+    /// A place at or shortly before `limit`, which is inside `bytes`, that is not within a character.
+    fn boundary(self, bytes: &[u8], limit: usize) -> usize {
+        let is_low_surrogate = |high_byte: Option<&u8>| high_byte.is_some_and(|byte| byte & 0xfc == 0xdc);
+        let limit = limit - limit % self.unit();
+        let Some(charset) = self.charset.filter(|charset| *charset != Charset::UTF_8) else {
+            return (limit - 3..=limit).rev().find(|at| bytes[*at] & 0xc0 != 0x80).unwrap_or(limit);
+        };
+        match self.line_feed {
+            [_, 0] if is_low_surrogate(bytes.get(limit + 1)) => limit - 2,
+            [0, _] if is_low_surrogate(bytes.get(limit)) => limit - 2,
+            [_, _] => limit,
+            // In GBK and its like, only decoding from the start tells where a character begins.
+            _ => match charset.decode(&bytes[..limit], OnMalformed::Fail) {
+                Err(cut) if cut.offset as usize >= limit - 3 => cut.offset as usize,
+                _ => limit,
+            },
+        }
+    }
+}
+
+/// Adds the lines in `buffer` from `start` on. Returns whether nothing can continue the last of them.
+pub(super) fn split(
+    framed: &mut Framed,
+    buffer: &[u8],
+    mut start: usize,
+    encoding: Encoding,
+    max_bytes: usize,
+    is_end: bool,
+) -> bool {
+    // A buffer of empty lines would otherwise take many times its own size.
+    let max_lines = (buffer.len() / 16).max(4096);
+    let ending_bytes = 2 * encoding.unit();
+    while let Some(rest) = buffer.get(start..).filter(|rest| !rest.is_empty()) {
+        if rest.starts_with(&[0; HOLE_BYTES]) {
+            return true;
+        }
+        if framed.lines.len() == max_lines {
+            return false;
+        }
+        let searched = &rest[..rest.len().min(max_bytes + ending_bytes)];
+        let (body, raw, seam) = match encoding.find_line_feed(searched) {
+            Some(at) => {
+                let body = rest[..at].strip_suffix(encoding.carriage_return).map_or(at, <[u8]>::len);
+                (body, at + encoding.unit(), Seam::Whole)
+            }
+            None if is_end || searched.len() == max_bytes + ending_bytes => {
+                (rest.len(), rest.len(), Seam::Unterminated)
+            }
+            None => {
+                framed.ends_mid_line = true;
+                return false;
+            }
+        };
+        let (body, raw, seam) = if body > max_bytes {
+            let at = encoding.boundary(rest, max_bytes);
+            (at, at, Seam::Split)
+        } else {
+            (body, raw, seam)
+        };
+        framed.lines.push(Line {
+            raw: start..start + raw,
+            body: start..start + body,
+            seam,
+            ..Line::default()
+        });
+        start += raw;
+    }
+    is_end
+}
+
+/// Converts the bodies to UTF-8, if a charset is configured.
+pub(super) fn decode(framed: &mut Framed, buffer: &[u8], encoding: Encoding) {
+    let Some(charset) = encoding.charset else { return };
+    let (mut decoder, mut text) =
+        (charset.decoder(OnMalformed::Replace), String::with_capacity(buffer.len()));
+    for line in &mut framed.lines {
+        let (start, replaced) = (text.len(), decoder.malformed_count());
+        let outcome = decoder.decode(&buffer[line.body.clone()], true, &mut text);
+        line.malformed = outcome.is_err() || decoder.malformed_count() > replaced;
+        line.body = start..text.len();
+        text.push('\n');
+    }
+    framed.text = Some(text.into_bytes());
+}

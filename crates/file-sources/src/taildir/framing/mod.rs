@@ -1,0 +1,129 @@
+//! From bytes to events: lines, then the charset, then container wrappers, then multiline records.
+//!
+//! Framing keeps no state between calls. Whatever is not yet a whole event stays in the file and is read
+//! again, so a crash cannot break a record and a replay finds the same events at the same offsets.
+
+mod container;
+mod lines;
+mod multiline;
+
+use std::ops::Range;
+
+pub use container::ContainerFormat;
+pub use lines::{Encoding, HOLE_BYTES};
+pub use multiline::Multiline;
+use serde::{Deserialize, Serialize};
+use tailrace_core::{BatchBuilder, Tally};
+use tailrace_java::Charset;
+
+/// How a source's files are divided into events.
+#[derive(Debug)]
+pub struct Framing {
+    pub max_bytes: usize,
+    pub charset: Option<Charset>,
+    pub container: Option<ContainerFormat>,
+    pub multiline: Option<Multiline>,
+}
+
+/// How the event before a position ended.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Seam {
+    #[default]
+    Whole,
+    /// At a limit.
+    Split,
+    /// Without its newline, which may still come.
+    Unterminated,
+}
+
+/// A line on its way through the stages.
+#[derive(Debug, Clone, Default)]
+struct Line {
+    /// Its bytes in the buffer that was read, with the line ending.
+    raw: Range<usize>,
+    /// Its body in the text of the latest stage.
+    body: Range<usize>,
+    seam: Seam,
+    /// Whether it belongs to the event of the line before.
+    continues: bool,
+    /// Whether its bytes are mixed with those of the next line, so that reading cannot resume between them.
+    entangled: bool,
+    malformed: bool,
+    output: Option<container::Output>,
+}
+
+/// The whole events at the start of a buffer.
+#[derive(Debug, Default)]
+pub struct Framed {
+    lines: Vec<Line>,
+    /// The bodies, unless they are still in the buffer.
+    text: Option<Vec<u8>>,
+    /// The container runtime's timestamps.
+    times: String,
+    /// Whether the buffer ends in a part of a line, and not just in a record that may go on.
+    pub ends_mid_line: bool,
+}
+
+impl Framing {
+    /// Frames `buffer` from `start` on. `is_end` says that nothing in it is to wait for more.
+    pub fn frame(&self, buffer: &[u8], start: usize, encoding: Encoding, is_end: bool) -> Framed {
+        let mut framed = Framed::default();
+        let is_end = lines::split(&mut framed, buffer, start, encoding, self.max_bytes, is_end);
+        lines::decode(&mut framed, buffer, encoding);
+        if let Some(format) = self.container {
+            container::unwrap(&mut framed, buffer, format, self.max_bytes, is_end);
+        }
+        if let Some(multiline) = &self.multiline {
+            multiline.join(&mut framed, buffer, self.max_bytes, is_end);
+        }
+        framed
+    }
+}
+
+impl Framed {
+    /// Where in the buffer the last event ends, and how, if there is one.
+    pub fn end(&self) -> Option<(usize, Seam)> {
+        self.lines.last().map(|line| (line.raw.end, line.seam))
+    }
+
+    /// The events. `buffer` was read at offset `base`, and `seam` is how the event before them ended.
+    pub fn into_events(self, buffer: Vec<u8>, base: u64, mut seam: Seam, tally: &Tally) -> BatchBuilder {
+        let Self { mut lines, text, times, .. } = self;
+        let mut text = text.unwrap_or(buffer);
+        tally.add("malformed_lines", lines.iter().filter(|line| line.malformed).count() as u64);
+        lines.dedup_by(|line, record| {
+            if line.continues {
+                record.append(line, &mut text);
+            }
+            line.continues
+        });
+        let (mut events, mut pieces) = (BatchBuilder::over(text), 0);
+        for line in lines {
+            events.push_range(line.body, base + line.raw.start as u64);
+            if let Some(output) = line.output {
+                events.header("stream", output.name());
+                events.header("time", &times[output.time]);
+            }
+            if line.seam == Seam::Split || seam != Seam::Whole {
+                events.header("split", if line.seam == Seam::Split { "more" } else { "last" });
+                pieces += 1;
+            }
+            seam = line.seam;
+        }
+        tally.add("split_pieces", pieces);
+        events
+    }
+}
+
+impl Line {
+    /// Adds a later line after a line feed. Its bytes move only if a CR stood between the two.
+    fn append(&mut self, line: &Self, text: &mut [u8]) {
+        let start = self.body.end + 1;
+        text[self.body.end] = b'\n';
+        if start != line.body.start {
+            text.copy_within(line.body.clone(), start);
+        }
+        self.body.end = start + line.body.len();
+        self.seam = line.seam;
+    }
+}

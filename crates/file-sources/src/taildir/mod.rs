@@ -1,0 +1,56 @@
+//! The `taildir` source: follows growing files, whatever happens to their names.
+//!
+//! A name says nothing about a log file and an inode little more, so a stream here is a run of *content*.
+//! It is recognised by hashes of its head and of the bytes before its position, and every read checks
+//! both. The inode only says where to look first.
+//!
+//! Nothing depends on seeing a rotation happen. [`reconcile`] compares the stored streams with what the
+//! folders hold now, so running, being behind and having been stopped are one case. Notifications from
+//! the kernel only decide when to look.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | [`config`], [`pattern`] | the keys |
+//! | [`source`] | what to do next: scan, read or wait |
+//! | [`survey`], [`watch`] | what the folders hold, and when that changes |
+//! | [`reconcile`], [`kinship`], [`rotation`] | which file is which stream |
+//! | [`table`], [`stream`], [`state`] | the streams, reading one, and its stored form |
+//! | [`content`], [`framing`] | from a file to bytes, and from bytes to events |
+//! | [`positions`] | Flume's position file |
+
+mod config;
+mod content;
+mod framing;
+mod kinship;
+mod pattern;
+mod positions;
+mod reconcile;
+mod rotation;
+mod source;
+mod state;
+mod stream;
+mod survey;
+mod table;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::sync::Arc;
+
+use tailrace_core::plan::{Component, Input, SourcePlan};
+use tailrace_core::settings::Settings;
+
+/// The `taildir` source.
+pub const TAILDIR: Component<SourcePlan> = Component {
+    name: "taildir",
+    classes: &["org.apache.flume.source.taildir.TaildirSource"],
+    summary: "Follows growing files through every kind of rotation, and reads each line once.",
+    configure,
+};
+
+fn configure(settings: &mut Settings) -> SourcePlan {
+    let config = Arc::new(config::Config::read(settings));
+    let state_dir = Some(config.position_file.with_added_extension("journal"));
+    let open = move |context| source::Taildir::open(config.clone(), context);
+    SourcePlan { state_dir, ..SourcePlan::new(Input::Replayable, open) }
+}

@@ -1,0 +1,118 @@
+//! Flume's position file: read at the first start, and kept up to date so that Flume can take over again.
+//!
+//! It only ever shows positions whose events are safe. Were it ahead, wiping the channel or going back
+//! to Flume would skip lines.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tailrace_core::{Context, Result};
+
+use super::content::shown;
+use super::state::{Role, StreamId};
+use super::stream::Stream;
+
+/// One file in the position file.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Position<P> {
+    pub inode: u64,
+    pub pos: u64,
+    pub file: P,
+}
+
+/// The entries of a position file. Flume rewrites it in place, so the whole entries of a cut one count.
+pub fn import(path: &Path) -> Result<Vec<Position<PathBuf>>> {
+    let bytes = match fs::read(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        read => read.context(|| format!("cannot read the position file {}", shown(path)))?,
+    };
+    let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes).trim_ascii();
+    let cause = match serde_json::from_slice(text) {
+        Ok(positions) => return Ok(positions),
+        Err(_) if text.is_empty() => return Ok(Vec::new()),
+        Err(cause) => cause,
+    };
+    let entry_at =
+        |start: usize| serde_json::Deserializer::from_slice(&text[start..]).into_iter().next()?.ok();
+    let positions: Vec<_> = memchr::memchr_iter(b'{', text).filter_map(entry_at).collect();
+    tracing::warn!(
+        "the position file {} is damaged: {cause}; {} entries are usable, and other files count as unread",
+        shown(path),
+        positions.len()
+    );
+    Ok(positions)
+}
+
+type Entry = Position<Arc<Path>>;
+
+pub struct PositionFile {
+    path: PathBuf,
+    safe: BTreeMap<StreamId, Entry>,
+    /// Changes by the receipt of the put that carries them.
+    pending: VecDeque<(u64, StreamId, Option<Entry>)>,
+    is_stale: bool,
+    is_failing: bool,
+}
+
+impl PositionFile {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, safe: BTreeMap::new(), pending: VecDeque::new(), is_stale: false, is_failing: false }
+    }
+
+    /// Notes what a put says about a stream. `None` stands for a retired one.
+    pub fn note(&mut self, receipt: u64, id: StreamId, stream: Option<&Stream>) {
+        let listed = stream.filter(|stream| stream.is_matched && stream.state.role == Role::Followed);
+        let entry =
+            listed.filter(|stream| !stream.was_overwritten()).map(|Stream { state, position, .. }| {
+                // Flume would take an offset into inflated bytes for a truncation, and read the file again.
+                let pos = if *position == state.length { state.stat.size.min(*position) } else { *position };
+                Position { inode: state.stat.id.inode, pos, file: state.label.clone() }
+            });
+        self.pending.push_back((receipt, id, entry));
+    }
+
+    pub fn on_safe(&mut self, receipt: u64) {
+        while let Some((_, id, entry)) = self.pending.pop_front_if(|(carrier, ..)| *carrier <= receipt) {
+            self.is_stale = true;
+            match entry {
+                Some(entry) => self.safe.insert(id, entry),
+                None => self.safe.remove(&id),
+            };
+        }
+    }
+
+    /// Writes the file if it is out of date. A failure stops nothing, since the channel holds the positions.
+    pub fn save(&mut self) {
+        if !self.is_stale {
+            return;
+        }
+        let outcome = self.write();
+        if let (Err(cause), false) = (&outcome, self.is_failing) {
+            tracing::warn!(
+                "cannot write the position file {}: {cause}; no line is at risk, but Flume could not resume from it",
+                shown(&self.path)
+            );
+        }
+        (self.is_stale, self.is_failing) = (outcome.is_err(), outcome.is_err());
+    }
+
+    fn write(&self) -> io::Result<()> {
+        let entries = self.safe.values();
+        let entries = entries.map(|entry| Position {
+            inode: entry.inode,
+            pos: entry.pos,
+            file: entry.file.to_string_lossy(),
+        });
+        let text = serde_json::to_vec(&entries.collect::<Vec<_>>())?;
+        self.path.parent().map(fs::create_dir_all).transpose()?;
+        let temporary = self.path.with_added_extension("tmp");
+        let mut file = File::create(&temporary)?;
+        file.write_all(&text)?;
+        file.sync_data()?;
+        fs::rename(temporary, &self.path)
+    }
+}

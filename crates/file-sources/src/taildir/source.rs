@@ -1,0 +1,389 @@
+//! What to do next: scan, read or wait.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_core::source::{Poll, Positions, Progress, Put, Source, SourceContext};
+use tailrace_core::{Origin, Result};
+
+use super::config::Config;
+use super::content::{Content, Stat, shown};
+use super::positions::{self, PositionFile};
+use super::reconcile::{Occasion, Outcome, RETRY, Scan};
+use super::rotation::originals;
+use super::state::{StreamId, stream_name};
+use super::stream::{Events, Turn, Whereabouts, cursor};
+use super::table::Table;
+use super::watch::{Hint, Watcher};
+
+/// The time between rounds of polling.
+const TICK: Duration = Duration::from_millis(200);
+/// How many files, and how many folders, one round polls. It bounds the cost of being idle.
+const POLLS_PER_TICK: usize = 256;
+/// Scans may take one part in this many of the time, however busy the folders are.
+const SCAN_SHARE: u32 = 10;
+/// A folder's time is coarse, so a change just after a listing may not move it. A later listing settles that.
+const SECOND_LOOK: Duration = Duration::from_secs(2);
+/// How long a file that was renamed to an unrelated name is followed after its last write.
+const FORGET_AFTER: Duration = Duration::from_secs(3600);
+/// How often a finishing source scans before it gives up on files that keep changing.
+const FINISHING_SCANS: u32 = 16;
+
+pub struct Taildir {
+    config: Arc<Config>,
+    context: SourceContext,
+    table: Table,
+    watcher: Watcher,
+    positions: PositionFile,
+    /// The kind of the next scan, until the first has run.
+    first_scan: Option<Occasion>,
+    last_scan: Outcome,
+    scans: u32,
+    scan_at: Option<Duration>,
+    no_scan_before: Duration,
+    tick_at: Duration,
+    save_at: Duration,
+    /// Streams that need a turn at some time even if their file does not change.
+    alarms: BTreeMap<StreamId, Duration>,
+    /// Where the last round of polling stopped.
+    polled: (StreamId, PathBuf),
+    receipt: u64,
+    /// Retired streams by the receipt of the put that said so.
+    retirements: VecDeque<(u64, StreamId)>,
+}
+
+impl Taildir {
+    pub fn open(config: Arc<Config>, mut context: SourceContext) -> Result<Self> {
+        let now = context.host.now();
+        let table = Table::resume(&std::mem::take(&mut context.resume), &config, now)?;
+        let first_scan = if context.has_history {
+            Occasion::Resuming
+        } else {
+            Occasion::FirstEver(positions::import(&config.position_file)?)
+        };
+        let mut source = Self {
+            table,
+            watcher: if context.until_idle { Watcher::disabled() } else { Watcher::new() },
+            positions: PositionFile::new(config.position_file.clone()),
+            first_scan: Some(first_scan),
+            last_scan: Outcome::default(),
+            scans: 0,
+            scan_at: None,
+            no_scan_before: now,
+            tick_at: now + TICK,
+            save_at: now.saturating_add(config.write_positions_every),
+            alarms: BTreeMap::new(),
+            polled: Default::default(),
+            receipt: 0,
+            retirements: VecDeque::new(),
+            config,
+            context,
+        };
+        // Scanning here fixes what `skipToEnd` skips before the agent reports that it has started.
+        source.scan();
+        Ok(source)
+    }
+
+    /// Does all that is due, and returns the first put that comes of it.
+    fn step(&mut self) -> Result<Option<Put>> {
+        let now = self.context.host.now();
+        if !self.context.until_idle {
+            self.take_hints(now);
+            if now >= self.tick_at {
+                self.tick(now);
+            }
+        }
+        if now >= self.save_at {
+            self.positions.save();
+            self.save_at = now.saturating_add(self.config.write_positions_every);
+        }
+        let mut may_scan = true;
+        loop {
+            // The first put is sent even if it is empty, so that the next start is not taken for the first.
+            if self.receipt == 0 || !self.table.unsaved.is_empty() || !self.table.retired.is_empty() {
+                return self.changes().map(Some);
+            }
+            if may_scan && self.next_scan().is_some_and(|due| due <= now) {
+                may_scan = false;
+                self.scan();
+                continue;
+            }
+            let Some(id) = self.table.next_turn() else { return Ok(None) };
+            if let Some(put) = self.turn(id, now)? {
+                return Ok(Some(put));
+            }
+        }
+    }
+
+    fn next_scan(&self) -> Option<Duration> {
+        self.scan_at.filter(|_| !self.context.until_idle).map(|due| due.max(self.no_scan_before))
+    }
+
+    fn scan_by(&mut self, time: Duration) {
+        self.scan_at = Some(self.scan_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    fn scan(&mut self) {
+        let started = self.context.host.now();
+        let occasion = self.first_scan.take().unwrap_or(Occasion::Routine);
+        let outcome = Scan::run(&self.config, &self.context, &mut self.table, &mut self.watcher, occasion);
+        for (path, cause) in
+            outcome.troubles.iter().filter(|(path, _)| !self.last_scan.troubles.contains_key(*path))
+        {
+            tracing::warn!(
+                "cannot read {}: {cause}; it will be tried again, and other files go on",
+                shown(path)
+            );
+            self.context.tally.add("read_errors", 1);
+        }
+        let now = self.context.host.now();
+        self.no_scan_before = now + (now - started).saturating_mul(SCAN_SHARE - 1).min(SECOND_LOOK);
+        self.scan_at = outcome.again_at;
+        if !self.config.trust_folder_times {
+            self.scan_by(now + Duration::from_secs(1));
+        } else if outcome.landmarks != self.last_scan.landmarks {
+            self.scan_by(now + SECOND_LOOK);
+        }
+        self.last_scan = outcome;
+        self.scans = self.scans.saturating_add(1);
+    }
+
+    fn take_hints(&mut self, now: Duration) {
+        for hint in self.watcher.hints() {
+            match hint {
+                Hint::Written(path) => match self.table.at(&path) {
+                    Some(id) => self.stir(id, now),
+                    None if self.last_scan.undecided.contains_key(&path) => self.scan_by(now),
+                    None => {}
+                },
+                Hint::Rearranged => self.scan_by(now),
+            }
+        }
+    }
+
+    /// Reacts to a write.
+    fn stir(&mut self, id: StreamId, now: Duration) {
+        if self.table.streams.get(&id).is_some_and(|stream| stream.is_read()) {
+            self.table.enqueue(id);
+        } else {
+            self.suspect(id, now);
+        }
+    }
+
+    /// Leaves it to a scan to find out what has become of a stream's file.
+    fn suspect(&mut self, id: StreamId, now: Duration) {
+        match self.table.streams.get_mut(&id) {
+            Some(stream) if stream.is_missing() => self.table.close(id),
+            Some(stream) => stream.whereabouts = Whereabouts::Suspect,
+            None => return,
+        }
+        self.scan_by(now);
+    }
+
+    /// Rings the alarms, and polls for what inotify cannot see: network file systems, deleted files, overflow.
+    fn tick(&mut self, now: Duration) {
+        self.tick_at = now + TICK;
+        for (id, _) in self.alarms.extract_if(.., |_, due| *due <= now) {
+            self.table.enqueue(id);
+        }
+        let mut ids = next_keys(&self.table.streams, &mut self.polled.0);
+        if ids.len() < self.table.streams.len() {
+            // Among many files, those written lately are the likeliest to be written again.
+            let is_lively = |id: &&StreamId| {
+                self.table.streams.get(id).is_some_and(|stream| now < stream.active_at + RETRY)
+            };
+            ids.extend(self.table.open.iter().filter(is_lively).take(POLLS_PER_TICK));
+        }
+        ids.into_iter().for_each(|id| self.poll_stream(id, now));
+
+        let Outcome { landmarks, undecided, .. } = &self.last_scan;
+        let moved = |path: &PathBuf| landmarks.get(path) != Some(&Stat::landmark(path));
+        if next_keys(landmarks, &mut self.polled.1).iter().any(moved)
+            || undecided.iter().take(POLLS_PER_TICK).any(|(path, stat)| Stat::of(path).ok() != Some(*stat))
+        {
+            self.scan_by(now);
+        }
+    }
+
+    fn poll_stream(&mut self, id: StreamId, now: Duration) {
+        let Some(stream) = self.table.streams.get_mut(&id).filter(|stream| !stream.is_orphan()) else {
+            return;
+        };
+        let state = &stream.state;
+        let stat = match stream.content.as_ref().map_or_else(|| Stat::of(&state.path), Content::stat) {
+            Ok(stat) if stat.id.is(state.stat.id) => stat,
+            // The scan that reported this error tries again by itself.
+            Err(_) if state.path.ancestors().any(|path| self.last_scan.troubles.contains_key(path)) => return,
+            _ => return self.suspect(id, now),
+        };
+        if !stat.is_unwritten_since(&state.stat) {
+            return self.stir(id, now);
+        }
+        let silence = now.saturating_sub(stream.active_at);
+        if silence < self.config.idle_timeout || stream.unread_bytes() > 0 {
+            return;
+        }
+        if stream.is_missing() {
+            self.suspect(id, now);
+        } else if silence >= FORGET_AFTER
+            && stream.is_read()
+            && !stream.is_matched
+            && !originals(&state.path).iter().any(|original| **original == *state.home)
+        {
+            // No scan would pick it up again, so it need not be remembered.
+            self.table.retire(id);
+        } else {
+            self.table.close(id);
+        }
+    }
+
+    fn turn(&mut self, id: StreamId, now: Duration) -> Result<Option<Put>> {
+        let Some(stream) = self.table.streams.get_mut(&id) else { return Ok(None) };
+        let unread = stream.unread_bytes();
+        let turn = stream.turn(&self.config, &self.context.tally, now, self.context.until_idle);
+        self.table.backlog_bytes = (self.table.backlog_bytes + stream.unread_bytes()).saturating_sub(unread);
+        stream.ahead_until = match turn {
+            Ok(Turn::Events(..) | Turn::Moved) => stream.ahead_until.min(stream.state.length),
+            _ => 0,
+        };
+        stream.saw_end = !matches!(turn, Ok(Turn::Replaced) | Err(_));
+        let was_failing = std::mem::replace(&mut stream.is_failing, turn.is_err());
+        if let (Err(cause), false) = (&turn, was_failing) {
+            let (path, position) = (shown(&stream.state.path), stream.position);
+            tracing::warn!(
+                "cannot read {path} at offset {position}: {cause}; it will be tried again, and other files go on"
+            );
+            self.context.tally.add("read_errors", 1);
+        }
+        let unsaved = std::mem::take(&mut stream.unsaved);
+        // An inflater's buffers are large, and a finished gzip file has nothing more to give.
+        match stream.content.as_ref().map(|content| content.is_gzip() && stream.unread_bytes() == 0) {
+            Some(false) => self.table.note_open(id, self.config.max_open_files),
+            _ => self.table.close(id),
+        }
+        self.alarms.remove(&id);
+        match turn {
+            Ok(Turn::Events(events)) => return self.events(id, *events).map(Some),
+            Ok(Turn::Moved) => self.table.enqueue(id),
+            Ok(Turn::Waiting(due)) => self.alarms.extend(due.map(|due| (id, due))),
+            Ok(Turn::Replaced) => self.suspect(id, now),
+            Err(_) => drop(self.alarms.insert(id, now + RETRY)),
+        }
+        if unsaved {
+            self.table.unsaved.insert(id);
+        }
+        Ok(None)
+    }
+
+    fn events(&mut self, id: StreamId, Events { batch: mut events, before }: Events) -> Result<Put> {
+        let Some(stream) = self.table.streams.get(&id) else { return Ok(Put::default()) };
+        let (config, name) = (&self.config, stream_name(id));
+        for (header, value) in
+            stream.group.and_then(|group| config.groups.get(group)).iter().flat_map(|group| &group.headers)
+        {
+            events.common_header(header, value);
+        }
+        if let Some(header) = &config.file_header {
+            events.common_header(header, &stream.state.label.to_string_lossy());
+        }
+        events.origin(Origin {
+            id_prefix: format!("{}:{name}", self.context.host.name()),
+            offset_header: config.offset_header.clone(),
+            id_header: config.id_header.clone(),
+        });
+        let before = before.map(|(position, state)| cursor(position, &state)).transpose()?;
+        let end = cursor(stream.position, &stream.state)?;
+        self.receipt += 1;
+        self.positions.note(self.receipt, id, Some(stream));
+        if stream.unread_bytes() > 0 {
+            self.table.enqueue(id);
+        }
+        Ok(Put {
+            batch: events.finish(),
+            cursors: before.map(|cursor| (name.clone(), cursor)).into_iter().collect(),
+            progress: Some(Progress { stream: name, positions: Positions::Offsets, end }),
+            receipt: Some(self.receipt),
+            ..Put::default()
+        })
+    }
+
+    /// The put that announces, updates and retires streams.
+    fn changes(&mut self) -> Result<Put> {
+        self.receipt += 1;
+        let mut put = Put { receipt: Some(self.receipt), ..Put::default() };
+        if self.receipt == 1 {
+            self.table.streams.iter().for_each(|(id, stream)| self.positions.note(1, *id, Some(stream)));
+        }
+        for id in std::mem::take(&mut self.table.unsaved) {
+            let Some(stream) = self.table.streams.get(&id) else { continue };
+            put.cursors.push((stream_name(id), cursor(stream.position, &stream.state)?));
+            self.positions.note(self.receipt, id, Some(stream));
+        }
+        for id in self.table.retired.drain(..) {
+            put.retired.push(stream_name(id));
+            self.positions.note(self.receipt, id, None);
+            self.retirements.push_back((self.receipt, id));
+        }
+        Ok(put)
+    }
+
+    /// Reads what is there, and scans again only to settle what moved meanwhile.
+    fn finish(&mut self) -> Result<Poll> {
+        loop {
+            if let Some(put) = self.step()? {
+                return Ok(Poll::Put(put));
+            }
+            let now = self.context.host.now();
+            let has_orphans = || self.table.streams.values().any(|stream| stream.is_orphan());
+            let is_unsettled = self.scan_at.is_some_and(|due| due <= now)
+                && self.last_scan.again_at.is_some()
+                || self.table.streams.values().any(|stream| stream.whereabouts == Whereabouts::Suspect);
+            if self.scans >= FINISHING_SCANS || !(is_unsettled || self.scans == 1 && has_orphans()) {
+                return Ok(Poll::Finished);
+            }
+            self.scan();
+        }
+    }
+}
+
+impl Source for Taildir {
+    fn poll(&mut self, wait: Duration) -> Result<Poll> {
+        if self.context.until_idle {
+            return self.finish();
+        }
+        if let Some(put) = self.step()? {
+            return Ok(Poll::Put(put));
+        }
+        let due = self.next_scan().map_or(self.tick_at, |scan| scan.min(self.tick_at));
+        self.watcher.wait(wait.min(due.saturating_sub(self.context.host.now())));
+        Ok(self.step()?.map_or(Poll::Idle, Poll::Put))
+    }
+
+    fn on_safe(&mut self, receipt: u64) {
+        self.positions.on_safe(receipt);
+        while let Some((_, id)) = self.retirements.pop_front_if(|(carrier, _)| *carrier <= receipt) {
+            self.table.retiring.remove(&id);
+        }
+    }
+
+    fn close(&mut self) {
+        self.positions.save();
+    }
+
+    fn backlog_bytes(&self) -> Option<u64> {
+        Some(self.table.backlog_bytes)
+    }
+}
+
+/// The keys for one round of polling: those after `last`, wrapping around.
+fn next_keys<K: Ord + Clone, V>(map: &BTreeMap<K, V>, last: &mut K) -> Vec<K> {
+    let ring = map.range((Bound::Excluded(&*last), Bound::Unbounded)).chain(map.range(..=&*last));
+    let keys: Vec<K> = ring.take(POLLS_PER_TICK).map(|(key, _)| key.clone()).collect();
+    if let Some(key) = keys.last() {
+        last.clone_from(key);
+    }
+    keys
+}

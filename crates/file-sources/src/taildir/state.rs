@@ -1,0 +1,115 @@
+//! What a stream's cursor holds besides its position.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tailrace_core::stored::Stored;
+
+use super::content::{Head, Sample, Stat};
+use super::framing::Seam;
+
+/// A stream's identity. In hex it is the stream's name, and the middle of an event's id.
+pub type StreamId = u64;
+
+pub fn stream_name(id: StreamId) -> String {
+    format!("{id:016x}")
+}
+
+/// Why a file is tracked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// It is read.
+    Followed,
+    /// It repeats that stream, which moves to it if the original is truncated or deleted.
+    CopyOf(StreamId),
+    /// It was rotated away before the source first saw its log, and must not pass for a new generation.
+    Old,
+}
+
+/// All that is needed to find a stream's content again, under any name.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    pub role: Role,
+    /// Where the content was last seen, without symbolic links.
+    #[serde(with = "path_bytes")]
+    pub path: Arc<Path>,
+    /// Where the newest generation of this log is written. Streams with one home are a family.
+    #[serde(with = "path_bytes")]
+    pub home: Arc<Path>,
+    /// The path by which a group last matched the file or its family. It goes into headers.
+    #[serde(with = "path_bytes")]
+    pub label: Arc<Path>,
+    /// The family's time of modification when it was first seen. Older files are history.
+    pub since: i64,
+    /// The file when it last held this content. The id is cleared once it is known to hold another.
+    pub stat: Stat,
+    /// How much content is known to exist.
+    pub length: u64,
+    pub head: Head,
+    /// The bytes before the position.
+    pub tail: Sample,
+    /// Bytes beyond the position that a copy or a channel already holds. Without them, a log that starts
+    /// each generation with the same banner could be truncated unnoticed.
+    pub witness: Sample,
+    /// An offset that ends a line and a record because the writer paused there. It is stored before
+    /// those events, so that a replay cuts them in the same place however the file has grown.
+    pub cut: Option<u64>,
+    pub seam: Seam,
+}
+
+impl Stored for State {
+    const NAME: &'static str = "taildir cursor";
+    const VERSION: u8 = 1;
+}
+
+/// Serde's own form of a path refuses names that are not UTF-8.
+mod path_bytes {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(path.as_os_str().as_bytes())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Path>, D::Error> {
+        Ok(Path::new(OsStr::from_bytes(&Vec::deserialize(deserializer)?)).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::content::FileId;
+    use super::*;
+
+    #[test]
+    fn reads_version_1() {
+        let bytes = b"\x01\x01\x07\x04/a.1\x02/a\x02/l\x06\x01\x02\x01\x06\x04\x0a\x0c\x04\
+                      \x00\x04\x09\x00\x02\x08\x01\x02\x03\x00\x00\x00\x01\x04\x02";
+        let sample = |start, len, hash| Sample { start, len, hash };
+        let expected = State {
+            role: Role::CopyOf(7),
+            path: Path::new("/a.1").into(),
+            home: Path::new("/a").into(),
+            label: Path::new("/l").into(),
+            since: 3,
+            stat: Stat {
+                id: FileId { device: 1, inode: 2, born: Some(3) },
+                size: 4,
+                modified: 5,
+                changed: 6,
+            },
+            length: 4,
+            head: Head { whole: sample(0, 4, 9), first_line: sample(0, 2, 8) },
+            tail: sample(1, 2, 3),
+            witness: Sample::default(),
+            cut: Some(4),
+            seam: Seam::Unterminated,
+        };
+        assert_eq!(State::from_bytes(bytes), Ok(expected));
+    }
+}
