@@ -15,11 +15,13 @@ pub struct Calls {
     batch_size: usize,
     encoded: Vec<u8>,
     count: usize,
+    /// How many events the peer has stored.
+    pub stored: u64,
 }
 
 impl Calls {
     pub fn new(peer: &Peer) -> Self {
-        Self { dialect: peer.dialect, batch_size: peer.batch_size, encoded: Vec::new(), count: 0 }
+        Self { dialect: peer.dialect, batch_size: peer.batch_size, encoded: Vec::new(), count: 0, stored: 0 }
     }
 
     /// Adds events, and makes each call that they fill.
@@ -52,7 +54,11 @@ impl Calls {
             Dialect::Avro => avro::codec::read_status(&mut Input(reply)),
             Dialect::Thrift(_) => thrift::codec::read_status(reply, serial),
         })?;
-        let why = "its channel is full, or its transactionCapacity is below batch-size";
-        if is_stored { Ok(()) } else { Err(link.failure(format!("it refused {count} events: {why}"))) }
+        if !is_stored {
+            let why = "its channel is full, or its transactionCapacity is below batch-size";
+            return Err(link.failure(format!("it refused {count} events: {why}")));
+        }
+        self.stored += count as u64;
+        Ok(())
     }
 }

@@ -1,21 +1,28 @@
 //! The `avro` and `thrift` sinks.
 //!
-//! Towards Java, events are sent as they are written and a checkpoint only waits for the last reply.
-//! Towards Tailrace they are held until the intent is on disk: see [`crate::hop`].
+//! Towards Tailrace, events are held until the intent is on disk: see [`crate::hop`].
+//!
+//! Towards Java they are sent as they are written. One write may take many calls, and if a later call
+//! fails, rolling back would repeat the earlier ones, for ever if the peer has room for only a few. So
+//! such a checkpoint goes ahead, with an intent that says from where on its events are still to be sent.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{
     Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
 };
+use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Error, Result};
 
 use crate::calls::Calls;
 use crate::frame::Framing;
-use crate::hop::{Sender, Terms};
+use crate::hop::{Binding, Sender, Terms};
 use crate::link::{Dialect, Link, Peer};
 
 /// The `avro` sink.
@@ -50,16 +57,17 @@ fn configure(settings: &mut Settings, framing: Framing) -> SinkPlan {
         ("thrift", Delivery::AtLeastOnce)
     };
     let destination = Destination { kind: kind.into(), address: peer.address() };
-    let former = peer.clone();
-    let mut plan = SinkPlan::new(delivery, destination, interval, move |context| {
-        RpcSink::open(peer.clone(), lifetime, context)
-    });
-    plan.open_at = Some(std::sync::Arc::new(move |(context, address): (_, String)| {
+    let route = Route { peer, lifetime, resent: Arc::default() };
+    let former = route.clone();
+    let mut plan =
+        SinkPlan::new(delivery, destination, interval, move |context| RpcSink::open(route.clone(), context));
+    plan.open_at = Some(Arc::new(move |(context, address): (_, String)| {
         let parts =
             address.rsplit_once(':').and_then(|(host, port)| Some((host.to_owned(), port.parse().ok()?)));
-        let mut peer = former.clone();
-        (peer.host, peer.port) = parts.ok_or_else(|| Error::fatal(format!("{address} is not HOST:PORT")))?;
-        Ok(Box::new(RpcSink::open(peer, lifetime, context)?))
+        let mut route = Route { resent: Arc::default(), ..former.clone() };
+        (route.peer.host, route.peer.port) =
+            parts.ok_or_else(|| Error::fatal(format!("{address} is not HOST:PORT")))?;
+        Ok(Box::new(RpcSink::open(route, context)?))
     }));
     plan
 }
@@ -85,12 +93,45 @@ fn decline_client_keys(settings: &mut Settings) {
     settings.no_effect("maxIoWorkers", "all connections share a few threads");
 }
 
-struct RpcSink {
+/// What an intent has yet to send.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Unsent {
+    /// All its events, to a Tailrace peer.
+    Hop(Binding),
+    /// Those from this index on, in Flume's calls.
+    From(u64),
+}
+
+impl Stored for Unsent {
+    const NAME: &'static str = "avro or thrift sink intent";
+    const VERSION: u8 = 1;
+}
+
+impl Unsent {
+    fn of(intent: &Intent) -> Result<Option<Self>> {
+        Some(&intent.prepared.value)
+            .filter(|value| !value.is_empty())
+            .map(|value| Self::from_bytes(value))
+            .transpose()
+    }
+}
+
+/// What the instances of one sink share.
+#[derive(Clone)]
+struct Route {
     peer: Peer,
     lifetime: Duration,
+    /// A channel's id, one of its checkpoints, and the index up to which that has been sent again.
+    resent: Arc<Mutex<(u128, u64, u64)>>,
+}
+
+struct RpcSink {
+    route: Route,
     context: SinkContext,
     connection: Connection,
     calls: Calls,
+    /// Why a call failed after others of this checkpoint had succeeded.
+    failure: Option<Error>,
     hop: Sender,
     has_written: bool,
 }
@@ -122,22 +163,52 @@ impl Connection {
 
 impl RpcSink {
     /// It connects now, so that a dead peer fails before any event is bound to it.
-    fn open(peer: Peer, lifetime: Duration, context: SinkContext) -> Result<Self> {
-        let connection = Connection::open(&peer, &context)?;
-        connection.announce(&peer);
-        let (calls, hop) = (Calls::new(&peer), Sender::new(&*context.host));
-        Ok(Self { peer, lifetime, context, connection, calls, hop, has_written: false })
+    fn open(route: Route, context: SinkContext) -> Result<Self> {
+        let connection = Connection::open(&route.peer, &context)?;
+        connection.announce(&route.peer);
+        let (calls, hop) = (Calls::new(&route.peer), Sender::new(&*context.host));
+        Ok(Self { route, context, connection, calls, failure: None, hop, has_written: false })
     }
 
     /// Replaces a connection that is old or was closed while idle. Nothing is in flight.
     fn refresh(&mut self) -> Result<()> {
+        let Route { peer, lifetime, .. } = &self.route;
         let age = self.context.host.now().saturating_sub(self.connection.opened);
-        if self.connection.link.is_closed() || (!self.lifetime.is_zero() && age >= self.lifetime) {
-            let old = std::mem::replace(&mut self.connection, Connection::open(&self.peer, &self.context)?);
+        if self.connection.link.is_closed() || (!lifetime.is_zero() && age >= *lifetime) {
+            let old = std::mem::replace(&mut self.connection, Connection::open(peer, &self.context)?);
             self.hop.reconnected();
             if old.terms.is_some() != self.connection.terms.is_some() {
-                self.connection.announce(&self.peer);
+                self.connection.announce(peer);
             }
+        }
+        Ok(())
+    }
+
+    /// Makes calls, and keeps a failure for the commit if a rollback would repeat events.
+    fn call(&mut self, calls: impl FnOnce(&mut Calls, &mut Link) -> Result<()>) -> Result<()> {
+        if self.failure.is_none() {
+            self.failure = calls(&mut self.calls, &mut self.connection.link).err();
+        }
+        self.failure.take_if(|_| self.calls.stored == 0).map_or(Ok(()), Err)
+    }
+
+    /// Sends an intent's events from index `from` on in Flume's calls.
+    fn call_again(&mut self, checkpoint: u64, from: u64, events: &mut dyn Replay) -> Result<()> {
+        let Route { peer, resent, .. } = &self.route;
+        let channel = self.context.channel_id;
+        let mut resent = resent.lock();
+        if (resent.0, resent.1) != (channel, checkpoint) {
+            *resent = (channel, checkpoint, from);
+        }
+        // A connection on which a hop was agreed takes no such calls.
+        let mut plain = self.connection.terms.map(|_| Link::open(peer, None)).transpose()?;
+        let link = plain.as_mut().map_or(&mut self.connection.link, |(link, _)| link);
+        while let Some((index, batch)) = events.next()? {
+            let first = resent.2.max(index);
+            let (rest, mut calls) = (batch.slice((first - index) as usize..batch.len()), Calls::new(peer));
+            let outcome = calls.append(&rest, link).and_then(|()| calls.flush(link));
+            resent.2 = first + calls.stored;
+            outcome?;
         }
         Ok(())
     }
@@ -150,49 +221,55 @@ impl Sink for RpcSink {
         }
         match self.connection.terms {
             Some(terms) => self.hop.hold(batch, terms, journal),
-            None => self.calls.append(batch, &mut self.connection.link),
+            None => self.call(|calls, link| calls.append(batch, link)),
         }
     }
 
     fn poll(&mut self, idle: bool, _: &mut dyn Journal) -> Result<Urgency> {
-        Ok(if idle && self.has_written { Urgency::Now } else { Urgency::Normal })
+        // What Java has stored is repeated by a crash until it is released.
+        Ok(if (idle && self.has_written) || self.calls.stored > 0 { Urgency::Now } else { Urgency::Normal })
     }
 
     fn prepare(&mut self, _: &Checkpoint, _: bool, _: &mut dyn Journal) -> Result<Prepared> {
-        let Connection { link, terms, .. } = &mut self.connection;
-        let has_written = std::mem::take(&mut self.has_written);
-        match terms.filter(|_| has_written) {
-            // The last moment at which another sink can take the events without a risk of repeats.
-            Some(_) if link.is_closed() => Err(link.failure("it closed the connection")),
-            Some(terms) => self.hop.prepare(terms),
-            None => self.calls.flush(link).map(|()| Prepared::default()),
+        if !std::mem::take(&mut self.has_written) {
+            return Ok(Prepared::default());
         }
+        let Connection { link, terms, .. } = &mut self.connection;
+        if let Some(terms) = *terms {
+            // The last moment at which another sink can take the events without a risk of repeats.
+            if link.is_closed() {
+                return Err(link.failure("it closed the connection"));
+            }
+            let (binding, changes) = self.hop.prepare(terms)?;
+            return Ok(Prepared { value: Unsent::Hop(binding).to_bytes()?, changes });
+        }
+        self.call(Calls::flush)?;
+        let rest = Unsent::From(std::mem::take(&mut self.calls.stored));
+        let value = if self.failure.is_some() { rest.to_bytes()? } else { Vec::new() };
+        Ok(Prepared { value, ..Prepared::default() })
     }
 
     fn commit(&mut self, intent: &Intent) -> Result<()> {
-        if intent.prepared.value.is_empty() {
-            Ok(())
-        } else {
-            self.hop.commit(intent, &mut self.connection.link)
+        match Unsent::of(intent)? {
+            Some(Unsent::Hop(binding)) => self.hop.commit(&binding, &mut self.connection.link),
+            _ => self.failure.take().map_or(Ok(()), Err),
         }
     }
 
     fn resolve(&mut self, intent: &Intent, events: &mut dyn Replay) -> Result<Outcome> {
-        let Connection { link, terms, .. } = &mut self.connection;
-        if intent.prepared.value.is_empty() {
-            // A Java peer had acknowledged everything before the intent was made.
-        } else if terms.is_some() {
-            self.hop.resend(intent, events, link)?;
-        } else {
-            tracing::warn!(
-                "{} is no longer Tailrace, so unconfirmed events may arrive twice",
-                self.peer.address()
-            );
-            while let Some((_, batch)) = events.next()? {
-                self.calls.append(&batch, link)?;
-                self.context.tally.add("possible_repeats", batch.len() as u64);
+        match Unsent::of(intent)? {
+            None => {}
+            Some(Unsent::From(index)) => self.call_again(intent.checkpoint.number, index, events)?,
+            Some(Unsent::Hop(binding)) if self.connection.terms.is_some() => {
+                self.hop.resend(&binding, events, &mut self.connection.link)?;
             }
-            self.calls.flush(link)?;
+            Some(Unsent::Hop(_)) => {
+                let peer = self.route.peer.address();
+                tracing::warn!(
+                    "{peer} is no longer Tailrace, so events that it did not confirm may arrive twice"
+                );
+                self.call_again(intent.checkpoint.number, 0, events)?;
+            }
         }
         Ok(Outcome::Committed)
     }

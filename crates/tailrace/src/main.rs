@@ -1,6 +1,7 @@
 //! A log and event collection agent that runs Flume configurations.
 
 mod agent;
+mod avro_client;
 mod check;
 mod dead_letters;
 mod launcher;
@@ -40,6 +41,8 @@ enum Command {
     /// Look at or replay the events that a sink could never deliver
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
+    /// Send lines from a file, a folder or standard input to an avro source
+    AvroClient(avro_client::Args),
     /// Print every component's keys as Markdown
     Reference,
     /// Print the version
@@ -71,6 +74,7 @@ fn run(command: Command, jvm_options: &[String]) -> Result<ExitCode> {
         Command::Check(args) => return check::run(&args, jvm_options),
         Command::Test(args) => trial::run(&args, jvm_options)?,
         Command::DeadLetters(command) => dead_letters::run(&command, jvm_options)?,
+        Command::AvroClient(args) => avro_client::run(&args, jvm_options)?,
         Command::Reference => write!(io::stdout(), "{}", tailrace_config::reference(&registry::registry()))?,
         Command::Version => writeln!(io::stdout(), "tailrace {}", env!("CARGO_PKG_VERSION"))?,
     }

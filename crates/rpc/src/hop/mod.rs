@@ -19,4 +19,4 @@ mod sender;
 
 pub use message::Terms;
 pub use receiver::Receiver;
-pub use sender::Sender;
+pub use sender::{Binding, Sender};

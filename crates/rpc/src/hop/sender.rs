@@ -1,7 +1,7 @@
 //! The sending side of a hop.
 
 use serde::{Deserialize, Serialize};
-use tailrace_core::sink::{Changes, Intent, Journal, Prepared, Replay, State};
+use tailrace_core::sink::{Changes, Journal, Replay, State};
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Event, Host, Result};
 
@@ -25,17 +25,12 @@ impl Stored for LastStream {
 
 /// Where a checkpoint's events stand in their stream.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-struct Binding {
+pub struct Binding {
     stream: u128,
     succeeds: u128,
     first: u64,
     /// What decided which events were too large, so that a replay leaves out the same ones.
     frame_limit: u64,
-}
-
-impl Stored for Binding {
-    const NAME: &'static str = "avro sink intent";
-    const VERSION: u8 = 1;
 }
 
 /// One run's stream, and the events of its current checkpoint.
@@ -79,7 +74,7 @@ impl Sender {
         Ok(())
     }
 
-    pub fn prepare(&mut self, terms: Terms) -> Result<Prepared> {
+    pub fn prepare(&mut self, terms: Terms) -> Result<(Binding, Changes)> {
         let first = std::mem::replace(&mut self.first, self.next);
         let binding = Binding {
             stream: self.stream,
@@ -91,23 +86,23 @@ impl Sender {
         if first == 0 {
             changes.insert(STATE_KEY.into(), Some(LastStream(self.stream).to_bytes()?));
         }
-        Ok(Prepared { value: binding.to_bytes()?, changes })
+        Ok((binding, changes))
     }
 
     /// Sends what is held, and returns once the receiver has stored it.
-    pub fn commit(&mut self, intent: &Intent, link: &mut Link) -> Result<()> {
-        let terms = self.attach(intent, link)?.1;
+    pub fn commit(&mut self, binding: &Binding, link: &mut Link) -> Result<()> {
+        let terms = self.attach(binding, link)?;
         send(&std::mem::take(&mut self.held), terms, link)?;
         await_replies(link, 0)
     }
 
     /// Sends an earlier run's intent again, on that run's stream.
-    pub fn resend(&mut self, intent: &Intent, events: &mut dyn Replay, link: &mut Link) -> Result<()> {
-        let (first, terms) = self.attach(intent, link)?;
+    pub fn resend(&mut self, binding: &Binding, events: &mut dyn Replay, link: &mut Link) -> Result<()> {
+        let terms = self.attach(binding, link)?;
         let (mut runs, mut bytes) = (Vec::new(), 0);
         while let Some((index, batch)) = events.next()? {
             // The intent already holds the dead letters.
-            cut(first + index, &batch, terms, &mut runs, &mut |_| {})?;
+            cut(binding.first + index, &batch, terms, &mut runs, &mut |_| {})?;
             bytes += batch.size();
             if bytes >= CALL_BYTES {
                 send(&std::mem::take(&mut runs), terms, link)?;
@@ -118,15 +113,15 @@ impl Sender {
         await_replies(link, 0)
     }
 
-    /// Returns the position of the intent's first event, and the terms that it was made under.
-    fn attach(&mut self, intent: &Intent, link: &mut Link) -> Result<(u64, Terms)> {
-        let Binding { stream, succeeds, first, frame_limit } = Binding::from_bytes(&intent.prepared.value)?;
+    /// Returns the terms that the binding was made under.
+    fn attach(&mut self, binding: &Binding, link: &mut Link) -> Result<Terms> {
+        let Binding { stream, succeeds, frame_limit, .. } = *binding;
         if self.attached != Some(stream) {
             link.send(&[&message::attach(stream, succeeds)])?;
             await_replies(link, 0)?;
             self.attached = Some(stream);
         }
-        Ok((first, Terms { frame_limit: frame_limit as usize }))
+        Ok(Terms { frame_limit: frame_limit as usize })
     }
 }
 
@@ -176,11 +171,16 @@ fn await_replies(link: &mut Link, leaving: u32) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sink::Unsent;
 
     #[test]
     fn version_1_is_still_read() {
         assert_eq!(LastStream::from_bytes(&[1, 0xac, 2]).unwrap(), LastStream(300));
         let binding = Binding { stream: 300, succeeds: 7, first: 128, frame_limit: 65_536 };
-        assert_eq!(Binding::from_bytes(&[1, 0xac, 2, 7, 0x80, 1, 0x80, 0x80, 4]).unwrap(), binding);
+        assert_eq!(
+            Unsent::from_bytes(&[1, 0, 0xac, 2, 7, 0x80, 1, 0x80, 0x80, 4]).unwrap(),
+            Unsent::Hop(binding)
+        );
+        assert_eq!(Unsent::from_bytes(&[1, 1, 0xac, 2]).unwrap(), Unsent::From(300));
     }
 }
