@@ -57,7 +57,14 @@ impl Storage for Local {
         let permit =
             (Arc::strong_count(&self.descriptors) <= DESCRIPTORS_MAX).then(|| self.descriptors.clone());
         let appender = permit.is_some().then_some(appender);
-        Ok(Box::new(LocalFile { disk: self.disk.clone(), path: path.into(), len: 0, appender, permit }))
+        Ok(Box::new(LocalFile {
+            disk: self.disk.clone(),
+            path: path.into(),
+            len: 0,
+            is_buffering: false,
+            appender,
+            permit,
+        }))
     }
 
     fn list(&self, dir: &str) -> Result<Vec<String>> {
@@ -112,17 +119,19 @@ struct LocalFile {
     disk: Arc<dyn Disk>,
     path: PathBuf,
     len: u64,
+    /// Whether the appender may hold bytes that the file does not have yet.
+    is_buffering: bool,
     appender: Option<Box<dyn Appender>>,
     permit: Option<Arc<()>>,
 }
 
 impl LocalFile {
     fn take_appender(&mut self) -> io::Result<Box<dyn Appender>> {
-        if let Some(appender) = self.appender.take() {
-            return Ok(appender);
+        // A write after someone has truncated the file would hide the gap behind zeros.
+        if !self.is_buffering {
+            self.check()?;
         }
-        self.check()?;
-        self.disk.reopen(&self.path, self.len)
+        self.appender.take().map_or_else(|| self.disk.reopen(&self.path, self.len), Ok)
     }
 
     fn put_back(&mut self, mut appender: Box<dyn Appender>) -> io::Result<()> {
@@ -155,18 +164,21 @@ impl Output for LocalFile {
         let outcome = self.take_appender().and_then(|mut appender| {
             appender.append(bytes)?;
             self.len += bytes.len() as u64;
+            self.is_buffering = self.permit.is_some();
             self.put_back(appender)
         });
         outcome.context(|| cannot("write", &self.path))
     }
 
     fn flush(&mut self) -> Result<()> {
+        self.is_buffering = false;
         let outcome = self.appender.as_mut().map_or(Ok(()), |appender| appender.flush());
         outcome.context(|| cannot("write", &self.path))
     }
 
     fn sync(&mut self) -> Result<Synced> {
         let mut appender = self.take_appender().context(|| cannot("sync", &self.path))?;
+        self.is_buffering = false;
         let outcome = appender.sync().and_then(|()| self.put_back(appender)).and_then(|()| self.check());
         outcome.map(|()| Synced::Done).context(|| cannot("sync", &self.path))
     }

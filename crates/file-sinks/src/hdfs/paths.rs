@@ -17,9 +17,10 @@ pub(super) fn locate(settings: &mut Settings) -> (Location, HadoopConfig) {
     let help = "The folder, with escapes such as `%Y%m%d` and `%{header}`. Without a scheme it is on \
                 Hadoop's `fs.defaultFS`, or else on the local disk.";
     let text: String = settings.key(PATH, help).required();
+    // A local sink needs the XML only to finish files that an earlier path left on HDFS.
     let is_file = text.is_empty() || text.starts_with("file:");
-    let hadoop =
-        if is_file { Ok(HadoopConfig::default()) } else { HadoopConfig::load(&settings.environment) };
+    let hadoop = HadoopConfig::load(&settings.environment);
+    let hadoop = if is_file { Ok(hadoop.unwrap_or_default()) } else { hadoop };
     let located = hadoop.and_then(|hadoop| Ok((Location::parse(&text, &hadoop)?, hadoop)));
     let (location, hadoop) = located.unwrap_or_else(|why| {
         settings.error(PATH, format!("{PATH} cannot be used: {why}"));

@@ -130,10 +130,6 @@ fn an_open_file_that_is_missing_or_short_is_a_counted_loss() -> Result<()> {
         if is_missing { disk.remove(&path) } else { disk.damage(&path, |bytes| bytes.truncate(4)) }.unwrap();
         sink.write(&Batch::of(["three"]))?;
         assert!(sink.checkpoint(false).unwrap_err().to_string().contains("something else"));
-        sink.crash();
-        if !is_missing {
-            disk.damage(&path, |bytes| bytes.truncate(4)).unwrap();
-        }
         sink.write(&Batch::of(["three"]))?;
         sink.checkpoint(true)?;
         let text: String = files(&disk).into_values().collect();

@@ -5,6 +5,7 @@
 //! can wait for ever, so every call has our own deadline.
 
 mod connection;
+mod defaults;
 mod output;
 
 use std::sync::Arc;
@@ -12,8 +13,10 @@ use std::time::{Duration, Instant};
 
 use connection::Connection;
 pub use connection::{HdfsOptions, Keytab};
-use hdfs_native::{HdfsError, WriteOptions};
+use defaults::Defaults;
+use hdfs_native::HdfsError;
 use output::HdfsFile;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tailrace_core::{Error, Result};
 
 use crate::{Output, Renamed, Storage, join, split};
@@ -26,12 +29,17 @@ const LEASE_WAIT: Duration = Duration::from_secs(120);
 /// One HDFS name service, NameNode or ViewFS mount table.
 pub struct Hdfs {
     connection: Arc<Connection>,
+    defaults: Defaults,
 }
 
 impl Hdfs {
     /// A client for an address such as `hdfs://nn1:8020`. It connects at its first call.
     pub fn open(address: &str, options: &HdfsOptions) -> Result<Self> {
-        Ok(Self { connection: Arc::new(Connection::open(address, options)?) })
+        // Each open file holds a socket. The JVM raises the limit too, so Flume's service files do not.
+        let files = getrlimit(Resource::Nofile);
+        _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        let defaults = Defaults::new(&options.hadoop)?;
+        Ok(Self { defaults, connection: Arc::new(Connection::open(address, options)?) })
     }
 
     fn size(&self, path: &str) -> Result<Option<u64>> {
@@ -81,11 +89,15 @@ impl Hdfs {
 
 impl Storage for Hdfs {
     fn create_dir(&self, dir: &str) -> Result<()> {
-        self.connection.call("make the folder", dir, self.connection.client.mkdirs(dir, 0o755, true))
+        self.connection.call(
+            "make the folder",
+            dir,
+            self.connection.client.mkdirs(dir, self.defaults.dir_mode, true),
+        )
     }
 
     fn create(&self, path: &str) -> Result<Box<dyn Output>> {
-        let create = self.connection.client.create(path, WriteOptions::default());
+        let create = self.connection.client.create(path, &self.defaults.file);
         let writer = self.connection.call("create", path, create)?;
         Ok(Box::new(HdfsFile::new(self.connection.clone(), path, writer)))
     }
