@@ -16,6 +16,7 @@ use tailrace_core::settings::{Entry, Environment, Place, Problem, Settings, Seve
 use crate::catalog::{self, Kind};
 use crate::routing::{self, keep_known, list};
 use crate::secrets::Secrets;
+use crate::suggest::nearest;
 use crate::{Purpose, filters, lint, strays, traps};
 
 /// Values by key, without the prefix that they share.
@@ -309,9 +310,12 @@ impl Planner<'_> {
         let entries = take_prefix(&mut parent.entries, &format!("{list}.{name}."));
         let first = entries.values().map(|entry| &entry.key_place).min();
         let Some(place) = entries.get("type").map(|entry| &entry.value_place).or(first).cloned() else {
-            let help = match name.contains(',') {
-                true => "separate names with spaces, not commas".to_owned(),
-                false => format!("add its keys under {list}.{name}, or remove it from the list"),
+            let configured =
+                parent.entries.keys().filter_map(|key| key.strip_prefix(list)?.split('.').nth(1));
+            let help = match nearest(name, configured) {
+                _ if name.contains(',') => "separate names with spaces, not commas".to_owned(),
+                Some(meant) => format!("did you mean \"{meant}\"? If not, add its keys under {list}.{name}"),
+                None => format!("add its keys under {list}.{name}, or remove it from the list"),
             };
             parent.error(list, format!("{what} \"{name}\" is listed but not configured")).help(help);
             return None;

@@ -38,6 +38,7 @@ pub fn keep_known(
         let help = match nearest(&name, known.iter().map(String::as_str)) {
             _ if name.contains(',') => "separate names with spaces, not commas".to_owned(),
             Some(meant) => format!("did you mean \"{meant}\"? If not, add \"{name}\" to {what}"),
+            None if known.is_empty() => "add it there".to_owned(),
             None => format!("add it there, or choose from: {}", known.join(" ")),
         };
         settings.error(key, format!("{key} names \"{name}\", which is not in {what}")).help(help);

@@ -16,6 +16,10 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 pub fn nearest_key<'a>(key: &str, declared: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let rank = |candidate: &str| {
         if let Some((prefix, _)) = candidate.split_once('<') {
+            let mut without_start = tails(prefix).skip(1).filter(|tail| !tail.is_empty());
+            if let Some(rest) = without_start.find_map(|tail| key.strip_prefix(tail)) {
+                return Some((1, format!("{prefix}{rest}")));
+            }
             let (head, rest) =
                 key.split_at(key.match_indices('.').nth(prefix.matches('.').count().checked_sub(1)?)?.0);
             let whole = typos(head, prefix).map(|typos| (2 * typos, format!("{prefix}{}", &rest[1..])));
@@ -74,5 +78,7 @@ mod tests {
             assert_eq!(meant(written).as_deref(), Some(expected));
         }
         assert_eq!(meant("port"), None);
+        let meant = super::nearest_key("producer.acks", ["kafka.producer.<key>"]);
+        assert_eq!(meant.as_deref(), Some("kafka.producer.acks"));
     }
 }

@@ -138,6 +138,7 @@ fn a_key_that_asks_for_protection_is_never_ignored() {
 fn wiring_mistakes() {
     finds("agent.sinks.spare.type = logger", "warning", "configured but not listed");
     finds("agent.sinks = sink other", "error", "listed but not configured");
+    finds("agent.sinks = Sink", "error", "did you mean \"sink\"");
     finds("agent.sinks = sink,other", "error", "not commas");
     finds("agent.sources.src.channels = ch c9", "error", "\"c9\"");
     finds("agent.sinks.sink.channel = ch ch2", "error", "exactly one");
