@@ -34,6 +34,12 @@ pub fn bytes_read(process: &Process) -> Result<u64> {
     Ok(counters.lines().find_map(|line| line.strip_prefix("rchar: ")).context("no rchar counter")?.parse()?)
 }
 
+/// Whether SIGSTOP has taken effect, which is some time after it is sent.
+pub fn is_stopped(process: &Process) -> Result<bool> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+    Ok(status.lines().any(|line| line.starts_with("State:\tT")))
+}
+
 /// Whether the agent has a file of its own open: anything below `state/` or its home folder.
 pub fn has_state_open(agent: &Agent, process: &Process) -> bool {
     let descriptors = fs::read_dir(format!("/proc/{}/fd", process.id())).into_iter().flatten().flatten();

@@ -107,8 +107,10 @@ impl<'a> Kills<'a> {
         }
         // Stopped, the agent cannot keep pace with the writer, and so meets the whole burst at once.
         process.signal(Signal::STOP)?;
+        spin("the agent to stop", || probe::is_stopped(&process))?;
+        let already_read = probe::bytes_read(&process)?;
         let burst = self.feed.append(share * 3 / 4)?;
-        let aim = probe::bytes_read(&process)? + self.rng.u64(burst / 8..=burst);
+        let aim = already_read + self.rng.u64(burst / 8..=burst);
         process.signal(Signal::CONT)?;
         spin("the agent to read the burst", || Ok(probe::bytes_read(&process)? >= aim))?;
         process.kill()?;
