@@ -180,7 +180,7 @@ fn apply(result: &Value, event: Event<'_>, edit: &mut Edit) -> Option<()> {
     if body != event.body() {
         edit.set_body(&body);
     }
-    for (name, _) in event.headers().filter(|(name, _)| headers.get(*name).is_none_or(Value::is_null)) {
+    for (name, _) in event.headers().filter(|&(name, _)| headers.get(name).is_none_or(Value::is_null)) {
         edit.remove_header(name);
     }
     for (name, value) in headers.iter().filter(|(_, value)| !value.is_null()) {

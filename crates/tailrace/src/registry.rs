@@ -9,6 +9,7 @@ pub fn registry() -> Registry {
     tailrace_channel::register(&mut registry);
     tailrace_file_sinks::register(&mut registry);
     tailrace_file_sources::register(&mut registry);
+    tailrace_http::register(&mut registry);
     tailrace_interceptors::register(&mut registry);
     tailrace_listeners::register(&mut registry);
     tailrace_rpc::register(&mut registry);

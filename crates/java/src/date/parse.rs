@@ -9,19 +9,19 @@ use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use super::{DatePattern, Dialect, Field, MONTHS, Number, Token, WEEKDAYS};
 use crate::time_zone;
 
-/// Zone names and their hours from UTC. Both libraries know these.
-const ZONE_NAMES: [(&str, i32); 11] = [
-    ("UTC", 0),
-    ("UT", 0),
-    ("GMT", 0),
-    ("EST", -5),
-    ("EDT", -4),
-    ("CST", -6),
-    ("CDT", -5),
-    ("MST", -7),
-    ("MDT", -6),
-    ("PST", -8),
-    ("PDT", -7),
+/// Zone names that both libraries know. `SimpleDateFormat` takes the hours, and Joda the zone's rules.
+const ZONE_NAMES: [(&str, i32, &str); 11] = [
+    ("UTC", 0, "UTC"),
+    ("UT", 0, "UTC"),
+    ("GMT", 0, "UTC"),
+    ("EST", -5, "America/New_York"),
+    ("EDT", -4, "America/New_York"),
+    ("CST", -6, "America/Chicago"),
+    ("CDT", -5, "America/Chicago"),
+    ("MST", -7, "America/Denver"),
+    ("MDT", -6, "America/Denver"),
+    ("PST", -8, "America/Los_Angeles"),
+    ("PDT", -7, "America/Los_Angeles"),
 ];
 
 #[derive(Default)]
@@ -106,6 +106,8 @@ impl<'a> Reader<'a> {
                 let name = self.take(|c| c.is_ascii_alphabetic());
                 if name == "GMT" && !self.strict && self.rest.starts_with(['+', '-']) {
                     self.offset(Some(true), Some(true))?;
+                } else if self.strict {
+                    self.zone = time_zone(ZONE_NAMES.iter().find(|(known, ..)| *known == name)?.2);
                 } else {
                     self.zone_name = Some(name);
                 }
@@ -200,14 +202,14 @@ impl<'a> Reader<'a> {
         let instant = Timestamp::from_millisecond(wall_millis).ok()?;
         if let Some(name) = self.zone_name {
             // `SimpleDateFormat` prefers the names of its own zone, so in Shanghai CST is not Chicago.
-            let nearby = [0, -1, 1].into_iter().filter(|_| !self.strict).find_map(|half_years| {
+            let nearby = [0, -1, 1].into_iter().find_map(|half_years| {
                 let info = zone.to_offset_info(
                     Timestamp::from_millisecond(wall_millis + half_years * 15_768_000_000).ok()?,
                 );
                 info.abbreviation().eq_ignore_ascii_case(name).then(|| info.offset().seconds())
             });
-            let known = ZONE_NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
-            return nearby.or(known.map(|(_, hours)| hours * 3600));
+            let known = ZONE_NAMES.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name));
+            return nearby.or(known.map(|(_, hours, _)| hours * 3600));
         }
         let offset = match zone.to_ambiguous_timestamp(Offset::UTC.to_datetime(instant)).offset() {
             AmbiguousOffset::Unambiguous { offset } => offset,

@@ -3,7 +3,7 @@
 //! A pattern is translated into one with nothing left to flags or dialect, since `\w`, `.`, `$` and
 //! `(?i)` all mean something else in Rust. Most then run in linear time. Java's `$` also matches before
 //! a final line break, which only look-around can say, so such a pattern is compiled twice: the linear
-//! form serves every text without a line break. Look-around, back-references and possessives always
+//! form serves every text that does not end in one. Look-around, back-references and possessives always
 //! backtrack, up to a limit.
 
 mod classes;
@@ -19,7 +19,7 @@ use std::sync::Arc;
 pub use replace::Replacement;
 use translate::{Anchors, LINE_BREAKS, Translation, translate};
 
-const BACKTRACK_LIMIT: usize = 1_000_000;
+const BACKTRACK_LIMIT: usize = 10_000_000;
 const COMPILED_BYTES_MAX: usize = 64 << 20;
 
 /// A compiled Java pattern. It searches bytes or text, and every position is a byte offset. A byte that
@@ -56,8 +56,8 @@ impl Captures {
 enum Program {
     Linear(regex::Regex),
     Backtracking(Arc<fancy_regex::Regex>),
-    /// The first is right for a text that is one line and not empty.
-    Either(regex::Regex, Arc<fancy_regex::Regex>),
+    /// The first is right for a text that the function accepts.
+    Either(regex::Regex, Arc<fancy_regex::Regex>, fn(&str) -> bool),
 }
 
 enum Engine<'a> {
@@ -172,7 +172,8 @@ impl Program {
         };
         Ok(match (plain.backtracks, exact.backtracks) {
             (true, _) => Self::Backtracking(backtracking()?),
-            (false, true) => Self::Either(linear()?, backtracking()?),
+            (false, true) if exact.sees_lines => Self::Either(linear()?, backtracking()?, is_one_line),
+            (false, true) => Self::Either(linear()?, backtracking()?, |text| !text.ends_with(LINE_BREAKS)),
             (false, false) => Self::Linear(linear()?),
         })
     }
@@ -180,8 +181,8 @@ impl Program {
     fn engine(&self, text: &str) -> Engine<'_> {
         match self {
             Self::Linear(regex) => Engine::Linear(regex),
-            Self::Either(regex, _) if is_one_line(text) => Engine::Linear(regex),
-            Self::Either(_, regex) | Self::Backtracking(regex) => Engine::Backtracking(regex),
+            Self::Either(regex, _, suits) if suits(text) => Engine::Linear(regex),
+            Self::Either(_, regex, _) | Self::Backtracking(regex) => Engine::Backtracking(regex),
         }
     }
 

@@ -48,6 +48,13 @@ fn refuses_what_java_refuses() {
 }
 
 #[test]
+fn long_ordinary_texts_are_not_given_up() {
+    let trace = "\tat com.example.Class.method(Class.java:1)\n".repeat(30_000) + "password=x";
+    assert_eq!(Regex::new("(?<=password=).").unwrap().find(&trace), Ok(Some(trace.len() - 1..trace.len())));
+    assert_eq!(Regex::new("(?s).*Error.*$").unwrap().is_found(&trace), Ok(false));
+}
+
+#[test]
 fn nested_repeats_end() {
     let text = "a".repeat(5000) + "!";
     assert_eq!(Regex::new("^(a+)+$").unwrap().is_found(&text), Ok(false));

@@ -18,6 +18,8 @@ pub(super) enum Anchors {
 pub(super) struct Translation {
     pub text: String,
     pub backtracks: bool,
+    /// Whether it has a `^` or `$` that matches at every line.
+    pub sees_lines: bool,
     pub groups: usize,
     pub names: Vec<(String, usize)>,
 }
@@ -195,6 +197,7 @@ impl Translator {
             '.' if self.flags.dot_all => "(?s:.)".to_owned(),
             '.' => format!("[^{breaks}]"),
             '^' if self.flags.multiline && self.anchors == Anchors::Exact => {
+                self.result.sees_lines = true;
                 let inside_pair = self.not_inside_crlf();
                 self.backtracking(format!(r"(?=(?:\A|(?<=[{breaks}]){inside_pair})(?s:.))"))
             }
@@ -215,6 +218,7 @@ impl Translator {
             return r"\z".to_owned();
         }
         let end = if self.flags.unix_lines { r"\n".to_owned() } else { format!(r"(?:\r\n|[{BREAKS}])") };
+        self.result.sees_lines |= any_line;
         let last = if any_line { "" } else { r"\z" };
         self.backtracking(format!(r"(?=\z|{}{end}{last})", self.not_inside_crlf()))
     }

@@ -11,3 +11,4 @@ mod moving_in;
 mod hdfs;
 mod formats;
 mod listeners;
+mod logrotate;
