@@ -126,6 +126,12 @@ impl Batch {
             && !self.events.own.mentions(self.range.clone(), name)
     }
 
+    /// A bound on how many stored headers any one event has, for refusing a batch from outside.
+    pub fn most_headers(&self) -> usize {
+        let own = self.range.clone().map(|event| self.events.own.of(event).len()).max();
+        self.shared.headers.len() + own.unwrap_or(0)
+    }
+
     /// Every body followed by a line feed, if the buffer already holds exactly that.
     pub fn as_lines(&self) -> Option<&[u8]> {
         let data = &self.events.data;

@@ -18,6 +18,8 @@ const ATTACH: u8 = 1;
 const EVENTS: u8 = 2;
 /// Decoding an index takes many times its size, so it has a limit of its own.
 const LONGEST_INDEX_BYTES: usize = 4 << 20;
+/// Listing an event's headers takes time in the square of their number.
+const MOST_HEADERS: usize = 2048;
 /// More than a frame's and a run's headers take.
 const OVERHEAD_BYTES: usize = 64;
 
@@ -94,6 +96,9 @@ impl Runs<'_> {
         }
         let batch = Batch::decode(index, Bytes::copy_from_slice(bodies))
             .map_err(|cause| invalid(cause.to_string()))?;
+        if batch.most_headers() > MOST_HEADERS {
+            return Err(invalid(format!("an event has more than {MOST_HEADERS} headers")));
+        }
         Ok(Some((position, batch)))
     }
 }
@@ -113,8 +118,8 @@ impl Run {
             .into_iter()
             .for_each(|number| put_varint(&mut head, number));
         head.extend_from_slice(&index);
-        Ok(Some(Self { head, bodies })
-            .filter(|run| index.len() <= LONGEST_INDEX_BYTES && run.bytes() <= terms.room()))
+        let is_within_limits = index.len() <= LONGEST_INDEX_BYTES && batch.most_headers() <= MOST_HEADERS;
+        Ok(Some(Self { head, bodies }).filter(|run| is_within_limits && run.bytes() <= terms.room()))
     }
 
     pub fn bytes(&self) -> usize {

@@ -66,8 +66,10 @@ impl Sender {
     pub fn hold(&mut self, batch: &Batch, terms: Terms, journal: &mut dyn Journal) -> Result<()> {
         let mut reject = |event: Event<'_>| {
             let limit = terms.frame_limit;
-            journal
-                .reject(event, &format!("it is too large for the receiver, whose maxFrameBytes is {limit}"));
+            journal.reject(
+                event,
+                &format!("it exceeds the receiver's maxFrameBytes ({limit}) or has too many headers"),
+            );
         };
         cut(self.next, batch, terms, &mut self.held, &mut reject)?;
         self.next += batch.len() as u64;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink, State, apply_changes};
 use tailrace_core::testing::MemoryJournal;
-use tailrace_core::{Batch, Result};
+use tailrace_core::{Batch, BatchBuilder, Result};
 use tailrace_rpc::{AVRO_SINK, AVRO_SOURCE};
 
 use crate::collector::Collector;
@@ -140,6 +140,29 @@ fn an_event_above_the_receivers_limit_is_a_dead_letter_also_in_a_replay() {
     disk.commit(&mut *sink).unwrap();
     crashed.start(&collector);
     assert_eq!(collector.bodies(), [&large, &large, "z"]);
+}
+
+#[test]
+fn an_event_with_thousands_of_headers_is_a_dead_letter() {
+    let (collector, mut disk, mut sink) = pair();
+    let mut batch = BatchBuilder::default();
+    batch.push(b"crowded");
+    (0..2049).for_each(|number| batch.header(&number.to_string(), ""));
+    batch.push(b"plain");
+    assert_eq!(disk.intend(&mut *sink, &batch.finish()).unwrap(), 1);
+    disk.commit(&mut *sink).unwrap();
+    assert_eq!(collector.bodies(), ["plain"]);
+}
+
+#[test]
+fn a_checkpoint_of_more_calls_than_may_be_in_flight_arrives_in_order() {
+    let (collector, mut disk, mut sink) = pair();
+    let bodies: Vec<_> = (0..8000).map(|number| format!("{number:1000}")).collect();
+    disk.intend(&mut *sink, &Batch::of(&bodies)).unwrap();
+    let mut crashed = disk.clone();
+    disk.commit(&mut *sink).unwrap();
+    crashed.start(&collector);
+    assert!(collector.bodies() == bodies);
 }
 
 #[test]

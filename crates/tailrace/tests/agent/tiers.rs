@@ -42,7 +42,9 @@ fn audit(lines: u64, collectors: &[&Agent]) -> Result<Audit> {
 
 #[test]
 fn competing_sinks_deliver_once_through_kills_of_either_agent() -> Result<()> {
-    let (collector, mut receiving, port) = collector("avro", "agent.sources.src.compression-type = deflate")?;
+    // So small that the collector cuts each call, and is killed with part of one stored.
+    let small = "agent.channels.ch.capacity = 300\nagent.sources.src.compression-type = deflate";
+    let (collector, mut receiving, port) = collector("avro", small)?;
     let deflate = "agent.sinks.k0.compression-type = deflate\nagent.sinks.k1.compression-type = deflate";
     let edge = edge("avro", &[port, port], deflate)?;
     edge.mkdir("in")?;
@@ -150,17 +152,26 @@ fn avro_client_sends_a_pipe_a_file_and_a_folder() -> Result<()> {
     collector.write("client.properties", format!("client.type = default_failover\n{hosts}"))?;
     run(&mut client(&["-P", "client.properties", "-F", "windows.txt"]))?;
 
-    collector.write("spool/one", workload::lines(20..30))?;
+    collector.write("spool/one", workload::lines(20..300))?;
     let error =
         run(&mut client(&["-H", "127.0.0.1", "-p", &down.to_string(), "--dirname", "spool"])).unwrap_err();
     assert!(format!("{error:#}").contains("stopped after 0 acknowledged lines: cannot connect"), "{error:#}");
     for _ in 0..2 {
-        run(&mut client(&["--host", "127.0.0.1", "--port", &port, "--dirname", "spool"]))?;
+        run(&mut client(&[
+            "--host",
+            "127.0.0.1",
+            "--port",
+            &port,
+            "--batch-size",
+            "250",
+            "--dirname",
+            "spool",
+        ]))?;
     }
     assert_eq!(collector.files("spool"), [collector.path("spool/one.COMPLETED")]);
     receiving.terminate()?;
     collector.run_until_idle()?;
-    Audit::of_folder(30, collector.path("out/eu"))?.exactly_once()
+    Audit::of_folder(300, collector.path("out/eu"))?.exactly_once()
 }
 
 #[test]
