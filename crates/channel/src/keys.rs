@@ -35,6 +35,8 @@ pub struct Config {
     pub taken_bytes: u64,
     /// The size from which a new segment is started.
     pub segment_bytes: u64,
+    /// A segment holds at least this many times its summary. 50 keeps the two copies under 5%.
+    pub summary_factor: u64,
     /// The free space below which puts wait. Zero turns the check off.
     pub minimum_free_bytes: u64,
     /// The most dead letters.
@@ -52,6 +54,7 @@ impl Config {
             byte_capacity: None,
             taken_bytes: 1 << 30,
             segment_bytes: SEGMENT_BYTES,
+            summary_factor: 50,
             minimum_free_bytes: 524_288_000,
             dead_letter_capacity: 100_000,
         }

@@ -99,6 +99,8 @@ impl Found {
             let (header, payload) = match item {
                 Item::Frame(header, Some(payload)) => (header, payload),
                 Item::Frame(_, None) => continue,
+                // The second copy of the summary says all that the first did.
+                Item::Bad(_) if active.len == 0 && has_summary(folders, number, path)? => continue,
                 Item::Bad(bad) => {
                     let synced = known_synced.map_or_else(|| highest_synced(folders, number, path), Ok)?;
                     if judge(&bad, *known_synced.insert(synced)) == Verdict::TornTail {

@@ -32,7 +32,9 @@ mod tests {
         for seed in seeds() {
             let run = run(seed, None);
             if let Err(why) = run.verdict {
-                panic!("{}\nseed {seed}: {why}", run.trace.join("\n"));
+                let path = std::env::temp_dir().join(format!("tailrace-seed-{seed}.txt"));
+                std::fs::write(&path, run.trace.join("\n")).unwrap();
+                panic!("seed {seed}: {why}; the trace is in {}", path.display());
             }
             trace.extend(run.trace.into_iter().filter(|_| seed < seeds().start + 100));
         }
@@ -56,7 +58,10 @@ mod tests {
         let mut needless = Vec::new();
         for site in &sites {
             match (0..1000).find_map(|seed| Some((seed, run(seed, Some(site)).verdict.err()?))) {
-                Some((seed, why)) => println!("without the sync at {site}, seed {seed}: {why:.150}"),
+                Some((seed, why)) => {
+                    assert_eq!(run(seed, None).verdict, Ok(()), "seed {seed} fails with every sync in place");
+                    println!("without the sync at {site}, seed {seed}: {why:.150}");
+                }
                 None => needless.push(site),
             }
         }

@@ -32,6 +32,7 @@ impl Topology {
             capacity: [5, 30, 10_000][rng.usize(..3)],
             taken_bytes: [300, 1 << 20][rng.usize(..2)],
             segment_bytes: [1, 1 << 20][rng.usize(..3) / 2],
+            summary_factor: 4,
             minimum_free_bytes: 2000,
             ..Config::file((0..rng.usize(1..3)).map(|n| format!("/state/{name}/data{n}").into()).collect())
         };
@@ -63,7 +64,7 @@ impl Topology {
 
     /// As an operator might between two starts.
     pub fn add_data_dir(&mut self) {
-        self.a.dirs.push(format!("/disk{}/data", self.a.dirs.len()).into());
+        self.a.dirs.insert(0, format!("/disk{}/data", self.a.dirs.len()).into());
     }
 
     pub fn plan(

@@ -62,15 +62,13 @@ struct Process {
 impl World {
     fn live(&mut self) -> Result<()> {
         for _ in 0..self.rng.usize(2..9) {
-            self.troubled_life()?;
-            self.look_at_output();
-            if self.rng.u8(..3) == 0 {
-                self.disk.kill()
-            } else {
-                self.disk.power_cut()
-            }
-            if self.rng.u8(..8) == 0 {
+            let has_new_dir = self.rng.u8(..4) == 0;
+            if has_new_dir {
                 self.topology.add_data_dir();
+            }
+            self.troubled_life()?;
+            if has_new_dir {
+                self.life_without_newest_dir()?;
             }
         }
         self.calm_life()?;
@@ -82,22 +80,36 @@ impl World {
         let horizon = [15, 60, 400][self.rng.usize(..3)];
         let fault = if self.rng.u8(..4) == 0 { Fault::Error } else { Fault::Halt };
         self.disk.plan_fault(Some((self.rng.u64(..horizon), fault)));
-        let mut process = match self.start() {
-            Err(error) if error.is_retryable() => return Ok(()),
-            process => process?,
-        };
-        for _ in 0..self.rng.usize(..400) {
-            if self.disk.is_halted() {
-                break;
+        // In some lives only the sources get to run, so nothing else happens to sync the log.
+        let actions = if self.rng.u8(..5) == 0 { 30 } else { 100 };
+        let outcome = self.start().and_then(|mut process| {
+            for _ in 0..self.rng.usize(..4 * actions) {
+                if !self.disk.is_halted() {
+                    self.step(&mut process, actions)?;
+                }
             }
-            self.step(&mut process)?;
+            Ok(())
+        });
+        self.look_at_output();
+        if self.rng.u8(..3) == 0 {
+            self.disk.kill()
+        } else {
+            self.disk.power_cut()
         }
-        Ok(())
+        outcome.or_else(|error| if error.is_retryable() { Ok(()) } else { Err(error) })
     }
 
-    fn step(&mut self, process: &mut Process) -> Result<()> {
+    /// A start with a folder that is not mounted must be refused, unless that does no harm.
+    fn life_without_newest_dir(&mut self) -> Result<()> {
+        let unmounted = self.topology.a.dirs.remove(0);
+        let outcome = self.troubled_life();
+        self.topology.a.dirs.insert(0, unmounted);
+        outcome.or_else(|error| if error.to_string().contains("mount it") { Ok(()) } else { Err(error) })
+    }
+
+    fn step(&mut self, process: &mut Process, actions: usize) -> Result<()> {
         let pick = self.rng.usize(..60);
-        match self.rng.u8(..100) {
+        match self.rng.usize(..actions) {
             0..30 => _ = process.sources[usize::from(pick >= 20)].step(Mode::Run, Duration::ZERO)?,
             30..60 => {
                 let sink = pick % process.sinks.len();

@@ -22,8 +22,6 @@ use crate::{Config, segment};
 /// How many bytes of untaken events a file channel keeps in memory, so that a sink that keeps up
 /// never reads the disk.
 const CACHE_BYTES: u64 = 10 << 20;
-/// A segment holds at least this many times its summary, which keeps the two copies under 5%.
-const SUMMARY_FACTOR: u64 = 50;
 
 pub(super) struct State {
     pub config: Config,
@@ -222,7 +220,7 @@ impl State {
     }
 
     fn active_holds(&self, bytes: u64) -> bool {
-        self.log.appended.offset >= bytes.max(self.summary_bytes * SUMMARY_FACTOR)
+        self.log.appended.offset >= bytes.max(self.summary_bytes * self.config.summary_factor)
     }
 
     fn roll_if_full(&mut self) -> Result<()> {
