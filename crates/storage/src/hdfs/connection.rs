@@ -40,7 +40,8 @@ pub(super) struct Connection {
     pub client: Client,
     address: String,
     timeout: Option<Duration>,
-    is_secure: bool,
+    /// What to say when a call gets no answer.
+    advice: String,
     handle: Handle,
     /// A runtime of its own, so that dropping a failed client ends its retries and frees its sockets.
     runtime: Option<Runtime>,
@@ -75,7 +76,7 @@ impl Connection {
             client: builder.with_config(properties).build().context(doing)?,
             address: address.to_owned(),
             timeout: options.call_timeout,
-            is_secure,
+            advice: advice(is_secure, options.user.as_deref()),
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
         })
@@ -95,7 +96,7 @@ impl Connection {
             Ok(Ok(Ok(value))) => return Ok(value),
             Ok(Ok(Err(error))) => self.explain(&error),
             Ok(Err(_)) => "the HDFS client failed".to_owned(),
-            Err(_) => format!("no answer in {} ms; {}", limit.as_millis(), self.advice()),
+            Err(_) => format!("no answer in {} ms; {}", limit.as_millis(), self.advice),
         };
         Err(Error::retry(format!("cannot {verb} {}: {why}", self.uri(path))))
     }
@@ -124,18 +125,8 @@ impl Connection {
             HdfsError::GSSAPIError(_, _, message) => format!(
                 "Kerberos failed: {message}; check the principal and keytab with kinit, and KRB5_CONFIG"
             ),
-            HdfsError::IOError(cause) => format!("{cause}; {}", self.advice()),
+            HdfsError::IOError(cause) => format!("{cause}; {}", self.advice),
             other => other.to_string().lines().next().unwrap_or_default().to_owned(),
-        }
-    }
-
-    /// A secure NameNode just hangs up on a client without credentials.
-    fn advice(&self) -> &'static str {
-        if self.is_secure {
-            "check that the NameNode, the DataNodes and the KDC are up"
-        } else {
-            "check that the NameNode and DataNodes are up; if they use Kerberos, set \
-             hdfs.kerberosPrincipal and hdfs.kerberosKeytab"
         }
     }
 }
@@ -146,6 +137,16 @@ impl Drop for Connection {
             runtime.shutdown_background();
         }
     }
+}
+
+/// A secure NameNode hangs up on a client that it refuses, and the client does not pass on why.
+fn advice(is_secure: bool, user: Option<&str>) -> String {
+    let security = match (is_secure, user) {
+        (false, _) => "if they use Kerberos, set hdfs.kerberosPrincipal and hdfs.kerberosKeytab".to_owned(),
+        (true, None) => "the NameNode's log says why if it refused the login".to_owned(),
+        (true, Some(user)) => format!("its hadoop.proxyuser rules must let this principal act as {user}"),
+    };
+    format!("check that the NameNode and DataNodes are up; {security}")
 }
 
 /// The client takes an address with a port for a NameNode, and one without for an HA name service.
