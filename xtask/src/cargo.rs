@@ -8,7 +8,10 @@ use tailrace_testkit::{target_dir, workspace_root};
 
 /// Runs the `interop` test program. Its tests start the servers they need.
 pub fn interop(harness_args: &[String]) -> Result<()> {
-    run(cargo(&["test", "--package", "tailrace", "--test", "interop", "--"]).args(harness_args))
+    // The packages selected decide the dependencies' features, and so which earlier build is reused: a full run
+    // follows `cargo test --workspace`, and a filtered one follows plain `cargo test`.
+    let packages = if harness_args.is_empty() { "--workspace" } else { "--package=tailrace" };
+    run(cargo(&["test", packages, "--test", "interop", "--"]).args(harness_args))
 }
 
 /// Builds the program of the same name as `package`, optimised, and returns its path.

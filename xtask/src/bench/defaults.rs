@@ -14,7 +14,7 @@ use crate::scenario::{Run, Scenario};
 pub const LOCAL: Scenario = Scenario {
     name: "defaults",
     about: "a default memory channel and default rolls on local disk, beside Flume",
-    lines: 10_000,
+    lines: 3_000,
     format: Format::Text,
     run: |run| race(run, None),
 };
@@ -22,7 +22,7 @@ pub const LOCAL: Scenario = Scenario {
 pub const HDFS: Scenario = Scenario {
     name: "defaults-hdfs",
     about: "the same on HDFS",
-    lines: 3_000,
+    lines: 1_500,
     run: |run| {
         let mut hadoop = Hadoop::new()?;
         hadoop.java = hadoop.java.full_speed();
