@@ -5,8 +5,12 @@ use std::fs;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use tailrace_testkit::{Agent, Audit, BASELINE, Process, Result, amend, flume, run, workload};
+use tailrace_testkit::{
+    Agent, Audit, BASELINE, Process, Result, amend, flume, is_hidden, run, sequence_number, workload,
+};
 
 /// Flume delivers `in/first.log`. The lines of `in/held.log` lack the time that the path needs, so it
 /// takes them and rolls back without end, as it does when HDFS is down.
@@ -165,34 +169,72 @@ agent.sinks.sink.sink.directory = drained";
     Ok(())
 }
 
-#[test]
-fn a_live_swap_delivers_every_line_once() -> Result<()> {
-    // Small files make the sink slower than the source, so Flume is stopped with a backlog.
-    let agent = Agent::new(amend(BASELINE, "agent.sinks.sink.hdfs.rollCount = 100"))?;
-    let mut written = 0;
-    let mut write = |count| {
-        agent.append("in/access.log", workload::lines(written..written + count)).unwrap();
-        written += count;
+/// Replaces a running Flume by Tailrace, while lines from `first` on are being appended to `file`.
+/// Returns the number of the last, plus one, and the files that Flume wrote.
+fn swap(agent: &Agent, flume: Process, file: &str, first: u64, config: &str) -> Result<(u64, Vec<PathBuf>)> {
+    let is_done = AtomicBool::new(false);
+    let write = || {
+        let mut next = first;
+        while !is_done.load(Ordering::Relaxed) {
+            agent.append(file, workload::lines(next..next + 5)).unwrap();
+            next += 5;
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        next
     };
-    write(20_000);
-    let mut flume = flume::start(&agent)?;
-    flume.wait_for("some output", || {
-        write(5);
-        agent.files("out").len() > 20
-    })?;
-    flume.terminate()?;
-    write(100);
-    let flumes_share = agent.files("out");
-
-    let mut tailrace = agent.start()?;
-    tailrace.wait_for("more output", || {
-        write(5);
-        agent.files("out").len() > flumes_share.len() + 20
-    })?;
-    let log = tailrace.terminate()?;
-    assert!(log.contains("importing ") && !log.contains("importing 0 "), "{log}");
+    let replace = || {
+        flume.terminate()?;
+        let flumes_output = agent.files("out");
+        agent.configure(config)?;
+        let mut tailrace = agent.start()?;
+        tailrace.wait_for("more output", || agent.files("out").len() > flumes_output.len() + 10)?;
+        let log = tailrace.terminate()?;
+        anyhow::ensure!(log.contains("importing ") && !log.contains("importing 0 "), "no backlog: {log}");
+        Ok(flumes_output)
+    };
+    let (written, flumes_output) = std::thread::scope(|scope| {
+        let (writer, outcome) = (scope.spawn(write), replace());
+        is_done.store(true, Ordering::Relaxed);
+        (writer.join().unwrap(), outcome)
+    });
+    let flumes_output = flumes_output?;
     agent.run_until_idle()?;
+    Ok((written, flumes_output))
+}
+
+#[test]
+fn a_live_swap_during_an_outage_delivers_every_line_once() -> Result<()> {
+    let config = amend(&amend(BASELINE, STALLING), "agent.sinks.sink.hdfs.rollCount = 200");
+    let (agent, flume) = stalled(&config)?;
+    let (written, _) = swap(&agent, flume, "in/held.log", 5000, &amend(&config, MENDED))?;
     Audit::of_folder(written, agent.path("out"))?.exactly_once()
+}
+
+/// SIGTERM makes Flume's sink roll back the batch that it is writing, and leave the written part.
+#[test]
+fn a_live_swap_of_a_busy_sink_repeats_only_the_batch_that_flume_left_uncommitted() -> Result<()> {
+    const BATCH: u64 = 100;
+    // Small files make the sink slower than the source, so Flume is stopped with a backlog.
+    let config = amend(BASELINE, "agent.sinks.sink.hdfs.rollCount = 100");
+    let agent = Agent::new(&config)?;
+    agent.write("in/access.log", workload::lines(0..20_000))?;
+    let mut flume = flume::start(&agent)?;
+    flume.wait_for("some output", || agent.files("out").len() > 20)?;
+    let (written, theirs) = swap(&agent, flume, "in/access.log", 20_000, &config)?;
+
+    let numbers = |is_flumes: bool| {
+        let files = agent.files("out").into_iter().filter(|file| theirs.contains(file) == is_flumes);
+        let text: String =
+            files.filter(|file| !is_hidden(file)).map(|file| agent.read(file).unwrap()).collect();
+        let mut numbers: Vec<_> = text.lines().filter_map(|line| sequence_number(line.as_bytes())).collect();
+        numbers.sort_unstable();
+        numbers
+    };
+    let (by_flume, by_tailrace) = (numbers(true), numbers(false));
+    let (flumes_end, our_start) = (by_flume.len() as u64, by_tailrace[0]);
+    assert!(by_flume.into_iter().eq(0..flumes_end) && by_tailrace.into_iter().eq(our_start..written));
+    assert!((our_start..=our_start + BATCH).contains(&flumes_end), "{flumes_end} and {our_start}");
+    Ok(())
 }
 
 #[test]
