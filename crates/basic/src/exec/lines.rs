@@ -7,13 +7,22 @@ pub(super) struct Lines {
     partial: Vec<u8>,
     /// The last byte was a CR, so an LF that comes next ends nothing.
     after_cr: bool,
+    /// The line in hand is the rest of one that was split.
+    is_rest: bool,
     max_bytes: usize,
     tally: Tally,
 }
 
 impl Lines {
     pub(super) fn new(max_bytes: usize, tally: Tally) -> Self {
-        Self { whole: BatchBuilder::default(), partial: Vec::new(), after_cr: false, max_bytes, tally }
+        Self {
+            whole: BatchBuilder::default(),
+            partial: Vec::new(),
+            after_cr: false,
+            is_rest: false,
+            max_bytes,
+            tally,
+        }
     }
 
     pub(super) fn feed(&mut self, mut bytes: &[u8]) {
@@ -27,7 +36,8 @@ impl Lines {
             self.partial.extend_from_slice(text);
             if end > room {
                 self.end_line();
-                self.whole.header("split", "true");
+                self.whole.header("split", "more");
+                self.is_rest = true;
                 self.tally.add("lines_split", 1);
                 bytes = rest;
             } else if let Some((&terminator, rest)) = rest.split_first() {
@@ -60,6 +70,9 @@ impl Lines {
     fn end_line(&mut self) {
         self.whole.push(&self.partial);
         self.partial.clear();
+        if std::mem::take(&mut self.is_rest) {
+            self.whole.header("split", "last");
+        }
     }
 }
 
@@ -69,17 +82,17 @@ mod tests {
 
     #[test]
     fn lines_are_the_same_wherever_reads_end() {
-        let output = b"a\r\nb\rc\n\n\r\n1234\n123456789\r\nlast";
+        let output = b"a\r\nb\rc\n\n\r\n1234\n123456789\r\nend";
         for read_bytes in 1..output.len() {
             let mut lines = Lines::new(4, Tally::default());
             output.chunks(read_bytes).for_each(|read| lines.feed(read));
             lines.finish();
             let batch = lines.take();
             let shown = batch.iter().map(|event| {
-                let flag = if event.header("split").is_some() { "+" } else { "" };
+                let flag = event.header("split").unwrap_or_default();
                 format!("{}{flag}", event.body().escape_ascii())
             });
-            assert_eq!(shown.collect::<Vec<_>>().join(","), "a,b,c,,,1234,1234+,5678+,9,last");
+            assert_eq!(shown.collect::<Vec<_>>().join(","), "a,b,c,,,1234,1234more,5678more,9last,end");
         }
     }
 }
