@@ -144,7 +144,7 @@ fn read_groups(settings: &mut Settings) -> Vec<Group> {
 }
 
 fn read_framing(settings: &mut Settings) -> Framing {
-    let help = "A longer line or record is split, and its pieces get the header `split`.";
+    let help = "A longer line or record is split. All parts but the last get the header `split`.";
     let max_bytes = settings.key("maxLineBytes", help).within(64..=32 << 20, 16 << 20);
     let charset = settings
         .key("inputCharset", "Convert from this charset to UTF-8. A byte order mark overrides it.")
@@ -167,7 +167,7 @@ fn read_framing(settings: &mut Settings) -> Framing {
     let continuation = settings.key("multiline.continuePattern", help).parsed("regex", Regex::new);
     let help = "A file's last record is sent after this much silence.";
     let timeout = settings.key("multiline.timeout", help).millis(2000);
-    let help = "A record with more lines is split, and its pieces get the header `split`.";
+    let help = "A record with more lines is split. All parts but the last get the header `split`.";
     let max_lines = settings.key("multiline.maxLines", help).within(1..=100_000, 2000);
     if start.is_some() && continuation.is_some() {
         let message = "multiline.startPattern and multiline.continuePattern are both set; keep one";

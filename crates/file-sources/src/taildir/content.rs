@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub const SAMPLE_BYTES: u64 = 1024;
 const SCAN_BYTES: u64 = 256 << 10;
 
-/// What the file system calls a file. The default names none.
+/// What the file system calls a file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileId {
     pub device: u64,

@@ -26,7 +26,8 @@ pub fn kin(stream: &Stream, content: &mut Content, stat: &Stat) -> io::Result<Ki
     // A file that is too short to show all the marks may be a later generation that starts alike. A copy
     // can only be that short if it was begun before the last write that the stream saw.
     let begun = stat.id.born.map_or(stat.modified, |born| born.min(stat.modified));
-    if !has_head && length >= state.head.whole.end() || !fits && begun > state.stat.modified {
+    let is_later = begun > state.stat.modified || stat.id.is(state.stat.id);
+    if !has_head && length >= state.head.whole.end() || !fits && is_later {
         return Ok(Kin::Stranger);
     }
     if length < stream.position {

@@ -67,7 +67,7 @@ impl PositionFile {
     pub fn note(&mut self, receipt: u64, id: StreamId, stream: Option<&Stream>) {
         let listed = stream.filter(|stream| stream.is_matched && stream.state.role == Role::Followed);
         let entry =
-            listed.filter(|stream| !stream.was_overwritten()).map(|Stream { state, position, .. }| {
+            listed.filter(|stream| !stream.state.overwritten).map(|Stream { state, position, .. }| {
                 // Flume would take an offset into inflated bytes for a truncation, and read the file again.
                 let pos = if *position == state.length { state.stat.size.min(*position) } else { *position };
                 Position { inode: state.stat.id.inode, pos, file: state.label.clone() }

@@ -9,6 +9,11 @@ pub fn is_gzip_name(path: &Path) -> bool {
     path.as_os_str().as_bytes().ends_with(b".gz")
 }
 
+/// Whether `path` is named like an earlier generation of `home`.
+pub fn is_rotation(path: &Path, home: &Path) -> bool {
+    originals(path).iter().any(|original| original == home)
+}
+
 /// The files in the same folder of which `path` could be a rotation, longest name first.
 ///
 /// The forms are narrow on purpose. A file with such a name may be read although no pattern matches it,
@@ -51,7 +56,7 @@ mod tests {
     use super::*;
 
     fn is_rotation(name: &str) -> bool {
-        originals(&Path::new("/logs").join(name)).contains(&PathBuf::from("/logs/app.log"))
+        super::is_rotation(&Path::new("/logs").join(name), Path::new("/logs/app.log"))
     }
 
     #[test]

@@ -13,7 +13,7 @@ use super::config::Config;
 use super::content::{Content, Stat, shown};
 use super::positions::{self, PositionFile};
 use super::reconcile::{Occasion, Outcome, RETRY, Scan};
-use super::rotation::originals;
+use super::rotation::is_rotation;
 use super::state::{StreamId, stream_name};
 use super::stream::{Events, Turn, Whereabouts, cursor};
 use super::table::Table;
@@ -102,7 +102,7 @@ impl Taildir {
         }
         let mut may_scan = true;
         loop {
-            // The first put is sent even if it is empty, so that the next start is not taken for the first.
+            // The first put is sent even if it is empty: its receipt brings the position file up to date.
             if self.receipt == 0 || !self.table.unsaved.is_empty() || !self.table.retired.is_empty() {
                 return self.changes().map(Some);
             }
@@ -155,21 +155,13 @@ impl Taildir {
         for hint in self.watcher.hints() {
             match hint {
                 Hint::Written(path) => match self.table.at(&path) {
-                    Some(id) => self.stir(id, now),
+                    // Files that are not read are left to polling, so that a busy one costs few scans.
+                    Some(id) => self.table.enqueue(id),
                     None if self.last_scan.undecided.contains_key(&path) => self.scan_by(now),
                     None => {}
                 },
                 Hint::Rearranged => self.scan_by(now),
             }
-        }
-    }
-
-    /// Reacts to a write.
-    fn stir(&mut self, id: StreamId, now: Duration) {
-        if self.table.streams.get(&id).is_some_and(|stream| stream.is_read()) {
-            self.table.enqueue(id);
-        } else {
-            self.suspect(id, now);
         }
     }
 
@@ -220,7 +212,7 @@ impl Taildir {
             _ => return self.suspect(id, now),
         };
         if !stat.is_unwritten_since(&state.stat) {
-            return self.stir(id, now);
+            return if stream.is_read() { self.table.enqueue(id) } else { self.suspect(id, now) };
         }
         let silence = now.saturating_sub(stream.active_at);
         if silence < self.config.idle_timeout || stream.unread_bytes() > 0 {
@@ -231,7 +223,7 @@ impl Taildir {
         } else if silence >= FORGET_AFTER
             && stream.is_read()
             && !stream.is_matched
-            && !originals(&state.path).iter().any(|original| **original == *state.home)
+            && !is_rotation(&state.path, &state.home)
         {
             // No scan would pick it up again, so it need not be remembered.
             self.table.retire(id);
@@ -259,8 +251,10 @@ impl Taildir {
             self.context.tally.add("read_errors", 1);
         }
         let unsaved = std::mem::take(&mut stream.unsaved);
-        // An inflater's buffers are large, and a finished gzip file has nothing more to give.
-        match stream.content.as_ref().map(|content| content.is_gzip() && stream.unread_bytes() == 0) {
+        let has_more = stream.unread_bytes() > 0 && matches!(turn, Ok(Turn::Events(_) | Turn::Moved));
+        self.table.inflating.take_if(|inflating| *inflating == id);
+        match stream.content.as_ref().map(Content::is_gzip) {
+            Some(true) if has_more => self.table.inflating = Some(id),
             Some(false) => self.table.note_open(id, self.config.max_open_files),
             _ => self.table.close(id),
         }

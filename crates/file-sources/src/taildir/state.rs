@@ -42,8 +42,10 @@ pub struct State {
     pub label: Arc<Path>,
     /// The family's time of modification when it was first seen. Older files are history.
     pub since: i64,
-    /// The file when it last held this content. The id is cleared once it is known to hold another.
+    /// The file when it last held this content.
     pub stat: Stat,
+    /// Whether that file is known to hold other content now.
+    pub overwritten: bool,
     /// How much content is known to exist.
     pub length: u64,
     pub head: Head,
@@ -88,7 +90,7 @@ mod tests {
 
     #[test]
     fn reads_version_1() {
-        let bytes = b"\x01\x01\x07\x04/a.1\x02/a\x02/l\x06\x01\x02\x01\x06\x04\x0a\x0c\x04\
+        let bytes = b"\x01\x01\x07\x04/a.1\x02/a\x02/l\x06\x01\x02\x01\x06\x04\x0a\x0c\x01\x04\
                       \x00\x04\x09\x00\x02\x08\x01\x02\x03\x00\x00\x00\x01\x04\x02";
         let sample = |start, len, hash| Sample { start, len, hash };
         let expected = State {
@@ -103,6 +105,7 @@ mod tests {
                 modified: 5,
                 changed: 6,
             },
+            overwritten: true,
             length: 4,
             head: Head { whole: sample(0, 4, 9), first_line: sample(0, 2, 8) },
             tail: sample(1, 2, 3),

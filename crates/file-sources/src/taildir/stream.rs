@@ -8,7 +8,7 @@ use tailrace_core::stored::Stored;
 use tailrace_core::{BatchBuilder, Result, Tally};
 
 use super::config::Config;
-use super::content::{Content, FileId, SAMPLE_BYTES, Sample, Stat, shown, without_trailing_nuls};
+use super::content::{Content, SAMPLE_BYTES, Sample, Stat, shown, without_trailing_nuls};
 use super::framing::{Encoding, HOLE_BYTES, Seam};
 use super::state::{Role, State};
 
@@ -110,9 +110,9 @@ impl Stream {
         self.is_missing() && self.content.is_none()
     }
 
-    /// Whether its file is known to hold other content now.
-    pub fn was_overwritten(&self) -> bool {
-        self.state.stat.id == FileId::default()
+    /// Whether this is the file that held its content, and may still.
+    pub fn owns(&self, stat: &Stat) -> bool {
+        !self.state.overwritten && stat.id.is(self.state.stat.id)
     }
 
     /// Calls `with` on the file that the stream was last seen in, or returns `None` if that is gone.
@@ -128,7 +128,7 @@ impl Stream {
                 (content, stat, true)
             }
             None => match Content::open(&self.state.path) {
-                Ok((content, stat)) if stat.id.is(self.state.stat.id) => (content, stat, keep),
+                Ok((content, stat)) if self.owns(&stat) => (content, stat, keep),
                 Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
                 _ => return Ok(None),
             },
@@ -256,7 +256,7 @@ impl Reading<'_> {
             let framed = self.config.framing.frame(&buffer, start, encoding, at_limit && cut.is_some());
             if let Some((end, seam)) = framed.end() {
                 let tail = Sample::ending(base + end as u64, &buffer[..end]);
-                let batch = framed.into_events(buffer, base, self.stream.state.seam, self.tally);
+                let batch = framed.into_events(buffer, base, self.tally);
                 let before = self.cursor_before(tail, batch.len());
                 self.stream.advance(tail, seam);
                 return Ok(Some(Turn::Events(Box::new(Events { batch, before }))));

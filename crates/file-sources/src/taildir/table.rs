@@ -10,6 +10,8 @@ use tailrace_core::stored::Stored;
 use tailrace_core::{Error, Result};
 
 use super::config::Config;
+use super::content::Stat;
+use super::rotation::is_gzip_name;
 use super::state::{State, StreamId};
 use super::stream::{Stream, Whereabouts};
 
@@ -24,6 +26,8 @@ pub struct Table {
     pub retiring: HashSet<StreamId>,
     /// The streams that hold a descriptor, and some that did.
     pub open: BTreeSet<StreamId>,
+    /// The gzip file that is half read. Others wait for it, since each would hold large buffers.
+    pub inflating: Option<StreamId>,
     pub backlog_bytes: u64,
     by_path: HashMap<Arc<Path>, StreamId>,
     queue: VecDeque<StreamId>,
@@ -108,10 +112,19 @@ impl Table {
             let id = self.queue.pop_front()?;
             self.queued.remove(&id);
             let Some(stream) = self.streams.get(&id).filter(|stream| is_ready(stream)) else { continue };
-            let Some(elders) = self.elders.get_mut(&stream.state.home) else { return Some(id) };
+
             let is_behind = |stream: &Stream| is_ready(stream) && stream.position < stream.ahead_until;
-            elders.retain(|elder| self.streams.get(elder).is_some_and(is_behind));
-            let turn = elders.front().copied().unwrap_or(id);
+            let elder = self.elders.get_mut(&stream.state.home).and_then(|elders| {
+                elders.retain(|elder| self.streams.get(elder).is_some_and(is_behind));
+                elders.front().copied()
+            });
+            let mut turn = elder.unwrap_or(id);
+            if self.streams.get(&turn).is_some_and(|stream| is_gzip_name(&stream.state.path)) {
+                turn = self
+                    .inflating
+                    .filter(|open| self.streams.get(open).is_some_and(is_ready))
+                    .unwrap_or(turn);
+            }
             if turn != id {
                 self.enqueue(id);
             }
@@ -127,7 +140,7 @@ impl Table {
         // The descriptor of a deleted file is the only way to its unread lines.
         let spare = self.open.iter().filter_map(|open| Some((*open, self.streams.get(open)?))).filter(
             |(open, stream)| {
-                let is_drained = |stat: super::content::Stat| stat.size <= stream.position;
+                let is_drained = |stat: Stat| stat.size <= stream.position;
                 *open != id
                     && (!stream.is_missing()
                         || stream.content.as_ref().is_none_or(|content| content.stat().is_ok_and(is_drained)))

@@ -86,8 +86,8 @@ impl Framed {
         self.lines.last().map(|line| (line.raw.end, line.seam))
     }
 
-    /// The events. `buffer` was read at offset `base`, and `seam` is how the event before them ended.
-    pub fn into_events(self, buffer: Vec<u8>, base: u64, mut seam: Seam, tally: &Tally) -> BatchBuilder {
+    /// The events. `buffer` was read at offset `base`.
+    pub fn into_events(self, buffer: Vec<u8>, base: u64, tally: &Tally) -> BatchBuilder {
         let Self { mut lines, text, times, .. } = self;
         let mut text = text.unwrap_or(buffer);
         tally.add("malformed_lines", lines.iter().filter(|line| line.malformed).count() as u64);
@@ -97,20 +97,19 @@ impl Framed {
             }
             line.continues
         });
-        let (mut events, mut pieces) = (BatchBuilder::over(text), 0);
+        let (mut events, mut splits) = (BatchBuilder::over(text), 0);
         for line in lines {
             events.push_range(line.body, base + line.raw.start as u64);
             if let Some(output) = line.output {
                 events.header("stream", output.name());
                 events.header("time", &times[output.time]);
             }
-            if line.seam == Seam::Split || seam != Seam::Whole {
-                events.header("split", if line.seam == Seam::Split { "more" } else { "last" });
-                pieces += 1;
+            if line.seam == Seam::Split {
+                events.header("split", "true");
+                splits += 1;
             }
-            seam = line.seam;
         }
-        tally.add("split_pieces", pieces);
+        tally.add("lines_split", splits);
         events
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Occasion, Scan, Stray, TIME_SLACK};
-use crate::taildir::content::{Content, Sample, Stat, shown};
+use crate::taildir::content::{Content, Head, Sample, Stat, shown};
 use crate::taildir::framing::Seam;
 use crate::taildir::kinship::starts_with;
 use crate::taildir::positions::Position;
@@ -25,14 +25,15 @@ pub struct Family {
     label: Arc<Path>,
     group: Option<usize>,
     since: i64,
-    /// Empty if this scan is the first to see the log.
+    /// Whether this scan is the first to see the log, so that its rotations are history.
+    is_new: bool,
     members: Vec<StreamId>,
 }
 
 impl Family {
-    fn of(Stream { state, group, .. }: &Stream) -> Self {
+    fn of(Stream { state, group, .. }: &Stream, is_new: bool) -> Self {
         let (home, label) = (state.home.clone(), state.label.clone());
-        Self { home, label, group: *group, since: state.since, members: Vec::new() }
+        Self { home, label, group: *group, since: state.since, is_new, members: Vec::new() }
     }
 }
 
@@ -40,22 +41,27 @@ impl Family {
 pub struct Families(HashMap<Arc<Path>, Family>);
 
 impl Families {
-    pub fn of(table: &Table) -> Self {
-        let mut families = HashMap::with_capacity(table.streams.len());
-        for (id, stream) in &table.streams {
-            let state = &stream.state;
-            let own = (state.path == state.label && state.path != state.home).then_some(&state.path);
-            for path in own.into_iter().chain([&state.home]) {
-                let family = families.entry(path.clone()).or_insert_with(|| Family::of(stream));
-                family.group = family.group.or(stream.group);
-                family.members.push(*id);
-            }
-        }
-        Self(families)
+    pub fn of(table: &Table, are_new: bool) -> Self {
+        let mut families = Self(HashMap::with_capacity(table.streams.len()));
+        table.streams.iter().for_each(|(id, stream)| families.add(*id, stream, are_new));
+        families
     }
 
+    fn add(&mut self, id: StreamId, stream: &Stream, is_new: bool) {
+        let state = &stream.state;
+        let own = (state.path == state.label && state.path != state.home).then_some(&state.path);
+        let is_new = self.0.get(&state.home).map_or(is_new, |family| family.is_new);
+        for path in own.into_iter().chain([&state.home]) {
+            let family = self.0.entry(path.clone()).or_insert_with(|| Family::of(stream, is_new));
+            family.group = family.group.or(stream.group);
+            family.members.push(id);
+        }
+    }
+
+    /// The family of the log that `paths` name. A log is preferred to its own rotations.
     pub fn first_of(&self, paths: &[PathBuf]) -> Option<&Family> {
-        paths.iter().find_map(|path| self.0.get(path.as_path()))
+        let nearest = paths.iter().find_map(|path| self.0.get(path.as_path()))?;
+        self.0.get(&nearest.home)
     }
 }
 
@@ -92,8 +98,14 @@ impl Scan<'_> {
                 _ => continue,
             };
             let (group, since) = (self.config.group_of(file), stat.modified.min(stat.changed));
-            let family =
-                Family { home: home.into(), label: file.as_path().into(), group, since, members: Vec::new() };
+            let family = Family {
+                home: home.into(),
+                label: file.as_path().into(),
+                group,
+                since,
+                is_new: true,
+                members: Vec::new(),
+            };
             let position = *pos;
             let outcome = open_seen(path, stat).and_then(|(mut content, stat)| {
                 let position = match position {
@@ -111,33 +123,39 @@ impl Scan<'_> {
                     Newcomer { path, content, stat, matched: entry.matched.as_ref(), family: Some(&family) };
                 self.add(file, Role::Followed, position)
             });
-            match outcome {
-                Ok(_) => drop(positions.remove(&stat.id.inode)),
-                Err(cause) => self.trouble(path, &cause),
+            if let Err(cause) = outcome {
+                // The position must outlive the error, or the file would be read from its start once it can be.
+                self.trouble(path, &cause);
+                let state = new_state(path, stat, entry.matched.as_ref(), Some(&family));
+                let id = self.new_id(&state, true);
+                self.table.add(id, Stream::new(state, position.min(stat.size), group, self.now));
             }
+            positions.remove(&stat.id.inode);
         }
     }
 
     pub(super) fn adopt(&mut self, mut families: Families) {
-        if matches!(self.occasion, Occasion::FirstEver(_)) {
-            families.0.values_mut().for_each(|family| family.members.clear());
+        for (id, stream) in self.stirred.iter().filter_map(|id| Some((*id, self.table.streams.get(id)?))) {
+            // A log that has moved to a new home brings its history along.
+            if !families.0.contains_key(&stream.state.home) {
+                families.add(id, stream, true);
+            }
         }
-        // A log comes before its rotations, which need its family.
+        // A log comes before its rotations, which need its family, and a file before its compressed copy.
         let mut strays: Vec<_> = std::mem::take(&mut self.strays).into_iter().collect();
-        strays.sort_by_key(|(path, stray)| (stray.matched.is_none(), path.as_os_str().len()));
+        strays.sort_by_key(|(path, stray)| {
+            (is_gzip_name(path), stray.matched.is_none(), path.as_os_str().len())
+        });
         for (path, stray) in strays {
             if self.outcome.undecided.contains_key(&path) {
                 continue;
             }
             let family = families.0.get(path.as_path()).filter(|family| *family.home == *path);
             match self.judge(&path, &stray, family.or_else(|| families.first_of(&stray.originals))) {
-                Ok(added) => {
-                    if let Some(stream) =
-                        added.and_then(|id| self.table.streams.get(&id)).filter(|stream| stream.is_matched)
-                    {
-                        families.0.entry(stream.state.path.clone()).or_insert_with(|| Family::of(stream));
-                    }
+                Ok(Some(id)) => {
+                    self.table.streams.get(&id).into_iter().for_each(|stream| families.add(id, stream, true))
                 }
+                Ok(None) => {}
                 Err(cause) => self.postpone(&path, stray.stat, &cause),
             }
         }
@@ -160,7 +178,10 @@ impl Scan<'_> {
         }
         let mut file = Newcomer { path, content, stat, matched, family };
         let mut copy_of = stray.copy_of;
-        for &member in rotated_from.iter().flat_map(|family| &family.members) {
+        // Two plain files that were both asked for, and there from the start, are two logs however alike.
+        let is_own_log =
+            matched.is_some() && !file.content.is_gzip() && family.is_some_and(|family| family.is_new);
+        for &member in rotated_from.iter().filter(|_| !is_own_log).flat_map(|family| &family.members) {
             match self.is_copy(&mut file, member)? {
                 Some(is_copy) => copy_of = copy_of.or(is_copy.then_some(member)),
                 // The member was rotated during this scan, and may be the rightful owner of this file.
@@ -171,7 +192,7 @@ impl Scan<'_> {
                 }
             }
         }
-        let is_unseen = !is_history && family.is_some_and(|family| !family.members.is_empty());
+        let is_unseen = !is_history && family.is_some_and(|family| !family.is_new);
         let role = match copy_of {
             Some(original) => Role::CopyOf(original),
             None if matched.is_some() || is_unseen && self.config.read_unseen_rotations => Role::Followed,
@@ -219,31 +240,13 @@ impl Scan<'_> {
             if position == 0 { Sample::default() } else { content.sample_before(position.min(length))? };
         let is_mid_line = !tail.is_empty()
             && !content.read(tail.end().saturating_sub(2), 2.min(tail.end()))?.ends_with(b"\n");
-        let path: Arc<Path> = path.into();
-        let label = match (matched, family) {
-            (Some(Match { label: Some(label), .. }), _) => label.as_path().into(),
-            (None, Some(family)) => family.label.clone(),
-            _ => path.clone(),
+        let seam = if is_mid_line && self.config.framing.charset.is_none() {
+            Seam::Unterminated
+        } else {
+            Seam::Whole
         };
-        let state = State {
-            role,
-            home: family.map_or(&path, |family| &family.home).clone(),
-            path,
-            label,
-            since: family.map_or(stat.modified.min(stat.changed), |family| family.since),
-            stat,
-            length,
-            head,
-            tail,
-            witness: Sample::default(),
-            cut: None,
-            seam: if is_mid_line && self.config.framing.charset.is_none() {
-                Seam::Unterminated
-            } else {
-                Seam::Whole
-            },
-        };
-        let id = self.new_id(&state, family.is_some_and(|family| !family.members.is_empty()));
+        let state = State { role, length, head, tail, seam, ..new_state(path, stat, matched, family) };
+        let id = self.new_id(&state, family.is_some_and(|family| !family.is_new));
         let group = matched.map(|matched| matched.group).or(family.and_then(|family| family.group));
         let mut stream = Stream::new(state, tail.end(), group, self.now);
         (stream.is_matched, stream.saw_end) = (matched.is_some(), true);
@@ -270,5 +273,30 @@ impl Scan<'_> {
             id = self.context.host.random();
         }
         id
+    }
+}
+
+/// The state of a file of whose content nothing is known.
+fn new_state(path: &Path, stat: Stat, matched: Option<&Match>, family: Option<&Family>) -> State {
+    let path: Arc<Path> = path.into();
+    let label = match (matched, family) {
+        (Some(Match { label: Some(label), .. }), _) => label.as_path().into(),
+        (None, Some(family)) => family.label.clone(),
+        _ => path.clone(),
+    };
+    State {
+        role: Role::Followed,
+        home: family.map_or(&path, |family| &family.home).clone(),
+        path,
+        label,
+        since: family.map_or(stat.modified.min(stat.changed), |family| family.since),
+        stat,
+        overwritten: false,
+        length: stat.size,
+        head: Head::default(),
+        tail: Sample::default(),
+        witness: Sample::default(),
+        cut: None,
+        seam: Seam::Whole,
     }
 }

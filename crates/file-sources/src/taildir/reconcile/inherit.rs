@@ -6,10 +6,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::adopt::{Families, open_seen};
 use super::{Scan, TIME_SLACK};
 use crate::taildir::content::{Content, Sample, Stat};
 use crate::taildir::kinship::{Kin, kin, may_become_heir, starts_with};
-use crate::taildir::rotation::is_gzip_name;
+use crate::taildir::rotation::{is_gzip_name, is_rotation};
 use crate::taildir::state::{Role, StreamId};
 use crate::taildir::stream::Whereabouts;
 use crate::taildir::survey::Match;
@@ -20,13 +21,14 @@ const REFILL: Duration = Duration::from_secs(2);
 /// The strays by what could connect them with a stream.
 #[derive(Default)]
 struct Index {
+    by_label: HashMap<PathBuf, PathBuf>,
     by_original: HashMap<PathBuf, Vec<PathBuf>>,
     by_folder: HashMap<PathBuf, Vec<PathBuf>>,
     gzip_by_folder: HashMap<PathBuf, Vec<PathBuf>>,
 }
 
 impl Scan<'_> {
-    pub(super) fn inherit(&mut self) {
+    pub(super) fn inherit(&mut self, families: &Families) {
         let missing = self.table.streams.iter().filter(|(_, stream)| stream.is_missing());
         // A stream that has read little would fit many files, so those with more evidence choose first.
         let mut missing: Vec<_> = missing
@@ -43,7 +45,7 @@ impl Scan<'_> {
             return;
         }
         missing.sort();
-        let index = self.index();
+        let index = self.index(families);
         let mut copies: HashMap<StreamId, Vec<(Reverse<u64>, StreamId)>> = HashMap::new();
         for (id, stream) in self.table.streams.iter().filter(|(_, stream)| !stream.is_missing()) {
             if let Role::CopyOf(original) = stream.state.role {
@@ -52,26 +54,48 @@ impl Scan<'_> {
         }
         for (.., id) in missing {
             let Some(stream) = self.table.streams.get(&id) else { continue };
-            let path = stream.state.path.clone();
+            // Behind a link, "the same path" may lead to another folder now.
+            let relinked =
+                index.by_label.get(&*stream.state.label).filter(|_| stream.state.path == stream.state.home);
+            let path = relinked.map_or_else(|| stream.state.path.to_path_buf(), PathBuf::clone);
             // A deleted file that is still open may still be written, so no copy can stand in for it yet.
-            if stream.is_orphan() {
-                let mut copies = copies.remove(&id).unwrap_or_default();
-                copies.sort();
-                if self.rotations(id, &index).iter().any(|rotation| self.offer_stray(id, rotation))
-                    || copies.iter().any(|(_, copy)| self.offer_copy(id, *copy))
-                {
-                    continue;
-                }
+            if !stream.is_orphan() {
+                self.offer_stray(id, &path);
+                continue;
             }
-            self.offer_stray(id, &path);
+            let mut copies = copies.remove(&id).unwrap_or_default();
+            copies.sort();
+            // Truncating and compressing leave the content in a rotation. Otherwise a new inode means that the
+            // files were restored, and the content is likeliest to be where it was.
+            let overwritten = stream.state.overwritten;
+            let is_compressed = |path: &Path| {
+                is_gzip_name(path) || self.strays.contains_key(&path.with_added_extension("gz"))
+            };
+            let (before, after): (Vec<_>, Vec<_>) = self
+                .rotations(id, &index)
+                .into_iter()
+                .partition(|rotation| overwritten || is_compressed(rotation));
+            let _taken = before.iter().any(|rotation| self.offer_stray(id, rotation))
+                || !overwritten && self.offer_stray(id, &path)
+                || after.iter().any(|rotation| self.offer_stray(id, rotation))
+                || copies.iter().any(|(_, copy)| self.offer_copy(id, *copy))
+                || overwritten && self.offer_stray(id, &path);
         }
     }
 
-    fn index(&self) -> Index {
+    fn index(&self, families: &Families) -> Index {
         let mut index = Index::default();
         for (path, stray) in &self.strays {
+            if let Some(Match { label, .. }) = &stray.matched {
+                index.by_label.insert(label.as_ref().unwrap_or(path).clone(), path.clone());
+            }
             for original in &stray.originals {
                 index.by_original.entry(original.clone()).or_default().push(path.clone());
+            }
+            // Another log's files are never on offer, though they may well start alike.
+            if families.first_of(std::slice::from_ref(path)).or(families.first_of(&stray.originals)).is_some()
+            {
+                continue;
             }
             let folder = path.parent().unwrap_or(path);
             index.by_folder.entry(folder.to_owned()).or_default().push(path.clone());
@@ -87,17 +111,13 @@ impl Scan<'_> {
     fn rotations(&self, id: StreamId, index: &Index) -> Vec<PathBuf> {
         let Some(stream) = self.table.streams.get(&id) else { return Vec::new() };
         let state = &stream.state;
-        let any_name = if stream.was_overwritten() { &index.by_folder } else { &index.gzip_by_folder };
+        let any_name = if stream.state.overwritten { &index.by_folder } else { &index.gzip_by_folder };
         let lists = [
             index.by_original.get(&*state.home),
             index.by_original.get(&*state.path),
             state.path.parent().and_then(|folder| any_name.get(folder)),
         ];
-        let others = lists
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|path| **path != *state.path || state.path != state.home);
+        let others = lists.into_iter().flatten().flatten().filter(|path| **path != *state.home);
         let mut found: Vec<_> = others
             .filter_map(|path| Some((self.strays.get(path)?.stat.modified, path)))
             .filter(|(modified, _)| {
@@ -123,7 +143,7 @@ impl Scan<'_> {
 
     fn try_stray(&mut self, id: StreamId, path: &Path, seen: Stat) -> io::Result<bool> {
         let Some(stream) = self.table.streams.get_mut(&id) else { return Ok(false) };
-        let (mut content, stat) = super::adopt::open_seen(path, seen)?;
+        let (mut content, stat) = open_seen(path, seen)?;
         let is_successor = *stream.state.path == *path && stream.state.path == stream.state.home;
         if stream.content.is_some() {
             // The deleted file may hold more than had been seen of it.
@@ -131,6 +151,13 @@ impl Scan<'_> {
                 .with_content(true, |stream, held, _| stream.with_longer_head(held, |_, _| Ok(Some(()))))?;
         }
         let mut kin = kin(stream, &mut content, &stat)?;
+        // A copy that went on after it was noted may hold lines that its original no longer has.
+        if matches!(stream.state.role, Role::CopyOf(_))
+            && kin != Kin::Stranger
+            && content.length(&stat)? != stream.state.length
+        {
+            return Ok(false);
+        }
         if let Some(held) = stream.content.as_mut().filter(|_| kin == Kin::Heir) {
             let held_stat = held.stat()?;
             if !starts_with(&mut content, held, &held_stat)? {
@@ -146,7 +173,8 @@ impl Scan<'_> {
             return Ok(true);
         }
         if !is_successor {
-            if let Some(stray) = self.strays.get_mut(path).filter(|_| kin == Kin::EarlyCopy) {
+            let is_read = kin == Kin::EarlyCopy && is_rotation(path, &stream.state.home);
+            if let Some(stray) = self.strays.get_mut(path).filter(|_| is_read) {
                 stray.copy_of = Some(id);
             }
         } else if let Whereabouts::Missing(since) = stream.whereabouts
@@ -174,7 +202,7 @@ impl Scan<'_> {
             let is_same = stat.is_unwritten_since(&copy.state.stat);
             Ok((is_same.then_some(kin(stream, &mut content, &stat)?), stat))
         };
-        match super::adopt::open_seen(&path, copy.state.stat).and_then(judge) {
+        match open_seen(&path, copy.state.stat).and_then(judge) {
             Ok((Some(Kin::Heir), stat)) => {
                 self.table.retire(copy_id);
                 self.move_to(id, &path, stat, length, matched);
@@ -202,7 +230,7 @@ impl Scan<'_> {
     }
 
     fn move_to(&mut self, id: StreamId, path: &Path, stat: Stat, length: u64, matched: Option<Match>) {
-        let truncated = self.table.streams.get(&id).filter(|stream| stream.was_overwritten());
+        let truncated = self.table.streams.get(&id).filter(|stream| stream.state.overwritten);
         if let Some(stream) = truncated.filter(|stream| length < stream.state.length) {
             self.report_loss(stream, length);
         }
@@ -213,6 +241,7 @@ impl Scan<'_> {
             state.head.whole = state.head.first_line;
         }
         (state.stat, state.length, state.witness) = (stat, length, Sample::default());
+        state.overwritten = false;
         state.cut.take_if(|cut| *cut > length);
         (stream.unsaved, stream.saw_end, stream.stop_at) = (true, false, None);
         stream.ahead_until = if *state.home == *path { 0 } else { length };

@@ -25,11 +25,11 @@ impl Scan<'_> {
                 files.remove(&*path);
                 continue;
             }
-            let is_present = stream.whereabouts == Whereabouts::Present;
+            let is_watched =
+                stream.whereabouts == Whereabouts::Present && stream.is_read() && path == stream.state.home;
             let is_there = files.get(&*path).is_some_and(|entry| {
                 // Writes to a file in its place are noticed without a scan, so it needs no `stat`.
-                is_routine && is_present && entry.inode == known.inode && !self.outgrew_role(id, entry)
-                    || self.is_at(id, &path, entry)
+                is_routine && is_watched && entry.inode == known.inode || self.is_at(id, &path, entry)
             });
             match is_there.then(|| files.remove(&*path)).flatten() {
                 Some(entry) => self.settle(id, &path, entry.matched),
@@ -37,11 +37,12 @@ impl Scan<'_> {
             }
         }
 
-        let lost = displaced.iter().filter_map(|id| Some((&self.table.streams.get(id)?.state, *id)));
-        let by_inode: HashMap<u64, StreamId> =
-            lost.clone().map(|(state, id)| (state.stat.id.inode, id)).collect();
-        let searched: HashSet<PathBuf> =
-            lost.filter_map(|(state, _)| Some(state.path.parent()?.to_owned())).collect();
+        // A stream whose file is gone may share its inode with one whose file was made since.
+        let (mut by_inode, mut searched) = (HashMap::<u64, Vec<StreamId>>::new(), HashSet::new());
+        for (id, stream) in displaced.iter().filter_map(|id| Some((*id, self.table.streams.get(id)?))) {
+            by_inode.entry(stream.state.stat.id.inode).or_default().push(id);
+            searched.extend(stream.state.path.parent().map(Path::to_owned));
+        }
         let mut displaced: HashSet<StreamId> = displaced.into_iter().collect();
         let new_logs: HashSet<PathBuf> =
             files.iter().filter(|(_, entry)| entry.matched.is_some()).map(|(path, _)| path.clone()).collect();
@@ -57,12 +58,13 @@ impl Scan<'_> {
             else {
                 continue;
             };
-            match by_inode.get(&stat.id.inode) {
-                Some(id) if displaced.contains(id) && self.is_at(*id, &path, &entry) => {
+            let mut owners = by_inode.get(&stat.id.inode).into_iter().flatten();
+            match owners.find(|id| displaced.contains(id) && self.is_at(**id, &path, &entry)) {
+                Some(id) => {
                     displaced.remove(id);
                     self.settle(*id, &path, entry.matched);
                 }
-                _ => drop(
+                None => drop(
                     self.strays
                         .insert(path, Stray { stat, matched: entry.matched, originals, copy_of: None }),
                 ),
@@ -108,28 +110,26 @@ impl Scan<'_> {
         }
     }
 
-    /// Whether a file that was passed over as history is now asked for by name.
-    fn outgrew_role(&self, id: StreamId, entry: &Entry) -> bool {
-        entry.matched.is_some() && self.role(id) == Some(Role::Old)
-    }
-
     /// Whether the file at `path` is the stream's own and still holds its content.
     fn is_at(&mut self, id: StreamId, path: &Path, entry: &Entry) -> bool {
-        if self.outgrew_role(id, entry) {
-            self.table.retire(id);
-            return false;
-        }
-        self.check(id, path).unwrap_or_else(|cause| {
+        let is_at = self.check(id, path).unwrap_or_else(|cause| {
             // An error is no evidence of a change, and each read checks the content anyway.
             self.trouble(path, &cause);
             cause.kind() != io::ErrorKind::NotFound
-        })
+        });
+        // A file that was passed over as history may be asked for by name later.
+        let is_old = self.table.streams.get(&id).is_some_and(|stream| stream.state.role == Role::Old);
+        if is_at && is_old && entry.matched.is_some() {
+            self.table.retire(id);
+            return false;
+        }
+        is_at
     }
 
     fn check(&mut self, id: StreamId, path: &Path) -> io::Result<bool> {
         let Some(stream) = self.table.streams.get_mut(&id) else { return Ok(false) };
         let stat = Stat::of(path)?;
-        if !stat.id.is(stream.state.stat.id) {
+        if !stream.owns(&stat) {
             return Ok(false);
         }
         let is_unwritten = stat.is_unwritten_since(&stream.state.stat);
@@ -146,13 +146,13 @@ impl Scan<'_> {
             return Ok(false);
         }
         let (mut content, stat) = Content::open(path)?;
-        if !stat.id.is(stream.state.stat.id) {
+        if !stream.owns(&stat) {
             return Ok(false);
         }
         let is_intact = stream.is_intact(&mut content, &stat)?;
         stream.saw_end &= is_unwritten;
         if !is_intact {
-            (stream.state.stat.id, stream.content, stream.unsaved) = (FileId::default(), None, true);
+            (stream.state.overwritten, stream.content, stream.unsaved) = (true, None, true);
         } else if !stream.is_read() {
             stream.state.stat = stat;
         } else {

@@ -24,7 +24,8 @@ use tailrace_core::source::SourceContext;
 use super::config::Config;
 use super::content::{Stat, shown};
 use super::positions::Position;
-use super::state::{Role, StreamId};
+use super::rotation::{is_gzip_name, is_rotation};
+use super::state::StreamId;
 use super::stream::{Stream, Whereabouts};
 use super::survey::{Match, Survey};
 use super::table::Table;
@@ -32,8 +33,8 @@ use super::watch::Watcher;
 
 /// How long a stream waits for its content to turn up again.
 const GRACE: Duration = Duration::from_secs(5);
-/// The same when its whole volume seems to be away. Forgetting it would mean reading everything again.
-const VOLUME_GRACE: Duration = Duration::from_secs(24 * 3600);
+/// The same while its volume seems to be away or its heir unreadable. Forgetting it means reading it again.
+const LONG_GRACE: Duration = Duration::from_secs(24 * 3600);
 /// How long to wait after an error before trying a file or folder again.
 pub const RETRY: Duration = Duration::from_secs(5);
 /// Older than a family by this many nanoseconds is surely older, even where a tool rounds file times.
@@ -102,9 +103,9 @@ impl<'a> Scan<'a> {
             scan.trouble(folder, cause);
         }
         scan.import(&survey);
-        let families = adopt::Families::of(scan.table);
+        let families = adopt::Families::of(scan.table, matches!(scan.occasion, Occasion::FirstEver(_)));
         scan.locate(survey, &families);
-        scan.inherit();
+        scan.inherit(&families);
         scan.adopt(families);
         scan.retire();
 
@@ -123,15 +124,14 @@ impl<'a> Scan<'a> {
             else {
                 continue;
             };
-            let folder = stream.state.path.parent();
-            let is_in_doubt = |path: &PathBuf| path.parent() == folder && super::rotation::is_gzip_name(path);
-            let due = if is_volume_away(stream) {
-                *since + VOLUME_GRACE
-            } else if self.outcome.troubles.keys().any(|path| path.parent() == folder)
-                || self.outcome.undecided.keys().any(is_in_doubt)
+            // Its heir may be among the files that cannot be read yet.
+            let state = &stream.state;
+            let may_be_heir = |path: &PathBuf| **path == *state.path || is_rotation(path, &state.home);
+            let unfinished = self.outcome.undecided.keys().filter(|path| is_gzip_name(path));
+            let due = if is_volume_away(stream)
+                || self.outcome.troubles.keys().chain(unfinished).any(may_be_heir)
             {
-                // Its heir may be among the files that cannot be read yet.
-                *since + VOLUME_GRACE
+                *since + LONG_GRACE
             } else if self.context.until_idle && matches!(self.occasion, Occasion::Routine) {
                 self.now
             } else {
@@ -149,7 +149,7 @@ impl<'a> Scan<'a> {
     /// Reports that a stream's content is gone from offset `from` on.
     fn report_loss(&self, stream: &Stream, from: u64) {
         let (path, tally) = (shown(&stream.state.path), &self.context.tally);
-        let fate = if stream.was_overwritten() { "was truncated or overwritten" } else { "is gone" };
+        let fate = if stream.state.overwritten { "was truncated or overwritten" } else { "is gone" };
         let lost = stream.state.length.saturating_sub(from);
         if !stream.is_read() {
         } else if lost > 0 {
@@ -196,10 +196,8 @@ impl<'a> Scan<'a> {
         let Some(stream) = self.table.streams.get_mut(&id) else { return };
         let state = &mut stream.state;
         if state.path.as_os_str() != path.as_os_str() {
-            let is_rotation =
-                super::rotation::originals(path).iter().any(|original| **original == *state.home);
             state.path = path.into();
-            if matched.is_some() && !is_rotation {
+            if matched.is_some() && !is_rotation(path, &state.home) {
                 state.home = state.path.clone();
             }
             (stream.unsaved, stream.active_at) = (true, self.now);
@@ -219,10 +217,6 @@ impl<'a> Scan<'a> {
             stream.unsaved = true;
         }
     }
-
-    fn role(&self, id: StreamId) -> Option<Role> {
-        self.table.streams.get(&id).map(|stream| stream.state.role)
-    }
 }
 
 /// Whether the stream's folder is missing or empty, and what stands in its place is on another device.
@@ -231,6 +225,6 @@ fn is_volume_away(stream: &Stream) -> bool {
     let is_bare = folder.read_dir().map_or(true, |mut entries| entries.next().is_none());
     let nearest = || folder.ancestors().find_map(|folder| Stat::of(folder).ok());
     is_bare
-        && !stream.was_overwritten()
+        && !stream.state.overwritten
         && nearest().is_some_and(|stat| stat.id.device != stream.state.stat.id.device)
 }

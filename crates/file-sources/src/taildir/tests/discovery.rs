@@ -158,6 +158,19 @@ fn a_file_that_leaves_the_pattern_and_returns_is_not_read_again() {
 }
 
 #[test]
+fn gzip_files_are_inflated_one_at_a_time() {
+    let mut rig = Rig::new(".*");
+    for name in ["a", "b"] {
+        rig.append(name, format!("{}\n", name.repeat(999)).repeat(1500));
+        rig.gzip(name, &format!("{name}.gz"));
+    }
+    rig.drain();
+    let mut lines = rig.lines();
+    lines.dedup();
+    assert_eq!((rig.events.len(), lines.len()), (3000, 2));
+}
+
+#[test]
 fn a_damaged_gzip_file_is_reported_and_the_others_go_on() {
     let mut rig = Rig::new(".*");
     rig.append("bad.gz", b"\x1f\x8b\x08\0\0\0\0\0\0\x03\xff\xff\xff\xff\xff\xff");

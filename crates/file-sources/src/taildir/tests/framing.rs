@@ -54,7 +54,6 @@ fn a_last_line_waits_for_its_newline_until_the_idle_timeout() {
     rig.append("log", "teen\n");
     rig.drain();
     assert_eq!(rig.lines()[3..], ["four", "teen"]);
-    assert_eq!(rig.header("split"), ["", "", "", "", "last"]);
 }
 
 #[test]
@@ -85,8 +84,8 @@ fn a_line_above_the_limit_is_split_between_characters_and_flagged() {
     let (exact, long) = ("x".repeat(64), "日".repeat(50));
     let pieces = [&exact, &long[..63], &long[63..126], &long[126..], "end"];
     let rig = check(&[("maxLineBytes", "64")], format!("{exact}\r\n{long}\nend\n"), &pieces);
-    assert_eq!(rig.header("split"), ["", "more", "more", "last", ""]);
-    assert_eq!(rig.tally.get("split_pieces"), 3);
+    assert_eq!(rig.header("split"), ["", "true", "true", "", ""]);
+    assert_eq!(rig.tally.get("lines_split"), 2);
 }
 
 #[test]
@@ -151,7 +150,7 @@ fn a_record_above_a_limit_is_split_and_flagged() {
     let keys = [("multiline.startPattern", "^A"), ("multiline.maxLines", "2"), ("maxLineBytes", "64")];
     let wide = "x".repeat(63);
     let rig = check(&keys, format!("A\n1\n2\n3\n4\nA\n{wide}\nA\n"), &["A\n1", "2\n3", "4", "A", &wide, "A"]);
-    assert_eq!(rig.header("split"), ["more", "more", "last", "more", "last", ""]);
+    assert_eq!(rig.header("split"), ["true", "true", "", "true", "", ""]);
 }
 
 #[test]
@@ -188,7 +187,7 @@ fn container_parts_above_the_limit_are_released_in_pieces() {
     let text = "t stdout P 0123456789\n".repeat(3) + "t stdout F end\n";
     let keys = [("containerFormat", "cri"), ("maxLineBytes", "64")];
     let rig = check(&keys, text, &["01234567890123456789", "0123456789end"]);
-    assert_eq!(rig.header("split"), ["more", "last"]);
+    assert_eq!(rig.header("split"), ["true", ""]);
 }
 
 #[test]

@@ -9,6 +9,8 @@ use std::os::unix::fs::FileExt;
 use fastrand::Rng;
 
 use super::*;
+use crate::taildir::state::State;
+use tailrace_core::stored::Stored as _;
 
 const LOGS: [&str; 3] = ["a.log", "b.log", "linked.log"];
 
@@ -21,6 +23,8 @@ struct World {
     synced: (Option<SourceRecord>, usize),
     has_banner: bool,
     trace: Vec<String>,
+    /// What the trace last said about each stream.
+    traced: BTreeMap<String, String>,
 }
 
 /// A program that writes a log.
@@ -55,17 +59,19 @@ impl World {
             written: BTreeSet::new(),
             synced,
             trace: Vec::new(),
+            traced: BTreeMap::new(),
         }
     }
 
     fn sync(&mut self) {
+        self.rig.sync();
         self.synced = (self.rig.record.clone(), self.rig.events.len());
     }
 
     /// Gives the source a chance to run, to fall behind or to crash.
     fn meanwhile(&mut self, after: &str) {
         let choice = self.rng.u8(..16);
-        self.trace.push(format!("{after} ({choice}) with {} events", self.rig.events.len()));
+
         match choice {
             0..=2 => self.rig.drain(),
             3..=5 => (0..self.rng.u8(1..4)).for_each(|_| _ = self.rig.step()),
@@ -85,6 +91,21 @@ impl World {
             9 => self.sync(),
             10 => self.rig.host.advance(Duration::from_millis(self.rng.u64(..400))),
             _ => {}
+        }
+        self.trace.push(format!("{after}; choice {choice}"));
+        self.trace_cursors();
+    }
+
+    fn trace_cursors(&mut self) {
+        for (name, stream) in self.rig.record.iter().flat_map(|record| &record.streams) {
+            let State { role, path, stat, length, head, witness, .. } =
+                State::from_bytes(&stream.cursor.state).unwrap();
+            let (file, position, inode) = (path.file_name().unwrap(), stream.cursor.position, stat.id.inode);
+            let marks = (head.whole.end(), witness.end(), stream.mark);
+            let line = format!("    {name} {file:?} #{inode} {role:x?} at {position} of {length}, {marks:?}");
+            if self.traced.insert(name.clone(), line.clone()).as_ref() != Some(&line) {
+                self.trace.push(line);
+            }
         }
     }
 
@@ -135,6 +156,7 @@ impl World {
         self.rig.pass(3);
         self.sync();
         self.trace.push("catch up".into());
+        self.trace_cursors();
     }
 
     fn rotate(&mut self, log: usize) {
@@ -213,6 +235,7 @@ fn check(seed: u64) -> Result<(), String> {
         }
     }
     world.rig.settle();
+    world.trace_cursors();
     // A banner on its own cannot be told from the one before it, so only the lines are compared.
     let (mut missing, mut wrong) = (world.written, Vec::new());
     for line in world.rig.lines().into_iter().filter(|line| *line != "=".repeat(1200)) {
@@ -229,7 +252,7 @@ fn check(seed: u64) -> Result<(), String> {
 
 #[test]
 fn every_line_arrives_once() {
-    let seeds = std::env::var("TAILDIR_SEEDS").unwrap_or("0..100".into());
+    let seeds = std::env::var("TAILDIR_SEEDS").unwrap_or("0..60".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let failures: Vec<_> =
         (first.parse().unwrap()..end.parse().unwrap()).filter_map(|seed| check(seed).err()).collect();

@@ -32,6 +32,8 @@ struct Rig {
     events: Vec<Stored>,
     /// Whether puts are reported safe as soon as they are stored.
     is_syncing: bool,
+    /// The last receipt and the retirements that wait for a sync.
+    unsynced: (Option<u64>, Vec<String>),
 }
 
 #[derive(Debug)]
@@ -46,8 +48,8 @@ impl Rig {
         let dir = tempfile::tempdir().unwrap();
         fs::create_dir(dir.path().join("logs")).unwrap();
         let root = dir.path().display().to_string();
-        let (keys, tally, source, record, events) = Default::default();
-        Self { dir, keys, host: SimHost::new(1), tally, source, record, events, is_syncing: true }
+        let (keys, tally, source, record, events, unsynced) = Default::default();
+        Self { dir, keys, host: SimHost::new(1), tally, source, record, events, is_syncing: true, unsynced }
             .with("filegroups", "g")
             .with("filegroups.g", &format!("{root}/logs/{pattern}"))
             .with("positionFile", &format!("{root}/positions.json"))
@@ -59,6 +61,7 @@ impl Rig {
     }
 
     fn open(&mut self, until_idle: bool) {
+        self.crash();
         let pairs: Vec<_> = self.keys.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
         let streams = self.record.iter().flat_map(|record| &record.streams);
         let context = SourceContext {
@@ -68,12 +71,11 @@ impl Rig {
             tally: self.tally.clone(),
             ..source_context(self.host.clone())
         };
-        self.source = None;
         self.source = Some((configure(&TAILDIR, &pairs).unwrap().open)(context).unwrap());
     }
 
     fn crash(&mut self) {
-        self.source = None;
+        (self.source, self.unsynced) = Default::default();
     }
 
     fn stop(&mut self) {
@@ -121,9 +123,18 @@ impl Rig {
             let streams = vec![(progress.stream, StreamUpdate::Cursor(progress.end))];
             record.apply(&SourceUpdate { streams, ..Default::default() });
         }
-        let streams = put.retired.into_iter().map(|name| (name, StreamUpdate::Retire)).collect();
-        record.apply(&SourceUpdate { streams, ..Default::default() });
-        if let (Some(source), Some(receipt), true) = (&mut self.source, put.receipt, self.is_syncing) {
+        self.unsynced.0 = put.receipt;
+        self.unsynced.1.extend(put.retired);
+        if self.is_syncing {
+            self.sync();
+        }
+    }
+
+    fn sync(&mut self) {
+        let (receipt, retired) = std::mem::take(&mut self.unsynced);
+        let streams = retired.into_iter().map(|name| (name, StreamUpdate::Retire)).collect();
+        self.record.get_or_insert_default().apply(&SourceUpdate { streams, ..Default::default() });
+        if let (Some(source), Some(receipt)) = (&mut self.source, receipt) {
             source.on_safe(receipt);
         }
     }

@@ -343,6 +343,49 @@ fn the_same_content_comes_back_under_a_new_inode() {
 }
 
 #[test]
+fn the_same_content_comes_back_on_another_device() {
+    check(&[r"volume/app\.log"], ALL, |story| {
+        let elsewhere = tempfile::tempdir_in("/dev/shm").unwrap().keep();
+        story.rig.append("../first/app.log.1", "history\n");
+        story.rig.link("../first", "volume");
+        story.write("volume/app.log", 50);
+        story.catch_up();
+        story.write("volume/app.log", 5);
+        story.act(|rig| {
+            for name in ["app.log", "app.log.1"] {
+                fs::copy(rig.path("volume").join(name), elsewhere.join(name)).unwrap();
+            }
+            fs::remove_dir_all(rig.path("../first")).unwrap();
+            rig.link(elsewhere.to_str().unwrap(), "volume");
+        });
+        story.write("volume/app.log", 5);
+        story.rig.settle();
+        fs::remove_dir_all(elsewhere).unwrap();
+    });
+}
+
+#[test]
+fn a_volume_that_is_away_for_a_while_is_not_read_again() {
+    let mut rig = Rig::new(r"volume/app\.log");
+    let volume = tempfile::tempdir_in("/dev/shm").unwrap();
+    let mounted = volume.path().join("mounted");
+    fs::create_dir(&mounted).unwrap();
+    rig.link(mounted.to_str().unwrap(), "volume");
+    rig.append("volume/app.log", "1\n");
+    rig.run_until_idle();
+    // Without mounting anything: the nearest folder that is left leads to another device.
+    let away = tempfile::tempdir_in("/dev/shm").unwrap();
+    fs::rename(volume.path(), away.path().join("away")).unwrap();
+    std::os::unix::fs::symlink(rig.dir.path(), volume.path()).unwrap();
+    rig.settle();
+    fs::remove_file(volume.path()).unwrap();
+    fs::rename(away.path().join("away"), volume.path()).unwrap();
+    rig.append("volume/app.log", "2\n");
+    rig.settle();
+    assert_eq!(rig.lines(), ["1", "2"]);
+}
+
+#[test]
 fn the_same_content_is_put_back_piece_by_piece() {
     check_log(&[Mode::Running, Mode::Behind, Mode::Stopped], |story| {
         let bytes = fs::read(story.rig.path("app.log")).unwrap();
