@@ -7,6 +7,7 @@ mod input;
 mod probe;
 mod scenario;
 mod services;
+mod tiers;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -3,6 +3,8 @@
 mod hdfs;
 pub mod kills;
 mod local;
+mod relay;
+mod tiers;
 
 use crate::scenario::Scenario;
 
@@ -13,4 +15,6 @@ pub const ALL: &[Scenario] = &[
     local::ROLLS,
     local::MEMORY,
     hdfs::SCENARIO,
+    tiers::HOP,
+    tiers::FAILOVER,
 ];

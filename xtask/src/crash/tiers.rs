@@ -1,0 +1,133 @@
+//! Kills and lost replies on the way from an edge to its collectors.
+//!
+//! A relay between the tiers aims each kill at a moment when a burst is crossing the hop. The kill counts if
+//! the output then lacks some of the input.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::Result;
+use fastrand::Rng;
+use tailrace_testkit::{Audit, Process, Signal, amend, free_port};
+
+use super::relay::Relay;
+use crate::input::{Feed, Format};
+use crate::scenario::{Run, Scenario};
+use crate::{probe, tiers};
+
+pub const HOP: Scenario = Scenario {
+    name: "tiers",
+    about: "20 kills over an edge with two competing avro sinks and its collector, and 10 lost replies",
+    lines: 1_000_000,
+    format: Format::Text,
+    run: hop,
+};
+
+pub const FAILOVER: Scenario = Scenario {
+    name: "collector-down",
+    about: "one of two collectors dies for good",
+    run: collector_down,
+    ..HOP
+};
+
+const KILLS: u64 = 20;
+const CUTS: u64 = 10;
+
+fn hop(run: &mut Run) -> Result<()> {
+    let (mut rng, port) = (seeded(run), free_port()?);
+    let (relay, relay_port) = Relay::start(port)?;
+    let edge = run.agent("edge", &tiers::edge(&[relay_port; 2]))?;
+    let collector = run.agent("collector", &tiers::collector(port))?;
+    let (mut feed, out) = (run.input.feed(&edge.path("in/access.log"))?, collector.path("out"));
+    let (mut receiving, mut sending) = (tiers::start(&collector, port)?, edge.start()?);
+    let (mut fed, mut kills, mut cuts) = (0, [0, 0], 0);
+    while kills[0] + kills[1] < KILLS {
+        let share = feed.left() / (KILLS - kills[0] - kills[1] + 4);
+        fed += feed.append(share / 8)?;
+        sending.wait_for("the backlog to be delivered", || probe::bytes_in(&out) >= fed)?;
+        if cuts < CUTS {
+            relay.cuts_next.store(true, SeqCst);
+            fed += feed.append(share / 8)?;
+            sending.wait_for("a reply to lose", || !relay.cuts_next.load(SeqCst))?;
+            cuts += 1;
+            println!("cut a connection in place of its acknowledgement");
+        }
+        fed += burst(&mut sending, &mut feed, share * 3 / 4, &relay, &mut rng)?;
+        let is_edge = kills[0] <= kills[1];
+        if is_edge { &mut sending } else { &mut receiving }.signal(Signal::KILL)?;
+        let undelivered = fed.saturating_sub(probe::bytes_in(&out));
+        println!(
+            "killed the {}: {undelivered} bytes undelivered",
+            if is_edge { "edge" } else { "collector" }
+        );
+        kills[usize::from(!is_edge)] += u64::from(undelivered > 0);
+        if is_edge {
+            sending.wait()?;
+            sending = edge.start()?;
+        } else {
+            receiving.wait()?;
+            receiving = tiers::start(&collector, port)?;
+        }
+    }
+    sending.terminate()?;
+    feed.append(feed.left())?;
+    edge.run_until_idle()?;
+    receiving.terminate()?;
+    collector.run_until_idle()?;
+    let figure = format!("{} of the edge, {} of the collector, and {cuts} lost replies", kills[0], kills[1]);
+    run.judge("kills", figure, format!("{KILLS} counted and {CUTS} lost replies"), cuts == CUTS);
+    run.exactly_once(&out)
+}
+
+fn collector_down(run: &mut Run) -> Result<()> {
+    let (mut rng, ports) = (seeded(run), [free_port()?, free_port()?]);
+    let (relay, relay_port) = Relay::start(ports[0])?;
+    let group =
+        "agent.sinkgroups = g\nagent.sinkgroups.g.sinks = k0 k1\nagent.sinkgroups.g.processor.type = failover
+        agent.sinkgroups.g.processor.priority.k0 = 2\nagent.sinkgroups.g.processor.priority.k1 = 1";
+    let edge = run.agent("edge", &amend(&tiers::edge(&[relay_port, ports[1]]), group))?;
+    let doomed = run.agent("doomed", &tiers::collector(ports[0]))?;
+    let survivor = run.agent("survivor", &tiers::collector(ports[1]))?;
+    let (dying, surviving) = (tiers::start(&doomed, ports[0])?, tiers::start(&survivor, ports[1])?);
+    let (mut feed, mut sending) = (run.input.feed(&edge.path("in/access.log"))?, edge.start()?);
+    burst(&mut sending, &mut feed, run.input.lines / 2, &relay, &mut rng)?;
+    dying.kill()?;
+    sending.terminate()?;
+    feed.append(feed.left())?;
+    edge.run_until_idle()?;
+    surviving.terminate()?;
+    survivor.run_until_idle()?;
+
+    let audit = || {
+        let mut audit = Audit::of_folder(run.input.lines, survivor.path("out"))?;
+        audit.add_folder(&doomed.path("out")).map(|()| audit)
+    };
+    println!("without the dead collector's unfinished work: {}", audit()?);
+    // Its disk is read on another port, so that the edge can add nothing to it.
+    doomed.configure(tiers::collector(free_port()?))?;
+    doomed.run_until_idle()?;
+    let audit = audit()?;
+    run.judge(
+        "audit with what its disk holds",
+        &audit,
+        "none lost or damaged",
+        audit.at_least_once().is_ok(),
+    );
+    Ok(())
+}
+
+/// Appends lines, and returns their length once a random part of them has crossed the relay.
+fn burst(edge: &mut Process, feed: &mut Feed, lines: u64, relay: &Relay, rng: &mut Rng) -> Result<u64> {
+    // Stopped, the edge cannot keep pace with the writer, and so meets the whole burst at once.
+    edge.signal(Signal::STOP)?;
+    let bytes = feed.append(lines)?;
+    let aim = relay.carried.load(SeqCst) + rng.u64(1..=bytes);
+    edge.signal(Signal::CONT)?;
+    edge.wait_for("the burst to cross the hop", || relay.carried.load(SeqCst) >= aim)?;
+    Ok(bytes)
+}
+
+fn seeded(run: &Run) -> Rng {
+    let seed = run.options.seed.unwrap_or(fastrand::u64(..1_000_000));
+    println!("--seed {seed}");
+    Rng::with_seed(seed)
+}
