@@ -4,8 +4,9 @@
 //! the next piece. No state lasts between pieces, so an open file costs no compressor.
 
 use std::io::{self, Write};
+use std::slice::Chunks;
 
-use crate::lzop;
+use crate::{lzo, lzop};
 
 /// A value of `hdfs.codeC`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,8 +23,10 @@ pub(crate) enum Codec {
     Lzop,
 }
 
-/// Hadoop's readers have a 256 KiB buffer, which must also hold the worst case of each codec.
+/// A reader's buffer must hold a chunk in the codec's worst case. By default Hadoop gives it 256 KiB,
+/// but 64 KiB for LZO.
 const CHUNK_BYTES: usize = 192 << 10;
+const LZO_CHUNK_BYTES: usize = 56 << 10;
 
 impl Codec {
     const ALL: [Self; 9] = [
@@ -97,17 +100,26 @@ impl Codec {
                 compressor.include_checksum(true)?;
                 out.write_all(&compressor.compress(raw)?)
             }
-            Self::Snappy => blocks(raw, out, |chunk| Ok(snap::raw::Encoder::new().compress_vec(chunk)?)),
-            Self::Lz4 => blocks(raw, out, |chunk| Ok(lz4_flex::block::compress(chunk))),
-            Self::Lzo => blocks(raw, out, lzop::compress),
-            Self::Lzop => raw.chunks(CHUNK_BYTES).try_for_each(|chunk| lzop::block(chunk, out)),
+            Self::Snappy => blocks(raw.chunks(CHUNK_BYTES), out, |chunk| {
+                Ok(snap::raw::Encoder::new().compress_vec(chunk)?)
+            }),
+            Self::Lz4 => blocks(raw.chunks(CHUNK_BYTES), out, |chunk| Ok(lz4_flex::block::compress(chunk))),
+            Self::Lzo => blocks(raw.chunks(LZO_CHUNK_BYTES), out, |chunk| Ok(lzo::compress(chunk))),
+            Self::Lzop => {
+                raw.chunks(LZO_CHUNK_BYTES).for_each(|chunk| lzop::block(chunk, out));
+                Ok(())
+            }
         }
     }
 }
 
 /// Hadoop's `BlockCompressorStream`, with one chunk to a block: both lengths, then the data.
-fn blocks(raw: &[u8], out: &mut Vec<u8>, compress: fn(&[u8]) -> io::Result<Vec<u8>>) -> io::Result<()> {
-    for chunk in raw.chunks(CHUNK_BYTES) {
+fn blocks(
+    chunks: Chunks<'_, u8>,
+    out: &mut Vec<u8>,
+    compress: fn(&[u8]) -> io::Result<Vec<u8>>,
+) -> io::Result<()> {
+    for chunk in chunks {
         let packed = compress(chunk)?;
         out.extend((chunk.len() as u32).to_be_bytes());
         out.extend((packed.len() as u32).to_be_bytes());

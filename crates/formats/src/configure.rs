@@ -144,10 +144,9 @@ fn serializer(settings: &mut Settings, key: &str, is_used: bool) -> Layout {
 }
 
 fn schema_url(settings: &mut Settings, key: &str) -> Option<String> {
-    let check = |url: &str| match local_path(url).is_some() || url.to_ascii_lowercase().starts_with("hdfs:/")
-    {
-        true => Ok(url.to_owned()),
-        false => Err("it must be a file: or hdfs: URL; copy the schema to such a place".to_owned()),
+    let check = |url: &str| {
+        let why = "it must be a file: URL; copy the schema to this host";
+        local_path(url).map(|_| url.to_owned()).ok_or_else(|| why.to_owned())
     };
     let help = "For `avro_body`, the schema of events whose headers name none.";
     let url = settings.key(key, help).parsed("URL", check)?;

@@ -22,6 +22,7 @@ pub mod avro;
 mod codec;
 mod compressed;
 mod configure;
+mod lzo;
 mod lzop;
 mod sequence;
 mod text;
@@ -45,9 +46,6 @@ impl std::fmt::Debug for Format {
         f.debug_struct("Format").field("codec", &self.codec).finish_non_exhaustive()
     }
 }
-
-/// Reads at most this many bytes of the file at a URL. See [`Format::fetching`].
-pub type Fetch = Arc<dyn Fn(&str, usize) -> io::Result<Vec<u8>> + Send + Sync>;
 
 #[derive(Clone)]
 enum Layout {
@@ -85,16 +83,6 @@ impl Format {
     /// What follows the last checkpoint in a finished file.
     pub fn trailer(&self) -> &'static [u8] {
         if self.codec == Some(Codec::Lzop) { lzop::TRAILER } else { &[] }
-    }
-
-    /// Lends the format a way to read Avro schemas at `hdfs:` URLs. An error of kind `NotFound`,
-    /// `PermissionDenied`, `InvalidInput` or `Unsupported` refuses the event that names the URL.
-    #[must_use]
-    pub fn fetching(mut self, fetch: Fetch) -> Self {
-        if let Layout::Avro(Container { schemas: Some(schemas), .. }) = &mut self.layout {
-            schemas.fetch = Some(fetch);
-        }
-        self
     }
 
     /// The encoder of a new file.

@@ -1,6 +1,6 @@
 //! The file format of the `lzop` program, which hadoop-lzo also reads and indexes.
 
-use std::io;
+use crate::lzo;
 
 /// A block of no bytes ends the file.
 pub(crate) const TRAILER: &[u8] = &[0; 4];
@@ -23,18 +23,12 @@ pub(crate) fn header(unix_millis: i64) -> Vec<u8> {
     [MAGIC, &fields, &adler2::adler32_slice(&fields).to_be_bytes()].concat()
 }
 
-pub(crate) fn block(raw: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    let packed = compress(raw)?;
+pub(crate) fn block(raw: &[u8], out: &mut Vec<u8>) {
+    let packed = lzo::compress(raw);
     // Equal lengths mean that the block is stored, and a longer one is an error.
     let stored = if packed.len() < raw.len() { &packed } else { raw };
     for field in [raw.len() as u32, stored.len() as u32, adler2::adler32_slice(raw)] {
         out.extend(field.to_be_bytes());
     }
     out.extend_from_slice(stored);
-    Ok(())
-}
-
-/// Plain LZO1X.
-pub(crate) fn compress(raw: &[u8]) -> io::Result<Vec<u8>> {
-    lzokay::compress::compress(raw).map_err(|cause| io::Error::other(format!("LZO failed: {cause:?}")))
 }

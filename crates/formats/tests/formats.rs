@@ -169,7 +169,7 @@ fn bodies_must_match_their_schema() {
         (&[(LITERAL, LIST)], &[2, 4], "no such member"),
         (&[(LITERAL, LIST)], &deep, "too deeply"),
         (&[(LITERAL, r#"{"type":"array","items":"null"}"#)], &endless, "empty values"),
-        (&[("flume.avro.schema.url", "gopher:x")], &[2], "scheme"),
+        (&[("flume.avro.schema.url", "gopher:x")], &[2], "not a file: URL"),
     ] {
         let admission = admit(&format, headers, body);
         assert!(

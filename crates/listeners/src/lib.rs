@@ -12,6 +12,7 @@ mod testing;
 mod udp;
 
 use tailrace_core::plan::Registry;
+use tailrace_core::settings::Settings;
 
 /// Adds this crate's sources.
 pub fn register(registry: &mut Registry) {
@@ -23,6 +24,15 @@ pub fn register(registry: &mut Registry) {
         netcat::UDP,
         beats::SOURCE,
     ]);
+}
+
+/// Flume ignores `ssl` on these sources, which leaves its user believing that they are encrypted.
+fn refuse_tls(settings: &mut Settings) {
+    if settings.key("ssl", "Must be false: this source has no TLS.").protection(false) {
+        settings
+            .error("ssl", "ssl is true, but this source has no TLS")
+            .help("use a syslogtcp or an http source");
+    }
 }
 
 /// The error that ends a connection whose client broke the protocol or a limit.

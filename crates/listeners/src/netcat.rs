@@ -47,9 +47,7 @@ fn configure_tcp(settings: &mut Settings) -> SourcePlan {
         charset: settings.key("encoding", "The charset on the wire. Bodies are UTF-8.").or(Charset::UTF_8),
     };
     let limits = Limits::configure(settings);
-    if settings.key("ssl", "Must be false: this source has no TLS.").protection(false) {
-        settings.error("ssl", "ssl is true, but netcat has no TLS").help("use a syslogtcp or an http source");
-    }
+    crate::refuse_tls(settings);
     SourcePlan::new(Input::Fleeting, move |context| {
         let listener = Listener::new(&context, limits)?;
         listener.serve_tcp(&host, port, move |connection| netcat.serve(connection))?;

@@ -47,6 +47,7 @@ impl Udp {
     pub(crate) fn configure(settings: &mut Settings, host_key: &str) -> Self {
         let host = settings.key(host_key, "The address to listen on.").text("0.0.0.0");
         let port = settings.key("port", "The UDP port to listen on.").required();
+        crate::refuse_tls(settings);
         let help = "The kernel's buffer for bursts. `net.core.rmem_max` caps it.";
         let bytes = settings.key("receiveBufferBytes", help).within(4096..=1 << 30, BUFFER_BYTES);
         Self { host, port, buffer_bytes: settings.has("receiveBufferBytes").then_some(bytes) }

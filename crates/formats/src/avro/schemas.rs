@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tailrace_core::{Error, Event, Result, printable};
 
 use super::{Decoder, Schema, invalid};
-use crate::{Admission, Fetch};
+use crate::Admission;
 
 const URL_HEADER: &str = "flume.avro.schema.url";
 const LITERAL_HEADER: &str = "flume.avro.schema.literal";
@@ -32,8 +32,7 @@ pub(crate) struct Known {
 /// The schemas of one sink.
 #[derive(Clone, Default)]
 pub(crate) struct Schemas {
-    pub(crate) default_url: Option<String>,
-    pub(crate) fetch: Option<Fetch>,
+    default_url: Option<String>,
     cache: Arc<Mutex<Cache>>,
 }
 
@@ -89,7 +88,7 @@ impl Schemas {
             Ok(known) => return Ok(Ok(known.clone())),
             Err(NotFound | NotADirectory | InvalidFilename | InvalidInput) => "names no file",
             Err(PermissionDenied) => "names a file that the agent may not read",
-            Err(Unsupported) => "has a scheme that this sink cannot read",
+            Err(Unsupported) => "is not a file: URL",
             Err(InvalidData | IsADirectory) => "gives no valid Avro schema of at most 4 MiB",
             Err(_) => {
                 let failed =
@@ -107,7 +106,7 @@ impl Schemas {
         }
         let known = Arc::new(match named {
             Named::Literal(text) => parse(text.as_bytes())?,
-            Named::Url(url) => parse(&self.read(url)?)?,
+            Named::Url(url) => parse(&read(url)?)?,
         });
         let mut cache = self.cache.lock();
         if cache.map(named).len() >= CACHED_MAX || cache.bytes > CACHED_BYTES_MAX {
@@ -116,21 +115,6 @@ impl Schemas {
         cache.bytes += key.len() + known.schema.text().len();
         cache.map(named).insert(key.to_owned(), known.clone());
         Ok(known)
-    }
-
-    fn read(&self, url: &str) -> io::Result<Vec<u8>> {
-        let Some(path) = local_path(url) else {
-            let unsupported =
-                || io::Error::new(io::ErrorKind::Unsupported, "this sink reads only file: URLs");
-            return self.fetch.as_ref().ok_or_else(unsupported)?(url, SCHEMA_BYTES_MAX + 1);
-        };
-        // Opening a pipe would block.
-        if !path.metadata()?.is_file() {
-            return Err(invalid("it is not a regular file"));
-        }
-        let mut bytes = Vec::new();
-        File::open(path)?.take(SCHEMA_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
-        Ok(bytes)
     }
 }
 
@@ -148,6 +132,17 @@ pub(crate) fn local_path(url: &str) -> Option<&Path> {
     let rest = url.split_at_checked(5).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("file:"))?.1;
     let without_host = rest.strip_prefix("//localhost").or_else(|| rest.strip_prefix("//"));
     Some(Path::new(without_host.filter(|path| path.starts_with('/')).unwrap_or(rest)))
+}
+
+fn read(url: &str) -> io::Result<Vec<u8>> {
+    let path = local_path(url).ok_or(io::ErrorKind::Unsupported)?;
+    // Opening a pipe would block.
+    if !path.metadata()?.is_file() {
+        return Err(invalid("it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    File::open(path)?.take(SCHEMA_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 fn parse(bytes: &[u8]) -> io::Result<Known> {

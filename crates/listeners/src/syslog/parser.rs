@@ -157,8 +157,11 @@ impl<'a> Parser<'a> {
 
     /// As in Flume, a message that would leave an empty body is kept whole.
     fn body<'b>(&'b mut self, message: &'b [u8], fields: &Fields<'b>) -> &'b [u8] {
+        let is_single = matches!(self.syntax.dialect, Dialect::Single(_));
         let [priority, version, time, host] = match self.syntax.keep {
             Keep::All => return message,
+            // Flume's two parsers differ here, and only this one adds fields to an empty text.
+            Keep::Fields(kept) if kept.contains(&true) && !fields.time.is_empty() && is_single => kept,
             _ if fields.text.is_empty() => return message,
             Keep::Fields([false, false, false, false]) => return fields.text,
             Keep::Fields(kept) => kept,

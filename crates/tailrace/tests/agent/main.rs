@@ -6,5 +6,6 @@ mod http;
 mod intake;
 mod interceptors;
 mod listeners;
+mod routing;
 mod tiers;
 mod file_sinks;
