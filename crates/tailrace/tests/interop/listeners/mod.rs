@@ -8,6 +8,17 @@ use tailrace_testkit::{
     Agent, Audit, Process, Result, amend, flume, free_port, run, run_with_input, workload, workspace_root,
 };
 
+const TLS: &str =
+    "ssl = true; keystore = ${env:WORK}/cert.pem; keystore-type = PEM; keyFile = ${env:WORK}/key.pem";
+
+fn make_certificate(agent: &Agent) -> Result<()> {
+    let mut openssl = Command::new("openssl");
+    openssl
+        .current_dir(agent.root())
+        .args("req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem".split(' '));
+    run(openssl.args(["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1"])).map(drop)
+}
+
 /// An agent with these sources, each a name and its keys, that writes headers and bodies to `out`.
 fn agent(sources: &[(&str, String)]) -> Result<Agent> {
     let names: Vec<_> = sources.iter().map(|(name, _)| *name).collect();
@@ -82,33 +93,24 @@ fn logger_in_every_mode() -> Result<()> {
 }
 
 #[test]
-fn rsyslog_over_tcp_and_tls() -> Result<()> {
+fn rsyslog_in_both_framings() -> Result<()> {
     const LINES: u64 = 5000;
-    let (lines_port, counted_port, tls_port) = (free_port()?, free_port()?, free_port()?);
-    let multiport = "type = multiport_syslogtcp; portHeader = port";
-    let tls =
-        "ssl = true; keystore = ${env:WORK}/cert.pem; keystore-type = PEM; keyFile = ${env:WORK}/key.pem";
-    let agent = agent(&[
-        ("plain", format!("{multiport}; ports = {lines_port} {counted_port}")),
-        ("secure", format!("{multiport}; ports = {tls_port}; {tls}")),
-    ])?;
-    let certificate = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key.pem -out cert.pem";
-    run(Command::new("openssl").current_dir(agent.root()).args(certificate.split(' ')))?;
-    let running = start(&agent, 3)?;
+    let (lines_port, counted_port) = (free_port()?, free_port()?);
+    let keys = format!("type = multiport_syslogtcp; portHeader = port; ports = {lines_port} {counted_port}");
+    let agent = agent(&[("syslog", keys)])?;
+    let running = start(&agent, 2)?;
 
     let input: String = (0..LINES).map(|number| format!("text={}\n", workload::line(number))).collect();
     let (work, forward) = (agent.root().display(), r#"type="omfwd" protocol="tcp" target="127.0.0.1""#);
     let counted = r#"TCP_Framing="octet-counted" template="RSYSLOG_SyslogProtocol23Format""#;
-    let secure = r#"StreamDriver="ossl" StreamDriverMode="1" StreamDriverAuthMode="x509/certvalid""#;
     agent.write("app.log", input)?;
     let config = format!(
-        r#"global(workDirectory="{work}" localHostname="web" defaultNetstreamDriverCAFile="{work}/cert.pem")
+        r#"global(workDirectory="{work}" localHostname="web")
         module(load="imfile")
         input(type="imfile" file="{work}/app.log" tag="app:" facility="local1" severity="warning" ruleset="out")
         ruleset(name="out") {{
             action({forward} port="{lines_port}")
             action({forward} port="{counted_port}" {counted})
-            action({forward} port="{tls_port}" {counted} {secure})
         }}
         *.* action(type="omfile" file="{work}/rsyslog.log")
         "#
@@ -116,30 +118,57 @@ fn rsyslog_over_tcp_and_tls() -> Result<()> {
     let mut rsyslog = Command::new("/usr/sbin/rsyslogd");
     rsyslog.args(["-n", "-iNONE", "-f"]).arg(agent.write("rsyslog.conf", config)?);
     let rsyslog = Process::spawn(&mut rsyslog, &agent.path("logs"), "rsyslog")?;
-    let lines = collect(&agent, running, 3 * LINES as usize)?;
+    let lines = collect(&agent, running, 2 * LINES as usize)?;
     rsyslog.kill()?;
-    [lines_port, counted_port, tls_port].iter().try_for_each(|port| {
+    [lines_port, counted_port].iter().try_for_each(|port| {
         audit(&lines, &[&format!("port={port}"), "Priority=140", "host=web", "} app"], "text=", LINES)
     })
 }
 
 #[test]
-fn what_go_lumber_saw_acknowledged_survives_a_kill() -> Result<()> {
+fn syslog_over_tls() -> Result<()> {
     let port = free_port()?;
-    let agent = agent(&[("beats", format!("type = beats; port = {port}; body = message"))])?;
+    let agent = agent(&[("syslog", format!("type = syslogtcp; port = {port}; {TLS}"))])?;
+    make_certificate(&agent)?;
+    let running = start(&agent, 1)?;
+    TcpStream::connect(("127.0.0.1", port))?.write_all(b"<13>1 - web in the clear\n")?;
+    let client = format!("s_client -connect 127.0.0.1:{port} -CAfile cert.pem -verify_return_error");
+    run_with_input(
+        Command::new("openssl").current_dir(agent.root()).args(client.split(' ')),
+        b"<13>1 - web secret\n",
+    )?;
+    let lines = collect(&agent, running, 1)?;
+    assert!(matches!(&lines[..], [line] if line.ends_with("} secret")), "{lines:?}");
+    Ok(())
+}
+
+#[test]
+fn what_go_lumber_saw_acknowledged_survives_a_kill() -> Result<()> {
+    let (port, tls_port) = (free_port()?, free_port()?);
+    let agent = agent(&[
+        ("plain", format!("type = beats; port = {port}; body = message")),
+        ("secure", format!("type = beats; port = {tls_port}; body = message; {TLS}")),
+    ])?;
+    make_certificate(&agent)?;
     let source = workspace_root().join("crates/tailrace/tests/interop/listeners/lumberjack");
     let client = agent.path("lumberjack");
     assert!(run(Command::new("gofmt").arg("-l").arg(&source))?.is_empty(), "gofmt has changes");
     run(Command::new("go").current_dir(&source).arg("vet"))?;
     run(Command::new("go").current_dir(&source).args(["build", "-buildvcs=false", "-o"]).arg(&client))?;
-    for (level, numbers) in [(0, 0..5000), (3, 5000..10_000)] {
-        let running = start(&agent, 1)?;
-        let options = [format!("-address=127.0.0.1:{port}"), format!("-compression={level}")];
-        run_with_input(Command::new(&client).args(options), workload::lines(numbers).as_bytes())?;
+    let runs = [
+        (port, "-compression=0", 0..5000),
+        (port, "-compression=3", 5000..10_000),
+        (tls_port, "-ca=cert.pem", 10_000..12_000),
+    ];
+    for (port, option, numbers) in runs {
+        let running = start(&agent, 2)?;
+        let mut client = Command::new(&client);
+        client.current_dir(agent.root()).args([&format!("-address=127.0.0.1:{port}"), option]);
+        run_with_input(&mut client, workload::lines(numbers).as_bytes())?;
         running.kill()?;
     }
     agent.run_until_idle()?;
-    audit(&agent.lines("out"), &["{host=web, timestamp=1767225600123} "], "} ", 10_000)
+    audit(&agent.lines("out"), &["{host=web, timestamp=1767225600123} "], "} ", 12_000)
 }
 
 #[test]

@@ -4,8 +4,11 @@ package main
 
 import (
 	"bufio"
+	"crypto/tls"
+	"crypto/x509"
 	"flag"
 	"log"
+	"net"
 	"os"
 	"slices"
 	"time"
@@ -16,6 +19,7 @@ import (
 func main() {
 	address := flag.String("address", "", "where to connect, as host:port")
 	level := flag.Int("compression", 3, "the zlib level, or 0 for none")
+	ca := flag.String("ca", "", "the certificate to trust, which turns on TLS")
 	flag.Parse()
 
 	var events []any
@@ -31,7 +35,7 @@ func main() {
 		log.Fatal(err)
 	}
 
-	client, err := lumber.SyncDial(*address, lumber.CompressionLevel(*level), lumber.Timeout(time.Minute))
+	client, err := lumber.SyncDialWith(dialer(*ca), *address, lumber.CompressionLevel(*level), lumber.Timeout(time.Minute))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -40,4 +44,17 @@ func main() {
 			log.Fatalf("%d of %d events were acknowledged: %v", acknowledged, len(window), err)
 		}
 	}
+}
+
+func dialer(ca string) func(network, address string) (net.Conn, error) {
+	if ca == "" {
+		return net.Dial
+	}
+	certificate, err := os.ReadFile(ca)
+	if err != nil {
+		log.Fatal(err)
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(certificate)
+	return (&tls.Dialer{Config: &tls.Config{RootCAs: roots}}).Dial
 }
