@@ -92,6 +92,7 @@ impl Config {
             data_dirs,
             checkpoint_dir,
             open,
+            writer: None,
             open_dead_letters,
             read_dead_letters: Arc::new(move |context| {
                 let folders = Folders::look(disk.clone(), &self.dead_letters(&context).dirs)?;

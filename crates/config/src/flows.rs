@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use tailrace_core::plan::{AgentPlan, Delivery, Durability, Input, Selector, SourceNode};
+use tailrace_core::plan::{
+    AgentPlan, Delivery, Durability, Input, Selector, SinkPlan, SourceNode, writer_name,
+};
 
 /// One path from a source through a channel to a sink.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -77,18 +79,24 @@ pub fn flows(plan: &AgentPlan) -> Vec<Flow> {
         let feeds = |source: &SourceNode| {
             source.channels.contains(channel) && route(&source.selector, channel) != Route::Never
         };
-        let sinks =
-            or_none(plan.sinks.iter().filter(|(_, sink)| sink.channel == *channel).map(|(name, _)| name));
+        let takers = plan.sinks.iter().filter(|(_, sink)| sink.channel == *channel).map(|(name, _)| name);
+        let sinks = or_none(takers.filter(|name| **name != writer_name(channel)));
         for source in or_none(plan.sources.iter().filter(|(_, source)| feeds(source))) {
             for sink in &sinks {
                 let mut limits = source
                     .map_or_else(Vec::new, |(_, source)| of_source(source, channel, node.plan.durability));
                 limits.extend(sink.and_then(|sink| of_sink(plan, sink)));
+                if let Some(writer) = &node.plan.writer {
+                    let sink = sink.and_then(|sink| plan.sinks.get(sink)).map(|sink| &sink.plan);
+                    limits.extend(of_shared_channel(source.map(|_| writer), sink));
+                }
                 let guarantee =
                     limits.iter().map(|(limit, _)| *limit).min().unwrap_or(Guarantee::ExactlyOnce);
                 limits.retain(|(limit, _)| *limit == guarantee);
                 let reason = match (source, sink) {
                     _ if !limits.is_empty() => limits.iter().map(|(_, why)| *why).collect::<Vec<_>>().join("; "),
+                    (_, Some(_)) if node.plan.writer.is_some() => "the destination holds each partition's offset, and a new owner fences the last".to_owned(),
+                    (_, None) if node.plan.writer.is_some() => "events reach the topic once, for readers with read_committed".to_owned(),
                     (None, _) => "the sink commits through the channel, which has no source".to_owned(),
                     (_, None) => "events are stored once, and wait until the channel has a sink".to_owned(),
                     _ => "the source's position is stored with its events, and the sink commits through the channel".to_owned(),
@@ -135,6 +143,19 @@ fn of_source(
     let routing =
         optional.then_some((MayLose, "the channel is optional, so events skip it while it is full"));
     [input, storage, routing].into_iter().flatten().collect()
+}
+
+/// What rules out exactly once on the way into a channel that agents share, and on the way out.
+fn of_shared_channel(writer: Option<&SinkPlan>, sink: Option<&SinkPlan>) -> Vec<(Guarantee, &'static str)> {
+    let writing = writer
+        .filter(|writer| writer.delivery != Delivery::ExactlyOnce)
+        .map(|_| "without exactlyOnce the channel sends its last events again after a crash");
+    let taking =
+        sink.filter(|sink| sink.delivery == Delivery::ExactlyOnce && !sink.holds_offsets).map(|_| {
+            "exact across a restart, but the destination holds no offsets, so when a dead or stalled agent's \
+         partitions move, what it delivered after its last commit to the group is repeated"
+        });
+    [writing, taking].into_iter().flatten().map(|why| (Guarantee::AtLeastOnce, why)).collect()
 }
 
 fn of_sink(plan: &AgentPlan, name: &String) -> Option<(Guarantee, &'static str)> {

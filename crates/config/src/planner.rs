@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tailrace_core::plan::{
-    AgentPlan, ChannelNode, Component, InterceptorPlan, Registry, SinkNode, SourceNode,
+    AgentPlan, ChannelNode, Component, InterceptorPlan, Registry, SinkNode, SourceNode, writer_name,
 };
 use tailrace_core::settings::{Entry, Environment, Place, Problem, Settings, Severity, TransactionLimit};
 
@@ -136,14 +136,19 @@ impl Planner<'_> {
             plan.sources.extend(node.map(|node| (name.clone(), node)));
         }
         for name in &lists.sinks {
-            let node = self.sink(&mut agent, name, &lists.channels, &lines);
+            let node = self.sink(&mut agent, name, &lists.channels, &plan, &lines);
             plan.sinks.extend(node.map(|node| (name.clone(), node)));
         }
         for name in &lists.groups {
             self.group(&mut agent, name, &lists.sinks, &mut plan);
         }
         self.place_channels(&mut plan, &lists.sources, &lines);
-        if plan.sinks.len() == lists.sinks.len() {
+        let has_every_sink = plan.sinks.len() == lists.sinks.len();
+        for (name, ChannelNode { plan: channel, fingerprint, .. }) in &plan.channels {
+            let node = |plan| SinkNode { plan, channel: name.clone(), fingerprint: *fingerprint };
+            plan.sinks.extend(channel.writer.clone().map(|writer| (writer_name(name), node(writer))));
+        }
+        if has_every_sink {
             for (name, found) in
                 lines.iter().filter(|(name, _)| plan.sinks.values().all(|sink| sink.channel != **name))
             {
@@ -243,6 +248,7 @@ impl Planner<'_> {
         agent: &mut Settings,
         name: &str,
         known: &[String],
+        so_far: &AgentPlan,
         lines: &BTreeMap<String, ChannelLines>,
     ) -> Option<SinkNode> {
         let mut settings = self.listed(agent, "sinks", "sink", name)?;
@@ -251,8 +257,10 @@ impl Planner<'_> {
             channel.as_ref().and_then(|channel| Some(lines.get(channel)?.limit.clone()));
         let plan = self.configure(Kind::Sink, &self.registry.sinks, &mut settings);
         let fingerprint = fingerprint(&settings);
+        let node = plan.zip(channel).map(|(plan, channel)| SinkNode { plan, channel, fingerprint });
+        node.iter().for_each(|node| traps::of_sink(node, so_far, &mut settings));
         self.finish(settings);
-        Some(SinkNode { plan: plan?, channel: channel?, fingerprint })
+        node
     }
 
     fn group(&mut self, agent: &mut Settings, name: &str, sinks: &[String], plan: &mut AgentPlan) {

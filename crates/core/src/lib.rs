@@ -14,6 +14,7 @@ pub mod settings;
 pub mod sink;
 pub mod source;
 pub mod stored;
+pub mod takeover;
 mod tally;
 pub mod testing;
 mod text;

@@ -50,6 +50,8 @@ pub struct SourcePlan {
     /// A folder that belongs to this source alone, next to the positions that Flume keeps. A memory
     /// channel puts its journal there, so that wiping the one wipes the other.
     pub state_dir: Option<PathBuf>,
+    /// The header in which it names the topic that an event was read from.
+    pub topic_header: Option<String>,
     /// Opens it.
     pub open: Opener<SourceContext, dyn Source>,
 }
@@ -60,7 +62,8 @@ impl SourcePlan {
         input: Input,
         open: impl Fn(SourceContext) -> Result<S> + Send + Sync + 'static,
     ) -> Self {
-        Self { input, state_dir: None, open: Arc::new(move |context| Ok(Box::new(open(context)?))) }
+        let open: Opener<_, dyn Source> = Arc::new(move |context| Ok(Box::new(open(context)?)));
+        Self { input, state_dir: None, topic_header: None, open }
     }
 }
 
@@ -110,10 +113,18 @@ pub struct ChannelPlan {
     pub checkpoint_dir: Option<PathBuf>,
     /// Opens it.
     pub open: Opener<ChannelContext, dyn Channel>,
+    /// For a channel that agents share, the sink that carries puts from the local log to the shared
+    /// one. It runs like any other sink, under the name that [`writer_name`] gives.
+    pub writer: Option<SinkPlan>,
     /// Opens its dead-letter store, a channel of its own that no sink takes from.
     pub open_dead_letters: Opener<ChannelContext, dyn Channel>,
     /// Lists its dead letters without writing or locking, so also while an agent runs.
     pub read_dead_letters: Opener<ChannelContext, dyn Iterator<Item = Result<(u64, crate::Batch)>>>,
+}
+
+/// The name of a channel's [`writer`](ChannelPlan::writer). No configured name holds a dot.
+pub fn writer_name(channel: &str) -> String {
+    format!("{channel}.writer")
 }
 
 /// What a channel's events survive.
@@ -145,6 +156,10 @@ pub struct SinkPlan {
     pub open_at: Option<Opener<(SinkContext, String), dyn Sink>>,
     /// Says where an event would go, for `tailrace test`.
     pub describe: Option<Describe>,
+    /// Whether its destination holds the offsets of the partitions that it [claims](Sink::claim).
+    pub holds_offsets: bool,
+    /// The header that overrides its configured topic.
+    pub topic_header: Option<String>,
 }
 
 /// Returns an event's output path or the like, or the reason why the sink would reject it.
@@ -167,6 +182,8 @@ impl SinkPlan {
             open,
             open_at: None,
             describe: None,
+            holds_offsets: false,
+            topic_header: None,
         }
     }
 }

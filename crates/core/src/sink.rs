@@ -57,6 +57,18 @@ pub trait Sink: Send {
     fn recover(&mut self, _state: &State, _journal: &mut dyn Journal) -> Result<()> {
         Ok(())
     }
+
+    /// Takes a partition over, between checkpoints, and returns where to go on. A destination that
+    /// holds no offset for it yet accepts the claim's. See [`takeover`](crate::takeover).
+    fn claim(&mut self, claim: &crate::takeover::Claim) -> Result<u64> {
+        Ok(claim.offset)
+    }
+
+    /// Says that the next write comes from this claimed partition.
+    fn turn_to(&mut self, _partition: u32) {}
+
+    /// Gives up a partition, between checkpoints.
+    fn disown(&mut self, _partition: u32) {}
 }
 
 /// What a sink gets when it is opened.

@@ -11,6 +11,8 @@ pub fn registry() -> Registry {
     tailrace_file_sources::register(&mut registry);
     tailrace_http::register(&mut registry);
     tailrace_interceptors::register(&mut registry);
+    #[cfg(feature = "kafka")]
+    tailrace_kafka::register(&mut registry);
     tailrace_listeners::register(&mut registry);
     tailrace_rpc::register(&mut registry);
     #[cfg(feature = "script")]

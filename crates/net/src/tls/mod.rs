@@ -12,7 +12,7 @@ use std::sync::Arc;
 use keys::{Keys, Suites};
 use rustls::pki_types::ServerName;
 use rustls::{CertificateError, ClientConfig, ServerConfig};
-use store::Store;
+pub use store::Store;
 use tailrace_core::settings::Settings;
 use tailrace_core::{Error, Result};
 use tokio_rustls::{TlsAcceptor, TlsConnector};

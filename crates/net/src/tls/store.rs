@@ -11,17 +11,19 @@ const JCEKS_MAGIC: [u8; 4] = [0xce; 4];
 
 /// A file of keys or certificates. Its content tells the format, as it does for Java since 9.
 #[derive(Clone)]
-pub(super) struct Store {
+pub struct Store {
     /// The key that names it.
     pub key: &'static str,
+    /// The file.
     pub path: PathBuf,
+    /// What unlocks it.
     pub password: Option<String>,
     /// A second PEM file that holds the private key.
     pub key_file: Option<PathBuf>,
 }
 
 /// A certificate chain, its own certificate first, and the private key.
-pub(super) type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
+pub type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 #[derive(Default)]
 struct Content {
@@ -30,18 +32,20 @@ struct Content {
 }
 
 impl Store {
+    /// Its first private key, with that key's chain.
     pub fn identity(&self) -> Result<Identity, String> {
         let lack = "it holds no private key with a certificate; a PEM key must not be encrypted, and if it is in \
                     a file of its own, name that with keyFile";
         self.read(true)?.identity.ok_or_else(|| self.problem(lack))
     }
 
+    /// The certificates that it trusts.
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, String> {
         let certificates = self.read(false)?.certificates;
         if certificates.is_empty() { Err(self.problem("it holds no certificate")) } else { Ok(certificates) }
     }
 
-    pub fn problem(&self, why: impl std::fmt::Display) -> String {
+    pub(super) fn problem(&self, why: impl std::fmt::Display) -> String {
         format!("cannot use the {} {}: {why}", self.key, self.path.display())
     }
 

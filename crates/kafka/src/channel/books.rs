@@ -1,0 +1,96 @@
+//! What the channel keeps for a sink in the journal.
+//!
+//! It rides in the sink's own state under reserved keys, so it changes with the sink's commit or not
+//! at all. Sinks never see those keys.
+
+use serde::{Deserialize, Serialize};
+use tailrace_core::Result;
+use tailrace_core::channel::SinkRecord;
+use tailrace_core::sink::{Changes, Span};
+use tailrace_core::stored::Stored;
+
+use crate::reader::{Offsets, Partition};
+
+const RESERVED: char = '\0';
+/// What the last intent took.
+const TAKEN: &str = "\0taken";
+
+/// Parts of the partitions of one topic, in the order in which they were taken.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Taken {
+    pub topic: String,
+    pub id: u128,
+    pub spans: Vec<Span>,
+}
+
+impl Stored for Taken {
+    const NAME: &'static str = "Kafka channel take";
+    const VERSION: u8 = 1;
+}
+
+/// The offset after what a sink has committed of a partition.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Delivered(u64);
+
+impl Stored for Delivered {
+    const NAME: &'static str = "Kafka channel offset";
+    const VERSION: u8 = 1;
+}
+
+impl Taken {
+    pub fn partition(&self, span: &Span) -> Partition {
+        Partition { topic: self.topic.clone(), id: self.id, number: span.partition as i32 }
+    }
+
+    pub fn ends(&self) -> Offsets {
+        self.spans.iter().map(|span| (self.partition(span), span.end)).collect()
+    }
+
+    /// What an intent for these events changes.
+    pub fn changes(&self, group: &str) -> Result<Changes> {
+        let mut changes = Changes::from([(TAKEN.to_owned(), Some(self.to_bytes()?))]);
+        for (partition, end) in self.ends() {
+            changes.insert(
+                format!("{RESERVED}{group}/{}", partition.stream()),
+                Some(Delivered(end).to_bytes()?),
+            );
+        }
+        Ok(changes)
+    }
+
+    /// What a sink's open intent took.
+    pub fn intended(record: &SinkRecord) -> Result<Option<Self>> {
+        let bytes =
+            record.open.as_ref().and_then(|(_, proposal)| proposal.prepared.changes.get(TAKEN)?.as_ref());
+        bytes.map(|bytes| Self::from_bytes(bytes)).transpose()
+    }
+}
+
+/// How far this agent's sinks have committed, as members of `group`.
+pub fn delivered<'a>(records: impl Iterator<Item = &'a SinkRecord>, group: &str) -> Result<Offsets> {
+    let (mut offsets, prefix) = (Offsets::new(), format!("{RESERVED}{group}/"));
+    for (key, value) in records.flat_map(|record| &record.state) {
+        if let Some(partition) = key.strip_prefix(&prefix).and_then(Partition::of_stream) {
+            let offset = offsets.entry(partition).or_default();
+            *offset = Delivered::from_bytes(value)?.0.max(*offset);
+        }
+    }
+    Ok(offsets)
+}
+
+/// Makes a record what its sink expects: without the reserved keys, and with its intent's spans.
+pub fn reveal(record: &mut SinkRecord) {
+    let taken = Taken::intended(record).ok().flatten();
+    record.state.retain(|key, _| !key.starts_with(RESERVED));
+    if let (Some((checkpoint, proposal)), Some(taken)) = (&mut record.open, taken) {
+        checkpoint.spans = taken.spans;
+        proposal.prepared.changes.retain(|key, _| !key.starts_with(RESERVED));
+    }
+}
+
+#[test]
+fn version_1_is_read() {
+    let taken = Taken { topic: "t".into(), id: 9, spans: vec![Span { partition: 2, start: 3, end: 4 }] };
+    assert_eq!(Taken::from_bytes(b"\x01\x01t\x09\x01\x02\x03\x04"), Ok(taken));
+    assert_eq!(Delivered::from_bytes(b"\x01\xac\x02"), Ok(Delivered(300)));
+}

@@ -1,0 +1,117 @@
+//! What every Kafka client here shares: its settings, and saying why Kafka does not answer.
+
+mod jaas;
+mod security;
+#[cfg(test)]
+mod tests;
+mod topic_id;
+mod translate;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{ClientConfig, ClientContext};
+use security::Stores;
+use tailrace_core::settings::Settings;
+use tailrace_core::{Error, Result, printable};
+pub use topic_id::topic_ids;
+pub use translate::Role;
+
+/// How long a broker may take over a simple question before it counts as unreachable.
+pub const ANSWER: Duration = Duration::from_secs(5);
+
+/// How to reach a cluster in one role.
+#[derive(Clone)]
+pub struct Cluster {
+    pub servers: String,
+    /// Under librdkafka's names.
+    pub properties: BTreeMap<String, String>,
+    /// The properties that suit a client of any role.
+    access: BTreeMap<String, String>,
+    stores: Stores,
+}
+
+/// Reads the broker list.
+pub fn servers(settings: &mut Settings, aliases: &[&str]) -> String {
+    let key = settings.key("kafka.bootstrap.servers", "Comma-separated brokers, as `host:port`.").needed();
+    let list = |text: &str| {
+        let servers: Vec<_> = text.split(',').map(str::trim).filter(|server| !server.is_empty()).collect();
+        let has_port =
+            |server: &&str| server.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        match !servers.is_empty() && servers.iter().all(has_port) {
+            true => Ok(servers.join(",")),
+            false => Err("each broker must be host:port, with commas between them".to_owned()),
+        }
+    };
+    aliases.iter().fold(key, |key, alias| key.alias(alias)).parsed("list", list).unwrap_or_default()
+}
+
+impl Cluster {
+    /// Translates the keys under the role's prefix that have not been read yet.
+    pub fn configure(settings: &mut Settings, servers: &str, role: Role) -> Self {
+        let (mut access, stores) = security::configure(settings, role.prefix());
+        let properties = translate::configure(settings, role, &mut access);
+        Self { servers: servers.to_owned(), properties, access, stores }
+    }
+
+    /// The settings of a client in the configured role.
+    pub fn config(&self) -> Result<ClientConfig> {
+        let mut config = self.bare_config()?;
+        config.extend(self.properties.clone());
+        Ok(config)
+    }
+
+    /// The settings of a client that only asks questions. Stores are read now, so that a renewed
+    /// certificate needs no restart.
+    pub fn bare_config(&self) -> Result<ClientConfig> {
+        let mut config: ClientConfig = self.access.clone().into_iter().collect();
+        config.set("bootstrap.servers", &self.servers).set_log_level(RDKafkaLogLevel::Warning);
+        config.extend(self.stores.properties().map_err(Error::retry)?);
+        Ok(config)
+    }
+
+    /// An error that says what could not be done at this cluster.
+    pub fn error(&self, doing: impl Display, cause: impl Display) -> Error {
+        Error::retry(format!("Kafka at {}: cannot {doing}: {cause}", self.servers))
+    }
+
+    /// The one message for a cluster that does not answer. It stays the same while the cause does,
+    /// so that the runtime does not log it again.
+    pub fn unreachable(&self, witness: &Witness) -> Error {
+        let cause = witness.0.lock().clone().unwrap_or_else(|| "no broker answers".to_owned());
+        Error::retry(format!("cannot reach Kafka at {}: {cause}", self.servers))
+    }
+}
+
+/// Keeps the reason why a client's last connection failed, which its calls report only as a timeout.
+#[derive(Default)]
+pub struct Witness(Mutex<Option<String>>);
+
+impl ClientContext for Witness {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka {facility}: {}", printable(message));
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            // Without the name of the connection before it, and the timings after it.
+            let reason = reason.split_once("/bootstrap: ").map_or(reason, |(_, rest)| rest);
+            *self.0.lock() = reason.split(" (after ").next().map(printable);
+        }
+    }
+}
+
+impl rdkafka::consumer::ConsumerContext for Witness {}
+
+/// Closes a client, waiting at most `wait`. Leaving a group takes minutes if its broker is gone.
+pub fn dismiss(client: impl Send + 'static, wait: Duration) {
+    let (closed, closing) = mpsc::channel::<()>();
+    if std::thread::Builder::new().name("kafka close".into()).spawn(move || drop((client, closed))).is_ok() {
+        _ = closing.recv_timeout(wait);
+    }
+}

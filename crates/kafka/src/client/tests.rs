@@ -1,0 +1,52 @@
+use tailrace_core::settings::{Settings, Severity};
+
+use super::{Cluster, Role, jaas};
+
+fn producer(pairs: &[(&str, &str)]) -> (Cluster, Vec<(Severity, String)>) {
+    let mut settings =
+        Settings::of(pairs.iter().map(|(key, value)| (format!("kafka.producer.{key}"), *value)));
+    let cluster = Cluster::configure(&mut settings, "127.0.0.1:1", Role::Producer);
+    (cluster, settings.problems.into_iter().map(|problem| (problem.severity, problem.message)).collect())
+}
+
+#[test]
+fn java_names_are_translated() {
+    let (cluster, problems) = producer(&[("max.request.size", "2000000"), ("buffer.memory", "1048576")]);
+    assert_eq!(problems, []);
+    assert_eq!(cluster.properties["message.max.bytes"], "2000000");
+    assert_eq!(cluster.properties["queue.buffering.max.kbytes"], "1024");
+}
+
+#[test]
+fn what_cannot_be_translated_is_named() {
+    for (key, value, severity) in [
+        ("metric.reporters", "a.B", Severity::Warning),
+        ("plugin.library.paths", "x.so", Severity::Warning),
+        ("partitioner.class", "a.Mine", Severity::Error),
+        ("value.serializer", "a.Mine", Severity::Error),
+        ("ssl.cipher.suites", "X", Severity::Error),
+        ("ssl.enabled.protocols", "TLSv1.3", Severity::Error),
+        ("compression.type", "brotli", Severity::Error),
+    ] {
+        let (_, problems) = producer(&[(key, value)]);
+        assert!(
+            matches!(&problems[..], [(found, text)] if *found == severity && text.contains(key)),
+            "{problems:?}"
+        );
+    }
+}
+
+#[test]
+fn a_login_is_read_from_a_section_with_comments() {
+    let text = "\u{feff}Client { a.B required; };\r\n/* x */ KafkaClient {\r\n // y\r\n a.b.PlainLoginModule required\r\n \
+                username=\"u\" password='p;\\'//' debug=true;\r\n};";
+    let login = jaas::parse(text, Some("KafkaClient")).unwrap();
+    assert_eq!((&*login.module, &*login.options["password"]), ("PlainLoginModule", "p;'//"));
+}
+
+#[test]
+fn a_bad_login_does_not_show_its_password() {
+    let login = "a.PlainLoginModule required username=\"u\" password=\"hunter2\"";
+    let (_, problems) = producer(&[("security.protocol", "SASL_PLAINTEXT"), ("sasl.jaas.config", login)]);
+    assert!(matches!(&problems[..], [(Severity::Error, text)] if !text.contains("hunter2")), "{problems:?}");
+}

@@ -1,0 +1,114 @@
+//! From records to events.
+
+use std::io;
+
+use rdkafka::Message;
+use rdkafka::message::Headers;
+use tailrace_core::{BatchBuilder, Origin};
+use tailrace_formats::avro::Decoder;
+
+/// The most headers in a value that counts as a Flume event.
+const MOST_HEADERS: usize = 1024;
+
+/// How records become events.
+#[derive(Clone, Default)]
+pub struct Decoding {
+    /// Whether values are Flume's Avro records.
+    pub flume_format: bool,
+    /// Whether to add the headers `timestamp`, `partition` and `offset`.
+    pub adds_place: bool,
+    pub topic_header: Option<String>,
+    /// Event headers, each with the record header that it is copied from.
+    pub copied: Vec<(String, String)>,
+}
+
+impl Decoding {
+    /// An empty batch for one partition.
+    pub fn builder(&self, id_prefix: String, topic: &str, partition: i32) -> BatchBuilder {
+        let mut builder = BatchBuilder::default();
+        let offset_header = self.adds_place.then(|| "offset".to_owned());
+        builder.origin(Origin { id_prefix, offset_header, id_header: None });
+        if self.adds_place {
+            builder.common_header("partition", &partition.to_string());
+        }
+        self.topic_header.iter().for_each(|name| builder.common_header(name, topic));
+        builder
+    }
+
+    /// Adds a record, and returns whether it was well formed. If not, its whole value is the body.
+    pub fn push(&self, record: &impl Message, builder: &mut BatchBuilder) -> bool {
+        let value = record.payload().unwrap_or_default();
+        let body = if self.flume_format { body_of(value) } else { None };
+        builder.push_at(body.unwrap_or(value), record.offset() as u64);
+        if self.adds_place {
+            let millis = record.timestamp().to_millis().unwrap_or(-1);
+            builder.header("timestamp", itoa::Buffer::new().format(millis));
+        }
+        for (name, source) in &self.copied {
+            let headers = record.headers().into_iter().flat_map(|headers| headers.iter());
+            if let Some(value) =
+                headers.filter(|header| header.key == source).last().and_then(|header| header.value)
+            {
+                builder.header(name, &String::from_utf8_lossy(value));
+            }
+        }
+        if body.is_some() {
+            // This cannot fail, since `body_of` has read the same bytes.
+            _ = Decoder::new(value).items(|entry| {
+                let name = String::from_utf8_lossy(entry.bytes()?);
+                entry.bytes().map(|value| builder.header(&name, &String::from_utf8_lossy(value)))
+            });
+        }
+        if let Some(key) = record.key() {
+            builder.header("key", &String::from_utf8_lossy(key));
+        }
+        body.is_some() == self.flume_format
+    }
+}
+
+/// The body, if the value is exactly one Flume event.
+fn body_of(value: &[u8]) -> Option<&[u8]> {
+    let (mut input, mut headers) = (Decoder::new(value), 0);
+    let skip = |entry: &mut Decoder<'_>| {
+        headers += 1;
+        entry.bytes().and_then(|_| entry.bytes())?;
+        if headers > MOST_HEADERS { Err(io::ErrorKind::InvalidData.into()) } else { Ok(()) }
+    };
+    input.items(skip).ok()?;
+    input.bytes().ok().filter(|_| input.rest().is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::Timestamp;
+    use rdkafka::message::OwnedMessage;
+    use tailrace_core::testing::shown;
+
+    use super::*;
+
+    #[test]
+    fn embedded_headers_win_and_a_malformed_value_is_kept_whole() {
+        let topic_header = Some("topic".to_owned());
+        let decoding = Decoding { flume_format: true, adds_place: true, topic_header, copied: Vec::new() };
+        let mut builder = decoding.builder("id".into(), "t", 3);
+        let record = |value: &[u8], offset| {
+            let key = Some(b"k".to_vec());
+            OwnedMessage::new(
+                Some(value.to_vec()),
+                key,
+                "t".into(),
+                Timestamp::CreateTime(9),
+                3,
+                offset,
+                None,
+            )
+        };
+        assert!(decoding.push(&record(b"\x02\x0atopic\x02x\x00\x04hi", 7), &mut builder));
+        assert!(!decoding.push(&record(b"plain", 8), &mut builder));
+        let expected = [
+            "key=k offset=7 partition=3 timestamp=9 topic=x | hi",
+            "key=k offset=8 partition=3 timestamp=9 topic=t | plain",
+        ];
+        assert_eq!(shown(&builder.finish()), expected);
+    }
+}

@@ -1,0 +1,153 @@
+//! What to read, and what the cluster says about it.
+//!
+//! Questions go through a client of their own: on the consumer's connections they would wait behind
+//! its long polls.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::{Offset, TopicPartitionList};
+use tailrace_core::settings::Settings;
+use tailrace_core::{Error, Result};
+use tailrace_java::Regex;
+
+use super::Partition;
+use crate::client::{ANSWER, Cluster, Role, Witness, topic_ids};
+use crate::decode::Decoding;
+
+/// Which topics to read.
+#[derive(Clone)]
+pub enum Topics {
+    Named(Vec<String>),
+    Matching(Regex),
+}
+
+/// Where a group starts that has no offset.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reset {
+    Earliest,
+    Latest,
+    Refuse,
+}
+
+/// What a reader reads, and as whom.
+#[derive(Clone)]
+pub struct Subscription {
+    pub cluster: Cluster,
+    pub group: String,
+    pub topics: Topics,
+    pub reset: Reset,
+    pub decoding: Decoding,
+}
+
+impl Subscription {
+    /// Reads the consumer's keys.
+    pub fn configure(
+        settings: &mut Settings,
+        servers: &str,
+        topics: Topics,
+        decoding: Decoding,
+        reset: Reset,
+    ) -> Self {
+        let key = settings.key("kafka.consumer.group.id", "Agents in one group divide the partitions.");
+        let group = key.alias("groupId").text("flume");
+        let [earliest, latest] = [("earliest", Reset::Earliest), ("latest", Reset::Latest)];
+        let [first, second] = if reset == Reset::Earliest { [earliest, latest] } else { [latest, earliest] };
+        let key = settings.key("kafka.consumer.auto.offset.reset", "Where a group without offsets starts.");
+        let reset = key.choice([first, second, ("none", Reset::Refuse)]);
+        let why = "ZooKeeper is not used: name the brokers in kafka.bootstrap.servers, and let Flume migrate any \
+                   offsets that are still there";
+        settings.no_effect("zookeeperConnect", why);
+        settings.no_effect("migrateZookeeperOffsets", "offsets are read from Kafka only");
+        Self {
+            cluster: Cluster::configure(settings, servers, Role::Consumer),
+            group,
+            topics,
+            reset,
+            decoding,
+        }
+    }
+}
+
+/// Asks the cluster about topics and offsets.
+pub struct Surveyor {
+    cluster: Cluster,
+    client: BaseConsumer<Witness>,
+}
+
+impl Surveyor {
+    pub fn open(cluster: &Cluster) -> Result<Self> {
+        // A transaction that has just committed still looks open for a moment, so count its records.
+        let client = cluster
+            .bare_config()?
+            .set("isolation.level", "read_uncommitted")
+            .create_with_context(Witness::default());
+        Ok(Self {
+            cluster: cluster.clone(),
+            client: client.map_err(|cause| cluster.error("start a client", cause))?,
+        })
+    }
+
+    /// The ids of those topics that exist.
+    pub fn topics(&self, topics: &Topics) -> Result<BTreeMap<String, u128>> {
+        self.hear_errors();
+        let names = match topics {
+            Topics::Named(names) => names.clone(),
+            Topics::Matching(pattern) => {
+                let all = self.client.fetch_metadata(None, ANSWER).map_err(|_| self.unreachable())?;
+                let is_internal = |name: &str| ["__consumer_offsets", "__transaction_state"].contains(&name);
+                let names = all.topics().iter().map(|topic| topic.name().to_owned());
+                names.filter(|name| !is_internal(name) && pattern.matches(name) == Ok(true)).collect()
+            }
+        };
+        let mut ids = BTreeMap::new();
+        if names.is_empty() {
+            return Ok(ids);
+        }
+        for (name, id) in topic_ids(self.client.client(), &names).ok_or_else(|| self.unreachable())? {
+            match id {
+                Ok(id) => _ = ids.insert(name, id),
+                // As from the Java client, this request creates the topic if the broker allows that.
+                Err(RDKafkaErrorCode::UnknownTopicOrPartition) => {
+                    _ = self.client.fetch_metadata(Some(&name), ANSWER)
+                }
+                Err(cause) => return Err(self.cluster.error(format!("read topic {name}"), cause)),
+            }
+        }
+        Ok(ids)
+    }
+
+    /// Each partition's first offset, or the one after its last.
+    pub fn offsets<'a>(
+        &self,
+        partitions: impl Iterator<Item = &'a Partition> + Clone,
+        edge: Offset,
+    ) -> Result<Vec<u64>> {
+        let failed = |cause| self.cluster.error("list offsets", cause);
+        let mut list = TopicPartitionList::new();
+        for partition in partitions.clone() {
+            list.add_partition_offset(&partition.topic, partition.number, edge).map_err(failed)?;
+        }
+        if list.count() > 0 {
+            list = self.client.offsets_for_times(list, ANSWER).map_err(failed)?;
+        }
+        let find = |partition: &Partition| match list.find_partition(&partition.topic, partition.number) {
+            Some(found) if let (Ok(()), Offset::Offset(offset)) = (found.error(), found.offset()) => {
+                Ok(offset as u64)
+            }
+            _ => Err(self.cluster.error("list offsets", format!("{partition} has no leader"))),
+        };
+        partitions.map(find).collect()
+    }
+
+    fn unreachable(&self) -> Error {
+        self.hear_errors();
+        self.cluster.unreachable(self.client.context())
+    }
+
+    fn hear_errors(&self) {
+        while self.client.poll(Duration::ZERO).is_some() {}
+    }
+}

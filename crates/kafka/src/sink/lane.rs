@@ -1,0 +1,120 @@
+//! A transactional producer and its marker.
+//!
+//! A Kafka transaction cannot be resumed, so its commit has to be the decision, and a marker inside it
+//! the evidence. The marker is the offset of a group without members, which has the producer's
+//! transactional id as its name. Opening a lane fences every earlier producer of that name and only then
+//! reads the marker, so the marker cannot change under an open lane: each commit is a compare-and-swap.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::producer::Producer as _;
+use rdkafka::{Offset, TopicPartitionList};
+use tailrace_core::{Error, Result};
+
+use super::Config;
+use super::producer::Producer;
+use crate::client::{Cluster, Witness, dismiss};
+
+/// How long the transaction coordinator may take over one step.
+const STEP: Duration = Duration::from_secs(15);
+/// Brokers forget a group's offsets after `offsets.retention.minutes`, so an idle lane renews its own.
+const RENEWAL: Duration = Duration::from_secs(3600);
+
+pub struct Lane {
+    pub name: String,
+    /// The marker, unless Kafka has none.
+    pub stored: Option<u64>,
+    pub producer: Producer,
+    cluster: Cluster,
+    topic: String,
+    group: ConsumerGroupMetadata,
+    is_open: bool,
+    written: Instant,
+}
+
+impl Lane {
+    /// `topic` is the one that the marker is filed under.
+    pub fn open(config: &Config, name: String, topic: &str) -> Result<Self> {
+        let cluster = config.cluster.clone();
+        let mut settings = cluster.config()?;
+        // Records may wait as long as their transaction.
+        settings
+            .set("transactional.id", &name)
+            .set("enable.idempotence", "true")
+            .set("acks", "all")
+            .remove("delivery.timeout.ms");
+        let producer = Producer::open(&cluster, settings, &config.size_limits, topic)?;
+        let failed = |cause| cluster.error(format!("take over transaction {name}"), cause);
+        producer.client.init_transactions(STEP).map_err(failed)?;
+        if producer.width(topic)? == 0 {
+            return Err(cluster.error(format!("keep a marker under topic {topic}"), "it does not exist"));
+        }
+
+        // Only with read_committed does the answer wait for a commit that is still being applied.
+        let mut settings = cluster.bare_config()?;
+        settings
+            .set("group.id", &name)
+            .set("isolation.level", "read_committed")
+            .set("enable.auto.commit", "false");
+        let reader: BaseConsumer<Witness> =
+            settings.create_with_context(Witness::default()).map_err(failed)?;
+        let found = marker(topic, Offset::Invalid).and_then(|asked| reader.committed_offsets(asked, STEP));
+        let group = reader.group_metadata();
+        dismiss(reader, Duration::ZERO);
+        let found = found.map_err(failed)?;
+        let stored = match found.elements().first() {
+            Some(element) => element.error().map(|()| element.offset().to_raw()).map_err(failed)?,
+            None => None,
+        };
+        let stored = stored.and_then(|raw| u64::try_from(raw).ok());
+        let group = group.ok_or_else(|| Error::retry(format!("cannot name group {name}")))?;
+        let (topic, written) = (topic.to_owned(), Instant::now());
+        Ok(Self { name, stored, producer, cluster, topic, group, is_open: false, written })
+    }
+
+    /// Starts a transaction unless one is open.
+    pub fn begin(&mut self) -> Result<()> {
+        if !std::mem::replace(&mut self.is_open, true) {
+            self.producer.client.begin_transaction().map_err(|cause| self.failed("begin", cause))?;
+        }
+        Ok(())
+    }
+
+    /// Completes the transaction with a new marker.
+    pub fn prepare(&mut self, value: u64) -> Result<()> {
+        self.begin()?;
+        self.producer.flush()?;
+        marker(&self.topic, Offset::Offset(value as i64))
+            .and_then(|marker| self.producer.client.send_offsets_to_transaction(&marker, &self.group, STEP))
+            .map_err(|cause| self.failed("put the marker in", cause))
+    }
+
+    /// Commits what was prepared with this marker. After an error only a new lane can tell the outcome.
+    pub fn commit(&mut self, value: u64) -> Result<()> {
+        self.producer.client.commit_transaction(STEP).map_err(|cause| self.failed("commit", cause))?;
+        (self.stored, self.is_open, self.written) = (Some(value), false, Instant::now());
+        Ok(())
+    }
+
+    /// Stores a marker without events. Done before any intent, it means that a marker which is missing
+    /// afterwards was lost, and not that it was never written.
+    pub fn store(&mut self, value: u64) -> Result<()> {
+        self.prepare(value).and_then(|()| self.commit(value))
+    }
+
+    pub fn renew_if_due(&mut self) -> Result<()> {
+        let due = self.stored.filter(|_| !self.is_open && self.written.elapsed() >= RENEWAL);
+        due.map_or(Ok(()), |value| self.store(value))
+    }
+
+    fn failed(&self, doing: &str, cause: KafkaError) -> Error {
+        self.cluster.error(format!("{doing} transaction {}", self.name), cause)
+    }
+}
+
+fn marker(topic: &str, value: Offset) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(topic, 0, value).map(|()| list)
+}

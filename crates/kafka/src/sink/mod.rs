@@ -1,0 +1,226 @@
+//! The sink, which also writes the channel's topic.
+
+mod encode;
+mod lane;
+mod producer;
+mod transactional;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use encode::{Encoding, check_topic};
+use producer::{Producer, SizeLimits};
+use tailrace_core::channel::Destination;
+use tailrace_core::plan::{Component, Delivery, SinkPlan};
+use tailrace_core::settings::{Settings, Severity};
+use tailrace_core::sink::{
+    Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, Urgency,
+};
+use tailrace_core::{Batch, Result};
+use tailrace_java::{Escapes, default_zone};
+use transactional::Transactional;
+
+use crate::client::{self, Cluster, Role};
+
+pub const COMPONENT: Component<SinkPlan> = Component {
+    name: "kafka",
+    classes: &["org.apache.flume.sink.kafka.KafkaSink"],
+    summary: "Writes to Kafka topics, in transactions if asked.",
+    configure,
+};
+
+#[derive(Clone)]
+struct Config {
+    cluster: Cluster,
+    encoding: Encoding,
+    /// What transactional ids and marker groups start with.
+    prefix: String,
+    marker_topic: String,
+    /// Whether a commit whose marker is lost counts as aborted.
+    resends: bool,
+    size_limits: Arc<SizeLimits>,
+}
+
+fn configure(settings: &mut Settings) -> SinkPlan {
+    let servers = client::servers(settings, &["brokerList"]);
+    let overrides = settings
+        .key("allowTopicOverride", "Let a header, or escapes in `kafka.topic`, choose the topic.")
+        .flag(true);
+    let topic_header = Some(settings.key("topicHeader", "That header.").text("topic")).filter(|_| overrides);
+    let zone = default_zone(&settings.environment);
+    let parse = |text: &str| match overrides && text.contains('%') {
+        true => Ok((text.to_owned(), Some(Escapes::parse(text)?.at(zone, None)))),
+        false => Ok((check_topic(text)?.to_owned(), None)),
+    };
+    const DEFAULT: &str = "default-flume-topic";
+    let key = settings.key("kafka.topic", "The topic, unless a header names one.").alias("topic");
+    let (topic, escapes) =
+        key.shown_default(DEFAULT).parsed("text", parse).unwrap_or((DEFAULT.to_owned(), None));
+    let flume_format =
+        settings.key("useFlumeEventFormat", "Write Flume's Avro records, which keep headers.").flag(false);
+    let mut encoding = Encoding::configure(settings, topic, flume_format);
+    (encoding.escapes, encoding.topic_header) = (escapes, topic_header);
+    encoding.timestamp_header =
+        settings.key("timestampHeader", "A header with the record's time in milliseconds.").optional();
+    encoding.copied = settings.family("header.<name>", "The record header to copy this event header to.");
+    for key in ["flumeBatchSize", "batchSize"] {
+        settings
+            .no_effect(key, "events are sent as they are taken; kafka.producer.batch.size bounds a request");
+    }
+    for key in ["serializer.class", "key.serializer.class"] {
+        settings.no_effect(key, "keys are text and values are bytes");
+    }
+    plan(settings, &servers, encoding, Duration::from_secs(1))
+}
+
+/// Reads the producer's keys.
+pub fn plan(settings: &mut Settings, servers: &str, encoding: Encoding, interval: Duration) -> SinkPlan {
+    let help = "Write in transactions, which readers with `read_committed` see once, at each checkpoint.";
+    let exactly_once = settings.key("exactlyOnce", help).protection(false);
+    let interval = settings.checkpoint_interval(interval);
+    let help = "What transactional ids and marker groups start with, for access rules.";
+    let prefix = settings.key("transactionalIdPrefix", help).text("tailrace");
+    let key =
+        settings.key("markerTopic", "The topic that markers are filed under. Nothing is written to it.");
+    let key = if exactly_once && encoding.escapes.is_some() { key.needed() } else { key };
+    let marker_topic =
+        key.shown_default("kafka.topic").parsed("text", |text| check_topic(text).map(str::to_owned));
+    let help = "What to do about a commit in doubt whose marker Kafka no longer has.";
+    let resends = settings.key("onLostMarker", help).choice([("stop", false), ("resend", true)]);
+    let key =
+        settings.key("kafka.producer.acks", "How many replicas must have a record.").alias("requiredAcks");
+    let acks = key.choice([("all", "all"), ("-1", "all"), ("1", "1"), ("0", "0")]);
+    let acks_key = if settings.has("kafka.producer.acks") { "kafka.producer.acks" } else { "requiredAcks" };
+    match acks {
+        "all" => {}
+        _ if exactly_once => {
+            _ = settings.report(Severity::Notice, acks_key, "exactlyOnce waits for all replicas")
+        }
+        "0" => {
+            _ = settings.warn(acks_key, "with acks = 0, events that a broker does not get are lost unnoticed")
+        }
+        _ => {
+            _ = settings.report(
+                Severity::Notice,
+                acks_key,
+                "with acks = 1, a broker's failure can lose events",
+            )
+        }
+    }
+
+    let mut cluster = Cluster::configure(settings, servers, Role::Producer);
+    let properties = &mut cluster.properties;
+    let number = |name: &str| properties.get(name).and_then(|value| value.parse::<u128>().ok());
+    let timeout = number("transaction.timeout.ms").unwrap_or(interval.as_millis() + 60_000);
+    if exactly_once && timeout <= interval.as_millis() {
+        settings
+            .error("checkpointInterval", "checkpointInterval must be shorter than transaction.timeout.ms");
+    }
+    // As in the Java client, idempotence gives way to a setting that rules it out.
+    let keeps_order =
+        number("retries") != Some(0) && number("max.in.flight.requests.per.connection") <= Some(5);
+    if exactly_once && !keeps_order {
+        let message =
+            "exactlyOnce needs retries above 0, and max.in.flight.requests.per.connection of at most 5";
+        settings.error("exactlyOnce", message);
+    }
+    properties.entry("enable.idempotence".into()).or_insert((acks == "all" && keeps_order).to_string());
+    properties.extend([("acks".into(), acks.into()), ("transaction.timeout.ms".into(), timeout.to_string())]);
+
+    let describe = encoding.clone();
+    let marker_topic = marker_topic.unwrap_or_else(|| encoding.topic.clone());
+    let config = Config { cluster, encoding, prefix, marker_topic, resends, size_limits: Arc::default() };
+    let (delivery, open): (_, fn(Arc<Config>, SinkContext) -> Box<dyn Sink>) = match exactly_once {
+        true => (Delivery::ExactlyOnce, |config, context| Box::new(Transactional::new(config, &context))),
+        false => (Delivery::AtLeastOnce, |config, _| Box::new(Plain::new(config))),
+    };
+    let (elsewhere, config) = (config.clone(), Arc::new(config));
+    SinkPlan {
+        delivery,
+        destination: Destination { kind: "kafka".into(), address: servers.to_owned() },
+        checkpoint_interval: interval,
+        write_limit: usize::MAX,
+        holds_offsets: exactly_once,
+        topic_header: describe.topic_header.clone(),
+        open: Arc::new(move |context| Ok(open(config.clone(), context))),
+        open_at: Some(Arc::new(move |(context, servers)| {
+            let mut config = elsewhere.clone();
+            config.cluster.servers = servers;
+            Ok(open(Arc::new(config), context))
+        })),
+        describe: Some(Arc::new(move |event, _| {
+            Ok(format!("topic {}", describe.clone().record(event)?.topic))
+        })),
+    }
+}
+
+/// Queues a batch, and returns whether any event was rejected.
+fn send(
+    producer: &mut Producer,
+    encoding: &mut Encoding,
+    batch: &Batch,
+    journal: &mut dyn Journal,
+) -> Result<bool> {
+    let mut has_rejected = false;
+    for event in batch.iter() {
+        let outcome = match encoding.record(event) {
+            Ok(record) => producer.send(record)?,
+            Err(why) => Err(why),
+        };
+        if let Err(why) = outcome {
+            journal.reject(event, &why);
+            has_rejected = true;
+        }
+    }
+    producer.check().map(|()| has_rejected)
+}
+
+/// The sink without transactions. It connects at its first write, so that a channel which is only read
+/// needs no producer.
+struct Plain {
+    config: Arc<Config>,
+    encoding: Encoding,
+    producer: Option<Producer>,
+    has_written: bool,
+}
+
+impl Plain {
+    fn new(config: Arc<Config>) -> Self {
+        Self { encoding: config.encoding.clone(), config, producer: None, has_written: false }
+    }
+}
+
+impl Sink for Plain {
+    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+        let producer = match &mut self.producer {
+            Some(producer) => producer,
+            unopened => {
+                // The configured topic may be one that no event goes to, and asking could create it.
+                let first =
+                    batch.iter().find_map(|event| Some(self.encoding.record(event).ok()?.topic.to_owned()));
+                let Config { cluster, size_limits, marker_topic, .. } = &*self.config;
+                unopened.insert(Producer::open(
+                    cluster,
+                    cluster.config()?,
+                    size_limits,
+                    first.as_ref().unwrap_or(marker_topic),
+                )?)
+            }
+        };
+        self.has_written = true;
+        send(producer, &mut self.encoding, batch, journal).map(drop)
+    }
+
+    fn poll(&mut self, idle: bool, _journal: &mut dyn Journal) -> Result<Urgency> {
+        Ok(if idle && self.has_written { Urgency::Now } else { Urgency::Normal })
+    }
+
+    fn prepare(&mut self, _: &Checkpoint, _last: bool, _journal: &mut dyn Journal) -> Result<Prepared> {
+        self.has_written = false;
+        self.producer.iter().try_for_each(Producer::flush).map(|()| Prepared::default())
+    }
+
+    fn resolve(&mut self, intent: &Intent, _events: &mut dyn Replay) -> Result<Outcome> {
+        transactional::resolve(&self.config, intent)
+    }
+}
