@@ -57,9 +57,9 @@ impl Ranges {
         self.iter().map(|range| range.end - range.start).sum()
     }
 
-    /// The lowest number that is not in the set.
-    pub fn prefix(&self) -> u64 {
-        self.0.get(&0).copied().unwrap_or(0)
+    /// The lowest number from `from` on that is not in the set.
+    pub fn first_missing(&self, from: u64) -> u64 {
+        self.0.range(..=from).next_back().map_or(from, |(_, end)| from.max(*end))
     }
 
     fn last_touching(&self, range: &Range<u64>) -> Option<Range<u64>> {
@@ -91,7 +91,7 @@ mod tests {
                 model.retain(|n| !range.contains(n));
             }
             assert!(ranges.iter().flatten().eq(model.iter().copied()));
-            assert_eq!(Some(ranges.prefix()), (0..).find(|n| !model.contains(n)));
+            assert_eq!(Some(ranges.first_missing(start)), (start..).find(|n| !model.contains(n)));
         }
     }
 }

@@ -148,6 +148,20 @@ fn byte_capacity_charges_each_body_in_hundreds() {
 }
 
 #[test]
+fn a_commit_gives_its_bytes_back_to_byte_capacity() {
+    let limited =
+        |config: &mut Config| (config.durability, config.byte_capacity) = (Durability::Memory, Some(300));
+    let channel = Story::new(limited).open();
+    for (outcome, room) in [(Outcome::Committed, 3), (Outcome::Aborted, 1)] {
+        put(&channel, "a b");
+        take(&channel, "k", 2);
+        channel.intend("k", &Destination::default(), Proposal::default()).unwrap();
+        channel.settle("k", outcome).unwrap();
+        assert_eq!(channel.room(&Batch::of(["c", "d", "e", "f"])), room);
+    }
+}
+
+#[test]
 fn a_memory_channel_keeps_only_the_cursor_of_what_was_delivered() {
     let story = Story::new(|config| config.durability = Durability::Memory);
     let channel = story.open();

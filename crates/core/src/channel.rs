@@ -27,6 +27,11 @@ pub trait Channel: Send + Sync {
     /// Stores a deposit, waiting at most `wait` for room. `None` means that nothing was stored.
     fn put(&self, source: &str, deposit: &Deposit, wait: Duration) -> Result<Option<Ticket>>;
 
+    /// Like [`put`](Self::put), but goes beyond the capacity, for a few events that cannot wait for room.
+    fn overfill(&self, source: &str, deposit: &Deposit, wait: Duration) -> Result<Option<Ticket>> {
+        self.put(source, deposit, wait)
+    }
+
     /// Stands for everything put so far.
     fn latest(&self) -> Ticket;
 
@@ -85,6 +90,11 @@ pub trait Channel: Send + Sync {
 
     /// How full the channel is.
     fn status(&self) -> Status;
+
+    /// How its partitions move, if they do.
+    fn partitioned(&self) -> Option<&dyn crate::takeover::Partitioned> {
+        None
+    }
 }
 
 /// What a channel gets when it is opened.

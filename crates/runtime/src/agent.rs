@@ -120,6 +120,9 @@ impl Shared {
                 _ = backoff.fail(error, options.host.now()).map_err(|error| self.board.fail(error));
                 true
             });
+            if options.until_idle {
+                running.check_sources_can_finish().unwrap_or_else(|error| self.board.fail(error));
+            }
             let is_idle = options.until_idle && !is_replaying && running.drain_if_sources_finished();
             drop(running);
             if is_idle || self.board.failure().is_some() {

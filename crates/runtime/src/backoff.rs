@@ -6,6 +6,8 @@ use tailrace_core::{Error, Result};
 
 /// How often the same error is logged again.
 const REMINDER: Duration = Duration::from_secs(60);
+/// Whatever the configuration says, a failure is not retried in a tight loop.
+const SHORTEST: Duration = Duration::from_millis(100);
 
 pub(crate) struct Backoff {
     first: Duration,
@@ -22,13 +24,13 @@ struct Streak {
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self::new(Duration::from_millis(100), Duration::from_secs(5))
+        Self::new(SHORTEST, Duration::from_secs(5))
     }
 }
 
 impl Backoff {
     pub fn new(first: Duration, longest: Duration) -> Self {
-        Self { first, longest, streak: None }
+        Self { first, longest: longest.max(SHORTEST), streak: None }
     }
 
     /// Notes a failure and returns the pause, or the error itself if trying again cannot help.
@@ -65,5 +67,16 @@ impl Backoff {
     /// When the current run of failures began.
     pub fn since(&self) -> Option<Duration> {
         self.streak.as_ref().map(|streak| streak.since)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ceiling_of_zero_still_pauses() {
+        let mut backoff = Backoff::new(Duration::from_secs(2), Duration::ZERO);
+        assert_eq!(backoff.fail(Error::retry("down"), Duration::ZERO), Ok(SHORTEST));
     }
 }

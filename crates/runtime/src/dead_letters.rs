@@ -149,7 +149,7 @@ impl Store {
     /// Stores the dead letters of a committed checkpoint, unless it already has them.
     pub fn keep(&self, channel_id: u128, sink: &str, checkpoint: u64, proposal: &Proposal) -> Result<()> {
         let Some((index, bodies)) = &proposal.dead_letters else { return Ok(()) };
-        let Inner { channel, last_warning, .. } = &mut *self.inner.lock();
+        let Inner { channel, replayed, last_warning } = &mut *self.inner.lock();
         let store = self.opened(channel)?;
         let stream = format!("{channel_id:032x}");
         // This also retries a failed write, while which the store admits nothing.
@@ -158,7 +158,12 @@ impl Store {
             return Ok(());
         }
         let deposit = deposit(Batch::decode(index, bodies.clone())?, stream, checkpoint);
-        if store.put(sink, &deposit, Duration::ZERO)?.is_none() {
+        // A replay into a memory channel waits for this very sink, so the sink must not wait for it.
+        let stored = match replayed {
+            Some(_) => store.overfill(sink, &deposit, Duration::ZERO),
+            None => store.put(sink, &deposit, Duration::ZERO),
+        };
+        if stored?.is_none() {
             return Err(Error::retry(format!(
                 "the dead-letter store of channel \"{}\" is full, so the sink pauses; see why with `tailrace \
                  dead-letters list`, then mend the cause and replay them, or raise deadLetterCapacity",
@@ -220,14 +225,13 @@ impl Store {
             let held = mark(target, REPLAY, &stream).saturating_sub(first) as usize;
             let mut moved = held.min(oldest.len());
             for letters in unlabel(first + moved as u64, &oldest.slice(moved..usize::MAX)) {
-                let batch = letters.batch.slice(0..target.room(&letters.batch).max(1));
-                let (count, is_whole) = (batch.len(), batch.len() == letters.batch.len());
-                let deposit = deposit(batch, stream.clone(), letters.first + count as u64);
-                let is_stored = target.put(REPLAY, &deposit, Duration::ZERO)?.is_some();
-                moved += if is_stored { count } else { 0 };
-                if !is_stored || !is_whole {
+                let count = letters.batch.len();
+                let deposit = deposit(letters.batch, stream.clone(), letters.first + count as u64);
+                // A full store pauses the sink, which fills the channel, so room might never come.
+                if target.overfill(REPLAY, &deposit, Duration::ZERO)?.is_none() {
                     break;
                 }
+                moved += count;
             }
             if moved == 0 {
                 return Ok(true);

@@ -1,13 +1,27 @@
 //! Which sink of a group may take events. Each member keeps its own thread and its own intents.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use tailrace_core::Host;
-use tailrace_core::plan::{Group, GroupPolicy};
+use tailrace_core::plan::{AgentPlan, Group, GroupPolicy};
 
 use crate::backoff::Backoff;
+
+/// The plan's groups by name and channel. A member can stand in only for those on its own channel,
+/// and one whose channel is empty would keep the turn from the others for ever.
+pub(crate) fn by_channel(plan: &AgentPlan) -> BTreeMap<(String, String), Group> {
+    let mut parts = BTreeMap::new();
+    for (name, group) in &plan.groups {
+        for (sink, node) in group.sinks.iter().filter_map(|sink| plan.sinks.get_key_value(sink)) {
+            let part = parts.entry((name.clone(), node.channel.clone()));
+            part.or_insert_with(|| Group { sinks: Vec::new(), ..group.clone() }).sinks.push(sink.clone());
+        }
+    }
+    parts
+}
 
 /// The members' shared view of each other.
 pub struct Gate {
@@ -78,6 +92,11 @@ impl Gate {
             GroupPolicy::Failover => usize::MAX,
             _ => (queued as usize / self.group.sinks.len().max(1)).max(LEAST),
         }
+    }
+
+    /// Whether any member is not failing.
+    pub(crate) fn has_working_member(&self) -> bool {
+        self.state.lock().members.iter().any(|standing| *standing != Standing::Failing)
     }
 
     pub(crate) fn wake(&self) {

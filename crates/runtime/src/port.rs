@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tailrace_core::channel::{Channel, ChannelContext};
 use tailrace_core::plan::{ChannelNode, Durability};
 use tailrace_core::{Host, Result};
@@ -17,6 +18,8 @@ pub struct Port {
     pub channel: Box<dyn Channel>,
     pub(crate) node: ChannelNode,
     pub(crate) dead_letters: Store,
+    /// When the log last said that a source waits for room.
+    last_stall: Mutex<Option<Duration>>,
 }
 
 impl Port {
@@ -30,11 +33,29 @@ impl Port {
             channel,
             node: node.clone(),
             dead_letters: Store::new(node, context),
+            last_stall: Mutex::default(),
         }))
     }
 
     pub(crate) fn keep_alive(&self) -> Duration {
         self.node.plan.keep_alive
+    }
+
+    /// Notes that a source has waited long for room, and says so once a minute.
+    pub(crate) fn note_stall(&self, now: Duration) {
+        let mut last = self.last_stall.lock();
+        if last.is_none_or(|last| now >= last + Duration::from_secs(60)) {
+            *last = Some(now);
+            let (name, queued) = (&self.name, self.channel.status().queued);
+            tracing::warn!(
+                "channel \"{name}\" has no room, with {queued} events queued; the source waits for it"
+            );
+        }
+    }
+
+    /// Whether a source has ever waited long for room.
+    pub(crate) fn has_stalled(&self) -> bool {
+        self.last_stall.lock().is_some()
     }
 
     pub(crate) fn is_in_memory(&self) -> bool {

@@ -11,7 +11,9 @@ use tailrace_core::{Error, Result, Tally};
 
 use crate::backoff::Backoff;
 use crate::worker::{Board, TICK, Worker};
-use crate::{Gate, Mode, Options, Port, Report, SinkDriver, SourceDriver, SourceReport, Step, orphans};
+use crate::{
+    Gate, Mode, Options, Port, Report, SinkDriver, SourceDriver, SourceReport, Step, group, orphans,
+};
 
 /// How long a stop waits for events that exist only in memory to move on, at each of two stages.
 const GRACE: Duration = Duration::from_secs(10);
@@ -20,7 +22,7 @@ pub(crate) struct Running {
     options: Options,
     board: Arc<Board>,
     channels: BTreeMap<String, (Arc<Port>, Worker<Backoff>)>,
-    gates: BTreeMap<String, Arc<Gate>>,
+    gates: BTreeMap<(String, String), Arc<Gate>>,
     sources: BTreeMap<String, RunningSource>,
     sinks: BTreeMap<String, RunningSink>,
     /// Counts outlive a reload, and the last figures of a channel outlive the channel.
@@ -69,15 +71,17 @@ impl Running {
             .filter(|(name, (port, _))| !is_kept(name, port))
             .map(|(name, _)| name.clone())
             .collect();
-        self.gates.retain(|name, gate| plan.groups.get(name) == Some(&gate.group));
+        let groups = group::by_channel(plan);
+        self.gates.retain(|name, gate| groups.get(name) == Some(&gate.group));
 
         let sources = self.stop_sources(plan, &closing);
         self.stop_sinks(plan, &closing);
-        let synced = self.channels.values().try_for_each(|(port, _)| port.channel.sync());
+        // A channel that stays reports a failing disk and retries by itself, and one that closes syncs again.
+        self.channels.values().for_each(|(port, _)| _ = port.channel.sync());
         for (name, driver) in sources {
             tracing::error_span!("source", name).in_scope(|| driver.close());
         }
-        self.close_channels(&closing, leftovers).and(synced)?;
+        self.close_channels(&closing, leftovers)?;
         self.start(plan)
     }
 
@@ -106,13 +110,18 @@ impl Running {
                 || group.is_some() != sink.gate.is_some()
         };
         let stopping: Vec<_> = self.sinks.extract_if(.., is_changed).map(|(_, sink)| sink).collect();
+        let must_drain =
+            |sink: &RunningSink| closing.contains(&sink.node.channel) && sink.port.is_in_memory();
         for sink in &stopping {
-            let must_drain = closing.contains(&sink.node.channel) && sink.port.is_in_memory();
-            sink.worker.ask(if must_drain { Mode::Drain } else { Mode::Stop });
+            sink.worker.ask(if must_drain(sink) { Mode::Drain } else { Mode::Stop });
             sink.wake();
         }
-        let are_drained = || stopping.iter().all(|sink| sink.worker.last_step() != Step::Busy);
-        self.board.wait_until(Instant::now() + GRACE, are_drained);
+        // A failing sink may come back within the grace, or give its events to one that was already done.
+        let is_drained = |sink: &RunningSink| {
+            let is_needed = must_drain(sink) && sink.port.undelivered() > 0 && !sink.worker.has_ended();
+            !is_needed && sink.worker.last_step() != Step::Busy
+        };
+        self.board.wait_until(Instant::now() + GRACE, || stopping.iter().all(is_drained));
         stopping.iter().for_each(|sink| _ = sink.worker.ask(Mode::Stop));
         stopping.into_iter().for_each(|sink| drop(sink.worker.join()));
     }
@@ -157,10 +166,8 @@ impl Running {
             }
         }
         self.channels.values().try_for_each(|(port, _)| orphans::settle(port, plan, &self.options))?;
-        for (name, group) in &plan.groups {
-            self.gates
-                .entry(name.clone())
-                .or_insert_with(|| Gate::new(group.clone(), self.options.host.clone()));
+        for (name, group) in group::by_channel(plan) {
+            self.gates.entry(name).or_insert_with(|| Gate::new(group, self.options.host.clone()));
         }
         plan.sinks.iter().try_for_each(|(name, node)| self.start_sink(name, node))?;
         plan.sources.iter().try_for_each(|(name, node)| self.start_source(name, node))
@@ -238,6 +245,18 @@ impl Running {
         let replay =
             |any, (port, _): &(Arc<Port>, _)| Ok(port.dead_letters.replay_into(&*port.channel)? || any);
         self.channels.values().try_fold(false, replay)
+    }
+
+    /// Fails if a source waits for room that nothing will ever make.
+    pub fn check_sources_can_finish(&self) -> Result<()> {
+        let has_sink = |name: &String| self.sinks.values().any(|sink| sink.node.channel == *name);
+        match self.channels.iter().find(|(name, (port, _))| port.has_stalled() && !has_sink(name)) {
+            Some((name, _)) => Err(Error::fatal(format!(
+                "channel \"{name}\" is full and has no sink, so its sources cannot finish; give it a sink, \
+                 raise its capacity, or make it optional"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Once every source has finished, has the sinks drain, and returns whether they have.

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::channel::{Channel, Destination, Proposal, add_counts};
-use tailrace_core::plan::{Delivery, SinkPlan};
+use tailrace_core::plan::{Delivery, GroupPolicy, SinkPlan, writer_name};
 use tailrace_core::sink::{Changes, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, Urgency};
+use tailrace_core::takeover::{Move, Partitioned};
 use tailrace_core::{Batch, Counts, Event, Host, Result, Tally};
 
 use crate::backoff::Backoff;
@@ -36,6 +37,8 @@ pub struct SinkDriver {
     staged: Staged,
     /// The tally as of the last committed checkpoint.
     saved: Counts,
+    /// Whether the open intent is known to be committed, and waits only for its dead letters to be stored.
+    is_committed: bool,
 }
 
 enum Life {
@@ -68,11 +71,19 @@ impl SinkDriver {
         let backoff = gate.as_ref().map_or_else(Backoff::default, |gate| gate.backoff());
         let (name, life, staged, saved) =
             (name.to_owned(), Life::Unopened, Staged::default(), tally.counts());
-        Self { name, plan, port, gate, host, tally, backoff, life, staged, saved }
+        Self { name, plan, port, gate, host, tally, backoff, life, staged, saved, is_committed: false }
     }
 
     /// Does the next thing, waiting at most about `wait` for events. An error needs a person.
     pub fn step(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
+        let step = self.try_step(mode, wait)?;
+        if let (Mode::Stop, Step::Done, Some(shared)) = (mode, step, self.partitioned()) {
+            shared.leave(&self.name);
+        }
+        Ok(step)
+    }
+
+    fn try_step(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
         let now = self.host.now();
         if matches!(self.life, Life::Unopened) && self.backoff.since().is_some() {
             self.hand_over_if_overdue(now)?;
@@ -103,6 +114,7 @@ impl SinkDriver {
     }
 
     fn open(&mut self) -> Result<Box<dyn Sink>> {
+        self.partitioned().inspect(|shared| shared.join(&self.name));
         let (name, host, tally) = (self.name.clone(), self.host.clone(), self.tally.clone());
         let mut sink = (self.plan.open)(SinkContext { name, channel_id: self.channel().id(), host, tally })?;
         let record = |driver: &Self| driver.channel().sinks().remove(&driver.name).unwrap_or_default();
@@ -120,6 +132,9 @@ impl SinkDriver {
     }
 
     fn work(&mut self, mut sink: Box<dyn Sink>, mode: Mode, wait: Duration) -> Result<Life> {
+        if mode != Mode::Stop {
+            self.follow_partitions(&mut *sink)?;
+        }
         let mut batch = if mode == Mode::Stop { None } else { self.take(Duration::ZERO)? };
         let is_last = mode == Mode::Stop
             || (mode == Mode::Drain && batch.is_none() && self.channel().status().queued == 0);
@@ -144,6 +159,7 @@ impl SinkDriver {
             self.staged.since.get_or_insert_with(|| self.host.now());
             self.staged.events += batch.len() as u64;
             self.staged.bytes += batch.size();
+            self.partitioned().inspect(|shared| sink.turn_to(shared.taken_from(&self.name)));
             sink.write(&batch, &mut self.journal())?;
             urgency = sink.poll(false, &mut self.journal())?;
         }
@@ -156,10 +172,38 @@ impl SinkDriver {
         Ok(Life::Open(sink))
     }
 
+    /// Makes the next move of a channel whose partitions come and go.
+    fn follow_partitions(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        let Some(mut next) = self.partitioned().map_or(Ok(None), |shared| shared.next_move(&self.name))?
+        else {
+            return Ok(());
+        };
+        if self.staged.events > 0 {
+            self.checkpoint(sink, false)?;
+        }
+        match &mut next {
+            Move::Yield(partitions) => partitions.iter().for_each(|partition| sink.disown(*partition)),
+            Move::Claim(claims) => claims
+                .iter_mut()
+                .try_for_each(|claim| sink.claim(claim).map(|offset| claim.offset = offset))?,
+        }
+        self.partitioned().map_or(Ok(()), |shared| shared.moved(&self.name, next))
+    }
+
+    fn partitioned(&self) -> Option<&dyn Partitioned> {
+        self.channel().partitioned().filter(|_| self.name != writer_name(&self.port.name))
+    }
+
     fn take(&self, wait: Duration) -> Result<Option<Batch>> {
         let (channel, limit) = (self.channel(), self.plan.write_limit);
-        let Some(gate) = &self.gate else { return channel.take(&self.name, limit, wait) };
+        // Dividing the partitions balances the load, and a member cannot take another's turn.
+        let shared = self.partitioned();
+        let takes_turns = |gate: &&Arc<Gate>| shared.is_none() || gate.group.policy == GroupPolicy::Failover;
+        let Some(gate) = self.gate.as_ref().filter(takes_turns) else {
+            return channel.take(&self.name, limit, wait);
+        };
         if !gate.admits(&self.name, wait) {
+            shared.filter(|_| self.staged.events == 0).inspect(|shared| shared.leave(&self.name));
             return Ok(None);
         }
         let batch = channel.take(&self.name, limit.min(gate.portion(channel.status().queued)), wait)?;
@@ -208,10 +252,12 @@ impl SinkDriver {
     }
 
     fn settle(&mut self, number: u64, proposal: &Proposal, outcome: Outcome) -> Result<()> {
-        if outcome == Outcome::Committed {
+        self.is_committed = outcome == Outcome::Committed;
+        if self.is_committed {
             self.port.dead_letters.keep(self.channel().id(), &self.name, number, proposal)?;
             self.count(proposal);
         }
+        self.is_committed = false;
         self.channel().settle(&self.name, outcome)
     }
 
@@ -224,7 +270,7 @@ impl SinkDriver {
     /// Lets the rest of the group have the events that this member may or may not have delivered.
     fn hand_over_if_overdue(&mut self, now: Duration) -> Result<()> {
         let (Some(gate), Some(since)) = (&self.gate, self.backoff.since()) else { return Ok(()) };
-        if now >= since + gate.group.hand_over_after {
+        if now >= since + gate.group.hand_over_after && !self.is_committed && gate.has_working_member() {
             let events = self.channel().hand_over(&self.name)?;
             if events > 0 {
                 tracing::warn!(

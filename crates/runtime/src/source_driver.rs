@@ -59,6 +59,10 @@ impl SourceDriver {
             self.give_up();
             return Ok(Step::Done);
         }
+        if mode == Mode::Drain && self.plan.input == Input::Fleeting {
+            // What it has read exists nowhere else, and a sink that is down would never make room.
+            self.router.overfill();
+        }
         if let Some(pause) = self.backoff.remaining(self.host.now()).filter(|_| mode == Mode::Run) {
             return Ok(Step::Failing(pause));
         }
@@ -84,6 +88,11 @@ impl SourceDriver {
 
     fn advance(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
         self.report_safe();
+        // Before the put in hand is stored, so that no more input piles up behind it.
+        if let Some(source) = self.source.as_mut().filter(|_| mode == Mode::Drain && !self.told_to_stop) {
+            self.told_to_stop = true;
+            source.stop();
+        }
         if !self.router.pump(wait)? {
             return Ok(Step::Busy);
         }
@@ -98,9 +107,6 @@ impl SourceDriver {
             self.source = Some((self.plan.open)(context)?);
             return Ok(Step::Busy);
         };
-        if mode == Mode::Drain && !std::mem::replace(&mut self.told_to_stop, true) {
-            source.stop();
-        }
         let wait = if self.router.expects_safety() { wait.min(SAFETY_POLL) } else { wait };
         match source.poll(wait).inspect_err(|_| self.source = None)? {
             Poll::Put(put) => self.router.offer(put),
@@ -134,7 +140,7 @@ impl SourceDriver {
         }
         if lost > 0 {
             tracing::error!(
-                "{lost} events are lost: their channel was still full when the source had to stop"
+                "{lost} events are lost: their channel could not store them when the source had to stop"
             );
             self.tally.add("lost_at_stop", lost as u64);
         }

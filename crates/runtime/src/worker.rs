@@ -105,7 +105,12 @@ impl<D: Send + 'static> Worker<D> {
 
     /// Its last step in the mode that was last asked for.
     pub fn last_step(&self) -> Step {
-        if self.thread.is_finished() { Step::Done } else { self.control.state.lock().1 }
+        if self.has_ended() { Step::Done } else { self.control.state.lock().1 }
+    }
+
+    /// Whether it will take no more steps.
+    pub fn has_ended(&self) -> bool {
+        self.thread.is_finished()
     }
 
     /// Stops the thread and returns the driver, unless that failed.

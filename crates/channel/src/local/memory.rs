@@ -10,6 +10,7 @@ use tailrace_core::{Event, Result};
 
 use super::state::State;
 use crate::books::Record;
+use crate::ranges::Ranges;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -17,6 +18,8 @@ pub(super) struct Memory {
     pub waiting_bytes: u64,
     /// Changes that wait for the delivery of every event below a number.
     pending: VecDeque<(u64, String, SourceUpdate)>,
+    /// How long `pending` was after it was last folded.
+    folded_len: usize,
     /// Once this many records are synced, the cursors of this many events are durable.
     logged: VecDeque<(u64, u64)>,
     safe_events: u64,
@@ -34,6 +37,24 @@ impl Memory {
             self.safe_events = events;
         }
         self.safe_events
+    }
+
+    /// Merges the changes that wait for the same event. While one sink is stuck on a commit and another
+    /// goes on, they would otherwise pile up without limit.
+    fn fold(&mut self, done: &Ranges) {
+        const LEAST: usize = 1024;
+        if self.pending.len() < LEAST.max(2 * self.folded_len) {
+            return;
+        }
+        for (end, source, update) in std::mem::take(&mut self.pending) {
+            let end = done.first_missing(end);
+            let mut peers = self.pending.iter_mut().rev().take_while(|(at, ..)| *at == end);
+            match peers.find(|(_, name, _)| *name == source) {
+                Some((_, _, earlier)) => merge(earlier, update),
+                None => self.pending.push_back((end, source, update)),
+            }
+        }
+        self.folded_len = self.pending.len();
     }
 }
 
@@ -72,12 +93,13 @@ impl State {
             Some((at, name, earlier)) if *at == end && name == source => merge(earlier, update),
             _ => memory.pending.push_back((end, source.to_owned(), update)),
         }
+        memory.fold(&self.books.done);
         self.log_delivered_cursors()
     }
 
     /// Journals the changes whose events have all been delivered.
     pub(super) fn log_delivered_cursors(&mut self) -> Result<()> {
-        let delivered = self.books.done.prefix();
+        let delivered = self.books.done.first_missing(0);
         let Some(memory) = &mut self.memory else { return Ok(()) };
         let mut due: Vec<(String, SourceUpdate)> = Vec::new();
         let mut events = None;
@@ -125,4 +147,24 @@ fn merge(earlier: &mut SourceUpdate, later: SourceUpdate) {
         earlier.streams.push((name, change));
     }
     add_counts(&mut earlier.counts, &later.counts);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn changes_behind_a_stuck_event_are_folded() {
+        let (mut memory, mut done) = (Memory::default(), Ranges::default());
+        let mark = |end| SourceUpdate {
+            streams: vec![("file".into(), StreamUpdate::Mark(end))],
+            ..Default::default()
+        };
+        memory.pending.extend((1..=2000).map(|end| (end, (end % 2).to_string(), mark(end))));
+        done.insert(1..1999);
+        memory.fold(&done);
+        let folded =
+            [(1999, "1".into(), mark(1999)), (1999, "0".into(), mark(1998)), (2000, "0".into(), mark(2000))];
+        assert_eq!(memory.pending, folded);
+    }
 }

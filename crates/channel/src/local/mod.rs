@@ -60,6 +60,48 @@ impl LocalChannel {
         Ok(Self { folders, host, state: Mutex::new(state), reader, appended, flushed, freed, filled })
     }
 
+    fn store(
+        &self,
+        source: &str,
+        deposit: &Deposit,
+        wait: Duration,
+        admits: impl Fn(&State, &Batch) -> bool,
+    ) -> Result<Option<Ticket>> {
+        let batch = &deposit.batch;
+        if batch.size() > Batch::MAX_BYTES {
+            let (size, limit) = (batch.size(), Batch::MAX_BYTES);
+            return Err(Error::retry(format!("a batch of {size} bytes is above the limit of {limit}")));
+        }
+        let mut state = self.state.lock();
+        if !admits(&state, batch) {
+            self.sleep(&mut state, &self.freed, wait);
+        }
+        if !wait.is_zero() {
+            while state.cache_is_full()
+                && state.last_cache_hit.is_some_and(|hit| self.host.now() < hit + PACE)
+            {
+                if self.freed.wait_for(&mut state, PACE).timed_out() {
+                    break;
+                }
+            }
+        }
+        let mut frame = None;
+        if admits(&state, batch) && state.memory.is_none() && !batch.is_empty() {
+            let encode = || books::put_payload(source, &deposit.update, batch);
+            frame = Some(parking_lot::MutexGuard::unlocked(&mut state, encode)?);
+        }
+        // Asked again, because another source may have used the room while the lock was free.
+        if !admits(&state, batch) {
+            return Ok(None);
+        }
+        state.put(source, deposit, frame)?;
+        let ticket = state.ticket();
+        drop(state);
+        self.appended.notify_all();
+        self.filled.notify_all();
+        Ok(Some(ticket))
+    }
+
     /// Changes the state, and wakes whoever may care.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let outcome = change(&mut self.state.lock());
@@ -83,39 +125,11 @@ impl Channel for LocalChannel {
     }
 
     fn put(&self, source: &str, deposit: &Deposit, wait: Duration) -> Result<Option<Ticket>> {
-        let batch = &deposit.batch;
-        if batch.size() > Batch::MAX_BYTES {
-            let (size, limit) = (batch.size(), Batch::MAX_BYTES);
-            return Err(Error::retry(format!("a batch of {size} bytes is above the limit of {limit}")));
-        }
-        let mut state = self.state.lock();
-        if !state.admits(batch) {
-            self.sleep(&mut state, &self.freed, wait);
-        }
-        if !wait.is_zero() {
-            while state.cache_is_full()
-                && state.last_cache_hit.is_some_and(|hit| self.host.now() < hit + PACE)
-            {
-                if self.freed.wait_for(&mut state, PACE).timed_out() {
-                    break;
-                }
-            }
-        }
-        let mut frame = None;
-        if state.admits(batch) && state.memory.is_none() && !batch.is_empty() {
-            let encode = || books::put_payload(source, &deposit.update, batch);
-            frame = Some(parking_lot::MutexGuard::unlocked(&mut state, encode)?);
-        }
-        // Asked again, because another source may have used the room while the lock was free.
-        if !state.admits(batch) {
-            return Ok(None);
-        }
-        state.put(source, deposit, frame)?;
-        let ticket = state.ticket();
-        drop(state);
-        self.appended.notify_all();
-        self.filled.notify_all();
-        Ok(Some(ticket))
+        self.store(source, deposit, wait, State::admits)
+    }
+
+    fn overfill(&self, source: &str, deposit: &Deposit, wait: Duration) -> Result<Option<Ticket>> {
+        self.store(source, deposit, wait, State::can_store)
     }
 
     fn latest(&self) -> Ticket {

@@ -118,10 +118,13 @@ impl State {
     }
 
     pub fn admits(&self, batch: &Batch) -> bool {
+        self.can_store(batch) && (self.queue.waiting() == 0 || self.room(batch) == batch.len())
+    }
+
+    /// Whether the disk allows a put, whatever the capacity says.
+    pub fn can_store(&self, batch: &Batch) -> bool {
         let has_disk = self.memory.is_some() || (self.failure.is_none() && !self.roomy_dirs.is_empty());
-        !self.log.is_full()
-            && (batch.is_empty()
-                || (has_disk && (self.queue.waiting() == 0 || self.room(batch) == batch.len())))
+        !self.log.is_full() && (batch.is_empty() || has_disk)
     }
 
     pub fn cache_is_full(&self) -> bool {
@@ -172,7 +175,7 @@ impl State {
     pub fn give_back(&mut self, spans: &[Span]) {
         self.queue.give_back(spans, &self.books.done);
         let Some(memory) = &mut self.memory else { return };
-        for mut range in spans.iter().map(events) {
+        for mut range in spans.iter().map(events).filter(|range| !self.books.done.covers(range)) {
             while let Some(batch) = self.queue.peek(range.clone()) {
                 memory.waiting_bytes += batch.iter().map(slots).sum::<u64>();
                 range.start += batch.len() as u64;

@@ -26,6 +26,8 @@ use crate::{Pipeline, Port};
 
 /// Beyond this many puts that wait to be safe, later ones are reported together.
 const MOST_UNSAFE: usize = 4096;
+/// A wait for room that is longer than this is no ordinary back-pressure.
+const STALL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Router {
     source: String,
@@ -154,6 +156,11 @@ impl Router {
             self.announced = false;
             self.cut_piece();
         }
+    }
+
+    /// From now on, what a channel must have goes in even beyond its capacity.
+    pub fn overfill(&mut self) {
+        self.targets.iter_mut().for_each(|target| target.may_overfill = target.keeps_position);
     }
 
     /// Gives up the put in hand, and returns how many of its events may not have been stored.
@@ -293,7 +300,13 @@ impl Router {
             }
         } else {
             let offered = self.put.as_ref().and_then(|(put, _)| put.refusable_since).filter(|_| !may_skip);
-            if offered.is_none_or(|offered| self.host.now() < offered + target.port.keep_alive()) {
+            let now = self.host.now();
+            if offered.is_none_or(|offered| now < offered + target.port.keep_alive()) {
+                let batch = &parcel.share.all;
+                let lacks_room = || target.port.channel.room(batch) < batch.len();
+                if !may_skip && offered.is_none() && now >= since + STALL && lacks_room() {
+                    target.port.note_stall(now);
+                }
                 return Ok(false);
             }
             let lost =

@@ -22,6 +22,8 @@ pub(super) struct Target {
     pub ticket: Ticket,
     /// Set while optional events go past the channel without waiting, because waiting did not help.
     pub skipping: bool,
+    /// Set once waiting for room would lose events.
+    pub may_overfill: bool,
     seen: Counts,
     unsaved: Counts,
 }
@@ -36,7 +38,16 @@ pub(super) struct Parcel {
 impl Target {
     pub fn new(port: Arc<Port>, keeps_position: bool, record: SourceRecord, tally: &Tally) -> Self {
         let (ticket, seen) = (port.channel.latest(), tally.counts());
-        Self { port, keeps_position, record, ticket, skipping: false, seen, unsaved: Counts::new() }
+        Self {
+            port,
+            keeps_position,
+            record,
+            ticket,
+            skipping: false,
+            may_overfill: false,
+            seen,
+            unsaved: Counts::new(),
+        }
     }
 
     pub fn mark(&self, stream: &str) -> u64 {
@@ -65,7 +76,11 @@ impl Target {
         } else if deposit.update == Default::default() {
             return Ok(true);
         }
-        let Some(ticket) = self.port.channel.put(source, &deposit, wait)? else { return Ok(false) };
+        let stored = match self.may_overfill {
+            true => self.port.channel.overfill(source, &deposit, wait),
+            false => self.port.channel.put(source, &deposit, wait),
+        };
+        let Some(ticket) = stored? else { return Ok(false) };
         self.record.apply(&deposit.update);
         self.unsaved.clear();
         self.ticket = ticket;

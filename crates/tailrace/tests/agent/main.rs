@@ -9,3 +9,5 @@ mod listeners;
 mod routing;
 mod tiers;
 mod file_sinks;
+#[cfg(feature = "kafka")]
+mod kafka;

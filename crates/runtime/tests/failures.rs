@@ -1,0 +1,133 @@
+//! Failures that a real destination or disk does not produce on request.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tailrace_channel::Config;
+use tailrace_core::channel::{Deposit, Destination};
+use tailrace_core::plan::{
+    AgentPlan, ChannelNode, Delivery, Group, GroupPolicy, Input, Selector, SinkPlan, SourceNode, SourcePlan,
+};
+use tailrace_core::sink::{Intent, Journal, Sink};
+use tailrace_core::source::{Poll, Source};
+use tailrace_core::testing::SimHost;
+use tailrace_core::{Batch, Error, RealHost, Result, Tally};
+use tailrace_disk::SimDisk;
+use tailrace_runtime::{Agent, Gate, Mode, Options, Port, SinkDriver};
+
+const HAND_OVER_AFTER: Duration = Duration::from_secs(30);
+
+fn channel(disk: &SimDisk) -> ChannelNode {
+    let config = Config { minimum_free_bytes: 0, ..Config::file(vec!["/data".into()]) };
+    let plan = config.plan(Arc::new(disk.clone()), 100, Duration::ZERO);
+    ChannelNode { plan, default_dir: "/data".into(), fingerprint: 0 }
+}
+
+/// A destination that may be unreachable, or may never confirm a commit.
+#[derive(Clone, Default)]
+struct Remote {
+    is_down: Arc<AtomicBool>,
+    is_silent: Arc<AtomicBool>,
+}
+
+fn fail_if(flag: &AtomicBool) -> Result<()> {
+    if flag.load(Ordering::SeqCst) { Err(Error::retry("no answer")) } else { Ok(()) }
+}
+
+impl Sink for Remote {
+    fn write(&mut self, _: &Batch, _: &mut dyn Journal) -> Result<()> {
+        Ok(())
+    }
+
+    fn commit(&mut self, _: &Intent) -> Result<()> {
+        fail_if(&self.is_silent)
+    }
+}
+
+#[test]
+fn a_commit_in_doubt_is_handed_over_only_when_overdue_and_another_member_works() -> Result<()> {
+    for standby_is_down in [false, true] {
+        let host = SimHost::new(1);
+        let port = Port::open("ch", &channel(&SimDisk::new(1)), host.clone())?;
+        port.channel.put(
+            "src",
+            &Deposit { batch: Batch::of(["a", "b"]), ..Deposit::default() },
+            Duration::ZERO,
+        )?;
+        let sinks = vec!["first".to_owned(), "standby".to_owned()];
+        let group = Group {
+            sinks,
+            policy: GroupPolicy::Failover,
+            max_backoff: None,
+            hand_over_after: HAND_OVER_AFTER,
+        };
+        let gate = Gate::new(group.clone(), host.clone());
+        let members: [(Remote, Tally); 2] = Default::default();
+        let driver = |(name, (remote, tally)): (&String, (Remote, Tally))| {
+            let open = move |_| fail_if(&remote.is_down).map(|()| remote.clone());
+            let plan = SinkPlan::new(Delivery::ExactlyOnce, Destination::default(), Duration::ZERO, open);
+            SinkDriver::new(name, plan, port.clone(), Some(gate.clone()), host.clone(), tally)
+        };
+        let mut drivers: Vec<_> = group.sinks.iter().zip(members.clone()).map(driver).collect();
+        let [(first, first_tally), (standby, standby_tally)] = &members;
+        let mut run_for = |time: Duration| {
+            for _ in 0..time.as_secs() {
+                drivers.iter_mut().for_each(|driver| _ = driver.step(Mode::Run, Duration::ZERO).unwrap());
+                host.advance(Duration::from_secs(1));
+            }
+            [
+                first_tally.get("delivered"),
+                first_tally.get("possible_repeats"),
+                standby_tally.get("delivered"),
+            ]
+        };
+        first.is_silent.store(true, Ordering::SeqCst);
+        standby.is_down.store(standby_is_down, Ordering::SeqCst);
+        assert_eq!(run_for(HAND_OVER_AFTER), [0, 0, 0]);
+        assert_eq!(run_for(HAND_OVER_AFTER), if standby_is_down { [0, 0, 0] } else { [0, 2, 2] });
+        first.is_silent.store(false, Ordering::SeqCst);
+        assert_eq!(run_for(HAND_OVER_AFTER), if standby_is_down { [2, 0, 0] } else { [0, 2, 2] });
+        assert!(port.channel.sinks()["first"].open.is_none());
+    }
+    Ok(())
+}
+
+/// Hands over what the test sends, and returns from the send only once it is polled.
+struct Fed(Arc<Mutex<mpsc::Receiver<Batch>>>);
+
+impl Source for Fed {
+    fn poll(&mut self, wait: Duration) -> Result<Poll> {
+        Ok(self.0.lock().recv_timeout(wait).map_or(Poll::Idle, |batch| Poll::Put(batch.into())))
+    }
+}
+
+#[test]
+fn a_reload_while_the_disk_fails_leaves_the_agent_and_its_events_alone() -> Result<()> {
+    let (disk, (feed, fed)) = (SimDisk::new(1), mpsc::sync_channel(0));
+    let fed = Arc::new(Mutex::new(fed));
+    let source = SourceNode {
+        plan: SourcePlan::new(Input::Fleeting, move |_| Ok(Fed(fed.clone()))),
+        interceptors: Vec::new(),
+        channels: vec!["ch".into()],
+        selector: Selector::Replicating { optional: Vec::new() },
+        fingerprint: 0,
+    };
+    let (sources, channels) = ([("src".into(), source)].into(), [("ch".into(), channel(&disk))].into());
+    let plan = AgentPlan { sources, channels, ..AgentPlan::default() };
+    let host = Arc::new(RealHost::default());
+    let options =
+        Options { host: host.clone(), until_idle: false, abandon: Vec::new(), on_end: Arc::new(|| ()) };
+    let agent = Agent::start(plan.clone(), options)?;
+    // A reload syncs, so the disk fails at the event and not before it.
+    agent.reload(plan.clone())?;
+    disk.set_capacity(0);
+    // The second is taken once the first is in the channel.
+    [Batch::of(["a"]), Batch::default()].into_iter().for_each(|batch| feed.send(batch).unwrap());
+    agent.reload(plan)?;
+    disk.set_capacity(u64::MAX);
+    agent.stop().1?;
+    assert_eq!(Port::open("ch", &channel(&disk), host)?.channel.status().queued, 1);
+    Ok(())
+}
