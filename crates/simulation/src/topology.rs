@@ -19,6 +19,8 @@ pub struct Topology {
     pub a: Config,
     pub b: Option<Config>,
     pub selector: Selector,
+    /// The most changes to the disk before a fault. Short lives crash inside each other's repairs.
+    pub horizon: u64,
     file_sinks: usize,
     sink_keys: [(&'static str, String); 5],
     interval: Duration,
@@ -34,7 +36,7 @@ impl Topology {
             segment_bytes: [1, 1 << 20][rng.usize(..3) / 2],
             summary_factor: 4,
             minimum_free_bytes: 2000,
-            ..Config::file((0..rng.usize(1..3)).map(|n| format!("/state/{name}/data{n}").into()).collect())
+            ..Config::file((0..rng.usize(1..4)).map(|n| format!("/state/{name}/data{n}").into()).collect())
         };
         let (strict, relaxed) = (Durability::SyncBeforeAck, Durability::SyncEvery(Duration::from_secs(5)));
         let a = channel("a", &[strict, strict, strict, relaxed]);
@@ -59,7 +61,15 @@ impl Topology {
             ("checkpointInterval", [0, 300, 5000][rng.usize(..3)].to_string()),
         ];
         let interval = Duration::from_millis([0, 300][rng.usize(..2)]);
-        Self { a, b, selector, file_sinks: rng.usize(1..3), sink_keys, interval }
+        Self {
+            a,
+            b,
+            selector,
+            horizon: [16, 16, 60, 400][rng.usize(..4)],
+            file_sinks: rng.usize(1..3),
+            sink_keys,
+            interval,
+        }
     }
 
     /// As an operator might between two starts.

@@ -61,8 +61,10 @@ struct Process {
 
 impl World {
     fn live(&mut self) -> Result<()> {
-        for _ in 0..self.rng.usize(2..9) {
-            let has_new_dir = self.rng.u8(..4) == 0;
+        for _ in 0..self.rng.u64(2..4 + 400 / self.topology.horizon) {
+            let has_new_dir = self.rng.u8(..3) == 0
+                && self.topology.a.dirs.len() < 5
+                && !self.disk.files("/out").is_empty();
             if has_new_dir {
                 self.topology.add_data_dir();
             }
@@ -77,12 +79,20 @@ impl World {
     }
 
     fn troubled_life(&mut self) -> Result<()> {
-        let horizon = [15, 60, 400][self.rng.usize(..3)];
+        // Segments then go to other folders than they would have in the last life.
+        if self.rng.bool() {
+            self.topology.a.dirs[1..].reverse();
+        }
         let fault = if self.rng.u8(..4) == 0 { Fault::Error } else { Fault::Halt };
-        self.disk.plan_fault(Some((self.rng.u64(..horizon), fault)));
+        let fault = Some((self.rng.u64(..self.topology.horizon), fault));
+        let strikes_at_start = self.rng.u8(..5) == 0;
+        self.disk.plan_fault(fault.filter(|_| strikes_at_start));
         // In some lives only the sources get to run, so nothing else happens to sync the log.
         let actions = if self.rng.u8(..5) == 0 { 30 } else { 100 };
         let outcome = self.start().and_then(|mut process| {
+            if !strikes_at_start {
+                self.disk.plan_fault(fault);
+            }
             for _ in 0..self.rng.usize(..4 * actions) {
                 if !self.disk.is_halted() {
                     self.step(&mut process, actions)?;
