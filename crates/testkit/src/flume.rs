@@ -23,6 +23,7 @@ pub const JARS: JarSet = JarSet::new(
 /// Starts Flume in place of Tailrace, for the first agent named in the configuration.
 ///
 /// Returns at once. Flume stays up after a configuration error, so wait for its output or its port.
+/// SIGTERM can hang it while its `hdfs` sink is busy, so terminate it only when it is idle.
 pub fn start(agent: &Agent) -> Result<Process> {
     start_on(Java::with(&JARS)?, agent)
 }

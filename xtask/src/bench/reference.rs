@@ -59,7 +59,6 @@ fn time_flume(run: &Run) -> Result<Usage> {
     let mut flume = flume::start_on(jvm, &agent)?;
     let enough = run.input.bytes.saturating_sub(FLUME_HOLDS_BACK).max(1);
     let usage = watch_flume(&mut flume, |_| probe::bytes_in(&agent.path("out")) >= enough)?;
-    flume.terminate()?;
-    println!("Flume: {usage}; stopped there, it left {}", run.audit(&agent.path("out"))?);
+    println!("Flume: {usage}");
     Ok(usage)
 }
