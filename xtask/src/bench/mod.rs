@@ -3,10 +3,13 @@
 mod backlog;
 mod batch_size;
 mod defaults;
+mod hop;
+mod kafka;
 pub mod limit;
 mod quiet;
 mod reference;
 mod routing;
+mod tailing;
 pub mod timing;
 
 use crate::scenario::Scenario;
@@ -23,4 +26,10 @@ pub const ALL: &[Scenario] = &[
     backlog::HELD,
     quiet::IDLE,
     quiet::LATENCY,
+    tailing::MANY_FILES,
+    tailing::CHURN,
+    tailing::MULTILINE,
+    hop::ONE_HOP,
+    hop::CONNECTIONS,
+    kafka::SCENARIO,
 ];

@@ -12,3 +12,5 @@ mod hdfs;
 mod formats;
 mod listeners;
 mod logrotate;
+#[cfg(feature = "kafka")]
+mod kafka;
