@@ -8,6 +8,7 @@
 mod batch;
 pub mod channel;
 mod error;
+pub mod handover;
 mod host;
 pub mod plan;
 pub mod settings;

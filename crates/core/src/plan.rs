@@ -156,6 +156,8 @@ pub struct SinkPlan {
     pub open_at: Option<Opener<(SinkContext, String), dyn Sink>>,
     /// Says where an event would go, for `tailrace test`.
     pub describe: Option<Describe>,
+    /// Looks in the output of the Flume sink that it replaces, for the import of a backlog.
+    pub find_written: Option<crate::handover::FindWritten>,
     /// Whether its destination holds the offsets of the partitions that it [claims](Sink::claim).
     pub holds_offsets: bool,
     /// The header that overrides its configured topic.
@@ -182,6 +184,7 @@ impl SinkPlan {
             open,
             open_at: None,
             describe: None,
+            find_written: None,
             holds_offsets: false,
             topic_header: None,
         }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tailrace_core::Event;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, SinkPlan};
 use tailrace_core::settings::Settings;
@@ -13,6 +14,7 @@ use tailrace_java::{TimeZone, default_zone};
 use tailrace_storage::{Local, Location, join};
 
 use crate::CHECKPOINT_INTERVAL;
+use crate::flume_output::{FlumeFiles, finder};
 use crate::naming::{InUse, Naming};
 use crate::records::Name;
 use crate::rolls::Rolls;
@@ -45,6 +47,9 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let checkpoint_interval = settings.checkpoint_interval(CHECKPOINT_INTERVAL);
 
     let rolls = Rolls { interval, is_fixed_rate: true, open_files: OPEN_FILES_MAX, ..Rolls::default() };
+    let flumes = series.clone();
+    let files_of = move |_: Event<'_>, unix_millis| flumes.flume_files(unix_millis);
+    let find_written = finder(format.clone(), InUse::default(), files_of, || Ok(Box::new(Local::os())));
     let options = Options { format, rolls, in_use: InUse::default() };
     let pattern = format!("{}<time>-<number>{}", series.start, series.extension);
     let destination = Destination { kind: FILE_ROLL.name.to_owned(), address: Location::LOCAL.to_owned() };
@@ -54,6 +59,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     };
     SinkPlan {
         describe: Some(Arc::new(move |_, _| Ok(pattern.clone()))),
+        find_written,
         ..SinkPlan::new(Delivery::ExactlyOnce, destination, checkpoint_interval, open)
     }
 }
@@ -97,13 +103,26 @@ impl Series {
             number: 0,
         }
     }
+
+    /// The files that Flume made up to this time.
+    fn flume_files(&self, unix_millis: i64) -> Option<FlumeFiles> {
+        let last_time = match &self.zone {
+            Some(zone) => roll_time(zone, unix_millis).parse().ok()?,
+            None => unix_millis.try_into().ok()?,
+        };
+        Some(FlumeFiles { stem: self.start.clone(), extension: self.extension.clone(), last_time })
+    }
+}
+
+fn roll_time(zone: &TimeZone, unix_millis: i64) -> String {
+    let time = Timestamp::from_millisecond(unix_millis).unwrap_or_default();
+    zone.to_datetime(time).strftime("%Y%m%d%H%M%S").to_string()
 }
 
 impl Naming for Series {
     fn next(&mut self, _: &str, unix_millis: i64, _: bool) -> Result<Name, String> {
         if let Some(zone) = &self.zone {
-            let now = Timestamp::from_millisecond(unix_millis).unwrap_or_default();
-            let time = zone.to_datetime(now).strftime("%Y%m%d%H%M%S").to_string();
+            let time = roll_time(zone, unix_millis);
             if time != self.time {
                 (self.time, self.number) = (time, 0);
             }

@@ -6,6 +6,7 @@
 
 mod draft;
 mod file_roll;
+mod flume_output;
 mod folders;
 mod hdfs;
 mod naming;

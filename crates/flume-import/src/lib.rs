@@ -6,6 +6,7 @@
 
 mod checkpoint;
 mod folders;
+mod interrupted;
 mod lock;
 mod log;
 mod proto;
@@ -18,19 +19,26 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use folders::Folders;
 use tailrace_core::Result;
+use tailrace_core::handover::FindWritten;
 use tailrace_core::plan::{AgentPlan, ChannelPlan, Durability, Input, Selector, SourceNode, SourcePlan};
 
 /// Adds a source to each file channel whose folders hold Flume's logs. Call it before starting or
 /// reloading an agent. It writes nothing, and fails if Flume is running or a log is encrypted.
 pub fn attach(plan: &mut AgentPlan) -> Result<()> {
     for (channel, node) in &plan.channels {
-        let source = source_for(channel, &node.plan);
+        let sinks = plan.sinks.values().filter(|sink| sink.channel == *channel);
+        let sinks = sinks.filter_map(|sink| sink.plan.find_written.clone()).collect();
+        let source = source_for(channel, &node.plan, sinks);
         plan.sources.extend(source.map_err(|error| error.within(format!("channel \"{channel}\"")))?);
     }
     Ok(())
 }
 
-fn source_for(channel: &str, plan: &ChannelPlan) -> Result<Option<(String, SourceNode)>> {
+fn source_for(
+    channel: &str,
+    plan: &ChannelPlan,
+    sinks: Vec<FindWritten>,
+) -> Result<Option<(String, SourceNode)>> {
     if plan.durability == Durability::Memory {
         return Ok(None);
     }
@@ -40,7 +48,9 @@ fn source_for(channel: &str, plan: &ChannelPlan) -> Result<Option<(String, Sourc
         folders.source_name()?.unwrap_or_else(|| format!("flume-backlog-{channel}-{}", oldest.identity));
     let node = SourceNode {
         fingerprint: BuildHasherDefault::<DefaultHasher>::new().hash_one((channel, &folders)),
-        plan: SourcePlan::new(Input::Replayable, move |context| source::Backlog::open(&folders, context)),
+        plan: SourcePlan::new(Input::Replayable, move |context| {
+            source::Backlog::open(&folders, &sinks, context)
+        }),
         interceptors: Vec::new(),
         channels: vec![channel.to_owned()],
         selector: Selector::Replicating { optional: Vec::new() },

@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{BatchBuilder, Context, Error, Result};
 
 use crate::proto::Message;
 
@@ -122,6 +122,17 @@ pub(crate) enum Action<'a> {
     Skip,
 }
 
+impl Action<'_> {
+    /// Adds the event of an undamaged put, and says whether this is one.
+    pub fn push_to(&self, builder: &mut BatchBuilder, offset: u32) -> bool {
+        let Self::Put(put) = self else { return false };
+        let Some(body) = put.body() else { return false };
+        builder.push_at(body, offset.into());
+        put.headers().for_each(|[name, value]| builder.header(&name, &value));
+        true
+    }
+}
+
 pub(crate) struct Put<'a> {
     event: Message<'a>,
     checksum: Option<u64>,
@@ -129,12 +140,12 @@ pub(crate) struct Put<'a> {
 
 impl<'a> Put<'a> {
     /// The body, if it matches its checksum.
-    pub fn body(&self) -> Option<&'a [u8]> {
+    fn body(&self) -> Option<&'a [u8]> {
         let body = self.event.bytes(2)?;
         self.checksum.is_none_or(|sum| sum == u64::from(crc32fast::hash(body))).then_some(body)
     }
 
-    pub fn headers(&self) -> impl Iterator<Item = [std::borrow::Cow<'a, str>; 2]> {
+    fn headers(&self) -> impl Iterator<Item = [std::borrow::Cow<'a, str>; 2]> {
         let text =
             |header, number| String::from_utf8_lossy(Message(header).bytes(number).unwrap_or_default());
         self.event.repeated(1).map(move |header| [text(header, 1), text(header, 2)])

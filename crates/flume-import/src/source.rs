@@ -3,15 +3,21 @@
 //! Each log is a stream and a put's byte offset is its position. Flume opens new logs at every start,
 //! so a log that we have seen never grows. Its stream is never retired: the cursor stays at [`DONE`],
 //! which is what keeps later starts from importing it again, whatever Flume has done in between.
+//!
+//! Which events Flume's output already holds is decided once, before a log is announced, and kept in its
+//! cursor: the output may look different at the next start.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+use tailrace_core::handover::FindWritten;
 use tailrace_core::source::{Cursor, Poll, Positions, Progress, Put, Source, SourceContext, StreamName};
+use tailrace_core::stored::Stored;
 use tailrace_core::{BatchBuilder, Origin, Result};
 
 use crate::folders::Folders;
-use crate::log::{Action, Log, Reader};
+use crate::log::{Log, Reader};
 
 /// Beyond every offset that Flume can write.
 const DONE: u64 = 1 << 32;
@@ -27,10 +33,31 @@ pub(crate) struct Backlog {
 struct Unread {
     log: Log,
     offsets: VecDeque<u32>,
+    written: Written,
+}
+
+/// The offsets of a log's events that are left out, because Flume's output holds them.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Written(pub BTreeSet<u32>);
+
+impl Stored for Written {
+    const NAME: &'static str = "Flume import cursor";
+    const VERSION: u8 = 1;
+}
+
+impl Written {
+    fn of(cursor: &Cursor) -> Result<Self> {
+        if cursor.state.is_empty() { Ok(Self::default()) } else { Self::from_bytes(&cursor.state) }
+    }
+
+    fn cursor(&self, position: u64) -> Result<Cursor> {
+        let ahead = Self(self.0.iter().copied().filter(|&offset| u64::from(offset) >= position).collect());
+        Ok(Cursor { position, state: if ahead.0.is_empty() { Vec::new() } else { ahead.to_bytes()? } })
+    }
 }
 
 impl Backlog {
-    pub fn open(folders: &Folders, context: SourceContext) -> Result<Self> {
+    pub fn open(folders: &Folders, sinks: &[FindWritten], context: SourceContext) -> Result<Self> {
         let logs = folders.logs()?;
         let position = |log: &Log| context.resume.get(&log.identity).map_or(0, |cursor| cursor.position);
         let (mut announcements, mut unread) = (Vec::new(), BTreeMap::new());
@@ -39,20 +66,29 @@ impl Backlog {
             return Ok(Self { context, announcements, unread });
         }
         folders.remember_source_name(&context.name)?;
+        let mut held = crate::replay::backlog(&logs, folders.checkpoint.as_deref(), &context.tally)?;
+        let is_begun = |log: &&Log| context.resume.contains_key(&log.identity);
+        let begun: BTreeSet<_> = logs.iter().filter(is_begun).map(|log| log.id).collect();
+        let decided: Vec<_> = held.extract_if(.., |put| begun.contains(&put.log)).collect();
+        let found = crate::interrupted::already_written(&logs, &held, sinks, &context)?;
         let mut offsets: BTreeMap<u32, VecDeque<u32>> = BTreeMap::new();
-        for pointer in crate::replay::backlog(&logs, folders.checkpoint.as_deref(), &context.tally)? {
+        for pointer in held.into_iter().chain(decided) {
             offsets.entry(pointer.log).or_default().push_back(pointer.offset);
         }
         // Had Flume started meanwhile, what we read could be a mix of two states.
         folders.ensure_flume_is_stopped()?;
         for log in logs {
             let (from, mut offsets) = (position(&log), offsets.remove(&log.id).unwrap_or_default());
-            offsets.retain(|&offset| u64::from(offset) >= from);
+            let written = match context.resume.get(&log.identity) {
+                Some(cursor) => Written::of(cursor)?,
+                None => Written(found.iter().filter(|put| put.log == log.id).map(|put| put.offset).collect()),
+            };
+            offsets.retain(|offset| u64::from(*offset) >= from && !written.0.contains(offset));
             let position = if offsets.is_empty() { DONE } else { from };
-            announcements.push((log.identity.clone(), cursor(position)));
+            announcements.push((log.identity.clone(), written.cursor(position)?));
             if let Some(&first) = offsets.front() {
                 let order = Reader::open(&log.path)?.record(first.into())?.map_or(0, |put| put.write_order);
-                unread.insert((order, log.id), Unread { log, offsets });
+                unread.insert((order, log.id), Unread { log, offsets, written });
             }
         }
         for (id, offsets) in offsets {
@@ -69,7 +105,7 @@ impl Backlog {
     }
 
     /// Reads from one log until the put is full or another log has an older event.
-    fn read(&mut self, Unread { log, mut offsets }: Unread) -> Result<Put> {
+    fn read(&mut self, Unread { log, mut offsets, written }: Unread) -> Result<Put> {
         let others = self.unread.first_key_value().map_or(u64::MAX, |((order, _), _)| *order);
         let (mut reader, mut builder) = (Reader::open(&log.path)?, BatchBuilder::default());
         let id_prefix = format!("{}:{}", self.context.host.name(), log.identity);
@@ -84,10 +120,7 @@ impl Backlog {
                     next = Some((order, offset));
                     break;
                 }
-                Some((_, Action::Put(put))) if let Some(body) = put.body() => {
-                    builder.push_at(body, offset.into());
-                    put.headers().for_each(|[name, value]| builder.header(&name, &value));
-                }
+                Some((_, action)) if action.push_to(&mut builder, offset) => {}
                 _ => {
                     tracing::error!(
                         "the event at byte {offset} of {} is damaged, and lost",
@@ -98,10 +131,10 @@ impl Backlog {
             }
             offsets.pop_front();
         }
-        let end = cursor(next.map_or(DONE, |(_, offset)| offset.into()));
+        let end = written.cursor(next.map_or(DONE, |(_, offset)| offset.into()))?;
         let progress = Progress { stream: log.identity.clone(), positions: Positions::Offsets, end };
         if let Some((order, _)) = next {
-            self.unread.insert((order, log.id), Unread { log, offsets });
+            self.unread.insert((order, log.id), Unread { log, offsets, written });
         } else if self.unread.is_empty() {
             tracing::info!("Flume's backlog has been read");
         }
@@ -119,8 +152,4 @@ impl Source for Backlog {
             None => Ok(Poll::Finished),
         }
     }
-}
-
-fn cursor(position: u64) -> Cursor {
-    Cursor { position, state: Vec::new() }
 }

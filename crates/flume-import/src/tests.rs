@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::sync::Arc;
 use std::time::Duration;
 
+use tailrace_core::handover::FindWritten;
 use tailrace_core::source::{Cursor, Poll, Source, SourceContext};
+use tailrace_core::stored::Stored;
 use tailrace_core::testing::{SimHost, source_context};
-use tailrace_core::{Counts, Result};
+use tailrace_core::{Batch, Counts, Error, Result};
 
 use crate::folders::Folders;
-use crate::source::Backlog;
+use crate::source::{Backlog, Written};
 
 fn delimited(bytes: &[u8]) -> Vec<u8> {
     [&[u8::try_from(bytes.len()).unwrap()], bytes].concat()
@@ -32,6 +35,7 @@ fn fixed64(number: u8, value: u64) -> Vec<u8> {
 struct Flume {
     logs: BTreeMap<u32, Vec<u8>>,
     write_order: u64,
+    sinks: Vec<FindWritten>,
 }
 
 impl Flume {
@@ -69,8 +73,11 @@ impl Flume {
             fs::write(dir.path().join(format!("log-{id}.meta")), delimited(&fixed32(1, 3))).unwrap();
         }
         let context = SourceContext { resume: cursors.clone(), ..source_context(SimHost::new(0)) };
-        let mut source =
-            Backlog::open(&Folders { data: vec![dir.path().into()], checkpoint: None }, context.clone())?;
+        let mut source = Backlog::open(
+            &Folders { data: vec![dir.path().into()], checkpoint: None },
+            &self.sinks,
+            context.clone(),
+        )?;
         let mut bodies = String::new();
         for _ in 0..puts {
             let Poll::Put(put) = source.poll(Duration::ZERO)? else { break };
@@ -111,6 +118,52 @@ fn an_import_continues_in_order_after_any_put() {
         let parts = [puts, usize::MAX, usize::MAX].map(|puts| flume.import(&mut cursors, puts).unwrap().0);
         assert_eq!(parts.concat(), "abcde");
     }
+}
+
+/// Has delivered `a`, and was stopped while one sink held `b` and `d`, and another `c`.
+fn interrupted() -> Flume {
+    let mut flume = Flume::default();
+    let puts = [(1, "a"), (1, "b"), (2, "c"), (1, "d"), (2, "e"), (1, "f")];
+    let [a, b, c, d, ..] = puts.map(|(log, body)| (log, flume.put_alone(log, body)));
+    for (transaction, batch) in [(1, &[a, b][..]), (2, &[a]), (3, &[b]), (4, &[b, d]), (5, &[c])] {
+        batch.iter().for_each(|put| flume.take(2, transaction, *put));
+        match transaction {
+            2 => _ = flume.record(2, 4, transaction, &fixed32(1, 2)),
+            5 => {}
+            _ => _ = flume.record(2, 3, transaction, &[]),
+        }
+    }
+    flume
+}
+
+#[test]
+fn what_a_sink_has_written_is_left_out_whatever_it_says_after_a_crash() {
+    let finding = |found: &'static [(usize, usize)]| -> Vec<FindWritten> {
+        vec![Arc::new(move |takes, _| {
+            let text = |batch: &Batch| batch.iter().map(|event| char::from(event.body()[0])).collect();
+            assert_eq!(takes.committed.iter().map(text).collect::<Vec<String>>(), ["a"]);
+            assert_eq!(takes.interrupted.iter().map(text).collect::<Vec<String>>(), ["c", "bd"]);
+            Ok(found.to_vec())
+        })]
+    };
+    for puts in 1..6 {
+        let (mut flume, mut cursors) = (interrupted(), BTreeMap::new());
+        flume.sinks = finding(&[(1, 0), (1, 1)]);
+        let before = flume.import(&mut cursors, puts).unwrap().0;
+        flume.sinks = finding(&[(0, 0)]);
+        assert_eq!(before + &flume.import(&mut cursors, usize::MAX).unwrap().0, "cef");
+    }
+}
+
+#[test]
+fn everything_is_delivered_when_the_output_cannot_be_read() {
+    let flume = Flume { sinks: vec![Arc::new(|_, _| Err(Error::retry("no answer")))], ..interrupted() };
+    assert_eq!(flume.import_all().0, "bcdef");
+}
+
+#[test]
+fn version_1_of_the_cursor_is_read() {
+    assert_eq!(Written::from_bytes(b"\x01\x02\x07\xac\x02"), Ok(Written([7, 300].into())));
 }
 
 #[test]

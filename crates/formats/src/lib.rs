@@ -85,6 +85,11 @@ impl Format {
         if self.codec == Some(Codec::Lzop) { lzop::TRAILER } else { &[] }
     }
 
+    /// Whether a file is nothing but its events' bytes, one after another.
+    pub fn is_plain_text(&self) -> bool {
+        matches!(self.layout, Layout::Text(_)) && self.codec.is_none()
+    }
+
     /// The encoder of a new file.
     pub fn encoder(&self, host: &Arc<dyn Host>) -> Box<dyn Encoder> {
         let plain: Box<dyn Encoder> = match &self.layout {

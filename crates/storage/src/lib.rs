@@ -31,6 +31,9 @@ pub trait Storage: Send + Sync {
     /// Whether there is such a name.
     fn exists(&self, path: &str) -> Result<bool>;
 
+    /// The last `len` bytes of a file, or all of a shorter one.
+    fn read_end(&self, path: &str, len: usize) -> Result<Vec<u8>>;
+
     /// Takes a file from a writer that may have died, and durably leaves its first `len` bytes followed
     /// by `trailer`. Returns the length that it found, or `None` if there is no such file. A file shorter
     /// than `len` stays as it is. Safe to repeat.

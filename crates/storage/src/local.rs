@@ -75,6 +75,14 @@ impl Storage for Local {
         Ok(self.size(path)?.is_some())
     }
 
+    fn read_end(&self, path: &str, len: usize) -> Result<Vec<u8>> {
+        let size = self.size(path)?.unwrap_or(0);
+        let start = size.saturating_sub(len as u64);
+        let read =
+            self.disk.open(path.as_ref()).and_then(|mut file| file.read_at(start, (size - start) as usize));
+        read.context(|| format!("cannot read {path}"))
+    }
+
     fn cut(&self, path: &str, len: u64, trailer: &[u8]) -> Result<Option<u64>> {
         let found = self.size(path)?;
         if found >= Some(len) {

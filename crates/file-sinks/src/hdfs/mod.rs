@@ -11,13 +11,14 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Describe, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::SinkContext;
-use tailrace_core::{Error, Result};
+use tailrace_core::{Error, Event, Result};
 use tailrace_disk::Disk;
 use tailrace_formats::Format;
 use tailrace_storage::{HdfsOptions, Local, Storage};
 
 use self::buckets::Buckets;
 use crate::CHECKPOINT_INTERVAL;
+use crate::flume_output::{FlumeFiles, finder};
 use crate::naming::Naming;
 use crate::rolls::Rolls;
 use crate::sink::{FileSink, Options, ROLLED_MAX};
@@ -51,11 +52,16 @@ fn configure(
 
     let events_per_file = usize::try_from(rolls.events).ok().filter(|events| *events > 0);
     let describe = buckets.clone().map(|buckets| describe(location.file_system.clone(), buckets));
+    let open_storage = Arc::new(move |address: &str| open_storage(address, &access));
+    let find_written = buckets.clone().and_then(|buckets| {
+        let (open_storage, address) = (open_storage.clone(), location.file_system.clone());
+        finder(format.clone(), buckets.in_use.clone(), flume_files(buckets), move || open_storage(&address))
+    });
     let open_at = Arc::new(move |context: SinkContext, address: &str| {
         let buckets = buckets.clone().ok_or_else(|| Error::fatal("hdfs.path cannot be used"))?;
         let options =
             Options { format: format.clone(), rolls: rolls.clone(), in_use: buckets.in_use.clone() };
-        Ok(FileSink::new(open_storage(address, &access)?, buckets, options, context))
+        Ok(FileSink::new(open_storage(address)?, buckets, options, context))
     });
     // Records hold whole paths, so only the file system has to stay the same.
     let destination = Destination { kind: HDFS.name.to_owned(), address: location.file_system.clone() };
@@ -65,6 +71,7 @@ fn configure(
         write_limit: events_per_file.map_or(usize::MAX, |events| events.saturating_mul(ROLLED_MAX)),
         open_at: Some(Arc::new(move |(context, address)| Ok(Box::new(open_at(context, &address)?)))),
         describe,
+        find_written,
         ..SinkPlan::new(Delivery::ExactlyOnce, destination, interval, open)
     }
 }
@@ -78,6 +85,16 @@ fn describe(file_system: String, buckets: Buckets) -> Describe {
         let home = if stem.starts_with('/') { "" } else { "/~/" };
         Ok(format!("{file_system}{home}{stem}<counter>{}", buckets.extension))
     })
+}
+
+fn flume_files(buckets: Buckets) -> impl Fn(Event<'_>, i64) -> Option<FlumeFiles> {
+    let buckets = Mutex::new(buckets);
+    move |event, unix_millis| {
+        let (mut buckets, mut bucket) = (buckets.lock(), String::new());
+        buckets.bucket(event, unix_millis, &mut bucket).ok()?;
+        let (stem, last_time) = (buckets.stem(&bucket).ok()?, unix_millis.try_into().ok()?);
+        Some(FlumeFiles { stem, extension: buckets.extension.clone(), last_time })
+    }
 }
 
 fn rolls(settings: &mut Settings) -> Rolls {

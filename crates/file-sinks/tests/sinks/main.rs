@@ -3,5 +3,6 @@
 mod crashes;
 mod driver;
 mod file_roll;
+mod flume_output;
 mod paths;
 mod rolls;

@@ -119,6 +119,17 @@ impl Storage for Hdfs {
         Ok(self.size(path)?.is_some())
     }
 
+    fn read_end(&self, path: &str, len: usize) -> Result<Vec<u8>> {
+        let connection = &self.connection;
+        let reader = connection.call("open", path, connection.client.read(path))?;
+        match len.min(reader.file_length()) {
+            0 => Ok(Vec::new()),
+            len => {
+                Ok(connection.call("read", path, reader.read_range(reader.file_length() - len, len))?.into())
+            }
+        }
+    }
+
     fn cut(&self, path: &str, len: u64, trailer: &[u8]) -> Result<Option<u64>> {
         let (dir, name) = split(path);
         // Named after the file, so that the next attempt finds what this one leaves.
