@@ -29,7 +29,7 @@ pub const COMPONENT: Component<SourcePlan> = Component {
 };
 
 fn configure(settings: &mut Settings) -> SourcePlan {
-    let servers = client::servers(settings, &[]);
+    let servers = client::servers(settings, &[], Some("zookeeperConnect"));
     let key = settings.key("kafka.topics.regex", "Reads every topic whose whole name matches.");
     let pattern = key.parsed("regex", Regex::new);
     let has_pattern = settings.has("kafka.topics.regex");

@@ -10,7 +10,7 @@ use crate::{Process, Scratch, free_port, run};
 /// A running KDC for [`Kdc::REALM`], killed on drop.
 #[derive(Debug)]
 pub struct Kdc {
-    _server: Process,
+    server: Process,
     folder: Scratch,
 }
 
@@ -34,7 +34,11 @@ impl Kdc {
         run(tool(&folder, "sbin/kdb5_util").args(["create", "-s", "-P", "only-for-tests"]))?;
         let mut server = Process::spawn(tool(&folder, "sbin/krb5kdc").arg("-n"), folder.root(), "kdc")?;
         server.wait_for_port(port)?;
-        Ok(Self { _server: server, folder })
+        Ok(Self { server, folder })
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.server.id()
     }
 
     /// The file for `KRB5_CONFIG` and `-Djava.security.krb5.conf`.

@@ -23,6 +23,7 @@ pub mod flume;
 pub mod hdfs;
 mod jars;
 mod java;
+pub mod kafka;
 mod kdc;
 mod port;
 mod process;

@@ -174,6 +174,15 @@ pub fn run_with_input(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
+/// A static is never dropped, so a shell cleans up when its input, held open by this process, closes.
+pub(crate) fn remove_at_exit(folder: &Path, servers: impl Iterator<Item = u32>) -> Result<()> {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"read -r _; kill -9 "$@"; rm -rf "$0""#]).arg(folder);
+    shell.args(servers.map(|id| id.to_string()));
+    std::mem::forget(shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+    Ok(())
+}
+
 fn cannot_run(command: &Command) -> String {
     format!("cannot run {}; is it installed?", command.get_program().display())
 }

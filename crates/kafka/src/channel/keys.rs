@@ -24,7 +24,7 @@ pub const COMPONENT: Component<ChannelPlan> = Component {
 
 fn configure(settings: &mut Settings) -> ChannelPlan {
     const DEFAULT: &str = "flume-channel";
-    let servers = client::servers(settings, &["brokerList"]);
+    let servers = client::servers(settings, &["brokerList"], None);
     let key = settings.key("kafka.topic", "The topic.").alias("topic").shown_default(DEFAULT);
     let topic = key.parsed("text", |text| check_topic(text).map(str::to_owned)).unwrap_or(DEFAULT.to_owned());
     let help =

@@ -77,14 +77,15 @@ impl Taker {
         known: impl FnOnce(&[Partition]) -> Result<Option<Offsets>>,
     ) -> Result<Option<Move>> {
         let Some(reader) = &self.reader else { return Ok(None) };
-        let unclaimed = reader.owned().filter(|partition| !self.next.contains_key(&partition.number));
+        let unclaimed: Vec<_> =
+            reader.owned().filter(|partition| !self.next.contains_key(&partition.number)).cloned().collect();
         self.offered = match reader.rebalance() {
             Some(Rebalance::Loss(lost)) => {
                 return Ok(Some(Move::Yield(lost.iter().map(|partition| partition.number as u32).collect())));
             }
             Some(Rebalance::Gain(gained)) => gained,
-            None if unclaimed.clone().next().is_none() => return Ok(None),
-            None => unclaimed.cloned().collect(),
+            None if unclaimed.is_empty() => return Ok(None),
+            None => unclaimed,
         };
         let Some(known) = known(&self.offered)? else { return Ok(None) };
         let claim = |(Partition { topic, id, number }, offset)| Claim {

@@ -36,9 +36,11 @@ pub struct Cluster {
     stores: Stores,
 }
 
-/// Reads the broker list.
-pub fn servers(settings: &mut Settings, aliases: &[&str]) -> String {
-    let key = settings.key("kafka.bootstrap.servers", "Comma-separated brokers, as `host:port`.").needed();
+/// Reads the broker list, which is required unless `otherwise` names a key that is set.
+pub fn servers(settings: &mut Settings, aliases: &[&str], otherwise: Option<&str>) -> String {
+    let is_needed = otherwise.is_none_or(|key| !settings.has(key));
+    let key = settings.key("kafka.bootstrap.servers", "Comma-separated brokers, as `host:port`.");
+    let key = if is_needed { key.needed() } else { key };
     let list = |text: &str| {
         let servers: Vec<_> = text.split(',').map(str::trim).filter(|server| !server.is_empty()).collect();
         let has_port =
@@ -73,6 +75,10 @@ impl Cluster {
         config.set("bootstrap.servers", &self.servers).set_log_level(RDKafkaLogLevel::Warning);
         config.extend(self.stores.properties().map_err(Error::retry)?);
         Ok(config)
+    }
+
+    pub fn protocol(&self) -> &str {
+        self.access.get("security.protocol").map_or("", String::as_str)
     }
 
     /// An error that says what could not be done at this cluster.

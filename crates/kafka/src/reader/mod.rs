@@ -5,6 +5,7 @@
 
 mod member;
 mod survey;
+mod zookeeper;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
@@ -18,6 +19,8 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use survey::Surveyor;
 pub use survey::{Reset, Subscription, Topics};
 use tailrace_core::{Batch, BatchBuilder, Error, Result, Tally};
+
+use zookeeper::ZooKeeper;
 
 use crate::client::ANSWER;
 
@@ -89,11 +92,17 @@ pub struct Reader {
 impl Reader {
     /// Fails unless the cluster answers.
     pub fn open(subscription: &Arc<Subscription>, tally: Tally) -> Result<Self> {
+        let mut subscription = subscription.clone();
+        if let Some(address) =
+            subscription.zookeeper.as_ref().filter(|_| subscription.cluster.servers.is_empty())
+        {
+            let servers = ZooKeeper::connect(address)?.brokers(subscription.cluster.protocol())?;
+            Arc::make_mut(&mut subscription).cluster.servers = servers;
+        }
         let surveyor = Surveyor::open(&subscription.cluster)?;
         let topics = surveyor.topics(&subscription.topics)?;
         let (ids, subscribed, owned, rewound, has_share, ready) = Default::default();
-        let (member, subscription, next_survey) =
-            (Member::open(subscription)?, subscription.clone(), Instant::now());
+        let (member, next_survey) = (Member::open(&subscription)?, Instant::now());
         let mut reader = Self {
             subscription,
             member,
@@ -139,7 +148,7 @@ impl Reader {
         Ok(())
     }
 
-    pub fn owned(&self) -> impl Iterator<Item = &Partition> + Clone {
+    pub fn owned(&self) -> impl Iterator<Item = &Partition> {
         self.owned.keys()
     }
 
@@ -161,11 +170,11 @@ impl Reader {
         if partitions.is_empty() {
             return Ok(Offsets::new());
         }
-        let Subscription { group, reset, .. } = &*self.subscription;
+        let Subscription { group, reset, zookeeper, migrates, .. } = &*self.subscription;
         let failed = |cause| self.error(&format!("read the offsets of group {group}"), cause);
         let asked = list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
         let committed = self.member.committed_offsets(asked, ANSWER).map_err(failed)?;
-        let mut offsets = Offsets::new();
+        let (mut offsets, mut session) = (Offsets::new(), None);
         for partition in partitions {
             let (mut of_group, mut is_stale) = (None, false);
             if let Some(found) = committed.find_partition(&partition.topic, partition.number) {
@@ -186,6 +195,13 @@ impl Reader {
                      its start, and anything unread in the old one is lost"
                 );
                 self.tally.add("recreated_partitions", 1);
+            }
+            let is_first_start = of_group.is_none() && !is_stale && kin.clone().next().is_none();
+            if let Some(address) = zookeeper.as_ref().filter(|_| *migrates && is_first_start) {
+                let opened = session.take().map_or_else(|| ZooKeeper::connect(address), Ok);
+                let opened = opened
+                    .map_err(|error| error.within("to start without old offsets, remove zookeeperConnect"));
+                of_group = session.insert(opened?).offset(group, partition)?;
             }
             let edge = |edge| {
                 Ok::<_, Error>(self.surveyor.offsets([partition].into_iter(), edge)?.pop().unwrap_or(0))
@@ -292,8 +308,7 @@ impl Reader {
         if batch.len() < all.len() {
             self.ready.push_front((partition.clone(), all.slice(batch.len()..usize::MAX)));
         }
-        let end = batch.iter().next_back().map(|last| last.offset() + 1);
-        Ok(end.map(|end| (partition, batch, end)))
+        Ok(end_of(&batch).map(|end| (partition, batch, end)))
     }
 
     fn fetch(&mut self, mut wait: Duration) -> Result<()> {
@@ -322,8 +337,8 @@ impl Reader {
         self.tally.add("malformed", malformed);
         for (partition, builder) in runs {
             let batch = builder.finish();
-            if let (Some(fetched), Some(last)) = (self.owned.get_mut(&partition), batch.iter().next_back()) {
-                *fetched = last.offset() + 1;
+            if let Some((fetched, end)) = self.owned.get_mut(&partition).zip(end_of(&batch)) {
+                *fetched = end;
                 self.rewound.remove(&partition);
                 self.ready.push_back((partition, batch));
             }
@@ -351,6 +366,10 @@ impl Reader {
     fn error(&self, doing: &str, cause: KafkaError) -> Error {
         self.subscription.cluster.error(doing, cause)
     }
+}
+
+fn end_of(batch: &Batch) -> Option<u64> {
+    batch.iter().next_back().map(|last| last.offset() + 1)
 }
 
 /// Whether librdkafka gets over this by itself, or the next survey reports it better.

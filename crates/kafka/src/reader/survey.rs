@@ -40,6 +40,8 @@ pub struct Subscription {
     pub topics: Topics,
     pub reset: Reset,
     pub decoding: Decoding,
+    pub zookeeper: Option<String>,
+    pub migrates: bool,
 }
 
 impl Subscription {
@@ -57,16 +59,18 @@ impl Subscription {
         let [first, second] = if reset == Reset::Earliest { [earliest, latest] } else { [latest, earliest] };
         let key = settings.key("kafka.consumer.auto.offset.reset", "Where a group without offsets starts.");
         let reset = key.choice([first, second, ("none", Reset::Refuse)]);
-        let why = "ZooKeeper is not used: name the brokers in kafka.bootstrap.servers, and let Flume migrate any \
-                   offsets that are still there";
-        settings.no_effect("zookeeperConnect", why);
-        settings.no_effect("migrateZookeeperOffsets", "offsets are read from Kafka only");
+        let help = "An old cluster's ZooKeeper. A source finds its brokers there if they are not named.";
+        let zookeeper = settings.key("zookeeperConnect", help).optional();
+        let help = "With `zookeeperConnect`, continue from offsets there if Kafka has none.";
+        let migrates = settings.key("migrateZookeeperOffsets", help).flag(true);
         Self {
             cluster: Cluster::configure(settings, servers, Role::Consumer),
             group,
             topics,
             reset,
             decoding,
+            zookeeper,
+            migrates,
         }
     }
 }

@@ -13,9 +13,7 @@ use producer::{Producer, SizeLimits};
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, SinkPlan};
 use tailrace_core::settings::{Settings, Severity};
-use tailrace_core::sink::{
-    Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, Urgency,
-};
+use tailrace_core::sink::{Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, Urgency};
 use tailrace_core::{Batch, Result};
 use tailrace_java::{Escapes, default_zone};
 use transactional::Transactional;
@@ -42,7 +40,7 @@ struct Config {
 }
 
 fn configure(settings: &mut Settings) -> SinkPlan {
-    let servers = client::servers(settings, &["brokerList"]);
+    let servers = client::servers(settings, &["brokerList"], None);
     let overrides = settings
         .key("allowTopicOverride", "Let a header, or escapes in `kafka.topic`, choose the topic.")
         .flag(true);
@@ -70,6 +68,10 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     for key in ["serializer.class", "key.serializer.class"] {
         settings.no_effect(key, "keys are text and values are bytes");
     }
+    settings.no_effect(
+        "metadata.broker.list",
+        "Flume's sink does not read it either; use kafka.bootstrap.servers",
+    );
     plan(settings, &servers, encoding, Duration::from_secs(1))
 }
 
@@ -130,27 +132,31 @@ pub fn plan(settings: &mut Settings, servers: &str, encoding: Encoding, interval
     let describe = encoding.clone();
     let marker_topic = marker_topic.unwrap_or_else(|| encoding.topic.clone());
     let config = Config { cluster, encoding, prefix, marker_topic, resends, size_limits: Arc::default() };
-    let (delivery, open): (_, fn(Arc<Config>, SinkContext) -> Box<dyn Sink>) = match exactly_once {
-        true => (Delivery::ExactlyOnce, |config, context| Box::new(Transactional::new(config, &context))),
-        false => (Delivery::AtLeastOnce, |config, _| Box::new(Plain::new(config))),
+    let plan_for = move |config: Config| {
+        let destination = Destination { kind: "kafka".into(), address: config.cluster.servers.clone() };
+        let config = Arc::new(config);
+        match exactly_once {
+            true => SinkPlan::new(Delivery::ExactlyOnce, destination, interval, move |context| {
+                Ok(Transactional::new(config.clone(), &context))
+            }),
+            false => SinkPlan::new(Delivery::AtLeastOnce, destination, interval, move |_| {
+                Ok(Plain::new(config.clone()))
+            }),
+        }
     };
-    let (elsewhere, config) = (config.clone(), Arc::new(config));
+    let plan = plan_for(config.clone());
     SinkPlan {
-        delivery,
-        destination: Destination { kind: "kafka".into(), address: servers.to_owned() },
-        checkpoint_interval: interval,
-        write_limit: usize::MAX,
         holds_offsets: exactly_once,
         topic_header: describe.topic_header.clone(),
-        open: Arc::new(move |context| Ok(open(config.clone(), context))),
         open_at: Some(Arc::new(move |(context, servers)| {
-            let mut config = elsewhere.clone();
+            let mut config = config.clone();
             config.cluster.servers = servers;
-            Ok(open(Arc::new(config), context))
+            (plan_for(config).open)(context)
         })),
         describe: Some(Arc::new(move |event, _| {
             Ok(format!("topic {}", describe.clone().record(event)?.topic))
         })),
+        ..plan
     }
 }
 

@@ -4,7 +4,6 @@ mod install;
 
 use std::ops::Deref;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
@@ -90,12 +89,9 @@ impl Hdfs {
         Audit::of_folder(lines, copy.path("out"))
     }
 
-    /// A static is never dropped, so a shell cleans up when its input, held open by this process, closes.
     fn remove_at_exit(self) -> Result<Self> {
-        let servers = self.name_node.iter().chain([&self.data_node]).map(|server| server.id().to_string());
-        let mut shell = Command::new("sh");
-        shell.args(["-c", r#"read -r _; kill -9 "$@"; rm -rf "$0""#]).arg(self.folder.root()).args(servers);
-        std::mem::forget(shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+        let servers = self.name_node.iter().chain([&self.data_node]).map(Process::id);
+        crate::process::remove_at_exit(self.folder.root(), servers)?;
         Ok(self)
     }
 }

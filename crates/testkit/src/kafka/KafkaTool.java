@@ -1,0 +1,161 @@
+import java.io.BufferedOutputStream;
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.io.OutputStream;
+import java.io.UncheckedIOException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.*;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
+import org.apache.kafka.clients.admin.*;
+import org.apache.kafka.clients.consumer.*;
+import org.apache.kafka.clients.producer.*;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.errors.TopicExistsException;
+import org.apache.kafka.common.header.Header;
+import org.apache.kafka.common.serialization.*;
+
+/** Kafka's own client, driven by one command a line, so that tests share one JVM. Each command gets one line back. */
+public class KafkaTool {
+  static final Duration POLL = Duration.ofMillis(20);
+  static String servers;
+  static Admin admin;
+
+  public static void main(String[] args) throws IOException {
+    servers = args[0];
+    admin = Admin.create(Map.of("bootstrap.servers", servers));
+    var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+    for (String line; (line = input.readLine()) != null; ) {
+      try {
+        System.out.println("ok " + run(line.split("\t")));
+      } catch (Exception failure) {
+        System.out.println(failure.toString().replace('\n', ' '));
+      }
+    }
+    System.exit(0);
+  }
+
+  static Object run(String[] words) throws Exception {
+    String name = words[1];
+    switch (words[0]) {
+      case "create" -> create(name, Integer.parseInt(words[2]), Arrays.copyOfRange(words, 3, words.length));
+      case "delete" -> admin.deleteTopics(List.of(name)).all().get();
+      case "expire" -> {
+        var before = RecordsToDelete.beforeOffset(Long.parseLong(words[2]));
+        admin.deleteRecords(Map.of(new TopicPartition(name, 0), before)).all().get();
+      }
+      case "produce", "produce-keyed" -> produce(name, Path.of(words[2]), words[0].endsWith("keyed"));
+      case "dump", "describe" -> dump(name, Path.of(words[2]), words[0].equals("describe"));
+      case "follow" -> new Thread(() -> follow(name, Path.of(words[2]))).start();
+      case "committed" -> {
+        var offsets = admin.listConsumerGroupOffsets(name).partitionsToOffsetAndMetadata().get();
+        return offsets.values().stream().filter(Objects::nonNull).mapToLong(OffsetAndMetadata::offset).sum();
+      }
+      case "end" -> {
+        try (var consumer = reader(name)) {
+          return ends(consumer).values().stream().mapToLong(end -> end.offset()).sum();
+        }
+      }
+      case "members" -> {
+        var group = admin.describeConsumerGroups(List.of(name)).all().get().get(name);
+        return group.members().stream().filter(member -> !member.assignment().topicPartitions().isEmpty()).count();
+      }
+      case "forget" -> {
+        var groups = admin.listGroups().all().get().stream().map(GroupListing::groupId);
+        admin.deleteConsumerGroups(groups.filter(group -> group.startsWith(name)).toList()).all().get();
+      }
+      default -> throw new IllegalArgumentException(words[0]);
+    }
+    return 0;
+  }
+
+  static void create(String topic, int partitions, String[] settings) throws Exception {
+    var configs = new HashMap<String, String>();
+    Arrays.stream(settings).map(setting -> setting.split("=")).forEach(pair -> configs.put(pair[0], pair[1]));
+    while (true) {
+      try {
+        admin.createTopics(List.of(new NewTopic(topic, partitions, (short) 1).configs(configs))).all().get();
+        return;
+      } catch (ExecutionException failure) {
+        // One that was just deleted lingers for a moment.
+        if (!(failure.getCause() instanceof TopicExistsException)) throw failure;
+        Thread.sleep(POLL.toMillis());
+      }
+    }
+  }
+
+  /** A keyed line is its own key, and carries the record header `origin`. Others go to the partitions in turn. */
+  static void produce(String topic, Path file, boolean keyed) throws Exception {
+    Map<String, Object> config = Map.of("bootstrap.servers", servers, "batch.size", 262144);
+    var sent = new ArrayList<Future<RecordMetadata>>();
+    try (var producer = new KafkaProducer<>(config, new StringSerializer(), new StringSerializer());
+        var lines = Files.newBufferedReader(file)) {
+      int partitions = producer.partitionsFor(topic).size();
+      for (String line; (line = lines.readLine()) != null; ) {
+        var record = new ProducerRecord<>(topic, keyed ? null : sent.size() % partitions, keyed ? line : null, line);
+        if (keyed) record.headers().add("origin", "java".getBytes(StandardCharsets.UTF_8));
+        sent.add(producer.send(record));
+      }
+    }
+    for (var one : sent) one.get();
+  }
+
+  static KafkaConsumer<String, String> reader(String topic) {
+    Map<String, Object> config = Map.of(
+        "bootstrap.servers", servers, "isolation.level", "read_committed", "auto.offset.reset", "earliest",
+        "fetch.max.wait.ms", 20, "max.poll.records", 10000);
+    var consumer = new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer());
+    consumer.assign(consumer.partitionsFor(topic).stream().map(one -> new TopicPartition(topic, one.partition())).toList());
+    return consumer;
+  }
+
+  static Map<TopicPartition, ListOffsetsResult.ListOffsetsResultInfo> ends(Consumer<?, ?> consumer) throws Exception {
+    var latest = new HashMap<TopicPartition, OffsetSpec>();
+    consumer.assignment().forEach(partition -> latest.put(partition, OffsetSpec.latest()));
+    return admin.listOffsets(latest).all().get();
+  }
+
+  /** Reads to the true end, and so waits for any open transaction. */
+  static void dump(String topic, Path file, boolean details) throws Exception {
+    try (var consumer = reader(topic); var out = new BufferedOutputStream(Files.newOutputStream(file))) {
+      var ends = ends(consumer).entrySet();
+      long deadline = System.nanoTime() + Duration.ofMinutes(2).toNanos();
+      while (ends.stream().anyMatch(end -> consumer.position(end.getKey()) < end.getValue().offset())) {
+        if (System.nanoTime() > deadline) throw new IllegalStateException("a transaction stays open in " + topic);
+        for (var record : consumer.poll(POLL)) write(out, details ? describe(record) : record.value());
+      }
+    }
+  }
+
+  static String describe(ConsumerRecord<String, String> record) {
+    var text = new StringJoiner(" ").add("" + record.partition()).add(record.key()).add(record.value());
+    for (Header header : record.headers()) text.add(header.key() + "=" + new String(header.value(), StandardCharsets.UTF_8));
+    return text.toString();
+  }
+
+  static void follow(String topic, Path folder) {
+    try (var consumer = reader(topic)) {
+      var files = new HashMap<TopicPartition, OutputStream>();
+      for (var partition : consumer.assignment()) {
+        files.put(partition, new BufferedOutputStream(Files.newOutputStream(folder.resolve(partition.toString()))));
+      }
+      while (true) {
+        var records = consumer.poll(POLL);
+        for (var partition : records.partitions()) {
+          for (var record : records.records(partition)) write(files.get(partition), record.value());
+          files.get(partition).flush();
+        }
+      }
+    } catch (IOException failure) {
+      throw new UncheckedIOException(failure);
+    }
+  }
+
+  static void write(OutputStream out, String line) throws IOException {
+    out.write((line + "\n").getBytes(StandardCharsets.UTF_8));
+  }
+}

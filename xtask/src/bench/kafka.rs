@@ -1,0 +1,85 @@
+//! Tailrace against Kafka's own performance tools, on one broker and with the same settings.
+
+use anyhow::{Context, Result, ensure};
+use tailrace_testkit::kafka::{JARS, Kafka};
+use tailrace_testkit::{BASELINE, Java, amend, run as output};
+
+use super::timing::time_tailrace;
+use crate::input::Format;
+use crate::scenario::{Run, Scenario};
+
+pub const SCENARIO: Scenario = Scenario {
+    name: "kafka",
+    about: "the Kafka sink and source against Kafka's producer and consumer tools",
+    lines: 1_000_000,
+    format: Format::Text,
+    run: compare,
+};
+
+const PRODUCER: [&str; 4] = ["acks=all", "enable.idempotence=true", "linger.ms=5", "batch.size=262144"];
+
+fn compare(run: &mut Run) -> Result<()> {
+    let java = Java::with(&JARS)?.full_speed();
+    let (kafka, lines) = (Kafka::start(java.clone())?, run.input.lines);
+    let size = std::fs::metadata(&run.input.path)?.len() / lines - 1;
+    let tool = |class: &str, topic: &str, options: String| {
+        let mut command = java.main(&format!("org.apache.kafka.tools.{class}"));
+        command.args([
+            "--bootstrap-server",
+            &kafka.servers,
+            "--topic",
+            topic,
+            "--num-records",
+            &lines.to_string(),
+        ]);
+        Ok::<_, anyhow::Error>(String::from_utf8(output(command.args(options.split(' ')))?)?)
+    };
+    let mut shares = [Vec::new(), Vec::new()];
+    // The first round warms the broker up, and does not count.
+    for round in 0..=run.options.rounds {
+        let [theirs, ours] = ["theirs", "ours"].map(|whose| format!("{whose}-{round}"));
+        [&theirs, &ours].iter().try_for_each(|topic| kafka.create(topic, 4))?;
+        let time = |changes: String| {
+            let agent = run.agent_with_input("agent", &amend(BASELINE, &changes))?;
+            run.flush().and(run.input.warm())?;
+            Ok::<_, anyhow::Error>(lines as f64 / time_tailrace(&agent)?.wall.as_secs_f64())
+        };
+
+        run.flush()?;
+        let options =
+            format!("--record-size {size} --throughput -1 --command-property {}", PRODUCER.join(" "));
+        let producer = figure(&tool("ProducerPerformance", &theirs, options)?, 1)?;
+        let settings =
+            PRODUCER.map(|setting| format!("agent.sinks.sink.kafka.producer.{setting}\n")).concat();
+        let sink = time(kafka.component("agent.sinks.sink", &ours) + &settings)?;
+
+        // Its rate over the whole run, which like ours includes joining the group.
+        let consumer = figure(&tool("ConsumerPerformance", &ours, format!("--group {theirs}"))?, 5)?;
+        let source = time(
+            kafka.component("agent.sources.src", &ours)
+                + "agent.sinks.sink.hdfs.\nagent.sinks.sink.type = null",
+        )?;
+        ensure!(kafka.committed(&ours)? == lines, "the source has not read {lines} records");
+        println!(
+            "events a second: producer {producer:.0}, sink {sink:.0}; consumer {consumer:.0}, source {source:.0}"
+        );
+        [&theirs, &ours].iter().try_for_each(|topic| kafka.ask(&["delete", topic]).map(drop))?;
+        if round > 0 {
+            shares[0].push(100.0 * sink / producer);
+            shares[1].push(100.0 * source / consumer);
+        }
+    }
+    for (what, mut shares) in
+        ["taildir, file channel, Kafka sink", "Kafka source, file channel"].into_iter().zip(shares)
+    {
+        shares.sort_by(f64::total_cmp);
+        run.at_least(what, shares[shares.len() / 2], 80.0, "% of Kafka's tool");
+    }
+    Ok(())
+}
+
+/// The number that starts this comma-separated field of a tool's last line.
+fn figure(report: &str, field: usize) -> Result<f64> {
+    let word = report.lines().last().and_then(|line| line.split(',').nth(field)?.split_whitespace().next());
+    word.and_then(|word| word.parse().ok()).with_context(|| format!("no rate in: {report}"))
+}

@@ -1,0 +1,125 @@
+//! Crash runs into Kafka, out of it, and on a Kafka channel that agents share.
+
+use anyhow::Result;
+use tailrace_testkit::kafka::{JARS, Kafka, takeover};
+use tailrace_testkit::{Agent, Audit, BASELINE, Java, Process, amend, workload};
+
+use super::kills::{Kills, spin};
+use crate::input::Format;
+use crate::probe;
+use crate::scenario::{Run, Scenario};
+
+const KILLS: u64 = 20;
+const TOPIC: &str = "events";
+
+const fn scenario(name: &'static str, about: &'static str, run: fn(&mut Run) -> Result<()>) -> Scenario {
+    Scenario { name, about, lines: 1_000_000, format: Format::Text, run }
+}
+
+pub const SINK: Scenario =
+    scenario("kafka-sink", "taildir to Kafka with exactlyOnce: 20 kills and a broker's", |run| {
+        into_kafka(run, "agent.sinks.sink", "agent.sinks.sink.checkpointInterval = 100ms")
+    });
+
+pub const CHANNEL: Scenario = scenario("kafka-channel", "the same into a Kafka channel", |run| {
+    let changes = "agent.sinks\nagent.channels.ch.parseAsFlumeEvent = false";
+    into_kafka(run, "agent.channels.ch", changes)
+});
+
+pub const SOURCE: Scenario =
+    scenario("kafka-source", "Kafka to a file channel to gzip: 20 kills and a broker's", out_of_kafka);
+
+pub const TAKEOVER: Scenario =
+    scenario("kafka-takeover", "three agents on a Kafka channel: one dies, one freezes", |run| {
+        let kafka = start()?;
+        let agent = |name| run.agent(name, &takeover::config(&kafka));
+        let (audit, log) = takeover::run(
+            &kafka,
+            &[agent("survivor")?, agent("doomed")?, agent("frozen")?],
+            run.input.lines,
+        )?;
+        let fenced = log.lines().filter(|line| line.to_lowercase().contains("fenced")).count();
+        run.judge(
+            "the frozen agent",
+            format!("fenced {fenced} times"),
+            "caught in a transaction",
+            fenced > 0,
+        );
+        judge(run, &audit);
+        Ok(())
+    });
+
+fn start() -> Result<Kafka> {
+    let kafka = Kafka::start(Java::with(&JARS)?)?;
+    kafka.create(TOPIC, 4).map(|()| kafka)
+}
+
+fn judge(run: &mut Run, audit: &Audit) {
+    run.judge(
+        "audit with read_committed",
+        audit,
+        "none lost, repeated or damaged",
+        audit.exactly_once().is_ok(),
+    );
+}
+
+fn into_kafka(run: &mut Run, component: &str, changes: &str) -> Result<()> {
+    let mut kafka = start()?;
+    let changes = format!("{}{component}.exactlyOnce = true\n{changes}", kafka.component(component, TOPIC));
+    let agent = run.agent("agent", &amend(BASELINE, &changes))?;
+    let seen = agent.mkdir("seen")?;
+    kafka.with_file("follow", TOPIC, &seen)?;
+    let mut kills = Kills::new(run, &agent, &seen, KILLS)?;
+    kills.until(KILLS / 2)?;
+    kills.during(|append| {
+        append()?;
+        kafka.kill_broker()?;
+        append()?;
+        kafka.start_broker()
+    })?;
+    kills.finish(run)?;
+    judge(run, &kafka.audit(run.input.lines, TOPIC)?);
+    Ok(())
+}
+
+/// Each life finds a share of new records, and dies once it has written a random part of them to its channel.
+/// The kill counts if the group's offsets are still short of the topic's end.
+fn out_of_kafka(run: &mut Run) -> Result<()> {
+    let mut kafka = start()?;
+    let changes = "agent.sources.src.kafka.consumer.group.instance.id = one
+        agent.sinks.sink.hdfs.fileType = CompressedStream\nagent.sinks.sink.hdfs.codeC = gzip
+        agent.sinks.sink.hdfs.rollSize = 4000000\nagent.sinks.sink.checkpointInterval = 20ms";
+    let agent =
+        run.agent("agent", &amend(BASELINE, &(kafka.component("agent.sources.src", TOPIC) + changes)))?;
+    let mut rng = fastrand::Rng::with_seed(run.options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)));
+    println!("--seed {}", rng.get_seed());
+    let (lines, share) = (run.input.lines, run.input.lines / (KILLS + 5));
+    let (mut sent, mut counted) = (0, 0);
+    while counted < KILLS && sent + 2 * share <= lines {
+        let text = workload::lines(sent..sent + share);
+        kafka.produce(TOPIC, &text)?;
+        sent += share;
+        let mut process = start_and_reach(&agent, rng.u64(text.len() as u64 / 8..text.len() as u64))?;
+        if sent == share * KILLS / 2 {
+            kafka.kill_broker()?;
+            process.wait_for_log("cannot reach Kafka")?;
+            kafka.start_broker()?;
+            kafka.produce(TOPIC, &workload::lines(sent..sent + share))?;
+            sent += share;
+            process.wait_for("reading to go on", || kafka.committed(TOPIC).is_ok_and(|sum| sum == sent))?;
+        }
+        process.kill()?;
+        let behind = sent - kafka.committed(TOPIC)?;
+        println!("killed with the group {behind} of {sent} records behind");
+        counted += u64::from(behind > 0);
+    }
+    kafka.produce(TOPIC, &workload::lines(sent..lines))?;
+    agent.run_until_idle()?;
+    run.judge("kills", format!("{counted} in flight"), format!("{KILLS} counted"), counted >= KILLS);
+    run.exactly_once(&agent.path("out"))
+}
+
+fn start_and_reach(agent: &Agent, bytes: u64) -> Result<Process> {
+    let process = agent.start()?;
+    spin("the agent to store records", || Ok(probe::bytes_written(&process)? >= bytes)).map(|()| process)
+}
