@@ -2,6 +2,7 @@
 //!
 //! Files are read again each time a component opens, so a restart picks up a renewed certificate.
 
+mod ec;
 mod keys;
 mod store;
 mod verify;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use keys::{Keys, Suites};
 use rustls::pki_types::ServerName;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, ServerConfig};
 pub use store::Store;
 use tailrace_core::settings::Settings;
@@ -70,7 +72,7 @@ impl ServerTls {
             }
         }
         match &identity {
-            Some(identity) => keys.try_out(identity, Store::identity),
+            Some(identity) => keys.try_out(identity, |store| signer(store, &suites)),
             None => {
                 let help = "set keystore, -Djavax.net.ssl.keyStore or FLUME_SSL_KEYSTORE_PATH";
                 keys.settings.error("ssl", "ssl is true, but there is no keystore").help(help);
@@ -95,9 +97,7 @@ impl ServerTls {
             }
             None => builder.with_no_client_auth(),
         };
-        let (chain, key) = identity.identity().map_err(Error::fatal)?;
-        let mut config =
-            builder.with_single_cert(chain, key).map_err(|cause| unusable_key(identity, &cause))?;
+        let mut config = builder.with_cert_resolver(signer(identity, suites).map_err(Error::fatal)?);
         // A sender that never reads would close with tickets unread, and that reset discards its data.
         config.send_tls13_tickets = 0;
         Ok(Acceptor(Some(Arc::new(config).into())))
@@ -173,7 +173,7 @@ impl ClientTls {
             if checks_name { Scrutiny::ChainAndName } else { Scrutiny::Chain }
         };
         if let Some(identity) = &identity {
-            keys.try_out(identity, Store::identity);
+            keys.try_out(identity, |store| signer(store, &suites));
         }
         Self(Some(ClientSide { identity, servers, scrutiny, suites }))
     }
@@ -194,8 +194,7 @@ impl ClientTls {
             .with_custom_certificate_verifier(Arc::new(Trust::new(listed, *scrutiny, &suites.provider)));
         let config = match identity {
             Some(identity) => {
-                let (chain, key) = identity.identity().map_err(Error::retry)?;
-                builder.with_client_auth_cert(chain, key).map_err(|cause| unusable_key(identity, &cause))?
+                builder.with_client_cert_resolver(signer(identity, suites).map_err(Error::retry)?)
             }
             None => builder.with_no_client_auth(),
         };
@@ -226,7 +225,10 @@ impl Connector {
     }
 }
 
-fn unusable_key(store: &Store, cause: &rustls::Error) -> Error {
+/// Reads a store's key, and makes sure that it can sign for its certificate.
+fn signer(store: &Store, suites: &Suites) -> Result<Arc<SingleCertAndKey>, String> {
     let needs = "it needs a version 3 certificate and its RSA (2048 bits or more), ECDSA or Ed25519 key";
-    Error::fatal(store.problem(format!("{cause}; {needs}")))
+    let (chain, key) = store.identity()?;
+    let certified = CertifiedKey::from_der(chain, key, &suites.provider);
+    certified.map(|key| Arc::new(key.into())).map_err(|cause| store.problem(format!("{cause}; {needs}")))
 }

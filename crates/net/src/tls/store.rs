@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use p12_keystore::{KeyStoreEntry, Pkcs12ImportPolicy};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
+use rustls::server::ParsedCertificate;
 
 const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 const JCEKS_MAGIC: [u8; 4] = [0xce; 4];
@@ -36,7 +37,14 @@ impl Store {
     pub fn identity(&self) -> Result<Identity, String> {
         let lack = "it holds no private key with a certificate; a PEM key must not be encrypted, and if it is in \
                     a file of its own, name that with keyFile";
-        self.read(true)?.identity.ok_or_else(|| self.problem(lack))
+        let (chain, key) = self.read(true)?.identity.ok_or_else(|| self.problem(lack))?;
+        let completed = match (&key, chain.first().map(ParsedCertificate::try_from)) {
+            (PrivateKeyDer::Pkcs8(key), Some(Ok(own))) => {
+                super::ec::with_public_point(key.secret_pkcs8_der(), &own.subject_public_key_info())
+            }
+            _ => None,
+        };
+        Ok((chain, completed.map_or(key, |key| PrivatePkcs8KeyDer::from(key).into())))
     }
 
     /// The certificates that it trusts.

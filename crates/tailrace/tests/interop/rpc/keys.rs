@@ -8,12 +8,14 @@ use tailrace_testkit::{Result, cached, run};
 pub const PASSWORD: &str = "changeit";
 
 /// `self` is self-signed and names no host; `trust.jks` lists it. The authority `ca` has issued `issued` for
-/// 127.0.0.1 and `other` for another name.
+/// 127.0.0.1 and `other` for another name. The `ec` stores hold keys without their public points.
 const RECIPE: &str = r#"
 keytool -genkeypair -keyalg RSA -alias self -dname CN=flume -validity 9999 -storetype JKS -keystore self.jks -storepass $P -keypass $P
 keytool -importkeystore -srckeystore self.jks -srcstorepass $P -destkeystore self.p12 -deststoretype PKCS12 -deststorepass $P
 openssl pkcs12 -in self.p12 -passin env:P -nokeys | openssl x509 -out self.pem
 keytool -importcert -noprompt -file self.pem -storetype JKS -keystore trust.jks -storepass $P
+keytool -genkeypair -keyalg EC -groupname secp384r1 -alias ec -dname CN=ec -storetype JKS -keystore ec.jks -storepass $P -keypass $P
+keytool -genkeypair -keyalg EC -groupname secp256r1 -alias ec -dname CN=ec -storetype PKCS12 -keystore ec.p12 -storepass $P
 new="openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 9999"
 $new -subj /CN=authority -keyout ca.key -out ca.pem
 issue="$new -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE"

@@ -139,6 +139,8 @@ fn tls_admits_only_peers_that_it_can_verify() -> Result<()> {
         (show("other.p12"), client("verifyHostname=false"), None),
         (show("self.jks"), "ssl=true trust-all-certs=true".to_owned(), None),
         (show("self.jks"), format!("ssl=true truststore={}", keys.path("trust.jks")), None),
+        (show("ec.jks"), trust("ec.jks"), None),
+        (show("ec.p12"), trust("ec.p12"), None),
         (mutual.clone(), client(&show("other.p12")), None),
         (mutual.clone(), client(""), Some("cannot connect")),
         (mutual, client(&show("self.jks")), Some("cannot connect")),
