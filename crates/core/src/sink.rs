@@ -10,7 +10,8 @@
 //! intent, backs off and starts again from `open`. A failure therefore runs the same code as a crash.
 //!
 //! A sink with [`Delivery::AtLeastOnce`](crate::plan::Delivery) needs only [`Sink::write`], and
-//! [`Sink::prepare`] if it buffers. It gets no intent: its events are released once `prepare` returns.
+//! [`Sink::prepare`] if it buffers. Its events are released without an intent once `prepare` returns,
+//! unless it prepared something or rejected an event: then it gets an intent and a commit like any other.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -11,28 +11,46 @@ use crate::link::{Link, Peer};
 pub struct Client {
     peers: Vec<Peer>,
     current: usize,
-    is_balancing: bool,
+    spread: Spread,
     links: Vec<Option<Link>>,
+}
+
+/// How a client uses its `hosts`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Spread {
+    First,
+    Failover,
+    Balance,
+}
+
+/// Declares and reads `client.type`.
+pub fn configure_type(settings: &mut Settings) -> (Framing, Spread) {
+    settings.key("client.type", "The protocol, and how `hosts` are used.").choice([
+        ("default", (Framing::Avro, Spread::First)),
+        ("default_failover", (Framing::Avro, Spread::Failover)),
+        ("default_loadbalance", (Framing::Avro, Spread::Balance)),
+        ("thrift", (Framing::Thrift, Spread::First)),
+    ])
+}
+
+/// Reads `HOST:PORT`.
+pub fn parse_address(text: &str) -> Result<(String, u16), String> {
+    let (host, port) = text.rsplit_once(':').ok_or("it must be HOST:PORT")?;
+    Ok((host.to_owned(), port.parse().map_err(|_| "its port is not a number")?))
 }
 
 impl Client {
     /// Reads `client.type`, `hosts`, `hosts.ALIAS` and the keys of a sink. Problems are reported to
     /// `settings`.
     pub fn configure(settings: &mut Settings) -> Self {
-        let (framing, most_hosts, is_balancing) = settings.key("client.type", "How to send.").choice([
-            ("default", (Framing::Avro, 1, false)),
-            ("default_failover", (Framing::Avro, usize::MAX, false)),
-            ("default_loadbalance", (Framing::Avro, usize::MAX, true)),
-            ("thrift", (Framing::Thrift, 1, false)),
-        ]);
+        let (framing, spread) = configure_type(settings);
+        let most_hosts = if spread == Spread::First { 1 } else { usize::MAX };
         let aliases: Vec<String> = settings.key("hosts", "Names for the sources, such as h1 h2.").required();
         let shared = Peer::configure(settings, framing, String::new(), 0);
         let peer = |alias: &String| {
             let parse = |text: &str| {
-                let (host, port) = text.rsplit_once(':').ok_or("it must be HOST:PORT")?;
                 let mut peer = shared.clone();
-                (peer.host, peer.port) =
-                    (host.to_owned(), port.parse().map_err(|_| "its port is not a number")?);
+                (peer.host, peer.port) = parse_address(text)?;
                 Ok(peer)
             };
             settings
@@ -41,7 +59,7 @@ impl Client {
                 .parsed("address", parse)
         };
         let peers: Vec<_> = aliases.iter().take(most_hosts).filter_map(peer).collect();
-        Self { links: peers.iter().map(|_| None).collect(), peers, current: 0, is_balancing }
+        Self { links: peers.iter().map(|_| None).collect(), peers, current: 0, spread }
     }
 
     /// The most events in one call.
@@ -54,7 +72,7 @@ impl Client {
         let mut failures = Vec::new();
         for _ in 0..self.peers.len() {
             let outcome = self.send_to_current(batch);
-            if outcome.is_err() || self.is_balancing {
+            if outcome.is_err() || self.spread == Spread::Balance {
                 self.current = (self.current + 1) % self.peers.len();
             }
             match outcome {

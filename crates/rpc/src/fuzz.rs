@@ -135,7 +135,7 @@ fn hop_calls() {
         let read = |bytes: &[u8]| {
             let Ok(Message::Events(mut runs)) = Message::read(bytes) else { return Vec::new() };
             std::iter::from_fn(|| runs.next().ok()?)
-                .map(|(position, batch)| (position, plain(&batch)))
+                .map(|arrival| (arrival.position, plain(&arrival.batch)))
                 .collect()
         };
         let (batch, answer) = (events(rng), Terms::agree(Terms::OFFER, 1 << 20).unwrap());

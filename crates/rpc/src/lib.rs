@@ -33,6 +33,11 @@ pub fn register(registry: &mut Registry) {
     registry.sinks.extend([AVRO_SINK, THRIFT_SINK]);
 }
 
+/// Decodes a call of `bytes`. A large one takes long, so other clients move to another thread first.
+fn decode<T>(bytes: usize, read: impl FnOnce() -> T) -> T {
+    if bytes > 256 << 10 { tokio::task::block_in_place(read) } else { read() }
+}
+
 /// Offers the events of a plain call that took `frame_bytes`, and returns whether they were stored.
 async fn store(batch: Batch, frame_bytes: usize, peer: SocketAddr, intake: &Intake) -> io::Result<bool> {
     // The reader still pays for the frame.

@@ -21,6 +21,7 @@ use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Error, Result};
 
 use crate::calls::Calls;
+use crate::client::{Spread, parse_address};
 use crate::frame::Framing;
 use crate::hop::{Binding, Sender, Terms};
 use crate::link::{Dialect, Link, Peer};
@@ -30,7 +31,10 @@ pub const AVRO_SINK: Component<SinkPlan> = Component {
     name: "avro",
     classes: &["org.apache.flume.sink.AvroSink"],
     summary: "Sends to an avro source: exactly once to Tailrace, at least once to Flume.",
-    configure: |settings| configure(settings, Framing::Avro),
+    configure: |settings| {
+        let client = client_type(settings);
+        configure(settings, "avro", client)
+    },
 };
 
 /// The `thrift` sink.
@@ -38,23 +42,21 @@ pub const THRIFT_SINK: Component<SinkPlan> = Component {
     name: "thrift",
     classes: &["org.apache.flume.sink.ThriftSink"],
     summary: "Sends to a thrift source, at least once.",
-    configure: |settings| configure(settings, Framing::Thrift),
+    configure: |settings| configure(settings, "thrift", (Framing::Thrift, false)),
 };
 
-fn configure(settings: &mut Settings, framing: Framing) -> SinkPlan {
-    let host = settings.key("hostname", "The source's host.").required();
-    let port = settings.key("port", "The source's port.").required();
+fn configure(settings: &mut Settings, kind: &str, (framing, uses_every_host): (Framing, bool)) -> SinkPlan {
+    let (host, port) = address(settings, uses_every_host);
     let peer = Peer::configure(settings, framing, host, port);
     let help = "Reconnect this often, to spread load behind a balancer; 0 for never.";
-    let lifetime = settings.key("reset-connection-interval", help).seconds(0);
+    let lifetime = settings.key("reset-connection-interval", help).lenient().seconds(0);
     let interval = settings.checkpoint_interval(Duration::from_secs(1));
-    let (kind, delivery) = if framing == Framing::Avro {
-        decline_client_keys(settings);
-        ("avro", Delivery::Hop)
+    let delivery = if framing == Framing::Avro {
+        Delivery::Hop
     } else {
         settings.no_effect("maxConnections", "a sink has one connection, as in Flume");
         settings.no_effect("connection-reset-interval", "Flume reads only reset-connection-interval too");
-        ("thrift", Delivery::AtLeastOnce)
+        Delivery::AtLeastOnce
     };
     let destination = Destination { kind: kind.into(), address: peer.address() };
     let route = Route { peer, lifetime, resent: Arc::default() };
@@ -62,35 +64,48 @@ fn configure(settings: &mut Settings, framing: Framing) -> SinkPlan {
     let mut plan =
         SinkPlan::new(delivery, destination, interval, move |context| RpcSink::open(route.clone(), context));
     plan.open_at = Some(Arc::new(move |(context, address): (_, String)| {
-        let parts =
-            address.rsplit_once(':').and_then(|(host, port)| Some((host.to_owned(), port.parse().ok()?)));
         let mut route = Route { resent: Arc::default(), ..former.clone() };
-        (route.peer.host, route.peer.port) =
-            parts.ok_or_else(|| Error::fatal(format!("{address} is not HOST:PORT")))?;
+        (route.peer.host, route.peer.port) = parse_address(&address)
+            .map_err(|why| Error::fatal(format!("cannot send to {address}: {why}")))?;
         Ok(Box::new(RpcSink::open(route, context)?))
     }));
     plan
 }
 
-/// Flume hands a sink's keys on to its RPC client, which has several hosts of its own.
-fn decline_client_keys(settings: &mut Settings) {
-    let parse = |text: &str| match text.eq_ignore_ascii_case("default") {
-        true => Ok(()),
-        false => {
-            Err("only default is supported; use a sink for each host in a sink group, or a thrift sink"
-                .into())
-        }
-    };
-    settings
-        .key("client.type", "Only `default`. Use a sink group for several hosts.")
-        .parsed("default", parse);
-    for key in ["hosts", "hosts.<alias>"] {
-        settings.refused(key, "set hostname and port, with a sink for each host in a sink group");
-    }
+/// Flume hands a sink's keys on to its RPC client, so those can change the protocol. Returns that, and
+/// whether the client would use every one of `hosts`.
+fn client_type(settings: &mut Settings) -> (Framing, bool) {
     for key in ["max-attempts", "host-selector", "backoff", "maxBackoff"] {
         settings.no_effect(key, "a sink has one host; a sink group has keys for several");
     }
     settings.no_effect("maxIoWorkers", "all connections share a few threads");
+    let (framing, spread) = crate::client::configure_type(settings);
+    (framing, spread != Spread::First)
+}
+
+/// The one source to send to. As in Flume, `hostname` and `port` are the default of `hosts.h1`.
+fn address(settings: &mut Settings, uses_every_host: bool) -> (String, u16) {
+    let host = settings.key("hostname", "The source's host.").required();
+    let port = settings.key("port", "The source's port.").required();
+    let help = "Names the `hosts.<alias>` to send to instead. Use a sink group for several.";
+    let aliases: Vec<String> = settings.key("hosts", help).or(vec!["h1".to_owned()]);
+    let addresses = settings.family("hosts.<alias>", "A source's HOST:PORT.");
+    if aliases.len() > 1 && uses_every_host {
+        settings
+            .error("hosts", "hosts names several sources, but a sink sends to one")
+            .help("give each a sink of its own, in a failover or load_balance sink group");
+    } else if aliases.len() > 1 {
+        settings.warn("hosts", "only the first of hosts is used, as in Flume");
+    }
+    let alias = aliases.first().map_or("h1", String::as_str);
+    let key = format!("hosts.{alias}");
+    match addresses.iter().find(|(name, _)| name == alias).map(|(_, text)| parse_address(text)) {
+        Some(Ok(address)) => return address,
+        Some(Err(why)) => _ = settings.error(&key, format!("{key} is set, but {why}")),
+        None if alias != "h1" => _ = settings.error("hosts", format!("{key} is required")),
+        None => {}
+    }
+    (host, port)
 }
 
 /// What an intent has yet to send.
@@ -257,13 +272,13 @@ impl Sink for RpcSink {
     }
 
     fn resolve(&mut self, intent: &Intent, events: &mut dyn Replay) -> Result<Outcome> {
-        match Unsent::of(intent)? {
-            None => {}
-            Some(Unsent::From(index)) => self.call_again(intent.checkpoint.number, index, events)?,
-            Some(Unsent::Hop(binding)) if self.connection.terms.is_some() => {
-                self.hop.resend(&binding, events, &mut self.connection.link)?;
+        match (Unsent::of(intent)?, self.connection.terms) {
+            (None, _) => {}
+            (Some(Unsent::From(index)), _) => self.call_again(intent.checkpoint.number, index, events)?,
+            (Some(Unsent::Hop(binding)), Some(terms)) => {
+                self.hop.resend(&binding, terms, events, &mut self.connection.link)?;
             }
-            Some(Unsent::Hop(_)) => {
+            (Some(Unsent::Hop(_)), None) => {
                 let peer = self.route.peer.address();
                 tracing::warn!(
                     "{peer} is no longer Tailrace, so events that it did not confirm may arrive twice"

@@ -76,7 +76,8 @@ impl Server {
                     .and_then(|offer| Terms::agree(offer, self.frame_limit));
                 greeting.write_answer(terms.as_deref(), &mut reply);
             }
-            let batch = if is_greeted { codec::read_call(&mut input)? } else { None };
+            let batch =
+                if is_greeted { crate::decode(bytes, || codec::read_call(&mut input))? } else { None };
             drop(frame);
             reader.consume(bytes);
             if let Some(batch) = batch {

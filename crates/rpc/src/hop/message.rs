@@ -82,9 +82,17 @@ pub fn attach(stream: u128, succeeds: u128) -> Vec<u8> {
 /// The runs of a call, decoded one at a time.
 pub struct Runs<'a>(Input<'a>);
 
+/// Consecutive events, as they arrived.
+pub struct Arrival {
+    /// The position of the first.
+    pub position: u64,
+    pub batch: Batch,
+    /// The memory that they hold, with the common headers that [`Batch::size`] leaves out.
+    pub weight: usize,
+}
+
 impl Runs<'_> {
-    /// The next events, with the position of the first.
-    pub fn next(&mut self) -> io::Result<Option<(u64, Batch)>> {
+    pub fn next(&mut self) -> io::Result<Option<Arrival>> {
         let input = &mut self.0;
         if input.0.is_empty() {
             return Ok(None);
@@ -96,10 +104,16 @@ impl Runs<'_> {
         }
         let batch = Batch::decode(index, Bytes::copy_from_slice(bodies))
             .map_err(|cause| invalid(cause.to_string()))?;
-        if batch.most_headers() > MOST_HEADERS {
+        let headers = batch.most_headers();
+        if headers > MOST_HEADERS {
             return Err(invalid(format!("an event has more than {MOST_HEADERS} headers")));
         }
-        Ok(Some((position, batch)))
+        // Bytes outside the events would be held in queues and channels without being counted.
+        if bodies.len() > batch.size() {
+            return Err(invalid("a run holds bytes that belong to no event"));
+        }
+        let weight = batch.size() + index.len() + headers * size_of::<(String, String)>();
+        Ok(Some(Arrival { position, batch, weight }))
     }
 }
 
@@ -118,8 +132,12 @@ impl Run {
             .into_iter()
             .for_each(|number| put_varint(&mut head, number));
         head.extend_from_slice(&index);
+        // A line feed may follow a lone body in a replay and not the first time, or the reverse. It
+        // must not decide whether the event is a dead letter.
+        let lone = batch.get(0).filter(|_| batch.len() == 1);
+        let fits = index.len() + lone.map_or(bodies.len(), |event| event.body().len()) <= terms.room();
         let is_within_limits = index.len() <= LONGEST_INDEX_BYTES && batch.most_headers() <= MOST_HEADERS;
-        Ok(Some(Self { head, bodies }).filter(|run| is_within_limits && run.bytes() <= terms.room()))
+        Ok((fits && is_within_limits).then_some(Self { head, bodies }))
     }
 
     pub fn bytes(&self) -> usize {
@@ -134,4 +152,45 @@ pub fn events(runs: &[Run]) -> Vec<&[u8]> {
 
 pub fn read_reply(reply: &[u8]) -> io::Result<()> {
     if reply.is_empty() { Ok(()) } else { Err(invalid(format!("the peer reports: {}", printable(reply)))) }
+}
+
+#[cfg(test)]
+mod tests {
+    use tailrace_core::BatchBuilder;
+
+    use super::*;
+
+    const TERMS: Terms = Terms { frame_limit: 65_536 };
+
+    fn arrive(run: &Run) -> io::Result<Option<Arrival>> {
+        Runs(Input(&[&run.head[..], &run.bodies].concat())).next()
+    }
+
+    #[test]
+    fn a_run_holds_no_memory_that_is_not_counted() {
+        let batch = Batch::of(["a"]).with_header("common", &"x".repeat(50_000));
+        let run = Run::new(0, &batch, TERMS).unwrap().unwrap();
+        assert!(arrive(&run).unwrap().unwrap().weight > 50_000);
+
+        let mut index = Vec::new();
+        Batch::of(["a"]).encode(&mut index).unwrap();
+        let padded =
+            Run { head: [&[0, index.len() as u8, 100][..], &index].concat(), bodies: vec![0; 100].into() };
+        assert!(arrive(&padded).err().unwrap().to_string().contains("belong to no event"));
+    }
+
+    #[test]
+    fn a_line_feed_does_not_decide_whether_an_event_fits() {
+        let bytes = |length: usize, after: u8| {
+            let mut builder = BatchBuilder::over(vec![after; length + 1]);
+            builder.push_range(0..length, 0);
+            let run = Run::new(u64::MAX / 2, &builder.finish(), TERMS).unwrap();
+            run.map(|run| crate::frame::Framing::Avro.wrap(0, &events(&[run])).len())
+        };
+        for length in TERMS.room() - 50..=TERMS.room() {
+            assert_eq!(bytes(length, b'\n').is_some(), bytes(length, b'x').is_some(), "{length}");
+            assert!(bytes(length, b'\n').is_none_or(|bytes| bytes <= TERMS.frame_limit));
+        }
+        assert!(bytes(TERMS.room() - 50, b'x').is_some() && bytes(TERMS.room(), b'x').is_none());
+    }
 }

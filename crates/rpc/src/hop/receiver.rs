@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tailrace_core::source::{Cursor, Positions, Progress, Put, SourceContext, StreamName};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, Host, Result};
+use tailrace_core::{Host, Result};
 use tailrace_net::{Intake, Reader, Receipt, Stream};
 use tokio::sync::oneshot;
 
-use super::message::Message;
+use super::message::{Arrival, Message};
 use crate::frame::{Framing, Scan};
 use crate::wire::invalid;
 
@@ -123,11 +123,11 @@ impl Receiver {
                 Message::Events(mut runs) => {
                     let Attachment { name, fenced, .. } =
                         attachment.as_mut().ok_or_else(|| invalid("events came before their stream"))?;
-                    while let Some((position, batch)) = runs.next()? {
+                    while let Some(arrival) = runs.next()? {
                         tokio::select! {
                             biased;
                             _ = &mut *fenced => return Ok(()),
-                            receipt = self.put(name, position, batch, intake) => {
+                            receipt = self.put(name, arrival, intake) => {
                                 call.receipts.push_back(receipt.map_err(io::Error::other)?);
                             }
                         }
@@ -161,7 +161,8 @@ impl Receiver {
 
     /// Queues the part of a run that is new. Positions may jump, where the sender handed events to
     /// another sink or lost them.
-    async fn put(&self, name: &str, position: u64, batch: Batch, intake: &Intake) -> Result<Receipt> {
+    async fn put(&self, name: &str, arrival: Arrival, intake: &Intake) -> Result<Receipt> {
+        let Arrival { position, batch, weight } = arrival;
         let now = self.host.unix_millis();
         let state = LastUse(now).to_bytes()?;
         let cursor = |position| Cursor { position, state: state.clone() };
@@ -173,7 +174,7 @@ impl Receiver {
             });
         }
 
-        let room = intake.inbox().reserve(batch.size()).await?;
+        let room = intake.inbox().reserve(weight).await?;
         // Under the lock, so that puts from two connections reach the inbox in the order of positions.
         let mut table = self.table.lock();
         let retired = std::mem::take(&mut table.ended);

@@ -71,7 +71,7 @@ impl Sender {
                 &format!("it exceeds the receiver's maxFrameBytes ({limit}) or has too many headers"),
             );
         };
-        cut(self.next, batch, terms, &mut self.held, &mut reject)?;
+        cut(self.next, batch, [terms; 2], &mut self.held, &mut reject)?;
         self.next += batch.len() as u64;
         Ok(())
     }
@@ -98,13 +98,21 @@ impl Sender {
         await_replies(link, 0)
     }
 
-    /// Sends an earlier run's intent again, on that run's stream.
-    pub fn resend(&mut self, binding: &Binding, events: &mut dyn Replay, link: &mut Link) -> Result<()> {
-        let terms = self.attach(binding, link)?;
+    /// Sends an earlier run's intent again, on that run's stream. `terms` are today's, which differ
+    /// from the binding's if the receiver has been given another limit since.
+    pub fn resend(
+        &mut self,
+        binding: &Binding,
+        terms: Terms,
+        events: &mut dyn Replay,
+        link: &mut Link,
+    ) -> Result<()> {
+        let bound = self.attach(binding, link)?;
+        let terms = Terms { frame_limit: terms.frame_limit.min(bound.frame_limit) };
         let (mut runs, mut bytes) = (Vec::new(), 0);
         while let Some((index, batch)) = events.next()? {
             // The intent already holds the dead letters.
-            cut(binding.first + index, &batch, terms, &mut runs, &mut |_| {})?;
+            cut(binding.first + index, &batch, [terms, bound], &mut runs, &mut |_| {})?;
             bytes += batch.size();
             if bytes >= CALL_BYTES {
                 send(&std::mem::take(&mut runs), terms, link)?;
@@ -127,16 +135,17 @@ impl Sender {
     }
 }
 
-/// Halves a batch until each part fits into a call.
+/// Halves a batch until each part fits into a call. `terms` are those for several events, and those
+/// under which a single one is rejected.
 fn cut(
     position: u64,
     batch: &Batch,
-    terms: Terms,
+    terms: [Terms; 2],
     runs: &mut Vec<Run>,
     reject: &mut dyn FnMut(Event<'_>),
 ) -> Result<()> {
     let is_small = batch.len() <= 1 || batch.size() <= CALL_BYTES;
-    match if is_small { Run::new(position, batch, terms)? } else { None } {
+    match if is_small { Run::new(position, batch, terms[usize::from(batch.len() <= 1)])? } else { None } {
         Some(run) => runs.push(run),
         None if batch.len() <= 1 => batch.iter().for_each(reject),
         None => {

@@ -40,7 +40,8 @@ async fn serve(
     let mut scan = Scan::new(Framing::Thrift, frame_limit);
     while scan.receive(&mut reader).await? {
         let frame = scan.frame(reader.buffered())?;
-        let ((call, batch), bytes) = (codec::read_call(&frame.payload)?, frame.bytes);
+        let bytes = frame.bytes;
+        let (call, batch) = crate::decode(bytes, || codec::read_call(&frame.payload))?;
         reader.consume(bytes);
         let is_stored = Box::pin(crate::store(batch, bytes, peer, &intake)).await?;
         reader.reply(&Framing::Thrift.wrap(0, &[&call.reply(is_stored)])).await?;

@@ -31,14 +31,27 @@ pub struct Collector {
     running: Option<(Arc<AtomicBool>, JoinHandle<()>)>,
 }
 
+fn plan(component: &Component<SourcePlan>, port: u16, keys: &[(&str, &str)]) -> SourcePlan {
+    configure(component, &[&[("bind", "127.0.0.1"), ("port", &port.to_string())], keys].concat()).unwrap()
+}
+
 impl Collector {
+    pub fn restart_with(&mut self, component: &Component<SourcePlan>, keys: &[(&str, &str)]) {
+        self.plan = plan(component, self.port, keys);
+        self.restart();
+    }
+
     pub fn start(component: &Component<SourcePlan>, keys: &[(&str, &str)]) -> Self {
         let port = tailrace_testkit::free_port().unwrap();
-        let plan =
-            configure(component, &[&[("bind", "127.0.0.1"), ("port", &port.to_string())], keys].concat());
         let (stored, tally) = Default::default();
-        let mut this =
-            Self { port, stored, host: SimHost::new(1), tally, plan: plan.unwrap(), running: None };
+        let mut this = Self {
+            port,
+            stored,
+            host: SimHost::new(1),
+            tally,
+            plan: plan(component, port, keys),
+            running: None,
+        };
         this.restart();
         this
     }

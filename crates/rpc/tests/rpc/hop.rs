@@ -143,6 +143,16 @@ fn an_event_above_the_receivers_limit_is_a_dead_letter_also_in_a_replay() {
 }
 
 #[test]
+fn an_open_intent_is_settled_after_the_receiver_lowered_its_limit() {
+    let (mut collector, mut disk) = (Collector::start(&AVRO_SOURCE, &[]), Disk::default());
+    let (mut sink, bodies) = (disk.start(&collector), ["a", "b", "c", "d"].map(|text| text.repeat(40_000)));
+    disk.intend(&mut *sink, &Batch::of(&bodies)).unwrap();
+    collector.restart_with(&AVRO_SOURCE, &[("maxFrameBytes", "65536")]);
+    disk.start(&collector);
+    assert!(collector.bodies() == bodies);
+}
+
+#[test]
 fn an_event_with_thousands_of_headers_is_a_dead_letter() {
     let (collector, mut disk, mut sink) = pair();
     let mut batch = BatchBuilder::default();

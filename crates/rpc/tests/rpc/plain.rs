@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tailrace_core::settings::Settings;
-use tailrace_core::sink::Checkpoint;
+use tailrace_core::sink::{Checkpoint, Intent};
 use tailrace_core::testing::{MemoryJournal, configure};
 use tailrace_core::{Batch, Result};
 use tailrace_rpc::{AVRO_SINK, AVRO_SOURCE, Client, THRIFT_SINK, THRIFT_SOURCE};
@@ -26,6 +26,37 @@ fn small_writes_are_gathered_into_calls_of_the_batch_size() {
         (0..4).for_each(|_| sink.write(&Batch::of(["a", "b"]), &mut journal).unwrap());
         sink.prepare(&Checkpoint::default(), false, &mut journal).unwrap();
         assert_eq!(collector.stored.lock().batches.iter().map(Batch::len).collect::<Vec<_>>(), [3, 3, 2]);
+    }
+}
+
+#[test]
+fn a_sink_follows_the_keys_of_flumes_client() {
+    for (source, kind, hosts) in [
+        (&AVRO_SOURCE, "DEFAULT", "a b"),
+        (&AVRO_SOURCE, "default_failover", "a"),
+        (&THRIFT_SOURCE, "thrift", "a"),
+    ] {
+        let (unused, collector) = (Collector::start(source, &[]), Collector::start(source, &[]));
+        let address = format!("127.0.0.1:{}", collector.port);
+        let keys = [
+            ("client.type", kind),
+            ("hosts", hosts),
+            ("hosts.a", &address),
+            ("reset-connection-interval", "-1"),
+        ];
+        let (mut sink, mut journal) = (unused.sink(&AVRO_SINK, &keys).unwrap(), MemoryJournal::default());
+        let body = "x".repeat(300_000);
+        sink.write(&Batch::of([&body]), &mut journal).unwrap();
+        let prepared = sink.prepare(&Checkpoint::default(), false, &mut journal).unwrap();
+        sink.commit(&Intent { prepared, ..Intent::default() }).unwrap();
+        assert!(collector.bodies() == [body], "{kind}");
+    }
+    for (key, message) in
+        [(("hosts", "h1 h2"), "a sink sends to one"), (("hosts", "h2"), "hosts.h2 is required")]
+    {
+        let keys = [("hostname", "127.0.0.1"), ("port", "1"), ("client.type", "default_loadbalance"), key];
+        let error = configure(&AVRO_SINK, &keys).err().unwrap();
+        assert!(error.to_string().contains(message), "{error}");
     }
 }
 
