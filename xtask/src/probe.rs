@@ -30,8 +30,17 @@ pub fn bytes_in(folder: &Path) -> u64 {
 
 /// How many bytes the process has read from files.
 pub fn bytes_read(process: &Process) -> Result<u64> {
+    io_counter(process, "rchar: ")
+}
+
+/// How many bytes the process has written to files.
+pub fn bytes_written(process: &Process) -> Result<u64> {
+    io_counter(process, "wchar: ")
+}
+
+fn io_counter(process: &Process, name: &str) -> Result<u64> {
     let counters = fs::read_to_string(format!("/proc/{}/io", process.id()))?;
-    Ok(counters.lines().find_map(|line| line.strip_prefix("rchar: ")).context("no rchar counter")?.parse()?)
+    Ok(counters.lines().find_map(|line| line.strip_prefix(name)).context("no such counter")?.parse()?)
 }
 
 /// Whether SIGSTOP has taken effect, which is some time after it is sent.

@@ -140,7 +140,7 @@ impl<'a> Kills<'a> {
 }
 
 /// Polls far more often than a test would, since a burst is gone in milliseconds.
-fn spin(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
+pub fn spin(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
     while !condition()? {
         ensure!(start.elapsed() < PATIENCE, "gave up waiting for {what}; see the newest file in logs/");

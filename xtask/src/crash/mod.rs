@@ -1,6 +1,7 @@
 //! `cargo xtask crash`: what survives `kill -9`.
 
 mod hdfs;
+mod kafka;
 pub mod kills;
 mod local;
 mod relay;
@@ -17,4 +18,8 @@ pub const ALL: &[Scenario] = &[
     hdfs::SCENARIO,
     tiers::HOP,
     tiers::FAILOVER,
+    kafka::SINK,
+    kafka::CHANNEL,
+    kafka::SOURCE,
+    kafka::TAKEOVER,
 ];
