@@ -120,12 +120,12 @@ pub struct Head {
 /// An open file. Offsets in a gzip file count its bytes after inflating.
 pub struct Content {
     file: File,
-    gzip: Option<Gzip>,
+    gzip: Option<Box<Gzip>>,
 }
 
 #[derive(Default)]
 struct Gzip {
-    decoder: Option<Box<MultiGzDecoder<File>>>,
+    decoder: Option<MultiGzDecoder<File>>,
     /// The bytes inflated last, kept because each read starts a little before the previous one ended.
     window: Vec<u8>,
     window_start: u64,
@@ -140,7 +140,7 @@ impl Content {
         let mut content = Self { file, gzip: None };
         let stat = content.stat()?;
         if content.read(0, 3)? == [0x1f, 0x8b, 8] {
-            content.gzip = Some(Gzip::default());
+            content.gzip = Some(Box::default());
         }
         Ok((content, stat))
     }
@@ -241,7 +241,7 @@ impl Gzip {
                 let mut file = file.try_clone()?;
                 file.rewind()?;
                 (self.window, self.window_start) = (Vec::new(), 0);
-                Box::new(MultiGzDecoder::new(file))
+                MultiGzDecoder::new(file)
             }
         };
         while self.window_end() < end {

@@ -58,9 +58,9 @@ impl Scan<'_> {
             let relinked =
                 index.by_label.get(&*stream.state.label).filter(|_| stream.state.path == stream.state.home);
             let path = relinked.map_or_else(|| stream.state.path.to_path_buf(), PathBuf::clone);
-            // A deleted file that is still open may still be written, so no copy can stand in for it yet.
             if !stream.is_orphan() {
-                self.offer_stray(id, &path);
+                let _taken = self.offer_stray(id, &path)
+                    || self.rotations(id, &index).iter().any(|rotation| self.offer_stray(id, rotation));
                 continue;
             }
             let mut copies = copies.remove(&id).unwrap_or_default();
@@ -160,7 +160,11 @@ impl Scan<'_> {
         }
         if let Some(held) = stream.content.as_mut().filter(|_| kin == Kin::Heir) {
             let held_stat = held.stat()?;
-            if !starts_with(&mut content, held, &held_stat)? {
+            // A deleted file that is still open may still be written, so a mere copy cannot stand in for it.
+            let is_copy = is_rotation(path, &stream.state.home)
+                && *path != *stream.state.path
+                && content.length(&stat)? <= held_stat.size;
+            if is_copy || !starts_with(&mut content, held, &held_stat)? {
                 kin = Kin::Stranger;
             }
         }

@@ -4,6 +4,7 @@ mod discovery;
 mod framing;
 mod mixed;
 mod positions;
+mod racing;
 mod rotation;
 
 use std::collections::BTreeMap;

@@ -343,6 +343,19 @@ fn the_same_content_comes_back_under_a_new_inode() {
 }
 
 #[test]
+fn a_restored_file_is_rotated_before_the_next_look() {
+    check_log(ALL, |story| {
+        story.act(|rig| {
+            rig.copy("app.log", "../restored");
+            rig.rename("../restored", "app.log");
+        });
+        story.write("app.log", 5);
+        story.rotate();
+        story.write("app.log", 5);
+    });
+}
+
+#[test]
 fn the_same_content_comes_back_on_another_device() {
     check(&[r"volume/app\.log"], ALL, |story| {
         let elsewhere = tempfile::tempdir_in("/dev/shm").unwrap().keep();
