@@ -26,12 +26,16 @@ pub(crate) fn already_written(
     sinks: &[FindWritten],
     context: &SourceContext,
 ) -> Result<BTreeSet<Pointer>> {
-    let mut written = BTreeSet::new();
     if held.is_empty() {
-        return Ok(written);
+        return Ok(BTreeSet::new());
     }
     let takes = Takes::read(logs, held)?;
-    let taken: BTreeSet<_> = takes.interrupted.values().flat_map(|(_, batch)| batch).collect();
+    let mut written = takes.delivered.clone();
+    if !written.is_empty() {
+        tracing::info!("Flume had delivered {} events that its checkpoint still lists", written.len());
+    }
+    let taken = takes.interrupted.values().flat_map(|(_, batch)| batch);
+    let taken: BTreeSet<_> = taken.filter(|put| !written.contains(put)).collect();
     if taken.is_empty() {
         return Ok(written);
     }
@@ -50,7 +54,7 @@ pub(crate) fn already_written(
             Err(cause) => tracing::warn!("cannot look at the end of Flume's output: {cause}"),
         }
     }
-    let (taken, found) = (taken.len(), written.len());
+    let (taken, found) = (taken.len(), written.len() - takes.delivered.len());
     if found > 0 {
         tracing::info!(
             "Flume's output already ends with {found} events of a batch that it had not committed"
@@ -71,6 +75,9 @@ struct Takes {
     /// The newest committed transactions, by the write order of their commit.
     committed: BTreeMap<u64, Vec<Pointer>>,
     committed_events: usize,
+    /// Held events whose take was committed. An interrupt while Flume syncs the commit makes it roll
+    /// back all the same, but a sink commits only what it has delivered.
+    delivered: BTreeSet<Pointer>,
     /// By its first event, the longest attempt at a batch and the write order of its last take.
     interrupted: BTreeMap<Pointer, (u64, Vec<Pointer>)>,
 }
@@ -93,6 +100,7 @@ impl Takes {
                         batch.push(put);
                     }
                     Action::CommitTakes if let Some((_, batch)) = open.remove(&record.transaction) => {
+                        takes.delivered.extend(batch.iter().filter(|put| held.contains(put)));
                         takes.commit(record.write_order, batch);
                     }
                     Action::Rollback if let Some(attempt) = open.remove(&record.transaction) => {

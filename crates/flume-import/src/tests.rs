@@ -36,6 +36,8 @@ struct Flume {
     logs: BTreeMap<u32, Vec<u8>>,
     write_order: u64,
     sinks: Vec<FindWritten>,
+    /// The write order of the checkpoint, and its queue.
+    checkpoint: Option<(u64, Vec<(u32, u32)>)>,
 }
 
 impl Flume {
@@ -72,9 +74,26 @@ impl Flume {
             fs::write(dir.path().join(format!("log-{id}")), [log, &[0x80; 100][..]].concat()).unwrap();
             fs::write(dir.path().join(format!("log-{id}.meta")), delimited(&fixed32(1, 3))).unwrap();
         }
+        if let Some((write_order, queue)) = &self.checkpoint {
+            let mut slots = vec![0; 1029];
+            slots[..2].copy_from_slice(&[3, *write_order]);
+            slots.extend(queue.iter().map(|&(log, offset)| u64::from(log) << 32 | u64::from(offset)));
+            let ring = slots.into_iter().flat_map(u64::to_be_bytes).collect();
+            let meta = delimited(
+                &[fixed64(2, *write_order), fixed32(3, queue.len() as u32), fixed32(4, 0)].concat(),
+            );
+            for (name, bytes) in [
+                ("checkpoint", ring),
+                ("checkpoint.meta", meta),
+                ("inflightputs", vec![]),
+                ("inflighttakes", vec![]),
+            ] {
+                fs::write(dir.path().join(name), bytes).unwrap();
+            }
+        }
         let context = SourceContext { resume: cursors.clone(), ..source_context(SimHost::new(0)) };
         let mut source = Backlog::open(
-            &Folders { data: vec![dir.path().into()], checkpoint: None },
+            &Folders { data: vec![dir.path().into()], checkpoint: Some(dir.path().into()) },
             &self.sinks,
             context.clone(),
         )?;
@@ -153,6 +172,17 @@ fn what_a_sink_has_written_is_left_out_whatever_it_says_after_a_crash() {
         flume.sinks = finding(&[(0, 0)]);
         assert_eq!(before + &flume.import(&mut cursors, usize::MAX).unwrap().0, "cef");
     }
+}
+
+#[test]
+fn a_take_that_was_committed_and_then_rolled_back_is_not_repeated() {
+    let mut flume = Flume::default();
+    let [a, b] = ["a", "b"].map(|body| (1, flume.put_alone(1, body)));
+    flume.take(1, 1, a);
+    flume.record(1, 4, 1, &fixed32(1, 2));
+    flume.record(1, 3, 1, &[]);
+    flume.checkpoint = Some((flume.write_order, vec![a, b]));
+    assert_eq!(flume.import_all().0, "b");
 }
 
 #[test]
