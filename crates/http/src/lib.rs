@@ -17,6 +17,10 @@ pub fn register(registry: &mut Registry) {
 
 fn bearer_token(settings: &mut Settings, help: &str) -> Option<String> {
     settings.key("bearerToken", help).secret().parsed("text", |token| {
+        // Otherwise the name of an unset variable would be the password.
+        if token.contains("${") {
+            return Err("it holds a ${...} that has no value here".to_owned());
+        }
         let fits = token.bytes().all(|byte| byte.is_ascii_graphic());
         if fits { Ok(token.to_owned()) } else { Err("it must be ASCII without spaces".to_owned()) }
     })

@@ -12,6 +12,8 @@ use tailrace_net::{Charge, Intake};
 use super::Refusal;
 
 const INFLATE_STEP: u64 = 256 << 10;
+/// What must arrive within each `stallTimeout`, so that a trickle cannot hold memory for ever.
+const LEAST_PROGRESS_BYTES: usize = 4 << 10;
 
 pub fn is_gzip(headers: &HeaderMap) -> Result<bool, Refusal> {
     let stated: Vec<_> =
@@ -32,19 +34,25 @@ pub async fn receive(
     intake: &Intake,
 ) -> Result<Vec<u8>, Refusal> {
     check_size(usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX), most)?;
-    let mut bytes = Vec::new();
-    loop {
-        let frame = match intake.promptly(async { Ok(body.frame().await) }).await {
-            Err(stalled) => return Err(Refusal(StatusCode::REQUEST_TIMEOUT, stalled.to_string())),
-            Ok(None) => return Ok(bytes),
-            Ok(Some(frame)) => frame.map_err(|cause| Refusal::bad(crate::io_error(cause).to_string()))?,
+    let (mut bytes, mut has_more) = (Vec::new(), true);
+    while has_more {
+        let enough = bytes.len() + LEAST_PROGRESS_BYTES;
+        let step = async {
+            while bytes.len() < enough {
+                let Some(frame) = body.frame().await else { return Ok(false) };
+                let frame = frame.map_err(|cause| Refusal::bad(crate::io_error(cause).to_string()))?;
+                if let Some(data) = frame.data_ref() {
+                    check_size(bytes.len() + data.len(), most)?;
+                    charge.set(bytes.len() + data.len()).map_err(Refusal::busy)?;
+                    bytes.extend_from_slice(data);
+                }
+            }
+            Ok(true)
         };
-        if let Some(data) = frame.data_ref() {
-            check_size(bytes.len() + data.len(), most)?;
-            charge.set(bytes.len() + data.len()).map_err(Refusal::busy)?;
-            bytes.extend_from_slice(data);
-        }
+        let stalled = |cause: std::io::Error| Refusal(StatusCode::REQUEST_TIMEOUT, cause.to_string());
+        has_more = intake.promptly(async { Ok(step.await) }).await.map_err(stalled)??;
     }
+    Ok(bytes)
 }
 
 pub fn inflate(packed: Vec<u8>, most: usize, charge: &mut Charge) -> Result<Vec<u8>, Refusal> {

@@ -62,6 +62,31 @@ fn what_got_200_survives_a_kill() -> Result<()> {
 }
 
 #[test]
+fn a_body_that_trickles_is_a_stall() -> Result<()> {
+    let (_agent, _running, port) = start("agent.sources.src.stallTimeout = 1")?;
+    let mut client = send(port, "POST / HTTP/1.1\r\nContent-Length: 600\r\n\r\n")?;
+    client.set_read_timeout(Some(std::time::Duration::from_millis(50)))?;
+    while client.peek(&mut [0]).is_err() {
+        client.write_all(b"\n")?;
+    }
+    assert_eq!(status(client)?, 408);
+    Ok(())
+}
+
+#[test]
+fn a_token_from_an_empty_or_unset_variable_is_an_error() -> Result<()> {
+    let source = "agent.sources.src.\nagent.sources.src.type = http\nagent.sources.src.port = 1
+        agent.sources.src.channels = ch\nagent.sources.src.bearerToken = ${env:TOKEN}";
+    let agent = Agent::new(amend(BASELINE, source))?;
+    let check = |token| run(agent.command(["check", "-f", "flume.conf"]).env("TOKEN", token));
+    check("secret")?;
+    assert!(format!("{:#}", check("").unwrap_err()).contains("would admit everyone"));
+    let unset = run(agent.command(["check", "-f", "flume.conf"]).env_remove("TOKEN"));
+    assert!(format!("{:#}", unset.unwrap_err()).contains("has no value here"));
+    Ok(())
+}
+
+#[test]
 fn bad_clients_are_refused_while_others_go_on() -> Result<()> {
     let (agent, running, port) =
         start("agent.sources.src.maxRequestBytes = 4000000\nagent.sources.src.stallTimeout = 2")?;
