@@ -36,9 +36,10 @@ const LACKING: &[(Kind, &str, &str, &str)] = {
     const HOP_IN: &str = "keep a Flume agent for this source and point its avro sink at an avro source here";
     const HOP_OUT: &str =
         "use an avro sink that feeds a Flume agent with this sink, or write files with the hdfs sink";
+    const KAFKA: &str = "this build leaves Kafka out; use one that was made with --features kafka";
     &[
         (Source, "jms", "JMSSource", HOP_IN),
-        (Source, "kafka", "KafkaSource", HOP_IN),
+        (Source, "kafka", "KafkaSource", KAFKA),
         (Source, "scribe", "ScribeSource", "send to the thrift or http source"),
         (Source, "twitter", "TwitterSource", "run a client with the exec source, or post to the http source"),
         (Source, "stress", "StressSource", "generate events with the seq source"),
@@ -49,17 +50,15 @@ const LACKING: &[(Kind, &str, &str, &str)] = {
             "ThriftLegacySource",
             "use the thrift source, with senders newer than Flume 0.9",
         ),
-        (Source, "http", "HTTPSource", HOP_IN),
-        (Channel, "kafka", "KafkaChannel", "use the file channel"),
+        (Channel, "kafka", "KafkaChannel", KAFKA),
         (Channel, "pseudo_txn", "PseudoTxnMemoryChannel", "use the memory channel"),
         (Sink, "hive", "HiveSink", "write the table's partition folders with the hdfs sink"),
         (Sink, "irc", "IRCSink", "post to a chat webhook with the http sink"),
         (Sink, "hbase", "HBaseSink", HOP_OUT),
         (Sink, "hbase2", "HBase2Sink", HOP_OUT),
         (Sink, "asynchbase", "AsyncHBaseSink", HOP_OUT),
-        (Sink, "kafka", "KafkaSink", HOP_OUT),
+        (Sink, "kafka", "KafkaSink", KAFKA),
         (Sink, "kudu", "KuduSink", HOP_OUT),
-        (Sink, "http", "HttpSink", HOP_OUT),
         (Sink, "kite", "DatasetSink", "write Avro files with the hdfs sink"),
         (
             Sink,
