@@ -39,7 +39,8 @@ fn configure(settings: &mut Settings) -> SinkPlan {
             format!("{} is not a folder on this host; it will be made", dir.display()),
         );
     }
-    let interval = settings.key("sink.rollInterval", "Start a new file this often; 0 for never.").seconds(30);
+    let help = "Start a new file this often; 0 for never.";
+    let interval = settings.key("sink.rollInterval", help).off_below_zero().seconds(30);
     let help = "Only checked against the channel: `checkpointInterval` decides how often files are synced.";
     settings.key("sink.batchSize", help).batch_size(100);
     let format = Format::for_serializer(settings, "sink.serializer");

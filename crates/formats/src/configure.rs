@@ -3,7 +3,7 @@
 use tailrace_core::settings::Settings;
 
 use crate::avro::BlockCodec;
-use crate::avro::schemas::{Schemas, local_path};
+use crate::avro::schemas::{Schemas, is_on_hadoop, local_path};
 use crate::avro::writer::Container;
 use crate::codec::Codec;
 use crate::sequence::ValueClass;
@@ -63,7 +63,7 @@ impl Format {
         let is_sequence = file_type == FileType::Sequence;
         let help = "The class of a `SequenceFile`'s values: `BytesWritable` or `Text`.";
         let values = named(settings, "hdfs.writeFormat", help, &VALUE_CLASSES, is_sequence);
-        let stream = serializer(settings, "serializer", !is_sequence);
+        let stream = serializer(settings, "serializer", !is_sequence, true);
         if !is_sequence {
             return Self { layout: stream, codec };
         }
@@ -82,7 +82,7 @@ impl Format {
 
     /// Reads the serializer that `key` names and the keys under it, for a sink without codecs.
     pub fn for_serializer(settings: &mut Settings, key: &str) -> Self {
-        Self { layout: serializer(settings, key, true), codec: None }
+        Self { layout: serializer(settings, key, true, false), codec: None }
     }
 }
 
@@ -108,7 +108,7 @@ fn check_codec(settings: &mut Settings, file_type: FileType, codec: Option<Codec
     settings.error(key, message).help(help);
 }
 
-fn serializer(settings: &mut Settings, key: &str, is_used: bool) -> Layout {
+fn serializer(settings: &mut Settings, key: &str, is_used: bool, has_hadoop: bool) -> Layout {
     let serializer = named(settings, key, "How an event is written.", &SERIALIZERS, is_used);
     let help = "Whether the text serializers end each event with a line feed.";
     let newline = settings.key(&format!("{key}.appendNewline"), help).flag(true);
@@ -116,7 +116,7 @@ fn serializer(settings: &mut Settings, key: &str, is_used: bool) -> Layout {
     let block_bytes = settings.key(&format!("{key}.syncIntervalBytes"), help).within(32..=1 << 30, 2_048_000);
     let help = "The compression of Avro blocks.";
     let codec = settings.key(&format!("{key}.compressionCodec"), help).lenient().choice(BlockCodec::NAMED);
-    let url = schema_url(settings, &format!("{key}.schemaURL"));
+    let url = schema_url(settings, &format!("{key}.schemaURL"), has_hadoop);
 
     let unread: &[&str] = match serializer {
         _ if !is_used => &["appendNewline", "syncIntervalBytes", "compressionCodec", "schemaURL"],
@@ -143,10 +143,13 @@ fn serializer(settings: &mut Settings, key: &str, is_used: bool) -> Layout {
     }
 }
 
-fn schema_url(settings: &mut Settings, key: &str) -> Option<String> {
+fn schema_url(settings: &mut Settings, key: &str, has_hadoop: bool) -> Option<String> {
     let check = |url: &str| {
-        let why = "it must be a file: URL; copy the schema to this host";
-        local_path(url).map(|_| url.to_owned()).ok_or_else(|| why.to_owned())
+        if local_path(url).is_some() || (has_hadoop && is_on_hadoop(url)) {
+            return Ok(url.to_owned());
+        }
+        let others = if has_hadoop { ", hdfs: or viewfs:" } else { "" };
+        Err(format!("it must be a file:{others} URL; copy the schema to this host"))
     };
     let help = "For `avro_body`, the schema of events whose headers name none.";
     let url = settings.key(key, help).parsed("URL", check)?;

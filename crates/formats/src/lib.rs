@@ -30,6 +30,7 @@ mod text;
 use std::io::{self, Write};
 use std::sync::Arc;
 
+pub use avro::schemas::ReadSchema;
 use avro::writer::Container;
 use codec::Codec;
 use tailrace_core::{Batch, Event, Host, Result};
@@ -88,6 +89,19 @@ impl Format {
     /// Whether a file is nothing but its events' bytes, one after another.
     pub fn is_plain_text(&self) -> bool {
         matches!(self.layout, Layout::Text(_)) && self.codec.is_none()
+    }
+
+    /// The URL of the schema for events whose headers name none.
+    pub fn schema_url(&self) -> Option<&str> {
+        let Layout::Avro(avro) = &self.layout else { return None };
+        avro.schemas.as_ref()?.default_url.as_deref()
+    }
+
+    /// Lets schemas come from Hadoop's file systems too.
+    pub fn read_schemas_with(&mut self, read: ReadSchema) {
+        if let Layout::Avro(Container { schemas: Some(schemas), .. }) = &mut self.layout {
+            schemas.read_remote = Some(read);
+        }
     }
 
     /// The encoder of a new file.

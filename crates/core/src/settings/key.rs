@@ -93,6 +93,16 @@ impl<'a> Key<'a> {
         self
     }
 
+    /// For a limit that Flume turns off at 0 or less: reads a negative number as 0.
+    pub fn off_below_zero(self) -> Self {
+        let entry =
+            set_name(self.settings, &self.declaration).and_then(|name| self.settings.entries.get_mut(&name));
+        if let Some(entry) = entry.filter(|entry| entry.value.parse::<i64>().is_ok_and(i64::is_negative)) {
+            "0".clone_into(&mut entry.value);
+        }
+        self
+    }
+
     /// Makes leaving the key out an error.
     pub fn needed(mut self) -> Self {
         self.declaration.required = true;

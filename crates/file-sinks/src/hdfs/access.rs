@@ -12,8 +12,8 @@ const PROXY_USER: &str = "hdfs.proxyUser";
 
 pub(super) fn configure(settings: &mut Settings, hadoop: HadoopConfig, is_local: bool) -> HdfsOptions {
     let help = "The longest that one call to HDFS may take; 0 waits for ever.";
-    let call_timeout =
-        Some(settings.key("hdfs.callTimeout", help).millis(30_000)).filter(|time| !time.is_zero());
+    let call_timeout = Some(settings.key("hdfs.callTimeout", help).off_below_zero().millis(30_000))
+        .filter(|time| !time.is_zero());
     let help = "The Kerberos principal to log in as. `_HOST` stands for this host's full name.";
     let principal: Option<String> = settings.key(PRINCIPAL, help).optional();
     let path: Option<PathBuf> = settings.key(KEYTAB, "The keytab with that principal's keys.").optional();

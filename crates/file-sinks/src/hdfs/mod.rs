@@ -3,6 +3,7 @@
 mod access;
 mod buckets;
 mod paths;
+mod schemas;
 
 use std::sync::Arc;
 
@@ -43,16 +44,19 @@ fn configure(
     open_storage: impl Fn(&str, &HdfsOptions) -> Result<Box<dyn Storage>> + Send + Sync + 'static,
 ) -> SinkPlan {
     let (location, hadoop) = paths::locate(settings);
-    let format = Format::for_hdfs(settings);
+    let mut format = Format::for_hdfs(settings);
     let buckets = paths::configure(settings, &location, &format);
     let rolls = rolls(settings);
     let interval = settings.checkpoint_interval(CHECKPOINT_INTERVAL);
-    let access = access::configure(settings, hadoop, location.is_local());
+    let access = access::configure(settings, hadoop.clone(), location.is_local());
     declare_needless_keys(settings);
 
     let events_per_file = usize::try_from(rolls.events).ok().filter(|events| *events > 0);
     let describe = buckets.clone().map(|buckets| describe(location.file_system.clone(), buckets));
     let open_storage = Arc::new(move |address: &str| open_storage(address, &access));
+    let open_cluster = open_storage.clone();
+    let read_schema = schemas::reader(settings, &format, &location, hadoop, move |at| open_cluster(at));
+    format.read_schemas_with(read_schema);
     let find_written = buckets.clone().and_then(|buckets| {
         let (open_storage, address) = (open_storage.clone(), location.file_system.clone());
         finder(format.clone(), buckets.in_use.clone(), flume_files(buckets), move || open_storage(&address))
@@ -99,12 +103,13 @@ fn flume_files(buckets: Buckets) -> impl Fn(Event<'_>, i64) -> Option<FlumeFiles
 
 fn rolls(settings: &mut Settings) -> Rolls {
     let help = "Finish a file this long after its first event; 0 for never.";
-    let interval = settings.key("hdfs.rollInterval", help).seconds(30);
+    let interval = settings.key("hdfs.rollInterval", help).off_below_zero().seconds(30);
     let help = "Finish a file once its bodies have this many bytes, before compression; 0 for no limit.";
-    let body_bytes = settings.key("hdfs.rollSize", help).or(1024);
-    let events = settings.key("hdfs.rollCount", "Finish a file at this many events; 0 for no limit.").or(10);
+    let body_bytes = settings.key("hdfs.rollSize", help).off_below_zero().or(1024);
+    let help = "Finish a file at this many events; 0 for no limit.";
+    let events = settings.key("hdfs.rollCount", help).off_below_zero().or(10);
     let idle = settings.key("hdfs.idleTimeout", "Finish a file after this long without events; 0 for never.");
-    let idle = idle.seconds(0);
+    let idle = idle.off_below_zero().seconds(0);
     let help = "Beyond this many open files, the one written longest ago is finished.";
     let open_files = settings.key("hdfs.maxOpenFiles", help).within(1..=usize::MAX, 5000);
     let help = "Only checked against the channel: `checkpointInterval` decides how often files are synced.";

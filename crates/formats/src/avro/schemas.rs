@@ -23,6 +23,11 @@ const SCHEMA_BYTES_MAX: usize = 4 << 20;
 const CACHED_MAX: usize = 1024;
 const CACHED_BYTES_MAX: usize = 32 << 20;
 
+/// Gives up to so many bytes of the file at an `hdfs:` or `viewfs:` URL. For a URL in a header, the kinds
+/// `NotFound`, `PermissionDenied`, `IsADirectory`, `InvalidInput` and `Unsupported` refuse the event, and
+/// `Other` makes the sink wait.
+pub type ReadSchema = Arc<dyn Fn(&str, usize) -> io::Result<Vec<u8>> + Send + Sync>;
+
 /// A schema and the kind of its events.
 pub(crate) struct Known {
     pub(crate) schema: Schema,
@@ -32,7 +37,8 @@ pub(crate) struct Known {
 /// The schemas of one sink.
 #[derive(Clone, Default)]
 pub(crate) struct Schemas {
-    default_url: Option<String>,
+    pub(crate) default_url: Option<String>,
+    pub(crate) read_remote: Option<ReadSchema>,
     cache: Arc<Mutex<Cache>>,
 }
 
@@ -88,7 +94,7 @@ impl Schemas {
             Ok(known) => return Ok(Ok(known.clone())),
             Err(NotFound | NotADirectory | InvalidFilename | InvalidInput) => "names no file",
             Err(PermissionDenied) => "names a file that the agent may not read",
-            Err(Unsupported) => "is not a file: URL",
+            Err(Unsupported) => "is not a file: URL, nor on a cluster that the sink is configured for",
             Err(InvalidData | IsADirectory) => "gives no valid Avro schema of at most 4 MiB",
             Err(_) => {
                 let failed =
@@ -106,7 +112,10 @@ impl Schemas {
         }
         let known = Arc::new(match named {
             Named::Literal(text) => parse(text.as_bytes())?,
-            Named::Url(url) => parse(&read(url)?)?,
+            Named::Url(url) => match self.read_remote.as_ref().filter(|_| is_on_hadoop(url)) {
+                Some(read_remote) => parse(&read_remote(url, SCHEMA_BYTES_MAX + 1)?)?,
+                None => parse(&read(url)?)?,
+            },
         });
         let mut cache = self.cache.lock();
         if cache.map(named).len() >= CACHED_MAX || cache.bytes > CACHED_BYTES_MAX {
@@ -132,6 +141,11 @@ pub(crate) fn local_path(url: &str) -> Option<&Path> {
     let rest = url.split_at_checked(5).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("file:"))?.1;
     let without_host = rest.strip_prefix("//localhost").or_else(|| rest.strip_prefix("//"));
     Some(Path::new(without_host.filter(|path| path.starts_with('/')).unwrap_or(rest)))
+}
+
+pub(crate) fn is_on_hadoop(url: &str) -> bool {
+    let scheme = url.split_once(":/").map_or("", |(scheme, _)| scheme);
+    scheme.eq_ignore_ascii_case("hdfs") || scheme.eq_ignore_ascii_case("viewfs")
 }
 
 fn read(url: &str) -> io::Result<Vec<u8>> {

@@ -2,6 +2,7 @@
 
 mod clusters;
 mod kerberos;
+mod schemas;
 mod sink;
 mod storage;
 

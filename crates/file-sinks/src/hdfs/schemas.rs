@@ -1,0 +1,65 @@
+//! Reading Avro schemas from HDFS, with the sink's own identity.
+//!
+//! A sender chooses the URL in a header. So only clusters that the configuration names are asked: any
+//! other host would be offered the sink's credentials, and could stall the channel by never answering.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tailrace_core::settings::Settings;
+use tailrace_core::{Error, Result};
+use tailrace_formats::{Format, ReadSchema};
+use tailrace_storage::{HadoopConfig, Location, Storage};
+
+const SCHEMA_URL: &str = "serializer.schemaURL";
+
+/// A reader for the cluster of `output`, of `fs.defaultFS` and of `schemaURL`.
+pub(super) fn reader(
+    settings: &mut Settings,
+    format: &Format,
+    output: &Location,
+    hadoop: HadoopConfig,
+    open: impl Fn(&str) -> Result<Box<dyn Storage>> + Send + Sync + 'static,
+) -> ReadSchema {
+    let stated = format.schema_url().filter(|url| !url.to_ascii_lowercase().starts_with("file:"));
+    let stated = stated.and_then(|url| {
+        let refuse = |why| _ = settings.error(SCHEMA_URL, format!("{SCHEMA_URL} cannot be used: {why}"));
+        Location::parse(url, &hadoop).map_err(refuse).ok()
+    });
+    let known = [Some(output.clone()), Location::parse("/", &hadoop).ok(), stated].into_iter().flatten();
+    let clusters: Vec<_> = known.map(|at| (at.file_system, Mutex::new(None))).collect();
+    Arc::new(move |url, limit| {
+        let at = Location::parse(url, &hadoop).map_err(|_| ErrorKind::Unsupported)?;
+        let is_named =
+            |(address, _): &&(String, _)| bare(address).eq_ignore_ascii_case(bare(&at.file_system));
+        let (address, kept) = clusters.iter().find(is_named).ok_or(ErrorKind::Unsupported)?;
+        let mut kept = kept.lock();
+        // A client that has failed is not kept.
+        let storage: Box<dyn Storage> = kept.take().map_or_else(|| open(address), Ok).map_err(classify)?;
+        let exists = storage.exists(&at.path).map_err(classify)?;
+        let bytes = exists.then(|| storage.read_end(&at.path, limit)).transpose().map_err(classify)?;
+        *kept = Some(storage);
+        bytes.ok_or_else(|| io::Error::new(ErrorKind::NotFound, "there is no such file"))
+    })
+}
+
+/// An address without the NameNode's default port.
+fn bare(address: &str) -> &str {
+    address.strip_suffix(":8020").unwrap_or(address)
+}
+
+/// Tells what the NameNode holds against this one path from an outage.
+fn classify(error: Error) -> io::Error {
+    let text = error.to_string();
+    let verdicts = [
+        ("Permission denied: user=", ErrorKind::PermissionDenied),
+        ("is not a directory", ErrorKind::NotFound),
+        ("ParentNotDirectoryException", ErrorKind::NotFound),
+        ("Path is not a file", ErrorKind::IsADirectory),
+        ("path is a directory", ErrorKind::IsADirectory),
+        ("InvalidPathException", ErrorKind::InvalidInput),
+    ];
+    let kind = verdicts.iter().find(|(words, _)| text.contains(words)).map_or(ErrorKind::Other, |row| row.1);
+    io::Error::new(kind, text)
+}
