@@ -1,10 +1,15 @@
 //! What each path through an agent promises.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use tailrace_core::plan::{
     AgentPlan, Delivery, Durability, Input, Selector, SinkPlan, SourceNode, writer_name,
 };
+use tailrace_core::settings::{Entry, Place, Problem, Severity};
+
+use crate::planner::Entries;
+use crate::routing::names;
 
 /// One path from a source through a channel to a sink.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -68,8 +73,44 @@ pub fn route(selector: &Selector, channel: &String) -> Route {
     }
 }
 
+/// The flows that mending the agent's errors would leave as they are. `entries` are its keys, by which an
+/// error's line leads to a component.
+pub fn sound_flows(plan: &AgentPlan, entries: &Entries, problems: &[Problem]) -> Vec<Flow> {
+    let on_line = |a: &Place, b: &Place| a.file == b.file && a.line == b.line;
+    let mut faulty = BTreeSet::new();
+    for error in problems.iter().filter(|problem| problem.severity == Severity::Error) {
+        for place in [&error.place].into_iter().chain(error.related.iter().map(|(place, _)| place)) {
+            let is_here = |(_, entry): &(&String, &Entry)| {
+                on_line(&entry.key_place, place) || on_line(&entry.value_place, place)
+            };
+            let keys: Vec<_> = entries.iter().filter(is_here).map(|(key, _)| key.split('.')).collect();
+            if keys.is_empty() {
+                return Vec::new();
+            }
+            for mut parts in keys {
+                faulty.insert((parts.next().unwrap_or_default(), parts.next().unwrap_or_default()));
+            }
+        }
+    }
+    let any_in = |section| faulty.iter().any(|(of, _)| *of == section);
+    let members = entries.iter().filter(|(key, _)| key.starts_with("sinkgroups.") && key.ends_with(".sinks"));
+    let members: Vec<_> = members.flat_map(|(_, entry)| names(&entry.value)).collect();
+    // A flow without a source or sink may only lack it because of an error.
+    let is_sound = |section, name: Option<&String>| {
+        name.map_or(!any_in(section), |name| !faulty.contains(&(section, name.as_str())))
+    };
+    let is_kept = |flow: &Flow| {
+        is_sound("sources", flow.source.as_ref())
+            && is_sound("channels", Some(&flow.channel))
+            && is_sound("sinks", flow.sink.as_ref())
+            && !(any_in("sinkgroups") && flow.sink.as_ref().is_some_and(|sink| members.contains(sink)))
+            && !any_in("configfilters")
+    };
+    flows(plan).into_iter().filter(is_kept).collect()
+}
+
 /// Every flow of an agent.
-pub fn flows(plan: &AgentPlan) -> Vec<Flow> {
+fn flows(plan: &AgentPlan) -> Vec<Flow> {
     fn or_none<T>(items: impl Iterator<Item = T>) -> Vec<Option<T>> {
         let items: Vec<_> = items.map(Some).collect();
         if items.is_empty() { vec![None] } else { items }
@@ -121,7 +162,10 @@ fn of_source(
         Input::Acknowledged => {
             Some((AtLeastOnce, "nothing acknowledged is lost, but a client's retry repeats events"))
         }
-        Input::Hop => Some((AtLeastOnce, "a sender's retry repeats events, unless the sender is Tailrace")),
+        Input::Hop => Some((
+            AtLeastOnce,
+            "the hop is exactly once from a Tailrace sender; another's retry repeats events",
+        )),
         Input::Fleeting => {
             Some((MayLose, "the source cannot read again what had not reached the channel at a crash"))
         }
@@ -164,7 +208,7 @@ fn of_sink(plan: &AgentPlan, name: &String) -> Option<(Guarantee, &'static str)>
             "the sink's group hands events whose commit is in doubt to another member"
         }
         Delivery::AtLeastOnce => "the sink cannot tell after a crash what it had already delivered",
-        Delivery::Hop => "a batch sent again is repeated, unless the receiver is Tailrace",
+        Delivery::Hop => "the hop is exactly once to a Tailrace receiver; Flume stores a resent batch twice",
         Delivery::ExactlyOnce => return None,
     };
     Some((Guarantee::AtLeastOnce, why))

@@ -67,6 +67,7 @@ pub struct Loaded {
     /// What must not appear in logs.
     pub secrets: Secrets,
     agents: Vec<AgentPlan>,
+    flows: Vec<(String, Flow)>,
     lines: BTreeMap<Arc<str>, Vec<text::Line>>,
 }
 
@@ -81,11 +82,9 @@ impl Loaded {
         self.problems.iter().filter(|problem| problem.severity == severity).count()
     }
 
-    /// Each flow with its agent's name. An agent that cannot start promises nothing, so after an
-    /// error there are none.
-    pub fn flows(&self) -> Vec<(&str, Flow)> {
-        let agents = self.agents.iter().filter(|_| self.plan().is_some());
-        agents.flat_map(|agent| flows::flows(agent).into_iter().map(|flow| (&*agent.name, flow))).collect()
+    /// Each flow that no error touches, with its agent's name.
+    pub fn flows(&self) -> &[(String, Flow)] {
+        &self.flows
     }
 }
 
@@ -94,7 +93,7 @@ pub fn load(request: &Request, registry: &Registry) -> Loaded {
     let (document, map) = (Document::read(&request.files), Document::read(&request.class_maps));
     let mut loaded =
         Loaded { problems: [&document.problems[..], &map.problems].concat(), ..Loaded::default() };
-    let Loaded { problems, secrets, agents, .. } = &mut loaded;
+    let Loaded { problems, secrets, agents, flows, .. } = &mut loaded;
     for property in [&document, &map].into_iter().flat_map(|d| d.properties.values().chain(&d.replaced)) {
         secrets.guess(&property.key, &property.entry);
     }
@@ -104,11 +103,15 @@ pub fn load(request: &Request, registry: &Registry) -> Loaded {
         let found = document.agents();
         report_lines_of_no_agent(&document, &found, problems);
         for name in choose(request, &found, problems) {
+            let earlier = problems.len();
             let mut entries = entries_of(name, &document, environment, problems, secrets);
             class_map.apply(&mut entries);
             let purpose = request.purpose;
             let mut planner = Planner { registry, environment, purpose, main_file, problems, secrets };
-            agents.push(planner.plan(name, entries));
+            let plan = planner.plan(name, entries.clone());
+            let sound = flows::sound_flows(&plan, &entries, &problems[earlier..]);
+            flows.extend(sound.into_iter().map(|flow| (name.clone(), flow)));
+            agents.push(plan);
         }
     }
     loaded.problems.sort_by(|a, b| (&a.place, &a.message).cmp(&(&b.place, &b.message)));
@@ -159,7 +162,10 @@ fn entries_of(
         if entry.sensitive {
             secrets.add_value(&entry.value);
         }
-        if entry.value.is_empty() {
+        if entry.value.is_empty() && own.starts_with("sources.") && own.ends_with(".bearerToken") {
+            let message = format!("{key} is empty, which would admit everyone; give it a value or remove it");
+            problems.push(Problem::new(Severity::Error, entry.key_place, message));
+        } else if entry.value.is_empty() {
             let message = format!("{key} is empty or only white space, which counts as not set");
             problems.push(Problem::new(Severity::Warning, entry.key_place, message));
         } else {
@@ -181,7 +187,13 @@ fn report_lines_of_no_agent(document: &Document, agents: &[String], problems: &m
         if with_placeholders.iter().any(|value| uses.iter().any(|text| value.contains(text))) {
             problems.extend(property.problems.iter().cloned());
         } else {
-            problems.push(strays::of_no_agent(property, agents));
+            let mut problem = strays::of_no_agent(property, agents);
+            // A whole component of an agent whose lists are commented out is spare, not mistyped.
+            let component: Vec<_> = key.split('.').take(3).collect();
+            if document.properties.contains_key(&format!("{}.type", component.join("."))) {
+                problem.severity = Severity::Warning;
+            }
+            problems.push(problem);
         }
     }
 }

@@ -11,7 +11,9 @@ use std::sync::Arc;
 use tailrace_core::plan::{
     AgentPlan, ChannelNode, Component, InterceptorPlan, Registry, SinkNode, SourceNode, writer_name,
 };
-use tailrace_core::settings::{Entry, Environment, Place, Problem, Settings, Severity, TransactionLimit};
+use tailrace_core::settings::{
+    Entry, Environment, Place, Problem, Settings, Severity, TransactionLimit, Value,
+};
 
 use crate::catalog::{self, Kind};
 use crate::routing::{self, keep_known, list};
@@ -112,12 +114,13 @@ impl Planner<'_> {
         settled.append(&mut agent.problems);
 
         let mut plan = AgentPlan { name: name.to_owned(), ..AgentPlan::default() };
-        let mut wired = BTreeSet::new();
-        for (key, entry) in &agent.entries {
-            if key.ends_with(".channels") || key.ends_with(".channel") {
-                wired.extend(routing::names(&entry.value));
-            }
-        }
+        let wiring = lists.sources.iter().map(|name| format!("sources.{name}.channels"));
+        let wiring = wiring.chain(lists.sinks.iter().map(|name| format!("sinks.{name}.channel")));
+        let wired: BTreeSet<_> = wiring
+            .filter_map(|key| agent.entries.get(&key))
+            .flat_map(|entry| routing::names(&entry.value))
+            .collect();
+        let untimed = traps::untimed_sources(&agent.entries, &lists.sources);
         let mut lines = BTreeMap::new();
         for name in &lists.channels {
             if !wired.contains(name) {
@@ -136,7 +139,7 @@ impl Planner<'_> {
             plan.sources.extend(node.map(|node| (name.clone(), node)));
         }
         for name in &lists.sinks {
-            let node = self.sink(&mut agent, name, &lists.channels, &plan, &lines);
+            let node = self.sink(&mut agent, name, &lists.channels, &plan, &lines, &untimed);
             plan.sinks.extend(node.map(|node| (name.clone(), node)));
         }
         for name in &lists.groups {
@@ -161,7 +164,8 @@ impl Planner<'_> {
         self.finish(agent);
         // Components saw the placeholder in place of such a value, so their complaints mean nothing.
         self.problems.retain(|problem| !unknown_values.contains(&problem.place));
-        self.problems.append(&mut settled);
+        settled.append(self.problems);
+        *self.problems = settled;
         plan
     }
 
@@ -213,9 +217,11 @@ impl Planner<'_> {
         let (channels, interceptors) = source_wiring(&mut settings, known);
         let limits = channels.iter().filter_map(|channel| Some(&lines.get(channel)?.limit));
         settings.transaction_limit = limits.min_by_key(|limit| limit.events).cloned();
-        let fingerprint = fingerprint(&settings);
+        let mut hasher = DefaultHasher::new();
+        fingerprint(&settings).hash(&mut hasher);
         let selector = routing::selector(&mut settings, &channels);
-        let interceptors = self.interceptors(&mut settings, interceptors);
+        let interceptors = self.interceptors(&mut settings, interceptors, &mut hasher);
+        let fingerprint = hasher.finish();
         let node = self.configure(Kind::Source, &self.registry.sources, &mut settings).map(|plan| {
             let node = SourceNode { plan, interceptors, channels, selector, fingerprint };
             traps::of_source(&node, so_far, &mut settings);
@@ -225,7 +231,13 @@ impl Planner<'_> {
         node
     }
 
-    fn interceptors(&mut self, source: &mut Settings, names: Vec<String>) -> Vec<(String, InterceptorPlan)> {
+    /// Hashes the files that they name, so that a reload notices an edited script.
+    fn interceptors(
+        &mut self,
+        source: &mut Settings,
+        names: Vec<String>,
+        hasher: &mut DefaultHasher,
+    ) -> Vec<(String, InterceptorPlan)> {
         let mut plans = BTreeMap::new();
         for name in &names {
             let Some(mut settings) = self.listed(source, "interceptors", "interceptor", name) else {
@@ -234,6 +246,10 @@ impl Planner<'_> {
             settings.label += &format!(" of {}", source.label);
             let plan = self.configure(Kind::Interceptor, &self.registry.interceptors, &mut settings);
             plans.extend(plan.map(|plan| (name, plan)));
+            let paths = settings.declarations.iter().filter(|key| key.kind == PathBuf::KIND);
+            for entry in paths.filter_map(|key| settings.entries.get(&key.name)) {
+                crate::read_bounded(entry.value.as_ref()).hash(hasher);
+            }
             self.finish(settings);
         }
         strays::unlisted(source, "interceptors", "interceptor", &names);
@@ -250,6 +266,7 @@ impl Planner<'_> {
         known: &[String],
         so_far: &AgentPlan,
         lines: &BTreeMap<String, ChannelLines>,
+        untimed: &[String],
     ) -> Option<SinkNode> {
         let mut settings = self.listed(agent, "sinks", "sink", name)?;
         let channel = sink_wiring(&mut settings, known);
@@ -258,7 +275,10 @@ impl Planner<'_> {
         let plan = self.configure(Kind::Sink, &self.registry.sinks, &mut settings);
         let fingerprint = fingerprint(&settings);
         let node = plan.zip(channel).map(|(plan, channel)| SinkNode { plan, channel, fingerprint });
-        node.iter().for_each(|node| traps::of_sink(node, so_far, &mut settings));
+        if let Some(node) = &node {
+            traps::of_sink(node, so_far, &mut settings);
+            traps::of_missing_time(node, so_far, untimed, &mut settings);
+        }
         self.finish(settings);
         node
     }

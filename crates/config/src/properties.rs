@@ -27,14 +27,14 @@ struct Placed {
 pub fn parse(file: &Arc<str>, lines: &[Line]) -> Vec<Property> {
     let mut properties = Vec::new();
     let (mut logical, mut latin1) = (Vec::new(), false);
-    for (Line { text, latin1: this_latin1 }, line) in lines.iter().zip(1..) {
+    for (physical @ Line { text, latin1: this_latin1 }, line) in lines.iter().zip(1..) {
         if logical.is_empty() && text.trim_start_matches(is_blank).starts_with(['#', '!']) {
             continue;
         }
         latin1 |= this_latin1;
         let placed = text.chars().zip(1..).map(|(c, column)| Placed { c, line, column });
         logical.extend(placed.skip_while(|placed| is_blank(placed.c)));
-        if text.chars().rev().take_while(|&c| c == '\\').count() % 2 == 1 {
+        if physical.is_continued() {
             logical.pop();
             if (line as usize) < lines.len() {
                 continue;

@@ -61,7 +61,7 @@ impl Loaded {
             value["related"] = problem.related.iter().map(|(place, role)| placed(place, role)).collect();
             value
         });
-        let flows = self.flows().into_iter().map(|(agent, flow)| {
+        let flows = self.flows().iter().map(|(agent, flow)| {
             json!({
                 "agent": agent,
                 "source": flow.source,
@@ -84,7 +84,12 @@ impl Loaded {
     }
 
     fn line(&self, place: &Place) -> Option<String> {
-        let line = self.lines.get(&place.file)?.get(place.line.checked_sub(1)? as usize)?;
-        Some(self.secrets.mask_line(&place.file, place.line, &line.text).replace('\t', " "))
+        let (line, before) = self.lines.get(&place.file)?.get(..place.line as usize)?.split_last()?;
+        let continued = before.iter().rev().take_while(|line| line.is_continued()).count() as u32;
+        Some(
+            self.secrets
+                .mask_line(&place.file, place.line - continued..=place.line, &line.text)
+                .replace('\t', " "),
+        )
     }
 }

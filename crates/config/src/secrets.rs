@@ -1,6 +1,7 @@
 //! Keeping secrets out of messages and shown lines.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use tailrace_core::settings::Entry;
@@ -54,7 +55,7 @@ impl Secrets {
         let assigned = entry.value.rsplit_once(['=', ':']).is_some_and(|(names, _)| looks_secret(names));
         // The first three parts name the agent and the component.
         let own = key.splitn(4, '.').nth(3).unwrap_or(key);
-        if looks_secret(own) || assigned || entry.value.contains("--password") {
+        if looks_secret(own) || assigned || has_password_option(&entry.value) {
             self.hide_line(entry);
         }
         if let Some(credentials) = uri_credentials(&entry.value) {
@@ -62,10 +63,12 @@ impl Secrets {
         }
     }
 
-    /// A line of a file as it may be shown.
-    pub(crate) fn mask_line(&self, file: &Arc<str>, line: u32, text: &str) -> String {
-        let text = match self.columns.get(&(file.clone(), line)) {
-            Some(column) => text.chars().take(*column as usize - 1).chain(MASK.chars()).collect(),
+    /// The `text` of the last of `lines`, which continue each other, as it may be shown.
+    pub(crate) fn mask_line(&self, file: &Arc<str>, lines: RangeInclusive<u32>, text: &str) -> String {
+        let last = *lines.end();
+        let text = match self.columns.range((file.clone(), *lines.start())..=(file.clone(), last)).next() {
+            Some(((_, line), _)) if *line < last => MASK.to_owned(),
+            Some((_, column)) => text.chars().take(*column as usize - 1).chain(MASK.chars()).collect(),
             None => text.to_owned(),
         };
         uri_credentials(&text).map_or_else(|| text.clone(), |credentials| text.replace(credentials, MASK))
@@ -74,7 +77,10 @@ impl Secrets {
 
 /// Whether a key or variable of this name probably holds a secret.
 pub fn looks_secret(name: &str) -> bool {
-    const PARTS: [&str; 12] = [
+    const PARTS: [&str; 15] = [
+        "credentials",
+        "userinfo",
+        "keystorekey",
         "passw",
         "pasw",
         "passphrase",
@@ -94,12 +100,21 @@ pub fn looks_secret(name: &str) -> bool {
         || (plain.ends_with("pwd") && !name.ends_with(":PWD") && name != "PWD")
 }
 
+/// Whether a command line holds a password, as those of `curl` and `mysql` often do.
+fn has_password_option(command: &str) -> bool {
+    let words: Vec<_> = command.split_whitespace().collect();
+    command.contains("--password")
+        || (command.contains("mysql") && command.contains(" -p"))
+        || words.windows(2).any(|pair| matches!(pair, ["-u" | "--user", login] if login.contains(':')))
+}
+
 /// The `user:password` of a URI. S3 secret keys hold slashes, so only a port number rules one out.
 fn uri_credentials(text: &str) -> Option<&str> {
-    text.split("://").skip(1).find_map(|rest| {
+    text.split("://").zip(text.split("://").skip(1)).find_map(|(before, rest)| {
+        let is_bucket = ["s3", "s3a", "s3n", "oss"].iter().any(|scheme| before.ends_with(scheme));
         let (credentials, _) = rest.split_whitespace().next()?.rsplit_once('@')?;
         let (user, password) = credentials.split_once(':')?;
         let is_port = password.split_once('/').is_some_and(|(port, _)| port.parse::<u16>().is_ok());
-        (!user.contains('/') && !is_port).then_some(credentials)
+        (!user.contains('/') && (is_bucket || !is_port)).then_some(credentials)
     })
 }

@@ -12,6 +12,13 @@ pub struct Line {
     pub latin1: bool,
 }
 
+impl Line {
+    /// Whether it ends in a backslash that joins the next line to it.
+    pub fn is_continued(&self) -> bool {
+        self.text.chars().rev().take_while(|&c| c == '\\').count() % 2 == 1
+    }
+}
+
 /// The lines of a file. LF, CRLF and CR all end one. The error completes "the file ".
 pub fn lines(bytes: &[u8]) -> Result<Vec<Line>, String> {
     let utf16 = match bytes {

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tailrace_config::{Purpose, Request};
-use tailrace_core::RealHost;
 use tailrace_core::plan::AgentPlan;
 use tailrace_core::settings::Severity;
+use tailrace_core::{RealHost, printable};
 use tailrace_runtime::{Agent, Options};
 use tracing::{error, info, warn};
 
@@ -59,6 +59,9 @@ struct JavaOnly {
     zookeeper_path: Option<String>,
     #[arg(long, hide = true)]
     conf_provider: Option<String>,
+    /// Flume ignores words that belong to no option, as in `-Dflume.root.logger=INFO, console`.
+    #[arg(hide = true)]
+    strays: Vec<String>,
 }
 
 /// Why the main thread wakes.
@@ -150,6 +153,11 @@ fn attach(mut plan: AgentPlan) -> Result<AgentPlan> {
 }
 
 fn report_without_effect(java: &JavaOnly, request: &Request) {
+    for word in &java.strays {
+        // After `-D NAME=VALUE` the value may be a secret.
+        let name = word.split('=').next().unwrap_or_default();
+        warn!("\"{}\" belongs to no option and is ignored; -DNAME=VALUE takes no spaces", printable(name));
+    }
     let property = |name| request.environment.properties.get(name);
     for (option, value, why) in [
         ("--plugins-path", java.plugins_path.as_ref(), "Java classes do not run; see --class-map"),

@@ -216,6 +216,58 @@ fn each_flow_states_its_guarantee() -> Result<()> {
 }
 
 #[test]
+fn flows_that_no_error_touches_are_still_judged() -> Result<()> {
+    let second = "agent.sinks = sink log\nagent.sinks.log.type = logger\nagent.sinks.log.channel = ch\n";
+    let group = "agent.sinkgroups = g\nagent.sinkgroups.g.sinks = log\n";
+    for (fault, sinks) in [
+        ("agent.sinks.sink.hdfs.rollCount = lots", &["log"][..]),
+        ("agent.sinks.log.type = com.acme.Sink", &["sink"]),
+        (&format!("{group}agent.sinkgroups.g.processor.type = nothing"), &["sink"]),
+        ("agent.sinks.log.type = x\nagent.sinks.sink.type = x", &[]),
+        ("agent.sources.src.type = com.acme.Source", &[]),
+        ("agent.sources.src.interceptors = absent", &[]),
+        ("agent.channels.ch.encryption.activeKey = k", &[]),
+    ] {
+        let report = report(&quiet_agent(amend(&amend(BASELINE, second), fault))?, &[])?;
+        let judged: Vec<_> =
+            report["flows"].as_array().unwrap().iter().map(|flow| flow["sink"].as_str().unwrap()).collect();
+        assert!(report["ok"] == false && judged == sinks, "{fault}: {report:#}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_dated_path_warns_of_a_source_without_a_time() -> Result<()> {
+    let dated = "agent.sinks.sink.hdfs.path = /logs/%{app}/%Y%m%d";
+    finds(dated, "warning", "source \"src\" does not set");
+    let stamp = "agent.sources.src.interceptors = i\nagent.sources.src.interceptors.i.type =";
+    for remedy in [
+        "agent.sinks.sink.hdfs.useLocalTimeStamp = true",
+        &format!("{stamp} timestamp"),
+        &format!("{stamp} json_header\nagent.sources.src.interceptors.i.timeField = ts"),
+    ] {
+        let report = report(&quiet_agent(amend(BASELINE, &format!("{dated}\n{remedy}")))?, &[])?;
+        assert_eq!(problems(&report), [""; 0], "{remedy}");
+    }
+    Ok(())
+}
+
+#[test]
+fn what_flume_runs_whole_is_not_refused() -> Result<()> {
+    let limits = ["rollInterval", "rollSize", "rollCount", "idleTimeout", "callTimeout"];
+    for lines in [
+        &*limits.map(|key| format!("agent.sinks.sink.hdfs.{key} = -1\n")).concat(),
+        "agent.channels = ch spare\nagent.sinks.old.type = logger\nagent.sinks.old.channel = spare",
+        "old.sinks.k.type = hdfs\nold.sinks.k.hdfs.kerberosPrincipal = a@B",
+        "agent.sinks.sink.serializer = avro_body\nagent.sinks.sink.serializer.schemaURL = hdfs://127.0.0.1:1/a.avsc",
+    ] {
+        let report = report(&quiet_agent(amend(BASELINE, lines))?, &[])?;
+        assert_eq!(report["ok"], true, "{lines}: {report:#}");
+    }
+    Ok(())
+}
+
+#[test]
 fn every_problem_is_shown_in_one_pass_with_its_line() -> Result<()> {
     let changes = "agent.sinks.sink.hdfs.rollCount = lots\nagent.sinks.sink.hdfs.rollSize = 1\u{1b}[2JM\nagent.sources.src.type = tail";
     let output = quiet_agent(amend(BASELINE, changes))?.command(["check", "-f", "flume.conf"]).output()?;
@@ -251,6 +303,8 @@ fn secrets_are_masked_in_messages_and_shown_lines() -> Result<()> {
     let lines = "agent.sinks.sink.password = hunter2\nagent.sinks.sink.password = \\\n hunter2\\!\\d\n\
         agent.sinks.sink.hdfs.path = nosuch://AKIA:hunter2/x@bucket/logs\n\
         agent.sinks.sink.login = user=\"a\" password=\"hunter2\";\nexport DB_PASSWORD=hunter2\n\
+        agent.sinks.sink.jaas = Login required \\\n password=\"hunter2\\d\";\n\
+        agent.sinks.sink.to = s3n://AKIA:12/hunter2@bucket\nagent.sinks.sink.run = curl -u me:hunter2\n\
         agent.sinks.sink.hdfs.rollSize = ${env:DB_SECRET}\n";
     let agent = quiet_agent(format!("{BASELINE}{lines}"))?.env("DB_SECRET", "hunter2");
     for arguments in [&["check"][..], &["check", "--format", "json"], &["agent"]] {

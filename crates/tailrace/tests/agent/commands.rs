@@ -48,7 +48,7 @@ fn a_flume_ng_command_line_works_through_a_link() -> Result<()> {
     )?;
     std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_tailrace"), agent.path("flume-ng"))?;
     let mut command = Command::new(agent.path("flume-ng"));
-    let line = "agent --conf conf -Dflume.root.logger=INFO,console --conf-file flume.conf -Db=2 -Xms8m --name agent --no-reload-conf --until-idle";
+    let line = "agent --conf conf -Dflume.root.logger=INFO, console --conf-file flume.conf -Db=2 -Xms8m --name agent --no-reload-conf --until-idle";
     agent.prepare(command.args(line.split(' ')));
     let summary = String::from_utf8(run(&mut command)?)?;
     assert!(summary.contains("sink sink: delivered 100"), "{summary}");

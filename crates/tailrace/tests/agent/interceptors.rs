@@ -1,6 +1,6 @@
 //! The warehouse flow without its custom Java: validate, stamp, route, and file by the event's own date.
 
-use tailrace_testkit::{Agent, BASELINE, Result, amend};
+use tailrace_testkit::{Agent, BASELINE, Result, Signal, amend};
 
 #[test]
 fn json_is_checked_stamped_routed_and_dated() -> Result<()> {
@@ -34,5 +34,25 @@ fn json_is_checked_stamped_routed_and_dated() -> Result<()> {
     assert_eq!(agent.lines("out/users/free/20240307"), [free]);
     assert_eq!(agent.lines("out").len(), 2);
     assert!(log.contains("interceptor \"valid\": a body is not the JSON asked for"), "{log}");
+    Ok(())
+}
+
+#[test]
+fn a_reload_picks_up_an_edited_script() -> Result<()> {
+    let prefix = "agent.sources.src.interceptors";
+    let agent = Agent::new(amend(
+        BASELINE,
+        &format!("{prefix} = i\n{prefix}.i.type = script\n{prefix}.i.file = a.vrl"),
+    ))?;
+    agent.write("a.vrl", ".body = upcase(.body)")?;
+    agent.write("in/app.log", "One\n")?;
+    let mut running = agent.start()?;
+    running.wait_for("the first line", || agent.lines("out").len() == 1)?;
+    agent.write("a.vrl", ".body = downcase(.body)")?;
+    running.signal(Signal::HUP)?;
+    running.wait_for_log("configuration reloaded")?;
+    agent.append("in/app.log", "Two\n")?;
+    running.wait_for("the second line", || agent.lines("out").len() == 2)?;
+    assert_eq!(agent.lines("out"), ["ONE", "two"]);
     Ok(())
 }
