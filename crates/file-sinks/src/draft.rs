@@ -125,20 +125,24 @@ impl Draft {
         self.drain(storage)?.flush()
     }
 
-    /// Makes every event durable. With `last` set, or if nothing less will do, it closes the file.
-    pub fn sync(&mut self, storage: &dyn Storage, trailer: &[u8], last: bool) -> Result<()> {
+    /// Makes every event durable, if need be by closing the file.
+    pub fn sync(&mut self, storage: &dyn Storage, trailer: &[u8]) -> Result<()> {
         self.end_block()?;
-        if last {
-            self.spool.gather(trailer);
+        match self.drain(storage)?.sync()? {
+            Synced::Done => Ok(()),
+            Synced::OnlyByClosing => self.close(storage, trailer),
         }
-        let synced = self.drain(storage)?.sync()?;
-        if !last && synced == Synced::OnlyByClosing {
-            return self.sync(storage, trailer, true);
+    }
+
+    /// Makes the file whole and durable.
+    pub fn close(&mut self, storage: &dyn Storage, trailer: &[u8]) -> Result<()> {
+        self.end_block()?;
+        self.spool.gather(trailer);
+        self.drain(storage)?;
+        match std::mem::replace(&mut self.spool.stage, Stage::Closed) {
+            Stage::Writing(output) => output.close(),
+            Stage::Unmade | Stage::Closed => Ok(()),
         }
-        if last && let Stage::Writing(output) = std::mem::replace(&mut self.spool.stage, Stage::Closed) {
-            output.close()?;
-        }
-        Ok(())
     }
 
     /// Notes that the file now has its final name.

@@ -212,7 +212,7 @@ impl FileSink {
         let files: Vec<_> = rolled.chain(open).collect();
         self.folders.provide(files.iter().map(|(file, _)| &**file), &self.working.marks, storage, journal)?;
         let work = |(file, close): (&mut Draft, bool)| {
-            if close { file.sync(storage, trailer, true) } else { on_open(file, storage) }
+            if close { file.close(storage, trailer) } else { on_open(file, storage) }
         };
         concurrently(storage, files, work).map(drop)
     }
@@ -315,12 +315,7 @@ impl Sink for FileSink {
             self.rolled.extend(std::mem::take(&mut self.open).into_values());
         }
         let trailer = self.format.trailer();
-        self.for_files(
-            |file| file.is_dirty,
-            true,
-            journal,
-            |file, storage| file.sync(storage, trailer, false),
-        )?;
+        self.for_files(|file| file.is_dirty, true, journal, |file, storage| file.sync(storage, trailer))?;
         self.rolled.extend(self.open.extract_if(.., |_, file| file.is_closed()).map(|(_, file)| file));
 
         let (storage, files) = (&*self.storage, self.open.values().chain(&self.rolled));

@@ -68,7 +68,8 @@ pub trait Output: Send {
     /// Tells the writer that its file has been renamed.
     fn moved(&mut self, path: &str);
 
-    /// Ends the file. Call [`sync`](Self::sync) first.
+    /// Makes what was written durable, and ends the file.
+    #[track_caller]
     fn close(self: Box<Self>) -> Result<()>;
 }
 

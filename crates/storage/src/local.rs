@@ -195,7 +195,7 @@ impl Output for LocalFile {
         self.path = path.into();
     }
 
-    fn close(self: Box<Self>) -> Result<()> {
-        self.check().context(|| cannot("close", &self.path))
+    fn close(mut self: Box<Self>) -> Result<()> {
+        self.sync().map(drop)
     }
 }

@@ -80,7 +80,7 @@ fn a_seed_gives_the_same_trace_twice() {
 #[test]
 fn every_sync_is_needed() {
     let sites: BTreeSet<_> = (0..20).flat_map(|seed| story(seed, None).unwrap().sync_sites()).collect();
-    assert_eq!(sites.len(), 5, "{sites:?}");
+    assert_eq!(sites.len(), 6, "{sites:?}");
     for site in sites {
         assert!((0..SEEDS).any(|seed| story(seed, Some(&site)).is_err()), "nothing needs the sync at {site}");
     }

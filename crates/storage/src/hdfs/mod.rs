@@ -21,7 +21,7 @@ use tailrace_core::{Error, Result};
 
 use crate::{Output, Renamed, Storage, join, split};
 
-const CONCURRENCY: usize = 128;
+const CONCURRENCY: usize = 64;
 const COPY_BYTES: u64 = 1 << 20;
 /// Lease recovery waits for a DataNode's heartbeat, and for another's if that one is dead.
 const LEASE_WAIT: Duration = Duration::from_secs(120);
@@ -78,12 +78,7 @@ impl Hdfs {
             copy.write(&connection.call("read", from, read)?)?;
         }
         copy.write(trailer)?;
-        copy.sync()?;
-        copy.close()?;
-        if self.size(to)? != Some(len + trailer.len() as u64) {
-            return Err(Error::retry(format!("the copy {} has the wrong length", connection.uri(to))));
-        }
-        Ok(())
+        copy.close()
     }
 }
 

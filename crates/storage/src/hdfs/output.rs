@@ -1,4 +1,7 @@
 //! Writing one HDFS file.
+//!
+//! `hsync` covers only the current block, which is enough: this client, unlike Java's, has the DataNodes
+//! sync every block that it ends. For the same reason a close needs no `hsync` before it.
 
 use std::sync::Arc;
 
@@ -10,10 +13,8 @@ use tailrace_core::{Error, Result};
 use super::Connection;
 use crate::{Output, Synced};
 
-/// Hadoop's smallest block by default. A shorter file need not ask for its block size.
-const BLOCK_BYTES_MIN: u64 = 1 << 20;
 /// The most bytes under one deadline.
-const WRITE_BYTES_MAX: u64 = 1 << 20;
+const WRITE_BYTES_MAX: usize = 1 << 20;
 
 pub(super) struct HdfsFile {
     writer: FileWriter,
@@ -21,40 +22,23 @@ pub(super) struct HdfsFile {
     path: String,
     len: u64,
     synced_len: u64,
-    block_bytes: Option<u64>,
 }
 
 impl HdfsFile {
     pub fn new(connection: Arc<Connection>, path: &str, writer: FileWriter) -> Self {
-        Self { writer, connection, path: path.to_owned(), len: 0, synced_len: 0, block_bytes: None }
-    }
-
-    fn block_bytes(&mut self) -> Result<u64> {
-        if self.block_bytes.is_none() && self.len >= BLOCK_BYTES_MIN {
-            self.block_bytes = self.connection.status(&self.path)?.and_then(|status| status.blocksize);
-        }
-        Ok(self.block_bytes.unwrap_or_default().max(BLOCK_BYTES_MIN))
+        Self { writer, connection, path: path.to_owned(), len: 0, synced_len: 0 }
     }
 }
 
 impl Output for HdfsFile {
-    fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
-        while !bytes.is_empty() {
-            let block_bytes = self.block_bytes()?;
-            let used = self.len % block_bytes;
-            // `hsync` covers only the current block, so a full one is synced before the next begins.
-            if used == 0 {
-                self.sync()?;
-            }
-            let (now, later) =
-                bytes.split_at(bytes.len().min((block_bytes - used).min(WRITE_BYTES_MAX) as usize));
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        for part in bytes.chunks(WRITE_BYTES_MAX) {
             self.connection.call(
                 "write",
                 &self.path,
-                self.writer.write_bytes(Bytes::copy_from_slice(now)),
+                self.writer.write_bytes(Bytes::copy_from_slice(part)),
             )?;
-            self.len += now.len() as u64;
-            bytes = later;
+            self.len += part.len() as u64;
         }
         Ok(())
     }
