@@ -8,9 +8,9 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tailrace_testkit::{
-    Agent, Audit, BASELINE, Process, Result, amend, flume, is_hidden, run, sequence_number, workload,
-};
+use tailrace_storage::{HdfsOptions, Local, Storage, join};
+use tailrace_testkit::hdfs::Hdfs;
+use tailrace_testkit::{Agent, Audit, BASELINE, Process, Result, Signal, amend, flume, run, workload};
 
 /// Flume delivers `in/first.log`. The lines of `in/held.log` lack the time that the path needs, so it
 /// takes them and rolls back without end, as it does when HDFS is down.
@@ -169,9 +169,31 @@ agent.sinks.sink.sink.directory = drained";
     Ok(())
 }
 
+/// Does what the manual says: an interrupted rename can hang Flume, and leave a working file in `out`.
+fn stop_busy(mut flume: Process, storage: &dyn Storage, out: &str) -> Result<()> {
+    flume.signal(Signal::TERM)?;
+    // This ends early, with an error, when Flume exits. If it does not, dropping it kills it.
+    _ = flume.wait_within("Flume to exit", Duration::from_secs(20), || false);
+    drop(flume);
+    for name in storage.list(out)? {
+        if let Some(finished) = name.strip_suffix(".tmp") {
+            println!("Flume left {name}");
+            storage.rename(&join(out, &name), &join(out, finished))?;
+        }
+    }
+    Ok(())
+}
+
+/// Also shows what the import made of the batch that Flume was writing.
+fn expect_backlog(log: &str) -> Result<()> {
+    anyhow::ensure!(log.contains("importing ") && !log.contains("importing 0 "), "no backlog: {log}");
+    log.lines().filter(|line| line.contains("flume-backlog")).for_each(|line| println!("{line}"));
+    Ok(())
+}
+
 /// Replaces a running Flume by Tailrace, while lines from `first` on are being appended to `file`.
-/// Returns the number of the last, plus one, and the files that Flume wrote.
-fn swap(agent: &Agent, flume: Process, file: &str, first: u64, config: &str) -> Result<(u64, Vec<PathBuf>)> {
+/// Returns the number of the last, plus one.
+fn swap(agent: &Agent, flume: Process, file: &str, first: u64, config: &str) -> Result<u64> {
     let is_done = AtomicBool::new(false);
     let write = || {
         let mut next = first;
@@ -183,58 +205,93 @@ fn swap(agent: &Agent, flume: Process, file: &str, first: u64, config: &str) -> 
         next
     };
     let replace = || {
-        flume.terminate()?;
+        stop_busy(flume, &Local::os(), &agent.path("out").to_string_lossy())?;
         let flumes_output = agent.files("out");
         agent.configure(config)?;
         let mut tailrace = agent.start()?;
         tailrace.wait_for("more output", || agent.files("out").len() > flumes_output.len() + 10)?;
-        let log = tailrace.terminate()?;
-        anyhow::ensure!(log.contains("importing ") && !log.contains("importing 0 "), "no backlog: {log}");
-        Ok(flumes_output)
+        expect_backlog(&tailrace.terminate()?)
     };
-    let (written, flumes_output) = std::thread::scope(|scope| {
+    let (written, outcome) = std::thread::scope(|scope| {
         let (writer, outcome) = (scope.spawn(write), replace());
         is_done.store(true, Ordering::Relaxed);
         (writer.join().unwrap(), outcome)
     });
-    let flumes_output = flumes_output?;
+    outcome?;
     agent.run_until_idle()?;
-    Ok((written, flumes_output))
+    Ok(written)
 }
 
 #[test]
 fn a_live_swap_during_an_outage_delivers_every_line_once() -> Result<()> {
     let config = amend(&amend(BASELINE, STALLING), "agent.sinks.sink.hdfs.rollCount = 200");
     let (agent, flume) = stalled(&config)?;
-    let (written, _) = swap(&agent, flume, "in/held.log", 5000, &amend(&config, MENDED))?;
+    let written = swap(&agent, flume, "in/held.log", 5000, &amend(&config, MENDED))?;
     Audit::of_folder(written, agent.path("out"))?.exactly_once()
 }
 
 /// SIGTERM makes Flume's sink roll back the batch that it is writing, and leave the written part.
 #[test]
-fn a_live_swap_of_a_busy_sink_repeats_only_the_batch_that_flume_left_uncommitted() -> Result<()> {
-    const BATCH: u64 = 100;
-    // Small files make the sink slower than the source, so Flume is stopped with a backlog.
-    let config = amend(BASELINE, "agent.sinks.sink.hdfs.rollCount = 100");
+fn a_live_swap_of_a_busy_sink_delivers_every_line_once() -> Result<()> {
+    // Small files make the sink slower than the source, so Flume is stopped with a backlog. Their size
+    // puts rolls within batches.
+    let config = amend(BASELINE, "agent.sinks.sink.hdfs.rollCount = 70");
     let agent = Agent::new(&config)?;
     agent.write("in/access.log", workload::lines(0..20_000))?;
     let mut flume = flume::start(&agent)?;
     flume.wait_for("some output", || agent.files("out").len() > 20)?;
-    let (written, theirs) = swap(&agent, flume, "in/access.log", 20_000, &config)?;
+    let written = swap(&agent, flume, "in/access.log", 20_000, &config)?;
+    Audit::of_folder(written, agent.path("out"))?.exactly_once()
+}
 
-    let numbers = |is_flumes: bool| {
-        let files = agent.files("out").into_iter().filter(|file| theirs.contains(file) == is_flumes);
-        let text: String =
-            files.filter(|file| !is_hidden(file)).map(|file| agent.read(file).unwrap()).collect();
-        let mut numbers: Vec<_> = text.lines().filter_map(|line| sequence_number(line.as_bytes())).collect();
-        numbers.sort_unstable();
-        numbers
-    };
-    let (by_flume, by_tailrace) = (numbers(true), numbers(false));
-    let (flumes_end, our_start) = (by_flume.len() as u64, by_tailrace[0]);
-    assert!(by_flume.into_iter().eq(0..flumes_end) && by_tailrace.into_iter().eq(our_start..written));
-    assert!((our_start..=our_start + BATCH).contains(&flumes_end), "{flumes_end} and {our_start}");
-    Ok(())
+/// Lets Flume store `lines` without a sink, and stops it while the sink of `config` works through them.
+fn stop_while_draining(
+    agent: &Agent,
+    config: &str,
+    lines: u64,
+    storage: &dyn Storage,
+    out: &str,
+) -> Result<()> {
+    const BUSY_BYTES: usize = 400_000;
+    agent.mkdir("in")?;
+    agent.configure(amend(config, "agent.sinks\nagent.sources.src.writePosInterval = 100"))?;
+    let mut flume = flume::start(agent)?;
+    hold(agent, &mut flume, 0..lines)?;
+    flume.terminate()?;
+    agent.configure(config)?;
+    let mut flume = flume::start(agent)?;
+    flume.wait_for("some output", || {
+        let size = |name: &String| storage.read_end(&join(out, name), BUSY_BYTES).map_or(0, |end| end.len());
+        storage.list(out).unwrap().iter().map(size).sum::<usize>() >= BUSY_BYTES
+    })?;
+    stop_busy(flume, storage, out)?;
+    expect_backlog(&agent.run_until_idle()?)
+}
+
+#[test]
+fn a_swap_of_a_busy_file_roll_sink_delivers_every_line_once() -> Result<()> {
+    let rolling =
+        "agent.sinks.sink.hdfs\nagent.sinks.sink.type = file_roll\nagent.sinks.sink.sink.directory = out";
+    let agent = Agent::new(BASELINE)?;
+    agent.mkdir("out")?;
+    stop_while_draining(
+        &agent,
+        &amend(BASELINE, rolling),
+        60_000,
+        &Local::os(),
+        &agent.path("out").to_string_lossy(),
+    )?;
+    Audit::of_folder(60_000, agent.path("out"))?.exactly_once()
+}
+
+#[test]
+fn a_swap_of_a_busy_sink_on_hdfs_delivers_every_line_once() -> Result<()> {
+    let (hdfs, agent) = (Hdfs::shared()?, Agent::new(BASELINE)?);
+    let keys =
+        format!("agent.sinks.sink.hdfs.path = {}\nagent.sinks.sink.hdfs.rollCount = 730", hdfs.url("/swap"));
+    let storage = tailrace_storage::Hdfs::open(&hdfs.url(""), &HdfsOptions::default())?;
+    stop_while_draining(&agent, &amend(BASELINE, &keys), 20_000, &storage, "/swap")?;
+    hdfs.audit(20_000, "/swap")?.exactly_once()
 }
 
 #[test]
