@@ -96,7 +96,7 @@ impl Surveyor {
 
     /// The ids of those topics that exist.
     pub fn topics(&self, topics: &Topics) -> Result<BTreeMap<String, u128>> {
-        self.hear_errors();
+        self.hear_errors(Duration::ZERO);
         let names = match topics {
             Topics::Named(names) => names.clone(),
             Topics::Matching(pattern) => {
@@ -147,11 +147,12 @@ impl Surveyor {
     }
 
     fn unreachable(&self) -> Error {
-        self.hear_errors();
+        self.hear_errors(Duration::from_millis(10));
         self.cluster.unreachable(self.client.context())
     }
 
-    fn hear_errors(&self) {
-        while self.client.poll(Duration::ZERO).is_some() {}
+    /// Without a wait, a log line in the queue hides what follows it.
+    fn hear_errors(&self, wait: Duration) {
+        while self.client.poll(wait).is_some() {}
     }
 }

@@ -86,6 +86,7 @@ impl Kafka {
             format!("controller.quorum.voters=1@127.0.0.1:{controller}\ncontroller.listener.names=CONTROLLER"),
             format!("listeners={listeners},CONTROLLER://127.0.0.1:{controller}\nadvertised.listeners={listeners}"),
             "auto.create.topics.enable=false\nbroker.session.timeout.ms=5000\nbroker.heartbeat.interval.ms=500".into(),
+            "listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL".into(),
             "group.initial.rebalance.delay.ms=0\ngroup.min.session.timeout.ms=1000".into(),
             "offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1".into(),
             "transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1".into(),
