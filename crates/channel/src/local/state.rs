@@ -21,7 +21,7 @@ use crate::{Config, segment};
 
 /// How many bytes of untaken events a file channel keeps in memory, so that a sink that keeps up
 /// never reads the disk.
-const CACHE_BYTES: u64 = 10 << 20;
+const CACHE_BYTES: u64 = 4 << 20;
 
 pub(super) struct State {
     pub config: Config,

@@ -40,7 +40,7 @@ pub(crate) struct Router {
     /// The put in hand, and how many of its events have been cut off.
     put: Option<(Put, usize)>,
     piece: Piece,
-    /// Whether a channel may have a stream that is not yet synced.
+    /// Whether a channel may have a cursor that came without events and is not yet synced.
     announced: bool,
     not_yet_safe: VecDeque<Followup>,
 }
@@ -126,8 +126,8 @@ impl Router {
                 self.ids.1 += put.batch.len() as u64;
             }
         }
-        let is_new = |name| self.keepers().any(|target| !target.record.streams.contains_key(name));
-        self.announced |= put.cursors.iter().any(|(name, _)| is_new(name));
+        // A cursor may also record how the input after it is divided, which every channel must agree on.
+        self.announced |= !put.cursors.is_empty();
         let cursors = std::mem::take(&mut put.cursors).into_iter();
         let cursors: Vec<_> = cursors.map(|(name, cursor)| (name, StreamUpdate::Cursor(cursor))).collect();
         self.send_updates(|_| cursors.clone());
@@ -279,6 +279,9 @@ impl Router {
             let (events, limit) = (std::mem::take(&mut parcel.share.all).len(), Batch::MAX_BYTES);
             tracing::error!("{events} events are lost: together they are above the limit of {limit} bytes");
             self.tally.add("lost_oversized", events as u64);
+            if let Some(ack) = self.put.as_mut().and_then(|(put, _)| put.ack.take()) {
+                ack.send(Err(Error::retry(format!("the batch is above the limit of {limit} bytes"))));
+            }
         }
         let may_skip = parcel.share.required.is_some() || !target.keeps_position;
         let wait = if may_skip && target.skipping { Duration::ZERO } else { wait };
