@@ -264,6 +264,13 @@ fn stop_while_draining(
         let size = |name: &String| storage.read_end(&join(out, name), BUSY_BYTES).map_or(0, |end| end.len());
         storage.list(out).unwrap().iter().map(size).sum::<usize>() >= BUSY_BYTES
     })?;
+    // HDFS shows a file's bytes at a roll, and the stop should come among the appends after it.
+    let last_take =
+        || agent.files("state/data").iter().filter_map(|log| log.metadata().ok()?.modified().ok()).max();
+    for _ in 0..5 {
+        let seen = last_take();
+        flume.wait_for("another take", || last_take() > seen)?;
+    }
     stop_busy(flume, storage, out)?;
     expect_backlog(&agent.run_until_idle()?)
 }
@@ -288,7 +295,7 @@ fn a_swap_of_a_busy_file_roll_sink_delivers_every_line_once() -> Result<()> {
 fn a_swap_of_a_busy_sink_on_hdfs_delivers_every_line_once() -> Result<()> {
     let (hdfs, agent) = (Hdfs::shared()?, Agent::new(BASELINE)?);
     let keys =
-        format!("agent.sinks.sink.hdfs.path = {}\nagent.sinks.sink.hdfs.rollCount = 730", hdfs.url("/swap"));
+        format!("agent.sinks.sink.hdfs.path = {}\nagent.sinks.sink.hdfs.rollCount = 2030", hdfs.url("/swap"));
     let storage = tailrace_storage::Hdfs::open(&hdfs.url(""), &HdfsOptions::default())?;
     stop_while_draining(&agent, &amend(BASELINE, &keys), 20_000, &storage, "/swap")?;
     hdfs.audit(20_000, "/swap")?.exactly_once()
