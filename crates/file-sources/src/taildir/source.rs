@@ -156,7 +156,11 @@ impl Taildir {
             match hint {
                 Hint::Written(path) => match self.table.at(&path) {
                     // Files that are not read are left to polling, so that a busy one costs few scans.
-                    Some(id) => self.table.enqueue(id),
+                    Some(id) => {
+                        // If the file is deleted before its turn, this is the only trace of the write.
+                        self.table.streams.entry(id).and_modify(|stream| stream.saw_end = false);
+                        self.table.enqueue(id);
+                    }
                     None if self.last_scan.undecided.contains_key(&path) => self.scan_by(now),
                     None => {}
                 },

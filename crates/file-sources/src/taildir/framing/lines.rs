@@ -92,10 +92,9 @@ pub(super) fn split(
     mut start: usize,
     encoding: Encoding,
     max_bytes: usize,
+    max_lines: usize,
     is_end: bool,
 ) -> bool {
-    // A buffer of empty lines would otherwise take many times its own size.
-    let max_lines = (buffer.len() / 16).max(4096);
     let ending_bytes = 2 * encoding.unit();
     while let Some(rest) = buffer.get(start..).filter(|rest| !rest.is_empty()) {
         if rest.starts_with(&[0; HOLE_BYTES]) {

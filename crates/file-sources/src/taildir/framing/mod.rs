@@ -67,16 +67,26 @@ pub struct Framed {
 impl Framing {
     /// Frames `buffer` from `start` on. `is_end` says that nothing in it is to wait for more.
     pub fn frame(&self, buffer: &[u8], start: usize, encoding: Encoding, is_end: bool) -> Framed {
-        let mut framed = Framed::default();
-        let is_end = lines::split(&mut framed, buffer, start, encoding, self.max_bytes, is_end);
-        lines::decode(&mut framed, buffer, encoding);
-        if let Some(format) = self.container {
-            container::unwrap(&mut framed, buffer, format, self.max_bytes, is_end);
+        // A buffer of empty lines would otherwise take many times its own size.
+        let mut max_lines = (buffer.len() / 16).max(4096);
+        loop {
+            let mut framed = Framed::default();
+            let is_end =
+                lines::split(&mut framed, buffer, start, encoding, self.max_bytes, max_lines, is_end);
+            let is_capped = framed.lines.len() == max_lines;
+            lines::decode(&mut framed, buffer, encoding);
+            if let Some(format) = self.container {
+                container::unwrap(&mut framed, buffer, format, self.max_bytes, is_end);
+            }
+            if let Some(multiline) = &self.multiline {
+                multiline.join(&mut framed, buffer, self.max_bytes, is_end);
+            }
+            if !is_capped || !framed.lines.is_empty() {
+                return framed;
+            }
+            // The first event alone has more lines than that.
+            max_lines *= 2;
         }
-        if let Some(multiline) = &self.multiline {
-            multiline.join(&mut framed, buffer, self.max_bytes, is_end);
-        }
-        framed
     }
 }
 

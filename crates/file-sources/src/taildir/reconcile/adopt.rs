@@ -211,10 +211,12 @@ impl Scan<'_> {
         let is_younger =
             file.stat.id.born.zip(stream.state.stat.id.born).is_none_or(|(copy, original)| copy >= original);
         let could_be = is_younger && (file.content.is_gzip() || stream.state.path == stream.state.home);
+        // What `gunzip` writes beside a generation is that generation again.
+        let could_be_inflated = is_younger && *stream.state.path == file.path.with_added_extension("gz");
         let answer = stream.with_content(false, |stream, original, _| {
             stream.with_longer_head(original, |stream, original| {
-                let is_copy =
-                    could_be && !original.is_gzip() && starts_with(original, &mut file.content, &file.stat)?;
+                let could_be = if original.is_gzip() { could_be_inflated } else { could_be };
+                let is_copy = could_be && starts_with(original, &mut file.content, &file.stat)?;
                 if !stream.is_intact(original, &original.stat()?)? {
                     return Ok(None);
                 }

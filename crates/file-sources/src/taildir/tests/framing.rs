@@ -154,6 +154,20 @@ fn a_record_above_a_limit_is_split_and_flagged() {
 }
 
 #[test]
+fn an_event_of_thousands_of_short_lines_does_not_stall_its_file() {
+    let mut records = rig(&[("multiline.startPattern", "^A"), ("multiline.maxLines", "10000")]);
+    let record = format!("A{}", "\n1".repeat(9000));
+    records.append("log", format!("{record}\nA\n"));
+    records.drain();
+    assert!(records.lines() == [record]);
+
+    let mut parts = rig(&[("containerFormat", "cri")]);
+    parts.append("log", format!("t stdout P a\n{}", "\n".repeat(5000)));
+    parts.drain();
+    assert_eq!(parts.events.len(), 5001);
+}
+
+#[test]
 fn records_stay_whole_where_one_read_ends() {
     let mut rig = rig(&[("multiline.startPattern", "^2026")]);
     rig.append("log", format!("{TRACE}\n").repeat(20_000));

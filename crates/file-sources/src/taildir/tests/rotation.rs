@@ -234,6 +234,25 @@ fn rotation_into_gzip() {
 }
 
 #[test]
+fn a_generation_that_is_unpacked_by_hand_is_not_read_again() {
+    for keeps_gzip in [false, true] {
+        check_log(&[Mode::Running, Mode::Batched], |story| {
+            story.rotate();
+            let bytes = fs::read(story.rig.path("app.log.1")).unwrap();
+            story.compress();
+            story.rig.settle();
+            for half in bytes.chunks(bytes.len().div_ceil(2)) {
+                story.act(|rig| rig.append("app.log.1", half));
+            }
+            if !keeps_gzip {
+                story.act(|rig| rig.remove("app.log.1.gz"));
+            }
+            story.write("app.log", 3);
+        });
+    }
+}
+
+#[test]
 fn a_large_gzip_is_resumed_in_its_middle() {
     let mut rig = Rig::new(LOG);
     let lines: Vec<_> = (0..30_000).map(|number| format!("{number:060}")).collect();
@@ -482,6 +501,19 @@ fn what_vanished_unread_is_counted() {
     rig.truncate("unknown.log");
     rig.run_until_idle();
     assert_eq!((rig.lines(), rig.tally.get("vanished_files"), rig.streams()), (vec!["4".into()], 1, 1));
+}
+
+#[test]
+fn a_closed_file_that_is_written_and_deleted_between_two_looks_is_counted() {
+    let mut rig = Rig::new(r".*\.log");
+    rig.append("quiet.log", "1\n");
+    rig.append("written.log", "2\n");
+    rig.settle();
+    rig.append("written.log", "3\n");
+    rig.remove("written.log");
+    rig.remove("quiet.log");
+    rig.settle();
+    assert_eq!((rig.events.len(), rig.tally.get("vanished_files"), rig.streams()), (2, 1, 0));
 }
 
 #[test]
