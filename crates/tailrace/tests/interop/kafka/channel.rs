@@ -1,5 +1,5 @@
 use tailrace_testkit::kafka::{FLUME_JARS, Kafka, takeover};
-use tailrace_testkit::{Agent, Audit, Java, Result, flume, workload};
+use tailrace_testkit::{Agent, Audit, BASELINE, Java, Result, amend, flume, free_port, workload};
 
 use super::{CHANNEL, config, on_topic};
 
@@ -34,8 +34,7 @@ fn flume_and_tailrace_read_each_other_and_continue_one_group() -> Result<()> {
     writer.run_until_idle()?;
     let roll = "agent.sinks.sink.hdfs.\nagent.sinks.sink.type = file_roll\nagent.sinks.sink.sink.directory = ${env:WORK}/out
         agent.sinks.sink.sink.serializer = header_and_text";
-    let reader =
-        Agent::new(tailrace_testkit::amend(&ours.read("flume.conf")?, &format!("agent.sources\n{roll}")))?;
+    let reader = Agent::new(amend(&ours.read("flume.conf")?, &format!("agent.sources\n{roll}")))?;
     reader.mkdir("out")?;
     let mut running = start_flume(&reader)?;
     running.wait_for("Flume to commit", || kafka.committed("mixed").is_ok_and(|sum| sum == 1000))?;
@@ -61,4 +60,81 @@ fn a_dead_and_a_frozen_agents_partitions_are_taken_over() -> Result<()> {
     let kafka = Kafka::shared()?;
     let agent = || Agent::new(takeover::config(kafka));
     takeover::run(kafka, &[agent()?, agent()?, agent()?], 20_000)?.0.exactly_once()
+}
+
+#[test]
+fn files_stay_exact_when_agents_join_and_stop_cleanly() -> Result<()> {
+    let changes = "agent.sources\nagent.channels.ch.parseAsFlumeEvent = false\nagent.sinks.sink.checkpointInterval = 1h";
+    let (kafka, first) = on_topic(CHANNEL, "clean", 4, changes)?;
+    let second = Agent::new(first.read("flume.conf")?)?;
+    kafka.produce("clean", &workload::lines(0..1000))?;
+    let mut leaving = first.start()?;
+    leaving.wait_for("uncommitted output", || !first.lines("out").is_empty())?;
+    let mut joining = second.start()?;
+    joining.wait_for_log("reading partition")?;
+    kafka.produce("clean", &workload::lines(1000..2000))?;
+    joining.wait_for("a share", || !second.lines("out").is_empty())?;
+    leaving.terminate()?;
+    joining.terminate()?;
+    second.run_until_idle()?;
+    let mut audit = Audit::of_folder(2000, first.path("out"))?;
+    audit.add_folder(&second.path("out"))?;
+    audit.exactly_once()
+}
+
+#[test]
+fn a_hops_open_commit_is_sent_again_from_the_topic() -> Result<()> {
+    let port = free_port()?;
+    let changes = format!(
+        "agent.sources\n{CHANNEL}.parseAsFlumeEvent = false\n{CHANNEL}.kafka.consumer.group.instance.id = one
+         agent.sinks.sink.hdfs.\nagent.sinks.sink.type = avro\nagent.sinks.sink.hostname = 127.0.0.1
+         agent.sinks.sink.port = {port}"
+    );
+    let (kafka, upstream) = on_topic(CHANNEL, "hop", 3, &changes)?;
+    let listens = format!(
+        "agent.sources.src.\nagent.sources.src.type = avro\nagent.sources.src.channels = ch
+         agent.sources.src.bind = 127.0.0.1\nagent.sources.src.port = {port}"
+    );
+    let downstream = Agent::new(amend(BASELINE, &listens))?;
+    let mut collector = downstream.start()?;
+    collector.wait_for_port(port)?;
+    let written =
+        || downstream.files("out").iter().flat_map(std::fs::metadata).map(|file| file.len()).sum::<u64>();
+    let (mut sent, mut has_replayed) = (0, false);
+    while !has_replayed {
+        assert!(sent < 600_000, "no kill has left a commit open");
+        kafka.produce("hop", &workload::lines(sent..sent + 30_000))?;
+        sent += 30_000;
+        let (before, mut running) = (written(), upstream.start()?);
+        running.wait_for("output", || written() > before)?;
+        running.kill()?;
+        has_replayed = upstream.run_until_idle()?.contains("was open");
+    }
+    collector.wait_for("every line", || downstream.lines("out").len() as u64 >= sent)?;
+    collector.terminate()?;
+    Audit::of_folder(sent, downstream.path("out"))?.exactly_once()
+}
+
+#[test]
+fn a_client_is_acknowledged_only_once_kafka_has_its_event() -> Result<()> {
+    use std::io::{Read, Write};
+    let (kafka, port) = (Kafka::shared()?, free_port()?);
+    let changes = format!(
+        "agent.sinks\nagent.sources.src.\nagent.sources.src.type = netcat\nagent.sources.src.channels = ch
+         agent.sources.src.bind = 127.0.0.1\nagent.sources.src.port = {port}\n{CHANNEL}.exactlyOnce = true
+         {CHANNEL}.parseAsFlumeEvent = false"
+    );
+    let agent = Agent::new(config(kafka, CHANNEL, "acknowledged", &changes))?;
+    let mut running = agent.start()?;
+    running.wait_for_port(port)?;
+    let mut client = std::net::TcpStream::connect(("127.0.0.1", port))?;
+    client.write_all(b"event\n")?;
+    running.wait_for_log("topic acknowledged: it does not exist")?;
+    client.set_nonblocking(true)?;
+    assert!(client.read(&mut [0; 3]).is_err());
+    kafka.create("acknowledged", 1)?;
+    running.wait_for("the answer", || client.read(&mut [0; 3]).is_ok_and(|length| length > 0))?;
+    running.kill()?;
+    assert_eq!(kafka.records("acknowledged")?, ["0 null event"]);
+    Ok(())
 }

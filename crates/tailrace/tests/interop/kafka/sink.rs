@@ -120,3 +120,30 @@ fn a_broker_that_is_down_is_reported_once_and_used_when_it_is_up() -> Result<()>
     assert!(log.matches("cannot reach Kafka").count() == 1 && log.contains("Connection refused"), "{log}");
     Ok(())
 }
+
+#[test]
+fn a_commit_in_doubt_without_its_marker_stops_the_sink() -> Result<()> {
+    let changes = format!(
+        "{EXACT}{SINK}.transactionalIdPrefix = doubt\n{SINK}.checkpointInterval = 0\n{SINK}.markerTopic = doubt-markers"
+    );
+    let (kafka, agent) = on_topic(SINK, "doubt", 1, &changes)?;
+    kafka.create("doubt-markers", 1)?;
+    let mut sent = 0;
+    let error = loop {
+        assert!(sent < 600_000, "no kill has left a commit open");
+        agent.append("in/a.log", workload::lines(sent..sent + 20_000))?;
+        sent += 20_000;
+        let (before, mut running) = (kafka.ask(&["end", "doubt"])?, agent.start()?);
+        running.wait_for("records", || kafka.ask(&["end", "doubt"]).is_ok_and(|end| end > before + 2000))?;
+        running.kill()?;
+        kafka.ask(&["delete", "doubt-markers"])?;
+        kafka.create("doubt-markers", 1)?;
+        if let Err(error) = agent.run_until_idle() {
+            break error;
+        }
+    };
+    assert!(error.to_string().contains("cannot tell whether checkpoint"), "{error}");
+    agent.configure(agent.read("flume.conf")? + "agent.sinks.sink.onLostMarker = resend\n")?;
+    agent.run_until_idle()?;
+    kafka.audit(sent, "doubt")?.at_least_once()
+}
