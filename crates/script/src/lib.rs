@@ -46,6 +46,8 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     let help = "What becomes of an event on which the program fails: passed on unchanged, or dropped.";
     let drop_on_error = settings.key("onError", help).choice([("pass", false), ("drop", true)]);
     let key = if inline.is_some() { "source" } else { "file" };
+    // `check` may run on another host than the agent, so a missing file fails only the start.
+    let is_elsewhere = inline.is_none() && file.as_ref().is_some_and(|path| !path.exists());
     let text = match (inline, file) {
         (Some(text), None) => Ok(text),
         (None, Some(path)) => std::fs::read_to_string(&path)
@@ -53,12 +55,13 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
             .map_err(|cause| format!("cannot read {}: {cause}", path.display())),
         _ => Err("set either source or file".to_owned()),
     };
-    let script = text.map_err(|why| _ = settings.error(key, why)).ok().and_then(|text| {
-        let program = compile(settings, key, &text)?;
-        Some(Arc::new(Script { text, program, zone: zone(settings), drop_on_error }))
+    let severity = if is_elsewhere { Severity::Warning } else { Severity::Error };
+    let script = text.inspect_err(|why| _ = settings.report(severity, key, why)).and_then(|text| {
+        let program = compile(settings, key, &text).ok_or("the script has errors")?;
+        Ok(Arc::new(Script { text, program, zone: zone(settings), drop_on_error }))
     });
     InterceptorPlan::new(move |context| {
-        let script = script.clone().ok_or_else(|| Error::fatal("the script has errors"))?;
+        let script = script.clone().map_err(Error::fatal)?;
         let fate = if drop_on_error { "dropped" } else { "passed on unchanged" };
         let failed = context.trouble("script_failed", &format!("the script failed; the event is {fate}"));
         Ok(Running { script, runtime: Runtime::default(), failed })

@@ -38,3 +38,10 @@ fn mistakes_are_found_before_it_runs() {
         (Severity::Warning, "the script sets .topic, which is not kept".into())
     );
 }
+
+#[test]
+fn a_missing_file_passes_check_and_fails_the_start() {
+    let plan = configure(&COMPONENT, &[("file", "/no/such/script.vrl")]).unwrap();
+    let error = intercept(&plan, Batch::of(["a"])).unwrap_err();
+    assert!(error.to_string().contains("cannot read /no/such/script.vrl") && !error.is_retryable());
+}
