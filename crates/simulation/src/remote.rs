@@ -44,7 +44,7 @@ struct RemoteSink {
 
 impl RemoteSink {
     fn fails(&self, one_in: u64) -> bool {
-        !self.remote.lock().is_calm && self.context.host.random() % one_in == 0
+        !self.remote.lock().is_calm && self.context.host.random().is_multiple_of(one_in)
     }
 }
 

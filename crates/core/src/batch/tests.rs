@@ -50,7 +50,11 @@ fn random_edits_match_a_plain_model() {
             let chosen = rng.usize(..4);
             let on_chosen = |batch: &Batch, change: &dyn Fn(&mut Edit)| {
                 let mut indexes = 0..;
-                batch.rewrite(|_, edit| (indexes.next() == Some(chosen)).then(|| change(edit)).unwrap_or(()))
+                batch.rewrite(|_, edit| {
+                    if indexes.next() == Some(chosen) {
+                        change(edit)
+                    }
+                })
             };
             match rng.u8(..8) {
                 0 => {
