@@ -93,6 +93,7 @@ impl Config {
             checkpoint_dir,
             open,
             writer: None,
+            repeats: None,
             open_dead_letters,
             read_dead_letters: Arc::new(move |context| {
                 let folders = Folders::look(disk.clone(), &self.dead_letters(&context).dirs)?;

@@ -131,6 +131,9 @@ fn flows(plan: &AgentPlan) -> Vec<Flow> {
                     let sink = sink.and_then(|sink| plan.sinks.get(sink)).map(|sink| &sink.plan);
                     limits.extend(of_shared_channel(source.map(|_| writer), sink));
                 }
+                let repeats =
+                    [source.and_then(|(_, source)| source.plan.repeats), sink.and(node.plan.repeats)];
+                limits.extend(repeats.into_iter().flatten().map(|why| (Guarantee::AtLeastOnce, why)));
                 let guarantee =
                     limits.iter().map(|(limit, _)| *limit).min().unwrap_or(Guarantee::ExactlyOnce);
                 limits.retain(|(limit, _)| *limit == guarantee);
@@ -141,6 +144,10 @@ fn flows(plan: &AgentPlan) -> Vec<Flow> {
                     (None, _) => "the sink commits through the channel, which has no source".to_owned(),
                     (_, None) => "events are stored once, and wait until the channel has a sink".to_owned(),
                     _ => "the source's position is stored with its events, and the sink commits through the channel".to_owned(),
+                };
+                let reason = match source.and_then(|(_, source)| source.plan.caveat) {
+                    Some(caveat) if limits.is_empty() => format!("{reason}; {caveat}"),
+                    _ => reason,
                 };
                 let source = source.map(|(name, _)| name.clone());
                 flows.push(Flow { source, channel: channel.clone(), sink: sink.cloned(), guarantee, reason });

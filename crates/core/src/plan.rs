@@ -52,6 +52,10 @@ pub struct SourcePlan {
     pub state_dir: Option<PathBuf>,
     /// The header in which it names the topic that an event was read from.
     pub topic_header: Option<String>,
+    /// Why what it reads may already hold repeats, which rules out exactly once.
+    pub repeats: Option<&'static str>,
+    /// An exception that `check` adds when it calls a flow exactly once.
+    pub caveat: Option<&'static str>,
     /// Opens it.
     pub open: Opener<SourceContext, dyn Source>,
 }
@@ -63,7 +67,7 @@ impl SourcePlan {
         open: impl Fn(SourceContext) -> Result<S> + Send + Sync + 'static,
     ) -> Self {
         let open: Opener<_, dyn Source> = Arc::new(move |context| Ok(Box::new(open(context)?)));
-        Self { input, state_dir: None, topic_header: None, open }
+        Self { input, state_dir: None, topic_header: None, repeats: None, caveat: None, open }
     }
 }
 
@@ -116,6 +120,8 @@ pub struct ChannelPlan {
     /// For a channel that agents share, the sink that carries puts from the local log to the shared
     /// one. It runs like any other sink, under the name that [`writer_name`] gives.
     pub writer: Option<SinkPlan>,
+    /// Why what its sinks take may already hold repeats, which rules out exactly once.
+    pub repeats: Option<&'static str>,
     /// Opens its dead-letter store, a channel of its own that no sink takes from.
     pub open_dead_letters: Opener<ChannelContext, dyn Channel>,
     /// Lists its dead letters without writing or locking, so also while an agent runs.

@@ -52,8 +52,13 @@ fn configure(settings: &mut Settings) -> SourcePlan {
     }
     let decoding = Decoding { flume_format, adds_place: true, topic_header: topic_header.clone(), copied };
     let subscription = Arc::new(Subscription::configure(settings, &servers, topics, decoding, Reset::Latest));
+    let repeats = subscription.repeats();
+    let caveat = Some(
+        "but when a dead or stalled agent's partitions move, what it stored after its last commit to the group \
+         is repeated",
+    );
     let open = move |context| KafkaSource::open(&subscription, context);
-    SourcePlan { topic_header, ..SourcePlan::new(Input::Replayable, open) }
+    SourcePlan { topic_header, repeats, caveat, ..SourcePlan::new(Input::Replayable, open) }
 }
 
 struct KafkaSource {

@@ -14,6 +14,8 @@ use crate::reader::{Offsets, Partition};
 const RESERVED: char = '\0';
 /// What the last intent took.
 const TAKEN: &str = "\0taken";
+/// Its [`SpanEvents`].
+const EVENTS: &str = "\0events";
 
 /// Parts of the partitions of one topic, in the order in which they were taken.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +23,18 @@ pub struct Taken {
     pub topic: String,
     pub id: u128,
     pub spans: Vec<Span>,
+    /// Stored apart, as [`SpanEvents`].
+    #[serde(skip)]
+    pub events: Vec<u64>,
+}
+
+/// How many events each span held. Offsets cannot tell, since transaction markers have them too.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct SpanEvents(Vec<u64>);
+
+impl Stored for SpanEvents {
+    const NAME: &'static str = "Kafka channel event counts";
+    const VERSION: u8 = 1;
 }
 
 impl Stored for Taken {
@@ -49,6 +63,7 @@ impl Taken {
     /// What an intent for these events changes.
     pub fn changes(&self, group: &str) -> Result<Changes> {
         let mut changes = Changes::from([(TAKEN.to_owned(), Some(self.to_bytes()?))]);
+        changes.insert(EVENTS.to_owned(), Some(SpanEvents(self.events.clone()).to_bytes()?));
         for (partition, end) in self.ends() {
             changes.insert(
                 format!("{RESERVED}{group}/{}", partition.stream()),
@@ -60,9 +75,10 @@ impl Taken {
 
     /// What a sink's open intent took.
     pub fn intended(record: &SinkRecord) -> Result<Option<Self>> {
-        let bytes =
-            record.open.as_ref().and_then(|(_, proposal)| proposal.prepared.changes.get(TAKEN)?.as_ref());
-        bytes.map(|bytes| Self::from_bytes(bytes)).transpose()
+        let stored = |key: &str| record.open.as_ref()?.1.prepared.changes.get(key)?.as_deref();
+        let Some(taken) = stored(TAKEN).map(Self::from_bytes).transpose()? else { return Ok(None) };
+        let events = stored(EVENTS).map(SpanEvents::from_bytes).transpose()?;
+        Ok(Some(Self { events: events.map_or_else(Vec::new, |events| events.0), ..taken }))
     }
 }
 
@@ -90,7 +106,9 @@ pub fn reveal(record: &mut SinkRecord) {
 
 #[test]
 fn version_1_is_read() {
-    let taken = Taken { topic: "t".into(), id: 9, spans: vec![Span { partition: 2, start: 3, end: 4 }] };
+    let spans = vec![Span { partition: 2, start: 3, end: 4 }];
+    let taken = Taken { topic: "t".into(), id: 9, spans, events: Vec::new() };
+    assert_eq!(SpanEvents::from_bytes(b"\x01\x02\x07\x01"), Ok(SpanEvents(vec![7, 1])));
     assert_eq!(Taken::from_bytes(b"\x01\x01t\x09\x01\x02\x03\x04"), Ok(taken));
     assert_eq!(Delivered::from_bytes(b"\x01\xac\x02"), Ok(Delivered(300)));
 }

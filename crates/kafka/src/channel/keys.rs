@@ -60,10 +60,11 @@ fn configure(settings: &mut Settings) -> ChannelPlan {
         ..journal
     };
     let local = journal.plan(Arc::new(OsDisk), u64::MAX, keep_alive);
+    let repeats = subscription.repeats();
     let open_journal = local.open.clone();
     let open = move |context: ChannelContext| {
         let channel = KafkaChannel::new(open_journal(context.clone())?, &context.name, subscription.clone());
         Ok(Box::new(channel) as _)
     };
-    ChannelPlan { writer: Some(writer), open: Arc::new(open), ..local }
+    ChannelPlan { writer: Some(writer), repeats, open: Arc::new(open), ..local }
 }

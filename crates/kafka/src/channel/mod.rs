@@ -54,6 +54,8 @@ struct State {
     reached: Offsets,
     /// Sinks whose open intent no longer holds its partitions back.
     handed_over: BTreeSet<String>,
+    /// How many events of each sink's open intent have been counted as lost.
+    lost: BTreeMap<String, u64>,
     /// Each waits until the writer has released this many events.
     acknowledgements: Vec<(u64, Acknowledgement)>,
 }
@@ -255,6 +257,7 @@ impl Channel for KafkaChannel {
         let taken = self.intended(sink)?;
         self.journal.settle(sink, outcome)?;
         self.state.lock().handed_over.remove(sink);
+        self.state.lock().lost.remove(sink);
         self.if_taking(sink, |taker| taker.replayed.clear());
         if outcome == Outcome::Committed {
             self.after_commit(sink, taken);
@@ -279,16 +282,23 @@ impl Channel for KafkaChannel {
         let Some(taken) = self.intended(sink)? else { return self.journal.replay(sink, from) };
         let mut batches = self.if_taking(sink, |taker| taker.replayed.clone()).unwrap_or_default();
         if batches.is_empty() {
-            batches = replay::read(&self.subscription, &taken)?;
+            let lost;
+            (batches, lost) = replay::read(&self.subscription, &taken)?;
+            let counted = self.state.lock().lost.insert(sink.to_owned(), lost).unwrap_or(0);
+            if lost > counted {
+                tracing::error!(
+                    "{lost} events of sink {sink}'s unconfirmed commit were deleted from topic {}; they are \
+                     lost unless its receiver already has them",
+                    taken.topic
+                );
+                self.tally.add("lost_to_retention", lost - counted);
+            }
             self.if_taking(sink, |taker| taker.replayed.clone_from(&batches));
         }
-        let mut skip = from as usize;
-        let rest = batches.iter().map(|batch| {
-            let rest = batch.slice(skip..usize::MAX);
-            skip = skip.saturating_sub(batch.len());
-            rest
+        let mut rest = batches.iter().map(|(index, batch)| {
+            (from.max(*index), batch.slice(from.saturating_sub(*index) as usize..usize::MAX))
         });
-        Ok(rest.map(|batch| (from, batch)).find(|(_, batch)| !batch.is_empty()))
+        Ok(rest.find(|(_, batch)| !batch.is_empty()))
     }
 
     fn maintain(&self, wait: Duration) -> Result<()> {

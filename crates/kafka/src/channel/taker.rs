@@ -24,15 +24,16 @@ pub struct Taker {
     pub lease: Taken,
     pub lease_events: u64,
     pub lease_bytes: usize,
-    /// The events of its open intent, once they have been asked for.
-    pub replayed: Vec<Batch>,
+    /// The events of its open intent, once they have been asked for, each batch with its index.
+    pub replayed: Vec<(u64, Batch)>,
 }
 
 impl Taker {
     /// Returns the lease, and starts another.
     pub fn end_lease(&mut self) -> Taken {
         (self.lease_events, self.lease_bytes) = (0, 0);
-        Taken { spans: std::mem::take(&mut self.lease.spans), ..self.lease.clone() }
+        let (spans, events) = (std::mem::take(&mut self.lease.spans), std::mem::take(&mut self.lease.events));
+        Taken { spans, events, ..self.lease.clone() }
     }
 
     /// Forgets the lease and the claims. The next claim goes back to what was committed.
@@ -63,6 +64,10 @@ impl Taker {
         match self.lease.spans.last_mut() {
             Some(last) if last.partition == number => last.end = end,
             _ => self.lease.spans.push(Span { partition: number, start, end }),
+        }
+        self.lease.events.resize(self.lease.spans.len(), 0);
+        if let Some(events) = self.lease.events.last_mut() {
+            *events += batch.len() as u64;
         }
         (self.lease.topic, self.lease.id) = (partition.topic, partition.id);
         self.lease_events += batch.len() as u64;
@@ -119,8 +124,8 @@ impl Taker {
         outcome.inspect_err(|_| self.reader = None).map(|()| offsets)
     }
 
-    pub fn commit(&self, offsets: &Offsets) {
-        self.reader.iter().for_each(|reader| reader.commit(offsets));
+    pub fn commit(&mut self, offsets: &Offsets) {
+        self.reader.iter_mut().for_each(|reader| reader.commit(offsets));
     }
 
     /// See [`Reader::lag`]. A failure to tell is left for the next take to report.

@@ -83,6 +83,8 @@ pub struct Reader {
     next_survey: Instant,
     /// The partitions that are being read, each with the offset after the last record fetched.
     owned: Offsets,
+    /// The last offset that the group was sent for each of them. It may not have arrived.
+    committed: Offsets,
     /// Those that have been sent back and have not yet come round, so that librdkafka's position is stale.
     rewound: BTreeSet<Partition>,
     has_share: bool,
@@ -101,7 +103,8 @@ impl Reader {
         }
         let surveyor = Surveyor::open(&subscription.cluster)?;
         let topics = surveyor.topics(&subscription.topics)?;
-        let (ids, subscribed, owned, rewound, has_share, ready) = Default::default();
+        subscription.first_topics.get_or_init(|| topics.keys().cloned().collect());
+        let (ids, subscribed, owned, committed, rewound, has_share, ready) = Default::default();
         let (member, next_survey) = (Member::open(&subscription)?, Instant::now());
         let mut reader = Self {
             subscription,
@@ -112,6 +115,7 @@ impl Reader {
             subscribed,
             next_survey,
             owned,
+            committed,
             rewound,
             has_share,
             ready,
@@ -170,7 +174,7 @@ impl Reader {
         if partitions.is_empty() {
             return Ok(Offsets::new());
         }
-        let Subscription { group, reset, zookeeper, migrates, .. } = &*self.subscription;
+        let Subscription { group, reset, zookeeper, migrates, first_topics, .. } = &*self.subscription;
         let failed = |cause| self.error(&format!("read the offsets of group {group}"), cause);
         let asked = list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
         let committed = self.member.committed_offsets(asked, ANSWER).map_err(failed)?;
@@ -206,11 +210,14 @@ impl Reader {
             let edge = |edge| {
                 Ok::<_, Error>(self.surveyor.offsets([partition].into_iter(), edge)?.pop().unwrap_or(0))
             };
+            let is_late = !known.is_empty()
+                || first_topics.get().is_some_and(|topics| !topics.contains(&partition.topic));
             let offset = match (of_group.max(known.get(partition).copied()), reset) {
                 (Some(offset), _) => offset,
                 // `latest` is for a group's first start. All of a later partition is news.
                 _ if is_stale || kin.next().is_some() => edge(Offset::Beginning)?,
                 (None, Reset::Earliest) => edge(Offset::Beginning)?,
+                (None, Reset::Latest) if is_late => edge(Offset::Beginning)?,
                 (None, Reset::Latest) => edge(Offset::End)?,
                 (None, Reset::Refuse) => {
                     let why =
@@ -270,7 +277,9 @@ impl Reader {
     /// Lets the group have the partitions that it has asked for, once pending commits are done.
     pub fn give_up(&mut self) -> Result<()> {
         let Some(Rebalance::Loss(lost)) = self.rebalance() else { return Ok(()) };
+        self.commit_again();
         self.owned.retain(|partition, _| !lost.contains(partition));
+        self.committed.retain(|partition, _| !lost.contains(partition));
         self.rewound.retain(|partition| !lost.contains(partition));
         self.ready.retain(|(partition, _)| !lost.contains(partition));
         self.has_share = self.subscribed.as_ref().is_some_and(Vec::is_empty);
@@ -279,11 +288,19 @@ impl Reader {
         outcome.map_err(|cause| self.error("give up partitions", cause))
     }
 
-    /// Commits to the group without waiting. A failure is logged, and mended by the next commit.
-    pub fn commit(&self, offsets: &Offsets) {
+    /// An idle partition has no next commit to mend a failed one, and its next owner would repeat.
+    fn commit_again(&mut self) {
+        let offsets = std::mem::take(&mut self.committed);
+        self.commit(&offsets);
+    }
+
+    /// Commits to the group without waiting. A failure is logged, and mended by the partition's next
+    /// commit or before it is given up.
+    pub fn commit(&mut self, offsets: &Offsets) {
         let mut owned = TopicPartitionList::new();
         for (partition, offset) in offsets.iter().filter(|(partition, _)| self.owned.contains_key(partition))
         {
+            self.committed.insert(partition.clone(), *offset);
             let mut element = owned.add_partition(&partition.topic, partition.number);
             element.set_metadata(format!("{STAMP}{:x}", partition.id));
             _ = element.set_offset(Offset::Offset(*offset as i64));
@@ -365,6 +382,12 @@ impl Reader {
 
     fn error(&self, doing: &str, cause: KafkaError) -> Error {
         self.subscription.cluster.error(doing, cause)
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.commit_again();
     }
 }
 

@@ -3,7 +3,8 @@
 //! Questions go through a client of their own: on the consumer's connections they would wait behind
 //! its long polls.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -42,6 +43,8 @@ pub struct Subscription {
     pub decoding: Decoding,
     pub zookeeper: Option<String>,
     pub migrates: bool,
+    /// The topics that existed when a reader first asked. It outlives a source's instances.
+    pub first_topics: Arc<OnceLock<BTreeSet<String>>>,
 }
 
 impl Subscription {
@@ -71,7 +74,16 @@ impl Subscription {
             decoding,
             zookeeper,
             migrates,
+            first_topics: Arc::default(),
         }
+    }
+
+    /// Why what is read may hold repeats, if it may.
+    pub fn repeats(&self) -> Option<&'static str> {
+        let level = self.cluster.properties.get("isolation.level")?;
+        level.eq_ignore_ascii_case("read_uncommitted").then_some(
+            "with isolation.level = read_uncommitted, aborted records are read as well as their retries",
+        )
     }
 }
 

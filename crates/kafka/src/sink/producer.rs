@@ -4,10 +4,11 @@
 //! refusal the topic's limit is looked up, and the next instance rejects the record before sending it.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, ResourceSpecifier};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::Headers;
@@ -22,6 +23,8 @@ use crate::client::{ANSWER, Cluster, Witness};
 const OVERHEAD: usize = 100;
 /// librdkafka's `batch.size`.
 const BATCH_BYTES: usize = 1_000_000;
+/// A time this close to now is sent without asking. If it is refused, a retry soon finds it valid or old.
+const RECENT_MILLIS: u64 = 60_000;
 
 /// The `max.message.bytes` of topics that have refused a batch. It outlives a sink's instances.
 pub type SizeLimits = Mutex<BTreeMap<String, usize>>;
@@ -41,6 +44,8 @@ pub struct Producer {
     limits: BTreeMap<String, usize>,
     /// The number of partitions of each topic for which an event has named one.
     widths: BTreeMap<String, usize>,
+    /// How many milliseconds ahead of now a record's time may be, for topics that were asked.
+    leads: BTreeMap<String, RangeInclusive<i64>>,
     /// A topic to ask about, to see whether the cluster answers.
     topic: String,
 }
@@ -62,7 +67,15 @@ impl Producer {
             .create_with_context(Reports::default())
             .map_err(|cause| cluster.error("start a producer", cause))?;
         let (cluster, learned, widths) = (cluster.clone(), learned.clone(), BTreeMap::new());
-        let producer = Self { client, cluster, learned, limits, widths, topic: topic.to_owned() };
+        let producer = Self {
+            client,
+            cluster,
+            learned,
+            limits,
+            widths,
+            leads: BTreeMap::new(),
+            topic: topic.to_owned(),
+        };
         producer.width(topic).map(|_| producer)
     }
 
@@ -98,6 +111,12 @@ impl Producer {
                 return Ok(Err(format!("it is for partition {partition}, but its topic has only {width}")));
             }
         }
+        if timestamp.is_some_and(|millis| !self.takes_time(topic, millis)) {
+            return Ok(Err(
+                "its time is further from now than the topic's message.timestamp limits allow".into()
+            ));
+        }
+        let mut was_empty = false;
         let mut record = BaseRecord {
             topic,
             partition,
@@ -112,13 +131,32 @@ impl Producer {
             match cause.rdkafka_error_code() {
                 Some(RDKafkaErrorCode::MessageSizeTooLarge) => return too_large("max.request.size"),
                 Some(RDKafkaErrorCode::QueueFull) => match self.client.in_flight_count() {
-                    0 if value.len() > BATCH_BYTES => return too_large("buffer.memory"),
-                    queued => self.wait_until_below(queued.max(1))?,
+                    0 if was_empty => return too_large("buffer.memory"),
+                    // The queue may have emptied since the refusal.
+                    0 => was_empty = true,
+                    queued => self.wait_until_below(queued)?,
                 },
                 _ => return self.check().and(Err(self.failed(topic, &cause))),
             }
             record = unsent;
         }
+    }
+
+    /// Whether a topic accepts this time. One that it does not would fail its whole batch.
+    fn takes_time(&mut self, topic: &str, millis: i64) -> bool {
+        let lead = millis - SystemTime::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_millis() as i64);
+        if lead.unsigned_abs() > RECENT_MILLIS && !self.leads.contains_key(topic) {
+            let config = self.topic_config(topic);
+            let value =
+                |name: &str| config.as_ref()?.get(&format!("message.timestamp.{name}"))?.value.clone();
+            let is_checked = value("type").is_some_and(|kind| kind == "CreateTime");
+            let stated = |name: &str| value(name)?.parse().ok().filter(|most| is_checked && *most < i64::MAX);
+            // Brokers before 3.6 have one limit for both directions.
+            let most = |name: &str| stated(name).or_else(|| stated("difference.max.ms")).unwrap_or(i64::MAX);
+            self.leads
+                .insert(topic.to_owned(), most("before.max.ms").saturating_neg()..=most("after.max.ms"));
+        }
+        self.leads.get(topic).is_none_or(|allowed| allowed.contains(&lead))
     }
 
     /// Fails if any record so far has not been delivered.
@@ -169,12 +207,16 @@ impl Producer {
     }
 
     fn size_limit(&self, topic: &str) -> Option<usize> {
+        self.topic_config(topic)?.get("max.message.bytes")?.value.as_ref()?.parse().ok()
+    }
+
+    fn topic_config(&self, topic: &str) -> Option<ConfigResource> {
         let admin: AdminClient<Witness> =
             self.cluster.bare_config().ok()?.create_with_context(Witness::default()).ok()?;
         let options = AdminOptions::new().request_timeout(Some(ANSWER));
         let found =
             futures::executor::block_on(admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options));
-        found.ok()?.pop()?.ok()?.get("max.message.bytes")?.value.as_ref()?.parse().ok()
+        found.ok()?.pop()?.ok()
     }
 }
 

@@ -163,6 +163,18 @@ impl Sink for Transactional {
         let name = format!("{}.{}.{}", self.config.prefix, claim.log, claim.partition);
         let mut lane = Lane::open(&self.config, name, &self.config.marker_topic)?;
         let offset = lane.stored.unwrap_or(claim.offset);
+        let (name, claimed) = (&lane.name, claim.offset);
+        match lane.stored {
+            None if claimed > 0 => tracing::warn!(
+                "marker {name} does not exist, so the partition goes on from offset {claimed}; unless this is the \
+                 sink's first use of it, the marker was lost and its last checkpoint may repeat"
+            ),
+            Some(stored) if stored < claimed => tracing::warn!(
+                "marker {name} is at offset {stored}, but the group is at {claimed}; the marker wins, so whatever \
+                 another sink delivered in between is sent again"
+            ),
+            _ => {}
+        }
         lane.store(offset)?;
         self.lanes.insert(Some(claim.partition), lane);
         Ok(offset)

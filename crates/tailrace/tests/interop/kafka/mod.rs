@@ -1,6 +1,7 @@
 //! The Kafka source, sink and channel against a real broker, Kafka's own client and real Flume.
 
 mod channel;
+mod edges;
 mod security;
 mod sink;
 mod source;

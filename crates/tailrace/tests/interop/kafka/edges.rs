@@ -1,0 +1,44 @@
+//! Topics that come late, and events that Kafka can never take.
+
+use tailrace_testkit::kafka::Kafka;
+use tailrace_testkit::{Agent, Audit, Result, amend, workload};
+
+use super::{SINK, SOURCE, config, on_topic};
+
+#[test]
+fn topics_that_appear_later_are_read_from_their_start_by_default() -> Result<()> {
+    let kafka = Kafka::shared()?;
+    let with_reset = config(kafka, SOURCE, "late", &format!("{SOURCE}.kafka.topics.regex = late-[0-9]"));
+    let agent = Agent::new(amend(&with_reset, &format!("{SOURCE}.kafka.consumer.auto.offset.reset")))?;
+    assert!(!agent.read("flume.conf")?.contains("auto.offset.reset"));
+    let fill =
+        |topic, lines| kafka.create(topic, 1).and_then(|()| kafka.produce(topic, &workload::lines(lines)));
+
+    fill("late-0", 0..10)?;
+    let mut running = agent.start()?;
+    running.wait_for_log("reading partition late-0-0 from offset 10")?;
+    fill("late-1", 10..20)?;
+    running.wait_for_log("reading partition late-1-0 from offset 0")?;
+    running.terminate()?;
+    fill("late-2", 20..30)?;
+    agent.run_until_idle()?;
+    let audit = Audit::of_folder(30, agent.path("out"))?;
+    assert_eq!((audit.lost, audit.repeated), (10, 0), "only what preceded the first start is skipped");
+    Ok(())
+}
+
+#[test]
+fn events_above_the_buffer_or_far_in_the_future_are_dead_letters() -> Result<()> {
+    let changes = "agent.sources.src.interceptors = t
+        agent.sources.src.interceptors.t.type = regex_extractor
+        agent.sources.src.interceptors.t.regex = ^([0-9]+)
+        agent.sources.src.interceptors.t.serializers = s
+        agent.sources.src.interceptors.t.serializers.s.name = time
+        agent.sinks.sink.timestampHeader = time
+        agent.sinks.sink.kafka.producer.buffer.memory = 1024";
+    let (kafka, agent) = on_topic(SINK, "unfit", 1, changes)?;
+    agent.write("in/a.log", format!("first\n{}\n99999999999999\nlast\n", "x".repeat(1500)))?;
+    let log = agent.run_until_idle()?;
+    assert_eq!(kafka.records("unfit")?.len(), 2, "{log}");
+    Ok(())
+}
