@@ -17,7 +17,7 @@ use crate::frame::{Address, HEADER_BYTES, Payload};
 use crate::segment::{self, PREAMBLE_BYTES};
 
 /// The most unsynced bytes before puts wait.
-pub(crate) const WINDOW_BYTES: u64 = 6 << 20;
+pub(crate) const WINDOW_BYTES: u64 = 8 << 20;
 /// Half the window, so that sources fill one half while the other goes to disk.
 const FLUSH_BYTES: u64 = WINDOW_BYTES / 2;
 /// What a queued frame costs in memory beside its payload.

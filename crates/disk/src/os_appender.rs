@@ -7,8 +7,10 @@
 use std::fs::File;
 use std::io;
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use memmap2::MmapMut;
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
 
@@ -18,53 +20,73 @@ use crate::os::forget_pages;
 const BLOCK: usize = 4096;
 /// What a file may buffer by itself. A longer run borrows a large buffer.
 const SMALL_BYTES: usize = 64 << 10;
-const LARGE_BYTES: usize = 1 << 20;
+/// One huge page. Physically contiguous memory reaches the device as one piece instead of 512, which
+/// virtual disks in particular write much faster.
+const LARGE_BYTES: usize = 2 << 20;
 /// Large buffers in the whole process, so that memory does not grow with the number of open files.
-const LARGE_BUFFERS: usize = 8;
+const LARGE_BUFFERS: usize = 6;
 
 static POOL: Mutex<Pool> = Mutex::new(Pool { spare: Vec::new(), made: 0 });
 
 struct Pool {
-    spare: Vec<Vec<u8>>,
+    spare: Vec<MmapMut>,
     made: usize,
 }
 
-/// A borrowed buffer. `bytes[start..]` is the data, at an address congruent to its file offset.
+/// A borrowed buffer. `map[data]` is the data, at an address congruent to its file offset.
 struct Large {
-    bytes: Vec<u8>,
-    start: usize,
+    /// Taken only by `drop`.
+    map: Option<MmapMut>,
+    /// Where the huge page starts in the map.
+    base: usize,
+    data: Range<usize>,
 }
 
 impl Large {
     fn borrow() -> Option<Self> {
         let mut pool = POOL.lock();
-        let bytes = pool.spare.pop().or_else(|| {
-            (pool.made < LARGE_BUFFERS).then(|| {
+        let map = match pool.spare.pop() {
+            Some(map) => map,
+            None if pool.made < LARGE_BUFFERS => {
+                // Twice the size, so that it holds an aligned page. The rest is never touched.
+                let map = MmapMut::map_anon(2 * LARGE_BYTES).ok()?;
+                // Without huge pages it is only slower.
+                _ = map.advise(memmap2::Advice::HugePage);
                 pool.made += 1;
-                Vec::with_capacity(LARGE_BYTES + 2 * BLOCK)
-            })
-        })?;
-        Some(Self { bytes, start: 0 })
+                map
+            }
+            None => return None,
+        };
+        let base = map.as_ptr().addr().next_multiple_of(LARGE_BYTES) - map.as_ptr().addr();
+        Some(Self { map: Some(map), base, data: base..base })
     }
 
     /// Empties the buffer for data that belongs at `offset`.
     fn restart(&mut self, offset: u64) {
-        self.start = self.aligned() + (offset % BLOCK as u64) as usize;
-        self.bytes.resize(self.start, 0);
+        let start = self.base + (offset % BLOCK as u64) as usize;
+        self.data = start..start;
     }
 
-    fn aligned(&self) -> usize {
-        self.bytes.as_ptr().addr().next_multiple_of(BLOCK) - self.bytes.as_ptr().addr()
+    /// Adds what fits, and returns the rest.
+    fn fill<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
+        let (now, later) = bytes.split_at(self.room().min(bytes.len()));
+        self.map.as_deref_mut().unwrap_or_default()[self.data.end..][..now.len()].copy_from_slice(now);
+        self.data.end += now.len();
+        later
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.map.as_deref().unwrap_or_default()[self.data.clone()]
     }
 
     fn room(&self) -> usize {
-        self.aligned() + LARGE_BYTES - self.bytes.len()
+        self.base + LARGE_BYTES - self.data.end
     }
 }
 
 impl Drop for Large {
     fn drop(&mut self) {
-        POOL.lock().spare.push(std::mem::take(&mut self.bytes));
+        POOL.lock().spare.extend(self.map.take());
     }
 }
 
@@ -93,7 +115,7 @@ impl Appender for OsAppender {
             match &mut self.large {
                 Some(large) => {
                     large.restart(self.out.len);
-                    large.bytes.extend_from_slice(&small);
+                    large.fill(&small);
                 }
                 None => self.out.write_cached(&small)?,
             }
@@ -102,11 +124,9 @@ impl Appender for OsAppender {
             return self.out.write_cached(bytes);
         };
         while !bytes.is_empty() {
-            let (now, later) = bytes.split_at(large.room().min(bytes.len()));
-            large.bytes.extend_from_slice(now);
-            bytes = later;
+            bytes = large.fill(bytes);
             if large.room() == 0 {
-                self.out.write_aligned(&large.bytes[large.start..])?;
+                self.out.write_aligned(large.bytes())?;
                 large.restart(self.out.len);
             }
         }
@@ -115,7 +135,7 @@ impl Appender for OsAppender {
 
     fn flush(&mut self) -> io::Result<()> {
         match self.large.take() {
-            Some(large) => self.out.write_aligned(&large.bytes[large.start..]),
+            Some(large) => self.out.write_aligned(large.bytes()),
             None => self.out.write_cached(&std::mem::take(&mut self.small)),
         }
     }
