@@ -2,12 +2,12 @@
 
 mod check;
 mod commands;
+mod file_sinks;
 mod http;
 mod intake;
 mod interceptors;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod listeners;
 mod routing;
 mod tiers;
-mod file_sinks;
-#[cfg(feature = "kafka")]
-mod kafka;
