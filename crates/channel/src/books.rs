@@ -9,7 +9,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tailrace_core::channel::{Destination, Proposal, SinkRecord, SourceRecord, SourceUpdate, add_counts};
+use tailrace_core::channel::{
+    Destination, Proposal, SinkRecord, SourceRecord, SourceUpdate, WRITTEN_OFF, add_counts,
+};
 use tailrace_core::sink::{Changes, Checkpoint, Outcome, Span, apply_changes};
 use tailrace_core::{Batch, Counts, Error, Result};
 
@@ -118,6 +120,11 @@ impl Books {
         let Some(sink) = self.sinks.get_mut(sink) else { return };
         let settled = sink.open.take_if(|(checkpoint, _)| checkpoint.number == number);
         if let (Some((checkpoint, proposal)), Outcome::Committed) = (settled, outcome) {
+            let gone = |span: &Span| span.end - span.start - self.done.missing_from(events(span)).len();
+            let written_off: u64 = checkpoint.spans.iter().map(gone).sum();
+            if written_off > 0 {
+                *sink.counts.entry(WRITTEN_OFF.to_owned()).or_default() += written_off;
+            }
             checkpoint.spans.iter().for_each(|span| self.done.insert(events(span)));
             sink.committed = number;
             apply_changes(&mut sink.state, proposal.prepared.changes);

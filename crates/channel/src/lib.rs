@@ -13,8 +13,10 @@
 //! | `recovery` | From what is on disk to books and a place to append |
 //! | `reader` | Finding events on disk |
 //! | `queue` | Who holds which events |
+//! | `accounts` | The books as the ledger needs them, also of a stopped channel |
 //! | `local` | The [`Channel`](tailrace_core::channel::Channel) contract over all of that |
 
+mod accounts;
 mod books;
 mod folders;
 mod frame;
@@ -28,6 +30,8 @@ mod recovery;
 mod segment;
 #[cfg(test)]
 mod tests;
+pub mod tools;
 
+pub use accounts::read_accounts;
 pub use keys::{Config, register};
 pub use local::LocalChannel;

@@ -141,6 +141,12 @@ impl Found {
                  sources and sinks go back to an earlier state, so events may be delivered again",
                 path.display()
             );
+        } else if folders.is_claimed() {
+            tracing::warn!(
+                "{} holds no readable frame. A crash just as it was made leaves that, and costs nothing; \
+                 if there was none, check the disk, for what the segment held is lost",
+                path.display()
+            );
         }
         Ok(())
     }

@@ -29,17 +29,35 @@ impl fmt::Display for Kind {
     }
 }
 
-/// Flume's components that a build may lack: the alias, the end of the class name, and what to use.
+/// The components that a Cargo feature adds: the name, the end of Flume's class name, and the feature.
+const OPTIONAL: &[(Kind, &str, Option<&str>, &str)] = {
+    use Kind::{Channel, Interceptor, Sink, Source};
+    &[
+        (Source, "kafka", Some("KafkaSource"), "kafka"),
+        (Source, "rocketmq", None, "rocketmq"),
+        (Channel, "kafka", Some("KafkaChannel"), "kafka"),
+        (Sink, "doris", None, "doris"),
+        (Sink, "elasticsearch", Some("ElasticSearchSink"), "elasticsearch"),
+        (Sink, "iceberg", None, "iceberg"),
+        (Sink, "jdbc", None, "jdbc"),
+        (Sink, "kafka", Some("KafkaSink"), "kafka"),
+        (Sink, "paimon", None, "paimon"),
+        (Sink, "rocketmq", None, "rocketmq"),
+        (Interceptor, "dedup", None, "stateful"),
+        (Interceptor, "script", None, "script"),
+        (Interceptor, "window", None, "stateful"),
+    ]
+};
+
+/// Flume's components that Tailrace lacks: the alias, the end of the class name, and what to use.
 /// The registry is asked first, so a row stops mattering when its component is added.
 const LACKING: &[(Kind, &str, &str, &str)] = {
     use Kind::{Channel, Interceptor, Sink, Source};
     const HOP_IN: &str = "keep a Flume agent for this source and point its avro sink at an avro source here";
     const HOP_OUT: &str =
         "use an avro sink that feeds a Flume agent with this sink, or write files with the hdfs sink";
-    const KAFKA: &str = "this build leaves Kafka out; use one that was made with --features kafka";
     &[
         (Source, "jms", "JMSSource", HOP_IN),
-        (Source, "kafka", "KafkaSource", KAFKA),
         (Source, "scribe", "ScribeSource", "send to the thrift or http source"),
         (Source, "twitter", "TwitterSource", "run a client with the exec source, or post to the http source"),
         (Source, "stress", "StressSource", "generate events with the seq source"),
@@ -50,14 +68,12 @@ const LACKING: &[(Kind, &str, &str, &str)] = {
             "ThriftLegacySource",
             "use the thrift source, with senders newer than Flume 0.9",
         ),
-        (Channel, "kafka", "KafkaChannel", KAFKA),
         (Channel, "pseudo_txn", "PseudoTxnMemoryChannel", "use the memory channel"),
         (Sink, "hive", "HiveSink", "write the table's partition folders with the hdfs sink"),
         (Sink, "irc", "IRCSink", "post to a chat webhook with the http sink"),
         (Sink, "hbase", "HBaseSink", HOP_OUT),
         (Sink, "hbase2", "HBase2Sink", HOP_OUT),
         (Sink, "asynchbase", "AsyncHBaseSink", HOP_OUT),
-        (Sink, "kafka", "KafkaSink", KAFKA),
         (Sink, "kudu", "KuduSink", HOP_OUT),
         (Sink, "kite", "DatasetSink", "write Avro files with the hdfs sink"),
         (
@@ -72,7 +88,6 @@ const LACKING: &[(Kind, &str, &str, &str)] = {
             "MorphlineSink",
             "shape events with the script interceptor and write them with the hdfs sink",
         ),
-        (Sink, "elasticsearch", "ElasticSearchSink", "post documents to the index with the http sink"),
         (
             Interceptor,
             "morphline",
@@ -96,12 +111,13 @@ pub fn find<'a, P>(
     if let Some(component) = named(&written) {
         return Some(component);
     }
+    if report_missing_feature(kind, &written, settings) {
+        return None;
+    }
     let names = || components.iter().map(|component| component.name);
     let all = names().collect::<Vec<_>>().join(", ");
-    let lacking = LACKING.iter().find(|(of, alias, class, _)| {
-        let is_class = written.starts_with("org.apache.flume.") && written.ends_with(&format!(".{class}"));
-        *of == kind && (is_class || alias.eq_ignore_ascii_case(&written))
-    });
+    let lacking =
+        LACKING.iter().find(|(of, alias, class, _)| *of == kind && means(&written, alias, Some(class)));
     let classes = components.iter().flat_map(|component| component.classes).copied();
     let meant =
         nearest(&written, names().chain(classes.clone())).or(nearest(&format!("{written}$Builder"), classes));
@@ -125,6 +141,25 @@ pub fn find<'a, P>(
     };
     settings.error("type", message).help(help);
     None
+}
+
+/// If `written` names a component that a Cargo feature adds, reports which feature and returns true.
+fn report_missing_feature(kind: Kind, written: &str, settings: &mut Settings) -> bool {
+    let found = OPTIONAL.iter().find(|(of, name, class, _)| *of == kind && means(written, name, *class));
+    let Some((_, name, _, feature)) = found else { return false };
+    settings
+        .error(
+            "type",
+            format!("the {name} {kind} needs the feature \"{feature}\", which this build leaves out"),
+        )
+        .help(format!("use a build that was made with --features {feature}"));
+    true
+}
+
+fn means(written: &str, alias: &str, class: Option<&str>) -> bool {
+    let is_class =
+        |class| written.starts_with("org.apache.flume.") && written.ends_with(&format!(".{class}"));
+    alias.eq_ignore_ascii_case(written) || class.is_some_and(is_class)
 }
 
 /// A class map entry for the built-in that most often replaces a class of this kind.
@@ -173,4 +208,30 @@ pub fn describe(registry: &Registry) -> Vec<Described> {
         each(Kind::Filter, &crate::filters::FILTERS),
     ];
     kinds.into_iter().flatten().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_component_that_the_build_leaves_out_names_its_feature() {
+        for (kind, written, feature) in [
+            (Kind::Source, "rocketmq", "rocketmq"),
+            (Kind::Channel, "org.apache.flume.channel.kafka.KafkaChannel", "kafka"),
+            (Kind::Sink, "doris", "doris"),
+            (Kind::Sink, "org.apache.flume.sink.elasticsearch.ElasticSearchSink", "elasticsearch"),
+            (Kind::Sink, "Iceberg", "iceberg"),
+            (Kind::Sink, "JDBC", "jdbc"),
+            (Kind::Sink, "paimon", "paimon"),
+            (Kind::Sink, "rocketmq", "rocketmq"),
+            (Kind::Interceptor, "dedup", "stateful"),
+            (Kind::Interceptor, "window", "stateful"),
+        ] {
+            let mut settings = Settings::of([("type", written)]);
+            assert!(find::<()>(kind, &[], &mut settings).is_none());
+            let [problem] = &settings.problems[..] else { panic!("{:?}", settings.problems) };
+            assert!(problem.message.contains(&format!("needs the feature \"{feature}\"")), "{problem:?}");
+        }
+    }
 }

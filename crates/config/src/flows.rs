@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use tailrace_core::plan::{
-    AgentPlan, Delivery, Durability, Input, Selector, SinkPlan, SourceNode, writer_name,
+    AgentPlan, Delivery, Durability, Input, InterceptorPlan, Selector, SinkPlan, SourceNode, writer_name,
 };
 use tailrace_core::settings::{Entry, Place, Problem, Severity};
 
@@ -149,6 +149,13 @@ fn flows(plan: &AgentPlan) -> Vec<Flow> {
                     Some(caveat) if limits.is_empty() => format!("{reason}; {caveat}"),
                     _ => reason,
                 };
+                let dedup = sink.and_then(|sink| dedup_of(&plan.sinks.get(sink)?.plan));
+                let reason = match dedup.filter(|_| guarantee == Guarantee::AtLeastOnce) {
+                    Some(name) => format!(
+                        "{reason}; interceptor \"{name}\" drops the repeats that reach it with the same id"
+                    ),
+                    None => reason,
+                };
                 let source = source.map(|(name, _)| name.clone());
                 flows.push(Flow { source, channel: channel.clone(), sink: sink.cloned(), guarantee, reason });
             }
@@ -207,6 +214,13 @@ fn of_shared_channel(writer: Option<&SinkPlan>, sink: Option<&SinkPlan>) -> Vec<
          partitions move, what it delivered after its last commit to the group is repeated"
         });
     [writing, taking].into_iter().flatten().map(|why| (Guarantee::AtLeastOnce, why)).collect()
+}
+
+/// The first interceptor of a sink that removes repeats by id.
+fn dedup_of(sink: &SinkPlan) -> Option<&String> {
+    let removes_repeats =
+        |plan: &InterceptorPlan| plan.stateful.as_ref().is_some_and(|plan| plan.removes_repeats);
+    sink.interceptors.iter().find(|(_, plan)| removes_repeats(plan)).map(|(name, _)| name)
 }
 
 fn of_sink(plan: &AgentPlan, name: &String) -> Option<(Guarantee, &'static str)> {

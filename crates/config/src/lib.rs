@@ -10,6 +10,7 @@ mod document;
 mod filters;
 mod flows;
 mod lint;
+mod placement;
 mod planner;
 mod properties;
 mod reference;
@@ -68,6 +69,7 @@ pub struct Loaded {
     pub secrets: Secrets,
     agents: Vec<AgentPlan>,
     flows: Vec<(String, Flow)>,
+    entries: BTreeMap<String, Entries>,
     lines: BTreeMap<Arc<str>, Vec<text::Line>>,
 }
 
@@ -82,6 +84,12 @@ impl Loaded {
         self.problems.iter().filter(|problem| problem.severity == severity).count()
     }
 
+    /// The expanded value of one of an agent's keys, which is given without the agent's name. It may be
+    /// a secret.
+    pub fn value(&self, agent: &str, key: &str) -> Option<&str> {
+        Some(&self.entries.get(agent)?.get(key)?.value)
+    }
+
     /// Each flow that no error touches, with its agent's name.
     pub fn flows(&self) -> &[(String, Flow)] {
         &self.flows
@@ -93,7 +101,7 @@ pub fn load(request: &Request, registry: &Registry) -> Loaded {
     let (document, map) = (Document::read(&request.files), Document::read(&request.class_maps));
     let mut loaded =
         Loaded { problems: [&document.problems[..], &map.problems].concat(), ..Loaded::default() };
-    let Loaded { problems, secrets, agents, flows, .. } = &mut loaded;
+    let Loaded { problems, secrets, agents, flows, entries: all_entries, .. } = &mut loaded;
     for property in [&document, &map].into_iter().flat_map(|d| d.properties.values().chain(&d.replaced)) {
         secrets.guess(&property.key, &property.entry);
     }
@@ -112,6 +120,7 @@ pub fn load(request: &Request, registry: &Registry) -> Loaded {
             let sound = flows::sound_flows(&plan, &entries, &problems[earlier..]);
             flows.extend(sound.into_iter().map(|flow| (name.clone(), flow)));
             agents.push(plan);
+            all_entries.insert(name.clone(), entries);
         }
     }
     loaded.problems.sort_by(|a, b| (&a.place, &a.message).cmp(&(&b.place, &b.message)));

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tailrace_core::plan::{
-    AgentPlan, ChannelNode, Component, InterceptorPlan, Registry, SinkNode, SourceNode, writer_name,
+    AgentPlan, ChannelNode, Component, InterceptorPlan, Registry, SinkNode, SinkPlan, SourceNode, writer_name,
 };
 use tailrace_core::settings::{
     Entry, Environment, Place, Problem, Settings, Severity, TransactionLimit, Value,
@@ -19,7 +19,7 @@ use crate::catalog::{self, Kind};
 use crate::routing::{self, keep_known, list};
 use crate::secrets::Secrets;
 use crate::suggest::nearest;
-use crate::{Purpose, filters, lint, strays, traps};
+use crate::{Purpose, filters, lint, placement, strays, traps};
 
 /// Values by key, without the prefix that they share.
 pub type Entries = BTreeMap<String, Entry>;
@@ -70,15 +70,20 @@ pub fn source_wiring(settings: &mut Settings, known: &[String]) -> (Vec<String>,
     (keep_known(settings, "channels", channels, known, "the agent's channels"), interceptors)
 }
 
-/// A sink's channel.
-pub fn sink_wiring(settings: &mut Settings, known: &[String]) -> Option<String> {
+/// A sink's channel and the names of its interceptors.
+pub fn sink_wiring(settings: &mut Settings, known: &[String]) -> (Option<String>, Vec<String>) {
     let one = |text: &str| match routing::names(text) {
         names if names.len() == 1 => Ok(names),
         _ => Err("a sink takes from exactly one channel".to_owned()),
     };
     let channel =
-        settings.key("channel", "The one channel that the sink takes from.").needed().parsed("name", one)?;
-    keep_known(settings, "channel", channel, known, "the agent's channels").pop()
+        settings.key("channel", "The one channel that the sink takes from.").needed().parsed("name", one);
+    let channel =
+        channel.and_then(|name| keep_known(settings, "channel", name, known, "the agent's channels").pop());
+    (
+        channel,
+        list(settings, "interceptors", "The names of the interceptors in front of it, in order.", false),
+    )
 }
 
 /// What later steps need to know of a channel's lines.
@@ -87,6 +92,17 @@ struct ChannelLines {
     type_place: Place,
     /// Its folders, each with the line that names it, or else the `type` line.
     folders: Vec<(PathBuf, Place)>,
+}
+
+/// What a sink is checked against, besides the plan so far.
+struct Surroundings<'a> {
+    /// The agent's channels.
+    known: &'a [String],
+    lines: &'a BTreeMap<String, ChannelLines>,
+    /// The sources whose events have no time.
+    untimed: &'a [String],
+    /// The other sinks of its channel.
+    rivals: Vec<&'a String>,
 }
 
 impl Planner<'_> {
@@ -138,14 +154,26 @@ impl Planner<'_> {
             let node = self.source(&mut agent, name, &lists.channels, &plan, &lines);
             plan.sources.extend(node.map(|node| (name.clone(), node)));
         }
-        for name in &lists.sinks {
-            let node = self.sink(&mut agent, name, &lists.channels, &plan, &lines, &untimed);
-            plan.sinks.extend(node.map(|node| (name.clone(), node)));
+        let channel_of =
+            |sink| agent.entries.get(&format!("sinks.{sink}.channel")).map(|e| routing::names(&e.value));
+        let takers: Vec<_> = lists.sinks.iter().map(|sink| (sink, channel_of(sink))).collect();
+        for (name, channel) in &takers {
+            let rivals =
+                takers.iter().filter(|(other, its)| other != name && its == channel).map(|(other, _)| *other);
+            let around = Surroundings {
+                known: &lists.channels,
+                lines: &lines,
+                untimed: &untimed,
+                rivals: rivals.collect(),
+            };
+            let node = self.sink(&mut agent, name, &plan, &around);
+            plan.sinks.extend(node.map(|node| ((*name).clone(), node)));
         }
         for name in &lists.groups {
             self.group(&mut agent, name, &lists.sinks, &mut plan);
         }
         self.place_channels(&mut plan, &lists.sources, &lines);
+        placement::assign_folders(&mut plan);
         let has_every_sink = plan.sinks.len() == lists.sinks.len();
         for (name, ChannelNode { plan: channel, fingerprint, .. }) in &plan.channels {
             let node = |plan| SinkNode { plan, channel: name.clone(), fingerprint: *fingerprint };
@@ -221,6 +249,7 @@ impl Planner<'_> {
         fingerprint(&settings).hash(&mut hasher);
         let selector = routing::selector(&mut settings, &channels);
         let interceptors = self.interceptors(&mut settings, interceptors, &mut hasher);
+        placement::of_source(&interceptors, &mut settings);
         let fingerprint = hasher.finish();
         let node = self.configure(Kind::Source, &self.registry.sources, &mut settings).map(|plan| {
             let node = SourceNode { plan, interceptors, channels, selector, fingerprint };
@@ -234,16 +263,16 @@ impl Planner<'_> {
     /// Hashes the files that they name, so that a reload notices an edited script.
     fn interceptors(
         &mut self,
-        source: &mut Settings,
+        owner: &mut Settings,
         names: Vec<String>,
         hasher: &mut DefaultHasher,
     ) -> Vec<(String, InterceptorPlan)> {
         let mut plans = BTreeMap::new();
         for name in &names {
-            let Some(mut settings) = self.listed(source, "interceptors", "interceptor", name) else {
+            let Some(mut settings) = self.listed(owner, "interceptors", "interceptor", name) else {
                 continue;
             };
-            settings.label += &format!(" of {}", source.label);
+            settings.label += &format!(" of {}", owner.label);
             let plan = self.configure(Kind::Interceptor, &self.registry.interceptors, &mut settings);
             plans.extend(plan.map(|plan| (name, plan)));
             let paths = settings.declarations.iter().filter(|key| key.kind == PathBuf::KIND);
@@ -252,9 +281,9 @@ impl Planner<'_> {
             }
             self.finish(settings);
         }
-        strays::unlisted(source, "interceptors", "interceptor", &names);
+        strays::unlisted(owner, "interceptors", "interceptor", &names);
         // Unlike the other lists, this one runs a name as often as it appears.
-        let written = source.entries.get("interceptors").map_or("", |entry| &entry.value).split_whitespace();
+        let written = owner.entries.get("interceptors").map_or("", |entry| &entry.value).split_whitespace();
         let written = written.take_while(|word| names.iter().any(|name| name == word)).map(str::to_owned);
         written.filter_map(|name| plans.get(&name).cloned().map(|plan| (name, plan))).collect()
     }
@@ -263,19 +292,24 @@ impl Planner<'_> {
         &mut self,
         agent: &mut Settings,
         name: &str,
-        known: &[String],
         so_far: &AgentPlan,
-        lines: &BTreeMap<String, ChannelLines>,
-        untimed: &[String],
+        Surroundings { known, lines, untimed, rivals }: &Surroundings<'_>,
     ) -> Option<SinkNode> {
         let mut settings = self.listed(agent, "sinks", "sink", name)?;
-        let channel = sink_wiring(&mut settings, known);
+        let (channel, interceptors) = sink_wiring(&mut settings, known);
         settings.transaction_limit =
             channel.as_ref().and_then(|channel| Some(lines.get(channel)?.limit.clone()));
+        settings.channel_dir =
+            channel.as_ref().and_then(|name| Some(so_far.channels.get(name)?.dir().into()));
+        let mut hasher = DefaultHasher::new();
+        fingerprint(&settings).hash(&mut hasher);
+        let interceptors = self.interceptors(&mut settings, interceptors, &mut hasher);
         let plan = self.configure(Kind::Sink, &self.registry.sinks, &mut settings);
-        let fingerprint = fingerprint(&settings);
+        let plan = plan.map(|plan| SinkPlan { interceptors, ..plan });
+        let fingerprint = hasher.finish();
         let node = plan.zip(channel).map(|(plan, channel)| SinkNode { plan, channel, fingerprint });
         if let Some(node) = &node {
+            placement::of_sink(node, so_far, rivals, &mut settings);
             traps::of_sink(node, so_far, &mut settings);
             traps::of_missing_time(node, so_far, untimed, &mut settings);
         }

@@ -80,7 +80,9 @@ pub fn untimed_sources(entries: &Entries, sources: &[String]) -> Vec<String> {
 
 /// Warns if the sink would refuse every event of a source for want of a time.
 pub fn of_missing_time(sink: &SinkNode, plan: &AgentPlan, untimed: &[String], settings: &mut Settings) {
-    let Some(describe) = &sink.plan.describe else { return };
+    let Some(describe) = sink.plan.describe.as_ref().filter(|_| sink.plan.interceptors.is_empty()) else {
+        return;
+    };
     // Expanding `%[FQDN]` asks DNS, and planning uses no network.
     if settings.entries.values().any(|entry| entry.value.contains("%[")) {
         return;

@@ -3,10 +3,13 @@
 //! No call sleeps for longer than the `wait` it is given, and a call that needs a sync performs it
 //! if nobody else is. With every `wait` at zero, one thread can therefore drive a whole agent.
 
+mod accounts;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use accounts::{Accounts, Gauges, Latency, REPLAY_SOURCE, SinkAccount, WRITTEN_OFF};
 use serde::{Deserialize, Serialize};
 
 use crate::sink::{Changes, Checkpoint, Intent, Outcome, Prepared, State};
@@ -90,6 +93,11 @@ pub trait Channel: Send + Sync {
 
     /// How full the channel is.
     fn status(&self) -> Status;
+
+    /// Every count at one moment, without the sinks' state or the sources' cursors.
+    fn accounts(&self) -> Accounts {
+        Accounts::default()
+    }
 
     /// How its partitions move, if they do.
     fn partitioned(&self) -> Option<&dyn crate::takeover::Partitioned> {
@@ -186,6 +194,11 @@ impl SourceRecord {
         }
         add_counts(&mut self.counts, &update.counts);
     }
+}
+
+/// Whether a count reports a known loss.
+pub fn is_loss(name: &str) -> bool {
+    name.starts_with("lost")
 }
 
 /// Adds `increases` to `counts`.

@@ -14,12 +14,14 @@ pub mod plan;
 pub mod settings;
 pub mod sink;
 pub mod source;
+pub mod stateful;
 pub mod stored;
 pub mod takeover;
 mod tally;
 pub mod testing;
 mod text;
 mod trouble;
+pub mod varint;
 
 pub use batch::{Batch, BatchBuilder, Edit, Event, Origin};
 pub use error::{Context, Error, Result};

@@ -7,11 +7,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Result;
 use crate::channel::{Channel, ChannelContext, Destination};
 use crate::settings::Settings;
 use crate::sink::{Sink, SinkContext};
 use crate::source::{Interceptor, InterceptorContext, Source, SourceContext};
+use crate::stateful::{Stateful, StatefulContext};
+use crate::{Error, Result};
 
 /// A type that a configuration can name.
 pub struct Component<P> {
@@ -89,6 +90,36 @@ pub enum Input {
 pub struct InterceptorPlan {
     /// Opens it.
     pub open: Opener<InterceptorContext, dyn Interceptor>,
+    /// Set if it keeps state, which it can do only in front of a sink. `open` then fails.
+    pub stateful: Option<StatefulPlan>,
+}
+
+/// A configured interceptor that keeps state.
+#[derive(Clone)]
+pub struct StatefulPlan {
+    /// Whether all that it passes on are results of its own, not events from the channel.
+    pub makes_results: bool,
+    /// Whether it drops events whose id it has seen.
+    pub removes_repeats: bool,
+    /// Opens it.
+    pub open: Opener<StatefulContext, dyn Stateful>,
+}
+
+impl StatefulPlan {
+    /// A plan from the function that opens it.
+    pub fn new<S: Stateful + 'static>(
+        open: impl Fn(StatefulContext) -> Result<S> + Send + Sync + 'static,
+    ) -> Self {
+        let open: Opener<_, dyn Stateful> = Arc::new(move |context| Ok(Box::new(open(context)?)));
+        Self { makes_results: false, removes_repeats: false, open }
+    }
+}
+
+impl From<StatefulPlan> for InterceptorPlan {
+    fn from(plan: StatefulPlan) -> Self {
+        let refusal = Error::fatal("this interceptor keeps state, so it runs only on a sink");
+        Self { open: Arc::new(move |_| Err(refusal.clone())), stateful: Some(plan) }
+    }
 }
 
 impl InterceptorPlan {
@@ -96,7 +127,7 @@ impl InterceptorPlan {
     pub fn new<I: Interceptor + 'static>(
         open: impl Fn(InterceptorContext) -> Result<I> + Send + Sync + 'static,
     ) -> Self {
-        Self { open: Arc::new(move |context| Ok(Box::new(open(context)?))) }
+        Self { open: Arc::new(move |context| Ok(Box::new(open(context)?))), stateful: None }
     }
 }
 
@@ -168,6 +199,34 @@ pub struct SinkPlan {
     pub holds_offsets: bool,
     /// The header that overrides its configured topic.
     pub topic_header: Option<String>,
+    /// How it cuts its output into files, if it writes any.
+    pub output: Option<Output>,
+    /// Whether [`Sink::resolve`] reads the intent's events again. The channel holds them as they were
+    /// before any interceptor, so such a sink can have none.
+    pub replays: bool,
+    /// The interceptors in front of it by name, in order. The configuration fills this in.
+    pub interceptors: Vec<(String, InterceptorPlan)>,
+    /// Where each of those that keeps state has a folder. The configuration fills this in.
+    pub interceptors_dir: PathBuf,
+}
+
+/// How a sink cuts its output into files.
+#[derive(Debug, Clone, Default)]
+pub struct Output {
+    /// The longest that a file stays open.
+    pub roll_interval: Option<Duration>,
+    /// The size at which a file is closed.
+    pub roll_bytes: Option<u64>,
+    /// The number of events at which a file is closed.
+    pub roll_events: Option<u64>,
+    /// How long a file stays open without events.
+    pub idle_timeout: Option<Duration>,
+    /// The time span of one folder or partition.
+    pub bucket: Option<Duration>,
+    /// Whether the files are compressed.
+    pub compressed: bool,
+    /// The size up to which the sink later merges its small files.
+    pub merged_to_bytes: Option<u64>,
 }
 
 /// Returns an event's output path or the like, or the reason why the sink would reject it.
@@ -193,6 +252,10 @@ impl SinkPlan {
             find_written: None,
             holds_offsets: false,
             topic_header: None,
+            output: None,
+            replays: delivery == Delivery::Hop,
+            interceptors: Vec::new(),
+            interceptors_dir: PathBuf::new(),
         }
     }
 }

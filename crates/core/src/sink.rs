@@ -12,6 +12,10 @@
 //! A sink with [`Delivery::AtLeastOnce`](crate::plan::Delivery) needs only [`Sink::write`], and
 //! [`Sink::prepare`] if it buffers. Its events are released without an intent once `prepare` returns,
 //! unless it prepared something or rejected an event: then it gets an intent and a commit like any other.
+//!
+//! Interceptors may stand between the channel and a sink. So a checkpoint can have spans but no write,
+//! or writes but no spans, and `commit` and `resolve` can follow a `prepare` that returned nothing. That
+//! checkpoint is the next one's `previous` all the same.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

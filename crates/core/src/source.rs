@@ -42,6 +42,11 @@ pub trait Source: Send {
     fn backlog_bytes(&self) -> Option<u64> {
         None
     }
+
+    /// About how many events are unread, for a source that knows that and not their bytes. It must be cheap.
+    fn backlog_events(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// What [`Source::poll`] found.

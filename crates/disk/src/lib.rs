@@ -9,6 +9,7 @@
 
 mod os;
 mod os_appender;
+mod reaper;
 mod sim;
 
 use std::io;

@@ -71,13 +71,11 @@ impl Disk for OsDisk {
     fn remove(&self, path: &Path) -> io::Result<()> {
         /// Freeing the blocks of a larger file takes tens of milliseconds.
         const SLOW_BYTES: u64 = 16 << 20;
-        // Blocks are freed at the last close, so a handle moves that wait off the caller's thread.
         let is_large = fs::symlink_metadata(path).is_ok_and(|metadata| metadata.len() >= SLOW_BYTES);
         let handle = is_large.then(|| File::open(path).ok()).flatten();
         let outcome = fs::remove_file(path);
         if let Some(handle) = handle {
-            // If no thread can be started, the handle is closed here.
-            _ = std::thread::Builder::new().spawn(move || drop(handle));
+            crate::reaper::close_later(handle);
         }
         outcome.or_else(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::NotADirectory => Ok(()),

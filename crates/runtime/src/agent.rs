@@ -11,6 +11,7 @@ use tailrace_core::plan::AgentPlan;
 use tailrace_core::{Context, Counts, Host, Result};
 
 use crate::backoff::Backoff;
+use crate::instruments::Instruments;
 use crate::running::{Leftovers, Running};
 use crate::worker::{Board, TICK};
 
@@ -64,8 +65,13 @@ impl Agent {
     /// Opens the channels, settles what earlier sinks left, and starts sinks and sources. A source
     /// or sink that cannot open yet keeps trying.
     pub fn start(plan: AgentPlan, options: Options) -> Result<Self> {
+        Self::start_measured(plan, options, Arc::default())
+    }
+
+    /// Like [`start`](Self::start), with the place where it keeps its measurements.
+    pub fn start_measured(plan: AgentPlan, options: Options, instruments: Arc<Instruments>) -> Result<Self> {
         let board = Arc::new(Board::default());
-        let mut running = Running::new(options.clone(), board.clone());
+        let mut running = Running::new(options.clone(), board.clone(), instruments);
         if let Err(error) = running.apply(&plan, Leftovers::Refuse) {
             _ = running.apply(&AgentPlan::default(), Leftovers::Report);
             return Err(error);

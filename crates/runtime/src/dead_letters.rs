@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tailrace_core::channel::{
-    Channel, ChannelContext, Deposit, Proposal, SourceUpdate, StreamUpdate, Ticket,
+    Channel, ChannelContext, Deposit, Proposal, REPLAY_SOURCE as REPLAY, SourceUpdate, StreamUpdate, Ticket,
 };
 use tailrace_core::plan::{ChannelNode, Opener};
 use tailrace_core::source::Cursor;
@@ -21,8 +21,6 @@ use crate::port;
 
 /// The headers that a dead letter carries while it is in the store.
 const LABELS: [&str; 4] = ["tailrace.sink", "tailrace.reason", "tailrace.rejectedAt", "tailrace.idPrefix"];
-/// The source and sink name of a replay. No configured name has a dot.
-const REPLAY: &str = "tailrace.replay";
 /// Holds the number below which dead letters are to be replayed.
 const REQUEST_FILE: &str = "tailrace.replay-request";
 
@@ -125,7 +123,7 @@ fn unlabel(first: u64, stored: &Batch) -> Vec<DeadLetters> {
 }
 
 /// One channel's dead letters. Its folder is made when the first arrives.
-pub(crate) struct Store {
+pub struct Store {
     open: Opener<ChannelContext, dyn Channel>,
     context: ChannelContext,
     request: PathBuf,
@@ -141,6 +139,7 @@ struct Inner {
 }
 
 impl Store {
+    /// Opens nothing yet.
     pub fn new(node: &ChannelNode, context: ChannelContext) -> Self {
         let (open, request) = (node.plan.open_dead_letters.clone(), node.dir().join(REQUEST_FILE));
         Self { open, context, request, inner: Mutex::default() }
@@ -183,7 +182,7 @@ impl Store {
     }
 
     /// Does what it can of a requested replay without waiting, and returns whether some is left.
-    pub fn replay_into(&self, target: &dyn Channel) -> Result<bool> {
+    pub(crate) fn replay_into(&self, target: &dyn Channel) -> Result<bool> {
         let shown = self.request.display();
         let end = match std::fs::read_to_string(&self.request) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
@@ -240,6 +239,7 @@ impl Store {
         }
     }
 
+    /// Closes the store if it was opened.
     pub fn close(&self) -> Result<()> {
         self.inner.lock().channel.take().map_or(Ok(()), |store| store.close())
     }

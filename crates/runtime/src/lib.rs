@@ -8,13 +8,16 @@ mod agent;
 mod backoff;
 pub mod dead_letters;
 mod group;
+pub mod instruments;
 mod orphans;
+pub mod passage;
 mod pipeline;
 mod port;
 mod router;
 mod running;
 mod sink_driver;
 mod source_driver;
+pub mod upgrade;
 mod worker;
 
 use std::time::Duration;

@@ -8,6 +8,7 @@ use tailrace_core::plan::{AgentPlan, SinkPlan};
 use tailrace_core::sink::Outcome;
 use tailrace_core::{Error, Result, Tally};
 
+use crate::sink_driver::INTERCEPTOR_KEYS;
 use crate::{Mode, Options, Port, SinkDriver, Step};
 
 /// Settles every intent and state in a channel that no sink of `plan` will, or says what to do.
@@ -15,10 +16,18 @@ pub(crate) fn settle(port: &Arc<Port>, plan: &AgentPlan, options: &Options) -> R
     for (name, record) in port.channel.sinks() {
         let heir = plan.sinks.get(&name).filter(|sink| sink.channel == port.name);
         let is_inherited = heir.is_some_and(|sink| sink.plan.destination == record.destination);
-        if is_inherited || (record.open.is_none() && record.state.is_empty()) {
+        let _span = tracing::error_span!("sink", name).entered();
+        let has_left_nothing =
+            record.open.is_none() && !record.state.keys().any(|key| is_of_destination(key));
+        if is_inherited || has_left_nothing {
+            if options.abandon.contains(&name) && record.open.is_some() {
+                tracing::warn!(
+                    "--abandon has no effect while the sink has the same destination, where it settles its \
+                     own commit; remove the sink or point it elsewhere"
+                );
+            }
             continue;
         }
-        let _span = tracing::error_span!("sink", name).entered();
         let place = format!("{} {}", record.destination.kind, record.destination.address);
         let outcome = match stand_in(plan, &record) {
             _ if options.abandon.contains(&name) => abandon(port, &name),
@@ -55,10 +64,24 @@ pub(crate) fn settle(port: &Arc<Port>, plan: &AgentPlan, options: &Options) -> R
         port.channel.record(
             &name,
             &left.destination,
-            left.state.into_keys().map(|key| (key, None)).collect(),
+            left.state.into_keys().filter(|key| is_of_destination(key)).map(|key| (key, None)).collect(),
         )?;
     }
     Ok(())
+}
+
+/// The state of a sink's interceptors, such as open windows, follows it to a new destination.
+fn is_of_destination(key: &str) -> bool {
+    !key.starts_with(INTERCEPTOR_KEYS)
+}
+
+/// Says which of the sinks named in `--abandon` have nothing to give up.
+pub(crate) fn report_idle_abandons<'a>(ports: impl Iterator<Item = &'a Arc<Port>>, options: &Options) {
+    let records = ports.filter(|_| !options.abandon.is_empty()).flat_map(|port| port.channel.sinks());
+    let open: Vec<_> = records.filter(|(_, record)| record.open.is_some()).map(|(name, _)| name).collect();
+    for name in options.abandon.iter().filter(|name| !open.contains(name)) {
+        tracing::warn!("--abandon {name}: no sink of that name has an unsettled commit");
+    }
 }
 
 /// A plan that can settle `record`, borrowed from a sink of the same kind.
@@ -88,5 +111,7 @@ fn abandon(port: &Port, sink: &str) -> Result<()> {
     tracing::warn!(
         "abandoned; {events} events of its last commit will be delivered again and may be doubled"
     );
-    port.channel.settle(sink, Outcome::Aborted)
+    port.channel.settle(sink, Outcome::Aborted)?;
+    port.channel
+        .release(sink, [("possible_repeats".to_owned(), events)].into_iter().filter(|_| events > 0).collect())
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use tailrace_core::plan::{Selector, SourceNode};
 use tailrace_core::source::{Interceptor, InterceptorContext};
-use tailrace_core::{Batch, Event, Host, Result, Tally};
+use tailrace_core::{Batch, Counts, Event, Host, Result, Tally};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::passage::{self, ADDED_BY, DROPPED_BY, READ, UNROUTED};
 
 /// What lies between a source and its channels.
 pub struct Pipeline {
-    /// Each with the name of the count of what it drops.
+    /// Each with its name.
     interceptors: Vec<(String, Box<dyn Interceptor>)>,
     channels: Vec<String>,
     choice: Choice,
@@ -49,7 +51,7 @@ impl Pipeline {
             let context = InterceptorContext { name: name.clone(), host: host.clone(), tally: tally.clone() };
             let opened =
                 (plan.open)(context).map_err(|error| error.within(format!("interceptor \"{name}\"")))?;
-            interceptors.push((format!("dropped_by_{name}"), opened));
+            interceptors.push((name.clone(), opened));
         }
         let channels = node.channels.clone();
         let route = |required: &[String], optional: &[String]| -> Vec<Role> {
@@ -81,12 +83,22 @@ impl Pipeline {
     }
 
     /// Runs the interceptors.
-    pub fn intercept(&mut self, mut batch: Batch) -> Batch {
-        for (dropped, interceptor) in &mut self.interceptors {
+    pub fn intercept(&mut self, batch: Batch) -> Batch {
+        self.intercept_counting(batch, &mut Counts::new())
+    }
+
+    /// Runs the interceptors, and adds the terms of the [`passage`] to `counts` too.
+    pub(crate) fn intercept_counting(&mut self, mut batch: Batch, counts: &mut Counts) -> Batch {
+        passage::add(counts, READ, batch.len());
+        for (name, interceptor) in &mut self.interceptors {
             let before = batch.len();
             if before > 0 {
                 batch = interceptor.intercept(batch);
-                self.tally.add(dropped, before.saturating_sub(batch.len()) as u64);
+            }
+            if batch.len() != before {
+                let count = format!("{}{name}", if batch.len() < before { DROPPED_BY } else { ADDED_BY });
+                self.tally.add(&count, before.abs_diff(batch.len()) as u64);
+                passage::add(counts, &count, before.abs_diff(batch.len()));
             }
         }
         batch
@@ -107,8 +119,8 @@ impl Pipeline {
         requires(channel) || !(0..self.channels.len()).any(requires)
     }
 
-    /// Each channel's share of a batch.
-    pub(crate) fn select(&self, batch: &Batch) -> Vec<Share> {
+    /// Each channel's share of a batch, and how many events are in none.
+    pub(crate) fn select(&self, batch: &Batch) -> (Vec<Share>, usize) {
         let is_uniform = match &self.choice {
             Choice::Only => true,
             Choice::Header(header, _) => batch.shares_header(header),
@@ -119,7 +131,7 @@ impl Pipeline {
         let leads_nowhere =
             |route: &&usize| (0..self.channels.len()).all(|at| self.role(**route, at) == Role::Unused);
         let unrouted = routes.iter().filter(leads_nowhere).count() * if is_uniform { batch.len() } else { 1 };
-        self.tally.add("dropped_unrouted", unrouted as u64);
+        self.tally.add(UNROUTED, unrouted as u64);
 
         let share = |channel| {
             let roles = || routes.iter().map(move |route| self.role(*route, channel));
@@ -134,7 +146,7 @@ impl Pipeline {
             let required = roles().any(|role| role == Role::Optional).then(|| at_least(Role::Required));
             Share { all: at_least(Role::Optional), required }
         };
-        (0..self.channels.len()).map(share).collect()
+        ((0..self.channels.len()).map(share).collect(), unrouted)
     }
 
     fn route(&self, event: Event<'_>) -> usize {

@@ -9,6 +9,7 @@ use tailrace_core::plan::{ChannelNode, Durability};
 use tailrace_core::{Host, Result};
 
 use crate::dead_letters::Store;
+use crate::instruments::Tap;
 
 /// An open channel with its dead letters.
 pub struct Port {
@@ -18,6 +19,7 @@ pub struct Port {
     pub channel: Box<dyn Channel>,
     pub(crate) node: ChannelNode,
     pub(crate) dead_letters: Store,
+    pub(crate) tap: Tap,
     /// When the log last said that a source waits for room.
     last_stall: Mutex<Option<Duration>>,
 }
@@ -33,6 +35,7 @@ impl Port {
             channel,
             node: node.clone(),
             dead_letters: Store::new(node, context),
+            tap: Tap::default(),
             last_stall: Mutex::default(),
         }))
     }

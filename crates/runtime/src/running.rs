@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use tailrace_core::plan::{AgentPlan, Delivery, SinkNode, SourceNode};
-use tailrace_core::{Error, Result, Tally};
+use tailrace_core::{Error, Result};
 
 use crate::backoff::Backoff;
+use crate::instruments::{Instruments, Stage, metered_sink, metered_source};
 use crate::worker::{Board, TICK, Worker};
 use crate::{
-    Gate, Mode, Options, Port, Report, SinkDriver, SourceDriver, SourceReport, Step, group, orphans,
+    Gate, Mode, Options, Port, Report, SinkDriver, SourceDriver, SourceReport, Step, group, orphans, upgrade,
 };
 
 /// How long a stop waits for events that exist only in memory to move on, at each of two stages.
@@ -25,16 +25,14 @@ pub(crate) struct Running {
     gates: BTreeMap<(String, String), Arc<Gate>>,
     sources: BTreeMap<String, RunningSource>,
     sinks: BTreeMap<String, RunningSink>,
-    /// Counts outlive a reload, and the last figures of a channel outlive the channel.
-    source_tallies: BTreeMap<String, Tally>,
-    sink_tallies: BTreeMap<String, Tally>,
+    instruments: Arc<Instruments>,
+    /// The last figures of a channel outlive the channel.
     closed: Report,
 }
 
 struct RunningSource {
     node: SourceNode,
     worker: Worker<SourceDriver>,
-    backlog_bytes: Arc<Mutex<Option<u64>>>,
 }
 
 struct RunningSink {
@@ -52,9 +50,9 @@ pub(crate) enum Leftovers {
 }
 
 impl Running {
-    pub fn new(options: Options, board: Arc<Board>) -> Self {
-        let (channels, gates, sources, sinks, source_tallies, sink_tallies, closed) = Default::default();
-        Self { options, board, channels, gates, sources, sinks, source_tallies, sink_tallies, closed }
+    pub fn new(options: Options, board: Arc<Board>, instruments: Arc<Instruments>) -> Self {
+        let (channels, gates, sources, sinks, closed) = Default::default();
+        Self { options, board, channels, gates, sources, sinks, instruments, closed }
     }
 
     /// Stops what `plan` lacks or changes, and starts what it adds. After an error some of each may
@@ -152,6 +150,7 @@ impl Running {
             worker.join();
             let closed = port.channel.close().and(port.dead_letters.close());
             outcome = outcome.and(closed.map_err(|error| error.within(format!("channel \"{name}\""))));
+            self.instruments.remove_channel(&name);
             self.closed.channels.insert(name, port.channel.status());
         }
         outcome
@@ -162,10 +161,15 @@ impl Running {
             if !self.channels.contains_key(name) {
                 let span = tracing::error_span!("channel", name);
                 let port = span.in_scope(|| Port::open(name, node, self.options.host.clone()))?;
-                self.channels.insert(name.clone(), (port.clone(), self.maintain(port, span)?));
+                upgrade::store(&port)?;
+                self.channels.insert(name.clone(), (port.clone(), self.maintain(port.clone(), span)?));
+                self.instruments.add_channel(&port);
             }
         }
+        orphans::report_idle_abandons(self.channels.values().map(|(port, _)| port), &self.options);
         self.channels.values().try_for_each(|(port, _)| orphans::settle(port, plan, &self.options))?;
+        // It was asked of this start, and must not give up a commit that a later reload leaves open.
+        self.options.abandon.clear();
         for (name, group) in group::by_channel(plan) {
             self.gates.entry(name).or_insert_with(|| Gate::new(group, self.options.host.clone()));
         }
@@ -196,12 +200,21 @@ impl Running {
         }
         let port = self.port(&node.channel)?;
         let gate = self.gates.values().find(|gate| gate.group.sinks.iter().any(|sink| sink == name)).cloned();
-        let (host, tally) =
-            (self.options.host.clone(), self.sink_tallies.entry(name.to_owned()).or_default().clone());
-        let driver = SinkDriver::new(name, node.plan.clone(), port.clone(), gate.clone(), host, tally);
+        let meter = self.instruments.meter(Stage::Sink, name, &self.options.host);
+        let (host, tally) = (self.options.host.clone(), meter.tally.clone());
+        let driver = SinkDriver::new(
+            name,
+            metered_sink(&node.plan, meter.clone()),
+            port.clone(),
+            gate.clone(),
+            host,
+            tally,
+        );
         let (label, span) = (format!("sink \"{name}\""), tracing::error_span!("sink", name));
-        let worker =
-            Worker::spawn(label, span, self.board.clone(), driver, |driver, mode| driver.step(mode, TICK))?;
+        let step = move |driver: &mut SinkDriver, mode| {
+            driver.step(mode, TICK).inspect(|step| meter.note_step(*step))
+        };
+        let worker = Worker::spawn(label, span, self.board.clone(), driver, step)?;
         self.sinks.insert(name.to_owned(), RunningSink { node: node.clone(), port, gate, worker });
         Ok(())
     }
@@ -211,23 +224,20 @@ impl Running {
             return Ok(());
         }
         let ports = node.channels.iter().map(|channel| self.port(channel)).collect::<Result<_>>()?;
-        let (host, tally) =
-            (self.options.host.clone(), self.source_tallies.entry(name.to_owned()).or_default().clone());
+        let meter = self.instruments.meter(Stage::Source, name, &self.options.host);
+        let (host, tally) = (self.options.host.clone(), meter.tally.clone());
         let (label, span) = (format!("source \"{name}\""), tracing::error_span!("source", name));
-        let driver = SourceDriver::new(name, node, ports, self.options.until_idle, host, tally);
+        let metered = SourceNode { plan: metered_source(&node.plan, meter.clone()), ..node.clone() };
+        let driver = SourceDriver::new(name, &metered, ports, self.options.until_idle, host, tally);
         let driver = driver.map_err(|error| error.within(&label))?;
-        let backlog_bytes = Arc::new(Mutex::new(None));
-        let gauge = backlog_bytes.clone();
-        let worker = Worker::spawn(
-            label,
-            span,
-            self.board.clone(),
-            driver,
-            move |driver: &mut SourceDriver, mode| {
-                driver.step(mode, TICK).inspect(|_| *gauge.lock() = driver.backlog_bytes())
-            },
-        )?;
-        self.sources.insert(name.to_owned(), RunningSource { node: node.clone(), worker, backlog_bytes });
+        let step = move |driver: &mut SourceDriver, mode| {
+            // Here, since a source that waits for room is not polled.
+            let backlog = (driver.backlog_bytes(), driver.backlog_events());
+            meter.update(|reading| (reading.backlog_bytes, reading.backlog_events) = backlog);
+            driver.step(mode, TICK).inspect(|step| meter.note_step(*step))
+        };
+        let worker = Worker::spawn(label, span, self.board.clone(), driver, step)?;
+        self.sources.insert(name.to_owned(), RunningSource { node: node.clone(), worker });
         Ok(())
     }
 
@@ -271,15 +281,15 @@ impl Running {
     }
 
     pub fn report(&self) -> Report {
-        let mut report = self.closed.clone();
-        for (name, tally) in &self.source_tallies {
-            let backlog_bytes = self.sources.get(name).and_then(|source| *source.backlog_bytes.lock());
-            report.sources.insert(name.clone(), SourceReport { counts: tally.counts(), backlog_bytes });
+        let (mut report, readings) = (self.closed.clone(), self.instruments.read());
+        for (name, reading) in readings.sources {
+            let backlog_bytes = reading.backlog_bytes.filter(|_| self.sources.contains_key(&name));
+            report.sources.insert(name, SourceReport { counts: reading.counts, backlog_bytes });
         }
         report
             .channels
             .extend(self.channels.iter().map(|(name, (port, _))| (name.clone(), port.channel.status())));
-        report.sinks.extend(self.sink_tallies.iter().map(|(name, tally)| (name.clone(), tally.counts())));
+        report.sinks.extend(readings.sinks.into_iter().map(|(name, reading)| (name, reading.counts)));
         report
     }
 }

@@ -3,10 +3,15 @@
 //! Any failure drops the sink and rolls back what it took. The next attempt opens a new one and
 //! settles the open intent, exactly as the first attempt after a crash does.
 
+mod chain;
+mod fates;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::channel::{Channel, Destination, Proposal, add_counts};
+use chain::Chain;
+use fates::Fates;
+use tailrace_core::channel::{Channel, Destination, Proposal, add_counts, is_loss};
 use tailrace_core::plan::{Delivery, GroupPolicy, SinkPlan, writer_name};
 use tailrace_core::sink::{Changes, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, Urgency};
 use tailrace_core::takeover::{Move, Partitioned};
@@ -17,8 +22,8 @@ use crate::dead_letters::Rejected;
 use crate::group::Standing;
 use crate::{Gate, Mode, Port, Step};
 
-const DELIVERED: &str = "delivered";
-const DEAD_LETTERED: &str = "dead_lettered";
+/// What the keys of interceptors start with in a sink's state.
+pub(crate) const INTERCEPTOR_KEYS: &str = "tailrace.interceptor.";
 /// A hop keeps a checkpoint's events in memory until it sends them.
 const HOP_BYTES: usize = 8 << 20;
 /// Dead letters travel in the intent, which should stay small.
@@ -37,6 +42,8 @@ pub struct SinkDriver {
     staged: Staged,
     /// The tally as of the last committed checkpoint.
     saved: Counts,
+    /// The tally as of the last look for losses. Those are saved apart, since an intent may be aborted.
+    searched: Counts,
     /// Whether the open intent is known to be committed, and waits only for its dead letters to be stored.
     is_committed: bool,
 }
@@ -44,7 +51,7 @@ pub struct SinkDriver {
 enum Life {
     /// Not yet opened, or dropped after a failure.
     Unopened,
-    Open(Box<dyn Sink>),
+    Open(Box<dyn Sink>, Chain),
     /// It has made its last checkpoint.
     Closed,
 }
@@ -71,7 +78,8 @@ impl SinkDriver {
         let backoff = gate.as_ref().map_or_else(Backoff::default, |gate| gate.backoff());
         let (name, life, staged, saved) =
             (name.to_owned(), Life::Unopened, Staged::default(), tally.counts());
-        Self { name, plan, port, gate, host, tally, backoff, life, staged, saved, is_committed: false }
+        let (searched, is_committed) = (saved.clone(), false);
+        Self { name, plan, port, gate, host, tally, backoff, life, staged, saved, searched, is_committed }
     }
 
     /// Does the next thing, waiting at most about `wait` for events. An error needs a person.
@@ -103,20 +111,23 @@ impl SinkDriver {
     pub(crate) fn advance(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
         let outcome = match std::mem::replace(&mut self.life, Life::Unopened) {
             Life::Closed if mode == Mode::Stop || self.channel().status().queued == 0 => Ok(Life::Closed),
-            Life::Closed | Life::Unopened => self.open().map(Life::Open),
-            Life::Open(sink) => self.work(sink, mode, wait),
+            Life::Closed | Life::Unopened => self.open(mode),
+            Life::Open(sink, chain) => self.work(sink, chain, mode, wait),
         };
         self.life = outcome.inspect_err(|_| {
             self.channel().rollback(&self.name);
             self.staged = Staged::default();
+            // The sink will drop these events again, and they must be counted once.
+            self.saved.extend(self.tally.counts().into_iter().filter(|(name, _)| fates::is_dropped(name)));
         })?;
         Ok(if matches!(self.life, Life::Closed) { Step::Done } else { Step::Busy })
     }
 
-    fn open(&mut self) -> Result<Box<dyn Sink>> {
+    fn open(&mut self, mode: Mode) -> Result<Life> {
         self.partitioned().inspect(|shared| shared.join(&self.name));
         let (name, host, tally) = (self.name.clone(), self.host.clone(), self.tally.clone());
-        let mut sink = (self.plan.open)(SinkContext { name, channel_id: self.channel().id(), host, tally })?;
+        let context = SinkContext { name, channel_id: self.channel().id(), host, tally };
+        let mut sink = (self.plan.open)(context.clone())?;
         let record = |driver: &Self| driver.channel().sinks().remove(&driver.name).unwrap_or_default();
         // The sync of the last intent or record may have failed, and nothing may act on it before.
         self.channel().sync()?;
@@ -127,19 +138,33 @@ impl SinkDriver {
             tracing::info!("checkpoint {} was open and is now {outcome:?}", intent.checkpoint.number);
             self.settle(intent.checkpoint.number, &proposal, outcome)?;
         }
-        sink.recover(&record(self).state, &mut self.journal())?;
-        Ok(sink)
+        let state = record(self).state;
+        let recovered = sink.recover(&chain::own_state(&self.plan, state.clone()), &mut self.journal());
+        self.save_losses().and(recovered)?;
+        // A sink that is opened only to finish may run on another's plan, and must not touch that one's folders.
+        let chain =
+            if mode == Mode::Stop { Chain::default() } else { Chain::open(&self.plan, &context, &state)? };
+        Ok(Life::Open(sink, chain))
     }
 
-    fn work(&mut self, mut sink: Box<dyn Sink>, mode: Mode, wait: Duration) -> Result<Life> {
+    fn work(
+        &mut self,
+        mut sink: Box<dyn Sink>,
+        mut chain: Chain,
+        mode: Mode,
+        wait: Duration,
+    ) -> Result<Life> {
         if mode != Mode::Stop {
-            self.follow_partitions(&mut *sink)?;
+            self.follow_partitions(&mut *sink, &mut chain)?;
         }
         let mut batch = if mode == Mode::Stop { None } else { self.take(Duration::ZERO)? };
         let is_last = mode == Mode::Stop
             || (mode == Mode::Drain && batch.is_none() && self.channel().status().queued == 0);
         if is_last {
-            self.checkpoint(&mut *sink, true)?;
+            if mode == Mode::Drain {
+                chain.drain(&mut *sink, &mut self.journal())?;
+            }
+            self.checkpoint(&mut *sink, &mut chain, true)?;
             self.stand(Standing::Ready);
             return Ok(Life::Closed);
         }
@@ -150,7 +175,7 @@ impl SinkDriver {
             batch = self.take(wait.min(LINGER))?;
         }
         if batch.is_none() {
-            urgency = sink.poll(true, &mut self.journal())?;
+            urgency = sink.poll(true, &mut chain.journal(&mut self.journal()))?;
             if urgency == Urgency::Normal {
                 batch = self.take(self.until_checkpoint().map_or(wait, |rest| rest.min(wait)))?;
             }
@@ -160,26 +185,27 @@ impl SinkDriver {
             self.staged.events += batch.len() as u64;
             self.staged.bytes += batch.size();
             self.partitioned().inspect(|shared| sink.turn_to(shared.taken_from(&self.name)));
-            sink.write(&batch, &mut self.journal())?;
-            urgency = sink.poll(false, &mut self.journal())?;
+            chain.write(batch, &mut *sink, &mut self.journal())?;
+            urgency = sink.poll(false, &mut chain.journal(&mut self.journal()))?;
         }
         let is_large = self.staged.rejected.size() >= REJECTED_BYTES
             || (self.plan.delivery == Delivery::Hop && self.staged.bytes >= HOP_BYTES)
+            || chain.needs_checkpoint()
             || self.channel().needs_checkpoint(&self.name);
         if urgency == Urgency::Now || is_large || self.until_checkpoint() == Some(Duration::ZERO) {
-            self.checkpoint(&mut *sink, false)?;
+            self.checkpoint(&mut *sink, &mut chain, false)?;
         }
-        Ok(Life::Open(sink))
+        Ok(Life::Open(sink, chain))
     }
 
     /// Makes the next move of a channel whose partitions come and go.
-    fn follow_partitions(&mut self, sink: &mut dyn Sink) -> Result<()> {
+    fn follow_partitions(&mut self, sink: &mut dyn Sink, chain: &mut Chain) -> Result<()> {
         let Some(mut next) = self.partitioned().map_or(Ok(None), |shared| shared.next_move(&self.name))?
         else {
             return Ok(());
         };
         if self.staged.events > 0 {
-            self.checkpoint(sink, false)?;
+            self.checkpoint(sink, chain, false)?;
         }
         match &mut next {
             Move::Yield(partitions) => partitions.iter().for_each(|partition| sink.disown(*partition)),
@@ -214,22 +240,18 @@ impl SinkDriver {
         Some((self.staged.since? + self.plan.checkpoint_interval).saturating_sub(self.host.now()))
     }
 
-    fn checkpoint(&mut self, sink: &mut dyn Sink, last: bool) -> Result<()> {
+    fn checkpoint(&mut self, sink: &mut dyn Sink, chain: &mut Chain, last: bool) -> Result<()> {
         self.stand(Standing::Busy);
         let checkpoint = self.channel().next_checkpoint(&self.name);
-        let prepared = sink.prepare(&checkpoint, last, &mut self.journal())?;
+        let mut prepared = sink.prepare(&checkpoint, last, &mut chain.journal(&mut self.journal()))?;
+        chain.prepare(checkpoint.number, &mut prepared.changes)?;
         let Staged { events, rejected, .. } = std::mem::take(&mut self.staged);
 
         let mut saved = self.saved.clone();
         let mut counts = self.tally.since(&mut saved);
-        counts.retain(|name, _| name != DELIVERED && name != DEAD_LETTERED);
-        let outcomes = [(DELIVERED, events.saturating_sub(rejected.len())), (DEAD_LETTERED, rejected.len())];
-        counts.extend(
-            outcomes
-                .into_iter()
-                .filter(|(_, count)| *count > 0)
-                .map(|(name, count)| (name.to_owned(), count)),
-        );
+        counts.retain(|name, _| !is_loss(name));
+        let (intercepted, written) = chain.take_counts();
+        Fates { taken: events, intercepted, written, rejected: rejected.len() }.add_to(&mut counts);
 
         let proposal = Proposal { prepared, counts, dead_letters: rejected.encode()? };
         let has_nothing_to_commit =
@@ -237,9 +259,9 @@ impl SinkDriver {
         if has_nothing_to_commit && (events == 0 || self.plan.delivery == Delivery::AtLeastOnce) {
             if !proposal.counts.is_empty() {
                 self.channel().release(&self.name, proposal.counts.clone())?;
-                self.count(&proposal);
             }
             self.saved = saved;
+            self.count(&proposal);
         } else {
             // From here on the counts belong to the intent, however it ends.
             self.saved = saved;
@@ -247,7 +269,24 @@ impl SinkDriver {
             sink.commit(&intent)?;
             self.settle(intent.checkpoint.number, &proposal, Outcome::Committed)?;
         }
+        if chain.has_prepared() {
+            self.channel().sync()?;
+            chain.commit()?;
+        }
+        self.save_losses()?;
         self.backoff.succeed(self.host.now());
+        Ok(())
+    }
+
+    /// Call it only while the sink holds no events, because it would release them.
+    fn save_losses(&mut self) -> Result<()> {
+        let mut searched = self.searched.clone();
+        let mut losses = self.tally.since(&mut searched);
+        losses.retain(|name, _| is_loss(name));
+        if !losses.is_empty() {
+            self.channel().release(&self.name, losses)?;
+        }
+        self.searched = searched;
         Ok(())
     }
 
@@ -261,10 +300,16 @@ impl SinkDriver {
         self.channel().settle(&self.name, outcome)
     }
 
-    fn count(&self, proposal: &Proposal) {
-        for name in [DELIVERED, DEAD_LETTERED] {
-            self.tally.add(name, proposal.counts.get(name).copied().unwrap_or(0));
-        }
+    fn count(&mut self, proposal: &Proposal) {
+        let mut counts = proposal.counts.clone();
+        counts.retain(|name, _| fates::is_raised_at_commit(name));
+        self.count_as_saved(&counts);
+    }
+
+    /// Raises counts that the channel already has.
+    fn count_as_saved(&mut self, counts: &Counts) {
+        counts.iter().for_each(|(name, count)| self.tally.add(name, *count));
+        add_counts(&mut self.saved, counts);
     }
 
     /// Lets the rest of the group have the events that this member may or may not have delivered.
@@ -276,10 +321,7 @@ impl SinkDriver {
                 tracing::warn!(
                     "handing {events} events to the rest of the group; they may be delivered twice"
                 );
-                // The channel has counted them.
-                let repeats = Counts::from([("possible_repeats".to_owned(), events)]);
-                repeats.iter().for_each(|(name, count)| self.tally.add(name, *count));
-                add_counts(&mut self.saved, &repeats);
+                self.count_as_saved(&Counts::from([("possible_repeats".to_owned(), events)]));
             }
         }
         Ok(())

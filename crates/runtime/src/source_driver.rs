@@ -13,6 +13,8 @@ use crate::{Mode, Pipeline, Port, Step};
 
 /// How soon a source that waits to hear that its events are safe is told.
 const SAFETY_POLL: Duration = Duration::from_millis(20);
+/// For how long a crash could hide the losses of a source that cannot read again.
+const SAVE_LOSSES_EVERY: Duration = Duration::from_secs(1);
 
 /// Opens a source, polls it into its channels, and opens it again after a failure.
 pub struct SourceDriver {
@@ -24,6 +26,7 @@ pub struct SourceDriver {
     router: Router,
     source: Option<Box<dyn Source>>,
     backoff: Backoff,
+    losses_due: Duration,
     told_to_stop: bool,
     finished: bool,
 }
@@ -39,15 +42,21 @@ impl SourceDriver {
         tally: Tally,
     ) -> Result<Self> {
         let pipeline = Pipeline::open(node, host.clone(), tally.clone())?;
+        let mut router = Router::new(name, pipeline, ports, host.clone(), tally.clone());
+        // The losses of replayable input go with its cursor, since a crash would find them again.
+        if node.plan.input != Input::Replayable {
+            router.keep_losses_apart();
+        }
         Ok(Self {
             name: name.to_owned(),
             plan: node.plan.clone(),
             until_idle,
-            router: Router::new(name, pipeline, ports, host.clone(), tally.clone()),
+            router,
             host,
             tally,
             source: None,
             backoff: Backoff::default(),
+            losses_due: Duration::ZERO,
             told_to_stop: false,
             finished: false,
         })
@@ -74,6 +83,11 @@ impl SourceDriver {
         self.source.as_ref()?.backlog_bytes()
     }
 
+    /// About how many events are unread.
+    pub fn backlog_events(&self) -> Option<u64> {
+        self.source.as_ref()?.backlog_events()
+    }
+
     /// Ends the source. Call it after the sinks have stopped and the channels are synced, so that the
     /// source hears of everything that is safe.
     pub fn close(mut self) {
@@ -81,7 +95,7 @@ impl SourceDriver {
         self.report_safe();
         self.source.iter_mut().for_each(|source| source.close());
         self.router.save_counts();
-        if let Err(error) = self.router.pump(Duration::ZERO) {
+        if let Err(error) = self.router.save_losses().and(self.router.pump(Duration::ZERO)) {
             tracing::warn!("cannot save the last counts: {error}");
         }
     }
@@ -92,6 +106,10 @@ impl SourceDriver {
         if let Some(source) = self.source.as_mut().filter(|_| mode == Mode::Drain && !self.told_to_stop) {
             self.told_to_stop = true;
             source.stop();
+        }
+        if self.host.now() >= self.losses_due {
+            self.losses_due = self.host.now() + SAVE_LOSSES_EVERY;
+            self.router.save_losses()?;
         }
         if !self.router.pump(wait)? {
             return Ok(Step::Busy);

@@ -17,6 +17,9 @@ use crate::reader::Lookup;
 /// A delivered segment of this size is deleted once the channel is idle, without waiting to fill.
 pub(super) const IDLE_ROLL_BYTES: u64 = 4 << 20;
 
+/// How long a memory channel's journal may stay ignorant of events, which a crash would leave uncounted.
+const JOURNAL_EVERY: Duration = Duration::from_secs(1);
+
 type Guard<'a> = MutexGuard<'a, State>;
 
 impl LocalChannel {
@@ -47,6 +50,9 @@ impl LocalChannel {
             Durability::SyncEvery(interval) => self.host.now() >= state.last_sync + interval,
             Durability::Memory | Durability::SyncBeforeAck => true,
         };
+        if state.has_unjournaled_events() && self.host.now() >= state.last_sync + JOURNAL_EVERY {
+            state.journal_event_count()?;
+        }
         if !self.flush(state, sync_is_due(state))? {
             self.delete_doomed(state);
             self.check_space(state);
@@ -66,7 +72,9 @@ impl LocalChannel {
     /// Writes the next frames unless another thread is at it, and returns whether there were any.
     fn flush(&self, state: &mut Guard<'_>, sync: bool) -> Result<bool> {
         let Some(mut flush) = state.log.begin_flush(sync) else { return Ok(false) };
+        state.meter.syncing_since = flush.sync.then(|| self.host.now());
         let outcome = MutexGuard::unlocked(state, || flush.run(&*self.folders.disk));
+        state.meter.end_flush(self.host.now(), outcome.is_ok());
         let (path, synced) = (flush.to.path.clone(), flush.sync);
         state.log.end_flush(flush, outcome.is_ok());
         self.flushed.notify_all();
@@ -130,11 +138,11 @@ impl LocalChannel {
     /// The first events of `range`, from memory or from disk. `None` if the first is gone, in which
     /// case it is now done. The lock may have been given up meanwhile.
     pub(super) fn fetch(&self, state: &mut Guard<'_>, range: Range<u64>) -> Result<Option<Batch>> {
-        if let Some(batch) = state.queue.peek(range.clone()) {
-            state.last_cache_hit = Some(self.host.now());
-            return Ok(Some(batch));
+        let held = state.queue.peek(range.clone());
+        state.pace.is_reading_back = held.is_none();
+        if held.is_some() {
+            return Ok(held);
         }
-        state.last_cache_hit = None;
         if range.start >= state.log.synced.events {
             self.sync_all(state)?;
         }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use tailrace_core::channel::{Deposit, SourceRecord, SourceUpdate, StreamUpdate, add_counts};
+use tailrace_core::channel::{Deposit, SourceRecord, SourceUpdate, StreamUpdate, add_counts, is_loss};
 use tailrace_core::{Event, Result};
 
 use super::state::State;
@@ -59,10 +59,25 @@ impl Memory {
 }
 
 impl State {
+    /// The changes that are not in the journal yet, each with its source.
+    pub fn pending_updates(&self) -> impl Iterator<Item = (&String, &SourceUpdate)> {
+        self.memory.iter().flat_map(|memory| &memory.pending).map(|(_, source, update)| (source, update))
+    }
+
+    /// Whether events have come since the journal's last frame, and the journal is not stuck.
+    pub fn has_unjournaled_events(&self) -> bool {
+        self.books.next_event > self.log.appended.events && self.failure.is_none()
+    }
+
+    /// Every frame says how many events came before it, so one that changes nothing will do.
+    pub fn journal_event_count(&mut self) -> Result<()> {
+        self.record(Record::Lost { events: 0..0 })
+    }
+
     /// A source's record with the changes that are not in the journal yet.
     pub fn live_source(&self, source: &str) -> Option<SourceRecord> {
         let mut record = self.books.sources.get(source).cloned();
-        for (_, name, update) in self.memory.iter().flat_map(|memory| &memory.pending) {
+        for (name, update) in self.pending_updates() {
             if name == source {
                 record.get_or_insert_default().apply(update);
             }
@@ -74,6 +89,11 @@ impl State {
         let Deposit { batch, update } = deposit;
         let end = self.books.next_event + batch.len() as u64;
         let mut update = update.clone();
+        let is_about_losses = !update.counts.is_empty() && update.counts.keys().all(|name| is_loss(name));
+        if batch.is_empty() && update.streams.is_empty() && is_about_losses {
+            // They are lost whatever becomes of the events before them.
+            return self.record(Record::Source { source: source.to_owned(), update });
+        }
         if batch.is_empty() {
             // An announcement precedes all of its stream's events, so it need not wait.
             let known = self.books.sources.get(source).map(|record| &record.streams);

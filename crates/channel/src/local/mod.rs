@@ -1,7 +1,9 @@
 //! The channel contract over a local log.
 
+mod gauges;
 mod io;
 mod memory;
+mod pace;
 mod state;
 
 use std::collections::BTreeMap;
@@ -11,7 +13,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use state::State;
 use tailrace_core::channel::{
-    Channel, Deposit, Destination, Proposal, SinkRecord, SourceRecord, Status, Ticket,
+    Accounts, Channel, Deposit, Destination, Proposal, SinkRecord, SourceRecord, Status, Ticket,
 };
 use tailrace_core::sink::{Changes, Checkpoint, Intent, Outcome};
 use tailrace_core::{Batch, Counts, Error, Host, Result};
@@ -21,10 +23,6 @@ use crate::books::{self, Record};
 use crate::folders::Folders;
 use crate::reader::Reader;
 use crate::{Config, recovery};
-
-/// How long a put waits for a sink that is only a little slower than the source. Letting the source
-/// run ahead would push events out of memory, and the sink would lose more time reading them back.
-const PACE: Duration = Duration::from_millis(50);
 
 /// A file or memory channel.
 pub struct LocalChannel {
@@ -55,6 +53,7 @@ impl LocalChannel {
         }
         let mut state = State::new(config, folders.channel, found, roomy_dirs)?;
         state.last_sync = host.now();
+        state.meter.note_arrival(0, host.now());
         state.doom_segments();
         let (reader, appended, flushed, freed, filled) = Default::default();
         Ok(Self { folders, host, state: Mutex::new(state), reader, appended, flushed, freed, filled })
@@ -76,15 +75,11 @@ impl LocalChannel {
         if !admits(&state, batch) {
             self.sleep(&mut state, &self.freed, wait);
         }
-        if !wait.is_zero() {
-            while state.cache_is_full()
-                && state.last_cache_hit.is_some_and(|hit| self.host.now() < hit + PACE)
-            {
-                if self.freed.wait_for(&mut state, PACE).timed_out() {
-                    break;
-                }
-            }
-        }
+        while !wait.is_zero()
+            && (state.cache_is_full() || (state.pace.is_reading_back && state.queue.waiting() > 0))
+            && let Some(pause) = state.pace.pause(self.host.now())
+            && !self.freed.wait_for(&mut state, pause).timed_out()
+        {}
         let mut frame = None;
         if admits(&state, batch) && state.memory.is_none() && !batch.is_empty() {
             let encode = || books::put_payload(source, &deposit.update, batch);
@@ -92,7 +87,13 @@ impl LocalChannel {
         }
         // Asked again, because another source may have used the room while the lock was free.
         if !admits(&state, batch) {
+            state.meter.gauges.unstored += batch.len() as u64;
             return Ok(None);
+        }
+        if !batch.is_empty() {
+            let first = state.books.next_event;
+            state.meter.note_arrival(first, self.host.now());
+            state.pace.note_put(batch.size(), self.host.now());
         }
         state.put(source, deposit, frame)?;
         let ticket = state.ticket();
@@ -175,11 +176,14 @@ impl Channel for LocalChannel {
             {
                 let batch = crate::queue::part(front.start, &batch, now.clone());
                 state.lend(sink, now.start, &batch);
+                state.pace.note_take(batch.size(), self.host.now());
+                state.meter.gauges.taken += batch.len() as u64;
                 drop(state);
                 self.freed.notify_all();
                 return Ok(Some(batch));
             }
         }
+        state.meter.gauges.empty_takes += 1;
         Ok(None)
     }
 
@@ -286,7 +290,7 @@ impl Channel for LocalChannel {
         let mut state = self.state.lock();
         state.roll_if_spent(io::IDLE_ROLL_BYTES)?;
         self.sync_all(&mut state)?;
-        if state.log.appended.records > 0 {
+        if state.log.appended.records > 0 || state.has_unjournaled_events() {
             state.record(Record::Closed)?;
             self.sync_all(&mut state)?;
         }
@@ -302,5 +306,9 @@ impl Channel for LocalChannel {
         let counts = [("accepted", accepted), ("released", done.saturating_sub(lost)), (gone, lost)];
         let counts = counts.into_iter().map(|(name, count)| (name.to_owned(), count)).collect();
         Status { queued, taken: accepted.saturating_sub(done + queued), counts }
+    }
+
+    fn accounts(&self) -> Accounts {
+        self.state.lock().accounts(self.host.now())
     }
 }

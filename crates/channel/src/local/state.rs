@@ -10,7 +10,9 @@ use tailrace_core::plan::Durability;
 use tailrace_core::sink::{Checkpoint, Span};
 use tailrace_core::{Batch, Error, Result};
 
+use super::gauges::Meter;
 use super::memory::{Memory, slots};
+use super::pace::Pace;
 use crate::books::{Books, Record, events};
 use crate::frame::Payload;
 use crate::log::{Log, Position};
@@ -44,10 +46,10 @@ pub(super) struct State {
     /// Why the last flush failed, until one succeeds.
     pub failure: Option<Error>,
     pub last_sync: Duration,
-    /// When a sink last found its events in memory.
-    pub last_cache_hit: Option<Duration>,
+    pub pace: Pace,
     /// Until when nobody sleeps for long, because the agent is about to stop something.
     pub hurry_until: Duration,
+    pub meter: Meter,
 }
 
 impl State {
@@ -70,8 +72,9 @@ impl State {
             roomy_dirs,
             failure: None,
             last_sync: Duration::ZERO,
-            last_cache_hit: None,
+            pace: Pace::default(),
             hurry_until: Duration::ZERO,
+            meter: Meter::default(),
         };
         if active.is_none() {
             state.roll()?;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::edit::pack;
 use super::{Batch, Events, OwnHeaders, Slot};
-use crate::{Error, Result};
+use crate::{Error, Result, varint};
 
 impl Batch {
     /// Appends a description of the events to `index` and returns their bodies, usually without a copy.
@@ -31,21 +31,21 @@ impl Batch {
         *index = postcard::to_extend(&*self.shared, std::mem::take(index))
             .map_err(|cause| Error::fatal(format!("cannot encode a batch: {cause}")))?;
         index.reserve(slots.len() * 5);
-        put_number(index, slots.len() as u64);
+        varint::put(index, slots.len() as u64);
         let mut offset = 0;
         for slot in slots {
-            put_number(index, (slot.bytes().start - end) as u64);
-            put_number(index, slot.len.into());
-            put_number(index, slot.offset.wrapping_sub(offset));
+            varint::put(index, (slot.bytes().start - end) as u64);
+            varint::put(index, slot.len.into());
+            varint::put(index, slot.offset.wrapping_sub(offset));
             (end, offset) = (slot.bytes().end, slot.offset);
         }
         let has_own = self.events.own.within(self.range.clone()).len() > 0;
         index.push(has_own.into());
         for event in self.range.clone().filter(|_| has_own) {
-            put_number(index, self.events.own.of(event).len() as u64);
+            varint::put(index, self.events.own.of(event).len() as u64);
             for (name, value) in self.events.own.of(event) {
-                put_number(index, name.len() as u64);
-                put_number(index, value.map_or(0, |value| value.len() as u64 + 1));
+                varint::put(index, name.len() as u64);
+                varint::put(index, value.map_or(0, |value| value.len() as u64 + 1));
                 index.extend_from_slice(name.as_bytes());
                 index.extend_from_slice(value.unwrap_or_default().as_bytes());
             }
@@ -70,11 +70,11 @@ fn decode(index: &[u8], data: Bytes) -> Option<Batch> {
         let start = end.checked_add(take_length(rest)?)?;
         let len = take_length(rest)?;
         end = start.checked_add(len).filter(|end| *end <= data.len())?;
-        offset = offset.wrapping_add(take_number(rest)?);
+        offset = offset.wrapping_add(varint::take(rest)?);
         slots.push(Slot { start: start.try_into().ok()?, len: len.try_into().ok()?, offset });
     }
     let mut own = OwnHeaders::default();
-    if take_number(rest)? != 0 {
+    if varint::take(rest)? != 0 {
         for event in 0..count {
             for _ in 0..take_length(rest)? {
                 let (name_len, value_len) = (take_length(rest)?, take_length(rest)?);
@@ -87,28 +87,8 @@ fn decode(index: &[u8], data: Bytes) -> Option<Batch> {
     rest.is_empty().then(|| Batch::new(Events { data, slots, own }, Arc::new(shared)))
 }
 
-fn put_number(out: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
-}
-
-fn take_number(rest: &mut &[u8]) -> Option<u64> {
-    let mut number = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = *rest.split_off_first()?;
-        number |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(number);
-        }
-    }
-    None
-}
-
 fn take_length(rest: &mut &[u8]) -> Option<usize> {
-    take_number(rest)?.try_into().ok()
+    varint::take(rest)?.try_into().ok()
 }
 
 fn take_text<'a>(rest: &mut &'a [u8], len: usize) -> Option<&'a str> {

@@ -85,6 +85,8 @@ pub struct Settings {
     pub entries: BTreeMap<String, Entry>,
     /// What [`Key::batch_size`] clamps to.
     pub transaction_limit: Option<TransactionLimit>,
+    /// For a sink, the first folder of its channel.
+    pub channel_dir: Option<PathBuf>,
     /// The agent's surroundings.
     pub environment: Arc<Environment>,
     /// Every key that the component asked for, in order.

@@ -18,9 +18,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tailrace_core::channel::{StreamUpdate, Ticket};
 use tailrace_core::source::{Ack, Cursor, Positions, Put, StreamName};
-use tailrace_core::{Batch, Error, Host, Result, Tally};
-use target::{ACCEPTED, Parcel, Target};
+use tailrace_core::{Batch, Counts, Error, Host, Result, Tally};
+use target::{Parcel, Target};
 
+use crate::passage::{self, ACCEPTED, ELSEWHERE, OVERSIZED, REPEATS, SKIPPED, UNROUTED};
 use crate::pipeline::Share;
 use crate::{Pipeline, Port};
 
@@ -74,9 +75,13 @@ impl Router {
             let record = port.channel.source(source).unwrap_or_default();
             Target::new(port, pipeline.keeps_position(index), record, &tally)
         };
+        let mut targets: Vec<_> = ports.into_iter().enumerate().map(target).collect();
+        if let Some(first) = targets.iter_mut().find(|target| target.keeps_position) {
+            first.keeps_count = true;
+        }
         Self {
             source: source.to_owned(),
-            targets: ports.into_iter().enumerate().map(target).collect(),
+            targets,
             pipeline,
             ids: (format!("{}:{:016x}", host.name(), host.random()), 0),
             host,
@@ -173,6 +178,7 @@ impl Router {
             None => return unsent,
         }
         self.tally.add("refused", unsent as u64);
+        self.tally.add("refused_puts", 1);
         0
     }
 
@@ -199,9 +205,21 @@ impl Router {
 
     /// Queues the counts that no deposit has carried yet.
     pub fn save_counts(&mut self) {
+        self.targets.iter_mut().for_each(|target| target.keeps_count = true);
         self.piece
             .parcels
             .extend((0..self.targets.len()).map(|target| Parcel::without_events(target, Vec::new())));
+    }
+
+    /// Leaves the counts of losses to [`Self::save_losses`]. With events they would wait for room, and in a
+    /// memory channel for delivery.
+    pub fn keep_losses_apart(&mut self) {
+        self.targets.iter_mut().for_each(|target| target.losses = Some(Counts::new()));
+    }
+
+    /// Stores the losses that are kept apart, even in a full channel.
+    pub fn save_losses(&mut self) -> Result<()> {
+        self.targets.iter_mut().try_for_each(|target| target.save_losses(&self.source, &self.tally))
     }
 
     fn keepers(&self) -> impl Iterator<Item = &Target> {
@@ -250,15 +268,23 @@ impl Router {
 
         let mut batch = rest.slice(0..len);
         if is_repeat.iter().all(|is_repeat| *is_repeat) {
-            self.tally.add("ignored_repeats", std::mem::take(&mut batch).len() as u64);
+            self.tally.add(REPEATS, std::mem::take(&mut batch).len() as u64);
         }
         self.piece.events = batch.len();
-        let batch = self.pipeline.intercept(batch);
-        for (target, (share, is_repeat)) in
-            self.pipeline.select(&batch).into_iter().zip(is_repeat).enumerate()
-        {
-            let parcel = Parcel::without_events(target, streams.clone());
-            self.piece.parcels.push_back(if is_repeat { parcel } else { Parcel { share, ..parcel } });
+        let mut counts = Counts::new();
+        let batch = self.pipeline.intercept_counting(batch, &mut counts);
+        let (shares, unrouted) = self.pipeline.select(&batch);
+        passage::add(&mut counts, UNROUTED, unrouted);
+        for (target, (share, is_repeat)) in shares.into_iter().zip(is_repeat).enumerate() {
+            let mut parcel = Parcel::without_events(target, streams.clone());
+            if is_repeat {
+                passage::add(&mut parcel.counts, REPEATS, self.piece.events);
+            } else {
+                parcel.counts.clone_from(&counts);
+                passage::add(&mut parcel.counts, ELSEWHERE, batch.len() - unrouted - share.all.len());
+                parcel.share = share;
+            }
+            self.piece.parcels.push_back(parcel);
         }
         // A client that is refused tries again, so try the channels that may refuse it first.
         let targets = &self.targets;
@@ -278,7 +304,8 @@ impl Router {
         if parcel.share.all.size() > Batch::MAX_BYTES {
             let (events, limit) = (std::mem::take(&mut parcel.share.all).len(), Batch::MAX_BYTES);
             tracing::error!("{events} events are lost: together they are above the limit of {limit} bytes");
-            self.tally.add("lost_oversized", events as u64);
+            self.tally.add(OVERSIZED, events as u64);
+            passage::add(&mut parcel.counts, OVERSIZED, events);
             if let Some(ack) = self.put.as_mut().and_then(|(put, _)| put.ack.take()) {
                 ack.send(Err(Error::retry(format!("the batch is above the limit of {limit} bytes"))));
             }
@@ -297,10 +324,13 @@ impl Router {
             }
             if let Some(required) = parcel.share.required.take() {
                 let skipped = parcel.share.all.len().saturating_sub(required.len());
-                self.tally.add(&format!("dropped_optional_{name}"), skipped as u64);
+                let count = format!("{SKIPPED}{name}");
+                self.tally.add(&count, skipped as u64);
+                passage::add(&mut parcel.counts, &count, skipped);
                 parcel.share.all = required;
                 return Ok(true);
             }
+            target.pass_over(parcel);
         } else {
             let offered = self.put.as_ref().and_then(|(put, _)| put.refusable_since).filter(|_| !may_skip);
             let now = self.host.now();
@@ -354,6 +384,11 @@ fn count_down(countdown: &Mutex<(usize, Option<Ack>)>) {
 
 impl Parcel {
     fn without_events(target: usize, streams: Vec<(StreamName, StreamUpdate)>) -> Self {
-        Self { target, share: Share { all: Batch::default(), required: None }, streams }
+        Self {
+            target,
+            share: Share { all: Batch::default(), required: None },
+            streams,
+            counts: Counts::new(),
+        }
     }
 }

@@ -3,19 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::channel::{Deposit, SourceRecord, StreamUpdate, Ticket, add_counts};
+use tailrace_core::channel::{Deposit, SourceRecord, StreamUpdate, Ticket, add_counts, is_loss};
 use tailrace_core::source::StreamName;
 use tailrace_core::{Batch, Counts, Result, Tally};
 
 use crate::Port;
+use crate::passage::{self, ACCEPTED, ELSEWHERE, READ, SKIPPED};
 use crate::pipeline::Share;
-
-pub(super) const ACCEPTED: &str = "accepted";
 
 pub(super) struct Target {
     pub port: Arc<Port>,
     /// Whether the source resumes low enough for this channel, and waits for it.
     pub keeps_position: bool,
+    /// Whether it is told at once of events that only other channels get. One channel is, and so has
+    /// the source's total. The others are spared a frame and hear of them with their next.
+    pub keeps_count: bool,
     /// A copy of what the channel holds for the source.
     pub record: SourceRecord,
     /// The last deposit.
@@ -24,6 +26,8 @@ pub(super) struct Target {
     pub skipping: bool,
     /// Set once waiting for room would lose events.
     pub may_overfill: bool,
+    /// Unsaved losses, if they are kept apart from deposits.
+    pub losses: Option<Counts>,
     seen: Counts,
     unsaved: Counts,
 }
@@ -33,20 +37,28 @@ pub(super) struct Parcel {
     pub target: usize,
     pub share: Share,
     pub streams: Vec<(StreamName, StreamUpdate)>,
+    /// The terms of the [`passage`] for the piece, but for `accepted`.
+    pub counts: Counts,
 }
 
 impl Target {
     pub fn new(port: Arc<Port>, keeps_position: bool, record: SourceRecord, tally: &Tally) -> Self {
         let (ticket, seen) = (port.channel.latest(), tally.counts());
+        let mut unsaved = Counts::new();
+        if !record.counts.contains_key(READ) {
+            passage::add(&mut unsaved, READ, passage::read(&record.counts, &port.name) as usize);
+        }
         Self {
             port,
             keeps_position,
+            keeps_count: false,
             record,
             ticket,
             skipping: false,
             may_overfill: false,
+            losses: None,
             seen,
-            unsaved: Counts::new(),
+            unsaved,
         }
     }
 
@@ -65,16 +77,15 @@ impl Target {
 
     /// Tries to store a parcel, and returns whether that happened.
     pub fn deposit(&mut self, source: &str, parcel: &Parcel, tally: &Tally, wait: Duration) -> Result<bool> {
-        let mut increases = tally.since(&mut self.seen);
-        increases.remove(ACCEPTED);
-        add_counts(&mut self.unsaved, &increases);
+        self.collect(tally);
         let mut deposit = Deposit { batch: parcel.share.all.clone(), ..Deposit::default() };
         deposit.update.streams.clone_from(&parcel.streams);
         deposit.update.counts.clone_from(&self.unsaved);
-        if !deposit.batch.is_empty() {
-            deposit.update.counts.insert(ACCEPTED.to_owned(), deposit.batch.len() as u64);
-        } else if deposit.update == Default::default() {
-            return Ok(true);
+        add_counts(&mut deposit.update.counts, &parcel.counts);
+        passage::add(&mut deposit.update.counts, ACCEPTED, deposit.batch.len());
+        let is_mere_news = |name: &String| name == READ || name == ELSEWHERE;
+        if deposit.update.streams.is_empty() && deposit.update.counts.keys().all(is_mere_news) {
+            return self.tell(source, deposit).map(|()| true);
         }
         let stored = match self.may_overfill {
             true => self.port.channel.overfill(source, &deposit, wait),
@@ -84,6 +95,47 @@ impl Target {
         self.record.apply(&deposit.update);
         self.unsaved.clear();
         self.ticket = ticket;
+        self.port.tap.offer(&deposit.batch);
         Ok(true)
+    }
+
+    /// Stores the losses that are kept apart. That needs no room in the channel.
+    pub fn save_losses(&mut self, source: &str, tally: &Tally) -> Result<()> {
+        self.collect(tally);
+        let Some(losses) = self.losses.as_mut().filter(|losses| !losses.is_empty()) else { return Ok(()) };
+        let mut deposit = Deposit::default();
+        deposit.update.counts.clone_from(losses);
+        if self.port.channel.overfill(source, &deposit, Duration::ZERO)?.is_some() {
+            self.record.apply(&deposit.update);
+            losses.clear();
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self, tally: &Tally) {
+        let mut increases = tally.since(&mut self.seen);
+        increases.retain(|name, _| !passage::is_term(name));
+        if let Some(losses) = &mut self.losses {
+            add_counts(losses, &increases.extract_if(.., |name, _| is_loss(name)).collect());
+        }
+        add_counts(&mut self.unsaved, &increases);
+    }
+
+    /// Passes on counts of events that went elsewhere. Neither the source nor its client waits for that.
+    fn tell(&mut self, source: &str, deposit: Deposit) -> Result<()> {
+        let is_due = self.keeps_count && !deposit.update.counts.is_empty();
+        if is_due && self.port.channel.put(source, &deposit, Duration::ZERO)?.is_some() {
+            self.record.apply(&deposit.update);
+            self.unsaved.clear();
+        } else {
+            self.unsaved = deposit.update.counts;
+        }
+        Ok(())
+    }
+
+    /// Keeps the counts of a parcel that an optional channel never gets, for its next deposit.
+    pub fn pass_over(&mut self, parcel: &Parcel) {
+        add_counts(&mut self.unsaved, &parcel.counts);
+        passage::add(&mut self.unsaved, &format!("{SKIPPED}{}", self.port.name), parcel.share.all.len());
     }
 }

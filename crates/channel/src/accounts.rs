@@ -1,0 +1,64 @@
+//! The books as the ledger needs them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tailrace_core::channel::{Accounts, REPLAY_SOURCE, SinkAccount, SourceRecord};
+use tailrace_core::{Error, Result};
+use tailrace_disk::Disk;
+
+use crate::books::{Books, events};
+use crate::folders::Folders;
+use crate::recovery;
+
+impl Books {
+    pub fn accounts(&self) -> Accounts {
+        let sources = self.sources.iter().filter(|(name, _)| *name != REPLAY_SOURCE);
+        let sinks = self.sinks.iter().map(|(name, record)| {
+            let in_doubt = self.intended(name).iter().map(|span| self.done.missing_from(events(span)).len());
+            (name.clone(), SinkAccount { counts: record.counts.clone(), in_doubt: in_doubt.sum() })
+        });
+        Accounts {
+            numbered: self.next_event,
+            replayed: self.sources.get(REPLAY_SOURCE).map_or(0, replayed),
+            queued: self.next_event.saturating_sub(self.done.len()),
+            gone: self.lost,
+            sources: sources.map(|(name, record)| (name.clone(), record.counts.clone())).collect(),
+            sinks: sinks.collect(),
+            ..Accounts::default()
+        }
+    }
+}
+
+/// Dead letters are numbered from zero and come back in order, so a replay's mark counts them.
+pub(crate) fn replayed(record: &SourceRecord) -> u64 {
+    record.streams.values().map(|stream| stream.mark).sum()
+}
+
+/// The accounts of the channel in `dirs`, as its next start would find them. It locks and changes
+/// nothing, so an agent may start or run meanwhile. A channel that never ran has empty accounts.
+pub fn read_accounts(disk: &Arc<dyn Disk>, dirs: &[PathBuf]) -> Result<Accounts> {
+    // A running agent may delete a segment between the listing and the reading.
+    read(disk, dirs).or_else(|_| read(disk, dirs)).or_else(|_| read(disk, dirs))
+}
+
+fn read(disk: &Arc<dyn Disk>, dirs: &[PathBuf]) -> Result<Accounts> {
+    let is_there = |dir: &PathBuf| !matches!(disk.size(dir), Ok(None));
+    let (present, absent): (Vec<_>, Vec<_>) = dirs.iter().cloned().partition(is_there);
+    let Some(folders) = Folders::look(disk.clone(), &present)? else { return Ok(Accounts::default()) };
+    if let Some(dir) = absent.first() {
+        let dir = dir.display();
+        return Err(Error::fatal(format!(
+            "data folder {dir} is missing, so the counts may be old; mount it"
+        )));
+    }
+    let found = recovery::read(&folders)?;
+    let mut accounts = Accounts { waiting: found.books.unclaimed().len(), ..found.books.accounts() };
+    if accounts.queued > 0 {
+        let oldest = found.books.done.first_missing(0);
+        let sealed = found.books.sealed.iter().find(|(_, events)| events.contains(&oldest));
+        let segment = sealed.map(|(number, _)| *number).or(found.active.map(|active| active.number));
+        accounts.gauges.oldest_file = segment.and_then(|number| found.segments.get(&number).cloned());
+    }
+    Ok(accounts)
+}

@@ -1,0 +1,74 @@
+//! Where an interceptor can run.
+
+use std::collections::BTreeSet;
+
+use tailrace_core::plan::{AgentPlan, InterceptorPlan, SinkNode};
+use tailrace_core::settings::Settings;
+
+const KEY: &str = "interceptors";
+
+/// Refuses the interceptors of a source that keep state.
+pub fn of_source(interceptors: &[(String, InterceptorPlan)], settings: &mut Settings) {
+    for name in stateful(interceptors) {
+        settings
+            .error(
+                KEY,
+                format!("interceptor \"{name}\" keeps state, which is saved with a sink's checkpoints"),
+            )
+            .help("list it under the sink's interceptors instead");
+    }
+}
+
+/// Refuses interceptors that could not keep their promise in front of this sink. `rivals` are the
+/// other sinks of its channel.
+pub fn of_sink(sink: &SinkNode, plan: &AgentPlan, rivals: &[&String], settings: &mut Settings) {
+    let (interceptors, channel) = (&sink.plan.interceptors, &sink.channel);
+    let Some((first, _)) = interceptors.first() else { return };
+    if sink.plan.replays {
+        let kind = &sink.plan.destination.kind;
+        let message = format!(
+            "interceptor \"{first}\" cannot run on this {kind} sink, which after a crash sends the channel's \
+             events again as they are"
+        );
+        settings
+            .error(KEY, message)
+            .help("put it on a source, or on a sink of the agent that receives the events");
+    }
+    if plan.channels.get(channel).is_some_and(|node| node.plan.writer.is_some()) {
+        let message = format!(
+            "interceptor \"{first}\" cannot run on a sink of channel \"{channel}\", whose partitions move \
+             between agents"
+        );
+        settings.error(KEY, message).help("read the topic with a kafka source into a file channel");
+    }
+    let mut seen = BTreeSet::new();
+    for name in stateful(interceptors) {
+        if !seen.insert(name) {
+            settings.error(KEY, format!("interceptor \"{name}\" keeps state, so it can be listed only once"));
+        } else if name.contains(['/', '.']) {
+            settings.error(KEY, format!("\"{name}\" names a folder, so it cannot hold a slash or a dot"));
+        } else if let Some(rival) = rivals.first() {
+            let message = format!(
+                "interceptor \"{name}\" sees only this sink's share of channel \"{channel}\", and none of the \
+                 events that sink \"{rival}\" takes"
+            );
+            settings.warn(KEY, message).help("give the sink a channel of its own");
+        }
+    }
+}
+
+/// Gives each sink the folder for its interceptors, under its channel's.
+pub fn assign_folders(plan: &mut AgentPlan) {
+    for (name, sink) in &mut plan.sinks {
+        if let Some(channel) = plan.channels.get(&sink.channel) {
+            let mut dirs = channel.plan.data_dirs.iter().map(|dir| dir.join("interceptors"));
+            // The data folders may have been listed in another order when the state was made.
+            let dir = dirs.find(|dir| dir.is_dir()).unwrap_or_else(|| channel.dir().join("interceptors"));
+            sink.plan.interceptors_dir = dir.join(name.replace('%', "%25").replace('/', "%2F"));
+        }
+    }
+}
+
+fn stateful(interceptors: &[(String, InterceptorPlan)]) -> impl Iterator<Item = &String> {
+    interceptors.iter().filter(|(_, plan)| plan.stateful.is_some()).map(|(name, _)| name)
+}

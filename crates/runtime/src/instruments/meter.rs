@@ -1,0 +1,168 @@
+//! The measurements of one source or sink.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tailrace_core::channel::Latency;
+use tailrace_core::{Counts, Host, Result, Tally};
+
+use super::Tap;
+use crate::Step;
+
+/// What one source or sink has done since the agent started.
+#[derive(Debug, Clone, Default)]
+pub struct Reading {
+    /// Its counts.
+    pub counts: Counts,
+    /// Batches that it read or wrote.
+    pub batches: u64,
+    /// Those of a sink's batches that had as many events as it takes at once.
+    pub full_batches: u64,
+    /// The events in them, each time they were tried.
+    pub events: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// How often it found nothing to do.
+    pub idle_polls: u64,
+    /// Instances that were opened.
+    pub opened: u64,
+    /// Instances that were dropped.
+    pub closed: u64,
+    /// Attempts to open one that failed.
+    pub failed_opens: u64,
+    /// Calls that failed, those attempts among them.
+    pub failures: u64,
+    /// For how long it has been failing.
+    pub failing: Option<Duration>,
+    /// The time spent in a sink's calls, with the one in progress, or in a source's that gave events.
+    pub busy: Duration,
+    /// A sink's checkpoints: prepare and commit, without the channel's sync between them.
+    pub commits: Latency,
+    /// The time since a sink's last checkpoint.
+    pub checkpoint_age: Option<Duration>,
+    /// What a sink has written since its last checkpoint.
+    pub staged: Stretch,
+    /// What its last checkpoint with events had.
+    pub last_staged: Stretch,
+    /// A source's unread bytes.
+    pub backlog_bytes: Option<u64>,
+    /// A source's unread events.
+    pub backlog_events: Option<u64>,
+}
+
+/// The events between two checkpoints.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Stretch {
+    /// How many there are.
+    pub events: u64,
+    /// How long the first has waited for the checkpoint to begin.
+    pub lasted: Duration,
+}
+
+pub(crate) struct Meter {
+    pub tally: Tally,
+    pub tap: Tap,
+    host: Arc<dyn Host>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    reading: Reading,
+    busy_since: Option<Duration>,
+    failing_since: Option<Duration>,
+    last_checkpoint: Option<Duration>,
+    staging_since: Option<Duration>,
+    /// Whether it failed with events in hand, so that only a delivery shows that it works again.
+    owes_delivery: bool,
+}
+
+impl Meter {
+    pub fn new(host: Arc<dyn Host>) -> Arc<Self> {
+        Arc::new(Self { tally: Tally::default(), tap: Tap::default(), host, state: Mutex::default() })
+    }
+
+    pub fn read(&self) -> Reading {
+        let (counts, state) = (self.tally.counts(), self.state.lock());
+        let age = |since: Option<Duration>| since.map(|since| self.host.now().saturating_sub(since));
+        Reading {
+            counts,
+            failing: age(state.failing_since),
+            busy: state.reading.busy + age(state.busy_since).unwrap_or_default(),
+            checkpoint_age: age(state.last_checkpoint),
+            staged: Stretch { lasted: age(state.staging_since).unwrap_or_default(), ..state.reading.staged },
+            ..state.reading.clone()
+        }
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut Reading)) {
+        change(&mut self.state.lock().reading);
+    }
+
+    /// Notes a failure that the driver met outside the component, such as a full dead-letter store.
+    pub fn note_step(&self, step: Step) {
+        if matches!(step, Step::Failing(_)) {
+            self.state.lock().failing_since.get_or_insert_with(|| self.host.now());
+        }
+    }
+
+    pub(super) fn open<T>(&self, open: impl FnOnce() -> Result<T>) -> Result<T> {
+        let outcome = open().inspect_err(|_| self.fail(false));
+        self.update(|reading| match outcome {
+            Ok(_) => reading.opened += 1,
+            Err(_) => reading.failed_opens += 1,
+        });
+        outcome
+    }
+
+    /// Makes a call, and returns how long it took as well.
+    pub(super) fn time<T>(
+        &self,
+        holds_events: bool,
+        call: impl FnOnce() -> Result<T>,
+    ) -> Result<(T, Duration)> {
+        let since = self.host.now();
+        self.state.lock().busy_since = Some(since);
+        let outcome = call().inspect_err(|_| self.fail(holds_events));
+        let mut state = self.state.lock();
+        let took = self.host.now().saturating_sub(since);
+        (state.busy_since, state.reading.busy) = (None, state.reading.busy + took);
+        outcome.map(|value| (value, took))
+    }
+
+    pub(super) fn fail(&self, holds_events: bool) {
+        let state = &mut *self.state.lock();
+        state.failing_since.get_or_insert_with(|| self.host.now());
+        state.owes_delivery |= holds_events;
+        state.reading.failures += 1;
+    }
+
+    pub(super) fn stage(&self, events: u64) {
+        let state = &mut *self.state.lock();
+        state.staging_since.get_or_insert_with(|| self.host.now());
+        state.reading.staged.events += events;
+    }
+
+    /// Ends the stretch, and returns it if it had events.
+    pub(super) fn unstage(&self) -> Option<Stretch> {
+        let state = &mut *self.state.lock();
+        let lasted = self.host.now().saturating_sub(state.staging_since.take()?);
+        Some(Stretch { lasted, ..std::mem::take(&mut state.reading.staged) })
+    }
+
+    pub(super) fn checkpointed(&self, took: Duration) {
+        let state = &mut *self.state.lock();
+        state.reading.commits.record(took);
+        state.last_checkpoint = Some(self.host.now());
+    }
+
+    pub(super) fn owes_delivery(&self) -> bool {
+        self.state.lock().owes_delivery
+    }
+
+    pub(super) fn recover(&self) {
+        let state = &mut *self.state.lock();
+        (state.failing_since, state.owes_delivery) = (None, false);
+    }
+}

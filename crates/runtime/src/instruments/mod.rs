@@ -1,0 +1,99 @@
+//! Measurements of a running agent, which can be read while it starts, reloads or stops.
+//!
+//! Sources and sinks are measured by wrappers, once for each batch. The drivers do not know of them.
+
+mod meter;
+mod sink;
+mod source;
+mod tap;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(crate) use meter::Meter;
+pub use meter::{Reading, Stretch};
+use parking_lot::RwLock;
+pub(crate) use sink::metered_sink;
+pub(crate) use source::metered_source;
+use tailrace_core::channel::Accounts;
+use tailrace_core::{Batch, Host};
+pub(crate) use tap::Tap;
+
+use crate::Port;
+
+/// The three kinds of component.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// A source.
+    Source,
+    /// A channel.
+    Channel,
+    /// A sink.
+    Sink,
+}
+
+/// Where an agent keeps its measurements.
+#[derive(Default)]
+pub struct Instruments(RwLock<Parts>);
+
+#[derive(Default)]
+struct Parts {
+    /// Only borrowed under the lock, so that no reader keeps a closed channel's folders locked.
+    ports: BTreeMap<String, Arc<Port>>,
+    closed: BTreeMap<String, Accounts>,
+    /// They outlive a reload.
+    meters: BTreeMap<(Stage, String), Arc<Meter>>,
+}
+
+/// Every measurement at one moment, with those of components that a reload has removed.
+#[derive(Debug, Clone, Default)]
+pub struct Readings {
+    /// The sources by name.
+    pub sources: BTreeMap<String, Reading>,
+    /// The channels by name.
+    pub channels: BTreeMap<String, Accounts>,
+    /// The sinks by name.
+    pub sinks: BTreeMap<String, Reading>,
+}
+
+impl Instruments {
+    /// The measurements now.
+    pub fn read(&self) -> Readings {
+        let parts = self.0.read();
+        let of = |wanted| {
+            let meters = parts.meters.iter().filter(|((stage, _), _)| *stage == wanted);
+            meters.map(|((_, name), meter)| (name.clone(), meter.read())).collect()
+        };
+        let mut channels = parts.closed.clone();
+        channels.extend(parts.ports.iter().map(|(name, port)| (name.clone(), port.channel.accounts())));
+        Readings { sources: of(Stage::Source), channels, sinks: of(Stage::Sink) }
+    }
+
+    /// Batches that pass a component from now on. Those that come while the receiver is behind are
+    /// left out. `None` if there is no such component.
+    pub fn tap(&self, stage: Stage, name: &str) -> Option<std::sync::mpsc::Receiver<Batch>> {
+        let parts = self.0.read();
+        match stage {
+            Stage::Channel => Some(parts.ports.get(name)?.tap.open()),
+            _ => Some(parts.meters.get(&(stage, name.to_owned()))?.tap.open()),
+        }
+    }
+
+    pub(crate) fn meter(&self, stage: Stage, name: &str, host: &Arc<dyn Host>) -> Arc<Meter> {
+        let meters = &mut self.0.write().meters;
+        let meter = meters.entry((stage, name.to_owned())).or_insert_with(|| Meter::new(host.clone()));
+        meter.recover();
+        meter.clone()
+    }
+
+    pub(crate) fn add_channel(&self, port: &Arc<Port>) {
+        self.0.write().ports.insert(port.name.clone(), port.clone());
+    }
+
+    pub(crate) fn remove_channel(&self, name: &str) {
+        let parts = &mut *self.0.write();
+        parts
+            .closed
+            .extend(parts.ports.remove_entry(name).map(|(name, port)| (name, port.channel.accounts())));
+    }
+}

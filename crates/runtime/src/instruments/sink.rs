@@ -1,0 +1,121 @@
+//! A sink that is measured.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_core::plan::SinkPlan;
+use tailrace_core::sink::{Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, State, Urgency};
+use tailrace_core::takeover::Claim;
+use tailrace_core::{Batch, Result};
+
+use super::Meter;
+
+/// The same plan, whose sinks report to `meter`.
+pub(crate) fn metered_sink(plan: &SinkPlan, meter: Arc<Meter>) -> SinkPlan {
+    let (open, write_limit) = (plan.open.clone(), plan.write_limit);
+    let open = move |context| {
+        let (inner, meter) = (meter.open(|| open(context))?, meter.clone());
+        let sink =
+            Metered { inner, meter, write_limit, is_staging: false, checkpoint: None, has_delivered: false };
+        Ok(Box::new(sink) as Box<dyn Sink>)
+    };
+    SinkPlan { open: Arc::new(open), ..plan.clone() }
+}
+
+struct Metered {
+    inner: Box<dyn Sink>,
+    meter: Arc<Meter>,
+    write_limit: usize,
+    /// Whether it has written since its last checkpoint.
+    is_staging: bool,
+    /// What the checkpoint in hand has taken so far. Not every checkpoint has a commit.
+    checkpoint: Option<Duration>,
+    has_delivered: bool,
+}
+
+impl Metered {
+    /// The driver drops a sink after any failure, so a further call shows that the checkpoint went well.
+    fn go_on(&mut self, is_idle: bool) {
+        self.checkpoint.take().inspect(|took| self.meter.checkpointed(*took));
+        if std::mem::take(&mut self.has_delivered)
+            || (is_idle && !self.is_staging && !self.meter.owes_delivery())
+        {
+            self.meter.recover();
+        }
+    }
+}
+
+// A method left to its default would hide the wrapped sink's.
+#[warn(clippy::missing_trait_methods)]
+impl Sink for Metered {
+    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+        self.go_on(false);
+        self.is_staging = true;
+        self.meter.tap.offer(batch);
+        self.meter.stage(batch.len() as u64);
+        self.meter.update(|reading| {
+            reading.batches += 1;
+            reading.full_batches += u64::from(batch.len() >= self.write_limit);
+            reading.events += batch.len() as u64;
+            reading.bytes += batch.size() as u64;
+        });
+        self.meter.time(true, || self.inner.write(batch, journal)).map(drop)
+    }
+
+    fn poll(&mut self, idle: bool, journal: &mut dyn Journal) -> Result<Urgency> {
+        let (urgency, _) = self.meter.time(self.is_staging, || self.inner.poll(idle, journal))?;
+        self.go_on(idle);
+        self.meter.update(|reading| reading.idle_polls += u64::from(idle));
+        Ok(urgency)
+    }
+
+    fn prepare(
+        &mut self,
+        checkpoint: &Checkpoint,
+        last: bool,
+        journal: &mut dyn Journal,
+    ) -> Result<Prepared> {
+        self.go_on(false);
+        self.meter.unstage().inspect(|staged| self.meter.update(|reading| reading.last_staged = *staged));
+        let (prepared, took) =
+            self.meter.time(self.is_staging, || self.inner.prepare(checkpoint, last, journal))?;
+        (self.checkpoint, self.has_delivered) = (Some(took), std::mem::take(&mut self.is_staging));
+        Ok(prepared)
+    }
+
+    fn commit(&mut self, intent: &Intent) -> Result<()> {
+        let preparing = self.checkpoint.take().unwrap_or_default();
+        let ((), took) = self.meter.time(self.has_delivered, || self.inner.commit(intent))?;
+        self.meter.checkpointed(preparing + took);
+        Ok(())
+    }
+
+    fn resolve(&mut self, intent: &Intent, events: &mut dyn Replay) -> Result<Outcome> {
+        let (outcome, _) = self.meter.time(false, || self.inner.resolve(intent, events))?;
+        self.has_delivered = outcome == Outcome::Committed;
+        Ok(outcome)
+    }
+
+    fn recover(&mut self, state: &State, journal: &mut dyn Journal) -> Result<()> {
+        self.meter.time(false, || self.inner.recover(state, journal)).map(drop)
+    }
+
+    fn claim(&mut self, claim: &Claim) -> Result<u64> {
+        self.meter.time(false, || self.inner.claim(claim)).map(|(offset, _)| offset)
+    }
+
+    fn turn_to(&mut self, partition: u32) {
+        self.inner.turn_to(partition);
+    }
+
+    fn disown(&mut self, partition: u32) {
+        self.inner.disown(partition);
+    }
+}
+
+impl Drop for Metered {
+    fn drop(&mut self) {
+        self.meter.unstage();
+        self.meter.update(|reading| reading.closed += 1);
+    }
+}
