@@ -40,14 +40,9 @@ impl<'a> Message<'a> {
     }
 }
 
+/// Postcard writes a `u64` as protobuf does.
 fn varint(input: &mut &[u8]) -> Option<u64> {
-    let mut value = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = *input.split_off_first()?;
-        value |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(value);
-        }
-    }
-    None
+    let (value, rest) = postcard::take_from_bytes(input).ok()?;
+    *input = rest;
+    Some(value)
 }

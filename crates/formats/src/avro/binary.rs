@@ -2,7 +2,7 @@
 
 use std::io;
 
-use tailrace_core::{BatchBuilder, Event};
+use tailrace_core::{BatchBuilder, Event, varint};
 
 use super::invalid;
 
@@ -11,12 +11,7 @@ const HEADERS_MAX: usize = 1024;
 
 /// Appends an `int` or a `long`.
 pub fn put_long(out: &mut Vec<u8>, value: i64) {
-    let mut rest = ((value << 1) ^ (value >> 63)) as u64;
-    while rest > 0x7f {
-        out.push(rest as u8 | 0x80);
-        rest >>= 7;
-    }
-    out.push(rest as u8);
+    varint::put_zigzag(out, value);
 }
 
 /// Appends `bytes` or a `string`.
@@ -40,16 +35,8 @@ pub fn put_event(out: &mut Vec<u8>, event: Event<'_>) {
 }
 
 /// Reads a `long` from any supply of bytes.
-pub(super) fn long(mut next_byte: impl FnMut() -> io::Result<u8>) -> io::Result<i64> {
-    let mut value = 0_u64;
-    for shift in (0..64).step_by(7) {
-        let byte = next_byte()?;
-        value |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Ok((value >> 1) as i64 ^ -((value & 1) as i64));
-        }
-    }
-    Err(invalid("a number is longer than 10 bytes"))
+pub(super) fn long(next_byte: impl FnMut() -> io::Result<u8>) -> io::Result<i64> {
+    varint::read(next_byte)?.map(varint::unzigzag).ok_or_else(|| invalid("a number is longer than 10 bytes"))
 }
 
 /// Reads values from the front of a slice.
@@ -109,7 +96,14 @@ impl<'a> Decoder<'a> {
     /// Reads what [`put_event`] writes, and adds it to `builder`. Headers that are not UTF-8 get
     /// replacement characters, as in Java.
     pub fn event(&mut self, builder: &mut BatchBuilder) -> io::Result<()> {
-        let (mut headers, mut count) = (self.clone(), 0);
+        let mut headers = self.clone();
+        builder.push(self.event_body()?);
+        headers.event_headers(builder)
+    }
+
+    /// Reads a whole event and returns only its body.
+    pub fn event_body(&mut self) -> io::Result<&'a [u8]> {
+        let mut count = 0;
         self.items(|entry| {
             count += 1;
             if count > HEADERS_MAX {
@@ -117,8 +111,12 @@ impl<'a> Decoder<'a> {
             }
             entry.bytes().and_then(|_| entry.bytes()).map(drop)
         })?;
-        builder.push(self.bytes()?);
-        headers.items(|entry| {
+        self.bytes()
+    }
+
+    /// Reads an event as far as its body, and gives its headers to the last event of `builder`.
+    pub fn event_headers(&mut self, builder: &mut BatchBuilder) -> io::Result<()> {
+        self.items(|entry| {
             let name = String::from_utf8_lossy(entry.bytes()?);
             builder.header(&name, &String::from_utf8_lossy(entry.bytes()?));
             Ok(())

@@ -4,8 +4,9 @@ use tailrace_core::Batch;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
 
-use super::scan::{Scanner, start};
 use crate::plan;
+use tailrace_json::Scanner;
+use tailrace_json::lex::start;
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "json_filter",

@@ -5,9 +5,9 @@ use tailrace_core::settings::Settings;
 use tailrace_core::source::InterceptorContext;
 use tailrace_core::{Batch, Edit, Event, Trouble};
 
-use super::scan::{Scanner, unquoted};
-use super::time::TimeReader;
 use crate::{plan, preserve_existing};
+use tailrace_json::lex::unquoted;
+use tailrace_json::{Scanner, TimeReader};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "json_header",

@@ -2,5 +2,3 @@
 
 pub mod filter;
 pub mod header;
-mod scan;
-mod time;

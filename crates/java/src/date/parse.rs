@@ -35,7 +35,8 @@ struct Reader<'a> {
     hour_of_day: Option<i64>,
     hour_of_half: i64,
     afternoon: bool,
-    /// Minutes, seconds and their fraction.
+    minute: i64,
+    second: i64,
     millis: i64,
     zone: Option<TimeZone>,
     zone_name: Option<&'a str>,
@@ -128,10 +129,10 @@ impl<'a> Reader<'a> {
             Number::Hour1To24 => self.hour_of_day = Some(if within(1..=24)? == 24 { 0 } else { value }),
             Number::Hour0To11 => self.hour_of_half = within(0..=11)?,
             Number::Hour1To12 => self.hour_of_half = if within(1..=12)? == 12 { 0 } else { value },
-            Number::Minute => self.millis += within(0..=59)? * 60_000,
-            Number::Second => self.millis += within(0..=59)? * 1000,
-            Number::Millis => self.millis += value,
-            Number::Fraction => self.millis += value * 1000 / 10_i64.pow(digits as u32),
+            Number::Minute => self.minute = within(0..=59)?,
+            Number::Second => self.second = within(0..=59)?,
+            Number::Millis => self.millis = value,
+            Number::Fraction => self.millis = value * 1000 / 10_i64.pow(digits as u32),
         }
         Some(())
     }
@@ -193,7 +194,8 @@ impl<'a> Reader<'a> {
         }
         let hour = self.hour_of_day.unwrap_or(self.hour_of_half + if self.afternoon { 12 } else { 0 });
         let start = Offset::UTC.to_timestamp(first.at(0, 0, 0, 0)).ok()?.as_millisecond();
-        Some(start + ((day - 1) * 24 + hour) * 3_600_000 + self.millis)
+        let minutes = ((day - 1) * 24 + hour) * 60 + self.minute;
+        Some(start + (minutes * 60 + self.second) * 1000 + self.millis)
     }
 
     /// The seconds by which that time is ahead of UTC.

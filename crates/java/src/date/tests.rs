@@ -30,3 +30,18 @@ fn only_simple_date_format_is_lenient() {
         assert_eq!(simple.parse(text, &TimeZone::UTC), None, "{text}");
     }
 }
+
+#[test]
+fn the_last_of_a_repeated_field_counts() {
+    for (pattern, text, expected) in [
+        ("yyyy-mm-dd HH:mm:ss", "2024-03-07 09:05:01", "2024-01-07 09:05:01.000"),
+        ("yyyy-MM-dd HH:mm:ss.sss", "2024-03-07 09:05:30.020", "2024-03-07 09:05:20.000"),
+        ("yyyy SSS SSS", "2024 100 200", "2024-01-01 00:00:00.200"),
+    ] {
+        for dialect in [DatePattern::simple, DatePattern::joda] {
+            let millis = dialect(pattern).unwrap().parse(text, &TimeZone::UTC).unwrap();
+            let written = dialect("yyyy-MM-dd HH:mm:ss.SSS").unwrap().format(millis, &TimeZone::UTC);
+            assert_eq!(written.unwrap(), expected, "{pattern}");
+        }
+    }
+}

@@ -2,11 +2,12 @@
 //!
 //! A pattern is translated into one with nothing left to flags or dialect, since `\w`, `.`, `$` and
 //! `(?i)` all mean something else in Rust. Most then run in linear time. Java's `$` also matches before
-//! a final line break, which only look-around can say, so such a pattern is compiled twice: the linear
-//! form serves every text that does not end in one. Look-around, back-references and possessives always
-//! backtrack, up to a limit.
+//! a final line break, and its `(?m)` knows more breaks than Rust's, so a pattern with such anchors is
+//! compiled twice: the `regex` crate serves every text in which they make no difference, and the slower
+//! `lines` the rest. Look-around, back-references and possessives always backtrack, up to a limit.
 
 mod classes;
+mod lines;
 mod replace;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use lines::LineRegex;
 pub use replace::Replacement;
 use translate::{Anchors, LINE_BREAKS, Translation, translate};
 
@@ -57,11 +59,12 @@ enum Program {
     Linear(regex::Regex),
     Backtracking(Arc<fancy_regex::Regex>),
     /// The first is right for a text that the function accepts.
-    Either(regex::Regex, Arc<fancy_regex::Regex>, fn(&str) -> bool),
+    Either(regex::Regex, Arc<LineRegex>, fn(&str) -> bool),
 }
 
 enum Engine<'a> {
     Linear(&'a regex::Regex),
+    Lines(&'a LineRegex),
     Backtracking(&'a fancy_regex::Regex),
 }
 
@@ -70,7 +73,8 @@ impl Regex {
     pub fn new(pattern: &str) -> Result<Self, String> {
         let compile = || {
             let plain = translate(pattern, Anchors::OneLine)?;
-            let exact = translate(pattern, Anchors::Exact)?;
+            let exact =
+                translate(pattern, if plain.backtracks { Anchors::LookAround } else { Anchors::StandIns })?;
             Ok(Self {
                 source: pattern.into(),
                 anywhere: Program::new(&plain, &exact, str::to_owned)?,
@@ -139,6 +143,7 @@ impl Regex {
                     );
                 }
             }
+            Engine::Lines(regex) => groups.extend(regex.captures_at(text, at)?.into_iter().flatten()),
             Engine::Backtracking(regex) => {
                 if let Some(found) = regex.captures_from_pos(text, at).map_err(|_| TooComplex)? {
                     groups.extend(found.iter().map(|group| group.map(|group| group.range())));
@@ -152,6 +157,7 @@ impl Regex {
 fn find_at(engine: &Engine<'_>, text: &str, at: usize) -> Result<Option<Range<usize>>, TooComplex> {
     Ok(match engine {
         Engine::Linear(regex) => regex.find_at(text, at).map(|found| found.range()),
+        Engine::Lines(regex) => regex.captures_at(text, at)?.and_then(|mut groups| groups.next()?),
         Engine::Backtracking(regex) => {
             regex.find_from_pos(text, at).map_err(|_| TooComplex)?.map(|found| found.range())
         }
@@ -170,11 +176,15 @@ impl Program {
             builder.backtrack_limit(BACKTRACK_LIMIT).delegate_size_limit(COMPILED_BYTES_MAX);
             builder.build().map(Arc::new).map_err(|why| why.to_string())
         };
-        Ok(match (plain.backtracks, exact.backtracks) {
-            (true, _) => Self::Backtracking(backtracking()?),
-            (false, true) if exact.sees_lines => Self::Either(linear()?, backtracking()?, is_one_line),
-            (false, true) => Self::Either(linear()?, backtracking()?, |text| !text.ends_with(LINE_BREAKS)),
-            (false, false) => Self::Linear(linear()?),
+        let lines = || LineRegex::new(&wrap(&exact.text)).map(Arc::new);
+        Ok(if plain.backtracks {
+            Self::Backtracking(backtracking()?)
+        } else if exact.text == plain.text {
+            Self::Linear(linear()?)
+        } else if exact.sees_lines {
+            Self::Either(linear()?, lines()?, is_one_line)
+        } else {
+            Self::Either(linear()?, lines()?, |text| !text.ends_with(LINE_BREAKS))
         })
     }
 
@@ -182,13 +192,15 @@ impl Program {
         match self {
             Self::Linear(regex) => Engine::Linear(regex),
             Self::Either(regex, _, suits) if suits(text) => Engine::Linear(regex),
-            Self::Either(_, regex, _) | Self::Backtracking(regex) => Engine::Backtracking(regex),
+            Self::Either(_, regex, _) => Engine::Lines(regex),
+            Self::Backtracking(regex) => Engine::Backtracking(regex),
         }
     }
 
     fn is_match(&self, text: &str) -> Result<bool, TooComplex> {
         match self.engine(text) {
             Engine::Linear(regex) => Ok(regex.is_match(text)),
+            Engine::Lines(regex) => Ok(regex.captures_at(text, 0)?.is_some()),
             Engine::Backtracking(regex) => regex.is_match(text).map_err(|_| TooComplex),
         }
     }

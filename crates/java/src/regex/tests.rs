@@ -17,6 +17,7 @@ fn means_what_java_means() {
         (r"b$", "ab\r\n", Some("b")),
         (r".+", "a\rb", Some("a")),
         (r"(?m)^b$", "a\rb\rc", Some("b")),
+        (r"(?m)^*+a$?+", "ba", Some("a")),
         (r"(?i)é[a-c]", "Éa éB", Some("éB")),
         (r"[a-z&&[^a]]+", "abc", Some("bc")),
         (r"[]~~-]+", "a]~-", Some("]~-")),
@@ -52,6 +53,45 @@ fn long_ordinary_texts_are_not_given_up() {
     let trace = "\tat com.example.Class.method(Class.java:1)\n".repeat(30_000) + "password=x";
     assert_eq!(Regex::new("(?<=password=).").unwrap().find(&trace), Ok(Some(trace.len() - 1..trace.len())));
     assert_eq!(Regex::new("(?s).*Error.*$").unwrap().is_found(&trace), Ok(false));
+}
+
+#[test]
+fn line_anchors_do_not_give_up_on_long_texts() {
+    let line = "x".repeat(1_100_000);
+    let (ended, between) = (format!("{line}\n"), format!("ERROR\n{line}\r\nan ERROR\n"));
+    for (pattern, text, expected) in [
+        (".*ERROR.*$", &ended, None),
+        ("(?m).*ERROR.*$", &ended, None),
+        ("^.*$", &ended, Some(0..line.len())),
+        (".*ERROR.*$", &between, Some(line.len() + 8..line.len() + 16)),
+        ("(?m)^x+$", &between, Some(6..line.len() + 6)),
+    ] {
+        assert_eq!(Regex::new(pattern).unwrap().find(text), Ok(expected), "{pattern}");
+    }
+    let trace = "\tat com.example.Class.method(Class.java:1)\n".repeat(10_000) + "password=x\n";
+    assert!(replace("(?m)(.*password=).*$", "$1*", trace.as_bytes()).ends_with(b":1)\npassword=*\n"));
+}
+
+/// An empty look-behind changes nothing, but sends a pattern to the backtracking engine.
+#[test]
+fn line_anchors_mean_the_same_on_both_engines() {
+    let patterns =
+        r"^()() $()() (^)(.*)$ (a|\s)+?($) (\s*)\Z(\s?) (?:(a)$|(\R)^)+ (^|é)*\b(\w)?$ (?s)(.)$(.)^";
+    let pieces = ["", "a", "é", "\n", "\r", "\r\n", "\u{85}", "\u{2028}"];
+    let texts = pieces.map(|a| pieces.map(|b| pieces.map(|c| [a, b, c].concat())));
+    for flags in ["", "(?m)", "(?d)", "(?md)"] {
+        for pattern in patterns.split(' ') {
+            let engines = ["", "(?<!z)"].map(|end| Regex::new(&format!("{flags}{pattern}{end}")).unwrap());
+            for text in texts.as_flattened().as_flattened() {
+                let [linear, backtracking] = engines.each_ref().map(|regex| {
+                    let (with, mut out) = (regex.replacement("<$0|$1|$2>").unwrap(), Vec::new());
+                    regex.replace_all(text, &with, &mut Captures::default(), &mut out).unwrap();
+                    (String::from_utf8(out), regex.matches(text))
+                });
+                assert_eq!(linear, backtracking, "{flags}{pattern} on {text:?}");
+            }
+        }
+    }
 }
 
 #[test]

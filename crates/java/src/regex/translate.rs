@@ -1,17 +1,22 @@
 //! From Java's regex syntax to the one that `regex` and `fancy-regex` share.
 
 use super::classes::{property, shorthand};
+use super::lines::Anchor;
 
 pub(super) const LINE_BREAKS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
 const BREAKS: &str = r"\n\r\x85\x{2028}\x{2029}";
 const NOTHING: &str = r"[^\x00-\x{10ffff}]";
 const NESTING_MAX: usize = 50;
 
-/// Which texts the translation of `^`, `$` and `\Z` must be right for.
+/// How `^`, `$` and `\Z` are translated.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Anchors {
+    /// As the ends of the text, which is right if it has no line break.
     OneLine,
-    Exact,
+    /// For a [`LineRegex`](super::lines::LineRegex).
+    StandIns,
+    /// For a pattern that backtracks anyway.
+    LookAround,
 }
 
 #[derive(Default)]
@@ -172,7 +177,7 @@ impl Translator {
             _ => return Ok(atom),
         };
         let (lazy, possessive) = if self.eat("?") { ("?", false) } else { ("", self.eat("+")) };
-        let zero_width = ["(?=", "(?!", "(?<=", "(?<!", r"\A", r"\z", r"\b", r"\B", "(?:)"];
+        let zero_width = ["(?=", "(?!", "(?<=", "(?<!", "(?m", r"\A", r"\z", r"\b", r"\B", "(?:)"];
         if atom.is_empty() || zero_width.iter().any(|start| atom.starts_with(start)) {
             // `fancy-regex` refuses to repeat what matches no text.
             return Ok(if optional { format!("(?:{atom}|)") } else { atom });
@@ -196,11 +201,7 @@ impl Translator {
             }
             '.' if self.flags.dot_all => "(?s:.)".to_owned(),
             '.' => format!("[^{breaks}]"),
-            '^' if self.flags.multiline && self.anchors == Anchors::Exact => {
-                self.result.sees_lines = true;
-                let inside_pair = self.not_inside_crlf();
-                self.backtracking(format!(r"(?=(?:\A|(?<=[{breaks}]){inside_pair})(?s:.))"))
-            }
+            '^' if self.flags.multiline => self.line_start(breaks),
             '^' => r"\A".to_owned(),
             '$' => self.line_end(self.flags.multiline),
             '?' | '*' | '+' => return Err(format!(r"a {first} repeats nothing; write .{first} or \{first}")),
@@ -213,14 +214,24 @@ impl Translator {
         if self.flags.unix_lines { "" } else { r"(?!(?<=\r)\n)" }
     }
 
-    fn line_end(&mut self, any_line: bool) -> String {
-        if self.anchors == Anchors::OneLine {
-            return r"\z".to_owned();
+    fn line_start(&mut self, breaks: &str) -> String {
+        self.result.sees_lines = true;
+        match self.anchors {
+            Anchors::OneLine => r"\A".to_owned(),
+            Anchors::StandIns => Anchor::LineStart.stand_in(self.flags.unix_lines).to_owned(),
+            Anchors::LookAround => format!(r"(?=(?:\A|(?<=[{breaks}]){})(?s:.))", self.not_inside_crlf()),
         }
-        let end = if self.flags.unix_lines { r"\n".to_owned() } else { format!(r"(?:\r\n|[{BREAKS}])") };
+    }
+
+    fn line_end(&mut self, any_line: bool) -> String {
         self.result.sees_lines |= any_line;
-        let last = if any_line { "" } else { r"\z" };
-        self.backtracking(format!(r"(?=\z|{}{end}{last})", self.not_inside_crlf()))
+        let (anchor, last) = if any_line { (Anchor::LineEnd, "") } else { (Anchor::LastLineEnd, r"\z") };
+        let end = if self.flags.unix_lines { r"\n".to_owned() } else { format!(r"(?:\r\n|[{BREAKS}])") };
+        match self.anchors {
+            Anchors::OneLine => r"\z".to_owned(),
+            Anchors::StandIns => anchor.stand_in(self.flags.unix_lines).to_owned(),
+            Anchors::LookAround => format!(r"(?=\z|{}{end}{last})", self.not_inside_crlf()),
+        }
     }
 
     fn group(&mut self) -> Text {

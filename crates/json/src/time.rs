@@ -22,6 +22,7 @@ enum Form {
 }
 
 impl TimeReader {
+    /// Declares `timeUnit`, `timeFormat` and `timeZone`.
     pub fn read(settings: &mut Settings) -> Self {
         let units = [("milliseconds", 0), ("seconds", 3), ("microseconds", -3), ("nanoseconds", -6)];
         let shift =
@@ -43,6 +44,7 @@ impl TimeReader {
         }
     }
 
+    /// The time that a field holds, if it is in the configured form.
     pub fn millis(&self, text: &str) -> Option<i64> {
         match &self.form {
             Form::Number(shift) => shifted(text, *shift).filter(|millis| (0..=MILLIS_MAX).contains(millis)),

@@ -1,11 +1,12 @@
 //! Checks a JSON text and finds fields in it, in one pass and without building anything.
 //!
-//! These interceptors sit in flows of a million events a second, where a tree per event would cost more
+//! Its callers sit in flows of a million events a second, where a tree per event would cost more
 //! than all the rest. The grammar is RFC 8259, except that a string may hold bytes that are not UTF-8,
 //! which Java would have decoded to U+FFFD and accepted.
 
-use std::borrow::Cow;
 use std::ops::Range;
+
+use crate::lex::{blanks, number, start, string, unquoted};
 
 /// How deep arrays and objects may nest.
 const DEPTH_MAX: usize = 200;
@@ -77,44 +78,9 @@ impl Scanner {
     }
 }
 
-/// Where the value starts, after any byte order mark and white space.
-pub fn start(text: &[u8]) -> usize {
-    blanks(text, if text.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 })
-}
-
-/// A scanned value as text: a string without its quotes and escapes, anything else as it is written.
-pub fn unquoted(value: &[u8]) -> Cow<'_, str> {
-    let inside = value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
-    match inside {
-        Some(inside) if inside.contains(&b'\\') => Cow::Owned(unescape(&String::from_utf8_lossy(inside))),
-        _ => {
-            let bytes = inside.unwrap_or(value);
-            // The strict check is several times quicker than the lossy one.
-            str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
-        }
-    }
-}
-
-fn unescape(text: &str) -> String {
-    let mut units = Vec::with_capacity(text.len());
-    let mut source = text.encode_utf16();
-    while let Some(unit) = source.next() {
-        let escape = if unit == u16::from(b'\\') { source.next() } else { None };
-        units.push(match escape.map(|letter| letter as u8) {
-            None => unit,
-            Some(b'b') => 8,
-            Some(b't') => 9,
-            Some(b'n') => 10,
-            Some(b'f') => 12,
-            Some(b'r') => 13,
-            Some(b'u') => {
-                let digits = source.by_ref().take(4).filter_map(|digit| char::from(digit as u8).to_digit(16));
-                digits.fold(0, |code, digit| code << 4 | digit as u16)
-            }
-            Some(other) => other.into(),
-        });
-    }
-    String::from_utf16_lossy(&units)
+/// The end of the value at `at`, which is checked and otherwise passed over.
+pub fn skip(text: &[u8], at: usize) -> Option<usize> {
+    Pass { text, found: &mut [], members: None }.value(at, &[], 0)
 }
 
 /// Each method takes the position of a thing and returns the position after it, or `None` for bad JSON.
@@ -193,64 +159,6 @@ impl Pass<'_> {
             }
         }
     }
-}
-
-#[inline(always)]
-fn blanks(text: &[u8], mut at: usize) -> usize {
-    while matches!(text.get(at), Some(b' ' | b'\t' | b'\n' | b'\r')) {
-        at += 1;
-    }
-    at
-}
-
-/// The end of the string that opens at `at`, and whether it has escapes.
-#[inline(always)]
-fn string(text: &[u8], at: usize) -> Option<(usize, bool)> {
-    const ONES: u64 = u64::MAX / 255;
-    let (mut at, mut escaped) = (at + 1, false);
-    loop {
-        // Skips eight bytes at a time, up to the first quote, backslash or control character.
-        while let Some(chunk) = text.get(at..).and_then(<[u8]>::first_chunk) {
-            let word = u64::from_le_bytes(*chunk);
-            let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
-            let special = below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1) | below(word, 0x20);
-            if special != 0 {
-                at += special.trailing_zeros() as usize / 8;
-                break;
-            }
-            at += 8;
-        }
-        match *text.get(at)? {
-            b'"' => return Some((at + 1, escaped)),
-            b'\\' => {
-                escaped = true;
-                at += match *text.get(at + 1)? {
-                    b'u' => text.get(at + 2..at + 6)?.iter().all(u8::is_ascii_hexdigit).then_some(6)?,
-                    b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => 2,
-                    _ => return None,
-                };
-            }
-            ..0x20 => return None,
-            _ => at += 1,
-        }
-    }
-}
-
-#[inline(always)]
-fn number(text: &[u8], mut at: usize) -> Option<usize> {
-    let digits = |from: usize| {
-        let count = text.get(from..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        (count > 0).then_some(from + count)
-    };
-    at += usize::from(text.get(at) == Some(&b'-'));
-    at = if text.get(at) == Some(&b'0') { at + 1 } else { digits(at)? };
-    if text.get(at) == Some(&b'.') {
-        at = digits(at + 1)?;
-    }
-    if matches!(text.get(at), Some(b'e' | b'E')) {
-        at = digits(at + 1 + usize::from(matches!(text.get(at + 1), Some(b'+' | b'-'))))?;
-    }
-    Some(at)
 }
 
 #[cfg(test)]

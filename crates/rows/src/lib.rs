@@ -1,0 +1,43 @@
+//! From events to typed rows, for every sink that writes a table. See `docs/rows.md`.
+//!
+//! A [`Mapping`] holds the keys, and [`Rows`] fills Arrow columns from events in one pass over each body.
+//!
+//! ```
+//! use tailrace_core::{Batch, settings::Settings};
+//! use tailrace_rows::{Mapping, Rows, parse_schema};
+//!
+//! let mapping = Mapping::declare(&mut Settings::of([("format", "json")]));
+//! let mut rows = Rows::new(&mapping, parse_schema("seq long, path string")?.into())?;
+//! let batch = Batch::of([r#"{"seq":1,"path":"/"}"#, r#"{"seq":"two"}"#]);
+//! let misfits: Vec<_> = batch.iter().filter_map(|event| rows.push(event, 0).err()).collect();
+//! assert_eq!(misfits[0].to_string(), r#"field "seq" is not a whole number that its column can hold"#);
+//! assert_eq!(rows.finish()?.num_rows(), 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod column;
+mod cursor;
+mod infer;
+mod mapping;
+mod misfit;
+mod number;
+mod record;
+mod rows;
+mod scalar;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod text;
+mod time;
+
+pub use mapping::{Format, Mapping, Unknown};
+pub use misfit::Misfit;
+pub use rows::Rows;
+pub use schema::parse_schema;
+pub use text::{write_json, write_text};
+
+/// Field metadata: the most characters that a string column holds.
+pub const MAX_CHARS: &str = "tailrace.maxChars";
+
+/// Field metadata, with any value: the string column holds JSON, so a JSON string keeps its quotes.
+pub const JSON_TEXT: &str = "tailrace.json";
