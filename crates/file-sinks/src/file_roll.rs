@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tailrace_core::Event;
 use tailrace_core::channel::Destination;
-use tailrace_core::plan::{Component, Delivery, SinkPlan};
+use tailrace_core::plan::{Component, Delivery, Output, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::SinkContext;
 use tailrace_formats::Format;
@@ -48,6 +48,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let checkpoint_interval = settings.checkpoint_interval(CHECKPOINT_INTERVAL);
 
     let rolls = Rolls { interval, is_fixed_rate: true, open_files: OPEN_FILES_MAX, ..Rolls::default() };
+    let output = Output { compressed: !format.extension().is_empty(), ..rolls.output() };
     let flumes = series.clone();
     let files_of = move |_: Event<'_>, unix_millis| flumes.flume_files(unix_millis);
     let find_written = finder(format.clone(), InUse::default(), files_of, || Ok(Box::new(Local::os())));
@@ -61,6 +62,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     SinkPlan {
         describe: Some(Arc::new(move |_, _| Ok(pattern.clone()))),
         find_written,
+        output: Some(output),
         ..SinkPlan::new(Delivery::ExactlyOnce, destination, checkpoint_interval, open)
     }
 }

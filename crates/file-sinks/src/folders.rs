@@ -23,9 +23,28 @@ pub(crate) struct Folders {
     ready: BTreeMap<String, Duration>,
     /// Those that an earlier instance recorded and recovery has cleared.
     pub inherited: BTreeSet<String>,
+    /// What [`Storage::is_dir`] has said since the last checkpoint.
+    seen: BTreeMap<String, Option<bool>>,
 }
 
 impl Folders {
+    /// Whether a file has the name of `dir` or of a folder above it, other than the first `fixed_depth`.
+    pub fn is_blocked(&mut self, dir: &str, fixed_depth: usize, storage: &dyn Storage) -> Result<bool> {
+        if self.ready.contains_key(dir) {
+            return Ok(false);
+        }
+        // From the top, since HDFS refuses to look below a file.
+        let ends = dir.match_indices('/').map(|(end, _)| end).chain([dir.len()]);
+        for path in ends.map(|end| &dir[..end]).filter(|path| !matches!(*path, "" | "/")).skip(fixed_depth) {
+            let is_dir = self.seen.get(path).copied().map_or_else(|| storage.is_dir(path), Ok)?;
+            self.seen.insert(path.to_owned(), is_dir);
+            if is_dir != Some(true) {
+                return Ok(is_dir.is_some());
+            }
+        }
+        Ok(false)
+    }
+
     /// Makes and records the folders of those files that are not yet made.
     pub fn provide<'a>(
         &mut self,
@@ -58,6 +77,7 @@ impl Folders {
         now: Duration,
         last: bool,
     ) -> Changes {
+        self.seen.clear();
         for file in files {
             if let Some(used) = self.ready.get_mut(split(&file.working_path).0) {
                 *used = now;

@@ -20,6 +20,11 @@ pub(crate) trait Naming: Send {
         Ok(())
     }
 
+    /// How many of a path's first folders no header has a part in, unless that is true of them all.
+    fn fixed_depth(&self) -> Option<usize> {
+        None
+    }
+
     /// Names a bucket's next file. With `follows` set, the bucket's last one has just filled up.
     fn next(&mut self, bucket: &str, unix_millis: i64, follows: bool) -> Result<Name, String>;
 

@@ -23,6 +23,8 @@ use crate::records::{FILE_KEY, FOLDER_KEY, FileRecord, Marks, Name, Renames};
 struct Finished {
     /// The name that it has yet to be given.
     name: Option<Name>,
+    /// Whether this attempt is the one that ends it.
+    is_ended: bool,
     loss: Option<Loss>,
 }
 
@@ -43,8 +45,9 @@ pub(crate) fn recover(
     let folders = records::<Marks>(state, FOLDER_KEY)?;
 
     let finished = concurrently(storage, &files, |(path, record)| finish(storage, path, record))?;
+    let ended = finished.iter().filter(|file| file.is_ended).count();
     let (mut sealed, mut renames, mut losses) = (Changes::new(), Renames::default(), Vec::new());
-    for ((path, _), Finished { name, loss }) in files.iter().zip(finished) {
+    for ((path, _), Finished { name, loss, .. }) in files.iter().zip(finished) {
         let record = name.clone().map(|name| FileRecord::Sealed { name }.to_bytes()).transpose()?;
         sealed.insert(format!("{FILE_KEY}{path}"), record);
         renames.publish.extend(name.map(|name| ((*path).to_owned(), name)));
@@ -53,6 +56,7 @@ pub(crate) fn recover(
     // Before the record that forgets them, so that a crash may repeat the report but cannot hide it.
     losses.iter().for_each(|loss| loss.report(tally));
     journal.record(sealed)?;
+    tally.add("files", ended as u64);
 
     let is_kept = |path: &String| state.contains_key(&format!("{FILE_KEY}{path}"));
     let strays = concurrently(storage, &folders, |(dir, marks)| {
@@ -81,13 +85,14 @@ fn records<'a, T: Stored>(state: &'a State, prefix: &str) -> Result<Vec<(&'a str
 
 fn finish(storage: &dyn Storage, working_path: &str, record: &FileRecord) -> Result<Finished> {
     match record {
-        FileRecord::Sealed { name } => Ok(Finished { name: Some(name.clone()), loss: None }),
+        FileRecord::Sealed { name } => Ok(Finished { name: Some(name.clone()), is_ended: false, loss: None }),
         FileRecord::Open { name, claims, len, trailer } => {
             let has_name = *claims && !storage.exists(working_path)?;
             let path = if has_name { name.path() } else { working_path.to_owned() };
             let found = storage.cut(&path, *len, trailer)?;
             Ok(Finished {
                 name: (found.is_some() && !has_name).then(|| name.clone()),
+                is_ended: found.is_some(),
                 loss: (found < Some(*len)).then_some(Loss { path, committed: *len, found }),
             })
         }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tailrace_core::Batch;
+use tailrace_core::plan::Output;
 
 use crate::draft::Draft;
 
@@ -19,6 +20,17 @@ pub(crate) struct Rolls {
 }
 
 impl Rolls {
+    /// These triggers as a plan states them.
+    pub fn output(&self) -> Output {
+        Output {
+            roll_interval: Some(self.interval).filter(|time| !time.is_zero()),
+            roll_bytes: Some(self.body_bytes).filter(|bytes| *bytes > 0),
+            roll_events: Some(self.events).filter(|events| *events > 0),
+            idle_timeout: Some(self.idle).filter(|time| !time.is_zero()),
+            ..Output::default()
+        }
+    }
+
     /// When the interval of a file that is opened `now` ends.
     pub fn due(&self, started: Duration, now: Duration) -> Duration {
         if self.interval.is_zero() {

@@ -132,7 +132,7 @@ impl FileSink {
     ) -> Result<()> {
         while !events.is_empty() {
             let Some(file) = self.open.get_mut(key) else {
-                if let Err(reason) = self.begin_file(key, now) {
+                if let Err(reason) = self.begin_file(key, now)? {
                     events.iter().for_each(|event| journal.reject(event, &reason));
                     break;
                 }
@@ -158,11 +158,20 @@ impl FileSink {
         Ok(())
     }
 
-    fn begin_file(&mut self, key: &str, now: Duration) -> Result<(), String> {
+    /// Opens a file for `key`, or says why its events can have none.
+    fn begin_file(&mut self, key: &str, now: Duration) -> Result<Result<(), String>> {
         let bucket = key.split('\0').next().unwrap_or_default();
         let follows = self.last_full.take_if(|full| full == key).is_some();
-        let name = self.naming.next(bucket, self.host.unix_millis(), follows)?;
-        let working_path = self.working.path(&name)?;
+        let name = self.naming.next(bucket, self.host.unix_millis(), follows);
+        let (working_path, name) = match name.and_then(|name| Ok((self.working.path(&name)?, name))) {
+            Ok(named) => named,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        if let Some(depth) = self.naming.fixed_depth()
+            && self.folders.is_blocked(split(&name.before).0, depth, &*self.storage)?
+        {
+            return Ok(Err("a header in its path names a file, where a folder is needed".to_owned()));
+        }
         if self.open.len() >= self.rolls.open_files {
             let stalest = self.open.iter().min_by_key(|(_, file)| file.last_write.1);
             if let Some(key) = stalest.map(|(key, _)| key.clone()) {
@@ -173,7 +182,7 @@ impl FileSink {
         let claim = if self.working.claims { Claim::Wanted { collisions: 0 } } else { Claim::Never };
         let (encoder, due) = (self.format.encoder(&self.host), self.rolls.due(self.started, now));
         self.open.insert(key.to_owned(), Draft::new(working_path, name, claim, encoder, due));
-        Ok(())
+        Ok(Ok(()))
     }
 
     fn roll(&mut self, key: &str, now: Duration) {

@@ -1,20 +1,28 @@
-//! Folders of files on local disk and HDFS.
+//! Folders of files on local disk, HDFS and S3.
 //!
 //! [`Storage`] is what an exactly-once writer needs from a file system: make a file, make it durable,
-//! cut it back after a crash, and rename it without ever overwriting. Every call blocks, within a
-//! deadline where a network is involved. Callers get their speed from [`concurrently`].
+//! cut it back after a crash, and rename it without ever overwriting. [`Objects`] is the smaller
+//! contract that S3 can keep too: files that are written once and never renamed. Every call blocks,
+//! within a deadline where a network is involved. Callers get their speed from [`concurrently`].
 
+mod access;
+mod folder;
 mod hadoop;
 mod hdfs;
 mod local;
 mod location;
+mod objects;
 mod parallel;
+mod s3;
 
+pub use access::Access;
 pub use hadoop::HadoopConfig;
 pub use hdfs::{Hdfs, HdfsOptions, Keytab};
 pub use local::Local;
 pub use location::Location;
-pub use parallel::concurrently;
+pub use objects::{Entry, Objects, Upload};
+pub use parallel::{concurrently, on_threads};
+pub use s3::S3Options;
 use tailrace_core::Result;
 
 /// One file system. Paths have no scheme or host, and `/` between their parts.
@@ -30,6 +38,11 @@ pub trait Storage: Send + Sync {
 
     /// Whether there is such a name.
     fn exists(&self, path: &str) -> Result<bool>;
+
+    /// Whether a name is a folder's, or `None` if there is no such name. No part above it may be a file.
+    fn is_dir(&self, _path: &str) -> Result<Option<bool>> {
+        Ok(None)
+    }
 
     /// The last `len` bytes of a file, or all of a shorter one.
     fn read_end(&self, path: &str, len: usize) -> Result<Vec<u8>>;

@@ -13,7 +13,7 @@ use crate::{Output, Renamed, Storage, Synced, split};
 /// thousands can be in use under a limit of 1,024 descriptors.
 const DESCRIPTORS_MAX: usize = 128;
 /// Syncs that wait together share one commit of the file system's journal.
-const OS_CONCURRENCY: usize = 16;
+pub(crate) const OS_CONCURRENCY: usize = 16;
 
 /// The files of a [`Disk`].
 pub struct Local {
@@ -75,6 +75,10 @@ impl Storage for Local {
         Ok(self.size(path)?.is_some())
     }
 
+    fn is_dir(&self, path: &str) -> Result<Option<bool>> {
+        self.size(path)?.map(|_| self.exists(&format!("{path}/."))).transpose()
+    }
+
     fn read_end(&self, path: &str, len: usize) -> Result<Vec<u8>> {
         let size = self.size(path)?.unwrap_or(0);
         let start = size.saturating_sub(len as u64);
@@ -116,7 +120,7 @@ impl Storage for Local {
     }
 }
 
-fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+pub(crate) fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     outcome.or_else(|error| match error.kind() {
         ErrorKind::NotFound | ErrorKind::NotADirectory => Ok(T::default()),
         _ => Err(error),

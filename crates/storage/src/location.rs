@@ -37,7 +37,8 @@ impl Location {
                 return Err("its host must be fixed, without escapes or a user".into());
             }
             "hdfs" | "viewfs" => {}
-            _ => return Err(format!("this release writes to file, hdfs and viewfs, not to {scheme}")),
+            "s3a" | "s3" | "s3n" => check_bucket(authority)?,
+            _ => return Err(format!("this release writes to file, hdfs, viewfs and s3a, not to {scheme}")),
         }
         Ok(Self { file_system: format!("{scheme}://{authority}"), path: path.to_owned() })
     }
@@ -46,6 +47,32 @@ impl Location {
     pub fn is_local(&self) -> bool {
         self.file_system == Self::LOCAL
     }
+
+    /// Its bucket, if it is on S3.
+    pub fn bucket(&self) -> Option<&str> {
+        bucket(&self.file_system)
+    }
+}
+
+/// The bucket of a [`Location::file_system`] that is on S3.
+pub(crate) fn bucket(file_system: &str) -> Option<&str> {
+    let (scheme, authority) = file_system.split_once("://")?;
+    matches!(scheme, "s3a" | "s3" | "s3n").then_some(authority)
+}
+
+fn check_bucket(name: &str) -> Result<(), String> {
+    if !cfg!(feature = "s3") {
+        return Err(crate::s3::NOT_BUILT.into());
+    }
+    if name.contains([':', '@']) {
+        return Err("it has keys or a port before the path; write s3a://BUCKET/, and put those in \
+                    s3.accessKey, s3.secretKey and s3.endpoint"
+            .into());
+    }
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
+        return Err("it needs a fixed bucket name of letters, digits, dots and hyphens".into());
+    }
+    Ok(())
 }
 
 fn parts(text: &str) -> (Option<String>, &str, &str) {
@@ -90,8 +117,19 @@ mod tests {
     }
 
     #[test]
+    fn takes_a_bucket_or_names_the_missing_feature() {
+        match parse("S3A://logs.eu/a/%Y", None) {
+            Ok(parsed) if cfg!(feature = "s3") => assert_eq!(parsed, "s3a://logs.eu /a/%Y"),
+            Err(why) if !cfg!(feature = "s3") => assert!(why.contains("--features s3"), "{why}"),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
     fn refuses_what_it_cannot_reach_without_repeating_keys() {
-        for text in ["hdfs:///logs", "file://logs/a", "hdfs://%{nn}/a", "s3a://KEY:SECRET@bucket/a"] {
+        let buckets =
+            ["s3a://KEY:SECRET@bucket/a", "s3a://KEY:SECRET/2@bucket/a", "s3a://%{b}/a", "s3a:///a"];
+        for text in ["hdfs:///logs", "file://logs/a", "hdfs://%{nn}/a"].into_iter().chain(buckets) {
             assert!(!parse(text, None).unwrap_err().contains("SECRET"), "{text}");
         }
     }

@@ -17,8 +17,17 @@ pub fn concurrently<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
+    on_threads(storage.concurrency(), items, work)
+}
+
+/// [`concurrently`] on at most `threads` threads, the caller's included.
+pub fn on_threads<T: Send, R: Send>(
+    threads: usize,
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
     let items: Vec<T> = items.into_iter().collect();
-    let workers = storage.concurrency().min(items.len());
+    let workers = threads.min(items.len());
     let queue = Mutex::new(items.into_iter().enumerate());
     let (results, failed) = (Mutex::new(Vec::new()), AtomicBool::new(false));
     let run = || {

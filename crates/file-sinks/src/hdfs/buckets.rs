@@ -4,6 +4,7 @@ use tailrace_core::{Batch, Event, printable};
 use tailrace_java::Escapes;
 use tailrace_storage::{join, split};
 
+use super::staging;
 use crate::naming::{InUse, Naming, WorkingNames};
 use crate::records::Name;
 
@@ -11,8 +12,18 @@ use crate::records::Name;
 const NAME_BYTES_MAX: usize = 255;
 const PATH_BYTES_MAX: usize = 3500;
 const DEPTH_MAX: usize = 200;
+/// S3 allows 1,024 bytes in a key, which here leaves room for the counter.
+const KEY_BYTES_MAX: usize = 960;
 /// A dot and the counter.
 const COUNTER_BYTES: usize = 14;
+
+/// Whose limits a path must keep to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rules {
+    Local,
+    Hdfs,
+    S3,
+}
 
 #[derive(Clone)]
 pub(super) struct Buckets {
@@ -20,10 +31,12 @@ pub(super) struct Buckets {
     pub root: String,
     /// The rest of the path, and the file prefix.
     pub template: Escapes,
+    /// See [`Naming::fixed_depth`].
+    pub fixed_depth: Option<usize>,
     pub extension: String,
     pub in_use: InUse,
     pub uses_local_time: bool,
-    pub is_hdfs: bool,
+    pub rules: Rules,
     /// The last number in a name. One for all buckets, so that it never repeats.
     pub counter: u64,
 }
@@ -35,14 +48,23 @@ impl Buckets {
         let (dir, prefix) = split(bucket);
         let added = COUNTER_BYTES + WorkingNames::ADDED_BYTES;
         let added = added + self.extension.len() + self.in_use.prefix.len() + self.in_use.suffix.len();
+        let is_s3 = self.rules == Rules::S3;
+        let added = added + if is_s3 { staging::ADDED_BYTES } else { 0 };
         let folders = || dir.split('/').filter(|part| !matches!(*part, "" | "."));
         if folders().any(|part| part == "..") {
             return refuse("has a .. in it, which could lead out of that folder");
         }
-        if self.is_hdfs
+        if self.rules == Rules::Hdfs
             && (bucket.contains(':') || folders().any(|part| matches!(part, ".snapshot" | ".reserved")))
         {
             return refuse("has a colon or a reserved name, which HDFS does not allow");
+        }
+        // MinIO refuses these, and a file that it will never take would hold up all later ones.
+        if is_s3 && (bucket.contains('\\') || folders().any(|part| matches!(part.trim(), "." | ".."))) {
+            return refuse("has a backslash, or a folder of only dots and spaces");
+        }
+        if is_s3 && self.root.len() + bucket.len() + self.extension.len() > KEY_BYTES_MAX {
+            return refuse(&format!("is over {KEY_BYTES_MAX} bytes long, which is too long for S3"));
         }
         if self.root.len() + bucket.len() > PATH_BYTES_MAX || folders().count() > DEPTH_MAX {
             return refuse(&format!("is over {PATH_BYTES_MAX} bytes long or {DEPTH_MAX} folders deep"));
@@ -71,6 +93,10 @@ impl Naming for Buckets {
         };
         let local_millis = self.uses_local_time.then_some(unix_millis);
         self.template.expand(event, local_millis, out, put_header).map_err(|error| error.to_string())
+    }
+
+    fn fixed_depth(&self) -> Option<usize> {
+        self.fixed_depth
     }
 
     fn next(&mut self, bucket: &str, unix_millis: i64, follows: bool) -> Result<Name, String> {

@@ -1,23 +1,24 @@
 //! The `hdfs` sink.
 
-mod access;
 mod buckets;
 mod paths;
 mod schemas;
+mod staging;
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tailrace_core::channel::Destination;
-use tailrace_core::plan::{Component, Delivery, Describe, SinkPlan};
+use tailrace_core::plan::{Component, Delivery, Describe, Output, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::SinkContext;
 use tailrace_core::{Error, Event, Result};
 use tailrace_disk::Disk;
 use tailrace_formats::Format;
-use tailrace_storage::{HdfsOptions, Local, Storage};
+use tailrace_storage::{Access, Local, Storage};
 
-use self::buckets::Buckets;
+use self::buckets::{Buckets, Rules};
+use self::staging::Staging;
 use crate::CHECKPOINT_INTERVAL;
 use crate::flume_output::{FlumeFiles, finder};
 use crate::naming::Naming;
@@ -28,11 +29,11 @@ use crate::sink::{FileSink, Options, ROLLED_MAX};
 pub const HDFS: Component<SinkPlan> = Component {
     name: "hdfs",
     classes: &["org.apache.flume.sink.hdfs.HDFSEventSink"],
-    summary: "Writes events exactly once to files on HDFS or the local disk, in folders chosen by time and headers.",
-    configure: |settings| configure(settings, access::open),
+    summary: "Writes events exactly once to files on HDFS, S3 or the local disk, in folders chosen by time and headers.",
+    configure: |settings| configure(settings, |address, access| access.storage(address)),
 };
 
-/// The plan of an `hdfs` sink that writes to `disk`, whichever file system its path names.
+/// The plan of an `hdfs` sink that writes to `disk`, in place of the local disk or HDFS.
 ///
 /// It starts no thread and reads no clock but its host's, so a seed gives the same calls every time.
 pub fn hdfs_on_disk(settings: &mut Settings, disk: Arc<dyn Disk>) -> SinkPlan {
@@ -41,41 +42,56 @@ pub fn hdfs_on_disk(settings: &mut Settings, disk: Arc<dyn Disk>) -> SinkPlan {
 
 fn configure(
     settings: &mut Settings,
-    open_storage: impl Fn(&str, &HdfsOptions) -> Result<Box<dyn Storage>> + Send + Sync + 'static,
+    open_storage: impl Fn(&str, &Access) -> Result<Box<dyn Storage>> + Send + Sync + 'static,
 ) -> SinkPlan {
     let (location, hadoop) = paths::locate(settings);
     let mut format = Format::for_hdfs(settings);
-    let buckets = paths::configure(settings, &location, &format);
+    let (buckets, bucket_span) = paths::configure(settings, &location, &format).unzip();
     let rolls = rolls(settings);
     let interval = settings.checkpoint_interval(CHECKPOINT_INTERVAL);
-    let access = access::configure(settings, hadoop.clone(), location.is_local());
+    let access = Access::declare(settings, hadoop.clone(), paths::PATH, Some(&location));
+    let address = staging::address(settings, &location);
     declare_needless_keys(settings);
 
     let events_per_file = usize::try_from(rolls.events).ok().filter(|events| *events > 0);
     let describe = buckets.clone().map(|buckets| describe(location.file_system.clone(), buckets));
+    let output = Output {
+        bucket: bucket_span.flatten(),
+        compressed: !format.extension().is_empty(),
+        ..rolls.output()
+    };
+    let s3_access = access.clone();
     let open_storage = Arc::new(move |address: &str| open_storage(address, &access));
     let open_cluster = open_storage.clone();
     let read_schema = schemas::reader(settings, &format, &location, hadoop, move |at| open_cluster(at));
     format.read_schemas_with(read_schema);
-    let find_written = buckets.clone().and_then(|buckets| {
+    let find_written = buckets.clone().filter(|buckets| buckets.rules != Rules::S3).and_then(|buckets| {
         let (open_storage, address) = (open_storage.clone(), location.file_system.clone());
         finder(format.clone(), buckets.in_use.clone(), flume_files(buckets), move || open_storage(&address))
     });
     let open_at = Arc::new(move |context: SinkContext, address: &str| {
-        let buckets = buckets.clone().ok_or_else(|| Error::fatal("hdfs.path cannot be used"))?;
+        let mut buckets = buckets.clone().ok_or_else(|| Error::fatal("hdfs.path cannot be used"))?;
+        let storage = match staging::parts(address) {
+            Some((bucket, dir)) => {
+                buckets.extension.insert_str(0, &staging::name_digits(&context));
+                Box::new(Staging::open(&s3_access, bucket, dir, context.tally.clone())?)
+            }
+            None => open_storage(address)?,
+        };
         let options =
             Options { format: format.clone(), rolls: rolls.clone(), in_use: buckets.in_use.clone() };
-        Ok(FileSink::new(open_storage(address)?, buckets, options, context))
+        Ok(FileSink::new(storage, buckets, options, context))
     });
     // Records hold whole paths, so only the file system has to stay the same.
-    let destination = Destination { kind: HDFS.name.to_owned(), address: location.file_system.clone() };
+    let destination = Destination { kind: HDFS.name.to_owned(), address: address.clone() };
     let open = open_at.clone();
-    let open = move |context| open(context, &location.file_system);
+    let open = move |context| open(context, &address);
     SinkPlan {
         write_limit: events_per_file.map_or(usize::MAX, |events| events.saturating_mul(ROLLED_MAX)),
         open_at: Some(Arc::new(move |(context, address)| Ok(Box::new(open_at(context, &address)?)))),
         describe,
         find_written,
+        output: Some(output),
         ..SinkPlan::new(Delivery::ExactlyOnce, destination, interval, open)
     }
 }

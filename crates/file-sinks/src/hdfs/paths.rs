@@ -1,21 +1,23 @@
 //! The `hdfs` sink's keys for where files go and what they are called.
 
-use tailrace_core::printable;
+use std::time::Duration;
+
 use tailrace_core::settings::Settings;
+use tailrace_core::{Batch, printable};
 use tailrace_formats::Format;
 use tailrace_java::{Escapes, RoundUnit, Rounding, TimeZone, default_zone, time_zone};
-use tailrace_storage::{HadoopConfig, Location, join};
+use tailrace_storage::{HadoopConfig, Location, join, split};
 
-use super::buckets::Buckets;
+use super::buckets::{Buckets, Rules};
 use crate::naming::InUse;
 
-const PATH: &str = "hdfs.path";
+pub(super) const PATH: &str = "hdfs.path";
 const FILE_PREFIX: &str = "hdfs.filePrefix";
 
 /// Reads `hdfs.path` and Hadoop's XML, which together say where it is.
 pub(super) fn locate(settings: &mut Settings) -> (Location, HadoopConfig) {
-    let help = "The folder, with escapes such as `%Y%m%d` and `%{header}`. Without a scheme it is on \
-                Hadoop's `fs.defaultFS`, or else on the local disk.";
+    let help = "The folder, with escapes such as `%Y%m%d` and `%{header}`: `hdfs://`, `s3a://` or `file://`. \
+                Without a scheme it is on Hadoop's `fs.defaultFS`, or else on the local disk.";
     let text: String = settings.key(PATH, help).required();
     // A local sink needs the XML only to finish files that an earlier path left on HDFS.
     let is_file = text.is_empty() || text.starts_with("file:");
@@ -29,7 +31,12 @@ pub(super) fn locate(settings: &mut Settings) -> (Location, HadoopConfig) {
     (location, hadoop)
 }
 
-pub(super) fn configure(settings: &mut Settings, location: &Location, format: &Format) -> Option<Buckets> {
+/// The naming of files, and the span of time that one bucket covers.
+pub(super) fn configure(
+    settings: &mut Settings,
+    location: &Location,
+    format: &Format,
+) -> Option<(Buckets, Option<Duration>)> {
     let prefix =
         settings.key(FILE_PREFIX, "What file names start with. It may have escapes.").text("FlumeData");
     let help = "What file names end with, dot included, in place of the codec's extension.";
@@ -38,7 +45,14 @@ pub(super) fn configure(settings: &mut Settings, location: &Location, format: &F
     let (zone, rounding) = (zone(settings), rounding(settings));
     let help = "Take the time in escapes from this host's clock, and not from the `timestamp` header.";
     let uses_local_time = settings.key("hdfs.useLocalTimeStamp", help).flag(false);
-    let is_hdfs = !location.is_local();
+    let rules = match location.bucket() {
+        Some(_) => Rules::S3,
+        None if location.is_local() => Rules::Local,
+        None => Rules::Hdfs,
+    };
+    // Nobody sees an open file on S3, and it could not take its final name early.
+    let in_use =
+        if rules == Rules::S3 { InUse { prefix: String::new(), suffix: ".tmp".into() } } else { in_use };
 
     let (path, prefix_escapes) =
         (escapes(settings, PATH, &location.path), escapes(settings, FILE_PREFIX, &prefix));
@@ -64,22 +78,42 @@ pub(super) fn configure(settings: &mut Settings, location: &Location, format: &F
     }
 
     let text = join(varying, &prefix);
-    let template = Escapes::parse(&text).ok()?.at(zone, rounding);
-    let root = root(fixed, is_hdfs);
-    let buckets = Buckets { root, template, extension, in_use, uses_local_time, is_hdfs, counter: 0 };
+    let template = Escapes::parse(&text).ok()?;
+    let span = time_span(template.clone(), rounding);
+    let (template, root) = (template.at(zone, rounding), root(fixed, rules != Rules::Local));
+    let fixed_depth = text.split_once("%{").map(|(before, _)| {
+        let folders = root.split('/').chain(split(before).0.split('/'));
+        folders.filter(|part| !matches!(*part, "" | ".")).count()
+    });
+    let buckets =
+        Buckets { root, template, fixed_depth, extension, in_use, uses_local_time, rules, counter: 0 };
     // What is wrong with the text itself would send every event to the dead letters.
-    let sample = if is_hdfs && (fixed.contains(':') || text.contains("%c")) { ":" } else { &text };
+    let sample =
+        if rules == Rules::Hdfs && (fixed.contains(':') || text.contains("%c")) { ":" } else { &text };
     if let Err(why) = buckets.stem(sample) {
         settings.error(PATH, format!("no file can be written: {why}"));
     }
-    Some(buckets)
+    Some((buckets, span))
+}
+
+/// How long a path stays the same, if it changes within a day.
+fn time_span(mut template: Escapes, rounding: Option<Rounding>) -> Option<Duration> {
+    let batch = Batch::of([b""]);
+    let event = batch.iter().next()?;
+    let mut at = |seconds: u64| {
+        let mut path = String::new();
+        template.expand(event, Some(seconds as i64 * 1000), &mut path, |_, _, _| Ok(())).map(|()| path)
+    };
+    let step = [1, 60, 3600, 86_400].into_iter().find(|seconds| at(0) != at(*seconds))?;
+    let rounded = rounding.map_or(0, |Rounding { unit, value }| unit as u64 * u64::from(value));
+    Some(Duration::from_secs(step.max(rounded)))
 }
 
 /// The fixed folder as Hadoop resolves it, without `.`, `..` or doubled slashes.
-fn root(fixed: &str, is_hdfs: bool) -> String {
+fn root(fixed: &str, is_remote: bool) -> String {
     let working_dir = || std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned();
     let whole =
-        if is_hdfs || fixed.starts_with('/') { fixed.to_owned() } else { join(&working_dir(), fixed) };
+        if is_remote || fixed.starts_with('/') { fixed.to_owned() } else { join(&working_dir(), fixed) };
     let mut parts = Vec::new();
     for part in whole.split('/') {
         match part {

@@ -25,10 +25,15 @@ pub(super) fn reader(
     let stated = format.schema_url().filter(|url| !url.to_ascii_lowercase().starts_with("file:"));
     let stated = stated.and_then(|url| {
         let refuse = |why| _ = settings.error(SCHEMA_URL, format!("{SCHEMA_URL} cannot be used: {why}"));
-        Location::parse(url, &hadoop).map_err(refuse).ok()
+        let at = Location::parse(url, &hadoop).and_then(|at| match at.bucket() {
+            Some(_) => Err("schemas are not read from S3; copy it to a local file".to_owned()),
+            None => Ok(at),
+        });
+        at.map_err(refuse).ok()
     });
     let known = [Some(output.clone()), Location::parse("/", &hadoop).ok(), stated].into_iter().flatten();
-    let clusters: Vec<_> = known.map(|at| (at.file_system, Mutex::new(None))).collect();
+    let clusters: Vec<_> =
+        known.filter(|at| at.bucket().is_none()).map(|at| (at.file_system, Mutex::new(None))).collect();
     Arc::new(move |url, limit| {
         let at = Location::parse(url, &hadoop).map_err(|_| ErrorKind::Unsupported)?;
         let is_named =

@@ -104,6 +104,7 @@ fn a_file_that_a_later_checkpoint_does_not_mention_is_still_finished() -> Result
     sink.crash();
     sink.start()?;
     assert_files(&disk, &[("/out/x/FlumeData.T001", "kept\n"), ("/out/y/FlumeData.T002", "kept\n")]);
+    assert_eq!(sink.context.tally.get("files"), 2);
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use tailrace_core::testing::configure;
 use tailrace_core::{Batch, Result};
 use tailrace_file_sinks::HDFS;
 
-use crate::driver::{assert_files, simulated, with_header};
+use crate::driver::{Driver, assert_files, simulated, with_header};
 
 #[test]
 fn time_is_rounded_in_the_given_zone_and_a_bad_one_is_rejected() -> Result<()> {
@@ -42,6 +42,27 @@ fn a_header_cannot_leave_the_root_or_block_the_sink() -> Result<()> {
 }
 
 #[test]
+fn a_file_in_a_folders_place_rejects_events_only_if_a_header_names_it() -> Result<()> {
+    let dir = tempfile::tempdir().unwrap();
+    let (root, path) = (dir.path().join("out"), format!("file:{}/out/to-%{{to}}", dir.path().display()));
+    let mut sink =
+        Driver::new(configure(&HDFS, &[("hdfs.path", &path), ("hdfs.fileType", "DataStream")])?, 1);
+    let events = with_header("to", &[("file", "a"), ("file/below", "b"), ("dir/new", "c"), ("new", "d")]);
+    std::fs::write(&root, "").unwrap();
+    assert!(sink.write(&events).and_then(|()| sink.checkpoint(true)).is_err());
+    assert!(sink.journal.rejected.is_empty());
+
+    std::fs::remove_file(&root).unwrap();
+    std::fs::create_dir_all(root.join("to-dir")).unwrap();
+    std::fs::write(root.join("to-file"), "").unwrap();
+    sink.write(&events)?;
+    sink.checkpoint(true)?;
+    assert_eq!(sink.journal.rejected.iter().map(|(body, _)| &body[..]).collect::<Vec<_>>(), [b"a", b"b"]);
+    assert_eq!(["to-dir/new", "to-new"].map(|dir| root.join(dir).read_dir().unwrap().count()), [1, 1]);
+    Ok(())
+}
+
+#[test]
 fn describes_an_events_path_without_a_cluster() -> Result<()> {
     let keys = [("hdfs.path", "hdfs://127.0.0.1:1/logs/%{to}/%Y"), ("hdfs.useLocalTimeStamp", "true")];
     let plan = configure(&HDFS, &[&keys[..], &[("hdfs.codeC", "gzip"), ("hdfs.timeZone", "UTC")]].concat())?;
@@ -59,7 +80,8 @@ fn describes_an_events_path_without_a_cluster() -> Result<()> {
 fn reports_settings_that_cannot_work_or_will_surprise() {
     use Severity::{Error, Warning};
     for (key, value, severity, words) in [
-        ("hdfs.path", "s3a://KEY:SECRET@bucket/logs", Error, "not to s3a"),
+        ("hdfs.path", "wasb://KEY:SECRET@bucket/logs", Error, "not to wasb"),
+        ("hdfs.path", "s3a://KEY:SECRET@bucket/logs", Error, "s3"),
         ("hdfs.path", "hdfs:///logs", Error, "HADOOP_CONF_DIR"),
         ("hdfs.path", "hdfs://127.0.0.1/logs/%H:%M", Error, "colon"),
         ("hdfs.path", "%{dir}/logs", Error, "starts with a header"),

@@ -18,7 +18,7 @@ pub use store::Store;
 use tailrace_core::settings::Settings;
 use tailrace_core::{Error, Result};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-use verify::{Scrutiny, Trust};
+pub use verify::{Scrutiny, Trust};
 
 use crate::{Intake, Io, Stream};
 

@@ -17,16 +17,22 @@ use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
 
 /// How much of a server's certificate is checked.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scrutiny {
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Scrutiny {
+    /// Any certificate is accepted.
+    #[default]
     Nothing,
+    /// It is in the trust store, or an authority there vouches for it.
     Chain,
+    /// The same, and one that is vouched for must name the host.
     ChainAndName,
+    /// The same, and one that is in the trust store must name the host too.
+    ChainAndAlwaysName,
 }
 
 /// A trust store, for either side of a connection.
 #[derive(Debug)]
-pub(super) struct Trust {
+pub struct Trust {
     listed: Vec<CertificateDer<'static>>,
     roots: Arc<RootCertStore>,
     clients: Option<Arc<dyn ClientCertVerifier>>,
@@ -35,6 +41,7 @@ pub(super) struct Trust {
 }
 
 impl Trust {
+    /// Trusts the `listed` certificates, as peers and as authorities.
     pub fn new(
         listed: Vec<CertificateDer<'static>>,
         scrutiny: Scrutiny,
@@ -76,18 +83,15 @@ impl ServerCertVerifier for Trust {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if self.scrutiny != Scrutiny::Nothing && !self.listed.contains(own) {
-            let own = ParsedCertificate::try_from(own)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &own,
-                &self.roots,
-                intermediates,
-                now,
-                self.algorithms.all,
-            )?;
-            if self.scrutiny == Scrutiny::ChainAndName {
-                verify_server_name(&own, name)?;
-            }
+        let (is_listed, parsed) = (self.listed.contains(own), || ParsedCertificate::try_from(own));
+        if self.scrutiny != Scrutiny::Nothing && !is_listed {
+            let (roots, algorithms) = (&self.roots, self.algorithms.all);
+            verify_server_cert_signed_by_trust_anchor(&parsed()?, roots, intermediates, now, algorithms)?;
+        }
+        if let (Scrutiny::ChainAndName, false) | (Scrutiny::ChainAndAlwaysName, _) =
+            (self.scrutiny, is_listed)
+        {
+            verify_server_name(&parsed()?, name)?;
         }
         Ok(ServerCertVerified::assertion())
     }

@@ -2,17 +2,20 @@
 
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use hdfs_native::client::FileStatus;
 use hdfs_native::{Client, ClientBuilder, HdfsError};
+use parking_lot::Mutex;
 use tailrace_core::{Context, Error, Result};
 use tokio::runtime::{Handle, Runtime};
 
 use crate::HadoopConfig;
 
 const AUTHENTICATION: &str = "hadoop.security.authentication";
+const ROOM_ADVICE: &str = " Check that the DataNodes are up and have a whole block free for each open file; \
+    if they do not, free some space, or lower dfs.blocksize or hdfs.maxOpenFiles";
 
 /// How to reach a cluster, and as whom.
 #[derive(Clone, Default)]
@@ -38,6 +41,8 @@ pub struct Keytab {
 
 pub(super) struct Connection {
     pub client: Client,
+    /// When a file last gave back the rest of its block.
+    pub last_close: Mutex<Instant>,
     address: String,
     timeout: Option<Duration>,
     /// What to say when a call gets no answer.
@@ -74,6 +79,7 @@ impl Connection {
         let is_secure = properties.get(AUTHENTICATION).is_some_and(|method| method != "simple");
         Ok(Self {
             client: builder.with_config(properties).build().context(doing)?,
+            last_close: Mutex::new(Instant::now()),
             address: address.to_owned(),
             timeout: options.call_timeout,
             advice: advice(is_secure, options.user.as_deref()),
@@ -120,7 +126,8 @@ impl Connection {
             // The message goes on with a Java stack trace.
             HdfsError::RPCError(class, message) | HdfsError::FatalRPCError(class, message) => {
                 let class = class.rsplit('.').next().unwrap_or_default();
-                format!("{class}: {}", message.lines().next().unwrap_or_default())
+                let line = message.lines().next().unwrap_or_default();
+                format!("{class}: {line}{}", if is_out_of_room(error) { ROOM_ADVICE } else { "" })
             }
             HdfsError::GSSAPIError(_, _, message) => format!(
                 "Kerberos failed: {message}; check the principal and keytab with kinit, and KRB5_CONFIG"
@@ -137,6 +144,15 @@ impl Drop for Connection {
             runtime.shutdown_background();
         }
     }
+}
+
+/// Whether the NameNode found no DataNode for a new block. It has no exception class for that.
+pub(super) fn is_out_of_room(error: &HdfsError) -> bool {
+    // Before Hadoop 3 the second verb was used.
+    let says_so = |text: &str| {
+        ["written", "replicated"].iter().any(|verb| text.contains(&format!("could only be {verb} to")))
+    };
+    matches!(error, HdfsError::RPCError(_, message) if says_so(message))
 }
 
 /// A secure NameNode hangs up on a client that it refuses, and the client does not pass on why.

@@ -6,6 +6,7 @@
 
 mod connection;
 mod defaults;
+mod objects;
 mod output;
 
 use std::sync::Arc;
@@ -112,6 +113,10 @@ impl Storage for Hdfs {
 
     fn exists(&self, path: &str) -> Result<bool> {
         Ok(self.size(path)?.is_some())
+    }
+
+    fn is_dir(&self, path: &str) -> Result<Option<bool>> {
+        Ok(self.connection.status(path)?.map(|status| status.isdir))
     }
 
     fn read_end(&self, path: &str, len: usize) -> Result<Vec<u8>> {

@@ -1,0 +1,81 @@
+//! Write-once files on HDFS.
+
+use std::ops::Range;
+
+use bytes::{Bytes, BytesMut};
+use tailrace_core::{Error, Result};
+
+use super::{CONCURRENCY, Hdfs};
+use crate::{Entry, Objects, Output, Storage, Upload, join, split};
+
+/// The most bytes under one deadline.
+const READ_BYTES_MAX: u64 = 8 << 20;
+
+impl Objects for Hdfs {
+    fn begin(&self, path: &str) -> Result<Box<dyn Upload>> {
+        Ok(Box::new(self.create(path)?))
+    }
+
+    fn len(&self, path: &str) -> Result<Option<u64>> {
+        self.size(path)
+    }
+
+    fn read(&self, path: &str, range: Option<Range<u64>>) -> Result<Bytes> {
+        let connection = &self.connection;
+        let reader = connection.call("open", path, connection.client.read(path))?;
+        let len = reader.file_length() as u64;
+        let Range { start, end } = range.unwrap_or(0..len);
+        if end > len {
+            return Err(Error::retry(format!("{} is shorter than {end} bytes", connection.uri(path))));
+        }
+        let mut bytes = BytesMut::with_capacity(end.saturating_sub(start) as usize);
+        for offset in (start..end).step_by(READ_BYTES_MAX as usize) {
+            let read = reader.read_range(offset as usize, READ_BYTES_MAX.min(end - offset) as usize);
+            bytes.extend_from_slice(&connection.call("read", path, read)?);
+        }
+        Ok(bytes.freeze())
+    }
+
+    fn walk(&self, dir: &str) -> Result<Vec<Entry>> {
+        let connection = &self.connection;
+        let (mut found, mut waiting) = (Vec::new(), vec![String::new()]);
+        while let Some(below) = waiting.pop() {
+            let whole = join(dir, &below);
+            let whole = whole.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(&whole);
+            if !connection.status(whole)?.is_some_and(|status| status.isdir) {
+                continue;
+            }
+            let entries = connection.client.list_status_iter(whole, false);
+            while let Some(entry) =
+                connection.call("list", whole, async { entries.next().await.transpose() })?
+            {
+                let path = join(&below, split(&entry.path).1);
+                if entry.isdir {
+                    waiting.push(path);
+                } else {
+                    let modified_ms = entry.modification_time as i64;
+                    found.push(Entry { path, len: entry.length as u64, modified_ms });
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn delete(&self, path: &str) -> Result<()> {
+        self.remove(path)
+    }
+
+    fn parallelism(&self) -> usize {
+        CONCURRENCY
+    }
+}
+
+impl Upload for Box<dyn Output> {
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        (**self).write(bytes)
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        (*self).close()
+    }
+}

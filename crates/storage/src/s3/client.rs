@@ -1,0 +1,238 @@
+//! One bucket, behind blocking calls with deadlines.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::aws::{AmazonS3, AmazonS3Builder, Checksum};
+use object_store::multipart::MultipartStore;
+use object_store::path::Path;
+use object_store::{Certificate, ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
+use tailrace_core::{Context, Error, Result, printable};
+use tokio::runtime::Runtime;
+use tokio::sync::Semaphore;
+
+use super::S3Options;
+use super::profile::{Login, Profile};
+use super::upload::S3Upload;
+use crate::{Entry, Objects, Upload};
+
+const CONCURRENCY: usize = 8;
+/// How many parts are on their way at once, over all of a client's uploads.
+const PARTS_IN_FLIGHT: usize = 4;
+/// The client's own retries ride out a throttled request. Longer outages are the runtime's to retry.
+const RETRIES: usize = 3;
+/// The variables through which AWS tells a container or pod where its keys are.
+const ROLE_VARIABLES: [&str; 7] = [
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_ENDPOINT_URL_STS",
+    "AWS_ROLE_ARN",
+    "AWS_ROLE_SESSION_NAME",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+];
+
+#[derive(Clone)]
+pub(super) struct Bucket {
+    pub store: AmazonS3,
+    pub runtime: &'static Runtime,
+    pub in_flight: Arc<Semaphore>,
+    address: Arc<str>,
+}
+
+impl Bucket {
+    pub fn open(address: &str, bucket: &str, profile: Profile, options: &S3Options) -> Result<Self> {
+        let refuse =
+            |cause: object_store::Error| Error::fatal(format!("cannot open {address}: {}", explain(&cause)));
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
+        drop(rustls::crypto::ring::default_provider().install_default());
+        let retry_timeout = options.call_timeout.unwrap_or(Duration::from_secs(180));
+        let mut builder = AmazonS3Builder::new()
+            .with_client_options(client_options(&profile, options)?)
+            .with_retry(RetryConfig { max_retries: RETRIES, retry_timeout, ..RetryConfig::default() })
+            .with_bucket_name(bucket)
+            .with_endpoint(profile.endpoint)
+            .with_region(profile.region)
+            .with_virtual_hosted_style_request(!profile.is_path_style)
+            .with_disable_bulk_delete(true);
+        // A bucket with Object Lock refuses an upload without a checksum. With SSE-C, Amazon would then want the
+        // key when parts are joined, which the client does not send.
+        if profile.is_amazon && !matches!(profile.encryption, Some(("sse-c", _))) {
+            builder = builder.with_checksum_algorithm(Checksum::SHA256);
+        }
+        let mut more = Vec::new();
+        match profile.login {
+            Some(Login::Keys { id, secret, token }) => {
+                builder = builder.with_access_key_id(id).with_secret_access_key(secret);
+                more.push(("aws_session_token", token));
+            }
+            Some(Login::Role) => {
+                more.extend(
+                    ROLE_VARIABLES.map(|name| (name, options.environment.variables.get(name).cloned())),
+                );
+            }
+            None => builder = builder.with_skip_signature(true),
+        }
+        if let Some((algorithm, key)) = profile.encryption {
+            let name =
+                if algorithm == "sse-c" { "aws_sse_customer_key_base64" } else { "aws_sse_kms_key_id" };
+            more.extend([("aws_server_side_encryption", Some(algorithm.to_owned())), (name, key)]);
+        }
+        for (name, value) in more.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+            builder = builder.with_config(name.to_ascii_lowercase().parse().map_err(refuse)?, value);
+        }
+        Ok(Self {
+            store: builder.build().map_err(refuse)?,
+            runtime: tailrace_net::runtime()?,
+            in_flight: Arc::new(Semaphore::new(PARTS_IN_FLIGHT)),
+            address: address.into(),
+        })
+    }
+
+    /// Waits for a call, each of whose requests has a deadline. `verb` completes "cannot ".
+    pub fn call<T>(
+        &self,
+        verb: &str,
+        key: &Path,
+        call: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T> {
+        let failed =
+            |cause| Error::retry(format!("cannot {verb} {}/{key}: {}", self.address, explain(&cause)));
+        self.runtime.block_on(call).map_err(failed)
+    }
+
+    fn key(&self, path: &str) -> Result<Path> {
+        let why = "has an empty folder name, a . or .. folder, or a control character";
+        Path::parse(path).map_err(|_| Error::fatal(format!("{}{} {why}", self.address, printable(path))))
+    }
+}
+
+impl Objects for Bucket {
+    fn begin(&self, path: &str) -> Result<Box<dyn Upload>> {
+        Ok(Box::new(S3Upload::new(self.clone(), self.key(path)?)))
+    }
+
+    fn len(&self, path: &str) -> Result<Option<u64>> {
+        let key = self.key(path)?;
+        self.call("look at", &key, async { Ok(found(self.store.head(&key).await)?.map(|meta| meta.size)) })
+    }
+
+    fn read(&self, path: &str, range: Option<Range<u64>>) -> Result<Bytes> {
+        let key = self.key(path)?;
+        let Some(range) = range else {
+            return self.call("read", &key, async { self.store.get(&key).await?.bytes().await });
+        };
+        if range.is_empty() {
+            return Ok(Bytes::new());
+        }
+        let bytes = self.call("read", &key, self.store.get_range(&key, range.clone()))?;
+        if (bytes.len() as u64) < range.end - range.start {
+            return Err(Error::retry(format!("{}/{key} is shorter than {} bytes", self.address, range.end)));
+        }
+        Ok(bytes)
+    }
+
+    fn walk(&self, dir: &str) -> Result<Vec<Entry>> {
+        let prefix = self.key(dir)?;
+        let entries = self.store.list(Some(&prefix)).map_ok(|meta| Entry {
+            path: meta
+                .location
+                .as_ref()
+                .get(prefix.as_ref().len()..)
+                .unwrap_or_default()
+                .trim_start_matches('/')
+                .to_owned(),
+            len: meta.size,
+            modified_ms: meta.last_modified.timestamp_millis(),
+        });
+        let entries: Vec<_> = self.call("list", &prefix, entries.try_collect())?;
+        // Some tools mark a folder with an empty object of its name.
+        Ok(entries.into_iter().filter(|entry| !entry.path.is_empty()).collect())
+    }
+
+    fn delete(&self, path: &str) -> Result<()> {
+        let key = self.key(path)?;
+        self.call("remove", &key, async { found(self.store.delete(&key).await).map(drop) })
+    }
+
+    fn abandon(&self, path: &str, id: &str) -> Result<()> {
+        let key = self.key(path)?;
+        self.call("abort the upload of", &key, self.store.abort_multipart(&key, &id.to_owned()))
+    }
+
+    fn parallelism(&self) -> usize {
+        CONCURRENCY
+    }
+}
+
+fn client_options(profile: &Profile, options: &S3Options) -> Result<ClientOptions> {
+    let is_plain = profile.endpoint.starts_with("http:");
+    // Loading the system's authorities fails on a host that has none.
+    let needs_authorities = !is_plain || matches!(profile.login, Some(Login::Role));
+    let mut client =
+        ClientOptions::new().with_allow_http(is_plain).with_no_system_certificates(!needs_authorities);
+    client = match options.call_timeout {
+        Some(limit) => client.with_timeout(limit),
+        None => client.with_timeout_disabled(),
+    };
+    let bundle = options.environment.variables.get("AWS_CA_BUNDLE");
+    if let Some(path) = bundle.filter(|path| !is_plain && !path.is_empty()) {
+        let doing = || format!("cannot read AWS_CA_BUNDLE, {path}");
+        let certificates =
+            Certificate::from_pem_bundle(&std::fs::read(path).context(doing)?).context(doing)?;
+        client = certificates.into_iter().fold(client, ClientOptions::with_root_certificate);
+    }
+    Ok(client)
+}
+
+fn found<T>(outcome: object_store::Result<T>) -> object_store::Result<Option<T>> {
+    match outcome {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// The server's code and message alone: the rest of its answer may repeat the request, token included.
+fn explain(error: &object_store::Error) -> String {
+    let text = error.to_string();
+    let element = |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+    let Some(code) = element("Code") else {
+        let root = std::iter::successors(std::error::Error::source(error), |cause| cause.source()).last();
+        let first = text.split(['<', '\n']).next().unwrap_or_default();
+        return match root.map(ToString::to_string).filter(|root| !text.contains(root)) {
+            Some(root) => {
+                printable(format!("{first:.400}: {root}; check s3.endpoint and that the server is up"))
+            }
+            None => printable(format!("{first:.400}")),
+        };
+    };
+    let advice = match code {
+        "InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken" => {
+            "; check the S3 keys"
+        }
+        "AccessDenied" => {
+            "; the keys must be allowed to list the bucket and to get, put and delete its objects"
+        }
+        "NoSuchBucket" => "; create the bucket",
+        "PermanentRedirect" | "AuthorizationHeaderMalformed" => "; set s3.region to the bucket's region",
+        _ => "",
+    };
+    printable(format!(
+        "{code}: {:.300}{advice}",
+        element("Message").unwrap_or_default().trim_end_matches('.')
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn keeps_the_request_out_of_an_error() {
+        let body = "403: <Error><Code>SignatureDoesNotMatch</Code><Message>No.</Message>\
+                    <CanonicalRequest>x-amz-security-token:SECRET</CanonicalRequest></Error>";
+        let error = object_store::Error::Generic { store: "S3", source: body.into() };
+        assert_eq!(super::explain(&error), "SignatureDoesNotMatch: No; check the S3 keys");
+    }
+}

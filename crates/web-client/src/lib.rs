@@ -1,0 +1,178 @@
+//! An HTTP client for sinks that write to a cluster: several addresses, a login, TLS and deadlines.
+//!
+//! It uses no proxy and follows no redirect by itself.
+
+mod endpoint;
+mod link;
+
+use std::fmt;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+pub use endpoint::Endpoint;
+pub use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+pub use hyper::{Method, StatusCode};
+use link::Link;
+use tailrace_core::settings::Settings;
+use tailrace_core::{Context, Error, Host, Result};
+use tailrace_net::{ClientTls, Connector};
+
+/// One request.
+pub struct Request {
+    /// The method.
+    pub method: Method,
+    /// The path and query, which follow those of the endpoint.
+    pub target: String,
+    /// With `Expect: 100-continue` among them, the body waits until the server asks for it.
+    pub headers: HeaderMap,
+    /// The body.
+    pub body: Bytes,
+}
+
+/// A whole answer.
+pub type Response = hyper::Response<Bytes>;
+
+/// Servers that stand in for each other, and how to reach them. It prints as their addresses.
+#[derive(Clone)]
+pub struct Cluster {
+    endpoints: Vec<Endpoint>,
+    /// The value of `Authorization`.
+    pub login: Option<HeaderValue>,
+    tls: ClientTls,
+    connect_timeout: Duration,
+    request_timeout: Duration,
+}
+
+impl Cluster {
+    /// Declares and reads `url` under its `aliases`, `user`, `password`, the timeouts and the TLS keys.
+    pub fn declare(settings: &mut Settings, aliases: &[&str], default_port: u16) -> Self {
+        let help = format!(
+            "The servers, separated by commas: URLs, or hosts with {default_port} as the usual port."
+        );
+        let key = aliases.iter().fold(settings.key("url", &help), |key, alias| key.alias(alias));
+        let parse = |list: &str| Endpoint::list(list, default_port);
+        let endpoints = key.secret().needed().parsed("URLs", parse).unwrap_or_default();
+        let user: Option<String> = settings.key("user", "The user.").alias("username").optional();
+        let password: Option<String> = settings.key("password", "The user's password.").secret().optional();
+        if user.is_none() && password.is_some() {
+            settings.error("password", "password is set, but user is not");
+        }
+        let login = user.and_then(|user| {
+            secret_header(&format!(
+                "Basic {}",
+                BASE64_STANDARD.encode(format!("{user}:{}", password.unwrap_or_default()))
+            ))
+            .ok()
+        });
+        let timeouts = [
+            ("connectTimeout", "The longest wait for a connection, TLS included.", 10_000),
+            ("requestTimeout", "The longest that one request and its answer may take.", 120_000),
+        ];
+        let [connect_timeout, request_timeout] = timeouts.map(|(key, help, default)| {
+            let timeout = settings.key(key, help).millis(default);
+            if timeout.is_zero() {
+                settings.error(key, format!("{key} is 0, but it must be longer"));
+            }
+            timeout
+        });
+        let tls = ClientTls::configure_for(settings, endpoints.iter().any(|endpoint| endpoint.is_tls));
+        Self { endpoints, login, tls, connect_timeout, request_timeout }
+    }
+
+    /// The servers.
+    pub fn endpoints(&self) -> &[Endpoint] {
+        &self.endpoints
+    }
+
+    /// Reads the certificates. The client starts with a server picked at random, so that a sink that is
+    /// opened again after a failure does not always meet the same one.
+    pub fn open(&self, host: &dyn Host) -> Result<Client> {
+        let current = host.random() as usize % self.endpoints.len().max(1);
+        Ok(Client { cluster: self.clone(), tls: self.tls.open()?, current, kept: None })
+    }
+}
+
+impl fmt::Display for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut addresses: Vec<_> = self.endpoints.iter().map(Endpoint::to_string).collect();
+        addresses.sort();
+        f.write_str(&addresses.join(","))
+    }
+}
+
+/// A header's value that is never shown. The error completes "KEY is set, but ".
+pub fn secret_header(text: &str) -> Result<HeaderValue, String> {
+    let mut value: HeaderValue = text.parse().map_err(|_| "it holds a control character")?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// Sends requests over a connection that it keeps open. It prints as the server that it uses now.
+pub struct Client {
+    cluster: Cluster,
+    tls: Connector,
+    current: usize,
+    kept: Option<Link>,
+}
+
+impl Client {
+    /// Asks the current server, or the next that takes a connection. If a connection that was kept
+    /// turns out to be closed, the request is sent a second time.
+    pub fn send(&mut self, request: &Request) -> Result<Response> {
+        if let Some(link) = self.kept.take()
+            && let Ok(answer) = self.exchange(link, request)?
+        {
+            return Ok(self.keep(answer));
+        }
+        let mut link = Err(Error::fatal("the sink has no url"));
+        for _ in 0..self.cluster.endpoints.len() {
+            link = self.connect(&self.cluster.endpoints[self.current]);
+            if link.is_ok() {
+                break;
+            }
+            self.current = (self.current + 1) % self.cluster.endpoints.len();
+        }
+        let answer = self.exchange(link?, request)??;
+        Ok(self.keep(answer))
+    }
+
+    /// Asks a server outside the list, with the same login, over a connection of its own.
+    pub fn send_to(&self, endpoint: &Endpoint, request: &Request) -> Result<Response> {
+        Ok(self.exchange(self.connect(endpoint)?, request)??.0)
+    }
+
+    fn keep(&mut self, (response, link): (Response, Option<Link>)) -> Response {
+        self.kept = link;
+        response
+    }
+
+    fn connect(&self, endpoint: &Endpoint) -> Result<Link> {
+        if endpoint.is_tls && !self.cluster.endpoints.iter().any(|listed| listed.is_tls) {
+            return Err(Error::retry(format!("{endpoint} needs TLS; use https in url")));
+        }
+        let tls = if endpoint.is_tls { &self.tls } else { &Connector::default() };
+        let doing = format!("cannot connect to {endpoint}");
+        within(&doing, "connectTimeout", self.cluster.connect_timeout, Link::open(endpoint, tls))?
+            .context(|| doing)
+    }
+
+    /// The outer error is a timeout, after which it is useless to send again at once.
+    fn exchange(&self, link: Link, request: &Request) -> Result<Result<(Response, Option<Link>)>> {
+        let doing = format!("a request to {} failed", link.endpoint);
+        let exchange = link.exchange(request, self.cluster.login.clone());
+        Ok(within(&doing, "requestTimeout", self.cluster.request_timeout, exchange)?.context(|| doing))
+    }
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cluster.endpoints.get(self.current).map_or(Ok(()), |endpoint| endpoint.fmt(f))
+    }
+}
+
+fn within<T>(doing: &str, key: &str, limit: Duration, step: impl Future<Output = T>) -> Result<T> {
+    let outcome = tailrace_net::runtime()?.block_on(async { tokio::time::timeout(limit, step).await });
+    outcome.map_err(|_| Error::retry(format!("{doing}: no answer within {key} ({limit:?})")))
+}
