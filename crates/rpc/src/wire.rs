@@ -2,7 +2,7 @@
 
 use std::io;
 
-use tailrace_core::{Batch, BatchBuilder};
+use tailrace_core::{Batch, BatchBuilder, varint};
 
 const MOST_EVENTS: usize = 1 << 20;
 const MOST_HEADERS: usize = 512;
@@ -31,19 +31,11 @@ impl<'a> Input<'a> {
     }
 
     pub fn varint(&mut self) -> io::Result<u64> {
-        let mut number = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = self.byte()?;
-            number |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok(number);
-            }
-        }
-        Err(invalid("a number is longer than 64 bits"))
+        varint::read(|| self.byte())?.ok_or_else(|| invalid("a number is longer than 64 bits"))
     }
 
     pub fn zigzag(&mut self) -> io::Result<i64> {
-        self.varint().map(|number| (number >> 1) as i64 ^ -((number & 1) as i64))
+        self.varint().map(varint::unzigzag)
     }
 
     /// Checks a count of bytes, or of items that take at least a byte each.
@@ -54,18 +46,6 @@ impl<'a> Input<'a> {
 
 fn too_short() -> io::Error {
     invalid("a message is shorter than its content says")
-}
-
-pub fn put_varint(out: &mut Vec<u8>, mut number: u64) {
-    while number > 0x7f {
-        out.push(0x80 | number as u8);
-        number >>= 7;
-    }
-    out.push(number as u8);
-}
-
-pub fn put_zigzag(out: &mut Vec<u8>, number: i64) {
-    put_varint(out, ((number << 1) ^ (number >> 63)) as u64);
 }
 
 /// Collects the events of one call. Both protocols send an event's headers before its body.

@@ -3,8 +3,9 @@
 use std::io;
 
 use tailrace_core::{Batch, Event, printable};
+use tailrace_formats::avro::{put_bytes, put_event, put_long};
 
-use crate::wire::{Collector, Input, invalid, put_zigzag};
+use crate::wire::{Collector, Input, invalid};
 
 const PROTOCOL: &str = r#"{"protocol":"AvroSourceProtocol","namespace":"org.apache.flume.source.avro","types":[{"type":"enum","name":"Status","symbols":["OK","FAILED","UNKNOWN"]},{"type":"record","name":"AvroFlumeEvent","fields":[{"name":"headers","type":{"type":"map","values":"string"}},{"name":"body","type":"bytes"}]}],"messages":{"append":{"request":[{"name":"event","type":"AvroFlumeEvent"}],"response":"Status"},"appendBatch":{"request":[{"name":"events","type":{"type":"array","items":"AvroFlumeEvent"}}],"response":"Status"}}}"#;
 /// The MD5 of [`PROTOCOL`].
@@ -29,7 +30,7 @@ impl<'a> Greeting<'a> {
     /// A handshake followed by a call without a name, which a server answers with its handshake alone.
     pub fn write(hop: Option<&[u8]>) -> Vec<u8> {
         let mut out = HASH.to_vec();
-        put_zigzag(&mut out, 1);
+        put_long(&mut out, 1);
         put_bytes(&mut out, PROTOCOL.as_bytes());
         out.extend(FLUME_HASH);
         put_metadata(&mut out, hop);
@@ -64,13 +65,13 @@ impl<'a> Greeting<'a> {
     }
 
     pub fn write_answer(&self, hop: Option<&[u8]>, out: &mut Vec<u8>) {
-        put_zigzag(out, self.verdict);
+        put_long(out, self.verdict);
         if self.verdict == MATCH_BOTH {
             out.extend([0, 0]);
         } else {
-            put_zigzag(out, 1);
+            put_long(out, 1);
             put_bytes(out, PROTOCOL.as_bytes());
-            put_zigzag(out, 1);
+            put_long(out, 1);
             out.extend(HASH);
         }
         put_metadata(out, hop);
@@ -109,24 +110,17 @@ pub fn read_call(input: &mut Input<'_>) -> io::Result<Option<Batch>> {
 pub fn call_around(count: usize) -> (Vec<u8>, &'static [u8]) {
     let mut head = vec![0];
     put_bytes(&mut head, b"appendBatch");
-    put_zigzag(&mut head, count as i64);
+    put_long(&mut head, count as i64);
     (head, &[0])
 }
 
 pub fn write_event(event: Event<'_>, out: &mut Vec<u8>) {
-    // Blocks of one entry each save counting first.
-    for (name, value) in event.headers() {
-        put_zigzag(out, 1);
-        put_bytes(out, name.as_bytes());
-        put_bytes(out, value.as_bytes());
-    }
-    out.push(0);
-    put_bytes(out, event.body());
+    put_event(out, event);
 }
 
 pub fn write_status(is_stored: bool, out: &mut Vec<u8>) {
     out.extend([0, 0]);
-    put_zigzag(out, (!is_stored).into());
+    put_long(out, (!is_stored).into());
 }
 
 /// Reads a reply, and returns whether the events were stored.
@@ -192,9 +186,4 @@ fn put_metadata(out: &mut Vec<u8>, hop: Option<&[u8]>) {
         put_bytes(out, value);
     }
     out.push(0);
-}
-
-fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    put_zigzag(out, bytes.len() as i64);
-    out.extend_from_slice(bytes);
 }

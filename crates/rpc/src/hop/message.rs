@@ -9,9 +9,9 @@
 use std::io;
 
 use bytes::Bytes;
-use tailrace_core::{Batch, printable};
+use tailrace_core::{Batch, printable, varint};
 
-use crate::wire::{Input, invalid, put_varint};
+use crate::wire::{Input, invalid};
 
 const VERSION: u8 = 1;
 const ATTACH: u8 = 1;
@@ -37,7 +37,7 @@ impl Terms {
     /// The receiver's answer, if it speaks one of them. If not, both sides speak plain Flume.
     pub fn agree(offer: &[u8], frame_limit: usize) -> Option<Vec<u8>> {
         let mut answer = vec![VERSION];
-        put_varint(&mut answer, frame_limit as u64);
+        varint::put(&mut answer, frame_limit as u64);
         offer.contains(&VERSION).then_some(answer)
     }
 
@@ -130,7 +130,7 @@ impl Run {
         let bodies = batch.encode(&mut index)?;
         [position, index.len() as u64, bodies.len() as u64]
             .into_iter()
-            .for_each(|number| put_varint(&mut head, number));
+            .for_each(|number| varint::put(&mut head, number));
         head.extend_from_slice(&index);
         // A line feed may follow a lone body in a replay and not the first time, or the reverse. It
         // must not decide whether the event is a dead letter.

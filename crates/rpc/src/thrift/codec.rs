@@ -2,9 +2,9 @@
 
 use std::io;
 
-use tailrace_core::{Batch, Event, printable};
+use tailrace_core::{Batch, Event, printable, varint};
 
-use crate::wire::{Collector, Input, invalid, put_varint, put_zigzag};
+use crate::wire::{Collector, Input, invalid};
 
 const CALL: u8 = 1;
 const REPLY: u8 = 2;
@@ -90,7 +90,7 @@ impl Call {
             // A field numbered 0 cannot use the short form.
             Protocol::Compact => {
                 out.extend([Type::I32.code(self.protocol), 0]);
-                put_zigzag(&mut out, (!is_stored).into());
+                varint::put_zigzag(&mut out, (!is_stored).into());
             }
             Protocol::Binary => {
                 self.protocol.field(0, Type::I32, &mut out);
@@ -156,7 +156,7 @@ impl Protocol {
         let mut out = Vec::new();
         if self == Self::Compact {
             out.extend([COMPACT_MARK, kind << 5 | 1]);
-            put_varint(&mut out, serial.into());
+            varint::put(&mut out, serial.into());
             self.bytes(name.as_bytes(), &mut out);
         } else {
             out.extend([BINARY_MARK, 1, 0, kind]);
@@ -176,7 +176,7 @@ impl Protocol {
 
     fn size(self, size: usize, out: &mut Vec<u8>) {
         match self {
-            Self::Compact => put_varint(out, size as u64),
+            Self::Compact => varint::put(out, size as u64),
             Self::Binary => out.extend((size as u32).to_be_bytes()),
         }
     }

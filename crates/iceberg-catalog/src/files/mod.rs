@@ -1,0 +1,195 @@
+//! A table's files, by URI, on whichever file system that names.
+
+mod file_io;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tailrace_core::{Error, Result, printable};
+use tailrace_storage::{Access, Location, Objects, Upload, join, on_threads};
+
+/// Reaches `file:`, `hdfs:`, `viewfs:` and `s3:` URIs, and takes a bare absolute path for a local one.
+/// As everywhere in Iceberg, nothing in a URI is percent-decoded. Clones share their clients.
+#[derive(Clone, Default)]
+pub struct Files(Arc<Clients>);
+
+#[derive(Default)]
+struct Clients {
+    access: Access,
+    open: Mutex<HashMap<String, Arc<dyn Objects>>>,
+}
+
+/// A file that [`Files::list`] found.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Listed {
+    /// It starts with the folder's URI, as the caller spelled that.
+    pub uri: String,
+    /// Its length in bytes.
+    pub size: u64,
+    /// When it was last changed, by the file system's clock.
+    pub modified_ms: i64,
+}
+
+/// A file being written. It holds one descriptor, or on S3 up to one part in memory. One that is
+/// dropped unfinished may leave a partial file under its name.
+pub struct NewFile {
+    upload: Box<dyn Upload>,
+    is_local: bool,
+    len: u64,
+}
+
+impl Files {
+    /// Files without any keys, which is enough for the local disk.
+    pub fn local() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn new(access: Access) -> Self {
+        Self(Arc::new(Clients { access, open: Mutex::default() }))
+    }
+
+    /// Begins a file, with any missing folders. The name must be new.
+    pub fn create(&self, uri: &str) -> Result<NewFile> {
+        let upload = self.call(uri, |store, path| store.begin(path))?;
+        Ok(NewFile { upload, is_local: self.locate(uri)?.is_local(), len: 0 })
+    }
+
+    /// Writes a whole new file, durably.
+    pub fn write(&self, uri: &str, bytes: &[u8]) -> Result<()> {
+        self.call(uri, |store, path| {
+            let mut upload = store.begin(path)?;
+            upload.write(bytes)?;
+            upload.finish()
+        })
+    }
+
+    /// A whole file.
+    pub fn read(&self, uri: &str) -> Result<Bytes> {
+        self.call(uri, |store, path| store.read(path, None))
+    }
+
+    /// Part of a file, all of which must exist.
+    pub fn read_range(&self, uri: &str, range: Range<u64>) -> Result<Bytes> {
+        self.call(uri, |store, path| store.read(path, Some(range)))
+    }
+
+    /// The length of a file, if there is one.
+    pub fn size(&self, uri: &str) -> Result<Option<u64>> {
+        self.call(uri, |store, path| store.len(path))
+    }
+
+    /// Every file below a folder, in no order. A folder that does not exist has none.
+    pub fn list(&self, dir_uri: &str) -> Result<Vec<Listed>> {
+        let entries = self.call(dir_uri, |store, path| store.walk(path))?.into_iter();
+        Ok(entries
+            .map(|entry| Listed {
+                uri: join(dir_uri, &entry.path),
+                size: entry.len,
+                modified_ms: entry.modified_ms,
+            })
+            .collect())
+    }
+
+    /// Removes a file, if it exists.
+    pub fn delete(&self, uri: &str) -> Result<()> {
+        self.call(uri, |store, path| store.delete(path))
+    }
+
+    /// How many calls are worth having under way at once on the file system of `uri`.
+    pub fn concurrency(&self, uri: &str) -> usize {
+        self.call(uri, |store, _| Ok(store.parallelism())).unwrap_or(1)
+    }
+
+    /// Calls `work` on every item, [that many](Self::concurrency) at once, and returns the results in
+    /// order. No item is begun after one has failed.
+    pub fn concurrently<T: Send, R: Send>(
+        &self,
+        uri: &str,
+        items: impl IntoIterator<Item = T>,
+        work: impl Fn(T) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        on_threads(self.concurrency(uri), items, work)
+    }
+
+    fn locate(&self, uri: &str) -> Result<Location> {
+        if uri.starts_with('/') {
+            return Ok(Location { file_system: Location::LOCAL.to_owned(), path: uri.to_owned() });
+        }
+        match Location::parse(uri, self.0.access.hadoop()) {
+            Ok(location) if location.path.starts_with('/') => Ok(location),
+            Ok(_) => {
+                Err(Error::fatal(format!("the table names {}, which is not a whole path", printable(uri))))
+            }
+            Err(why) => Err(Error::fatal(format!("cannot reach a file of the table: {why}"))),
+        }
+    }
+
+    fn call<T: Send>(
+        &self,
+        uri: &str,
+        call: impl FnOnce(&dyn Objects, &str) -> Result<T> + Send,
+    ) -> Result<T> {
+        let location = self.locate(uri)?;
+        waiting(location.is_local(), || {
+            let Clients { access, open } = &*self.0;
+            let kept = open.lock().get(&location.file_system).cloned();
+            let store = kept.map_or_else(|| access.objects(&location.file_system), Ok)?;
+            open.lock().entry(location.file_system.clone()).or_insert_with(|| store.clone());
+            let outcome = call(&*store, &location.path);
+            // An HDFS client that has failed may go on failing.
+            if outcome.is_err() && location.bucket().is_none() {
+                open.lock().remove(&location.file_system);
+            }
+            outcome
+        })
+    }
+}
+
+impl fmt::Debug for Files {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Files")
+    }
+}
+
+impl NewFile {
+    /// The bytes written so far.
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Whether nothing has been written.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Adds bytes. After an error the file must be dropped.
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        waiting(self.is_local, || self.upload.write(bytes))?;
+        self.len += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Makes the file and its name durable, and returns its length.
+    pub fn finish(self) -> Result<u64> {
+        waiting(self.is_local, || self.upload.finish()).map(|()| self.len)
+    }
+}
+
+impl io::Write for NewFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.append(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Only remote file systems wait for futures.
+fn waiting<R: Send>(is_local: bool, work: impl FnOnce() -> R + Send) -> R {
+    if is_local { work() } else { crate::blocking(work) }
+}

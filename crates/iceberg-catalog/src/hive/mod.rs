@@ -1,0 +1,160 @@
+//! A catalog in the Hive Metastore, versions 3.1 and 4.0: lock, compare, alter.
+//!
+//! The numbers of fields and exceptions are those of `hive_metastore.thrift`.
+
+mod client;
+mod lock;
+mod table;
+mod thrift;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use client::{Answer, Client};
+use iceberg::TableIdent;
+use lock::Lock;
+use tailrace_core::{Error, Result};
+use tailrace_storage::join;
+use thrift::{Struct, Value};
+
+use crate::pointers::Pointers;
+use crate::{CommitError, Loaded};
+
+pub(crate) struct Hive {
+    client: Client,
+    warehouse: Option<String>,
+}
+
+impl Hive {
+    /// A client for metastores given as `host:port`. It connects at its first call.
+    pub fn new(servers: Vec<String>, warehouse: Option<String>, timeout: Duration) -> Self {
+        Self { client: Client::new(servers, timeout), warehouse }
+    }
+
+    fn table(&self, database: &str, name: &str) -> Result<Option<Struct>> {
+        // Version 4.0.1 has no plain get_table. The second exception is NoSuchObjectException.
+        let request = Struct::new().with(1, Struct::new().with(1, database).with(2, name));
+        let reply = self.client.call_unless(2, "get_table_req", request)?;
+        Ok(reply.and_then(|reply| reply.child(0)?.child(1).cloned()))
+    }
+
+    fn texts(&self, method: &str, arguments: Struct) -> Result<Vec<String>> {
+        let reply = self.client.call(method, arguments)?;
+        Ok(reply.items(0).iter().filter_map(Value::text).map(str::to_owned).collect())
+    }
+
+    /// The folder of a database, if there is such a database.
+    fn database_folder(&self, database: &str) -> Result<Option<String>> {
+        let reply = self.client.call_unless(1, "get_database", Struct::new().with(1, database))?;
+        Ok(reply.and_then(|reply| Some(reply.child(0)?.text(3)?.to_owned())))
+    }
+
+    fn alter(&self, lock: &Lock<'_>, base: &Loaded, next: &Loaded) -> Result<(), CommitError> {
+        let (database, name) = names(&base.ident).map_err(CommitError::Failed)?;
+        let current = self.table(&database, &name).map_err(CommitError::Failed)?;
+        let current =
+            current.filter(|current| table::pointer(current).as_ref() == Some(&base.metadata_location));
+        let altered = table::altered(current.ok_or_else(|| CommitError::changed(&base.ident))?, base, next);
+        // No expected_parameter_value goes with it: 3.1 ignores that, and 4.0.1 on Derby fails on it.
+        let context = BTreeMap::from([("DO_NOT_UPDATE_STATS".to_owned(), "true".to_owned())]);
+        let arguments = Struct::new().with(1, &*database).with(2, &*name).with(3, altered);
+        lock.confirm().map_err(CommitError::Failed)?;
+        let arguments = arguments.with(4, Struct::new().with(1, context));
+        let answer = self.client.attempt("alter_table_with_environment_context", arguments)?;
+        // The server's listeners run after the change, so an exception alone proves nothing.
+        if let Answer::Threw(_, cause) = answer {
+            match self.get(&base.ident) {
+                Ok(Some(location)) if location == next.metadata_location => {}
+                Ok(Some(location)) if location == base.metadata_location => {
+                    return Err(CommitError::Failed(cause));
+                }
+                _ => return Err(CommitError::Unknown(cause)),
+            }
+        }
+        // Had the lock been taken from us meanwhile, another writer could be about to overwrite this.
+        lock.confirm().map_err(CommitError::Unknown)
+    }
+}
+
+impl Pointers for Hive {
+    fn get(&self, ident: &TableIdent) -> Result<Option<String>> {
+        let (database, name) = names(ident)?;
+        let foreign =
+            || Error::fatal(format!("{ident} is in the Hive Metastore, but is not an Iceberg table"));
+        self.table(&database, &name)?.map(|found| table::pointer(&found).ok_or_else(foreign)).transpose()
+    }
+
+    fn list(&self) -> Result<Vec<TableIdent>> {
+        let mut tables = Vec::new();
+        for database in self.texts("get_all_databases", Struct::new())? {
+            for name in self.texts("get_all_tables", Struct::new().with(1, &*database))? {
+                if self.table(&database, &name)?.as_ref().and_then(table::pointer).is_some() {
+                    tables.extend(TableIdent::from_strs([&database, &name]));
+                }
+            }
+        }
+        Ok(tables)
+    }
+
+    fn prepare(&self, ident: &TableIdent) -> Result<String> {
+        let (database, name) = names(ident)?;
+        let stated = self.warehouse.as_ref().map(|warehouse| join(warehouse, &format!("{database}.db")));
+        let mut folder = self.database_folder(&database)?;
+        if folder.is_none() {
+            let new = Struct::new().with(1, &*database).with(4, BTreeMap::new());
+            let new = stated.iter().fold(new, |new, folder| new.with(3, &**folder));
+            // The first exception is AlreadyExistsException. A rival can also cause the others, so look.
+            let created = self.client.call_unless(1, "create_database", Struct::new().with(1, new));
+            folder = self.database_folder(&database)?;
+            if folder.is_none() {
+                created?;
+            }
+        }
+        let missing = || Error::retry(format!("the database {database} has no folder; set warehouse"));
+        Ok(join(&stated.or(folder).ok_or_else(missing)?, &name))
+    }
+
+    fn insert(&self, new: &Loaded) -> Result<(), CommitError> {
+        let (database, name) = names(&new.ident).map_err(CommitError::Failed)?;
+        let lock = Lock::acquire(&self.client, &database, &name).map_err(CommitError::Failed)?;
+        let answer =
+            self.client.attempt("create_table", Struct::new().with(1, table::created(&database, &name, new)));
+        lock.release();
+        match answer? {
+            Answer::Returned(_) => Ok(()),
+            // AlreadyExistsException, which a retry inside the server can also meet after its own success.
+            Answer::Threw(1, cause) => match self.get(&new.ident).map_err(CommitError::Unknown)? {
+                Some(location) if location == new.metadata_location => Ok(()),
+                _ => Err(CommitError::Conflict(cause)),
+            },
+            Answer::Threw(2 | 4, cause) => Err(CommitError::Failed(cause)),
+            Answer::Threw(_, cause) => Err(CommitError::Unknown(cause)),
+        }
+    }
+
+    fn swap(&self, base: &Loaded, next: &Loaded) -> Result<(), CommitError> {
+        let (database, name) = names(&base.ident).map_err(CommitError::Failed)?;
+        let lock = Lock::acquire(&self.client, &database, &name).map_err(CommitError::Failed)?;
+        let outcome = self.alter(&lock, base, next);
+        // A change that is still on its way must not land on top of the next writer's.
+        if !matches!(outcome, Err(CommitError::Unknown(_))) {
+            lock.release();
+        }
+        outcome
+    }
+}
+
+/// The database and table, in the lower case in which the metastore keeps them.
+fn names(ident: &TableIdent) -> Result<(String, String)> {
+    match &ident.namespace[..] {
+        [database] => Ok((database.to_lowercase(), ident.name.to_lowercase())),
+        _ => Err(Error::fatal(format!(
+            "{ident} has nested namespaces, which the Hive Metastore does not have"
+        ))),
+    }
+}
+
+fn host_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname")
+        .map_or("unknown".into(), |name| name.trim().to_owned())
+}

@@ -1,0 +1,190 @@
+//! Catalogs that keep only the name of each table's metadata file. We write the next file, and the
+//! commit is one compare-and-swap of that name.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use iceberg::spec::{MetadataLog, TableMetadata, TableMetadataBuildResult, TableMetadataBuilder};
+use iceberg::{MetadataLocation, NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
+use parking_lot::Mutex;
+use tailrace_core::{Error, Result};
+
+use crate::{Catalog, CommitError, Files, Loaded, from_iceberg};
+
+const DELETE_AFTER_COMMIT: &str = "write.metadata.delete-after-commit.enabled";
+/// How many tables' metadata is kept parsed.
+const CACHED_MAX: usize = 64;
+/// Other writers may delete the metadata file that a pointer named a moment ago.
+const LOAD_ATTEMPTS: usize = 5;
+
+/// Where the names are kept.
+pub(crate) trait Pointers: Send + Sync {
+    fn get(&self, ident: &TableIdent) -> Result<Option<String>>;
+
+    fn list(&self) -> Result<Vec<TableIdent>>;
+
+    /// Makes the table's namespace if need be, and returns the folder for a new table of this name.
+    fn prepare(&self, ident: &TableIdent) -> Result<String>;
+
+    /// Adds a table. It is a conflict if the name is taken.
+    fn insert(&self, table: &Loaded) -> Result<(), CommitError>;
+
+    /// Moves a table's pointer from `base` to `next`. It is a conflict if it points elsewhere.
+    fn swap(&self, base: &Loaded, next: &Loaded) -> Result<(), CommitError>;
+}
+
+pub(crate) struct PointerCatalog<P> {
+    pointers: P,
+    files: Files,
+    /// A metadata file never changes, so it is read only when its table's pointer has moved.
+    cached: Mutex<HashMap<TableIdent, Loaded>>,
+}
+
+impl<P: Pointers> PointerCatalog<P> {
+    pub fn new(pointers: P, files: Files) -> Self {
+        Self { pointers, files, cached: Mutex::default() }
+    }
+
+    fn loaded(&self, ident: &TableIdent, metadata: TableMetadata, metadata_location: String) -> Loaded {
+        Loaded {
+            ident: ident.clone(),
+            metadata: Arc::new(metadata),
+            metadata_location,
+            files: self.files.clone(),
+        }
+    }
+
+    fn remember(&self, table: Loaded) -> Loaded {
+        let mut cached = self.cached.lock();
+        if cached.len() >= CACHED_MAX && !cached.contains_key(&table.ident) {
+            cached.clear();
+        }
+        cached.insert(table.ident.clone(), table.clone());
+        table
+    }
+
+    fn read(&self, ident: &TableIdent, location: &str) -> Result<Loaded> {
+        if let Some(table) = self.cached.lock().get(ident).filter(|table| table.metadata_location == location)
+        {
+            return Ok(table.clone());
+        }
+        let metadata = finish(TableMetadata::read_from(&self.files.file_io(), location))
+            .map_err(|cause| cause.within(format!("cannot load {ident}")))?;
+        Ok(self.remember(self.loaded(ident, metadata, location.to_owned())))
+    }
+
+    /// Writes the metadata file and has `point` name it. The file stays unless that definitely failed.
+    fn publish(
+        &self,
+        ident: &TableIdent,
+        metadata: TableMetadata,
+        location: &MetadataLocation,
+        point: impl FnOnce(&Loaded) -> Result<(), CommitError>,
+    ) -> Result<Loaded, CommitError> {
+        let next = self.loaded(ident, metadata, location.to_string());
+        let written = finish(next.metadata.write_to(&self.files.file_io(), location));
+        match written.map_err(CommitError::Failed).and_then(|()| point(&next)) {
+            Ok(()) => Ok(self.remember(next)),
+            Err(error @ CommitError::Unknown(_)) => Err(error),
+            Err(error) => {
+                self.discard(&next.metadata_location);
+                Err(error)
+            }
+        }
+    }
+
+    fn discard(&self, metadata_location: &str) {
+        if let Err(cause) = self.files.delete(metadata_location) {
+            tracing::warn!("an unused metadata file stays behind: {cause}");
+        }
+    }
+
+    fn discard_expired(&self, table: &Loaded, expired: &[MetadataLog]) {
+        if table
+            .metadata
+            .properties()
+            .get(DELETE_AFTER_COMMIT)
+            .is_some_and(|on| on.eq_ignore_ascii_case("true"))
+        {
+            expired.iter().for_each(|entry| self.discard(&entry.metadata_file));
+        }
+    }
+}
+
+impl<P: Pointers> Catalog for PointerCatalog<P> {
+    fn load(&self, ident: &TableIdent) -> Result<Option<Loaded>> {
+        let (mut pointer, mut attempts) = (self.pointers.get(ident)?, 1);
+        while let Some(location) = pointer {
+            let cause = match self.read(ident, &location) {
+                Ok(table) => return Ok(Some(table)),
+                Err(cause) => cause,
+            };
+            pointer = self.pointers.get(ident)?;
+            attempts += 1;
+            if pointer.as_ref() == Some(&location) || attempts > LOAD_ATTEMPTS {
+                return Err(cause);
+            }
+        }
+        Ok(None)
+    }
+
+    fn create(&self, namespace: &NamespaceIdent, mut creation: TableCreation) -> Result<Loaded> {
+        let ident = TableIdent::new(namespace.clone(), creation.name.clone());
+        creation.location.get_or_insert(self.pointers.prepare(&ident)?);
+        let invalid = |cause| Error::fatal(format!("cannot create {ident}: {}", from_iceberg(cause)));
+        let built = TableMetadataBuilder::from_table_creation(creation).and_then(TableMetadataBuilder::build);
+        let metadata = built.map_err(invalid)?.metadata;
+        let location = MetadataLocation::try_new_with_metadata(&metadata).map_err(invalid)?;
+        match self.publish(&ident, metadata, &location, |table| self.pointers.insert(table)) {
+            Err(CommitError::Conflict(_)) => self.load(&ident)?.ok_or_else(|| {
+                Error::retry(format!(
+                    "cannot create {ident}: something that is not an Iceberg table has that name"
+                ))
+            }),
+            outcome => Ok(outcome?),
+        }
+    }
+
+    fn list(&self) -> Result<Vec<TableIdent>> {
+        let mut tables = self.pointers.list()?;
+        tables.sort();
+        Ok(tables)
+    }
+
+    fn commit(
+        &self,
+        base: &Loaded,
+        requirements: Vec<TableRequirement>,
+        updates: Vec<TableUpdate>,
+    ) -> Result<Loaded, CommitError> {
+        let doing = format!("cannot commit to {}", base.ident);
+        let checked = requirements.iter().try_for_each(|requirement| requirement.check(Some(&base.metadata)));
+        checked.map_err(|cause| CommitError::Conflict(from_iceberg(cause).within(&doing)))?;
+        let (built, location) =
+            apply(base, updates).map_err(|cause| CommitError::Failed(from_iceberg(cause).within(&doing)))?;
+        let next =
+            self.publish(&base.ident, built.metadata, &location, |next| self.pointers.swap(base, next))?;
+        self.discard_expired(&next, &built.expired_metadata_logs);
+        Ok(next)
+    }
+}
+
+fn apply(
+    base: &Loaded,
+    updates: Vec<TableUpdate>,
+) -> iceberg::Result<(TableMetadataBuildResult, MetadataLocation)> {
+    let builder = TableMetadata::clone(&base.metadata).into_builder(Some(base.metadata_location.clone()));
+    let built = updates.into_iter().try_fold(builder, |builder, update| update.apply(builder))?.build()?;
+    let location = match base.metadata_location.parse::<MetadataLocation>() {
+        Ok(previous) => previous.with_next_version().try_with_new_metadata(&built.metadata)?,
+        // A table that was registered from elsewhere may have a name such as v3.metadata.json.
+        Err(_) => MetadataLocation::try_new_with_metadata(&built.metadata)?,
+    };
+    Ok((built, location))
+}
+
+/// Runs a call on [`Files::file_io`], which never waits. An executor would refuse to run inside another.
+fn finish<T>(call: impl Future<Output = iceberg::Result<T>>) -> Result<T> {
+    call.now_or_never().ok_or_else(|| Error::retry("the metadata file was not ready"))?.map_err(from_iceberg)
+}

@@ -1,0 +1,242 @@
+//! A catalog that speaks Iceberg's REST protocol. The server writes the metadata files.
+
+mod session;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use iceberg::spec::TableMetadata;
+use iceberg::{NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
+use reqwest::{StatusCode, Url};
+use serde::Deserialize;
+use serde_json::{Value, json};
+pub(crate) use session::Login;
+use session::{Reply, Session};
+use tailrace_core::{Error, Result};
+
+use crate::{Catalog, CommitError, Files, Loaded};
+
+/// What joins the levels of a namespace in a URL, unless the server names something else.
+const SEPARATOR: &str = "\u{1f}";
+
+pub(crate) struct Rest {
+    session: Session,
+    /// Up to and including the server's prefix.
+    base: Url,
+    separator: String,
+    files: Files,
+}
+
+#[derive(Deserialize)]
+struct Config {
+    #[serde(default)]
+    defaults: HashMap<String, Value>,
+    #[serde(default)]
+    overrides: HashMap<String, Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Table {
+    metadata_location: String,
+    metadata: TableMetadata,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Page {
+    next_page_token: Option<String>,
+    #[serde(default)]
+    namespaces: Vec<NamespaceIdent>,
+    #[serde(default)]
+    identifiers: Vec<TableIdent>,
+}
+
+impl Rest {
+    /// Asks the server where this warehouse's tables are.
+    pub fn open(
+        uri: &Url,
+        warehouse: Option<&str>,
+        login: &Login,
+        timeout: Duration,
+        files: Files,
+    ) -> Result<Self> {
+        let session = Session::new(login, below(uri, ["v1", "oauth", "tokens"]), timeout)?;
+        let mut url = below(uri, ["v1", "config"]);
+        if let Some(warehouse) = warehouse {
+            url.query_pairs_mut().append_pair("warehouse", warehouse);
+        }
+        let Config { defaults, overrides } =
+            session.send(&url, None).map_err(CommitError::into_cause)?.parse()?;
+        let property = |name: &str| overrides.get(name).or(defaults.get(name)).and_then(Value::as_str);
+        let moved = overrides.get("uri").and_then(Value::as_str).and_then(|text| Url::parse(text).ok());
+        // A server behind a proxy may name its plain address, which must not get our token.
+        let uri =
+            moved.as_ref().filter(|moved| ["https", uri.scheme()].contains(&moved.scheme())).unwrap_or(uri);
+        // The prefix is already encoded, and may have several parts.
+        let mut base = below(uri, ["v1"]);
+        base.set_path(&format!(
+            "{}/{}",
+            base.path(),
+            property("prefix").unwrap_or_default().trim_matches('/')
+        ));
+        let separator = property("namespace-separator").map(percent_encoding::percent_decode_str);
+        let separator = separator.map_or(SEPARATOR.into(), |text| text.decode_utf8_lossy().into_owned());
+        Ok(Self { session, base, separator, files })
+    }
+
+    fn tables_url(&self, namespace: &NamespaceIdent) -> Url {
+        below(&self.base, ["namespaces", &namespace.join(&self.separator), "tables"])
+    }
+
+    fn table_url(&self, ident: &TableIdent) -> Url {
+        below(&self.tables_url(&ident.namespace), [&*ident.name])
+    }
+
+    /// Sends a request that is safe to repeat.
+    fn ask(&self, url: &Url, body: Option<&Value>) -> Result<Reply> {
+        self.session.send(url, body).map_err(CommitError::into_cause)
+    }
+
+    fn loaded(&self, ident: &TableIdent, reply: &Reply) -> Result<Loaded> {
+        let Table { metadata_location, metadata } = reply.parse()?;
+        Ok(Loaded {
+            ident: ident.clone(),
+            metadata: Arc::new(metadata),
+            metadata_location,
+            files: self.files.clone(),
+        })
+    }
+
+    fn create_namespace(&self, namespace: &NamespaceIdent) -> Result<()> {
+        for depth in 1..=namespace.len() {
+            let body = json!({ "namespace": namespace[..depth], "properties": {} });
+            let reply = self.ask(&below(&self.base, ["namespaces"]), Some(&body))?;
+            // We may lack the right to make a parent that exists.
+            if depth == namespace.len() && !reply.status.is_success() && reply.status != StatusCode::CONFLICT
+            {
+                return Err(reply.refusal().within(format!("cannot create the namespace {namespace}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Every page of a listing. A namespace that was dropped meanwhile has none.
+    fn pages(&self, url: &Url) -> Result<Vec<Page>> {
+        let (mut pages, mut next, mut seen) = (Vec::new(), url.clone(), BTreeSet::new());
+        loop {
+            let reply = self.ask(&next, None)?;
+            if reply.is_missing() {
+                return Ok(pages);
+            }
+            let mut page: Page = reply.parse()?;
+            let token =
+                page.next_page_token.take().filter(|token| !token.is_empty() && seen.insert(token.clone()));
+            pages.push(page);
+            let Some(token) = token else { return Ok(pages) };
+            next = url.clone();
+            next.query_pairs_mut().append_pair("pageToken", &token);
+        }
+    }
+}
+
+impl Catalog for Rest {
+    fn load(&self, ident: &TableIdent) -> Result<Option<Loaded>> {
+        let reply = self.ask(&self.table_url(ident), None)?;
+        if reply.is_missing() {
+            return Ok(None);
+        }
+        self.loaded(ident, &reply).map(Some)
+    }
+
+    fn create(&self, namespace: &NamespaceIdent, creation: TableCreation) -> Result<Loaded> {
+        let ident = TableIdent::new(namespace.clone(), creation.name.clone());
+        let (url, body) = (self.tables_url(namespace), creation_body(creation));
+        let mut reply = self.ask(&url, Some(&body))?;
+        if reply.status == StatusCode::NOT_FOUND {
+            self.create_namespace(namespace)?;
+            reply = self.ask(&url, Some(&body))?;
+        }
+        let created = match reply.status {
+            StatusCode::CONFLICT => self.load(&ident)?.ok_or_else(|| reply.refusal()),
+            _ => self.loaded(&ident, &reply),
+        };
+        created.map_err(|cause| cause.within(format!("cannot create {ident}")))
+    }
+
+    fn list(&self) -> Result<Vec<TableIdent>> {
+        let (mut tables, mut seen, mut waiting) =
+            (BTreeSet::new(), BTreeSet::new(), vec![None::<NamespaceIdent>]);
+        while let Some(parent) = waiting.pop() {
+            let mut url = below(&self.base, ["namespaces"]);
+            if let Some(parent) = &parent {
+                url.query_pairs_mut().append_pair("parent", &parent.join(&self.separator));
+                tables.extend(
+                    self.pages(&self.tables_url(parent))?.into_iter().flat_map(|page| page.identifiers),
+                );
+            }
+            // A server without nested namespaces may ignore the parent.
+            let children = self.pages(&url)?.into_iter().flat_map(|page| page.namespaces);
+            waiting.extend(children.filter(|child| seen.insert(child.clone())).map(Some));
+        }
+        Ok(tables.into_iter().collect())
+    }
+
+    fn commit(
+        &self,
+        base: &Loaded,
+        mut requirements: Vec<TableRequirement>,
+        updates: Vec<TableUpdate>,
+    ) -> Result<Loaded, CommitError> {
+        let same_table = TableRequirement::UuidMatch { uuid: base.metadata.uuid() };
+        if !requirements.contains(&same_table) {
+            requirements.push(same_table);
+        }
+        let updates =
+            serde_json::to_value(updates).map_err(|cause| CommitError::Failed(Error::fatal(cause)))?;
+        let body = json!({ "identifier": base.ident, "requirements": requirements, "updates": updates });
+        let reply = self.session.send(&self.table_url(&base.ident), Some(&body))?;
+        match reply.status.as_u16() {
+            404 | 409 => Err(CommitError::Conflict(reply.refusal())),
+            // A proxy may give up on a request that it has already passed on.
+            408 | 499 => Err(CommitError::Unknown(reply.refusal())),
+            300..=498 => Err(CommitError::Failed(reply.refusal())),
+            _ => self.loaded(&base.ident, &reply).map_err(CommitError::Unknown),
+        }
+    }
+}
+
+/// `url` with more parts in its path, each of them encoded.
+fn below<const N: usize>(url: &Url, parts: [&str; N]) -> Url {
+    let mut path = url.path().trim_end_matches('/').to_owned();
+    for part in parts {
+        path.push('/');
+        path.extend(percent_encoding::utf8_percent_encode(part, RESERVED));
+    }
+    let mut url = url.clone();
+    url.set_path(&path);
+    url
+}
+
+/// Java's servers read a plus in a path as a space, so all but the plainest characters are encoded.
+const RESERVED: &percent_encoding::AsciiSet =
+    &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+fn creation_body(creation: TableCreation) -> Value {
+    let TableCreation { name, location, schema, partition_spec, sort_order, mut properties, format_version } =
+        creation;
+    properties.insert("format-version".to_owned(), (format_version as u8).to_string());
+    let mut body = json!({ "name": name, "schema": schema, "stage-create": false, "properties": properties });
+    if let Some(spec) = partition_spec {
+        // Java's parser requires the id, although the server assigns its own.
+        body["partition-spec"] = json!({ "spec-id": 0, "fields": spec.fields() });
+    }
+    if let Some(order) = sort_order {
+        body["write-order"] = json!(order);
+    }
+    if let Some(location) = location {
+        body["location"] = json!(location);
+    }
+    body
+}

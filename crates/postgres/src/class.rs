@@ -1,0 +1,109 @@
+//! What a failed call means.
+
+use std::error::Error as _;
+
+use tokio_postgres::Error;
+use tokio_postgres::error::DbError;
+
+/// Whose fault a failure is, going by its SQLSTATE.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// A row repeats a unique key.
+    Duplicate,
+    /// A row has a value that does not fit, breaks a constraint, or is refused by a trigger.
+    BadRow,
+    /// There is no such database, schema, table or column.
+    Missing,
+    /// The login failed, or the user lacks a right.
+    Denied,
+    /// Anything else, such as a lost connection, a deadlock or a full disk.
+    Other,
+}
+
+impl Class {
+    /// The class of `error`.
+    pub fn of(error: &Error) -> Self {
+        match error.code().map_or("", |code| code.code()) {
+            "23505" => Self::Duplicate,
+            // A sequence has run out.
+            "2200H" => Self::Other,
+            "54000" if error.as_db_error().is_some_and(is_about_the_server) => Self::Other,
+            // A value too large for an index, JSON that is nested too deeply, and an upsert that meets a row twice.
+            "54000" | "54001" | "21000" => Self::BadRow,
+            code if is_from_trigger(code) => Self::BadRow,
+            // How `tsvector`, `ltree`, `hstore` and PostGIS report a value that they cannot read.
+            "42601" | "XX000" if error.as_db_error().is_some_and(is_about_a_copied_value) => Self::BadRow,
+            "3D000" | "3F000" | "42P01" | "42703" => Self::Missing,
+            "28000" | "28P01" | "42501" => Self::Denied,
+            code if code.starts_with("22") || code.starts_with("23") => Self::BadRow,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// PL/pgSQL's own errors, such as RAISE EXCEPTION and ASSERT, and the standard's class for a user's.
+fn is_from_trigger(code: &str) -> bool {
+    code.starts_with("P0") || code.starts_with("45")
+}
+
+/// Transaction ids have run out, or a table is at its largest size. Only the source file tells, in any language.
+fn is_about_the_server(answer: &DbError) -> bool {
+    matches!(answer.file(), Some("varsup.c" | "multixact.c" | "md.c" | "bufmgr.c"))
+}
+
+/// The context then reads `COPY table, line 1, column name: "value"`, with the words in the server's language.
+/// A trigger's starts with its function.
+fn is_about_a_copied_value(answer: &DbError) -> bool {
+    let place = answer.where_().and_then(|context| context.strip_prefix("COPY ")?.split(':').next());
+    place.is_some_and(|place| place.matches(", ").count() >= 2)
+}
+
+/// Why a call failed. The server's words are left out where they may quote a row.
+pub fn describe(error: &Error) -> String {
+    let Some(answer) = error.as_db_error() else {
+        let causes = std::iter::successors(error.source(), |&cause| cause.source());
+        let text = causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"));
+        return text + tls_advice(error);
+    };
+    let code = answer.code().code();
+    match Class::of(error) {
+        Class::Duplicate | Class::BadRow => format!("{}{} (SQLSTATE {code})", fault(code), place(answer)),
+        _ => format!("{} (SQLSTATE {code})", answer.message().replace(char::is_control, " ")),
+    }
+}
+
+fn fault(code: &str) -> &'static str {
+    match code {
+        "22001" => "a value is too long",
+        "22003" => "a number is out of range",
+        "22007" | "22008" => "a date or time is not valid",
+        "22021" | "22P05" => "a value has a character that the database cannot store",
+        "23502" => "a required value is missing",
+        "23503" => "a foreign key has no match",
+        "23505" => "a unique key is already present",
+        "23514" => "a check failed, or no partition takes the row",
+        "54000" | "54001" => "a value exceeds a limit of the server",
+        _ if is_from_trigger(code) => "a trigger refused the row",
+        _ if code.starts_with("23") => "a constraint refused the row",
+        _ => "a value does not fit its type",
+    }
+}
+
+fn place(answer: &DbError) -> String {
+    match (answer.constraint(), answer.column()) {
+        (Some(constraint), _) => format!(", in constraint {constraint:?}"),
+        (None, Some(column)) => format!(", in column {column:?}"),
+        (None, None) => String::new(),
+    }
+}
+
+fn tls_advice(error: &Error) -> &'static str {
+    let inner = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>()?.get_ref());
+    match inner.and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            "; the server needs a version 3 certificate from an authority in sslrootcert, and with \
+             sslmode=verify-full it must name the host"
+        }
+        _ => "",
+    }
+}
