@@ -1,0 +1,40 @@
+//! Exactly-once commits to an Iceberg table, and its upkeep.
+//!
+//! A [`Table`] appends a checkpoint's files by compare-and-swap on progress that the table keeps in
+//! its properties:
+//!
+//! ```text
+//! open ▸ resolve (if an intent is open) ▸ resume ▸ { layout ▸ [files written] ▸ stage ▸ [intent] ▸ commit }*
+//! ```
+//!
+//! Beside that it merges small files, expires snapshots and deletes what is no longer needed.
+//! [`maintain`] does the same once, and [`status`] reports on it. Everything blocks.
+//!
+//! Two rules carry the guarantees. Whatever is decided from a table is committed only if its main
+//! branch has not moved. And no file is deleted on the strength of a clock: it must be in no snapshot,
+//! and any commit that could still add it must have been fenced.
+
+mod columns;
+mod handle;
+mod layout;
+mod manifests;
+mod metrics;
+mod mismatch;
+mod names;
+mod options;
+mod progress;
+mod snapshot;
+mod staged;
+mod status;
+mod table;
+mod upkeep;
+mod uuids;
+
+pub use layout::Layout;
+pub use manifests::check_writable;
+pub use options::{DEFAULT_TARGET_BYTES, TableOptions, UpkeepOptions, new_table_properties};
+pub use progress::{Mark, Progress};
+pub use staged::Staged;
+pub use status::{Status, status};
+pub use table::Table;
+pub use upkeep::{Finish, maintain};

@@ -1,0 +1,143 @@
+//! The sink's keys that concern the table, and the table properties that stand in for them.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use iceberg::spec::TableMetadata;
+use parquet::basic::{Compression, GzipLevel, ZstdLevel};
+use tailrace_core::settings::Settings;
+
+pub(crate) const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
+const CODEC: &str = "write.parquet.compression-codec";
+/// The target file size where neither the sink nor the table sets one.
+pub const DEFAULT_TARGET_BYTES: u64 = 128 << 20;
+
+/// How a sink writes to a table and looks after it.
+#[derive(Debug, Clone)]
+pub struct TableOptions {
+    /// How the table is kept tidy.
+    pub upkeep: UpkeepOptions,
+    /// The codec of data files, if the table is not to choose.
+    pub compression: Option<String>,
+    /// The codec's level, likewise.
+    pub compression_level: Option<u32>,
+    /// A state of the table from which to go on although the channel does not remember it.
+    pub accepted_state: Option<String>,
+}
+
+/// How a table is kept tidy.
+#[derive(Debug, Clone)]
+pub struct UpkeepOptions {
+    /// Whether upkeep runs beside ingestion.
+    pub enabled: bool,
+    /// The size from which a file is finished, if the table is not to choose.
+    pub target_bytes: Option<u64>,
+    /// How long a partition gets no rows before its final merge.
+    pub quiet: Duration,
+    /// How many snapshots a branch keeps where the table sets no age for them.
+    pub keep_snapshots: usize,
+    /// How long a snapshot stays readable once it is no longer current.
+    pub grace: Duration,
+    /// How old a file that was never committed must be before it is deleted.
+    pub orphan_age: Duration,
+}
+
+impl Default for TableOptions {
+    fn default() -> Self {
+        Self::declare(&mut Settings::default())
+    }
+}
+
+impl TableOptions {
+    /// Declares and reads the keys.
+    pub fn declare(settings: &mut Settings) -> Self {
+        let help = "The codec of data files: `zstd`, `snappy`, `gzip`, `lz4` or `uncompressed`.";
+        let compression = settings
+            .key("compression", help)
+            .shown_default("the table's, or zstd")
+            .parsed("text", |name| codec(name, None).map(|_| name.to_owned()));
+        let compression_level = settings
+            .key("compressionLevel", "The level of `zstd` (1 to 22) or `gzip` (0 to 9).")
+            .shown_default("the table's, or 3")
+            .optional();
+        if let Err(why) = codec(compression.as_deref().unwrap_or("zstd"), compression_level) {
+            settings.error("compressionLevel", format!("compressionLevel is out of range: {why}"));
+        }
+        let help = "Goes on although the table is not as the sink left it. The error gives the value.";
+        let accepted_state = settings.key("acceptTableState", help).optional();
+        Self { upkeep: UpkeepOptions::declare(settings), compression, compression_level, accepted_state }
+    }
+
+    /// The size from which a file of this table is finished.
+    pub(crate) fn target_bytes(&self, table: &TableMetadata) -> u64 {
+        let of_table = || property(table, "write.target-file-size-bytes");
+        self.upkeep.target_bytes.or_else(of_table).unwrap_or(DEFAULT_TARGET_BYTES).max(1)
+    }
+
+    /// The codec of this table's new files.
+    pub(crate) fn codec(&self, table: &TableMetadata) -> Result<Compression, String> {
+        if let Some(name) = &self.compression {
+            return codec(name, self.compression_level);
+        }
+        let name = table.properties().get(CODEC).map_or("zstd", String::as_str);
+        let level = self.compression_level.or_else(|| property(table, "write.parquet.compression-level"));
+        codec(name, level).map_err(|why| {
+            format!("its compression codec \"{name}\" cannot be used: {why}; set the sink's compression key")
+        })
+    }
+}
+
+impl UpkeepOptions {
+    fn declare(settings: &mut Settings) -> Self {
+        let enabled = settings
+            .key("upkeep", "Merges small files, expires snapshots and deletes what that frees.")
+            .protection(true);
+        let target_bytes = settings
+            .key("targetFileSize", "The size in bytes from which a data file is no longer merged.")
+            .shown_default(format!("the table's, or {DEFAULT_TARGET_BYTES}"))
+            .parsed("number", |text| {
+                let size = text.parse().ok().filter(|size| *size >= 1024);
+                size.ok_or_else(|| "it must be a number of bytes, at least 1024".to_owned())
+            });
+        let help = "How long a partition gets no rows before its small files are merged into one.";
+        let quiet = settings.key("upkeep.quietAfter", help).seconds(60);
+        let help = "How many snapshots to keep where the table sets no age for them.";
+        let keep_snapshots = settings.key("upkeep.keepSnapshots", help).within(1..=1_000_000, 1000);
+        let help = "How long a snapshot stays readable, at least, once it is no longer current.";
+        let grace = settings.key("upkeep.gracePeriod", help).seconds(600);
+        let help = "How old a file left by a failed checkpoint or merge must be before it is deleted.";
+        let orphan_age = settings.key("upkeep.orphanAge", help).seconds(3600);
+        Self { enabled, target_bytes, quiet, keep_snapshots, grace, orphan_age }
+    }
+}
+
+/// The properties to create a table with.
+pub fn new_table_properties() -> HashMap<String, String> {
+    // Another engine's commit must fit between two of ours, and by default it gives up after five tries.
+    let (retries, wait) = (("commit.retry.num-retries", "50"), ("commit.retry.max-wait-ms", "500"));
+    [(DELETE_OLD_METADATA, "true"), (CODEC, "zstd"), retries, wait]
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .into()
+}
+
+/// A table property, if it is set and well formed.
+pub(crate) fn property<T: FromStr>(table: &TableMetadata, key: &str) -> Option<T> {
+    table.properties().get(key)?.trim().to_ascii_lowercase().parse().ok()
+}
+
+fn codec(name: &str, level: Option<u32>) -> Result<Compression, String> {
+    let level = level.unwrap_or(3);
+    match name.to_ascii_lowercase().as_str() {
+        "zstd" => ZstdLevel::try_new(level.try_into().unwrap_or(i32::MAX))
+            .map(Compression::ZSTD)
+            .map_err(|_| "zstd has levels 1 to 22".to_owned()),
+        "gzip" => {
+            GzipLevel::try_new(level).map(Compression::GZIP).map_err(|_| "gzip has levels 0 to 9".to_owned())
+        }
+        "snappy" => Ok(Compression::SNAPPY),
+        "lz4" | "lz4_raw" => Ok(Compression::LZ4_RAW),
+        "uncompressed" | "none" => Ok(Compression::UNCOMPRESSED),
+        _ => Err("it must be one of zstd, snappy, gzip, lz4, uncompressed".to_owned()),
+    }
+}

@@ -1,0 +1,338 @@
+//! A sink's side of one table: exactly-once appends, and claims on a shared channel's partitions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use iceberg::spec::{DataFile, NestedFieldRef, TableMetadata};
+use tailrace_core::sink::{Checkpoint, Outcome, SinkContext};
+use tailrace_core::takeover::Claim;
+use tailrace_core::{Error, Result};
+use tailrace_iceberg_catalog::{Catalog, Loaded};
+
+use crate::handle::{Decision, Handle};
+use crate::names::Purpose;
+use crate::options::DELETE_OLD_METADATA;
+use crate::progress::{self, Offset, Progress};
+use crate::snapshot::Draft;
+use crate::staged::{Advance, StagedManifest};
+use crate::upkeep::Background;
+use crate::{Layout, Mark, Staged, TableOptions, columns, manifests, mismatch};
+
+/// One table, as one instance of a sink writes to it. Dropping it stops its upkeep.
+pub struct Table {
+    handle: Arc<Handle>,
+    context: SinkContext,
+    options: TableOptions,
+    writer: u64,
+    /// Known from [`resume`](Self::resume) on.
+    mark: Option<Mark>,
+    /// The property key and the owner's token of each claimed partition.
+    claims: BTreeMap<u32, (String, i64)>,
+    upkeep: Option<Background>,
+}
+
+/// Where a staged commit stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    Committed,
+    /// The table is as the commit requires.
+    Open,
+    /// Another sink has claimed one of its partitions, with a snapshot that fenced it.
+    Overtaken,
+    /// The table shows this mark, which is neither the one before the commit nor the one after.
+    Astray(Mark),
+}
+
+impl Table {
+    /// Takes up a table. It refuses a format version other than 2.
+    pub fn open(
+        catalog: Arc<dyn Catalog>,
+        loaded: Loaded,
+        context: &SinkContext,
+        options: &TableOptions,
+    ) -> Result<Self> {
+        Ok(Self {
+            handle: Arc::new(Handle::new(catalog, loaded, context.host.clone())?),
+            context: context.clone(),
+            options: options.clone(),
+            writer: progress::writer_id(context.channel_id, &context.name),
+            mark: None,
+            claims: BTreeMap::new(),
+            upkeep: None,
+        })
+    }
+
+    /// Checks that the table is as the sink left it, and starts its upkeep. `mark` is that of the
+    /// sink's last commit to a table of this name.
+    pub fn resume(&mut self, mark: Option<Mark>) -> Result<()> {
+        let found = self.named(|| {
+            let found = progress::mark(&self.loaded().metadata, self.writer)?;
+            let expected = mark.unwrap_or(Mark { turn: 0, snapshot: 0, ..found });
+            if found != expected {
+                self.excuse(expected, found)?;
+            }
+            Ok(found)
+        })?;
+        self.mark = Some(found);
+        if self.options.upkeep.enabled && self.upkeep.is_none() {
+            let (handle, tally) = (self.handle.clone(), self.context.tally.clone());
+            self.upkeep = Some(Background::start(handle, self.options.clone(), self.writer, tally)?);
+        }
+        Ok(())
+    }
+
+    /// The table as it was last seen.
+    pub fn loaded(&self) -> Loaded {
+        self.handle.view().loaded
+    }
+
+    /// The table as it is.
+    pub fn refresh(&self) -> Result<Loaded> {
+        self.named(|| Ok(self.handle.refresh()?.loaded))
+    }
+
+    /// Adds optional top-level columns, with new ids. Names that the table has by now are skipped.
+    pub fn add_columns(&self, columns: &[NestedFieldRef]) -> Result<Loaded> {
+        self.named(|| self.handle.transact(|view| columns::add(&view.loaded.metadata, columns)))?;
+        Ok(self.loaded())
+    }
+
+    /// How to write the files of the next commit. It serves for that commit only.
+    pub fn layout(&self) -> Result<Layout> {
+        self.named(|| Layout::new(&self.loaded(), &self.options, self.next_purpose()?))
+    }
+
+    /// Fences the partition's former owner and returns the offset from which to go on.
+    pub fn claim(&mut self, claim: &Claim) -> Result<u64> {
+        let (key, owner) = (progress::offset_key(&claim.log, claim.partition), self.handle.new_id());
+        let offset = self.named(|| {
+            self.handle.transact(|view| {
+                let offset = match progress::read::<Offset>(&view.loaded.metadata, &key)? {
+                    Some(stored) if stored.owner == owner => return Ok(Decision::Leave(stored.offset)),
+                    stored => stored.map_or(claim.offset, |stored| stored.offset),
+                };
+                let properties = [(key.clone(), progress::encode(Offset { offset, owner })?)].into();
+                let fence = Draft { id: self.handle.new_id(), properties, ..Draft::default() };
+                Ok(Decision::Commit(fence.on(view, self.now_ms())?, offset))
+            })
+        })?;
+        self.claims.insert(claim.partition, (key, owner));
+        Ok(offset)
+    }
+
+    /// Forgets a claim.
+    pub fn disown(&mut self, partition: u32) {
+        self.claims.remove(&partition);
+    }
+
+    /// Whether commits move offsets, so that a checkpoint must be staged even if it made no file.
+    pub fn has_claims(&self) -> bool {
+        !self.claims.is_empty()
+    }
+
+    /// Writes a manifest of `files`, which are durable, and returns what the intent must hold.
+    pub fn stage(&self, checkpoint: &Checkpoint, layout: &Layout, files: Vec<DataFile>) -> Result<Staged> {
+        self.named(|| {
+            let purpose = self.next_purpose()?;
+            let is_stale = |file: &DataFile| layout.names.purpose(file.file_path()) != Some(purpose);
+            if layout.purpose != purpose || files.iter().any(is_stale) {
+                return Err(Error::retry(
+                    "a data file was named for another commit, and could be swept away",
+                ));
+            }
+            let snapshot = self.handle.new_id();
+            let manifest = (!files.is_empty()).then(|| StagedManifest::write(layout, snapshot, files));
+            let (base, advances) = (self.base()?, self.advances(checkpoint)?);
+            Ok(Staged {
+                base,
+                snapshot,
+                checkpoint: checkpoint.number,
+                manifest: manifest.transpose()?,
+                advances,
+            })
+        })
+    }
+
+    /// Publishes what was staged, unless that has been done.
+    pub fn commit(&mut self, staged: &Staged) -> Result<()> {
+        self.upkeep.iter().for_each(Background::let_it_catch_up);
+        self.named(|| match self.publish(staged)? {
+            Standing::Committed => Ok(()),
+            Standing::Astray(found) if found.turn >= staged.base.turn => {
+                Err(mismatch::explain(staged.base, found))
+            }
+            Standing::Overtaken => {
+                Err(Error::retry("another agent has taken over a partition of the channel"))
+            }
+            _ => Err(Error::retry("it has changed since the checkpoint was prepared")),
+        })?;
+        self.mark = Some(staged.mark());
+        self.upkeep.iter().for_each(Background::note_append);
+        Ok(())
+    }
+
+    /// Settles a commit that may or may not have happened, by completing it if that is still possible.
+    /// The new attempt is also the fence: it and the old one swap from the same state.
+    pub fn resolve(&mut self, staged: &Staged) -> Result<Outcome> {
+        let standing = self.named(|| {
+            let loaded = self.handle.refresh()?.loaded;
+            if self.standing(&loaded.metadata, staged)? != Standing::Open || is_whole(&loaded, staged)? {
+                return self.publish(staged);
+            }
+            self.fence(staged)
+        })?;
+        if standing == Standing::Open {
+            tracing::warn!(
+                "table {}: files of checkpoint {} were deleted before its commit",
+                self.handle.ident,
+                staged.checkpoint
+            );
+        }
+        self.conclude(staged, standing)
+    }
+
+    /// Whether `staged` is committed or still can be.
+    pub fn can_resolve(&self, staged: &Staged) -> Result<bool> {
+        self.named(|| {
+            let loaded = self.handle.refresh()?.loaded;
+            match self.standing(&loaded.metadata, staged)? {
+                Standing::Open => is_whole(&loaded, staged),
+                settled => Ok(settled == Standing::Committed),
+            }
+        })
+    }
+
+    /// Settles a commit that may or may not have happened, without completing it. [`Self::resolve`] still can.
+    pub fn withdraw(&mut self, staged: &Staged) -> Result<Outcome> {
+        let standing = self.named(|| self.fence(staged))?;
+        self.conclude(staged, standing)
+    }
+
+    fn conclude(&mut self, staged: &Staged, standing: Standing) -> Result<Outcome> {
+        match standing {
+            Standing::Committed => {
+                self.mark = self.mark.map(|_| staged.mark());
+                return Ok(Outcome::Committed);
+            }
+            Standing::Overtaken | Standing::Open => {}
+            Standing::Astray(found) => self.named(|| self.excuse(staged.base, found))?,
+        }
+        Ok(Outcome::Aborted)
+    }
+
+    fn publish(&self, staged: &Staged) -> Result<Standing> {
+        self.handle.transact(|view| match self.standing(&view.loaded.metadata, staged)? {
+            Standing::Open => {
+                let draft = self.draft(&view.loaded.metadata, staged)?;
+                Ok(Decision::Commit(draft.on(view, self.now_ms())?, Standing::Committed))
+            }
+            settled => Ok(Decision::Leave(settled)),
+        })
+    }
+
+    /// Makes sure that no earlier attempt at `staged` can land after this returns.
+    fn fence(&self, staged: &Staged) -> Result<Standing> {
+        self.handle.transact(|view| match self.standing(&view.loaded.metadata, staged)? {
+            Standing::Open => {
+                let fence = Draft { id: self.handle.new_id(), ..Draft::default() };
+                Ok(Decision::Commit(fence.on(view, self.now_ms())?, Standing::Open))
+            }
+            settled => Ok(Decision::Leave(settled)),
+        })
+    }
+
+    fn standing(&self, table: &TableMetadata, staged: &Staged) -> Result<Standing> {
+        match progress::mark(table, self.writer)? {
+            found if found == staged.mark() => return Ok(Standing::Committed),
+            found if found != staged.base => return Ok(Standing::Astray(found)),
+            _ => {}
+        }
+        for (key, advance) in &staged.advances {
+            if progress::read(table, key)? != Some(Offset { offset: advance.start, owner: advance.owner }) {
+                return Ok(Standing::Overtaken);
+            }
+        }
+        Ok(Standing::Open)
+    }
+
+    fn draft(&self, table: &TableMetadata, staged: &Staged) -> Result<Draft> {
+        let progress = Progress {
+            sink: self.context.name.clone(),
+            host: self.context.host.name().to_owned(),
+            turn: staged.mark().turn,
+            checkpoint: staged.checkpoint,
+            snapshot: staged.snapshot,
+            at: self.now_ms().max(table.last_updated_ms()),
+            upkeep: self.options.upkeep.enabled,
+        };
+        let mut draft = Draft { id: staged.snapshot, ..Draft::default() };
+        draft.properties.insert(progress::writer_key(self.writer), progress::encode(progress)?);
+        for (key, &Advance { owner, end, .. }) in &staged.advances {
+            draft.properties.insert(key.clone(), progress::encode(Offset { offset: end, owner })?);
+        }
+        if self.options.upkeep.enabled && !table.properties().contains_key(DELETE_OLD_METADATA) {
+            draft.properties.insert(DELETE_OLD_METADATA.to_owned(), "true".to_owned());
+        }
+        if let Some(manifest) = &staged.manifest {
+            draft.new_manifests.push(manifest.entry(staged.snapshot));
+            draft.added = manifest.amount;
+        }
+        Ok(draft)
+    }
+
+    /// Joins the spans of each claimed partition.
+    fn advances(&self, checkpoint: &Checkpoint) -> Result<BTreeMap<String, Advance>> {
+        let mut advances = BTreeMap::new();
+        for span in checkpoint.spans.iter().filter(|_| self.has_claims()) {
+            let misfit = |what: &str| Error::retry(format!("partition {} {what}", span.partition));
+            let (key, owner) = self.claims.get(&span.partition).ok_or_else(|| misfit("was not claimed"))?;
+            let empty = Advance { owner: *owner, start: span.start, end: span.start };
+            let advance = advances.entry(key.clone()).or_insert(empty);
+            if advance.end != span.start {
+                return Err(misfit("was read with a gap"));
+            }
+            advance.end = span.end;
+        }
+        Ok(advances)
+    }
+
+    /// Fails unless the user has accepted what was found.
+    fn excuse(&self, expected: Mark, found: Mark) -> Result<()> {
+        if self.options.accepted_state.as_deref() != Some(&mismatch::state_name(found)) {
+            return Err(mismatch::explain(expected, found));
+        }
+        tracing::warn!("table {}: going on as acceptTableState asks", self.handle.ident);
+        Ok(())
+    }
+
+    fn base(&self) -> Result<Mark> {
+        self.mark.ok_or_else(|| Error::fatal("it was written to before its progress was checked"))
+    }
+
+    fn next_purpose(&self) -> Result<Purpose> {
+        Ok(Purpose::Append { writer: self.writer, turn: self.base()?.turn })
+    }
+
+    fn now_ms(&self) -> i64 {
+        self.context.host.unix_millis()
+    }
+
+    fn named<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        work().map_err(|error| self.handle.name(error))
+    }
+}
+
+/// Whether all the staged files are there. Another engine takes them for orphans after some days.
+fn is_whole(loaded: &Loaded, staged: &Staged) -> Result<bool> {
+    let Some(manifest) = &staged.manifest else { return Ok(true) };
+    let manifest = manifest.entry(staged.snapshot);
+    if loaded.files.size(&manifest.manifest_path)? != Some(manifest.manifest_length as u64) {
+        return Ok(false);
+    }
+    for entry in manifests::live_entries(&loaded.files, &manifest)? {
+        if loaded.files.size(entry.file_path())? != Some(entry.file_size_in_bytes()) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

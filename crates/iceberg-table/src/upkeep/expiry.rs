@@ -1,0 +1,193 @@
+//! Removing snapshots, and then deleting the files that only they used.
+
+use std::collections::{HashMap, HashSet};
+
+use iceberg::spec::{ManifestFile, SnapshotRef, TableMetadata};
+use iceberg::{TableRequirement, TableUpdate};
+use tailrace_core::Result;
+use tailrace_iceberg_catalog::{Files, Loaded};
+
+use super::Job;
+use super::retention::{self, Expired, References, ancestry};
+use crate::handle::{Change, Decision};
+use crate::manifests;
+use crate::names::{Names, file_name};
+use crate::options::property;
+
+/// Bounds one commit, and the memory that it takes to find what that frees.
+const BATCH_SNAPSHOTS: usize = 1000;
+
+/// Expires what is due.
+pub(super) fn expire(job: &Job) -> Result<()> {
+    while expire_oldest(job)? >= BATCH_SNAPSHOTS {}
+    Ok(())
+}
+
+/// Returns how many snapshots went.
+fn expire_oldest(job: &Job) -> Result<usize> {
+    let mut removed = HashMap::new();
+    let mut before = None;
+    // A REST catalog sees no conflict in a new tag or a changed property.
+    job.handle.refresh()?;
+    job.handle.transact(|view| {
+        let table = &view.loaded.metadata;
+        if !may_delete(table) {
+            return Ok(Decision::Leave(()));
+        }
+        let references = retention::references(table)?;
+        let mut expired = retention::expired(table, &references, &job.options.upkeep, job.now_ms());
+        expired.snapshots.sort_by_key(|snapshot| snapshot.sequence_number());
+        expired.snapshots.truncate(BATCH_SNAPSHOTS);
+        if expired.snapshots.is_empty() && expired.references.is_empty() {
+            return Ok(Decision::Leave(()));
+        }
+        before.get_or_insert_with(|| table.clone());
+        removed.extend(expired.snapshots.iter().map(|snapshot| (snapshot.snapshot_id(), snapshot.clone())));
+        Ok(Decision::Commit(change(table, references, expired), ()))
+    })?;
+    let (Some(before), after) = (before, job.handle.view().loaded) else { return Ok(0) };
+    // An attempt that failed may have named snapshots that were tagged before the next.
+    removed.retain(|id, _| after.metadata.snapshot_by_id(*id).is_none());
+    job.tally.add("expired_snapshots", removed.len() as u64);
+    if !may_delete(&after.metadata) {
+        return Ok(0);
+    }
+    let names = Names::of(&after.metadata);
+    let mut freed = freed(job, &before, &after, &removed)?;
+    // A file that was imported from elsewhere is not the table's to delete.
+    freed.retain(|path| {
+        [after.metadata.location(), &names.data, &names.metadata].iter().any(|it| is_in(path, it))
+    });
+    job.tally.add("deleted_files", delete(&after, freed)?);
+    Ok(removed.len())
+}
+
+/// A table that shares files with another forbids their deletion.
+pub(super) fn may_delete(table: &TableMetadata) -> bool {
+    !table.properties().contains_key("gc.enabled") || property(table, "gc.enabled") == Some(true)
+}
+
+/// Deletes files and counts them.
+pub(super) fn delete(loaded: &Loaded, paths: Vec<String>) -> Result<u64> {
+    let deleted =
+        loaded.files.concurrently(loaded.metadata.location(), paths, |path| loaded.files.delete(&path))?;
+    Ok(deleted.len() as u64)
+}
+
+fn change(table: &TableMetadata, references: References, expired: Expired) -> Change {
+    let unmoved = |(name, reference): (String, iceberg::spec::SnapshotReference)| {
+        TableRequirement::RefSnapshotIdMatch { r#ref: name, snapshot_id: Some(reference.snapshot_id) }
+    };
+    let snapshot_ids: Vec<_> = expired.snapshots.iter().map(|snapshot| snapshot.snapshot_id()).collect();
+    let mut updates: Vec<_> =
+        expired.references.into_iter().map(|ref_name| TableUpdate::RemoveSnapshotRef { ref_name }).collect();
+    for &snapshot_id in &snapshot_ids {
+        let (of_columns, of_partitions) = (
+            table.statistics_for_snapshot(snapshot_id),
+            table.partition_statistics_for_snapshot(snapshot_id),
+        );
+        updates.extend(of_columns.map(|_| TableUpdate::RemoveStatistics { snapshot_id }));
+        updates.extend(of_partitions.map(|_| TableUpdate::RemovePartitionStatistics { snapshot_id }));
+    }
+    // Some REST catalogs take only one snapshot in an update.
+    updates
+        .extend(snapshot_ids.into_iter().map(|id| TableUpdate::RemoveSnapshots { snapshot_ids: vec![id] }));
+    Change { requirements: references.into_iter().map(unmoved).collect(), updates, list: None }
+}
+
+/// The files of the `removed` snapshots that no remaining one uses.
+fn freed(
+    job: &Job,
+    before: &TableMetadata,
+    after: &Loaded,
+    removed: &HashMap<i64, SnapshotRef>,
+) -> Result<Vec<String>> {
+    let files = &after.files;
+    let mut dropped = HashMap::new();
+    for snapshot in removed.values() {
+        job.go_on()?;
+        let list = unless_gone(files, snapshot.manifest_list(), manifests::read_list(files, snapshot))?;
+        dropped.extend(
+            list.into_iter().map(|manifest| (file_name(&manifest.manifest_path).to_owned(), manifest)),
+        );
+    }
+    let mut kept = HashMap::new();
+    for (snapshot, is_on_main) in witnesses(before, &after.metadata, removed) {
+        job.go_on()?;
+        for manifest in manifests::read_list(files, snapshot)? {
+            dropped.remove(file_name(&manifest.manifest_path));
+            kept.entry(manifest.manifest_path.clone()).or_insert((manifest, true)).1 &= is_on_main;
+        }
+    }
+    let mut paths = unused_files(job, files, dropped.values(), kept.into_values().collect())?;
+    paths.extend(dropped.into_values().map(|manifest| manifest.manifest_path));
+    paths.extend(removed.values().map(|snapshot| snapshot.manifest_list().to_owned()));
+    paths.extend(statistics(before).difference(&statistics(&after.metadata)).map(|path| (*path).clone()));
+    Ok(paths)
+}
+
+/// The remaining snapshots that must be read to see what is still used, and whether each is known to
+/// lie on the main branch.
+///
+/// Along a branch a file is present from the snapshot that adds it to the one that removes it. So if
+/// only the main branch's past has gone, its oldest remaining snapshot answers for all the later ones.
+fn witnesses<'a>(
+    before: &TableMetadata,
+    after: &'a TableMetadata,
+    removed: &HashMap<i64, SnapshotRef>,
+) -> Vec<(&'a SnapshotRef, bool)> {
+    let main = |table: &TableMetadata| -> Vec<i64> {
+        ancestry(table, table.current_snapshot_id()).map(|snapshot| snapshot.snapshot_id()).collect()
+    };
+    let past = main(before).into_iter().filter(|id| removed.contains_key(id));
+    let line = if past.count() == removed.len() { main(after) } else { Vec::new() };
+    let ends = [line.first().copied(), line.last().copied()];
+    let line: HashSet<_> = line.into_iter().collect();
+    let all = after.snapshots().map(|snapshot| (snapshot, line.contains(&snapshot.snapshot_id())));
+    all.filter(|(snapshot, is_on_main)| !is_on_main || ends.contains(&Some(snapshot.snapshot_id()))).collect()
+}
+
+/// The files that are live in a `dropped` manifest and in none that is `kept`.
+fn unused_files<'a>(
+    job: &Job,
+    files: &Files,
+    dropped: impl Iterator<Item = &'a ManifestFile>,
+    mut kept: Vec<(ManifestFile, bool)>,
+) -> Result<Vec<String>> {
+    let mut unused = HashMap::new();
+    for manifest in dropped {
+        job.go_on()?;
+        for entry in unless_gone(files, &manifest.manifest_path, manifests::live_entries(files, manifest))? {
+            let (path, sequence) = (entry.file_path(), entry.sequence_number.unwrap_or(0));
+            unused.insert(file_name(path).to_owned(), (path.to_owned(), sequence));
+        }
+    }
+    kept.sort_by_key(|(manifest, _)| -manifest.sequence_number);
+    for (manifest, is_on_main) in kept {
+        job.go_on()?;
+        // A manifest cannot list a file that came after it, so most of a large table is not read.
+        if unused.values().any(|(_, sequence)| !is_on_main || *sequence <= manifest.sequence_number) {
+            for entry in manifests::live_entries(files, &manifest)? {
+                unused.remove(file_name(entry.file_path()));
+            }
+        }
+    }
+    Ok(unused.into_values().map(|(path, _)| path).collect())
+}
+
+/// Another engine may be expiring the same snapshots.
+fn unless_gone<T>(files: &Files, path: &str, read: Result<Vec<T>>) -> Result<Vec<T>> {
+    read.or_else(|error| if files.size(path)?.is_none() { Ok(Vec::new()) } else { Err(error) })
+}
+
+fn statistics(table: &TableMetadata) -> HashSet<&String> {
+    let of_columns = table.statistics_iter().map(|file| &file.statistics_path);
+    of_columns.chain(table.partition_statistics_iter().map(|file| &file.statistics_path)).collect()
+}
+
+fn is_in(path: &str, folder: &str) -> bool {
+    fn bare(uri: &str) -> &str {
+        uri.split_once(":/").map_or(uri, |(_, rest)| rest).trim_matches('/')
+    }
+    bare(path).strip_prefix(bare(folder)).is_some_and(|rest| rest.starts_with('/') && !rest.contains("/../"))
+}

@@ -1,0 +1,99 @@
+//! Keeping a table tidy while it is written to.
+//!
+//! [`compaction`] merges the files that [`policy`] picks from the [`inventory`], and commits through
+//! [`rewrite`]. [`expiry`] removes the snapshots that [`retention`] lets go, and [`orphans`] deletes
+//! what was never committed. [`background`] runs them on the agent that [`duty`] names.
+
+mod background;
+mod compaction;
+mod duty;
+mod expiry;
+mod inventory;
+mod orphans;
+mod parquet;
+mod policy;
+mod retention;
+mod rewrite;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use iceberg::TableIdent;
+use tailrace_core::{Counts, Error, Result, Tally};
+use tailrace_iceberg_catalog::Catalog;
+
+pub(crate) use self::background::Background;
+use self::compaction::{Compactor, Round};
+pub(crate) use self::inventory::Inventory;
+use crate::handle::Handle;
+use crate::{TableOptions, check_writable};
+
+/// Which partitions get their final merge.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Finish {
+    /// Those that have gone quiet.
+    Quiet,
+    /// All of them.
+    All,
+}
+
+/// What every part of the upkeep works with.
+struct Job {
+    handle: Arc<Handle>,
+    options: TableOptions,
+    tally: Tally,
+    stopping: AtomicBool,
+}
+
+impl Job {
+    fn now_ms(&self) -> i64 {
+        self.handle.host.unix_millis()
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+
+    /// Called between steps of long work.
+    fn go_on(&self) -> Result<()> {
+        if self.is_stopping() { Err(Error::retry("upkeep was stopped")) } else { Ok(()) }
+    }
+}
+
+/// Does all the upkeep that is due and counts what it did. Agents may be writing meanwhile.
+pub fn maintain(
+    catalog: &Arc<dyn Catalog>,
+    ident: &TableIdent,
+    options: &TableOptions,
+    finish: Finish,
+) -> Result<Counts> {
+    let handle = Arc::new(Handle::load(catalog, ident)?);
+    let job = Job { handle, options: options.clone(), tally: Tally::default(), stopping: false.into() };
+    run_once(&job, finish).map_err(|error| job.handle.name(error))?;
+    Ok(job.tally.counts())
+}
+
+fn run_once(job: &Job, finish: Finish) -> Result<()> {
+    const MOST_ABANDONED: u32 = 5;
+    let table = job.handle.view().loaded.metadata;
+    check_writable(table.default_partition_spec(), table.current_schema()).map_err(Error::fatal)?;
+    orphans::check_catalog(job)?;
+    // Files that arrive later are left, or a busy table would keep this going for ever.
+    let mut compactor = Compactor::up_to(table.last_sequence_number());
+    let mut abandoned = 0;
+    loop {
+        match compactor.round(job, finish, |_| {})? {
+            Round::Committed => {}
+            Round::Idle { .. } => break,
+            Round::Abandoned if abandoned < MOST_ABANDONED => abandoned += 1,
+            Round::Abandoned => return Err(Error::retry("another writer keeps rewriting the same files")),
+        }
+    }
+    expiry::expire(job)?;
+    orphans::delete(job, orphans::find(job)?)?;
+    compactor.take_failure().map_or(Ok(()), Err)
+}
+
+fn millis(duration: std::time::Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,155 @@
+//! Merging Parquet files into one. A large row group is copied as it is; small ones are decoded and
+//! packed together. Memory holds one row group of the output and about as much of one input.
+
+mod conform;
+mod input;
+
+use std::io::BufWriter;
+
+use arrow_array::RecordBatch;
+use iceberg::spec::{DataFile, Struct};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::errors::Result as ParquetResult;
+use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::writer::SerializedFileWriter;
+use tailrace_core::{Context, Error, Result};
+use tailrace_iceberg_catalog::NewFile;
+
+use self::input::Input;
+use super::inventory::Small;
+use crate::Layout;
+
+/// From either of these sizes on, packing a row group with others gains a reader little.
+const COPIED_BYTES: i64 = 1 << 20;
+const COPIED_ROWS: i64 = 100_000;
+/// How much memory a row group that is being packed may take.
+const PACKED_BYTES: usize = 16 << 20;
+const WRITE_BUFFER_BYTES: usize = 256 << 10;
+
+/// Writes the rows of `inputs` to a new, durable file. An error from `go_on` ends the work.
+pub(super) fn merge(
+    layout: &Layout,
+    partition: &Struct,
+    inputs: &[&Small],
+    go_on: impl Fn() -> Result<()>,
+) -> Result<DataFile> {
+    let path = layout.new_path(partition);
+    let write = || {
+        let writing = || format!("cannot write {path}");
+        let mut output = Output::new(layout, layout.files.create(&path)?).context(writing)?;
+        for file in inputs {
+            output.take(file, &go_on).context(|| format!("cannot merge {}", file.path))?;
+        }
+        output.end_group().context(writing)?;
+        let footer = output.file.finish().context(writing)?;
+        let size = output.into_file().context(writing)?.finish()?;
+        layout.describe(path.clone(), size, partition.clone(), &footer)
+    };
+    // If this fails too, the sweep for orphans finds the file.
+    write().inspect_err(|_| drop(layout.files.delete(&path)))
+}
+
+/// Lets the file be taken back from a writer that has finished, which `into_inner` does not allow.
+struct Lent(Option<BufWriter<NewFile>>);
+
+impl std::io::Write for Lent {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.as_mut().map_or(Ok(0), |file| file.write(bytes))
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.0.as_mut().map_or(Ok(()), BufWriter::flush)
+    }
+}
+
+struct Output<'a> {
+    layout: &'a Layout,
+    file: SerializedFileWriter<Lent>,
+    factory: ArrowRowGroupWriterFactory,
+    /// The row group that is being packed, if any.
+    columns: Vec<ArrowColumnWriter>,
+}
+
+impl<'a> Output<'a> {
+    fn new(layout: &'a Layout, file: NewFile) -> ParquetResult<Self> {
+        let file = Lent(Some(BufWriter::with_capacity(WRITE_BUFFER_BYTES, file)));
+        let writer = ArrowWriter::try_new_with_options(file, layout.arrow.clone(), layout.writer_options())?;
+        let (file, factory) = writer.into_serialized_writer()?;
+        Ok(Self { layout, file, factory, columns: Vec::new() })
+    }
+
+    fn take(&mut self, file: &Small, go_on: impl Fn() -> Result<()>) -> Result<()> {
+        let input = Input::open(&self.layout.files, &file.path, file.bytes)?;
+        let rows = input.footer().file_metadata().num_rows();
+        if rows as u64 != file.rows {
+            return Err(Error::retry(format!("it holds {rows} rows and its manifest says {}", file.rows)));
+        }
+        let is_alike =
+            input.footer().file_metadata().schema_descr().columns() == self.file.schema_descr().columns();
+        for (index, group) in input.footer().row_groups().iter().enumerate() {
+            go_on()?;
+            if is_alike && (group.compressed_size() >= COPIED_BYTES || group.num_rows() >= COPIED_ROWS) {
+                self.copy(&input, group)?;
+                continue;
+            }
+            for batch in input.decode(index)? {
+                let batch = batch.and_then(|batch| conform::batch(&batch, &self.layout.arrow));
+                self.pack(&batch.map_err(Error::retry)?).map_err(Error::retry)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, input: &Input, group: &RowGroupMetaData) -> Result<()> {
+        let mut writer = self.file.next_row_group().map_err(Error::retry)?;
+        for column in group.columns() {
+            let (start, length) = column.byte_range();
+            let closed = ColumnCloseResult {
+                bytes_written: length,
+                rows_written: group.num_rows() as u64,
+                metadata: column.clone(),
+                bloom_filter: None,
+                column_index: None,
+                offset_index: None,
+            };
+            writer.append_column(&input.window(start..start + length)?, closed).map_err(Error::retry)?;
+        }
+        writer.close().map(drop).map_err(Error::retry)
+    }
+
+    fn pack(&mut self, batch: &RecordBatch) -> ParquetResult<()> {
+        if self.columns.is_empty() {
+            self.columns = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+        }
+        let mut writers = self.columns.iter_mut();
+        for (field, array) in self.layout.arrow.fields().iter().zip(batch.columns()) {
+            for (leaf, writer) in compute_leaves(field, array)?.iter().zip(&mut writers) {
+                writer.write(leaf)?;
+            }
+        }
+        if self.columns.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum::<usize>()
+            >= PACKED_BYTES
+        {
+            self.end_group()?;
+        }
+        Ok(())
+    }
+
+    fn end_group(&mut self) -> ParquetResult<()> {
+        if self.columns.is_empty() {
+            return Ok(());
+        }
+        let mut writer = self.file.next_row_group()?;
+        for column in self.columns.drain(..) {
+            column.close()?.append_to_row_group(&mut writer)?;
+        }
+        writer.close().map(drop)
+    }
+
+    fn into_file(mut self) -> std::io::Result<NewFile> {
+        let file = self.file.inner_mut().0.take().ok_or(std::io::ErrorKind::NotFound)?;
+        file.into_inner().map_err(std::io::IntoInnerError::into_error)
+    }
+}

@@ -1,0 +1,90 @@
+//! Which snapshots, tags and branches a table may let go. It follows Iceberg's retention rules, with
+//! two additions: a count stands in for the default age, and readers get a grace period.
+
+use std::collections::{BTreeMap, HashSet};
+
+use iceberg::spec::{MAIN_BRANCH, SnapshotRef, SnapshotReference, SnapshotRetention, TableMetadata};
+use serde::Deserialize;
+use tailrace_core::{Context, Result};
+
+use super::millis;
+use crate::UpkeepOptions;
+use crate::options::property;
+
+/// Iceberg's default, here only for snapshots on no branch, such as one staged for an audit.
+const LOOSE_AGE_MS: i64 = 5 * 86_400_000;
+
+/// Tags and branches by name.
+pub(super) type References = BTreeMap<String, SnapshotReference>;
+
+/// What is past its time.
+pub(super) struct Expired {
+    pub references: Vec<String>,
+    pub snapshots: Vec<SnapshotRef>,
+}
+
+/// The library lists these only in a table's JSON.
+pub(super) fn references(table: &TableMetadata) -> Result<References> {
+    #[derive(Deserialize)]
+    struct Part {
+        #[serde(default)]
+        refs: References,
+    }
+    let part = serde_json::to_vec(table).and_then(|json| serde_json::from_slice::<Part>(&json));
+    Ok(part.context(|| "cannot list its tags and branches")?.refs)
+}
+
+/// A snapshot and those of its ancestors that the table still has, newest first.
+pub(super) fn ancestry(table: &TableMetadata, id: Option<i64>) -> impl Iterator<Item = &SnapshotRef> {
+    let parent = |snapshot: &&SnapshotRef| table.snapshot_by_id(snapshot.parent_snapshot_id()?);
+    std::iter::successors(id.and_then(|id| table.snapshot_by_id(id)), parent).take(table.snapshots().len())
+}
+
+pub(super) fn expired(table: &TableMetadata, all: &References, options: &UpkeepOptions, now: i64) -> Expired {
+    let table_age = property(table, "history.expire.max-snapshot-age-ms");
+    let table_least = property(table, "history.expire.min-snapshots-to-keep");
+    let age = |snapshot: &SnapshotRef| now.saturating_sub(snapshot.timestamp_ms());
+    let mut kept = in_grace(table, now.saturating_sub(millis(options.grace)));
+    kept.extend(table.current_snapshot_id());
+    let (mut on_branch, mut references) = (HashSet::new(), Vec::new());
+    for (name, reference) in all {
+        let (SnapshotRetention::Branch { max_ref_age_ms, .. } | SnapshotRetention::Tag { max_ref_age_ms }) =
+            reference.retention;
+        let longest = max_ref_age_ms.or_else(|| property(table, "history.expire.max-ref-age-ms"));
+        let head = table.snapshot_by_id(reference.snapshot_id);
+        if name != MAIN_BRANCH && head.zip(longest).is_some_and(|(head, longest)| age(head) > longest) {
+            references.push(name.clone());
+            continue;
+        }
+        kept.insert(reference.snapshot_id);
+        let SnapshotRetention::Branch { min_snapshots_to_keep, max_snapshot_age_ms, .. } =
+            reference.retention
+        else {
+            continue;
+        };
+        let least = min_snapshots_to_keep.or(table_least).unwrap_or(1).max(1) as usize;
+        for (index, snapshot) in ancestry(table, Some(reference.snapshot_id)).enumerate() {
+            let is_recent = match max_snapshot_age_ms.or(table_age) {
+                Some(longest) => age(snapshot) <= longest,
+                None => index < options.keep_snapshots,
+            };
+            on_branch.insert(snapshot.snapshot_id());
+            kept.extend((index < least || is_recent).then(|| snapshot.snapshot_id()));
+        }
+    }
+    let goes = |snapshot: &&SnapshotRef| {
+        let id = snapshot.snapshot_id();
+        !kept.contains(&id) && (on_branch.contains(&id) || age(snapshot) > table_age.unwrap_or(LOOSE_AGE_MS))
+    };
+    Expired { references, snapshots: table.snapshots().filter(goes).cloned().collect() }
+}
+
+/// The snapshots on which a reader may have started after `since`.
+fn in_grace(table: &TableMetadata, since: i64) -> HashSet<i64> {
+    let recent = table.snapshots().filter(|snapshot| snapshot.timestamp_ms() > since);
+    let with_parents =
+        recent.flat_map(|snapshot| [Some(snapshot.snapshot_id()), snapshot.parent_snapshot_id()]);
+    // A rollback ends a snapshot's turn without making a child.
+    let replaced = table.history().windows(2).filter(|pair| pair[1].timestamp_ms > since);
+    with_parents.flatten().chain(replaced.map(|pair| pair[0].snapshot_id)).collect()
+}

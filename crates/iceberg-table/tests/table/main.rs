@@ -1,0 +1,7 @@
+//! Commits and upkeep on real files and a SQLite catalog whose replies can be lost.
+
+mod commits;
+mod expiry;
+mod fixture;
+mod merging;
+mod orphans;
