@@ -1,0 +1,188 @@
+//! What a table looks like if the sink has to create it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, Fields, Schema as ArrowSchema, SchemaRef, TimeUnit};
+use iceberg::spec::{
+    ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, Type,
+};
+use iceberg::{TableCreation, TableIdent};
+use tailrace_core::Event;
+use tailrace_core::settings::Settings;
+use tailrace_rows::{Format, Mapping, Rows, Unknown, parse_schema};
+
+use crate::partition_by::PartitionBy;
+
+/// The columns, partitions and properties of a new table.
+#[derive(Clone)]
+pub(crate) struct Blueprint {
+    /// Absent if the columns are to be inferred.
+    columns: Option<SchemaRef>,
+    is_stated: bool,
+    pub partition_by: PartitionBy,
+    properties: HashMap<String, String>,
+}
+
+impl Blueprint {
+    pub fn declare(settings: &mut Settings, mapping: &Mapping) -> Self {
+        let help = "The columns of a new table, such as `seq long, ts timestamptz, path string`.";
+        let stated = settings.key("schema", help).shown_default("inferred").parsed("columns", parse_schema);
+        let help = "How a new table is partitioned, such as `hour(ts), bucket(8, client)`.";
+        let partition_by = settings.key("partitionBy", help).parsed("transforms", PartitionBy::parse);
+        let mut properties = tailrace_iceberg_table::new_table_properties();
+        properties.extend(settings.family("tableProperties.<name>", "A property of a new table."));
+        if properties.remove("format-version").is_some_and(|version| version != "2") {
+            settings
+                .error("tableProperties.format-version", "the sink writes tables of format version 2 only");
+        }
+
+        let is_stated = stated.is_some();
+        let with_headers = |stated: ArrowSchema| {
+            let headers = mapping.new_fields(&stated, std::iter::empty()).into_iter().map(Arc::new);
+            ArrowSchema::new(stated.fields().iter().cloned().chain(headers).collect::<Fields>())
+        };
+        let of_events = || (mapping.format == Format::Event).then(|| mapping.event_schema());
+        let columns = stated.map(with_headers).or_else(of_events).map(Arc::new);
+        let blueprint =
+            Self { columns, is_stated, partition_by: partition_by.unwrap_or_default(), properties };
+        if is_stated || !settings.has("schema") {
+            blueprint.check(settings, mapping);
+        }
+        blueprint
+    }
+
+    fn check(&self, settings: &mut Settings, mapping: &Mapping) {
+        let Some(columns) = &self.columns else { return };
+        match Rows::new(mapping, columns.clone()).and_then(|_| to_schema(columns.fields())) {
+            Err(why) => _ = settings.error("schema", format!("schema cannot be used: {why}")),
+            Ok(schema) => {
+                if let Err(why) = self.partition_by.bind(&schema) {
+                    settings.error("partitionBy", format!("partitionBy cannot be used: {why}"));
+                }
+            }
+        }
+    }
+
+    /// The columns, if the `schema` key gives them.
+    pub fn stated(&self) -> Option<SchemaRef> {
+        self.columns.clone().filter(|_| self.is_stated)
+    }
+
+    /// Refuses a table that was made for other events, where JSON would be left out and give rows of nulls.
+    pub fn suits(&self, mapping: &Mapping, table: &Fields) -> Result<(), String> {
+        if mapping.format != Format::Json || mapping.unknown != Unknown::Ignore {
+            return Ok(());
+        }
+        let has = |fields: &Fields, name: &str| fields.iter().any(|f| f.name().eq_ignore_ascii_case(name));
+        let (of_events, stated) = (mapping.event_schema().fields, self.columns.as_ref().map(|c| c.fields()));
+        let is_of_events = table.iter().all(|column| has(&of_events, column.name()))
+            && table
+                .find("headers")
+                .is_some_and(|(_, column)| matches!(column.data_type(), DataType::Map(..)));
+        let what = match stated {
+            _ if is_of_events && !stated.is_some_and(|stated| has(stated, "headers")) => {
+                "only the columns of format = event"
+            }
+            Some(stated) if !stated.iter().any(|column| has(table, column.name())) => "no column of schema",
+            _ => return Ok(()),
+        };
+        Err(format!(
+            "it exists and has {what}, so the fields of JSON events would be left out; name a new table, or \
+             set unknownFields = add"
+        ))
+    }
+
+    /// The columns of a table for these events, unless they are to be inferred and no event has a field.
+    pub fn columns<'a>(&self, mapping: &Mapping, sample: impl Iterator<Item = Event<'a>>) -> Option<Fields> {
+        if let Some(columns) = &self.columns {
+            return Some(columns.fields().clone());
+        }
+        let taken = self.partition_by.derived_names();
+        let found = mapping.new_fields(&ArrowSchema::empty(), sample);
+        let mut fields = admissible(&Fields::empty(), found, |name| taken.iter().any(|taken| taken == name));
+        if fields.len() <= mapping.new_fields(&ArrowSchema::empty(), std::iter::empty()).len() {
+            return None;
+        }
+        // A column that is partitioned by time is a time, though it looked like a number or has yet to appear.
+        for term in self.partition_by.0.iter().filter(|term| !term.column.contains('.')) {
+            let time = DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into()));
+            match (
+                fields.iter_mut().find(|field| field.name().eq_ignore_ascii_case(&term.column)),
+                term.hours(),
+            ) {
+                (Some(field), Some(_)) => field.set_data_type(time),
+                (Some(_), None) => {}
+                (None, hours) => {
+                    fields.push(Field::new(&term.column, hours.map_or(DataType::Utf8, |_| time), true))
+                }
+            }
+        }
+        Some(fields.into())
+    }
+
+    /// The request to create a table of these columns. The error says why there can be none.
+    pub fn creation(&self, table: &TableIdent, columns: &Fields) -> Result<TableCreation, String> {
+        let schema = to_schema(columns)?;
+        let spec =
+            self.partition_by.bind(&schema).map_err(|why| format!("partitionBy cannot be used: {why}"))?;
+        let creation = TableCreation::builder().name(table.name().to_owned()).schema(schema);
+        Ok(creation.partition_spec(spec.into_unbound()).properties(self.properties.clone()).build())
+    }
+}
+
+/// Those of the `new` columns that a table can have beside the `known`. An event's field may be called `a.b`
+/// like a field of the struct `a`, or have the name of a partition's field.
+pub(crate) fn admissible(known: &Fields, new: Vec<Field>, is_taken: impl Fn(&str) -> bool) -> Vec<Field> {
+    let mut all = known.to_vec();
+    let fits = |field: &Field| {
+        all.push(Arc::new(field.clone()));
+        let fits = !is_taken(field.name()) && to_schema(&all.clone().into()).is_ok();
+        all.truncate(all.len() - usize::from(!fits));
+        fits
+    };
+    new.into_iter().filter(fits).collect()
+}
+
+fn to_schema(columns: &Fields) -> Result<Schema, String> {
+    Schema::builder().with_fields(to_fields(columns)?).build().map_err(|cause| cause.message().to_owned())
+}
+
+/// Iceberg's form of these columns, with ids from 1.
+pub(crate) fn to_fields(columns: &Fields) -> Result<Vec<NestedFieldRef>, String> {
+    Ids(0).fields(columns)
+}
+
+/// The last id given out.
+struct Ids(i32);
+
+impl Ids {
+    /// Numbers siblings before their children, as catalogs do.
+    fn fields(&mut self, fields: &Fields) -> Result<Vec<NestedFieldRef>, String> {
+        let first = self.0 + 1;
+        self.0 += fields.len() as i32;
+        let convert = |(field, id): (&Arc<Field>, i32)| {
+            let kind = self.kind(field.data_type())?;
+            Ok(Arc::new(NestedField::new(id, field.name(), kind, !field.is_nullable())))
+        };
+        fields.iter().zip(first..).map(convert).collect()
+    }
+
+    fn kind(&mut self, kind: &DataType) -> Result<Type, String> {
+        let unsupported = || format!("Iceberg has no type for {kind}");
+        Ok(match kind {
+            DataType::Struct(fields) => Type::Struct(StructType::new(self.fields(fields)?)),
+            DataType::List(item) => {
+                let item = self.fields(&Fields::from([item.clone()]))?.pop().ok_or_else(unsupported)?;
+                Type::List(ListType::new(item))
+            }
+            DataType::Map(entries, _) => {
+                let pair = self.kind(entries.data_type())?.to_struct_type().ok_or_else(unsupported)?;
+                let [key, value] = pair.fields() else { return Err(unsupported()) };
+                Type::Map(MapType::new(key.clone(), value.clone()))
+            }
+            DataType::FixedSizeBinary(16) => Type::Primitive(PrimitiveType::Uuid),
+            _ => iceberg::arrow::arrow_type_to_type(kind).map_err(|_| unsupported())?,
+        })
+    }
+}

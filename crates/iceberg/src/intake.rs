@@ -1,0 +1,222 @@
+//! Takes events to the threads that write them, and takes back those that do not fit.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use tailrace_core::sink::{Journal, SinkContext};
+use tailrace_core::{Batch, Error, Result};
+use tailrace_rows::Unknown;
+
+use crate::draft::{Draft, Unfit};
+use crate::keys::Config;
+use crate::name::TableName;
+use crate::pool::{Pool, Task};
+use crate::run::Run;
+use crate::tables::{Obstacle, Tables};
+use crate::write::Budget;
+
+/// Events are handed over once they take this much: enough to be worth a job, and few enough that their rows
+/// are still in the processor's cache when they are encoded. A table's columns are inferred from as many.
+const JOB_BYTES: usize = 1 << 20;
+/// About what a batch takes beside its events.
+const BATCH_BYTES: usize = 256;
+/// Jobs for each thread, running or waiting: enough to go on while the sink waits to read its channel from disk.
+const JOBS_PER_THREAD: usize = 12;
+
+/// Everything written since the last checkpoint.
+pub(crate) struct Intake {
+    config: Arc<Config>,
+    context: SinkContext,
+    table_name: TableName,
+    budget: Budget,
+    waiting: BTreeMap<String, Vec<Run>>,
+    waiting_bytes: usize,
+    /// Oldest first, so dead letters keep their order.
+    jobs: VecDeque<(String, Task<Vec<Unfit>>)>,
+    /// Events that wait for a new column.
+    too_wide: BTreeMap<String, Vec<Unfit>>,
+    drafts: BTreeMap<String, Draft>,
+    pool: Pool,
+}
+
+impl Intake {
+    pub fn new(config: Arc<Config>, context: SinkContext, budget: Budget) -> Result<Self> {
+        let (table_name, pool) = (config.target.table.clone(), Pool::start(config.threads)?);
+        let (waiting, jobs, too_wide, drafts) = Default::default();
+        Ok(Self {
+            config,
+            context,
+            table_name,
+            budget,
+            waiting,
+            waiting_bytes: 0,
+            jobs,
+            too_wide,
+            drafts,
+            pool,
+        })
+    }
+
+    /// Takes a batch. It blocks while the threads have enough to do.
+    pub fn write(&mut self, batch: &Batch, tables: &mut Tables, journal: &mut dyn Journal) -> Result<()> {
+        self.route(batch, journal);
+        self.waiting_bytes += batch.size() + BATCH_BYTES;
+        if self.waiting_bytes >= JOB_BYTES {
+            self.hand_over(tables, journal)?;
+        }
+        Ok(())
+    }
+
+    /// Deals with what the threads have done, and says whether the checkpoint should come now.
+    pub fn tend(&mut self, tables: &mut Tables, journal: &mut dyn Journal) -> Result<bool> {
+        while let Some(unfit) = self.jobs.front().and_then(|(_, task)| task.poll()) {
+            self.end_oldest_job(unfit?, journal);
+        }
+        if !self.too_wide.is_empty() {
+            self.add_columns(tables, journal)?;
+        }
+        if self.budget.rows.is_spent() {
+            self.wait_for_jobs(0, journal)?;
+            let spills: Vec<_> =
+                self.drafts.values().flat_map(|draft| draft.writer.spill(&self.pool)).collect();
+            spills.iter().try_for_each(Task::wait)?;
+        }
+        let has_full_file = self.drafts.values().any(|draft| draft.writer.has_full_file());
+        Ok(has_full_file || self.budget.encoded.is_spent() || self.budget.partitions.is_spent())
+    }
+
+    /// Waits until every event is a row or a dead letter, and gives up the drafts.
+    pub fn drain(
+        &mut self,
+        tables: &mut Tables,
+        journal: &mut dyn Journal,
+    ) -> Result<BTreeMap<String, Draft>> {
+        self.hand_over(tables, journal)?;
+        while !(self.jobs.is_empty() && self.too_wide.is_empty()) {
+            self.add_columns(tables, journal)?;
+        }
+        Ok(std::mem::take(&mut self.drafts))
+    }
+
+    /// Opens or creates a table and checks that events can go to it, unless it has to be inferred from them.
+    pub fn try_table(&self, name: &str, tables: &mut Tables, journal: &mut dyn Journal) -> Result<()> {
+        self.start_draft(name, &[], tables, journal)
+            .map(drop)
+            .or_else(|obstacle| self.reason(obstacle).map(drop))
+    }
+
+    fn route(&mut self, batch: &Batch, journal: &mut dyn Journal) {
+        let (millis, mut name) = (self.context.host.unix_millis(), String::new());
+        if let Some(first) = batch.get(0)
+            && self.table_name.is_shared_by(batch)
+            && self.table_name.expand(first, millis, &mut name).is_ok()
+        {
+            return self.waiting.entry(name).or_default().push(Run::all(batch, millis));
+        }
+        let mut picked = BTreeMap::<String, Vec<usize>>::new();
+        for (index, event) in batch.iter().enumerate() {
+            match self.table_name.expand(event, millis, &mut name).map(|()| picked.get_mut(&name)) {
+                Ok(Some(indexes)) => indexes.push(index),
+                Ok(None) => _ = picked.insert(name.clone(), vec![index]),
+                Err(why) => journal.reject(event, &why),
+            }
+        }
+        for (name, indexes) in picked {
+            self.waiting.entry(name).or_default().push(Run::picked(batch, indexes, millis));
+        }
+    }
+
+    fn hand_over(&mut self, tables: &mut Tables, journal: &mut dyn Journal) -> Result<()> {
+        self.waiting_bytes = 0;
+        for (name, runs) in std::mem::take(&mut self.waiting) {
+            if !self.drafts.contains_key(&name) {
+                match self.start_draft(&name, &runs, tables, journal) {
+                    Ok(draft) => _ = self.drafts.insert(name.clone(), draft),
+                    Err(obstacle) => {
+                        let why = self.reason(obstacle)?;
+                        runs.iter().flat_map(Run::events).for_each(|event| journal.reject(event, &why));
+                        continue;
+                    }
+                }
+            }
+            self.submit(name, runs, journal)?;
+        }
+        Ok(())
+    }
+
+    fn start_draft(
+        &self,
+        name: &str,
+        runs: &[Run],
+        tables: &mut Tables,
+        journal: &mut dyn Journal,
+    ) -> Result<Draft, Obstacle> {
+        let open = tables.provide(name, runs.iter().flat_map(Run::events), journal)?;
+        let Config { blueprint, mapping, .. } = &*self.config;
+        let draft = Draft::start(name, open, mapping, &self.budget)?;
+        let suits = blueprint.suits(mapping, draft.writer.layout.arrow.fields());
+        suits.map(|()| draft).map_err(|why| Obstacle::Table(format!("table {name}: {why}")))
+    }
+
+    /// The reason for a dead letter, or the error that the obstacle is. An event that names an unusable
+    /// table must not stop the others.
+    fn reason(&self, obstacle: Obstacle) -> Result<String> {
+        match obstacle {
+            Obstacle::Table(why) if self.table_name.fixed().is_some() => Err(Error::fatal(why)),
+            Obstacle::Table(why) | Obstacle::Events(why) => Ok(why),
+            Obstacle::Failure(error) => Err(error),
+        }
+    }
+
+    fn submit(&mut self, name: String, runs: Vec<Run>, journal: &mut dyn Journal) -> Result<()> {
+        self.wait_for_jobs(self.config.threads * JOBS_PER_THREAD - 1, journal)?;
+        let draft =
+            self.drafts.get(&name).ok_or_else(|| Error::retry(format!("{name} has no open files")))?;
+        self.jobs.push_back((name, draft.submit(runs, &self.pool, &self.context.tally)));
+        Ok(())
+    }
+
+    /// Waits until at most `left` jobs remain.
+    fn wait_for_jobs(&mut self, left: usize, journal: &mut dyn Journal) -> Result<()> {
+        while let Some((_, task)) = self.jobs.front().filter(|_| self.jobs.len() > left) {
+            let unfit = task.wait()?;
+            self.end_oldest_job(unfit, journal);
+        }
+        Ok(())
+    }
+
+    fn end_oldest_job(&mut self, unfit: Vec<Unfit>, journal: &mut dyn Journal) {
+        let Some((name, _)) = self.jobs.pop_front() else { return };
+        let may_add = self.config.mapping.unknown == Unknown::Add;
+        for (run, misfit) in unfit {
+            if may_add && misfit.is_unknown_field() {
+                self.too_wide.entry(name.clone()).or_default().push((run, misfit));
+            } else {
+                run.events().for_each(|event| journal.reject(event, &misfit.to_string()));
+            }
+        }
+    }
+
+    /// Gives the events that wait for a column either that and another try, or a dead letter.
+    fn add_columns(&mut self, tables: &mut Tables, journal: &mut dyn Journal) -> Result<()> {
+        self.wait_for_jobs(0, journal)?;
+        for (name, unfit) in std::mem::take(&mut self.too_wide) {
+            let events = || unfit.iter().flat_map(|(run, _)| run.events());
+            let widened = match self.drafts.get_mut(&name) {
+                Some(draft) => draft.widen(&name, tables.get(&name)?, events(), &self.budget),
+                None => Ok(false),
+            };
+            if widened.or_else(|obstacle| self.reason(obstacle).map(|_| false))? {
+                self.submit(name, unfit.into_iter().map(|(run, _)| run).collect(), journal)?;
+                continue;
+            }
+            let limit = self.config.mapping.max_columns;
+            for (run, misfit) in unfit {
+                let why =
+                    format!("{misfit} (none was added: maxColumns is {limit}, or the name cannot be used)");
+                run.events().for_each(|event| journal.reject(event, &why));
+            }
+        }
+        Ok(())
+    }
+}

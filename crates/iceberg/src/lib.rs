@@ -1,0 +1,37 @@
+//! The `iceberg` sink. `docs/iceberg.md` gives its keys and guarantees.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `keys`, `name`, `partition_by`, `accepted` | The configuration |
+//! | `sink`, `intent` | The commit protocol, over one table or several |
+//! | `tables`, `blueprint` | Opening tables, and creating those that are missing |
+//! | `intake`, `run`, `draft` | Events on their way to the threads, and each table's share of a checkpoint |
+//! | `write`, `pool` | From events to Parquet files, on several threads |
+
+mod accepted;
+mod blueprint;
+mod draft;
+mod intake;
+mod intent;
+mod keys;
+mod name;
+mod partition_by;
+mod pool;
+mod run;
+mod sink;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use tailrace_core::plan::Registry;
+pub use tailrace_iceberg_catalog as catalog;
+pub use tailrace_iceberg_table as table;
+
+pub use crate::keys::{COMPONENT, Target};
+pub use crate::name::TableName;
+
+/// Adds the sink.
+pub fn register(registry: &mut Registry) {
+    registry.sinks.push(COMPONENT);
+}

@@ -1,0 +1,295 @@
+//! The tables that a sink has open, and what it last committed to each.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use iceberg::TableIdent;
+use tailrace_core::sink::{Journal, Outcome, SinkContext, Span, State};
+use tailrace_core::stored::Stored;
+use tailrace_core::takeover::Claim;
+use tailrace_core::{Error, Event, Result};
+use tailrace_iceberg_catalog::{Catalog, Loaded, table_ident};
+use tailrace_iceberg_table::{Mark, Staged, Table, TableOptions};
+
+use crate::draft::Builders;
+use crate::intent::{self, Append};
+use crate::keys::Config;
+
+/// Why events cannot go to a table now.
+pub(crate) enum Obstacle {
+    /// They can never go there, for this reason.
+    Events(String),
+    /// No event can, for this reason. That is the configuration's fault if it names this one table.
+    Table(String),
+    Failure(Error),
+}
+
+impl From<Error> for Obstacle {
+    fn from(error: Error) -> Self {
+        Self::Failure(error)
+    }
+}
+
+/// What became of an append whose commit was in doubt.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Committed,
+    /// It can never be committed.
+    Aborted,
+    /// The same, since the user has accepted that its table is gone or has changed.
+    GivenUp,
+}
+
+/// Opens tables as they are needed, and closes the least used beyond `maxOpenTables`.
+pub(crate) struct Tables {
+    config: Arc<Config>,
+    catalog: Arc<dyn Catalog>,
+    context: SinkContext,
+    /// Each table that the sink has written to, with its last commit if it has made one.
+    marks: HashMap<String, Option<Mark>>,
+    open: HashMap<String, Open>,
+    uses: u64,
+    /// Partitions that were given to the sink before its table existed, with the offsets reached since.
+    promised: BTreeMap<u32, Claim>,
+    /// Tables whose loss the user has accepted.
+    given_up: Vec<String>,
+    /// Tables whose partitions have been compared with `partitionBy`.
+    compared: HashSet<String>,
+}
+
+/// A table whose progress has been checked, and whose upkeep runs.
+pub(crate) struct Open {
+    pub table: Table,
+    /// Kept between checkpoints, as they remember which fields they have warned of.
+    pub builders: Option<Arc<Builders>>,
+    last_use: u64,
+}
+
+impl Tables {
+    pub fn new(config: Arc<Config>, catalog: Arc<dyn Catalog>, context: SinkContext) -> Self {
+        let (marks, open, promised, given_up, compared) = Default::default();
+        Self { config, catalog, context, marks, open, uses: 0, promised, given_up, compared }
+    }
+
+    /// Takes up the marks in a sink's state.
+    pub fn remember(&mut self, state: &State) -> Result<()> {
+        for mark in intent::marks(state) {
+            let (name, mark) = mark?;
+            self.marks.insert(name, Some(mark));
+        }
+        Ok(())
+    }
+
+    /// Opens a table for these events, and creates it if need be.
+    pub fn provide<'a>(
+        &mut self,
+        name: &str,
+        sample: impl Iterator<Item = Event<'a>>,
+        journal: &mut dyn Journal,
+    ) -> Result<&mut Open, Obstacle> {
+        if let Some(open) = self.open.get(name) {
+            // Someone may have changed its columns or partitions while the sink was idle.
+            open.table.refresh()?;
+            return Ok(self.get(name)?);
+        }
+        let ident =
+            table_ident(name).map_err(|why| Obstacle::Events(format!("the table's name is bad: {why}")))?;
+        let Config { tables_max, .. } = *self.config;
+        if !self.marks.contains_key(name) && self.marks.len() >= tables_max {
+            return Err(Obstacle::Events(format!(
+                "the sink already writes to maxTables ({tables_max}) tables"
+            )));
+        }
+        let found = self.catalog.load(&ident)?;
+        if let Some(mark) =
+            self.mark(name).filter(|_| found.is_none() || self.given_up.iter().any(|n| n == name))
+        {
+            self.give_up(name, mark)?;
+            self.given_up.retain(|other| other != name);
+            journal.record([(intent::mark_key(name), None)].into())?;
+            self.marks.remove(name);
+        }
+        let loaded = match found {
+            Some(loaded) => loaded,
+            None => self.create(&ident, sample)?,
+        };
+        self.handle(&loaded, None).map_err(|error| match error.is_retryable() {
+            true => Obstacle::Failure(error),
+            false => Obstacle::Table(error.to_string()),
+        })?;
+        Ok(self.adopt(name, &loaded)?)
+    }
+
+    /// A table that exists, opened again if it was closed.
+    pub fn get(&mut self, name: &str) -> Result<&mut Open> {
+        let vanished = || Error::retry(format!("table {name} has disappeared"));
+        if !self.open.contains_key(name) {
+            let loaded = self.load(name)?.ok_or_else(vanished)?;
+            return self.adopt(name, &loaded);
+        }
+        self.uses += 1;
+        let open = self.open.get_mut(name).ok_or_else(vanished)?;
+        open.last_use = self.uses;
+        Ok(open)
+    }
+
+    /// The name of the table whose commits move offsets, if there is one.
+    pub fn claimant(&self) -> Option<String> {
+        self.open.iter().find(|(_, open)| open.table.has_claims()).map(|(name, _)| name.clone())
+    }
+
+    pub fn commit(&mut self, append: &Append) -> Result<()> {
+        self.get(&append.table)?.table.commit(&append.staged)?;
+        self.marks.insert(append.table.clone(), Some(append.staged.mark()));
+        Ok(())
+    }
+
+    /// Whether an append is committed or still can be.
+    pub fn can_resolve(&self, Append { table: name, staged, .. }: &Append) -> Result<bool> {
+        self.load(name)?.map_or(Ok(false), |loaded| self.handle(&loaded, None)?.can_resolve(staged))
+    }
+
+    /// Finds an append's fate by [`Table::resolve`] or [`Table::withdraw`].
+    pub fn settle(
+        &mut self,
+        Append { table: name, staged, .. }: &Append,
+        how: fn(&mut Table, &Staged) -> Result<Outcome>,
+    ) -> Result<Fate> {
+        let Some(loaded) = self.load(name)? else {
+            return self.give_up(name, staged.mark()).map(|()| Fate::GivenUp);
+        };
+        Ok(
+            match self
+                .excusing(&loaded, |mut table, is_excused| Ok((how(&mut table, staged)?, is_excused)))?
+            {
+                (Outcome::Committed, _) => Fate::Committed,
+                (_, true) => Fate::GivenUp,
+                (_, false) => Fate::Aborted,
+            },
+        )
+    }
+
+    /// Claims a partition in the sink's one table. If that has yet to be inferred, the claim waits for it.
+    pub fn claim(&mut self, name: &str, claim: &Claim) -> Result<u64> {
+        if !self.open.contains_key(name) {
+            let Some(loaded) = self.load(name)? else {
+                self.promised.insert(claim.partition, claim.clone());
+                return Ok(claim.offset);
+            };
+            self.adopt(name, &loaded)?;
+        }
+        self.get(name)?.table.claim(claim)
+    }
+
+    /// Notes a checkpoint that, for want of a table, only dead-lettered its events.
+    pub fn pass(&mut self, spans: &[Span]) {
+        for span in spans {
+            self.promised.entry(span.partition).and_modify(|claim| claim.offset = span.end);
+        }
+    }
+
+    pub fn disown(&mut self, partition: u32) {
+        self.promised.remove(&partition);
+        self.open.values_mut().for_each(|open| open.table.disown(partition));
+    }
+
+    fn mark(&self, name: &str) -> Option<Mark> {
+        self.marks.get(name).copied().flatten()
+    }
+
+    fn load(&self, name: &str) -> Result<Option<Loaded>> {
+        self.catalog.load(&table_ident(name).map_err(Error::fatal)?)
+    }
+
+    fn handle(&self, loaded: &Loaded, accepted_state: Option<&str>) -> Result<Table> {
+        let accepted_state = accepted_state.map(str::to_owned);
+        let options = TableOptions { accepted_state, ..self.config.target.options.clone() };
+        Table::open(self.catalog.clone(), loaded.clone(), &self.context, &options)
+    }
+
+    /// Tries `work` without `acceptTableState`, and while the table refuses, with each of its values. `work` is
+    /// told whether it has one.
+    fn excusing<T>(&self, loaded: &Loaded, work: impl Fn(Table, bool) -> Result<T>) -> Result<T> {
+        let target = &self.config.target;
+        let mut result = work(self.handle(loaded, None)?, false);
+        for state in target.accepted() {
+            if result.as_ref().is_err_and(|error| !error.is_retryable()) {
+                result = work(self.handle(loaded, Some(state))?, true);
+            }
+        }
+        result.map_err(|error| target.keeping_accepted(error))
+    }
+
+    fn create<'a>(
+        &self,
+        ident: &TableIdent,
+        sample: impl Iterator<Item = Event<'a>>,
+    ) -> Result<Loaded, Obstacle> {
+        let Config { blueprint, mapping, .. } = &*self.config;
+        let why = "the body is not a JSON object with a field, so the table's columns cannot be inferred";
+        let columns = blueprint.columns(mapping, sample).ok_or_else(|| Obstacle::Events(why.to_owned()))?;
+        let creation = blueprint.creation(ident, &columns).map_err(|why| {
+            Obstacle::Table(format!(
+                "table {ident} cannot be created from its first events: {why}; set schema"
+            ))
+        })?;
+        let loaded = self.catalog.create(ident.namespace(), creation)?;
+        tracing::info!("created table {ident} at {}", loaded.metadata.location());
+        Ok(loaded)
+    }
+
+    fn adopt(&mut self, name: &str, loaded: &Loaded) -> Result<&mut Open> {
+        let mut table =
+            self.excusing(loaded, |mut table, _| table.resume(self.mark(name)).map(|()| table))?;
+        for claim in std::mem::take(&mut self.promised).into_values() {
+            if table.claim(&claim)? != claim.offset {
+                let partition = claim.partition;
+                return Err(Error::retry(format!(
+                    "another agent has written partition {partition} to {name}"
+                )));
+            }
+        }
+        self.marks.entry(name.to_owned()).or_default();
+        if self.compared.insert(name.to_owned()) {
+            self.compare_partitions(name, loaded);
+        }
+        if self.open.len() >= self.config.open_tables_max {
+            let oldest = self.open.values().map(|open| open.last_use).min();
+            self.open.retain(|_, open| Some(open.last_use) != oldest);
+        }
+        self.uses += 1;
+        Ok(self.open.entry(name.to_owned()).or_insert(Open { table, builders: None, last_use: self.uses }))
+    }
+
+    fn compare_partitions(&self, name: &str, Loaded { metadata, .. }: &Loaded) {
+        let stated = &self.config.blueprint.partition_by;
+        if !stated.0.is_empty()
+            && !stated.describes(metadata.default_partition_spec(), metadata.current_schema())
+        {
+            tracing::warn!(
+                "table {name} exists and keeps its own partitions, which are not those of partitionBy"
+            );
+        }
+    }
+
+    /// Fails for a table that is gone, unless the user has accepted that. The value to accept it with comes
+    /// from the last commit, so a key that is left in the file excuses nothing later.
+    fn give_up(&mut self, name: &str, mark: Mark) -> Result<()> {
+        let digits: String =
+            mark.to_bytes()?.iter().rev().take(6).map(|byte| format!("{byte:02x}")).collect();
+        let value = format!("dropped:{digits}");
+        if self.given_up.iter().any(|other| other == name) {
+            return Ok(());
+        }
+        if !self.config.target.accepts(&value) {
+            return Err(self.config.target.keeping_accepted(Error::fatal(format!(
+                "table {name}: this sink has written to it, but the catalog no longer has it, so it was dropped \
+                 or renamed, or this is another catalog. Put it back or, to go on in a new table without the \
+                 rows delivered so far, set the sink's acceptTableState = {value}"
+            ))));
+        }
+        tracing::warn!("table {name} is gone; going on as acceptTableState asks");
+        self.given_up.push(name.to_owned());
+        Ok(())
+    }
+}
