@@ -1,0 +1,134 @@
+//! Markers: rows that say how far a sink has come, moved in the transaction that holds the events.
+//!
+//! A marker has a position and an epoch. Whoever raises the epoch holds the marker, and a move
+//! succeeds only from the epoch and position that its holder saw. Raising it waits for a transaction
+//! that has already moved the marker, and defeats any that has not. So what is read afterwards is final.
+
+use serde::{Deserialize, Serialize};
+use tailrace_core::stored::Stored;
+use tailrace_core::{Error, Result};
+
+use crate::name::Name;
+use crate::session::{Dialect, Session};
+
+/// The default name of the table.
+pub const TABLE: &str = "tailrace_commits";
+
+/// How a checkpoint moves the sink's own marker. It is the prepared value, and then the sink's state.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub from: u64,
+    pub to: u64,
+}
+
+impl Stored for Step {
+    const NAME: &'static str = "jdbc marker";
+    const VERSION: u8 = 1;
+}
+
+/// A marker as its holder last saw it.
+pub struct Held {
+    name: String,
+    epoch: u64,
+    pub position: u64,
+}
+
+/// The table of markers.
+pub struct Markers {
+    name: Name,
+    table: String,
+    dialect: &'static dyn Dialect,
+}
+
+impl Markers {
+    pub fn new(name: Name, dialect: &'static dyn Dialect) -> Self {
+        Self { table: dialect.spell(&name), name, dialect }
+    }
+
+    /// Makes the table if it is missing. A user who may not create tables can use one that exists.
+    pub fn provide(&self, session: &mut dyn Session) -> Result<()> {
+        if session.describe(&self.name)?.is_none() {
+            let doing = format!("cannot create {} (see markerTable)", self.table);
+            session.execute(&doing, &self.dialect.create_markers(&self.table))?;
+        }
+        session.commit()
+    }
+
+    /// Takes the marker, which starts at `first` if it is new.
+    pub fn take(&self, session: &mut dyn Session, name: &str, first: u64) -> Result<Held> {
+        let sql = format!("{} {}", self.insert(name, first), self.dialect.keep_existing());
+        session.execute("cannot add a marker", &sql)?;
+        self.fence(session, name)?
+            .ok_or_else(|| Error::retry(format!("a marker vanished from {}", self.table)))
+    }
+
+    /// Takes a marker that must be at one of the `expected` positions, or stops the agent.
+    pub fn retake(&self, session: &mut dyn Session, name: &str, expected: [u64; 2]) -> Result<Held> {
+        let (table, position) = (&self.table, expected[0]);
+        let (found, cure) = match self.fence(session, name)? {
+            Some(held) if expected.contains(&held.position) => return Ok(held),
+            Some(held) => {
+                let cure = format!("UPDATE {table} SET reached = {position} WHERE {}", self.is(name));
+                (format!("is at {}", held.position), cure)
+            }
+            None => ("is missing".to_owned(), self.insert(name, position)),
+        };
+        Err(Error::fatal(format!(
+            "the sink's marker in {table} should be at {position}, but {found}. The database or the channel \
+             may have been restored from a copy, or a lagging replica promoted, so rows may be lost or \
+             doubled. Check the table; then, to go on, run: {cure}"
+        )))
+    }
+
+    /// Moves a marker as part of the open transaction.
+    pub fn advance(&self, session: &mut dyn Session, held: &mut Held, to: u64) -> Result<()> {
+        let (table, is, Held { epoch, position, .. }) = (&self.table, self.is(&held.name), &*held);
+        let sql = format!(
+            "UPDATE {table} SET reached = {to} WHERE {is} AND epoch = {epoch} AND reached = {position}"
+        );
+        if session.execute("cannot move a marker", &sql)? != 1 {
+            return Err(Error::retry(format!(
+                "another writer has taken the marker {} in {table}",
+                held.name
+            )));
+        }
+        held.position = to;
+        Ok(())
+    }
+
+    fn fence(&self, session: &mut dyn Session, name: &str) -> Result<Option<Held>> {
+        let (table, is, doing) = (&self.table, self.is(name), "cannot take a marker");
+        session.execute(doing, &format!("UPDATE {table} SET epoch = epoch + 1 WHERE {is}"))?;
+        let rows = session.query(doing, &format!("SELECT epoch, reached FROM {table} WHERE {is}"))?;
+        session.commit()?;
+        let number =
+            |text: &String| text.parse().map_err(|_| Error::fatal(format!("{table} holds a bad marker")));
+        let Some([epoch, position]) = rows.first().map(Vec::as_slice) else { return Ok(None) };
+        Ok(Some(Held { name: name.to_owned(), epoch: number(epoch)?, position: number(position)? }))
+    }
+
+    fn insert(&self, name: &str, position: u64) -> String {
+        let name = self.dialect.literal(name);
+        format!("INSERT INTO {} (name, epoch, reached) VALUES ({name}, 0, {position})", self.table)
+    }
+
+    fn is(&self, name: &str) -> String {
+        format!("name = {}", self.dialect.literal(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_step_stays_readable() {
+        assert_eq!(Step::from_bytes(&[1, 7, 0xac, 2]), Ok(Step { from: 7, to: 300 }));
+        assert!(
+            Step::from_bytes(&[2, 7, 8])
+                .unwrap_err()
+                .to_string()
+                .contains("jdbc marker has format version 2")
+        );
+    }
+}

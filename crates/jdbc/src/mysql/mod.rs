@@ -1,0 +1,137 @@
+//! MySQL and MariaDB: rows go in by multi-row INSERT, which InnoDB undoes as a whole if one is bad.
+
+mod database;
+mod describe;
+mod dialect;
+
+use std::convert::identity;
+
+use bytes::Bytes;
+pub use database::Database;
+pub use dialect::MySql;
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Row, ServerError, Value};
+use tailrace_core::Result;
+
+use crate::name::Name;
+use crate::session::{Dialect, Refusal, SILENCE_SECONDS, Session};
+use crate::table::Table;
+
+/// Whatever the server's own mode, nothing is truncated or replaced, and a backslash escapes.
+const MODE: &str = "STRICT_ALL_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE,ERROR_FOR_DIVISION_BY_ZERO,\
+                    NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION";
+
+pub struct MySqlSession {
+    database: Database,
+    connection: Conn,
+    /// The longest statement that the server takes.
+    max_statement_bytes: usize,
+}
+
+impl MySqlSession {
+    pub fn open(database: &Database) -> Result<Self> {
+        let mut session =
+            Self { database: database.clone(), connection: database.connect()?, max_statement_bytes: 0 };
+        let doing = "cannot set the session up";
+        let settings = format!(
+            "SET NAMES utf8mb4, sql_mode = '{MODE}', time_zone = '+00:00', autocommit = 0, wait_timeout = {SILENCE_SECONDS}"
+        );
+        session.execute(doing, &settings)?;
+        let found =
+            session.query(doing, "SELECT @@max_allowed_packet, @@innodb_flush_log_at_trx_commit")?.concat();
+        let packet_bytes = found.first().and_then(|bytes| bytes.parse().ok()).unwrap_or(1_usize << 20);
+        session.max_statement_bytes = packet_bytes.saturating_sub(16);
+        if found.get(1).is_some_and(|flush| flush == "0" || flush == "2") {
+            let address = &database.address;
+            tracing::warn!(
+                "{address} has innodb_flush_log_at_trx_commit off, so its crash may lose committed rows"
+            );
+        }
+        Ok(session)
+    }
+}
+
+impl Session for MySqlSession {
+    fn describe(&mut self, name: &Name) -> Result<Option<Table>> {
+        describe::table(self, name)
+    }
+
+    fn execute(&mut self, doing: &str, sql: &str) -> Result<u64> {
+        self.database.call(doing, self.connection.query_drop(sql))?;
+        Ok(self.connection.affected_rows())
+    }
+
+    fn query(&mut self, doing: &str, sql: &str) -> Result<Vec<Vec<String>>> {
+        let rows: Vec<Row> = self.database.call(doing, self.connection.query(sql))?;
+        let text = |value| match value {
+            Value::Bytes(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            _ => String::new(),
+        };
+        Ok(rows.into_iter().map(|row| row.unwrap_raw().into_iter().flatten().map(text).collect()).collect())
+    }
+
+    fn write(&mut self, table: &Table, columns: &[usize], rows: Bytes) -> Result<Refusal> {
+        let head = format!(
+            "INSERT INTO {} ({}) VALUES ",
+            MySql.spell(&table.name),
+            table.list(&MySql, columns, identity)
+        );
+        let tail = table.upsert.as_ref().map_or_else(String::new, |key| {
+            let others: Vec<_> = columns.iter().copied().filter(|at| !key.contains(at)).collect();
+            let changed = if others.is_empty() { key } else { &others };
+            format!(
+                " ON DUPLICATE KEY UPDATE {}",
+                table.list(&MySql, changed, |name| format!("{name} = VALUES({name})"))
+            )
+        });
+        let sql = [head.as_bytes(), rows.strip_suffix(b",").unwrap_or(&rows), tail.as_bytes()].concat();
+        if sql.len() > self.max_statement_bytes {
+            return Ok(Some("the row is larger than the server's max_allowed_packet".into()));
+        }
+        let doing = format!("cannot write to {}", table.name);
+        match self.database.attempt(&doing, self.connection.query_drop(sql))? {
+            Ok(()) => Ok(None),
+            Err(cause) => match &cause {
+                mysql_async::Error::Server(answer) if let Some(fault) = fault(answer) => {
+                    Ok(Some(format!("{fault} (error {}, SQLSTATE {})", answer.code, answer.state)))
+                }
+                _ => Err(self.database.explain(&doing, &cause)),
+            },
+        }
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.execute("cannot commit", "COMMIT").map(drop)
+    }
+
+    fn ping(&mut self) -> Result<()> {
+        self.database.call("the connection was lost", self.connection.ping())
+    }
+}
+
+/// What is wrong with a row, if a row is at fault. The server's own words would quote it.
+///
+/// 1364, for a required column that the statement leaves out, is not among these. The column was added
+/// since the sink connected, and it connects again to learn of it.
+fn fault(answer: &ServerError) -> Option<&'static str> {
+    Some(match answer.code {
+        // An AUTO_INCREMENT column has run out, and a trigger names a column ambiguously.
+        167 | 1052 => return None,
+        // MySQL uses these numbers of MariaDB's for other things.
+        4035..=4040 if answer.message.contains("JSON") => "a value is not valid JSON",
+        1062 | 1586 => "a unique key is already present",
+        1048 => "a required value is missing",
+        1406 => "a value is too long",
+        1264 | 1690 => "a number is out of range",
+        1216 | 1452 => "a foreign key has no match",
+        3819 | 4025 => "a check failed",
+        1526 => "no partition takes the row",
+        1118 => "the row is too large",
+        1265 | 1292 | 1300 | 1366 | 1367 | 1411 | 1525 | 3751 | 3988 => "a value does not fit its type",
+        // A SIGNAL may state a number or a SQLSTATE of its own.
+        code if code == 1644 || answer.state.starts_with("45") => "a trigger refused the row",
+        _ if answer.state.starts_with("22") => "a value does not fit its type",
+        _ if answer.state.starts_with("23") => "a constraint refused the row",
+        _ => return None,
+    })
+}

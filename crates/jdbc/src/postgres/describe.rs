@@ -1,0 +1,82 @@
+//! Reading a table's columns and keys from PostgreSQL's catalog.
+
+use arrow_schema::{DataType, Field, TimeUnit};
+use tailrace_core::{Error, Result};
+
+use super::Postgres;
+use crate::name::Name;
+use crate::session::{Dialect, Session};
+use crate::table::{Column, Table, json, text};
+
+/// The columns that can be written, with a domain's or an array's underlying type.
+const COLUMNS: &str = "
+    SELECT a.attname, coalesce(item.typname, base.typname), item.oid IS NOT NULL,
+           CASE WHEN own.typtype = 'd' THEN own.typtypmod ELSE a.atttypmod END,
+           a.attnotnull, a.atthasdef OR a.attidentity <> '' OR own.typdefault IS NOT NULL
+    FROM pg_attribute a
+    JOIN pg_type own ON own.oid = a.atttypid
+    JOIN pg_type base ON base.oid = CASE WHEN own.typtype = 'd' THEN own.typbasetype ELSE own.oid END
+    LEFT JOIN pg_type item ON item.oid = base.typelem AND base.typcategory = 'A'
+    WHERE a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated = '' AND a.attidentity <> 'a' AND a.attrelid =";
+
+/// The unique keys that ON CONFLICT can use.
+const KEYS: &str = "
+    SELECT i.indexrelid, a.attname FROM pg_index i
+    JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = ANY (i.indkey[0:i.indnkeyatts - 1])
+    WHERE i.indisunique AND i.indimmediate AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL AND i.indrelid =";
+
+pub fn table(session: &mut dyn Session, name: &Name) -> Result<Option<Table>> {
+    let doing = format!("cannot describe {name}");
+    let sql = format!(
+        "SELECT c.oid, c.relnamespace::regnamespace || '.' || quote_ident(c.relname), c.relkind, c.relpersistence \
+         FROM pg_class c WHERE c.oid = to_regclass({})",
+        Postgres.literal(&Postgres.spell(name))
+    );
+    let found = session.query(&doing, &sql)?;
+    let Some([oid, full_name, kind, persistence]) = found.first().map(Vec::as_slice) else { return Ok(None) };
+    if !matches!(kind.as_str(), "r" | "p") {
+        return Err(Error::retry(format!(
+            "{full_name} is not a plain or partitioned table; name one that is"
+        )));
+    }
+    if persistence == "u" {
+        tracing::warn!("{full_name} is unlogged, so a crash of the server will empty it");
+    }
+    let columns = session.query(&doing, &format!("{COLUMNS} {oid} ORDER BY a.attnum"))?;
+    let keys = session.query(&doing, &format!("{KEYS} {oid} ORDER BY NOT i.indisprimary, 1, a.attnum"))?;
+    let name = Name::parse(full_name).map_err(Error::retry)?;
+    Ok(Some(Table::new(name, columns.iter().filter_map(|row| column(row)).collect(), &keys)))
+}
+
+fn column(row: &[String]) -> Option<Column> {
+    let [name, kind, is_array, modifier, is_required, has_default] = row else { return None };
+    // A modifier is stored with 4 added, and as -1 if there is none.
+    let mut field = field(name, kind, modifier.parse::<u32>().ok().and_then(|stored| stored.checked_sub(4)));
+    if is_array == "t" {
+        field = Field::new_list(name, field.with_name("element"), true);
+    }
+    Some(Column::new(field, is_required != "t", has_default == "t"))
+}
+
+/// Any type that is not named here goes as text, which the server checks.
+fn field(name: &str, kind: &str, modifier: Option<u32>) -> Field {
+    let kind = match (kind, modifier.map(|both| (both >> 16, both & 0xffff))) {
+        ("bool", _) => DataType::Boolean,
+        ("int2", _) => DataType::Int16,
+        ("int4", _) => DataType::Int32,
+        ("int8", _) => DataType::Int64,
+        ("float4", _) => DataType::Float32,
+        ("float8", _) => DataType::Float64,
+        ("numeric", Some((digits @ ..=38, scale))) if scale <= digits => {
+            DataType::Decimal128(digits as u8, scale as i8)
+        }
+        ("date", _) => DataType::Date32,
+        ("timestamp", _) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        ("timestamptz", _) => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
+        ("bytea", _) => DataType::Binary,
+        ("json" | "jsonb", _) => return json(name),
+        ("varchar" | "bpchar", _) => return text(name, modifier),
+        _ => DataType::Utf8,
+    };
+    Field::new(name, kind, true)
+}

@@ -1,0 +1,84 @@
+//! The table that a sink fills, as the server describes it.
+
+use arrow_schema::{DataType, Field, Schema};
+use tailrace_rows::{JSON_TEXT, MAX_CHARS};
+
+use crate::name::Name;
+use crate::session::Dialect;
+
+pub struct Table {
+    /// Its schema and name as the server stores them.
+    pub name: Name,
+    /// The columns that can be written. Generated ones are not among them.
+    pub columns: Vec<Column>,
+    /// The columns of each unique key, the primary key first.
+    pub keys: Vec<Vec<String>>,
+    /// For an upsert, the positions of the columns that identify a row.
+    pub upsert: Option<Vec<usize>>,
+}
+
+pub struct Column {
+    /// It is nullable unless an event must give a value.
+    pub field: Field,
+    /// Whether the server has a value for a row that gives none.
+    pub has_default: bool,
+}
+
+impl Column {
+    pub fn new(field: Field, is_nullable: bool, has_default: bool) -> Self {
+        Self { field: field.with_nullable(is_nullable || has_default), has_default }
+    }
+}
+
+/// A string column, which may be bounded.
+pub fn text(name: &str, max_chars: Option<u32>) -> Field {
+    let bound = max_chars.map(|chars| (MAX_CHARS.to_owned(), chars.to_string()));
+    Field::new(name, DataType::Utf8, true).with_metadata(bound.into_iter().collect())
+}
+
+pub fn json(name: &str) -> Field {
+    Field::new(name, DataType::Utf8, true).with_metadata([(JSON_TEXT.to_owned(), String::new())].into())
+}
+
+impl Table {
+    /// `keys` has a row for each column of each unique key: the key's name and the column's.
+    pub fn new(name: Name, columns: Vec<Column>, keys: &[Vec<String>]) -> Self {
+        let keys = keys.chunk_by(|a, b| a.first() == b.first());
+        let keys = keys.map(|rows| rows.iter().filter_map(|row| row.get(1).cloned()).collect()).collect();
+        Self { name, columns, keys, upsert: None }
+    }
+
+    pub fn schema(&self) -> Schema {
+        Schema::new(self.columns.iter().map(|column| column.field.clone()).collect::<Vec<_>>())
+    }
+
+    /// Chooses the key for an upsert: the one with the `stated` columns, or else the first that the
+    /// server does not fill itself. Its columns become required, since a null matches no row.
+    pub fn upsert_on(&mut self, stated: &[String]) -> Result<(), String> {
+        let position = |name: &String| self.columns.iter().position(|column| column.field.name() == name);
+        let writable = |key: &Vec<String>| key.iter().map(position).collect::<Option<Vec<_>>>();
+        let is_stated = |key: &&Vec<String>| {
+            key.len() == stated.len()
+                && key.iter().all(|column| stated.iter().any(|name| name.eq_ignore_ascii_case(column)))
+        };
+        let from_events = |key: &Vec<usize>| key.iter().all(|&at| !self.columns[at].has_default);
+        let key = match stated {
+            [] => self.keys.iter().filter_map(writable).find(from_events),
+            _ => self.keys.iter().find(is_stated).and_then(writable),
+        };
+        let key = key.ok_or_else(|| {
+            let keys: Vec<_> = self.keys.iter().map(|key| format!("({})", key.join(", "))).collect();
+            let keys = if keys.is_empty() { "none".into() } else { keys.join(", ") };
+            format!("an upsert needs keyColumns to name a unique key that events fill; the table has {keys}")
+        })?;
+        key.iter().for_each(|&at| self.columns[at].field.set_nullable(false));
+        self.upsert = Some(key);
+        Ok(())
+    }
+
+    /// The quoted names of the columns at `positions`, each put into `form`, with commas between.
+    pub fn list(&self, dialect: &dyn Dialect, positions: &[usize], form: fn(String) -> String) -> String {
+        let names = positions.iter().map(|&at| form(dialect.quote(self.columns[at].field.name())));
+        names.collect::<Vec<_>>().join(", ")
+    }
+}
