@@ -1,0 +1,183 @@
+//! The sink: `prepare` writes data files, and `commit` adds them to the table in one snapshot.
+
+use std::fs;
+use std::time::Duration;
+
+use paimon::{Table, TableCommit};
+use tailrace_core::channel::Destination;
+use tailrace_core::plan::{Component, Delivery, Output, SinkPlan};
+use tailrace_core::settings::Settings;
+use tailrace_core::sink::{
+    Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
+};
+use tailrace_core::stored::Stored;
+use tailrace_core::{Batch, Context, Error, Result};
+use tokio::runtime::Runtime;
+
+use crate::history::{Fate, History};
+use crate::keys::Config;
+use crate::staged::Staged;
+use crate::storage::Storage;
+use crate::writer::Writer;
+use crate::{durable, table};
+
+/// This many bytes of rows bring a checkpoint forward.
+const CHECKPOINT_BYTES: usize = 64 << 20;
+
+/// The `paimon` sink.
+pub const COMPONENT: Component<SinkPlan> = Component {
+    name: "paimon",
+    classes: &[],
+    summary: "Writes rows to a Paimon table, with or without a primary key, exactly once.",
+    configure,
+};
+
+fn configure(settings: &mut Settings) -> SinkPlan {
+    let config = Config::configure(settings);
+    let interval = settings.checkpoint_interval(Duration::from_secs(30));
+    let destination = Destination { kind: "paimon".into(), address: config.root.display().to_string() };
+    let elsewhere = Config { creation: None, primary_key: None, merge_engine: None, ..config.clone() };
+    let open_at = move |(context, address): (SinkContext, String)| -> Result<Box<dyn Sink>> {
+        Ok(Box::new(PaimonSink::open(Config { root: address.into(), ..elsewhere.clone() }, context)?))
+    };
+    let open = move |context| PaimonSink::open(config.clone(), context);
+    SinkPlan {
+        output: Some(Output { roll_interval: Some(interval), compressed: true, ..Output::default() }),
+        open_at: Some(std::sync::Arc::new(open_at)),
+        ..SinkPlan::new(Delivery::ExactlyOnce, destination, interval, open)
+    }
+}
+
+struct PaimonSink {
+    config: Config,
+    context: SinkContext,
+    history: History,
+    storage: Storage,
+    writer: Option<Writer>,
+    runtime: Runtime,
+}
+
+impl PaimonSink {
+    fn open(config: Config, context: SinkContext) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.context(|| "cannot start the Paimon writer")?;
+        let name = context.name.replace('%', "%25").replace('/', "%2F");
+        let history = History::new(&config.root, format!("tailrace-{:032x}-{name}", context.channel_id));
+        let storage = Storage::new(&config.root, history.clone());
+        let sink = Self { config, context, history, storage, writer: None, runtime };
+        sink.table().map(|_| sink)
+    }
+
+    fn table(&self) -> Result<Table> {
+        table::load(&self.config, &self.storage, self.history.user())
+    }
+
+    fn cannot(&self, what: &str) -> String {
+        format!("cannot {what} the Paimon table {}", self.config.root.display())
+    }
+
+    /// Why files that are not committed never can be.
+    fn obstacle(&self, staged: &Staged, table: &Table) -> Result<Option<String>> {
+        if table.schema().core_options().bucket() != staged.buckets {
+            return Ok(Some("its number of buckets has changed".into()));
+        }
+        for file in staged.files(&self.config.root) {
+            if !fs::exists(&file).context(|| self.cannot("read"))? {
+                return Ok(Some(format!("{} was removed before its commit", file.display())));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Commits unless that has happened, and returns the obstacle if there is one.
+    fn settle(&self, intent: &Intent) -> Result<Option<String>> {
+        if intent.prepared.value.is_empty() {
+            return Ok(None);
+        }
+        let (staged, number) = (Staged::from_bytes(&intent.prepared.value)?, intent.checkpoint.number);
+        match self.history.fate(number, staged.base).context(|| self.cannot("read the snapshots of"))? {
+            Fate::Committed => return Ok(None),
+            Fate::Pending => {}
+            Fate::Unknown => {
+                return Err(Error::fatal(format!(
+                    "cannot tell whether checkpoint {number} was committed: its snapshots have expired and {} was \
+                     removed; look for its rows, then run `tailrace channel resolve`",
+                    self.history.tickets().display()
+                )));
+            }
+        }
+        let table = self.table()?;
+        if let Some(obstacle) = self.obstacle(&staged, &table)? {
+            return Ok(Some(obstacle));
+        }
+        self.history.renew_ticket(number).context(|| self.cannot("write to"))?;
+        let (commit, messages) =
+            (TableCommit::new(table, self.history.user().to_owned()), staged.messages()?);
+        self.storage.begin_commit(number);
+        let outcome = self.runtime.block_on(commit.commit_with_identifier(messages, number as i64));
+        self.storage.end_commit().map_or(Ok(()), Err).context(|| self.cannot("commit to"))?;
+        outcome.map(|()| None).context(|| self.cannot("commit to"))
+    }
+}
+
+impl Sink for PaimonSink {
+    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            None => self.writer.insert(Writer::new(&self.table()?, &self.config.mapping)?),
+        };
+        let outcome = self.runtime.block_on(writer.write(batch, &self.context, journal));
+        outcome.context(|| self.cannot("write to"))
+    }
+
+    fn poll(&mut self, _idle: bool, _journal: &mut dyn Journal) -> Result<Urgency> {
+        let is_full = self.writer.as_ref().is_some_and(|writer| writer.bytes >= CHECKPOINT_BYTES);
+        Ok(if is_full { Urgency::Now } else { Urgency::Normal })
+    }
+
+    fn prepare(
+        &mut self,
+        checkpoint: &Checkpoint,
+        _last: bool,
+        _journal: &mut dyn Journal,
+    ) -> Result<Prepared> {
+        let Some(writer) = self.writer.take() else { return Ok(Prepared::default()) };
+        let (root, buckets) = (&self.config.root, writer.buckets);
+        let messages =
+            self.runtime.block_on(writer.finish(&self.context)).context(|| self.cannot("write to"))?;
+        let files = self.storage.take_written();
+        if messages.is_empty() {
+            return Ok(Prepared::default());
+        }
+        let base = durable::sync_folders(root, &files)
+            .and_then(|()| self.history.issue_ticket(checkpoint.number))
+            .and_then(|()| self.history.latest())
+            .context(|| self.cannot("write to"))?;
+        self.context.tally.add("files", messages.iter().map(|message| message.new_files.len() as u64).sum());
+        Ok(Prepared {
+            value: Staged::new(root, base, buckets, &files, &messages)?.to_bytes()?,
+            ..Prepared::default()
+        })
+    }
+
+    fn commit(&mut self, intent: &Intent) -> Result<()> {
+        self.settle(intent)?.map_or(Ok(()), |why| Err(Error::retry(why).within(self.cannot("commit to"))))
+    }
+
+    fn resolve(&mut self, intent: &Intent, _events: &mut dyn Replay) -> Result<Outcome> {
+        let Some(why) = self.settle(intent)? else { return Ok(Outcome::Committed) };
+        tracing::warn!("{}: {why}; the checkpoint's events are written again", self.cannot("commit to"));
+        Ok(Outcome::Aborted)
+    }
+
+    fn recover(&mut self, _state: &State, _journal: &mut dyn Journal) -> Result<()> {
+        self.history.remove_tickets().context(|| self.cannot("tidy"))
+    }
+}
+
+/// Files that no `prepare` has returned can never be committed.
+impl Drop for PaimonSink {
+    fn drop(&mut self) {
+        self.storage.take_written().iter().for_each(|file| _ = fs::remove_file(file));
+    }
+}

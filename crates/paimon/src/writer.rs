@@ -1,0 +1,70 @@
+//! The rows of one checkpoint, on their way into data files.
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use paimon::arrow::build_target_arrow_schema;
+use paimon::{CommitMessage, Table, TableWrite};
+use tailrace_core::sink::{Journal, SinkContext};
+use tailrace_core::{Batch, Context, Error, Result};
+use tailrace_rows::{Mapping, Rows};
+
+use crate::table;
+
+/// Rows go to the library in pieces of this size.
+const PIECE_BYTES: usize = 2 << 20;
+
+/// Each checkpoint has a new one, whose sequence numbers follow all that is committed. A later row
+/// therefore wins even when another writer wrote the earlier one.
+pub struct Writer {
+    rows: Rows,
+    columns: SchemaRef,
+    write: TableWrite,
+    /// The table's `bucket` option, by which the rows were placed.
+    pub buckets: i32,
+    /// The size of the rows handed to the library, which may all be in memory.
+    pub bytes: usize,
+}
+
+impl Writer {
+    pub fn new(table: &Table, mapping: &Mapping) -> Result<Self> {
+        let unfit =
+            |why: String| Error::fatal(format!("cannot write the Paimon table {}: {why}", table.location()));
+        let schema = table.schema();
+        let columns = build_target_arrow_schema(schema.fields()).map_err(|why| unfit(why.to_string()))?;
+        let rows = Rows::new(mapping, table::bounded(schema, &columns)).map_err(unfit)?;
+        let write = table.new_write_builder().new_write().map_err(|why| unfit(why.to_string()))?;
+        Ok(Self { rows, columns, write, buckets: schema.core_options().bucket(), bytes: 0 })
+    }
+
+    pub async fn write(
+        &mut self,
+        batch: &Batch,
+        context: &SinkContext,
+        journal: &mut dyn Journal,
+    ) -> Result<()> {
+        let now = context.host.unix_millis();
+        for event in batch.iter() {
+            if let Err(misfit) = self.rows.push(event, now) {
+                journal.reject(event, &misfit.to_string());
+            }
+        }
+        if self.rows.bytes() >= PIECE_BYTES { self.flush().await } else { Ok(()) }
+    }
+
+    /// Closes the data files, and returns what a commit needs to know of them.
+    pub async fn finish(mut self, context: &SinkContext) -> Result<Vec<CommitMessage>> {
+        self.flush().await?;
+        self.rows.report_unknown(&context.tally);
+        self.write.prepare_commit().await.context(|| "cannot finish the data files")
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        if self.rows.is_empty() {
+            return Ok(());
+        }
+        self.bytes += self.rows.bytes();
+        let piece = RecordBatch::try_new(self.columns.clone(), self.rows.finish()?.columns().to_vec());
+        let piece = piece.context(|| "cannot assemble rows")?;
+        self.write.write_arrow_batch(&piece).await.context(|| "cannot write a data file")
+    }
+}
