@@ -1,0 +1,35 @@
+//! From Doris's columns to Arrow's.
+
+use arrow_schema::{DataType, Field, Schema, TimeUnit};
+use serde_json::Value;
+use tailrace_rows::JSON_TEXT;
+
+/// Doris does not say which columns have defaults, so all are optional here and it checks them itself.
+pub fn schema(columns: &[Value]) -> Schema {
+    Schema::new(columns.iter().filter_map(field).collect::<Vec<_>>())
+}
+
+fn field(column: &Value) -> Option<Field> {
+    let (name, kind) = (column["name"].as_str()?, column["type"].as_str()?);
+    let number = |key: &str| column[key].as_str()?.parse::<u8>().ok().filter(|&number| number <= 38);
+    let kind = match (kind, number("precision").zip(number("scale"))) {
+        ("BOOLEAN", _) => DataType::Boolean,
+        ("TINYINT", _) => DataType::Int8,
+        ("SMALLINT", _) => DataType::Int16,
+        ("INT", _) => DataType::Int32,
+        ("BIGINT", _) => DataType::Int64,
+        ("FLOAT", _) => DataType::Float32,
+        ("DOUBLE", _) => DataType::Float64,
+        ("DATE" | "DATEV2", _) => DataType::Date32,
+        ("DATETIME" | "DATETIMEV2", _) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        (kind, Some((digits, scale))) if kind.starts_with("DECIMAL") => {
+            DataType::Decimal128(digits, scale as i8)
+        }
+        ("JSON" | "JSONB" | "VARIANT" | "ARRAY" | "MAP" | "STRUCT", _) => {
+            let metadata = [(JSON_TEXT.to_owned(), String::new())].into();
+            return Some(Field::new(name, DataType::Utf8, true).with_metadata(metadata));
+        }
+        _ => DataType::Utf8,
+    };
+    Some(Field::new(name, kind, true))
+}

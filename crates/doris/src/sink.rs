@@ -1,0 +1,135 @@
+//! The sink's side of the commit protocol.
+
+use serde::{Deserialize, Serialize};
+use tailrace_core::sink::{
+    Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, Urgency,
+};
+use tailrace_core::stored::Stored;
+use tailrace_core::{Batch, Error, Result};
+use tailrace_rows::Rows;
+
+use crate::Config;
+use crate::api::{Api, Ending};
+use crate::load::{Lines, Loader};
+use crate::schema::schema;
+
+/// A load that waits for its commit.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Precommitted {
+    transaction: i64,
+}
+
+impl Stored for Precommitted {
+    const NAME: &'static str = "doris transaction";
+    const VERSION: u8 = 1;
+}
+
+pub struct DorisSink {
+    config: Config,
+    context: SinkContext,
+    api: Api,
+    rows: Rows,
+    lines: Lines,
+}
+
+impl DorisSink {
+    pub fn open(config: &Config, context: SinkContext) -> Result<Self> {
+        let mut api = Api::new(config, &*context.host)?;
+        let rows = Rows::new(&config.mapping, schema(&api.columns()?).into());
+        let rows =
+            rows.map_err(|why| Error::retry(format!("table {}.{}: {why}", config.database, config.table)))?;
+        Ok(Self { config: config.clone(), context, api, rows, lines: Lines::default() })
+    }
+
+    /// A checkpoint that failed before its intent has the same label at the next attempt, which is how
+    /// the load that it left is found. Plain loads record no intent, so their number does not move.
+    fn label(&self, checkpoint: &Checkpoint) -> String {
+        let SinkContext { name, channel_id, host, .. } = &self.context;
+        let sink = crc32fast::hash(name.as_bytes());
+        let number = if self.config.exactly_once { checkpoint.number } else { host.random() };
+        format!("{}-{channel_id:032x}-{sink:08x}-{number}", self.config.label_prefix)
+    }
+
+    /// Commits the intent's transaction, if it has one.
+    fn finish(&mut self, intent: &Intent) -> Result<(Ending, i64)> {
+        if intent.prepared.value.is_empty() {
+            return Ok((Ending::Committed, 0));
+        }
+        let Precommitted { transaction } = Precommitted::from_bytes(&intent.prepared.value)?;
+        Ok((self.api.end(transaction, "commit")?, transaction))
+    }
+}
+
+impl Sink for DorisSink {
+    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+        let (now, mut events) = (self.context.host.unix_millis(), Vec::new());
+        for (at, event) in batch.iter().enumerate() {
+            match self.rows.push(event, now) {
+                Ok(()) => events.push(batch.slice(at..at + 1)),
+                Err(misfit) => journal.reject(event, &misfit.to_string()),
+            }
+        }
+        self.rows.report_unknown(&self.context.tally);
+        self.lines.add(&self.rows.finish()?, events)
+    }
+
+    fn poll(&mut self, _idle: bool, _journal: &mut dyn Journal) -> Result<Urgency> {
+        Ok(if self.lines.is_full(self.config.batch_bytes) { Urgency::Now } else { Urgency::Normal })
+    }
+
+    fn prepare(
+        &mut self,
+        checkpoint: &Checkpoint,
+        _last: bool,
+        journal: &mut dyn Journal,
+    ) -> Result<Prepared> {
+        let (label, two_phase) = (self.label(checkpoint), self.config.exactly_once);
+        let loader = Loader { api: &mut self.api, host: &*self.context.host, label, two_phase };
+        let transaction = loader.deliver(std::mem::take(&mut self.lines), journal)?.filter(|_| two_phase);
+        let value = transaction.map(|transaction| Precommitted { transaction }.to_bytes()).transpose()?;
+        Ok(Prepared { value: value.unwrap_or_default(), ..Prepared::default() })
+    }
+
+    fn commit(&mut self, intent: &Intent) -> Result<()> {
+        match self.finish(intent)? {
+            (Ending::Committed, _) => Ok(()),
+            (_, transaction) => {
+                Err(self.api.fault(format!("gave transaction {transaction} up before its commit")))
+            }
+        }
+    }
+
+    /// Doris decides a transaction once, so an old attempt to commit it can only have the same outcome.
+    fn resolve(&mut self, intent: &Intent, _events: &mut dyn Replay) -> Result<Outcome> {
+        match (self.finish(intent)?, self.config.if_forgotten) {
+            ((Ending::Committed, _), _) => Ok(Outcome::Committed),
+            ((Ending::Aborted, _), _) => Ok(Outcome::Aborted),
+            ((Ending::Forgotten, transaction), Some(outcome)) => {
+                tracing::warn!(
+                    "Doris has forgotten transaction {transaction}; forgottenCommit takes it as {outcome:?}"
+                );
+                let events = intent.checkpoint.spans.iter().map(|span| span.end - span.start).sum();
+                let count = if outcome == Outcome::Aborted { "possible_repeats" } else { "possible_losses" };
+                self.context.tally.add(count, events);
+                Ok(outcome)
+            }
+            ((Ending::Forgotten, transaction), None) => Err(Error::fatal(format!(
+                "Doris has forgotten transaction {transaction} (label {}), so nobody can tell whether it was \
+                 committed. Look for the newest rows in the table; then start once with forgottenCommit = skip \
+                 if they are there, or forgottenCommit = resend if not",
+                self.label(&intent.checkpoint)
+            ))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_transaction_stays_readable() {
+        assert_eq!(Precommitted::from_bytes(&[1, 0xd8, 4]), Ok(Precommitted { transaction: 300 }));
+        assert!(Precommitted::from_bytes(&[2, 0]).unwrap_err().to_string().contains("format version 2"));
+    }
+}
