@@ -10,3 +10,8 @@ pub fn register(registry: &mut Registry) {
     registry.sources.push(spooldir::SPOOLDIR);
     registry.sources.push(taildir::TAILDIR);
 }
+
+/// A path for a message. Whoever writes the files chooses their names.
+fn shown(path: &std::path::Path) -> String {
+    tailrace_core::printable(path.as_os_str().as_encoded_bytes())
+}

@@ -1,14 +1,11 @@
 //! From records to events.
 
-use std::io;
-
 use rdkafka::Message;
-use rdkafka::message::Headers;
+use rdkafka::message::BorrowedMessage;
 use tailrace_core::{BatchBuilder, Origin};
 use tailrace_formats::avro::Decoder;
 
-/// The most headers in a value that counts as a Flume event.
-const MOST_HEADERS: usize = 1024;
+use crate::client::last_header;
 
 /// How records become events.
 #[derive(Clone, Default)]
@@ -36,7 +33,16 @@ impl Decoding {
     }
 
     /// Adds a record, and returns whether it was well formed. If not, its whole value is the body.
-    pub fn push(&self, record: &impl Message, builder: &mut BatchBuilder) -> bool {
+    pub fn push(&self, record: &BorrowedMessage<'_>, builder: &mut BatchBuilder) -> bool {
+        self.push_with(record, |name| last_header(record, name), builder)
+    }
+
+    fn push_with<'a>(
+        &self,
+        record: &impl Message,
+        header: impl Fn(&str) -> Option<&'a [u8]>,
+        builder: &mut BatchBuilder,
+    ) -> bool {
         let value = record.payload().unwrap_or_default();
         let body = if self.flume_format { body_of(value) } else { None };
         builder.push_at(body.unwrap_or(value), record.offset() as u64);
@@ -45,19 +51,13 @@ impl Decoding {
             builder.header("timestamp", itoa::Buffer::new().format(millis));
         }
         for (name, source) in &self.copied {
-            let headers = record.headers().into_iter().flat_map(|headers| headers.iter());
-            if let Some(value) =
-                headers.filter(|header| header.key == source).last().and_then(|header| header.value)
-            {
+            if let Some(value) = header(source) {
                 builder.header(name, &String::from_utf8_lossy(value));
             }
         }
         if body.is_some() {
             // This cannot fail, since `body_of` has read the same bytes.
-            _ = Decoder::new(value).items(|entry| {
-                let name = String::from_utf8_lossy(entry.bytes()?);
-                entry.bytes().map(|value| builder.header(&name, &String::from_utf8_lossy(value)))
-            });
+            _ = Decoder::new(value).event_headers(builder);
         }
         if let Some(key) = record.key() {
             builder.header("key", &String::from_utf8_lossy(key));
@@ -68,14 +68,8 @@ impl Decoding {
 
 /// The body, if the value is exactly one Flume event.
 fn body_of(value: &[u8]) -> Option<&[u8]> {
-    let (mut input, mut headers) = (Decoder::new(value), 0);
-    let skip = |entry: &mut Decoder<'_>| {
-        headers += 1;
-        entry.bytes().and_then(|_| entry.bytes())?;
-        if headers > MOST_HEADERS { Err(io::ErrorKind::InvalidData.into()) } else { Ok(()) }
-    };
-    input.items(skip).ok()?;
-    input.bytes().ok().filter(|_| input.rest().is_empty())
+    let mut input = Decoder::new(value);
+    input.event_body().ok().filter(|_| input.rest().is_empty())
 }
 
 #[cfg(test)]
@@ -103,8 +97,8 @@ mod tests {
                 None,
             )
         };
-        assert!(decoding.push(&record(b"\x02\x0atopic\x02x\x00\x04hi", 7), &mut builder));
-        assert!(!decoding.push(&record(b"plain", 8), &mut builder));
+        assert!(decoding.push_with(&record(b"\x02\x0atopic\x02x\x00\x04hi", 7), |_| None, &mut builder));
+        assert!(!decoding.push_with(&record(b"plain", 8), |_| None, &mut builder));
         let expected = [
             "key=k offset=7 partition=3 timestamp=9 topic=x | hi",
             "key=k offset=8 partition=3 timestamp=9 topic=t | plain",

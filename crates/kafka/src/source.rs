@@ -162,4 +162,8 @@ impl Source for KafkaSource {
     fn close(&mut self) {
         self.commit();
     }
+
+    fn backlog_events(&self) -> Option<u64> {
+        self.reader.known_lag()
+    }
 }

@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tailrace_core::stored::Stored;
-use tailrace_core::{Context, Result, printable};
+use tailrace_core::{Context, Result};
 use tailrace_java::Regex;
 
 use super::config::{Completion, Config};
 use super::place::{Place, Stamp};
+use crate::shown;
 
 pub(super) struct Folder {
     config: Arc<Config>,
@@ -170,9 +171,4 @@ fn followed_by(path: &Path, text: impl AsRef<OsStr>) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(text);
     name.into()
-}
-
-/// A path for a message. Whoever fills the spool chooses its names.
-pub(super) fn shown(path: &Path) -> String {
-    printable(path.as_os_str().as_bytes())
 }

@@ -10,8 +10,8 @@ use tailrace_core::stored::Stored;
 use tailrace_core::{Result, Tally};
 
 use super::config::Config;
-use super::folder::shown;
 use super::place::{Place, Stamp};
+use crate::shown;
 
 /// How long a file that was seen changing must stay the same before it is taken up again.
 pub(super) const REST: Duration = Duration::from_secs(5);

@@ -31,7 +31,7 @@ use std::time::Duration;
 
 use config::{Config, Order};
 use flume_tracker::FlumeTracker;
-use folder::{Folder, Marker, shown};
+use folder::{Folder, Marker};
 use ledger::{Entry, Ledger, REST, Status};
 use place::{Place, Stamp};
 use queue::{Queue, Rank};
@@ -39,6 +39,8 @@ use reading::{Comparison, Reading};
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::source::{Poll, Positions, Progress, Put, Source, SourceContext};
 use tailrace_core::{Error, Result};
+
+use crate::shown;
 
 pub(crate) const SPOOLDIR: Component<SourcePlan> = Component {
     name: "spooldir",

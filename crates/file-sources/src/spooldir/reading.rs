@@ -9,9 +9,9 @@ use tailrace_core::{Batch, Origin};
 
 use super::config::Config;
 use super::content::Content;
-use super::folder::shown;
 use super::place::{Place, Stamp};
 use super::records::Records;
+use crate::shown;
 
 pub(super) struct Reading {
     /// Relative to the spool folder.

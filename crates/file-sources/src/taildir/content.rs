@@ -258,11 +258,6 @@ impl Gzip {
     }
 }
 
-/// A path for a message.
-pub fn shown(path: &Path) -> String {
-    tailrace_core::printable(path.as_os_str().as_encoded_bytes())
-}
-
 pub fn without_trailing_nuls(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)]
 }

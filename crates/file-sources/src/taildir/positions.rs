@@ -12,9 +12,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tailrace_core::{Context, Result};
 
-use super::content::shown;
 use super::state::{Role, StreamId};
 use super::stream::Stream;
+use crate::shown;
 
 /// One file in the position file.
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! What to do next: scan, read or wait.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
 use std::path::PathBuf;
@@ -10,7 +11,7 @@ use tailrace_core::source::{Poll, Positions, Progress, Put, Source, SourceContex
 use tailrace_core::{Origin, Result};
 
 use super::config::Config;
-use super::content::{Content, Stat, shown};
+use super::content::{Content, Stat};
 use super::positions::{self, PositionFile};
 use super::reconcile::{Occasion, Outcome, RETRY, Scan};
 use super::rotation::is_rotation;
@@ -18,6 +19,7 @@ use super::state::{StreamId, stream_name};
 use super::stream::{Events, Turn, Whereabouts, cursor};
 use super::table::Table;
 use super::watch::{Hint, Watcher};
+use crate::shown;
 
 /// The time between rounds of polling.
 const TICK: Duration = Duration::from_millis(200);
@@ -31,6 +33,8 @@ const SECOND_LOOK: Duration = Duration::from_secs(2);
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 /// How often a finishing source scans before it gives up on files that keep changing.
 const FINISHING_SCANS: u32 = 16;
+/// How often a source that waits for a full channel looks how far its files have grown.
+const GROWTH_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Taildir {
     config: Arc<Config>,
@@ -53,6 +57,8 @@ pub struct Taildir {
     receipt: u64,
     /// Retired streams by the receipt of the put that said so.
     retirements: VecDeque<(u64, StreamId)>,
+    /// When the files' growth was last measured without a poll, and how many bytes it was.
+    growth: Cell<(Duration, u64)>,
 }
 
 impl Taildir {
@@ -73,6 +79,7 @@ impl Taildir {
             scans: 0,
             scan_at: None,
             no_scan_before: now,
+            growth: Cell::default(),
             tick_at: now + TICK,
             save_at: now.saturating_add(config.write_positions_every),
             alarms: BTreeMap::new(),
@@ -328,6 +335,23 @@ impl Taildir {
         Ok(put)
     }
 
+    /// What has been written to the known files since the source was last polled, if that is long ago.
+    fn growth_while_waiting(&self) -> u64 {
+        let now = self.context.host.now();
+        if self.context.until_idle || now < self.tick_at + GROWTH_EVERY {
+            return 0;
+        }
+        if now >= self.growth.get().0 + GROWTH_EVERY {
+            let present =
+                self.table.streams.values().filter(|stream| stream.is_read() && !stream.is_missing());
+            let grown = present.filter_map(|stream| {
+                stream.state.path.metadata().ok()?.len().checked_sub(stream.state.length)
+            });
+            self.growth.set((now, grown.sum()));
+        }
+        self.growth.get().1
+    }
+
     /// Reads what is there, and scans again only to settle what moved meanwhile.
     fn finish(&mut self) -> Result<Poll> {
         loop {
@@ -372,7 +396,7 @@ impl Source for Taildir {
     }
 
     fn backlog_bytes(&self) -> Option<u64> {
-        Some(self.table.backlog_bytes)
+        Some(self.table.backlog_bytes + self.growth_while_waiting())
     }
 }
 

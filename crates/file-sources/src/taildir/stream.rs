@@ -8,9 +8,10 @@ use tailrace_core::stored::Stored;
 use tailrace_core::{BatchBuilder, Result, Tally};
 
 use super::config::Config;
-use super::content::{Content, SAMPLE_BYTES, Sample, Stat, shown, without_trailing_nuls};
+use super::content::{Content, SAMPLE_BYTES, Sample, Stat, without_trailing_nuls};
 use super::framing::{Encoding, HOLE_BYTES, Seam};
 use super::state::{Role, State};
+use crate::shown;
 
 /// How much a file may read in one turn, unless a single event is longer.
 const TURN_BYTES: u64 = 512 << 10;

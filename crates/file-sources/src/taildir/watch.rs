@@ -8,7 +8,7 @@ use std::time::Duration;
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::content::shown;
+use crate::shown;
 
 /// The pause after a wake-up, so that a writer of single lines does not cause a put for each.
 const GATHER: Duration = Duration::from_millis(5);

@@ -20,7 +20,7 @@ use books::Taken;
 pub use keys::COMPONENT;
 use parking_lot::Mutex;
 use tailrace_core::channel::{
-    Channel, Deposit, Destination, Proposal, SinkRecord, SourceRecord, Status, Ticket, add_counts,
+    Accounts, Channel, Deposit, Destination, Proposal, SinkRecord, SourceRecord, Status, Ticket, add_counts,
 };
 use tailrace_core::plan::writer_name;
 use tailrace_core::sink::{Changes, Checkpoint, Intent, Outcome};
@@ -28,7 +28,7 @@ use tailrace_core::takeover::{Move, Partitioned};
 use tailrace_core::{Batch, Counts, Result, Tally};
 use taker::Taker;
 
-use crate::reader::{Offsets, Partition, Subscription};
+use crate::reader::{Offsets, Partition, Reader, Subscription};
 
 /// How often a sink's lag is measured.
 const LAG_EVERY: Duration = Duration::from_secs(1);
@@ -66,6 +66,8 @@ struct Gauge {
     taken: u64,
     /// Its lag, when that was measured, and how many events the writer had released by then.
     lag: Option<(u64, Instant, u64)>,
+    /// Its lag for monitoring, which is also known while it never runs out of events.
+    known_lag: Option<u64>,
 }
 
 impl KafkaChannel {
@@ -147,7 +149,18 @@ impl KafkaChannel {
         wait: Duration,
     ) -> Result<Option<Batch>> {
         let started = Instant::now();
-        let batch = taker.take(&self.subscription, &self.tally, limit, wait)?;
+        let open = || {
+            let mut own = Subscription::clone(&self.subscription);
+            // Each sink is a member, and two of one id would fence each other for ever.
+            own.cluster
+                .properties
+                .entry("group.instance.id".into())
+                .and_modify(|id| *id = format!("{id}.{sink}"));
+            Reader::open(&Arc::new(own), self.tally.clone())
+        };
+        let batch = taker.take(open, limit, wait)?;
+        let known_lag = taker.known_lag();
+        self.gauge(sink, |gauge| gauge.known_lag = known_lag);
         let (lag, written) = (self.gauge(sink, |gauge| gauge.lag).flatten(), self.written());
         if let Some(batch) = &batch {
             // Only a measurement may say that nothing is left.
@@ -324,6 +337,17 @@ impl Channel for KafkaChannel {
         }
         add_counts(&mut status.counts, &self.tally.counts());
         status
+    }
+
+    fn accounts(&self) -> Accounts {
+        let lags = self
+            .state
+            .lock()
+            .takers
+            .values()
+            .filter_map(|(_, gauge)| gauge.known_lag)
+            .reduce(u64::saturating_add);
+        Accounts { lag_events: lags, counts: self.tally.counts(), ..self.journal.accounts() }
     }
 
     fn partitioned(&self) -> Option<&dyn Partitioned> {

@@ -1,15 +1,14 @@
 //! One sink's membership of the channel's group.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::sink::Span;
 use tailrace_core::takeover::{Claim, Move};
-use tailrace_core::{Batch, Result, Tally};
+use tailrace_core::{Batch, Result};
 
 use super::books::Taken;
-use crate::reader::{Offsets, Partition, Reader, Rebalance, Subscription};
+use crate::reader::{Offsets, Partition, Reader, Rebalance};
 
 #[derive(Default)]
 pub struct Taker {
@@ -44,14 +43,13 @@ impl Taker {
 
     pub fn take(
         &mut self,
-        subscription: &Arc<Subscription>,
-        tally: &Tally,
+        open: impl FnOnce() -> Result<Reader>,
         limit: usize,
         wait: Duration,
     ) -> Result<Option<Batch>> {
         let reader = match &mut self.reader {
             Some(reader) => reader,
-            unopened => unopened.insert(Reader::open(subscription, tally.clone())?),
+            unopened => unopened.insert(open()?),
         };
         if reader.owned().any(|partition| !self.next.contains_key(&partition.number)) {
             return Ok(None);
@@ -133,5 +131,10 @@ impl Taker {
         let reader = self.reader.as_ref()?;
         let is_claimed = reader.owned().all(|partition| self.next.contains_key(&partition.number));
         reader.lag().ok().flatten().filter(|_| is_claimed)
+    }
+
+    /// The lag as of the reader's last survey.
+    pub fn known_lag(&self) -> Option<u64> {
+        self.reader.as_ref()?.known_lag()
     }
 }

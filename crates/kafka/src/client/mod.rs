@@ -1,10 +1,11 @@
 //! What every Kafka client here shares: its settings, and saying why Kafka does not answer.
 
+mod fit;
 mod jaas;
+mod native;
 mod security;
 #[cfg(test)]
 mod tests;
-mod topic_id;
 mod translate;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use std::fmt::Display;
 use std::sync::mpsc;
 use std::time::Duration;
 
+pub use native::{hurry, last_header, topic_ids};
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -19,7 +21,6 @@ use rdkafka::{ClientConfig, ClientContext};
 use security::Stores;
 use tailrace_core::settings::Settings;
 use tailrace_core::{Error, Result, printable};
-pub use topic_id::topic_ids;
 pub use translate::Role;
 
 /// How long a broker may take over a simple question before it counts as unreachable.
@@ -57,7 +58,9 @@ impl Cluster {
     /// Translates the keys under the role's prefix that have not been read yet.
     pub fn configure(settings: &mut Settings, servers: &str, role: Role) -> Self {
         let (mut access, stores) = security::configure(settings, role.prefix());
-        let properties = translate::configure(settings, role, &mut access);
+        let mut properties = translate::configure(settings, role, &mut access);
+        fit::together(&mut access);
+        fit::together(&mut properties);
         Self { servers: servers.to_owned(), properties, access, stores }
     }
 

@@ -50,3 +50,37 @@ fn a_bad_login_does_not_show_its_password() {
     let (_, problems) = producer(&[("security.protocol", "SASL_PLAINTEXT"), ("sasl.jaas.config", login)]);
     assert!(matches!(&problems[..], [(Severity::Error, text)] if !text.contains("hunter2")), "{problems:?}");
 }
+
+#[test]
+fn the_age_of_metadata_is_how_often_it_is_read() {
+    let (cluster, _) = producer(&[("metadata.max.age.ms", "30000")]);
+    let config = cluster.config().unwrap();
+    assert_eq!(config.get("topic.metadata.refresh.interval.ms"), Some("30000"));
+}
+
+#[test]
+fn what_java_takes_starts_a_client() {
+    use Role::{Consumer, Producer};
+    let kafka = rdkafka::mocking::MockCluster::new(1).unwrap();
+    for (role, key, value) in [
+        (Producer, "reconnect.backoff.ms", "5000"),
+        (Producer, "connections.max.idle.ms", "-1"),
+        (Producer, "batch.size", "0"),
+        (Producer, "max.request.size", "2147483647"),
+        (Producer, "linger.ms", "120000"),
+        (Consumer, "fetch.max.bytes", "65536"),
+        (Consumer, "max.poll.interval.ms", "5000"),
+        (Consumer, "max.poll.interval.ms", "2147483647"),
+        (Consumer, "request.timeout.ms", "305000"),
+        (Consumer, "group.protocol", "CONSUMER"),
+    ] {
+        let mut settings = Settings::of([(format!("{}{key}", role.prefix()), value)]);
+        let config = Cluster::configure(&mut settings, &kafka.bootstrap_servers(), role).config().unwrap();
+        assert!(settings.problems.is_empty(), "{key}");
+        let refusal = match role {
+            Producer => config.create::<rdkafka::producer::BaseProducer>().err(),
+            Consumer => config.create::<rdkafka::consumer::BaseConsumer>().err(),
+        };
+        assert_eq!(refusal, None, "{key}");
+    }
+}

@@ -9,6 +9,8 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use tailrace_core::settings::{Settings, Severity};
 
+use super::fit;
+
 /// What a client does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -44,7 +46,7 @@ impl Role {
     }
 }
 
-const COMMON: &str = "client.id client.rack client.dns.lookup connections.max.idle.ms metadata.max.age.ms \
+const COMMON: &str = "client.id client.rack client.dns.lookup connections.max.idle.ms \
     reconnect.backoff.ms reconnect.backoff.max.ms retry.backoff.ms retry.backoff.max.ms \
     socket.connection.setup.timeout.ms allow.auto.create.topics";
 const PRODUCER: &str = "batch.size compression.type delivery.timeout.ms enable.idempotence linger.ms retries \
@@ -72,6 +74,9 @@ fn translate(role: Role, name: &str, value: &str) -> Verdict {
     let common = |name: &str, value: &str| Verdict::Common(name.to_owned(), value.to_owned());
     let class = value.rsplit('.').next().unwrap_or_default();
     match (role, name) {
+        (_, "connections.max.idle.ms") if value == "-1" => common(name, "0"),
+        // Under Java's name librdkafka only expires its cache, and would not look for new partitions.
+        (_, "metadata.max.age.ms") => common("topic.metadata.refresh.interval.ms", value),
         _ if among(COMMON) => common(name, value),
         (_, "send.buffer.bytes" | "receive.buffer.bytes") => {
             common(&format!("socket.{name}"), if value == "-1" { "0" } else { value })
@@ -159,6 +164,7 @@ pub fn configure(
                 continue;
             }
         };
+        let value = fit::alone(&name, value);
         match ClientConfig::new().set(&name, &value).create_native_config() {
             Err(KafkaError::ClientConfig(_, why, ..)) => _ = settings.error(&key, format!("{key}: {why}")),
             _ => _ = properties.insert(name, value),

@@ -26,6 +26,8 @@ pub struct Decision {
 #[derive(Default)]
 pub struct Inbox {
     pub decision: Mutex<Option<Decision>>,
+    /// What librdkafka said when a new leader lacked records that were read.
+    pub truncation: Mutex<Option<String>>,
     witness: Witness,
     is_leaving: AtomicBool,
     commits_fail: AtomicBool,
@@ -46,10 +48,6 @@ impl Member {
     pub fn open(Subscription { cluster, group, .. }: &Subscription) -> Result<Self> {
         let mut config = cluster.config()?;
         config.set("group.id", group).set("enable.auto.commit", "false").set("auto.offset.reset", "error");
-        if config.get("group.protocol") == Some("consumer") {
-            // Under this protocol the broker sets them.
-            config.remove("session.timeout.ms").remove("heartbeat.interval.ms");
-        }
         let consumer = config.set("enable.auto.offset.store", "false").create_with_context(Inbox::default());
         Ok(Self(Some(consumer.map_err(|cause| cluster.error("start a consumer", cause))?)))
     }
@@ -80,6 +78,10 @@ impl ClientContext for Inbox {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
+        // The error's code is the same as for records that retention deleted.
+        if reason.contains("log truncation detected") {
+            *self.truncation.lock() = Some(reason.to_owned());
+        }
         tracing::debug!("{error}: {reason}");
     }
 }

@@ -3,66 +3,33 @@
 //! librdkafka is told to fail rather than reset an offset. Every start therefore goes through
 //! [`Reader::start`], which is where a gap is noticed and counted.
 
+mod lag;
 mod member;
+mod partition;
+mod start;
 mod survey;
 mod zookeeper;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use member::{Decision, Member};
+pub use partition::{Offsets, Partition, list};
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use survey::Surveyor;
 pub use survey::{Reset, Subscription, Topics};
 use tailrace_core::{Batch, BatchBuilder, Error, Result, Tally};
-
 use zookeeper::ZooKeeper;
-
-use crate::client::ANSWER;
 
 const BATCH_BYTES: usize = 512 << 10;
 /// How soon a new or recreated topic, or a cluster that has gone, is noticed.
 const SURVEY: Duration = Duration::from_secs(5);
 /// Precedes the topic's id in the metadata of a committed offset.
 const STAMP: &str = "tailrace topic ";
-
-/// A partition of one incarnation of a topic.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Partition {
-    pub topic: String,
-    pub id: u128,
-    pub number: i32,
-}
-
-impl Partition {
-    /// The name of its stream, with which its events' ids start.
-    pub fn stream(&self) -> String {
-        format!("{}:{:x}:{}", self.topic, self.id, self.number)
-    }
-
-    /// Reads what [`Self::stream`] wrote.
-    pub fn of_stream(name: &str) -> Option<Self> {
-        let [topic, id, number] = name.split(':').collect::<Vec<_>>()[..] else { return None };
-        Some(Self {
-            topic: topic.to_owned(),
-            id: u128::from_str_radix(id, 16).ok()?,
-            number: number.parse().ok()?,
-        })
-    }
-}
-
-impl fmt::Display for Partition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "partition {}-{}", self.topic, self.number)
-    }
-}
-
-/// An offset for each of some partitions.
-pub type Offsets = BTreeMap<Partition, u64>;
 
 /// What the group wants. Nothing is read until it is done.
 pub enum Rebalance {
@@ -88,6 +55,10 @@ pub struct Reader {
     /// Those that have been sent back and have not yet come round, so that librdkafka's position is stale.
     rewound: BTreeSet<Partition>,
     has_share: bool,
+    /// Where each owned partition ended at the last survey, if the cluster said.
+    ends: BTreeMap<Partition, Option<u64>>,
+    /// With the time at which it was worked out.
+    known_lag: Cell<(Option<u64>, Instant)>,
     ready: VecDeque<(Partition, Batch)>,
 }
 
@@ -118,6 +89,8 @@ impl Reader {
             committed,
             rewound,
             has_share,
+            ends: BTreeMap::new(),
+            known_lag: Cell::new((None, Instant::now())),
             ready,
         };
         reader.subscribe(topics).map(|()| reader)
@@ -125,8 +98,9 @@ impl Reader {
 
     fn subscribe(&mut self, topics: BTreeMap<String, u128>) -> Result<()> {
         for (topic, id) in &topics {
-            if self.ids.insert(topic.clone(), *id).is_some_and(|old| old != *id) {
-                return Err(Error::retry(format!("topic {topic} has been deleted and created again")));
+            if let Some(old) = self.ids.insert(topic.clone(), *id).filter(|old| old != id) {
+                let change = if old == 0 { "given an id" } else { "deleted and created again" };
+                return Err(Error::retry(format!("topic {topic} has been {change}")));
             }
         }
         let missing: Vec<_> = match &self.subscription.topics {
@@ -169,111 +143,6 @@ impl Reader {
         Partition { topic: topic.to_owned(), id: self.ids.get(topic).copied().unwrap_or(0), number }
     }
 
-    /// Where to read each partition from: the later of the group's offset and the one `known` here.
-    pub fn propose(&self, partitions: &[Partition], known: &Offsets) -> Result<Offsets> {
-        if partitions.is_empty() {
-            return Ok(Offsets::new());
-        }
-        let Subscription { group, reset, zookeeper, migrates, first_topics, .. } = &*self.subscription;
-        let failed = |cause| self.error(&format!("read the offsets of group {group}"), cause);
-        let asked = list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
-        let committed = self.member.committed_offsets(asked, ANSWER).map_err(failed)?;
-        let (mut offsets, mut session) = (Offsets::new(), None);
-        for partition in partitions {
-            let (mut of_group, mut is_stale) = (None, false);
-            if let Some(found) = committed.find_partition(&partition.topic, partition.number) {
-                found.error().map_err(failed)?;
-                is_stale = found
-                    .metadata()
-                    .strip_prefix(STAMP)
-                    .is_some_and(|id| id != format!("{:x}", partition.id));
-                of_group =
-                    found.offset().to_raw().and_then(|raw| u64::try_from(raw).ok()).filter(|_| !is_stale);
-            }
-            let mut kin = known.keys().filter(|other| other.topic == partition.topic);
-            if is_stale
-                || (!known.contains_key(partition) && kin.clone().any(|other| other.id != partition.id))
-            {
-                tracing::warn!(
-                    "{partition} belongs to a topic that was deleted and created again; the new one is read from \
-                     its start, and anything unread in the old one is lost"
-                );
-                self.tally.add("recreated_partitions", 1);
-            }
-            let is_first_start = of_group.is_none() && !is_stale && kin.clone().next().is_none();
-            if let Some(address) = zookeeper.as_ref().filter(|_| *migrates && is_first_start) {
-                let opened = session.take().map_or_else(|| ZooKeeper::connect(address), Ok);
-                let opened = opened
-                    .map_err(|error| error.within("to start without old offsets, remove zookeeperConnect"));
-                of_group = session.insert(opened?).offset(group, partition)?;
-            }
-            let edge = |edge| {
-                Ok::<_, Error>(self.surveyor.offsets([partition].into_iter(), edge)?.pop().unwrap_or(0))
-            };
-            let is_late = !known.is_empty()
-                || first_topics.get().is_some_and(|topics| !topics.contains(&partition.topic));
-            let offset = match (of_group.max(known.get(partition).copied()), reset) {
-                (Some(offset), _) => offset,
-                // `latest` is for a group's first start. All of a later partition is news.
-                _ if is_stale || kin.next().is_some() => edge(Offset::Beginning)?,
-                (None, Reset::Earliest) => edge(Offset::Beginning)?,
-                (None, Reset::Latest) if is_late => edge(Offset::Beginning)?,
-                (None, Reset::Latest) => edge(Offset::End)?,
-                (None, Reset::Refuse) => {
-                    let why =
-                        format!("group {group} has no offset for {partition}, and auto.offset.reset is none");
-                    return Err(Error::retry(why));
-                }
-            };
-            offsets.insert(partition.clone(), offset);
-        }
-        Ok(offsets)
-    }
-
-    /// Reads gained partitions from these offsets, or owned ones again, and returns where it really
-    /// starts: later, if retention has deleted those records.
-    pub fn start(&mut self, mut offsets: Offsets) -> Result<Offsets> {
-        let firsts = self.surveyor.offsets(offsets.keys(), Offset::Beginning)?;
-        let ends = self.surveyor.offsets(offsets.keys(), Offset::End)?;
-        if let Some(((partition, offset), end)) =
-            offsets.iter().zip(ends).find(|((_, offset), end)| *offset > end)
-        {
-            return Err(Error::retry(format!(
-                "{partition} ends at offset {end}, but was read up to {offset}, so Kafka has lost records; see \
-                 \"Reading again\" in docs/kafka.md"
-            )));
-        }
-        for ((partition, offset), first) in
-            offsets.iter_mut().zip(firsts).filter(|((_, offset), first)| **offset < *first)
-        {
-            tracing::error!(
-                "offsets {offset} to {} of {partition} were deleted before they were read",
-                first - 1
-            );
-            self.tally.add("lost_to_retention", first - std::mem::replace(offset, first));
-        }
-        let partitions =
-            list(offsets.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset as i64))));
-        let gain = self.member.context().decision.lock().take_if(|decision| decision.is_gain);
-        let outcome = match gain {
-            Some(_) => member::obey(&self.member, &Decision { is_gain: true, partitions }),
-            None => (self.member.seek_partitions(partitions, ANSWER))
-                .and_then(|sought| sought.elements().iter().try_for_each(|element| element.error())),
-        };
-        outcome.map_err(|cause| self.error("start reading", cause))?;
-        offsets
-            .iter()
-            .for_each(|(partition, offset)| tracing::info!("reading {partition} from offset {offset}"));
-        self.ready.retain(|(partition, _)| !offsets.contains_key(partition));
-        for (partition, offset) in &offsets {
-            if self.owned.insert(partition.clone(), *offset).is_some_and(|fetched| fetched > *offset) {
-                self.rewound.insert(partition.clone());
-            }
-        }
-        self.has_share = true;
-        Ok(offsets)
-    }
-
     /// Lets the group have the partitions that it has asked for, once pending commits are done.
     pub fn give_up(&mut self) -> Result<()> {
         let Some(Rebalance::Loss(lost)) = self.rebalance() else { return Ok(()) };
@@ -314,9 +183,11 @@ impl Reader {
 
     /// At most `limit` events of one partition, with the offset after them.
     pub fn next(&mut self, limit: usize, wait: Duration) -> Result<Option<(Partition, Batch, u64)>> {
-        if Instant::now() >= self.next_survey {
+        let is_due = Instant::now() >= self.next_survey;
+        if is_due {
             self.subscribe(self.surveyor.topics(&self.subscription.topics)?)?;
         }
+        self.measure_lag(is_due);
         if self.ready.is_empty() && self.member.context().decision.lock().is_none() {
             self.fetch(wait)?;
         }
@@ -336,7 +207,10 @@ impl Reader {
                 None => break,
                 Some(Ok(record)) => record,
                 Some(Err(cause)) if passes(&cause) => continue,
-                Some(Err(cause)) => return Err(self.error("read", cause)),
+                Some(Err(cause)) => {
+                    self.note_truncation();
+                    return Err(self.error("read", cause));
+                }
             };
             let (topic, number) = (record.topic(), record.partition());
             if runs.last().is_none_or(|(last, _)| last.number != number || last.topic != topic) {
@@ -361,23 +235,6 @@ impl Reader {
             }
         }
         Ok(())
-    }
-
-    /// About how many records are unread, once the group has given this member its share.
-    pub fn lag(&self) -> Result<Option<u64>> {
-        if !self.has_share || !self.ready.is_empty() || !self.rewound.is_empty() || self.rebalance().is_some()
-        {
-            return Ok(None);
-        }
-        let ends = self.surveyor.offsets(self.owned.keys(), Offset::End)?;
-        // Unlike the offset of the last event, this moves past transaction markers and aborted records.
-        let positions = self.member.position().map_err(|cause| self.error("tell the position", cause))?;
-        let unread = |((partition, fetched), end): ((&Partition, &u64), u64)| {
-            let position = positions.find_partition(&partition.topic, partition.number);
-            let position = position.and_then(|found| u64::try_from(found.offset().to_raw()?).ok());
-            end.saturating_sub(position.unwrap_or(0).max(*fetched))
-        };
-        Ok(Some(self.owned.iter().zip(ends).map(unread).sum()))
     }
 
     fn error(&self, doing: &str, cause: KafkaError) -> Error {
@@ -409,19 +266,4 @@ pub fn passes(cause: &KafkaError) -> bool {
                 | UnknownTopicOrPartition
         )
     )
-}
-
-pub fn list<'a>(offsets: impl Iterator<Item = (&'a Partition, Offset)>) -> TopicPartitionList {
-    let mut list = TopicPartitionList::new();
-    offsets.for_each(|(partition, offset)| {
-        _ = list.add_partition_offset(&partition.topic, partition.number, offset)
-    });
-    list
-}
-
-#[test]
-fn stream_names_of_version_1_are_read() {
-    let partition = Partition { topic: "a.b".into(), id: 255, number: 7 };
-    assert_eq!(partition.stream(), "a.b:ff:7");
-    assert_eq!(Partition::of_stream("a.b:ff:7"), Some(partition));
 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
@@ -45,6 +46,9 @@ pub struct Subscription {
     pub migrates: bool,
     /// The topics that existed when a reader first asked. It outlives a source's instances.
     pub first_topics: Arc<OnceLock<BTreeSet<String>>>,
+    /// The partitions that have lost records which were read, each with the evidence. Once producers have filled
+    /// one up again, its end no longer shows it, and reading on would skip their records.
+    pub truncated: Arc<Mutex<BTreeMap<Partition, String>>>,
 }
 
 impl Subscription {
@@ -75,6 +79,7 @@ impl Subscription {
             zookeeper,
             migrates,
             first_topics: Arc::default(),
+            truncated: Arc::default(),
         }
     }
 
@@ -141,13 +146,23 @@ impl Surveyor {
         partitions: impl Iterator<Item = &'a Partition> + Clone,
         edge: Offset,
     ) -> Result<Vec<u64>> {
+        self.offsets_within(partitions, edge, ANSWER)
+    }
+
+    /// Like [`Self::offsets`], for a caller that would sooner do without than wait long.
+    pub fn offsets_within<'a>(
+        &self,
+        partitions: impl Iterator<Item = &'a Partition> + Clone,
+        edge: Offset,
+        patience: Duration,
+    ) -> Result<Vec<u64>> {
         let failed = |cause| self.cluster.error("list offsets", cause);
         let mut list = TopicPartitionList::new();
         for partition in partitions.clone() {
             list.add_partition_offset(&partition.topic, partition.number, edge).map_err(failed)?;
         }
         if list.count() > 0 {
-            list = self.client.offsets_for_times(list, ANSWER).map_err(failed)?;
+            list = self.client.offsets_for_times(list, patience).map_err(failed)?;
         }
         let find = |partition: &Partition| match list.find_partition(&partition.topic, partition.number) {
             Some(found) if let (Ok(()), Offset::Offset(offset)) = (found.error(), found.offset()) => {

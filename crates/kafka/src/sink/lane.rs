@@ -45,11 +45,14 @@ impl Lane {
             .set("enable.idempotence", "true")
             .set("acks", "all")
             .remove("delivery.timeout.ms");
-        let producer = Producer::open(&cluster, settings, &config.size_limits, topic)?;
+        let producer = Producer::open(&cluster, settings, &config.learned, topic)?;
         let failed = |cause| cluster.error(format!("take over transaction {name}"), cause);
         producer.client.init_transactions(STEP).map_err(failed)?;
         if producer.width(topic)? == 0 {
-            return Err(cluster.error(format!("keep a marker under topic {topic}"), "it does not exist"));
+            return Err(cluster.error(
+                format!("keep a marker under topic {topic}"),
+                "it does not exist, or this client may not see it",
+            ));
         }
 
         // Only with read_committed does the answer wait for a commit that is still being applied.

@@ -2,6 +2,8 @@
 
 mod encode;
 mod lane;
+mod limits;
+mod plain;
 mod producer;
 mod transactional;
 
@@ -9,16 +11,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use encode::{Encoding, check_topic};
-use producer::{Producer, SizeLimits};
+use limits::Learned;
+use plain::Plain;
+use producer::Producer;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, SinkPlan};
 use tailrace_core::settings::{Settings, Severity};
-use tailrace_core::sink::{Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, Urgency};
+use tailrace_core::sink::Journal;
 use tailrace_core::{Batch, Result};
 use tailrace_java::{Escapes, default_zone};
 use transactional::Transactional;
 
 use crate::client::{self, Cluster, Role};
+
+/// A broker's default for `transaction.max.timeout.ms`.
+const BROKER_TIMEOUT_MILLIS: u128 = 900_000;
 
 pub const COMPONENT: Component<SinkPlan> = Component {
     name: "kafka",
@@ -36,7 +43,7 @@ struct Config {
     marker_topic: String,
     /// Whether a commit whose marker is lost counts as aborted.
     resends: bool,
-    size_limits: Arc<SizeLimits>,
+    learned: Arc<Learned>,
 }
 
 fn configure(settings: &mut Settings) -> SinkPlan {
@@ -118,6 +125,13 @@ pub fn plan(settings: &mut Settings, servers: &str, encoding: Encoding, interval
         settings
             .error("checkpointInterval", "checkpointInterval must be shorter than transaction.timeout.ms");
     }
+    if exactly_once && timeout > BROKER_TIMEOUT_MILLIS {
+        let message = format!(
+            "transactions may last {timeout} ms, which brokers refuse unless their transaction.max.timeout.ms \
+             has been raised from 15 minutes; shorten checkpointInterval or transaction.timeout.ms"
+        );
+        settings.warn("exactlyOnce", message);
+    }
     // As in the Java client, idempotence gives way to a setting that rules it out.
     let keeps_order =
         number("retries") != Some(0) && number("max.in.flight.requests.per.connection") <= Some(5);
@@ -126,12 +140,19 @@ pub fn plan(settings: &mut Settings, servers: &str, encoding: Encoding, interval
             "exactlyOnce needs retries above 0, and max.in.flight.requests.per.connection of at most 5";
         settings.error("exactlyOnce", message);
     }
-    properties.entry("enable.idempotence".into()).or_insert((acks == "all" && keeps_order).to_string());
+    let allows_idempotence = acks == "all" && keeps_order;
+    let idempotence = properties.entry("enable.idempotence".into()).or_insert(allows_idempotence.to_string());
+    if !exactly_once && !allows_idempotence && idempotence.eq_ignore_ascii_case("true") {
+        let message = "enable.idempotence is ignored: it needs acks = all, retries above 0, and \
+                       max.in.flight.requests.per.connection of at most 5";
+        settings.warn("kafka.producer.enable.idempotence", message);
+        *idempotence = "false".into();
+    }
     properties.extend([("acks".into(), acks.into()), ("transaction.timeout.ms".into(), timeout.to_string())]);
 
     let describe = encoding.clone();
     let marker_topic = marker_topic.unwrap_or_else(|| encoding.topic.clone());
-    let config = Config { cluster, encoding, prefix, marker_topic, resends, size_limits: Arc::default() };
+    let config = Config { cluster, encoding, prefix, marker_topic, resends, learned: Arc::default() };
     let plan_for = move |config: Config| {
         let destination = Destination { kind: "kafka".into(), address: config.cluster.servers.clone() };
         let config = Arc::new(config);
@@ -181,52 +202,17 @@ fn send(
     producer.check().map(|()| has_rejected)
 }
 
-/// The sink without transactions. It connects at its first write, so that a channel which is only read
-/// needs no producer.
-struct Plain {
-    config: Arc<Config>,
-    encoding: Encoding,
-    producer: Option<Producer>,
-    has_written: bool,
-}
-
-impl Plain {
-    fn new(config: Arc<Config>) -> Self {
-        Self { encoding: config.encoding.clone(), config, producer: None, has_written: false }
-    }
-}
-
-impl Sink for Plain {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
-        let producer = match &mut self.producer {
-            Some(producer) => producer,
-            unopened => {
-                // The configured topic may be one that no event goes to, and asking could create it.
-                let first =
-                    batch.iter().find_map(|event| Some(self.encoding.record(event).ok()?.topic.to_owned()));
-                let Config { cluster, size_limits, marker_topic, .. } = &*self.config;
-                unopened.insert(Producer::open(
-                    cluster,
-                    cluster.config()?,
-                    size_limits,
-                    first.as_ref().unwrap_or(marker_topic),
-                )?)
-            }
-        };
-        self.has_written = true;
-        send(producer, &mut self.encoding, batch, journal).map(drop)
-    }
-
-    fn poll(&mut self, idle: bool, _journal: &mut dyn Journal) -> Result<Urgency> {
-        Ok(if idle && self.has_written { Urgency::Now } else { Urgency::Normal })
-    }
-
-    fn prepare(&mut self, _: &Checkpoint, _last: bool, _journal: &mut dyn Journal) -> Result<Prepared> {
-        self.has_written = false;
-        self.producer.iter().try_for_each(Producer::flush).map(|()| Prepared::default())
-    }
-
-    fn resolve(&mut self, intent: &Intent, _events: &mut dyn Replay) -> Result<Outcome> {
-        transactional::resolve(&self.config, intent)
+#[test]
+fn what_kafka_would_refuse_is_named_beforehand() {
+    for (pairs, expected) in [
+        ([("exactlyOnce", "true"), ("checkpointInterval", "15m")], "transaction.max.timeout.ms"),
+        ([("kafka.producer.enable.idempotence", "true"), ("kafka.producer.retries", "0")], "is ignored"),
+    ] {
+        let mut settings = Settings::of(pairs);
+        plan(&mut settings, "127.0.0.1:1", Encoding::default(), Duration::from_secs(1));
+        assert!(
+            matches!(&settings.problems[..], [problem] if problem.message.contains(expected)),
+            "{expected}"
+        );
     }
 }

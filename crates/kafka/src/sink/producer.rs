@@ -1,33 +1,22 @@
 //! Sending records and waiting for them.
-//!
-//! A broker refuses a whole batch when one record is too large, and does not say which. So after such a
-//! refusal the topic's limit is looked up, and the next instance rejects the record before sending it.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, ResourceSpecifier};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::Headers;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
 use tailrace_core::{Error, Result};
 
 use super::encode::Record;
-use crate::client::{ANSWER, Cluster, Witness};
+use super::limits::{Learned, Limits, OVERHEAD, far_lead};
+use crate::client::{ANSWER, Cluster, Witness, hurry};
 
-/// More than a batch and its one record add to the key, value and headers.
-const OVERHEAD: usize = 100;
 /// librdkafka's `batch.size`.
 const BATCH_BYTES: usize = 1_000_000;
-/// A time this close to now is sent without asking. If it is refused, a retry soon finds it valid or old.
-const RECENT_MILLIS: u64 = 60_000;
-
-/// The `max.message.bytes` of topics that have refused a batch. It outlives a sink's instances.
-pub type SizeLimits = Mutex<BTreeMap<String, usize>>;
 
 #[derive(Default)]
 pub struct Reports {
@@ -39,13 +28,13 @@ pub struct Reports {
 pub struct Producer {
     pub client: BaseProducer<Reports>,
     cluster: Cluster,
-    learned: std::sync::Arc<SizeLimits>,
+    learned: Arc<Learned>,
     /// What was known when this producer was made.
-    limits: BTreeMap<String, usize>,
+    limits: BTreeMap<String, Limits>,
     /// The number of partitions of each topic for which an event has named one.
     widths: BTreeMap<String, usize>,
-    /// How many milliseconds ahead of now a record's time may be, for topics that were asked.
-    leads: BTreeMap<String, RangeInclusive<i64>>,
+    /// The limits of each topic for which an event has had a time far from now.
+    leads: BTreeMap<String, Limits>,
     /// A topic to ask about, to see whether the cluster answers.
     topic: String,
 }
@@ -55,11 +44,11 @@ impl Producer {
     pub fn open(
         cluster: &Cluster,
         mut config: ClientConfig,
-        learned: &std::sync::Arc<SizeLimits>,
+        learned: &Arc<Learned>,
         topic: &str,
     ) -> Result<Self> {
         let limits = learned.lock().clone();
-        if let Some(smallest) = limits.values().min() {
+        if let Some(smallest) = limits.values().filter_map(|limits| Some(limits.bytes?.0)).min() {
             let stated = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(BATCH_BYTES);
             config.set("batch.size", smallest.saturating_sub(OVERHEAD).clamp(1, stated.max(1)).to_string());
         }
@@ -90,18 +79,12 @@ impl Producer {
 
     /// Queues a record, waiting for room. The inner error says why it can never be delivered.
     pub fn send(&mut self, record: Record<'_>) -> Result<Result<(), String>> {
+        if let Some(why) = self.refusal(&record) {
+            return Ok(Err(why));
+        }
         let Record { topic, partition, key, value, timestamp, headers } = record;
         let too_large =
             |limit: &str| Ok(Err(format!("its record of {} bytes is above {limit}", value.len())));
-        if let Some(limit) = self.limits.get(topic) {
-            let sizes = headers
-                .iter()
-                .flat_map(|all| all.iter())
-                .map(|one| one.key.len() + one.value.map_or(0, <[u8]>::len) + 10);
-            if value.len() + key.as_deref().map_or(0, str::len) + sizes.sum::<usize>() + OVERHEAD > *limit {
-                return too_large(&format!("the topic's max.message.bytes of {limit}"));
-            }
-        }
         if let Some(partition) =
             partition.filter(|number| self.widths.get(topic).is_none_or(|width| *number as usize >= *width))
         {
@@ -110,11 +93,6 @@ impl Producer {
             if (1..=partition as usize).contains(&width) {
                 return Ok(Err(format!("it is for partition {partition}, but its topic has only {width}")));
             }
-        }
-        if timestamp.is_some_and(|millis| !self.takes_time(topic, millis)) {
-            return Ok(Err(
-                "its time is further from now than the topic's message.timestamp limits allow".into()
-            ));
         }
         let mut was_empty = false;
         let mut record = BaseRecord {
@@ -134,7 +112,9 @@ impl Producer {
                     0 if was_empty => return too_large("buffer.memory"),
                     // The queue may have emptied since the refusal.
                     0 => was_empty = true,
-                    queued => self.wait_until_below(queued)?,
+                    queued => {
+                        self.wait_until_below(queued, || std::thread::sleep(Duration::from_micros(500)))?
+                    }
                 },
                 _ => return self.check().and(Err(self.failed(topic, &cause))),
             }
@@ -142,21 +122,23 @@ impl Producer {
         }
     }
 
-    /// Whether a topic accepts this time. One that it does not would fail its whole batch.
-    fn takes_time(&mut self, topic: &str, millis: i64) -> bool {
-        let lead = millis - SystemTime::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_millis() as i64);
-        if lead.unsigned_abs() > RECENT_MILLIS && !self.leads.contains_key(topic) {
-            let config = self.topic_config(topic);
-            let value =
-                |name: &str| config.as_ref()?.get(&format!("message.timestamp.{name}"))?.value.clone();
-            let is_checked = value("type").is_some_and(|kind| kind == "CreateTime");
-            let stated = |name: &str| value(name)?.parse().ok().filter(|most| is_checked && *most < i64::MAX);
-            // Brokers before 3.6 have one limit for both directions.
-            let most = |name: &str| stated(name).or_else(|| stated("difference.max.ms")).unwrap_or(i64::MAX);
-            self.leads
-                .insert(topic.to_owned(), most("before.max.ms").saturating_neg()..=most("after.max.ms"));
+    /// Why the record's topic would refuse it, and its whole batch with it.
+    fn refusal(&mut self, record: &Record<'_>) -> Option<String> {
+        let ask = || Limits::ask(&self.cluster, record.topic);
+        if let Some(limits) = self.limits.get_mut(record.topic) {
+            if limits.refusal(record).is_some() && limits.is_stale() {
+                *limits = ask();
+            }
+            if let Some(why) = limits.refusal(record) {
+                return Some(why);
+            }
         }
-        self.leads.get(topic).is_none_or(|allowed| allowed.contains(&lead))
+        let lead = far_lead(record.timestamp?)?;
+        if self.leads.get(record.topic).is_none_or(|limits| !limits.takes_lead(lead) && limits.is_stale()) {
+            self.leads.insert(record.topic.to_owned(), ask());
+        }
+        let why = "its time is further from now than the topic's message.timestamp limits allow";
+        (!self.leads.get(record.topic)?.takes_lead(lead)).then(|| why.to_owned())
     }
 
     /// Fails if any record so far has not been delivered.
@@ -168,16 +150,16 @@ impl Producer {
 
     /// Returns once the brokers have every record.
     pub fn flush(&self) -> Result<()> {
-        self.wait_until_below(1)
+        self.wait_until_below(1, || hurry(self.client.client(), Duration::from_millis(5)))
     }
 
     /// The crate's own flush sleeps 100 ms at a time, and would wait out `delivery.timeout.ms` for a
     /// cluster that is gone.
-    fn wait_until_below(&self, records: i32) -> Result<()> {
+    fn wait_until_below(&self, records: i32, pause: impl Fn()) -> Result<()> {
         let mut last_answer = Instant::now();
         while self.client.in_flight_count() >= records {
             self.check()?;
-            std::thread::sleep(Duration::from_micros(500));
+            pause();
             if last_answer.elapsed() >= ANSWER {
                 self.width(&self.topic)?;
                 last_answer = Instant::now();
@@ -191,32 +173,36 @@ impl Producer {
         if let Some((_, why)) = self.client.client().fatal_error() {
             return self.cluster.error(doing, why);
         }
-        if cause.rdkafka_error_code() != Some(RDKafkaErrorCode::MessageSizeTooLarge) {
-            return self
-                .cluster
-                .error(doing, cause.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown));
-        }
-        let Some(limit) = self.size_limit(topic) else {
-            let why = "a batch is above its max.message.bytes, which this client may not read; set \
-                       kafka.producer.max.request.size to that value";
-            return self.cluster.error(doing, why);
+        let code = cause.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Unknown);
+        self.cluster.error(doing, self.learn(topic, code).unwrap_or_else(|| code.to_string()))
+    }
+
+    /// If one record may have caused this refusal, lets the next instance reject it, and says so.
+    fn learn(&self, topic: &str, code: RDKafkaErrorCode) -> Option<String> {
+        use RDKafkaErrorCode::*;
+        let is_size = match code {
+            MessageSizeTooLarge | MessageBatchTooLarge => true,
+            // Brokers before 2.4 call a missing key a corrupt message.
+            InvalidRecord | InvalidDifferentRecord | InvalidMessage => false,
+            _ => return None,
         };
-        self.learned.lock().insert(topic.to_owned(), limit);
-        self.cluster
-            .error(doing, format!("it takes at most {limit} bytes, so larger events will be dead letters"))
-    }
-
-    fn size_limit(&self, topic: &str) -> Option<usize> {
-        self.topic_config(topic)?.get("max.message.bytes")?.value.as_ref()?.parse().ok()
-    }
-
-    fn topic_config(&self, topic: &str) -> Option<ConfigResource> {
-        let admin: AdminClient<Witness> =
-            self.cluster.bare_config().ok()?.create_with_context(Witness::default()).ok()?;
-        let options = AdminOptions::new().request_timeout(Some(ANSWER));
-        let found =
-            futures::executor::block_on(admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options));
-        found.ok()?.pop()?.ok()
+        let limits = Limits::ask(&self.cluster, topic);
+        let why = match limits.bytes {
+            Some((limit, _)) if is_size => {
+                format!("it takes at most {limit} bytes, so larger events will be dead letters")
+            }
+            None if is_size => {
+                let why = "a batch is above its max.message.bytes, which this client may not read; set \
+                           kafka.producer.max.request.size to that value";
+                return Some(why.to_owned());
+            }
+            _ if limits.is_compacted => {
+                "it is compacted, so events without a header named key will be dead letters".to_owned()
+            }
+            _ => return None,
+        };
+        self.learned.lock().insert(topic.to_owned(), limits);
+        Some(why)
     }
 }
 
@@ -238,4 +224,18 @@ impl ProducerContext for Reports {
             self.failure.lock().get_or_insert_with(|| (record.topic().to_owned(), cause.clone()));
         }
     }
+}
+
+#[test]
+fn a_flush_does_not_linger() {
+    let kafka = rdkafka::mocking::MockCluster::new(1).unwrap();
+    let mut settings = tailrace_core::settings::Settings::of([("kafka.producer.linger.ms", "100000")]);
+    let cluster =
+        Cluster::configure(&mut settings, &kafka.bootstrap_servers(), crate::client::Role::Producer);
+    let mut producer = Producer::open(&cluster, cluster.config().unwrap(), &Arc::default(), "t").unwrap();
+    let record =
+        Record { topic: "t", partition: None, key: None, value: b"v", timestamp: None, headers: None };
+    let started = Instant::now();
+    assert_eq!((producer.send(record), producer.flush()), (Ok(Ok(())), Ok(())));
+    assert!(started.elapsed() < Duration::from_secs(90));
 }

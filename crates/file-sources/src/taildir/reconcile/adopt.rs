@@ -8,7 +8,8 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Occasion, Scan, Stray, TIME_SLACK};
-use crate::taildir::content::{Content, Head, Sample, Stat, shown};
+use crate::shown;
+use crate::taildir::content::{Content, Head, Sample, Stat};
 use crate::taildir::framing::Seam;
 use crate::taildir::kinship::starts_with;
 use crate::taildir::positions::Position;

@@ -22,7 +22,7 @@ use std::time::Duration;
 use tailrace_core::source::SourceContext;
 
 use super::config::Config;
-use super::content::{Stat, shown};
+use super::content::Stat;
 use super::positions::Position;
 use super::rotation::{is_gzip_name, is_rotation};
 use super::state::StreamId;
@@ -30,6 +30,7 @@ use super::stream::{Stream, Whereabouts};
 use super::survey::{Match, Survey};
 use super::table::Table;
 use super::watch::Watcher;
+use crate::shown;
 
 /// How long a stream waits for its content to turn up again.
 const GRACE: Duration = Duration::from_secs(5);

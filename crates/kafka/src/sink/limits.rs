@@ -1,0 +1,114 @@
+//! What a topic takes.
+//!
+//! A broker refuses a whole batch for one bad record, and does not always say which. So the topic's
+//! settings are looked up, and such a record is rejected before it is sent.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::message::Headers;
+
+use super::encode::Record;
+use crate::client::{ANSWER, Cluster, Witness};
+
+/// More than a batch and its one record add to the key, value and headers.
+pub const OVERHEAD: usize = 100;
+/// A time this close to now is sent without asking. If it is refused, a retry soon finds it valid or old.
+const RECENT_MILLIS: u64 = 60_000;
+/// Older limits are read again before they reject a record, since someone may have raised them.
+const FRESH: Duration = Duration::from_secs(60);
+
+/// The limits of topics that have refused a batch. It outlives a sink's instances.
+pub type Learned = Mutex<BTreeMap<String, Limits>>;
+
+/// One topic's.
+#[derive(Clone)]
+pub struct Limits {
+    /// The most in a batch, and the setting that says so.
+    pub bytes: Option<(usize, &'static str)>,
+    pub is_compacted: bool,
+    /// How many milliseconds ahead of now a record's time may be.
+    lead: RangeInclusive<i64>,
+    read: Instant,
+}
+
+impl Limits {
+    /// None at all, if the cluster does not tell.
+    pub fn ask(cluster: &Cluster, topic: &str) -> Self {
+        let describe = || {
+            let admin: AdminClient<Witness> =
+                cluster.bare_config().ok()?.create_with_context(Witness::default()).ok()?;
+            let options = AdminOptions::new().request_timeout(Some(ANSWER));
+            let found = futures::executor::block_on(
+                admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options),
+            );
+            found.ok()?.pop()?.ok()
+        };
+        let config = describe();
+        Self::of(|name| config.as_ref()?.get(name)?.value.as_deref())
+    }
+
+    fn of<'a>(setting: impl Fn(&str) -> Option<&'a str>) -> Self {
+        let size = |name: &'static str| Some((setting(name)?.parse().ok()?, name));
+        let is_checked = setting("message.timestamp.type") == Some("CreateTime");
+        let stated = |name: &str| {
+            let most = setting(&format!("message.timestamp.{name}.max.ms"))?.parse().ok();
+            most.filter(|most| is_checked && *most < i64::MAX)
+        };
+        // Brokers before 3.6 have one limit for both directions.
+        let most = |name: &str| stated(name).or_else(|| stated("difference")).unwrap_or(i64::MAX);
+        Self {
+            bytes: ["max.message.bytes", "segment.bytes"].into_iter().filter_map(size).min(),
+            is_compacted: setting("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
+            lead: most("before").saturating_neg()..=most("after"),
+            read: Instant::now(),
+        }
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.read.elapsed() >= FRESH
+    }
+
+    /// Why the topic would refuse this record for its size or its key.
+    pub fn refusal(&self, record: &Record<'_>) -> Option<String> {
+        if self.is_compacted && record.key.is_none() {
+            return Some("it has no header named key, and its topic is compacted".into());
+        }
+        let (limit, setting) = self.bytes?;
+        let headers = record.headers.iter().flat_map(|all| all.iter());
+        let headers: usize = headers.map(|one| one.key.len() + one.value.map_or(0, <[u8]>::len) + 10).sum();
+        let value = record.value.len();
+        (value + record.key.as_deref().map_or(0, str::len) + headers + OVERHEAD > limit)
+            .then(|| format!("its record of {value} bytes is above the topic's {setting} of {limit}"))
+    }
+
+    pub fn takes_lead(&self, lead: i64) -> bool {
+        self.lead.contains(&lead)
+    }
+}
+
+/// How many milliseconds this time is ahead of now, unless it is recent.
+pub fn far_lead(millis: i64) -> Option<i64> {
+    let lead = millis - SystemTime::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_millis() as i64);
+    (lead.unsigned_abs() > RECENT_MILLIS).then_some(lead)
+}
+
+#[test]
+fn a_record_needs_a_key_if_the_topic_is_compacted_and_must_fit_a_segment() {
+    let settings = BTreeMap::from([
+        ("cleanup.policy", "delete,compact"),
+        ("max.message.bytes", "9000"),
+        ("segment.bytes", "500"),
+    ]);
+    let limits = Limits::of(|name| settings.get(name).copied());
+    let refusal = |key: Option<&'static str>, value: &'static [u8]| {
+        let key = key.map(Into::into);
+        limits.refusal(&Record { topic: "t", partition: None, key, value, timestamp: None, headers: None })
+    };
+    assert_eq!(refusal(Some("k"), b"v"), None);
+    assert!(refusal(None, b"v").unwrap().contains("compacted"));
+    assert!(refusal(Some("k"), &[0; 450]).unwrap().contains("segment.bytes of 500"));
+}
