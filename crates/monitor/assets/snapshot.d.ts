@@ -1,0 +1,129 @@
+// What the page reads from the agent. The fields are explained in ../src/snapshot.rs.
+
+type Counts = Record<string, number>;
+type Series = Record<string, number[]>;
+
+interface Snapshot {
+  agent: string;
+  version: string;
+  state: "starting" | "running" | "reloading" | "stopping" | "stopped";
+  unix_millis: number;
+  started_unix_millis: number | null;
+  detailed: boolean;
+  balanced: boolean;
+  sources: Record<string, Source>;
+  channels: Record<string, Channel>;
+  sinks: Record<string, Sink>;
+  flows: Flow[];
+  diagnoses: Diagnosis[];
+  errors: Logged[];
+  dead_letters: DeadLetters[];
+  history: {
+    unix_millis: number[];
+    source_rate: Series;
+    source_lag: Series;
+    channel_queued: Series;
+    channel_oldest: Series;
+    sink_rate: Series;
+  };
+}
+
+interface Source {
+  kind: string;
+  removed: boolean;
+  interceptors: string[];
+  channels: Counts;
+  accepted: number;
+  added: Counts;
+  dropped: Counts;
+  passed: number;
+  imbalance: number;
+  lost: Counts;
+  ignored_repeats: number;
+  rate: number;
+  lag_bytes: number | null;
+  lag_events: number | null;
+  failing_seconds: number | null;
+}
+
+interface Channel {
+  kind: string;
+  accepted: number;
+  replayed: number;
+  delivered: number;
+  queued: number;
+  dropped: Counts;
+  merged: number;
+  dead_lettered: number;
+  lost: number;
+  forgotten: number;
+  inherited: number;
+  counts: Counts;
+  imbalance: number;
+  possible_repeats: number;
+  capacity: number;
+  fill: number;
+  rate_in: number;
+  full_in_seconds: number | null;
+  oldest_seconds: number | null;
+  lag_events: number | null;
+}
+
+interface Sink {
+  kind: string;
+  channel: string;
+  group: string | null;
+  removed: boolean;
+  delivered: number;
+  dropped: Counts;
+  merged: number;
+  dead_lettered: number;
+  possible_repeats: number;
+  lost: Counts;
+  counts: Counts;
+  rate: number;
+  busy: number;
+  commit_seconds: number | null;
+  failing_seconds: number | null;
+}
+
+interface Flow {
+  source: string | null;
+  channel: string;
+  sink: string | null;
+  guarantee: string;
+  reason: string;
+}
+
+interface Diagnosis {
+  condition: string;
+  component: string;
+  finding: string;
+  advice: string;
+}
+
+interface Logged {
+  unix_millis: number;
+  level: string;
+  component: string;
+  message: string;
+  count: number;
+}
+
+interface DeadLetters {
+  channel: string;
+  sink: string;
+  reason: string;
+  count: number;
+  unix_millis: number;
+}
+
+interface Sampled {
+  component: string;
+  unix_millis: number;
+  id: string;
+  headers: Record<string, string>;
+  body: string;
+  body_bytes: number;
+  reason?: string;
+}

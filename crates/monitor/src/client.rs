@@ -1,0 +1,110 @@
+//! The other end of the control socket.
+
+use std::io::{self, BufRead, BufReader};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+
+use serde::de::DeserializeOwned;
+use tailrace_core::plan::AgentPlan;
+use tailrace_core::{Context, Error, Result};
+
+use crate::Snapshot;
+use crate::control::{self, PATIENCE, Request};
+use crate::snapshot::Sampled;
+
+/// Asks a running agent. Each call makes a connection of its own.
+#[derive(Debug, Clone)]
+pub struct Client {
+    name: String,
+    /// The owner of the channel's folder.
+    owner: u32,
+}
+
+impl Client {
+    /// The agent that has one of this plan's channels open, if there is one.
+    pub fn find(plan: &AgentPlan) -> Result<Option<Self>> {
+        for (name, owner) in control::names(plan) {
+            let client = Self { name, owner };
+            if client.connect()?.is_some() {
+                return Ok(Some(client));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Everything that the agent knows now.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        self.ask(&Request::Snapshot).map(|(answer, _)| answer)
+    }
+
+    /// The first hundred dead letters of each channel.
+    pub fn dead_letters(&self) -> Result<Vec<Sampled>> {
+        self.ask(&Request::DeadLetters).map(|(answer, _)| answer)
+    }
+
+    /// At most `per_second` of the events that pass a component from now on, until the agent stops.
+    /// `component` is a name, or one like `sink.NAME`.
+    pub fn tap(
+        &self,
+        component: &str,
+        per_second: u32,
+    ) -> Result<impl Iterator<Item = Result<Sampled>> + use<>> {
+        let (_, answers): (Vec<Sampled>, _) =
+            self.ask(&Request::Tap { component: component.to_owned(), per_second })?;
+        let mut answers = Some(answers);
+        let lists = std::iter::from_fn(move || {
+            let mut open = answers.take()?;
+            let next = receive::<Vec<Sampled>>(&mut open).transpose()?;
+            answers = next.is_ok().then_some(open);
+            Some(next)
+        });
+        Ok(lists.flat_map(|list| match list {
+            Ok(events) => events.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        }))
+    }
+
+    fn connect(&self) -> Result<Option<UnixStream>> {
+        let place = || format!("cannot use the control socket @{}", self.name);
+        let stream = match SocketAddr::from_abstract_name(&self.name)
+            .and_then(|name| UnixStream::connect_addr(&name))
+        {
+            Err(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
+            connected => connected.context(place)?,
+        };
+        if !control::is_trusted(&stream, Some(self.owner)).context(place)? {
+            let why =
+                "it belongs to a user who does not own the channel's folder; run this as the agent's user";
+            return Err(Error::fatal(why).within(place()));
+        }
+        stream.set_read_timeout(Some(PATIENCE)).context(place)?;
+        Ok(Some(stream))
+    }
+
+    fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<(T, BufReader<UnixStream>)> {
+        let gone = || Error::retry("the agent has stopped");
+        let stream = self.connect()?.ok_or_else(gone)?;
+        // A refusal may come, and close the socket, before the request is sent.
+        _ = control::send(&stream, request);
+        let mut answers = BufReader::new(stream);
+        Ok((receive(&mut answers)?.ok_or_else(gone)?, answers))
+    }
+}
+
+/// The next answer, or `None` at the end.
+fn receive<T: DeserializeOwned>(answers: &mut BufReader<UnixStream>) -> Result<Option<T>> {
+    let mut line = Vec::new();
+    match answers.read_until(b'\n', &mut line) {
+        Err(cause) if tailrace_net::is_hang_up(&cause) => return Ok(None),
+        Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+            return Err(Error::retry(format!("the agent has not answered for {} s", PATIENCE.as_secs())));
+        }
+        read => _ = read.context(|| "cannot hear the agent")?,
+    }
+    if !line.ends_with(b"\n") {
+        return Ok(None);
+    }
+    let answer: Result<T, String> = serde_json::from_slice(&line)
+        .context(|| "cannot read the agent's answer; use the release of Tailrace that it runs")?;
+    answer.map(Some).map_err(Error::fatal)
+}

@@ -1,0 +1,309 @@
+//! Which stage limits the flow, and what to change. Every finding rests on a measurement.
+
+use std::time::Duration;
+
+use tailrace_core::channel::Accounts;
+use tailrace_core::plan::{ChannelNode, SinkNode};
+use tailrace_runtime::instruments::{Reading, Stretch};
+
+use crate::ledger::{fill, get};
+use crate::snapshot::{Channel, Condition, Diagnosis, Snapshot};
+use crate::topology::Topology;
+use crate::window::{Series, Window};
+use crate::words::{bytes, number, rate, time};
+
+/// Nothing is called slow before it has been watched this long.
+const LEAST_SECONDS: f64 = 4.0;
+/// A failure that passes sooner is only logged.
+const FAILING: Duration = Duration::from_secs(2);
+/// A stage limits the flow when it takes this share of the time.
+const SATURATED: f64 = 0.7;
+/// A sync or a commit below this is never blamed, however many there are.
+const SLOW: Duration = Duration::from_millis(250);
+/// Files are too many from this number in a window, which is over 50,000 a day.
+const MANY_FILES: u64 = 10;
+const SMALL_FILE_BYTES: u64 = 1 << 20;
+/// An interval below this is never too long for a channel, however small that is.
+const LONG_INTERVAL: Duration = Duration::from_secs(10);
+/// From this fill on, sources wait for room.
+const FULL: f64 = 0.9;
+
+/// Everything that is wrong, the most urgent first.
+pub(crate) fn diagnose(topology: &Topology, snapshot: &Snapshot, window: Window<'_>) -> Vec<Diagnosis> {
+    let mut found = imbalances(snapshot);
+    found.extend(
+        topology.plan.sources.keys().filter_map(|name| failing_source(name, window.source(name)?.last)),
+    );
+    for (name, node) in &topology.plan.channels {
+        let Some((series, ledger)) = window.channel(name).zip(snapshot.channels.get(name)) else { continue };
+        let channel = Queue { name, node, series, ledger };
+        let disk = channel.failing_disk().or_else(|| channel.slow_disk());
+        for (sink, node) in topology.plan.sinks.iter().filter(|(_, sink)| sink.channel == *name) {
+            let Some(series) = window.sink(sink) else { continue };
+            let from_topic = topology.takes_from_topic(name, sink);
+            let sink = Taker { name: sink, node, series, channel: &channel, from_topic };
+            // A sink waits for its channel's syncs, so on a bad disk it is slow through no fault of its own.
+            let slow = || sink.slow_commits().or_else(|| sink.slow_destination()).filter(|_| disk.is_none());
+            found.extend(
+                sink.failing().or_else(|| sink.small_files()).or_else(slow).or_else(|| sink.rare_commits()),
+            );
+        }
+        found.extend(disk);
+    }
+    found.sort_by_key(|diagnosis| diagnosis.condition);
+    found
+}
+
+/// The sources and channels whose equation does not hold.
+pub(crate) fn imbalances(snapshot: &Snapshot) -> Vec<Diagnosis> {
+    let sources = snapshot.sources.iter().map(|(name, source)| (format!("source {name}"), source.imbalance));
+    let channels =
+        snapshot.channels.iter().map(|(name, channel)| (format!("channel {name}"), channel.imbalance));
+    let diagnosis = |(component, imbalance): (String, i64)| {
+        let what = if imbalance > 0 {
+            "went in and are not accounted for"
+        } else {
+            "more are accounted for than went in"
+        };
+        Diagnosis {
+            condition: Condition::Imbalance,
+            component,
+            finding: format!("{} events {what}.", number(imbalance.unsigned_abs())),
+            advice: "Look in the log for damage to the channel, and compare the destination with the input. \
+                     Without damage this is a bug in Tailrace."
+                .to_owned(),
+        }
+    };
+    sources.chain(channels).filter(|(_, imbalance)| *imbalance != 0).map(diagnosis).collect()
+}
+
+fn failing_source(name: &str, reading: &Reading) -> Option<Diagnosis> {
+    Some(Diagnosis {
+        condition: Condition::FailingSource,
+        component: format!("source {name}"),
+        finding: format!("{} and reads nothing.", failure(reading)?),
+        advice: "Mend the cause that its errors name. It tries again by itself.".to_owned(),
+    })
+}
+
+fn failure(reading: &Reading) -> Option<String> {
+    let lasted = reading.failing.filter(|lasted| *lasted >= FAILING)?;
+    Some(format!("It has been failing for {}", time(lasted.as_secs_f64())))
+}
+
+/// A channel through the window.
+struct Queue<'a> {
+    name: &'a str,
+    node: &'a ChannelNode,
+    series: Series<'a, Accounts>,
+    ledger: &'a Channel,
+}
+
+impl Queue<'_> {
+    fn failing_disk(&self) -> Option<Diagnosis> {
+        self.series.last.gauges.is_failing.then(|| Diagnosis {
+            condition: Condition::FailingDisk,
+            component: format!("channel {}", self.name),
+            finding: "Its disk is full or refuses writes, so its sources wait.".to_owned(),
+            advice: "Free space beyond minimumRequiredSpace, or mend the disk. It goes on by itself."
+                .to_owned(),
+        })
+    }
+
+    fn slow_disk(&self) -> Option<Diagnosis> {
+        let (first, last) = (&self.series.first.gauges, &self.series.last.gauges);
+        let mean = last.syncs.mean_since(&first.syncs).unwrap_or_default().max(last.syncing);
+        let share = self
+            .series
+            .slope(|accounts| (accounts.gauges.syncs.total + accounts.gauges.syncing).as_secs_f64());
+        (self.series.seconds >= LEAST_SECONDS && mean >= SLOW && share >= SATURATED).then(|| Diagnosis {
+            condition: Condition::SlowDisk,
+            component: format!("channel {}", self.name),
+            finding: format!(
+                "A write to its disk takes {} with the fsync, and it waits for the disk {} of the time. \
+                 Clients and commits wait with it.",
+                time(mean.as_secs_f64()),
+                percent(share)
+            ),
+            advice: "Move the channel's folders to a faster disk, or to one that nothing else writes to."
+                .to_owned(),
+        })
+    }
+
+    fn is_full(&self) -> bool {
+        self.series.share(|accounts| fill(self.node, accounts) >= FULL) >= 0.5
+    }
+}
+
+/// A sink through the window.
+struct Taker<'a> {
+    name: &'a str,
+    node: &'a SinkNode,
+    series: Series<'a, Reading>,
+    channel: &'a Queue<'a>,
+    from_topic: bool,
+}
+
+impl Taker<'_> {
+    fn failing(&self) -> Option<Diagnosis> {
+        let finding = format!("{}. {}", failure(self.series.last)?, self.outlook());
+        let advice = "Mend the cause that its errors name. It tries again by itself. To outlast a long outage, \
+                      raise the channel's capacity and reload.";
+        Some(self.diagnosis(Condition::FailingSink, finding, advice))
+    }
+
+    fn small_files(&self) -> Option<Diagnosis> {
+        let output = self.node.plan.output.clone().unwrap_or_default();
+        let (first, last) = (self.series.first, self.series.last);
+        let files = get(&last.counts, "files").saturating_sub(get(&first.counts, "files"));
+        if self.series.seconds < LEAST_SECONDS || files < MANY_FILES || output.merged_to_bytes.is_some() {
+            return None;
+        }
+        // Over the whole run, since the files that close now were written before the window.
+        let size = last
+            .bytes
+            .checked_div(get(&last.counts, "files"))?
+            .max(last.bytes.saturating_sub(first.bytes) / files);
+        let is_steady = self
+            .series
+            .all
+            .windows(2)
+            .filter(|pair| get(&pair[1].counts, "files") > get(&pair[0].counts, "files"))
+            .count()
+            >= 2;
+        let finding = format!(
+            "It closes {} files a second, of about {} each: {} a day at this rate.",
+            rate(files as f64 / self.series.seconds),
+            bytes(size),
+            number((files as f64 / self.series.seconds * 86_400.0) as u64)
+        );
+        let advice = match self.node.plan.destination.kind.as_str() {
+            "hdfs" => {
+                "Set hdfs.rollCount = 0, hdfs.rollSize = 134217728 and hdfs.rollInterval = 600, and use \
+                       fewer folders in hdfs.path or a higher hdfs.maxOpenFiles."
+            }
+            _ => "Roll less often, and spread the events over fewer folders.",
+        };
+        (size < SMALL_FILE_BYTES && is_steady).then(|| self.diagnosis(Condition::SmallFiles, finding, advice))
+    }
+
+    fn slow_commits(&self) -> Option<Diagnosis> {
+        let (interval, commits) = (self.node.plan.checkpoint_interval, &self.series.last.commits);
+        let mean = commits.mean_since(&self.series.first.commits)?;
+        let share = self.series.slope(|reading| reading.commits.total.as_secs_f64());
+        // With no interval every write is a commit, and the destination is simply slow.
+        let is_unfit = !interval.is_zero() && mean >= SLOW.max(interval) && share >= 0.4;
+        let finding = format!(
+            "A commit takes {}, but checkpointInterval is {}, so it commits {} of the time. {}",
+            time(mean.as_secs_f64()),
+            time(interval.as_secs_f64()),
+            percent(share),
+            self.outlook()
+        );
+        let advice = format!("Raise checkpointInterval to {}s or more.", (mean.as_secs_f64() * 10.0).ceil());
+        let is_lasting =
+            self.series.seconds >= LEAST_SECONDS && commits.count >= self.series.first.commits.count + 2;
+        (is_unfit && is_lasting).then(|| self.diagnosis(Condition::CheckpointInterval, finding, &advice))
+    }
+
+    /// Many sinks commit early, so what counts is how long events really wait.
+    fn rare_commits(&self) -> Option<Diagnosis> {
+        let (interval, reading) = (self.node.plan.checkpoint_interval, self.series.last);
+        let is_recent = reading.checkpoint_age.is_some_and(|age| age < interval);
+        let stretches = [Some(reading.staged), is_recent.then_some(reading.last_staged)];
+        let (finding, seconds, other) = stretches
+            .into_iter()
+            .flatten()
+            .find_map(|stretch| self.outgrows_channel(stretch).or_else(|| self.outlasts_output(stretch)))?;
+        let finding = format!("With a checkpointInterval of {}, {finding}.", time(interval.as_secs_f64()));
+        let advice = format!("Lower checkpointInterval to {}s or less{other}.", seconds.floor().max(1.0));
+        Some(self.diagnosis(Condition::CheckpointInterval, finding, &advice))
+    }
+
+    /// What is wrong, an interval that fits, and what else would help.
+    fn outgrows_channel(&self, Stretch { events, lasted }: Stretch) -> Option<(String, f64, &'static str)> {
+        let (Queue { name, ledger, .. }, seconds) = (self.channel, lasted.as_secs_f64());
+        let is_long = self.node.plan.checkpoint_interval >= LONG_INTERVAL && seconds >= LEAST_SECONDS;
+        (is_long && !self.from_topic && events > ledger.capacity).then(|| {
+            let finding = format!(
+                "{} events wait for one commit, and the capacity of channel {name} is {}. If that commit \
+                 fails, the channel is full at once",
+                number(events),
+                number(ledger.capacity)
+            );
+            let fitting = seconds * ledger.capacity as f64 / events as f64 / 2.0;
+            (finding, fitting, ", or raise the channel's capacity")
+        })
+    }
+
+    fn outlasts_output(&self, Stretch { lasted, .. }: Stretch) -> Option<(String, f64, &'static str)> {
+        let output = self.node.plan.output.as_ref()?;
+        let spans =
+            [(output.roll_interval, "its files roll"), (output.bucket, "a new folder or partition starts")];
+        let (span, what) = spans.into_iter().filter_map(|(span, what)| Some((span?, what))).min()?;
+        let (seconds, span_seconds) = (lasted.as_secs_f64(), span.as_secs_f64());
+        let is_late = self.node.plan.checkpoint_interval > span.max(LONG_INTERVAL)
+            && seconds >= span_seconds + LEAST_SECONDS;
+        is_late.then(|| {
+            let finding = format!(
+                "events wait {} for their commit, while {what} every {}, so readers get them late",
+                time(seconds),
+                time(span_seconds)
+            );
+            (finding, span_seconds, "")
+        })
+    }
+
+    fn slow_destination(&self) -> Option<Diagnosis> {
+        let queue = &self.channel.series;
+        let is_behind = queue.share(|accounts| self.backlog(accounts) > 0) >= SATURATED
+            && (queue.slope(|accounts| self.backlog(accounts) as f64) > 0.0
+                || (!self.from_topic && self.channel.is_full()));
+        let finding = format!(
+            "It is busy {} of the time and writes {} events a second. {}",
+            percent(self.series.busy()),
+            rate(self.series.written_rate()),
+            self.outlook()
+        );
+        let advice = "Speed up the destination, send larger batches, or add a sink on the same channel. More \
+                      capacity only buys time.";
+        (self.series.seconds >= LEAST_SECONDS && self.series.busy() >= SATURATED && is_behind)
+            .then(|| self.diagnosis(Condition::SlowDestination, finding, advice))
+    }
+
+    fn backlog(&self, accounts: &Accounts) -> u64 {
+        if self.from_topic { accounts.lag_events.unwrap_or(0) } else { accounts.waiting }
+    }
+
+    /// What becomes of the channel at this rate.
+    fn outlook(&self) -> String {
+        let Queue { name, ledger, .. } = self.channel;
+        let queued = number(ledger.queued);
+        match (ledger.full_in_seconds, ledger.lag_events) {
+            (_, Some(lag)) if self.from_topic => {
+                format!("Channel {name} is {} events behind its topic.", number(lag))
+            }
+            _ if self.from_topic => {
+                format!("The topic of channel {name} keeps the events until its retention ends.")
+            }
+            _ if ledger.fill >= FULL => {
+                format!("Channel {name} is full with {queued} events, so its sources wait.")
+            }
+            (Some(seconds), _) => {
+                format!(
+                    "Channel {name} holds {queued} events and will be full in {} at this rate.",
+                    time(seconds)
+                )
+            }
+            (None, _) => format!("Channel {name} holds {queued} events and is not filling."),
+        }
+    }
+
+    fn diagnosis(&self, condition: Condition, finding: String, advice: &str) -> Diagnosis {
+        Diagnosis { condition, component: format!("sink {}", self.name), finding, advice: advice.to_owned() }
+    }
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", share.min(1.0) * 100.0)
+}

@@ -1,0 +1,269 @@
+//! From the channels' accounts to the ledger.
+//!
+//! Each side of an equation comes from a record of its own: a channel numbers its events and knows
+//! which are released, and its sinks and sources count what they did with them. Nothing is derived
+//! so as to make the sides agree.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tailrace_core::channel::{Accounts, SinkAccount, WRITTEN_OFF, is_loss};
+use tailrace_core::plan::{ChannelNode, Input};
+use tailrace_core::{Counts, Host, RealHost, Result};
+use tailrace_disk::{Disk, OsDisk};
+use tailrace_runtime::instruments::Readings;
+use tailrace_runtime::passage::{
+    self, ACCEPTED, ADDED_BY, DROPPED_BY, OVERSIZED, REPEATS, SKIPPED, UNROUTED,
+};
+use tailrace_runtime::upgrade;
+
+use crate::snapshot::{Channel, Sink, Snapshot, Source, State};
+use crate::topology::{Topology, channel_kind, is_in_memory};
+use crate::{dead_letters, diagnosis};
+
+/// The snapshot of an agent that does not run, from its folders. It locks and changes nothing.
+pub fn stopped(topology: &Topology) -> Result<Snapshot> {
+    let (disk, mut readings): (Arc<dyn Disk>, _) = (Arc::new(OsDisk), Readings::default());
+    for (name, node) in &topology.plan.channels {
+        let dirs = if node.plan.data_dirs.is_empty() {
+            vec![node.dir().to_owned()]
+        } else {
+            node.plan.data_dirs.clone()
+        };
+        let accounts = tailrace_channel::read_accounts(&disk, &dirs);
+        readings
+            .channels
+            .insert(name.clone(), accounts.map_err(|error| error.within(format!("channel \"{name}\"")))?);
+    }
+    let mut snapshot = ledger(topology, &readings, State::Stopped);
+    snapshot.dead_letters = dead_letters::summarise(topology)?;
+    snapshot.diagnoses = diagnosis::imbalances(&snapshot);
+    Ok(snapshot)
+}
+
+/// A snapshot with the topology and the counts, and without what needs two readings.
+pub(crate) fn ledger(topology: &Topology, readings: &Readings, state: State) -> Snapshot {
+    let mut snapshot = Snapshot {
+        agent: topology.plan.name.clone(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        state,
+        unix_millis: RealHost::default().unix_millis(),
+        detailed: true,
+        sources: sources(topology, readings),
+        flows: topology.flows.clone(),
+        ..Snapshot::default()
+    };
+    let unopened = Accounts::default();
+    for (name, node) in &topology.plan.channels {
+        let accounts = readings.channels.get(name).unwrap_or(&unopened);
+        let sinks = sinks(topology, name, accounts, is_in_memory(node));
+        let mut channel = channel(topology, name, node, accounts, &sinks);
+        if state == State::Stopped && is_in_memory(node) {
+            channel.forgotten += std::mem::take(&mut channel.queued);
+            (channel.waiting, channel.fill, channel.oldest_seconds) = (0, 0.0, None);
+        }
+        snapshot.channels.insert(name.clone(), channel);
+        snapshot.sinks.extend(sinks.into_iter().map(|(sink, entry)| {
+            let has_moved = entry.removed && topology.plan.sinks.contains_key(&sink);
+            (if has_moved { format!("{sink}@{name}") } else { sink }, entry)
+        }));
+    }
+    for (name, sink) in &mut snapshot.sinks {
+        // A loss may not be saved yet, as when the channel cannot be written.
+        let running = readings
+            .sinks
+            .get(name)
+            .into_iter()
+            .flat_map(|reading| &reading.counts)
+            .filter(|(name, _)| is_loss(name))
+            .collect();
+        raise(&mut sink.lost, running);
+    }
+    snapshot.balanced = snapshot.sources.values().all(|source| source.imbalance == 0)
+        && snapshot.channels.values().all(|channel| channel.imbalance == 0);
+    snapshot
+}
+
+/// The least age of a channel's oldest queued event.
+pub(crate) fn oldest_seconds(accounts: &Accounts) -> Option<f64> {
+    let file = accounts.gauges.oldest_file.as_ref();
+    let of_file = file.and_then(|path| path.metadata().ok()?.modified().ok()?.elapsed().ok());
+    accounts.gauges.oldest.max(of_file).map(|age| age.as_secs_f64())
+}
+
+/// How full a channel is, from 0 to 1.
+pub(crate) fn fill(node: &ChannelNode, accounts: &Accounts) -> f64 {
+    (accounts.waiting as f64 / node.plan.capacity.max(1) as f64).max(accounts.gauges.byte_fill).min(1.0)
+}
+
+fn channel(
+    topology: &Topology,
+    name: &str,
+    node: &ChannelNode,
+    accounts: &Accounts,
+    sinks: &BTreeMap<String, Sink>,
+) -> Channel {
+    let mut channel = Channel {
+        kind: channel_kind(node).to_owned(),
+        accepted: accounts.numbered.saturating_sub(accounts.replayed),
+        replayed: accounts.replayed,
+        queued: accounts.queued,
+        inherited: upgrade::difference(name, node, accounts),
+        possible_repeats: sinks.values().map(|sink| sink.possible_repeats).sum(),
+        waiting: accounts.waiting,
+        capacity: node.plan.capacity,
+        fill: fill(node, accounts),
+        oldest_seconds: oldest_seconds(accounts),
+        lag_events: accounts.lag_events,
+        counts: accounts.counts.clone(),
+        ..Channel::default()
+    };
+    for (sink, entry) in sinks.iter().filter(|(sink, _)| !topology.takes_from_topic(name, sink)) {
+        channel.delivered += entry.delivered;
+        channel.merged += entry.merged;
+        channel.dead_lettered += entry.dead_lettered;
+        channel.dropped.extend(entry.dropped.iter().map(|(rule, count)| (format!("{sink}.{rule}"), *count)));
+    }
+    // A source's counts die with the events of a memory channel, or with a damaged frame.
+    let attributed: u64 = accounts.sources.values().map(|counts| get(counts, ACCEPTED)).sum();
+    let unattributed = channel.accepted.saturating_sub(attributed);
+    channel.counts.extend((unattributed > 0).then(|| ("unattributed".to_owned(), unattributed)));
+    if is_in_memory(node) {
+        // A commit that the next run finished did deliver its events.
+        let finished: u64 = accounts.sinks.values().map(|sink| get(&sink.counts, WRITTEN_OFF)).sum();
+        channel.forgotten = accounts.gone.saturating_sub(finished);
+        let mut feeders =
+            topology.plan.sources.values().filter(|source| source.channels.iter().any(|to| to == name));
+        if feeders.any(|source| source.plan.input == Input::Replayable) {
+            channel.possible_repeats += unattributed.saturating_sub(channel.forgotten);
+        }
+    } else {
+        channel.lost = accounts.gone;
+    }
+    let Channel { delivered, queued, merged, dead_lettered, lost, forgotten, .. } = channel;
+    let explained = delivered
+        + queued
+        + channel.dropped.values().sum::<u64>()
+        + merged
+        + dead_lettered
+        + lost
+        + forgotten;
+    channel.imbalance = (channel.accepted + channel.replayed) as i64 - explained as i64 - channel.inherited;
+    channel
+}
+
+/// The sinks that a channel has or has had.
+fn sinks(
+    topology: &Topology,
+    channel: &str,
+    accounts: &Accounts,
+    is_in_memory: bool,
+) -> BTreeMap<String, Sink> {
+    let entry = |account| Sink { channel: channel.to_owned(), ..sink(account, is_in_memory) };
+    let known = accounts.sinks.iter().filter(|(_, account)| **account != SinkAccount::default());
+    let mut sinks: BTreeMap<_, _> = known.map(|(name, account)| (name.clone(), entry(account))).collect();
+    for (name, node) in topology.plan.sinks.iter().filter(|(_, node)| node.channel == channel) {
+        let sink = sinks.entry(name.clone()).or_default();
+        let group = topology.plan.groups.iter().find(|(_, group)| group.sinks.contains(name));
+        (sink.removed, sink.group) = (false, group.map(|(group, _)| group.clone()));
+        (sink.kind, sink.channel) = (node.plan.destination.kind.clone(), channel.to_owned());
+    }
+    sinks
+}
+
+fn sink(account: &SinkAccount, is_in_memory: bool) -> Sink {
+    let mut sink = Sink { removed: true, in_doubt: account.in_doubt, ..Sink::default() };
+    for (name, &count) in &account.counts {
+        match name.as_str() {
+            "delivered" => sink.delivered = count,
+            "dead_lettered" => sink.dead_lettered = count,
+            "possible_repeats" => sink.possible_repeats = count,
+            WRITTEN_OFF => {}
+            _ if name.starts_with("dropped") => *sink.dropped.entry(rule(name)).or_default() += count,
+            _ if name.starts_with("merged_by_") => sink.merged += count,
+            _ if is_loss(name) => _ = sink.lost.insert(name.clone(), count),
+            _ => _ = sink.counts.insert(name.clone(), count),
+        }
+    }
+    if !is_in_memory {
+        // Damage took them before the commit could be sent again, so they may not have arrived.
+        sink.delivered = sink.delivered.saturating_sub(get(&account.counts, WRITTEN_OFF));
+    }
+    sink
+}
+
+fn sources(topology: &Topology, readings: &Readings) -> BTreeMap<String, Source> {
+    let mut records = BTreeMap::<_, Vec<_>>::new();
+    records.extend(topology.plan.sources.keys().map(|name| (name, Vec::new())));
+    for (channel, accounts) in
+        readings.channels.iter().filter(|(name, _)| topology.plan.channels.contains_key(*name))
+    {
+        let known = accounts.sources.iter().filter(|(name, _)| *name != upgrade::SOURCE);
+        for (name, counts) in known.filter(|(_, counts)| !counts.is_empty()) {
+            records.entry(name).or_default().push((channel.as_str(), counts));
+        }
+    }
+    let entry = |(name, records): (&String, Vec<_>)| {
+        let mut source = source(&records, readings.sources.get(name).map(|reading| &reading.counts));
+        source.kind = topology.source_kinds.get(name).cloned().unwrap_or_default();
+        source.removed = !topology.plan.sources.contains_key(name);
+        if let Some(node) = topology.plan.sources.get(name) {
+            source.interceptors = node.interceptors.iter().map(|(name, _)| name.clone()).collect();
+            node.channels.iter().for_each(|channel| _ = source.channels.entry(channel.clone()).or_default());
+        }
+        (name.clone(), source)
+    };
+    records.into_iter().map(entry).collect()
+}
+
+/// Each of a source's channels holds its counts, and the one that has seen most speaks for it.
+/// `running` has this run's counts, of which some may not be saved yet.
+fn source(records: &[(&str, &Counts)], running: Option<&Counts>) -> Source {
+    let mut source = Source::default();
+    let mut beside = Counts::new();
+    raise(&mut beside, running.into_iter().flatten().filter(|(name, _)| !passage::is_term(name)).collect());
+    for (channel, counts) in records {
+        source.channels.insert((*channel).to_owned(), get(counts, ACCEPTED));
+        let is_beside =
+            |name: &str| !passage::is_term(name) || name == OVERSIZED || name.starts_with(SKIPPED);
+        raise(&mut beside, counts.iter().filter(|(name, _)| is_beside(name)).collect());
+        if source.imbalance == 0 {
+            source.imbalance = passage::read(counts, channel) as i64 - passage::explained(counts, channel);
+        }
+    }
+    source.ignored_repeats = beside.remove(REPEATS).unwrap_or(0);
+    (source.lost, source.counts) = beside.into_iter().partition(|(name, _)| is_loss(name));
+    if let Some((channel, counts)) =
+        records.iter().max_by_key(|(channel, counts)| passage::read(counts, channel))
+    {
+        for (name, &count) in *counts {
+            if let Some(interceptor) = name.strip_prefix(ADDED_BY) {
+                source.added.insert(interceptor.to_owned(), count);
+            } else if name.starts_with(DROPPED_BY) || name == UNROUTED {
+                *source.dropped.entry(rule(name)).or_default() += count;
+            }
+        }
+        let (added, dropped) = (source.added.values().sum::<u64>(), source.dropped.values().sum());
+        source.accepted = passage::read(counts, channel);
+        source.passed =
+            added.saturating_add_signed(passage::explained(counts, channel)).saturating_sub(dropped);
+    }
+    source
+}
+
+/// `dropped_by_noise` is the rule `noise`, and `dropped_empty` the rule `empty`.
+pub(crate) fn rule(count: &str) -> String {
+    [DROPPED_BY, "dropped_"].iter().find_map(|prefix| count.strip_prefix(prefix)).unwrap_or(count).to_owned()
+}
+
+pub(crate) fn get(counts: &Counts, name: &str) -> u64 {
+    counts.get(name).copied().unwrap_or(0)
+}
+
+/// Makes each count at least as high as the other of its name.
+fn raise(counts: &mut Counts, others: Vec<(&String, &u64)>) {
+    for (name, other) in others {
+        let count = counts.entry(name.clone()).or_default();
+        *count = *other.max(count);
+    }
+}

@@ -1,0 +1,168 @@
+//! Watching a running agent.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tailrace_core::{Context, Host, RealHost, Result};
+use tailrace_runtime::instruments::Instruments;
+
+use crate::control::Sockets;
+use crate::dead_letters::{self, Summary};
+use crate::snapshot::{Condition, History, Sampled, Snapshot, State};
+use crate::tap::Tap;
+use crate::topology::Topology;
+use crate::window::{self, Sample, Window};
+use crate::{diagnosis, ledger, recent};
+
+const SAMPLE_EVERY: Duration = Duration::from_secs(1);
+/// How many samples a diagnosis looks back.
+const WINDOW: usize = 15;
+
+/// Keeps an agent's recent measurements. Its threads end when it is dropped.
+pub struct Monitor {
+    instruments: Arc<Instruments>,
+    mask: fn(&str) -> String,
+    host: RealHost,
+    started_unix_millis: i64,
+    watched: Mutex<Watched>,
+    dead_letters: Mutex<Summary>,
+    sockets: Mutex<Sockets>,
+}
+
+struct Watched {
+    topology: Arc<Topology>,
+    state: State,
+    samples: VecDeque<Arc<Sample>>,
+    history: History,
+}
+
+/// A snapshot, and the readings that it was made from.
+pub(crate) struct View {
+    pub snapshot: Snapshot,
+    pub sample: Arc<Sample>,
+}
+
+impl Monitor {
+    /// Starts to watch an agent that is about to start. `mask` hides secrets in a text.
+    pub fn start(topology: Topology, mask: fn(&str) -> String) -> Result<Arc<Self>> {
+        let (host, topology) = (RealHost::default(), Arc::new(topology));
+        let watched = Watched {
+            topology,
+            state: State::Starting,
+            samples: VecDeque::new(),
+            history: History::default(),
+        };
+        let monitor = Arc::new(Self {
+            instruments: Arc::default(),
+            mask,
+            started_unix_millis: host.unix_millis(),
+            host,
+            watched: Mutex::new(watched),
+            dead_letters: Mutex::default(),
+            sockets: Mutex::default(),
+        });
+        let weak = Arc::downgrade(&monitor);
+        let thread = std::thread::Builder::new().name("monitor".into()).spawn(move || keep_sampling(&weak));
+        thread.context(|| "cannot start a thread").map(|_| monitor)
+    }
+
+    /// What to start the agent with.
+    pub fn instruments(&self) -> Arc<Instruments> {
+        self.instruments.clone()
+    }
+
+    /// Notes that the agent runs these components, and opens the control sockets of its channels.
+    pub fn run(self: &Arc<Self>, topology: Topology) {
+        let topology = Arc::new(topology);
+        self.watched.lock().topology = topology.clone();
+        self.set_state(State::Running);
+        self.take_sample();
+        self.sockets.lock().follow(&topology.plan, self);
+    }
+
+    /// Notes what the agent is doing.
+    pub fn set_state(&self, state: State) {
+        self.watched.lock().state = state;
+        if state == State::Stopped {
+            *self.sockets.lock() = Sockets::default();
+        }
+    }
+
+    /// Everything that is known now, with details.
+    pub fn snapshot(&self) -> Snapshot {
+        let mut snapshot = self.view().snapshot;
+        snapshot.errors = recent::recent();
+        snapshot.history = self.watched.lock().history.clone();
+        snapshot.dead_letters = self.dead_letters.lock().rows(&self.topology(), &snapshot);
+        snapshot.dead_letters.iter_mut().for_each(|row| row.reason = (self.mask)(&row.reason));
+        snapshot
+    }
+
+    /// The figures now, without history and without any text that could come from an event.
+    pub(crate) fn view(&self) -> View {
+        let (topology, state, mut samples) = {
+            let watched = self.watched.lock();
+            (watched.topology.clone(), watched.state, Vec::from(watched.samples.clone()))
+        };
+        let sample = Arc::new(Sample { at: Instant::now(), readings: self.instruments.read() });
+        samples.push(sample.clone());
+        let mut snapshot = ledger::ledger(&topology, &sample.readings, state);
+        if state == State::Stopped {
+            snapshot.diagnoses = diagnosis::imbalances(&snapshot);
+        } else {
+            snapshot.started_unix_millis = Some(self.started_unix_millis);
+            window::measure(&mut snapshot, Window(&samples));
+            snapshot.diagnoses = diagnosis::diagnose(&topology, &snapshot, Window(&samples));
+        }
+        View { snapshot, sample }
+    }
+
+    pub(crate) fn tap(&self, component: &str, per_second: u32) -> Result<Tap> {
+        Tap::open(&self.topology(), &self.instruments, component, per_second)
+    }
+
+    pub(crate) fn first_dead_letters(&self) -> Result<Vec<Sampled>> {
+        dead_letters::first(&self.topology(), self.mask)
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.watched.lock().state
+    }
+
+    pub(crate) fn topology(&self) -> Arc<Topology> {
+        self.watched.lock().topology.clone()
+    }
+
+    fn take_sample(&self) {
+        let readings = self.instruments.read();
+        let Watched { topology, samples, history, .. } = &mut *self.watched.lock();
+        samples.push_back(Arc::new(Sample { at: Instant::now(), readings }));
+        samples.drain(..samples.len().saturating_sub(WINDOW));
+        window::record(history, topology, Window(samples.make_contiguous()), self.host.unix_millis());
+    }
+}
+
+impl Snapshot {
+    /// Why the agent cannot take events now, if it cannot. A failing sink is no reason: that is what
+    /// the channel is for.
+    pub fn why_not_ready(&self) -> Option<String> {
+        let disk = self.diagnoses.iter().find(|found| found.condition == Condition::FailingDisk);
+        let source = self.sources.iter().find(|(_, source)| source.failing_seconds.is_some());
+        match self.state {
+            State::Running => disk
+                .map(|disk| format!("the disk of {} is full or failing", disk.component))
+                .or_else(|| source.map(|(name, _)| format!("source {name} is failing"))),
+            state => Some(format!("the agent is {}", format!("{state:?}").to_lowercase())),
+        }
+    }
+}
+
+fn keep_sampling(monitor: &Weak<Monitor>) {
+    loop {
+        std::thread::sleep(SAMPLE_EVERY);
+        let Some(monitor) = monitor.upgrade() else { return };
+        monitor.take_sample();
+    }
+}

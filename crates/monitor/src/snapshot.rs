@@ -1,0 +1,315 @@
+//! Everything that is known of an agent at one moment. `status --format json` prints it as it is.
+//!
+//! Counts cover a channel's whole life unless they say otherwise. Rates are events a second.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tailrace_core::Counts;
+
+/// An agent at one moment.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Snapshot {
+    /// The agent's name.
+    pub agent: String,
+    /// The release of Tailrace.
+    pub version: String,
+    /// What the agent is doing. A stopped one has no rates, history or errors.
+    pub state: State,
+    /// When this was taken.
+    pub unix_millis: i64,
+    /// When the agent started, if it runs.
+    pub started_unix_millis: Option<i64>,
+    /// Whether errors and dead-letter reasons are whole. On the open port they are only classified.
+    pub detailed: bool,
+    /// Whether every source and channel adds up.
+    pub balanced: bool,
+    /// The sources by name, with those that have left the configuration.
+    pub sources: BTreeMap<String, Source>,
+    /// The channels by name.
+    pub channels: BTreeMap<String, Channel>,
+    /// The sinks by name, with those that have left the configuration but delivered earlier.
+    pub sinks: BTreeMap<String, Sink>,
+    /// Each path and its promise, as `check` states it.
+    pub flows: Vec<Flow>,
+    /// What limits or stops the flow, the most urgent first. Empty for a healthy agent.
+    pub diagnoses: Vec<Diagnosis>,
+    /// Recent warnings and errors, the latest first.
+    pub errors: Vec<Logged>,
+    /// The dead letters that are held now.
+    pub dead_letters: Vec<DeadLetters>,
+    /// The last five minutes.
+    pub history: History,
+}
+
+/// What an agent is doing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// Opening its channels.
+    Starting,
+    /// Moving events.
+    Running,
+    /// Changing to a new configuration.
+    Reloading,
+    /// Committing and closing.
+    Stopping,
+    /// No agent answered, and the figures come from the channels' folders.
+    #[default]
+    Stopped,
+}
+
+/// A source. `accepted + added = passed + dropped + imbalance`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    /// Its type, such as `taildir`.
+    pub kind: String,
+    /// Whether the configuration no longer has it.
+    pub removed: bool,
+    /// Its interceptors, in order.
+    pub interceptors: Vec<String>,
+    /// Its channels, and how many events each has stored.
+    pub channels: Counts,
+    /// Events that it read, each counted once however often a crash made it read them.
+    pub accepted: u64,
+    /// Events that interceptors made by splitting others, by interceptor.
+    pub added: Counts,
+    /// Events that a rule removed, by interceptor, or as `unrouted`.
+    pub dropped: Counts,
+    /// Events that went on to at least one channel.
+    pub passed: u64,
+    /// What the equation leaves over. Zero unless something is wrong.
+    pub imbalance: i64,
+    /// Known losses beside the equation, by count name, such as `lost_bytes`.
+    pub lost: Counts,
+    /// Events that came again and were recognised.
+    pub ignored_repeats: u64,
+    /// Its other counts.
+    pub counts: Counts,
+    /// Events accepted a second.
+    pub rate: f64,
+    /// Input that is known to be unread, for a source of files.
+    pub lag_bytes: Option<u64>,
+    /// Input that is known to be unread, for a source that counts it in events.
+    pub lag_events: Option<u64>,
+    /// For how long it has been failing.
+    pub failing_seconds: Option<f64>,
+}
+
+/// A channel.
+/// `accepted + replayed = delivered + queued + dropped + merged + dead_lettered + lost + forgotten +
+/// inherited + imbalance`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Channel {
+    /// `file`, `memory` or `kafka`.
+    pub kind: String,
+    /// Events that sources put.
+    pub accepted: u64,
+    /// Dead letters that were put back.
+    pub replayed: u64,
+    /// Events that its sinks committed. For a Kafka channel, those written to the topic.
+    pub delivered: u64,
+    /// Events that are not yet delivered, whether or not a sink has taken them.
+    pub queued: u64,
+    /// Events that a sink's rule removed, by `SINK.RULE`.
+    pub dropped: Counts,
+    /// Events that a sink's window took in, to deliver totals in their place.
+    pub merged: u64,
+    /// Events that its sinks rejected, with those since replayed.
+    pub dead_lettered: u64,
+    /// Events that damage to the disk destroyed.
+    pub lost: u64,
+    /// Events that a memory channel held when the agent ended. Sources that can read them again do.
+    pub forgotten: u64,
+    /// What release 0.1 left uncounted, or below zero, counted twice. It never changes.
+    pub inherited: i64,
+    /// What the equation leaves over. Zero unless something is wrong.
+    pub imbalance: i64,
+    /// Events that may have been delivered twice.
+    pub possible_repeats: u64,
+    /// The queued events that no sink has taken, which is what `capacity` limits.
+    pub waiting: u64,
+    /// The most events that wait.
+    pub capacity: u64,
+    /// How full it is, from 0 to 1, by events or bytes, whichever is more.
+    pub fill: f64,
+    /// Events put a second.
+    pub rate_in: f64,
+    /// Events taken a second, less those given back.
+    pub rate_out: f64,
+    /// When it will be full at this rate, if it is filling.
+    pub full_in_seconds: Option<f64>,
+    /// The least age of the oldest queued event.
+    pub oldest_seconds: Option<f64>,
+    /// The mean time of its recent writes to disk with their fsync.
+    pub fsync_seconds: Option<f64>,
+    /// For a Kafka channel, how far this agent's sinks are behind the topic.
+    pub lag_events: Option<u64>,
+    /// Its other counts, such as `lost_to_retention`.
+    pub counts: Counts,
+}
+
+/// A sink.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sink {
+    /// Its type, such as `hdfs`.
+    pub kind: String,
+    /// Its channel.
+    pub channel: String,
+    /// Its sink group.
+    pub group: Option<String>,
+    /// Whether the configuration no longer has it.
+    pub removed: bool,
+    /// The channel's events that it committed.
+    pub delivered: u64,
+    /// Events that a rule removed, by rule.
+    pub dropped: Counts,
+    /// Events that a window took in.
+    pub merged: u64,
+    /// Events that it rejected.
+    pub dead_lettered: u64,
+    /// Events of a commit whose outcome is not yet recorded. They count as queued.
+    pub in_doubt: u64,
+    /// Events that it handed to its group while their commit was in doubt.
+    pub possible_repeats: u64,
+    /// Known losses, by count name, such as `lost_files`.
+    pub lost: Counts,
+    /// Its other counts, such as `files`.
+    pub counts: Counts,
+    /// Events written a second. While it fails, only those that it commits count.
+    pub rate: f64,
+    /// The share of the time that it works or waits for its destination, from 0 to 1.
+    pub busy: f64,
+    /// The mean time of its recent checkpoints, prepare and commit together.
+    pub commit_seconds: Option<f64>,
+    /// The time since its last checkpoint in this run.
+    pub checkpoint_age_seconds: Option<f64>,
+    /// For how long it has been failing.
+    pub failing_seconds: Option<f64>,
+}
+
+/// One path through the agent.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Flow {
+    /// The source, unless the channel has none.
+    pub source: Option<String>,
+    /// The channel.
+    pub channel: String,
+    /// The sink, unless the channel has none.
+    pub sink: Option<String>,
+    /// `exactly-once`, `at-least-once` or `may-lose`.
+    pub guarantee: String,
+    /// Why.
+    pub reason: String,
+}
+
+/// Something that limits or stops the flow. It holds no text from events or errors.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Diagnosis {
+    /// What it is.
+    pub condition: Condition,
+    /// The stage that limits the flow, such as `sink k1`.
+    pub component: String,
+    /// What was measured, and when the channel will be full.
+    pub finding: String,
+    /// What to change.
+    pub advice: String,
+}
+
+/// What a diagnosis has found, the most urgent first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    /// The ledger does not add up.
+    Imbalance,
+    /// A channel's disk is full or refuses writes.
+    FailingDisk,
+    /// A sink keeps failing.
+    FailingSink,
+    /// A source keeps failing.
+    FailingSource,
+    /// A channel's syncs take too long.
+    SlowDisk,
+    /// A sink makes many small files.
+    SmallFiles,
+    /// A sink's `checkpointInterval` is too short for its commits, or too long for its channel or output.
+    CheckpointInterval,
+    /// A sink cannot keep up.
+    SlowDestination,
+}
+
+/// A warning or error from the log.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Logged {
+    /// When it was last logged.
+    pub unix_millis: i64,
+    /// `warn` or `error`.
+    pub level: String,
+    /// Such as `sink k1`, or empty for the agent itself.
+    pub component: String,
+    /// The text, or only its class unless the snapshot is [`detailed`](Snapshot::detailed).
+    pub message: String,
+    /// How often it came.
+    pub count: u64,
+}
+
+/// Dead letters that share a sink and a reason.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeadLetters {
+    /// The channel that holds them.
+    pub channel: String,
+    /// The sink that rejected them.
+    pub sink: String,
+    /// Why, or only the reason's class unless the snapshot is [`detailed`](Snapshot::detailed).
+    pub reason: String,
+    /// How many.
+    pub count: u64,
+    /// When the latest was rejected.
+    pub unix_millis: i64,
+}
+
+/// One point a second, oldest first. Every series is as long as `unix_millis`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct History {
+    /// The time of each point.
+    pub unix_millis: Vec<i64>,
+    /// Events accepted a second, by source.
+    pub source_rate: BTreeMap<String, Vec<f64>>,
+    /// Unread input by source: bytes, or events for a source that has `lag_events`.
+    pub source_lag: BTreeMap<String, Vec<f64>>,
+    /// Queued events by channel.
+    pub channel_queued: BTreeMap<String, Vec<f64>>,
+    /// The age of the oldest queued event in seconds, by channel.
+    pub channel_oldest: BTreeMap<String, Vec<f64>>,
+    /// Events written a second, by sink.
+    pub sink_rate: BTreeMap<String, Vec<f64>>,
+}
+
+/// An event from a tap or from the dead-letter store.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sampled {
+    /// Such as `sink k1`.
+    pub component: String,
+    /// When it was seen, or rejected.
+    pub unix_millis: i64,
+    /// The event's id. Empty at a source that leaves numbering to the agent.
+    pub id: String,
+    /// Its headers.
+    pub headers: BTreeMap<String, String>,
+    /// At most the first 64 KiB of its body, with U+FFFD for what is not UTF-8. Not safe for a terminal.
+    pub body: String,
+    /// The length of the whole body.
+    pub body_bytes: u64,
+    /// Why a dead letter was rejected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}

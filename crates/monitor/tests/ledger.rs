@@ -1,0 +1,138 @@
+//! Cases of the ledger that no built-in component produces on request.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use tailrace_channel::Config;
+use tailrace_core::channel::{Channel, Deposit, Destination, Proposal, SourceUpdate};
+use tailrace_core::plan::{AgentPlan, ChannelNode, Input, InterceptorPlan, Selector, SourceNode, SourcePlan};
+use tailrace_core::sink::Outcome;
+use tailrace_core::source::{Interceptor, Poll, Source};
+use tailrace_core::{Batch, Counts, RealHost, Result};
+use tailrace_disk::SimDisk;
+use tailrace_monitor::{Monitor, Snapshot, Topology};
+use tailrace_runtime::{Agent, Options, Port};
+
+struct Once(Option<Batch>);
+
+impl Source for Once {
+    fn poll(&mut self, _: Duration) -> Result<Poll> {
+        Ok(self.0.take().map_or(Poll::Finished, |batch| Poll::Put(batch.into())))
+    }
+}
+
+struct Words;
+
+impl Interceptor for Words {
+    fn intercept(&mut self, batch: Batch) -> Batch {
+        Batch::of(batch.iter().flat_map(|event| event.body().split(|byte| *byte == b' ')))
+    }
+}
+
+fn channel(config: Config) -> ChannelNode {
+    let config = Config { minimum_free_bytes: 0, ..config };
+    let plan = config.plan(Arc::new(SimDisk::new(1)), 100, Duration::ZERO);
+    ChannelNode { plan, default_dir: "/simulated".into(), fingerprint: 0 }
+}
+
+/// Opens the channel as a process of its own would.
+fn in_a_run(node: &ChannelNode, act: impl FnOnce(&dyn Channel) -> Result<()>) -> Result<()> {
+    let port = Port::open("ch", node, Arc::new(RealHost::default()))?;
+    act(&*port.channel)?;
+    port.channel.close()
+}
+
+/// The ledger once the source `src` has split these lines into words.
+fn ledger_after(node: ChannelNode, lines: &'static [&str]) -> Result<Snapshot> {
+    let source = SourceNode {
+        plan: SourcePlan::new(Input::Fleeting, move |_| Ok(Once(Some(Batch::of(lines))))),
+        interceptors: vec![("words".into(), InterceptorPlan::new(|_| Ok(Words)))],
+        channels: vec!["ch".into()],
+        selector: Selector::Replicating { optional: Vec::new() },
+        fingerprint: 0,
+    };
+    let (sources, channels) = ([("src".into(), source)].into(), [("ch".into(), node)].into());
+    let plan = AgentPlan { sources, channels, ..AgentPlan::default() };
+    let monitor = Monitor::start(Topology { plan: plan.clone(), ..Topology::default() }, str::to_owned)?;
+    let (end, ended) = mpsc::channel();
+    let (host, on_end) = (Arc::new(RealHost::default()), Arc::new(move || _ = end.send(())));
+    let agent = Agent::start_measured(
+        plan,
+        Options { host, until_idle: true, abandon: Vec::new(), on_end },
+        monitor.instruments(),
+    )?;
+    ended.recv_timeout(Duration::from_secs(60)).expect("the agent never became idle");
+    agent.stop().1?;
+    Ok(monitor.snapshot())
+}
+
+fn counts<const N: usize>(pairs: [(&str, u64); N]) -> Counts {
+    pairs.into_iter().map(|(name, count)| (name.to_owned(), count)).collect()
+}
+
+#[test]
+fn split_events_add_up_on_top_of_counts_from_release_0_1() -> Result<()> {
+    let node = channel(Config::file(Vec::new()));
+    let update = SourceUpdate {
+        counts: counts([("accepted", 2), ("dropped_by_noise", 5)]),
+        ..SourceUpdate::default()
+    };
+    in_a_run(&node, |old| {
+        old.put("src", &Deposit { batch: Batch::of(["x", "y"]), update }, Duration::ZERO).map(drop)
+    })?;
+    let ledger = ledger_after(node, &["a b c", "d"])?;
+    let source = &ledger.sources["src"];
+    assert_eq!((source.accepted, source.passed, ledger.channels["ch"].queued), (9, 6, 6));
+    assert_eq!((&source.added, &source.dropped), (&counts([("words", 2)]), &counts([("noise", 5)])));
+    assert!(ledger.balanced);
+    Ok(())
+}
+
+#[test]
+fn a_commit_that_outlives_a_memory_channel_is_delivered_and_not_forgotten() -> Result<()> {
+    let node = channel(Config::memory(Vec::new()));
+    in_a_run(&node, |first| {
+        first.put(
+            "src",
+            &Deposit { batch: Batch::of(["a", "b", "c"]), ..Deposit::default() },
+            Duration::ZERO,
+        )?;
+        first.take("sink", 2, Duration::ZERO)?;
+        let proposal = Proposal { counts: counts([("delivered", 2)]), ..Proposal::default() };
+        first.intend("sink", &Destination::default(), proposal).map(drop)
+    })?;
+    in_a_run(&node, |second| second.settle("sink", Outcome::Committed))?;
+    let ledger = ledger_after(node, &[])?;
+    let channel = &ledger.channels["ch"];
+    assert_eq!((channel.accepted, channel.delivered, channel.forgotten, channel.imbalance), (3, 2, 1, 0));
+    assert_eq!(channel.inherited, 0);
+    Ok(())
+}
+
+#[test]
+fn what_release_0_1_counted_twice_is_set_apart_and_hides_no_later_fault() -> Result<()> {
+    for config in [Config::file(Vec::new()), Config::memory(Vec::new())] {
+        let node = channel(config);
+        let release = |channel: &dyn Channel, counts| {
+            channel.put(
+                "src",
+                &Deposit { batch: Batch::of(["", "", "c"]), ..Deposit::default() },
+                Duration::ZERO,
+            )?;
+            channel.take("sink", 3, Duration::ZERO)?;
+            channel.release("sink", counts)
+        };
+        in_a_run(&node, |old| release(old, counts([("delivered", 3), ("dropped_empty", 2)])))?;
+        for _ in 0..2 {
+            let ledger = ledger_after(node.clone(), &["a b c"])?;
+            assert_eq!(
+                (ledger.channels["ch"].inherited, ledger.balanced, ledger.sources.len()),
+                (-2, true, 1)
+            );
+        }
+        in_a_run(&node, |faulty| release(faulty, Counts::new()))?;
+        let channel = &ledger_after(node, &[])?.channels["ch"];
+        assert!(channel.inherited == -2 && channel.imbalance > 0, "{channel:?}");
+    }
+    Ok(())
+}
