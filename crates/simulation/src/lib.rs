@@ -1,70 +1,29 @@
-//! A seeded model test of the channel and the commit protocol.
+//! A seeded simulation of a whole agent.
 //!
-//! One thread steps the real source drivers, channels, sink drivers and `hdfs` sink in a random order
-//! on a simulated disk, through I/O errors, a full disk, kills and power cuts. Then the faults stop,
-//! the agent drains, and the output must equal the input. The seed also picks the topology.
+//! One thread steps the real source drivers, channels, sink drivers, groups, `dedup`, `window` and
+//! `hdfs` sink in a random order, on a simulated disk, clock and remote destination. The seed also picks
+//! the topology.
 //!
-//! `cargo test -p tailrace-simulation` runs a few hundred seeds. `SEEDS=5000..6000` picks others.
+//! | Where | Faults |
+//! |---|---|
+//! | Disk | Power cuts that tear and reorder writes, failed writes and fsyncs, a full disk, a flipped bit |
+//! | Process | Kills at any change to the disk, also during recovery |
+//! | Every remote call | Failed, applied with the reply lost, applied late |
+//!
+//! The ledger must add up throughout. Then the faults stop and the agent must drain. The output must
+//! equal the input as far as each flow promises, and must be what the ledger says.
+//!
+//! `cargo test -p tailrace-simulation` runs a few hundred seeds. `SEEDS=0..100000` picks others.
 
+mod bugs;
+mod ledger;
 mod remote;
 mod sources;
+#[cfg(test)]
+mod tests;
 mod topology;
+mod verdict;
 mod world;
 
-pub use world::{Run, run};
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-    use std::ops::Range;
-
-    use super::run;
-
-    fn seeds() -> Range<u64> {
-        let Ok(range) = std::env::var("SEEDS") else { return 0..300 };
-        let (start, end) = range.split_once("..").expect("SEEDS looks like 0..300");
-        start.parse().unwrap()..end.parse().unwrap()
-    }
-
-    #[test]
-    fn nothing_is_lost_or_repeated() {
-        let mut trace = String::new();
-        for seed in seeds() {
-            let run = run(seed, None);
-            if let Err(why) = run.verdict {
-                let path = std::env::temp_dir().join(format!("tailrace-seed-{seed}.txt"));
-                std::fs::write(&path, run.trace.join("\n")).unwrap();
-                panic!("seed {seed}: {why}; the trace is in {}", path.display());
-            }
-            trace.extend(run.trace.into_iter().filter(|_| seed < seeds().start + 100));
-        }
-        for event in ["power cut", "kill", "Error", "Halt", "Aborted", "refused", "disk full"] {
-            assert!(trace.contains(event), "no seed came to \"{event}\"");
-        }
-    }
-
-    #[test]
-    fn a_seed_gives_the_same_trace_twice() {
-        for seed in 0..10 {
-            assert!(run(seed, None).trace == run(seed, None).trace, "seed {seed}");
-        }
-        assert!(run(0, None).trace != run(1, None).trace);
-    }
-
-    #[test]
-    fn it_fails_when_any_one_sync_is_removed() {
-        let sites: BTreeSet<_> = (0..60).flat_map(|seed| run(seed, None).sync_sites).collect();
-        assert!(sites.len() >= 8, "{sites:?}");
-        let mut needless = Vec::new();
-        for site in &sites {
-            match (0..1000).find_map(|seed| Some((seed, run(seed, Some(site)).verdict.err()?))) {
-                Some((seed, why)) => {
-                    assert_eq!(run(seed, None).verdict, Ok(()), "seed {seed} fails with every sync in place");
-                    println!("without the sync at {site}, seed {seed}: {why:.150}");
-                }
-                None => needless.push(site),
-            }
-        }
-        assert!(needless.is_empty(), "no seed misses the syncs at {needless:?}");
-    }
-}
+pub use bugs::Bug;
+pub use world::{Run, run, run_with_bug};

@@ -1,6 +1,9 @@
-//! A transactional destination, like a database or Kafka, and a sink for it. Unlike a folder it
-//! cannot roll forward, so it exercises aborts, fencing and dead letters.
+//! A destination across a network, like a database or Kafka, and two sinks for it.
+//!
+//! Any call may fail, be applied with its reply lost, or time out and be applied at any later moment.
+//! Unlike a folder it cannot roll forward, so it exercises aborts, fencing and dead letters.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,81 +16,157 @@ use tailrace_core::{Batch, Error, Result};
 #[derive(Default)]
 pub struct Remote {
     pub rows: Vec<String>,
-    /// The number of the last checkpoint, stored in the same transaction as its rows.
-    marker: u64,
-    /// A commit that timed out and is still on its way.
-    late: Option<(Checkpoint, Vec<String>)>,
+    /// The rows of open transactions.
+    staged: BTreeMap<u64, Vec<String>>,
+    /// By sink. A marker is stored in the same transaction as its rows.
+    markers: BTreeMap<String, Marker>,
+    /// Calls that timed out and are still on their way.
+    late: Vec<(String, Call)>,
     pub is_calm: bool,
     pub notes: Vec<String>,
 }
 
-impl Remote {
-    pub fn land_late_commit(&mut self) {
-        if let Some((checkpoint, rows)) = self.late.take().filter(|(late, _)| late.previous == self.marker) {
-            self.marker = checkpoint.number;
-            self.rows.extend(rows);
+#[derive(Debug, Clone, Copy, Default)]
+struct Marker {
+    committed: u64,
+    /// No checkpoint up to this one can commit any more.
+    fenced: u64,
+}
+
+enum Call {
+    Connect,
+    Insert(Vec<String>),
+    Stage(u64, Vec<String>),
+    Commit(u64, Checkpoint),
+    Fence(u64),
+    Look,
+}
+
+impl Call {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Connect => "connect",
+            Self::Insert(_) => "insert",
+            Self::Stage(..) => "stage",
+            Self::Commit(..) => "commit",
+            Self::Fence(_) => "fence",
+            Self::Look => "look",
         }
     }
 }
 
-pub fn sink(remote: Arc<Mutex<Remote>>, interval: Duration) -> SinkPlan {
+impl Remote {
+    /// Applies one of the calls that are on their way, in no particular order.
+    pub fn land_late_call(&mut self, pick: usize) {
+        if !self.late.is_empty() {
+            let (sink, call) = self.late.remove(pick % self.late.len());
+            self.notes.push(format!("{} applied late", call.name()));
+            self.apply(&sink, call);
+        }
+    }
+
+    pub fn land_all_late_calls(&mut self) {
+        while !self.late.is_empty() {
+            self.land_late_call(0);
+        }
+    }
+
+    /// Returns the sink's last committed checkpoint.
+    fn apply(&mut self, sink: &str, call: Call) -> u64 {
+        let marker = self.markers.entry(sink.to_owned()).or_default();
+        match call {
+            Call::Connect | Call::Look => {}
+            Call::Insert(rows) => self.rows.extend(rows),
+            Call::Stage(transaction, rows) => self.staged.entry(transaction).or_default().extend(rows),
+            Call::Commit(transaction, checkpoint) => {
+                let rows = self.staged.remove(&transaction).unwrap_or_default();
+                if marker.committed == checkpoint.previous && marker.fenced < checkpoint.number {
+                    marker.committed = checkpoint.number;
+                    self.rows.extend(rows);
+                }
+            }
+            Call::Fence(number) => marker.fenced = marker.fenced.max(number),
+        }
+        marker.committed
+    }
+}
+
+/// A sink that commits transactions, or with [`Delivery::AtLeastOnce`] one that inserts as it goes.
+pub fn sink(remote: Arc<Mutex<Remote>>, delivery: Delivery, interval: Duration, fences: bool) -> SinkPlan {
     let destination = Destination { kind: "remote".into(), address: String::new() };
-    let open = move |context| Ok(RemoteSink { remote: remote.clone(), context, rows: Vec::new() });
-    SinkPlan { write_limit: 7, ..SinkPlan::new(Delivery::ExactlyOnce, destination, interval, open) }
+    let open = move |context: SinkContext| {
+        let transaction = context.host.random();
+        let sink = RemoteSink { remote: remote.clone(), context, delivery, fences, transaction };
+        sink.call(Call::Connect).map(|_| sink)
+    };
+    SinkPlan { write_limit: 7, ..SinkPlan::new(delivery, destination, interval, open) }
 }
 
 struct RemoteSink {
     remote: Arc<Mutex<Remote>>,
     context: SinkContext,
-    rows: Vec<String>,
+    delivery: Delivery,
+    fences: bool,
+    transaction: u64,
 }
 
 impl RemoteSink {
-    fn fails(&self, one_in: u64) -> bool {
-        !self.remote.lock().is_calm && self.context.host.random().is_multiple_of(one_in)
+    fn call(&self, call: Call) -> Result<u64> {
+        let (mut remote, sink, name) = (self.remote.lock(), &self.context.name, call.name());
+        let one_in = if matches!(call, Call::Commit(..)) { 10 } else { 40 };
+        let fault = match self.context.host.random() % one_in {
+            roll if roll > 2 || remote.is_calm => return Ok(remote.apply(sink, call)),
+            0 => "failed",
+            1 => {
+                remote.apply(sink, call);
+                "applied, reply lost"
+            }
+            _ => {
+                remote.late.push((sink.clone(), call));
+                "timed out"
+            }
+        };
+        remote.notes.push(format!("{name} {fault}"));
+        Err(Error::retry(format!("{name} {fault}")))
     }
 }
 
 impl Sink for RemoteSink {
     fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
-        if self.fails(15) {
-            return Err(Error::retry("the write was refused"));
-        }
+        let mut rows = Vec::new();
         for event in batch.iter() {
             match event.header("kind").as_deref() {
                 Some("nine") => journal.reject(event, "nine"),
-                _ => self.rows.push(String::from_utf8_lossy(event.body()).into_owned()),
+                _ => rows.push(String::from_utf8_lossy(event.body()).into_owned()),
             }
         }
-        Ok(())
+        let is_plain = self.delivery == Delivery::AtLeastOnce;
+        self.call(if is_plain { Call::Insert(rows) } else { Call::Stage(self.transaction, rows) }).map(drop)
     }
 
-    fn commit(&mut self, intent: &Intent) -> Result<()> {
-        let (is_refused, is_late, loses_reply) = (self.fails(10), self.fails(10), self.fails(10));
-        let mut remote = self.remote.lock();
-        if remote.marker != intent.checkpoint.previous {
-            let (marker, previous) = (remote.marker, intent.checkpoint.previous);
-            return Err(Error::fatal(format!(
-                "the destination is at checkpoint {marker} and the channel at {previous}"
-            )));
+    fn commit(&mut self, Intent { checkpoint, .. }: &Intent) -> Result<()> {
+        if self.delivery == Delivery::AtLeastOnce {
+            return Ok(());
         }
-        if is_refused {
-            remote.notes.push("commit refused".into());
-            return Err(Error::retry("the commit was refused"));
+        match self.call(Call::Commit(self.transaction, checkpoint.clone()))? {
+            marker if marker == checkpoint.number => Ok(()),
+            marker => Err(Error::fatal(format!(
+                "the destination is at checkpoint {marker} and the channel at {}",
+                checkpoint.previous
+            ))),
         }
-        remote.late = Some((intent.checkpoint.clone(), std::mem::take(&mut self.rows)));
-        if !is_late {
-            remote.land_late_commit();
-        }
-        if is_late || loses_reply { Err(Error::retry("the commit timed out")) } else { Ok(()) }
     }
 
-    fn resolve(&mut self, intent: &Intent, _: &mut dyn Replay) -> Result<Outcome> {
-        let mut remote = self.remote.lock();
-        remote.late = None;
+    fn resolve(&mut self, Intent { checkpoint, .. }: &Intent, _: &mut dyn Replay) -> Result<Outcome> {
+        if self.delivery == Delivery::AtLeastOnce {
+            return Ok(Outcome::Committed);
+        }
+        if self.fences {
+            self.call(Call::Fence(checkpoint.number))?;
+        }
         let outcome =
-            if remote.marker == intent.checkpoint.number { Outcome::Committed } else { Outcome::Aborted };
-        remote.notes.push(format!("{outcome:?}"));
+            if self.call(Call::Look)? == checkpoint.number { Outcome::Committed } else { Outcome::Aborted };
+        self.remote.lock().notes.push(format!("{outcome:?}"));
         Ok(outcome)
     }
 }

@@ -16,7 +16,10 @@ pub struct Offered {
     pub files: BTreeMap<String, File>,
     /// How many more batches the client is to send.
     pub requests: usize,
-    pub sent: BTreeSet<String>,
+    /// How often the client has sent each event.
+    pub sent: BTreeMap<String, usize>,
+    /// The batch that it sent last.
+    last_request: Vec<String>,
     pub acknowledged: BTreeSet<String>,
     pub is_calm: bool,
 }
@@ -106,7 +109,7 @@ impl Source for Files {
     }
 }
 
-/// A client that sends each event once and notes the acknowledgements.
+/// A client that notes the acknowledgements, and sometimes sends a batch again that has had none.
 pub fn client(offered: Arc<Mutex<Offered>>) -> SourcePlan {
     SourcePlan::new(Input::Acknowledged, move |context| Ok(Client { offered: offered.clone(), context }))
 }
@@ -122,9 +125,13 @@ impl Source for Client {
         let Some(requests) = offered.requests.checked_sub(1) else { return Ok(Poll::Idle) };
         offered.requests = requests;
         let first = offered.sent.len() as u64;
-        let bodies: Vec<_> =
-            (first..=first + self.context.host.random() % 5).map(|n| line("client", n)).collect();
-        offered.sent.extend(bodies.iter().cloned());
+        let random = self.context.host.random();
+        let is_unanswered = offered.last_request.iter().any(|body| !offered.acknowledged.contains(body));
+        if !is_unanswered || random.is_multiple_of(2) {
+            offered.last_request = (first..=first + random % 5).map(|n| line("client", n)).collect();
+        }
+        let bodies = offered.last_request.clone();
+        bodies.iter().for_each(|body| *offered.sent.entry(body.clone()).or_default() += 1);
         let mut batch = BatchBuilder::default();
         bodies.iter().for_each(|body| push(&mut batch, body, 0));
         let shared = self.offered.clone();
@@ -139,4 +146,7 @@ impl Source for Client {
 fn push(batch: &mut BatchBuilder, body: &str, offset: u64) {
     batch.push_at(body.as_bytes(), offset);
     batch.header("kind", kind(body));
+    batch.header("name", body);
+    // Each file starts its time anew, so that some events are late.
+    batch.header("timestamp", body.rsplit('-').next().unwrap_or_default());
 }

@@ -1,5 +1,5 @@
 //! The agent that a seed stands for: two sources into channel `a`, which feeds real `hdfs` sinks, and
-//! perhaps also into channel `b`, which feeds the remote sink.
+//! perhaps also into channel `b`, which feeds the remote destination.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,10 +7,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tailrace_channel::Config;
-use tailrace_core::plan::{AgentPlan, ChannelNode, Durability, Selector, SinkNode, SourceNode};
+use tailrace_core::plan::{
+    AgentPlan, ChannelNode, Delivery, Durability, Group, GroupPolicy, InterceptorPlan, Selector, SinkNode,
+    SinkPlan, SourceNode,
+};
 use tailrace_core::settings::Settings;
 use tailrace_disk::SimDisk;
 
+use crate::bugs::Bug;
 use crate::remote::{self, Remote};
 use crate::sources::{self, Offered};
 
@@ -19,11 +23,28 @@ pub struct Topology {
     pub a: Config,
     pub b: Option<Config>,
     pub selector: Selector,
+    pub flow: RemoteFlow,
+    /// Whether a bit of channel `a` is flipped between two lives.
+    pub flips_a_bit: bool,
     /// The most changes to the disk before a fault. Short lives crash inside each other's repairs.
     pub horizon: u64,
     file_sinks: usize,
     sink_keys: [(&'static str, String); 5],
     interval: Duration,
+}
+
+/// How channel `b` reaches the remote destination.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RemoteFlow {
+    Transactional,
+    /// At least once, without transactions.
+    Plain,
+    /// Two transactional sinks in a group.
+    Failover,
+    /// A transactional sink behind `dedup`.
+    Dedup,
+    /// A transactional sink behind `dedup` and a `window` that counts each event by its name.
+    Window,
 }
 
 impl Topology {
@@ -61,7 +82,16 @@ impl Topology {
             ("checkpointInterval", [0, 300, 5000][rng.usize(..3)].to_string()),
         ];
         let interval = Duration::from_millis([0, 300][rng.usize(..2)]);
+        let flows = [
+            RemoteFlow::Transactional,
+            RemoteFlow::Plain,
+            RemoteFlow::Failover,
+            RemoteFlow::Dedup,
+            RemoteFlow::Window,
+        ];
         Self {
+            flow: flows[rng.usize(..6) % flows.len()],
+            flips_a_bit: rng.u8(..6) == 0,
             a,
             b,
             selector,
@@ -82,11 +112,15 @@ impl Topology {
         disk: &SimDisk,
         offered: &Arc<Mutex<Offered>>,
         remote: &Arc<Mutex<Remote>>,
+        bug: Option<Bug>,
     ) -> AgentPlan {
         let mut plan = AgentPlan::default();
         for (name, config) in [("a", Some(&self.a)), ("b", self.b.as_ref())] {
-            let Some(config) = config else { continue };
-            let channel = config.clone().plan(Arc::new(disk.clone()), 5, Duration::from_millis(300));
+            let Some(mut config) = config.cloned() else { continue };
+            if bug == Some(Bug::AcknowledgesBeforeSync) && config.durability == Durability::SyncBeforeAck {
+                config.durability = Durability::SyncEvery(Duration::from_secs(5));
+            }
+            let channel = config.plan(Arc::new(disk.clone()), 5, Duration::from_millis(300));
             plan.channels.insert(
                 name.into(),
                 ChannelNode { plan: channel, default_dir: "/unused".into(), fingerprint: 0 },
@@ -112,9 +146,44 @@ impl Topology {
             );
         }
         if self.b.is_some() {
-            let sink = remote::sink(remote.clone(), self.interval);
-            plan.sinks.insert("remote".into(), SinkNode { plan: sink, channel: "b".into(), fingerprint: 0 });
+            let delivery =
+                if self.flow == RemoteFlow::Plain { Delivery::AtLeastOnce } else { Delivery::ExactlyOnce };
+            let sink =
+                remote::sink(remote.clone(), delivery, self.interval, bug != Some(Bug::ResolvesWithoutFence));
+            let (interceptors, interceptors_dir) = (self.interceptors(disk), "/state/b/interceptors".into());
+            let sink = SinkPlan { interceptors, interceptors_dir, ..sink };
+            self.add_remote_sinks(&mut plan, SinkNode { plan: sink, channel: "b".into(), fingerprint: 0 });
         }
         plan
+    }
+
+    fn add_remote_sinks(&self, plan: &mut AgentPlan, node: SinkNode) {
+        if self.flow == RemoteFlow::Failover {
+            plan.sinks.insert("spare".into(), node.clone());
+            let (sinks, policy) = (vec!["remote".into(), "spare".into()], GroupPolicy::Failover);
+            let group = Group { sinks, policy, max_backoff: None, hand_over_after: Duration::ZERO };
+            plan.groups.insert("g".into(), group);
+        }
+        plan.sinks.insert("remote".into(), node);
+    }
+
+    fn interceptors(&self, disk: &SimDisk) -> Vec<(String, InterceptorPlan)> {
+        let mut interceptors = Vec::new();
+        if matches!(self.flow, RemoteFlow::Dedup | RemoteFlow::Window) {
+            let keys = &mut Settings::of([("header", "name"), ("within", "365d")]);
+            interceptors
+                .push(("once".into(), tailrace_stateful::dedup_on_disk(keys, Arc::new(disk.clone()))));
+        }
+        if self.flow == RemoteFlow::Window {
+            let keys = [
+                ("size", "4ms"),
+                ("allowedLateness", "12ms"),
+                ("keyHeaders", "name kind"),
+                ("closeAtIdle", "true"),
+            ];
+            let window = tailrace_stateful::window_on_disk(&mut Settings::of(keys), Arc::new(disk.clone()));
+            interceptors.push(("window".into(), window));
+        }
+        interceptors
     }
 }

@@ -6,15 +6,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tailrace_core::plan::{AgentPlan, Durability, Selector};
+use tailrace_core::channel::Accounts;
+use tailrace_core::plan::AgentPlan;
 use tailrace_core::testing::SimHost;
 use tailrace_core::{Error, Result, Tally};
 use tailrace_disk::{Fault, SimDisk};
-use tailrace_runtime::{Mode, Port, SinkDriver, SourceDriver, Step, dead_letters};
+use tailrace_runtime::{Gate, Mode, Port, SinkDriver, SourceDriver, Step, dead_letters};
 
+use crate::bugs::{Bug, LastPrepared};
+use crate::ledger;
 use crate::remote::Remote;
-use crate::sources::{self, Offered};
+use crate::sources::Offered;
 use crate::topology::Topology;
+use crate::verdict::Ending;
+
+/// How long an agent without faults may take to drain or stop.
+const ROUNDS_MAX: usize = 5000;
 
 /// What a seed led to.
 pub struct Run {
@@ -28,13 +35,35 @@ pub struct Run {
 
 /// Runs one seed, perhaps with the sync at one of [`Run::sync_sites`] doing nothing.
 pub fn run(seed: u64, skipped_sync: Option<&str>) -> Run {
+    run_world(seed, skipped_sync, None)
+}
+
+/// Runs one seed with a bug planted.
+pub fn run_with_bug(seed: u64, bug: Bug) -> Run {
+    run_world(seed, None, Some(bug))
+}
+
+fn run_world(seed: u64, skipped_sync: Option<&str>, bug: Option<Bug>) -> Run {
     let mut rng = fastrand::Rng::with_seed(seed);
     let (disk, host, topology) =
         (SimDisk::new(rng.u64(..)), SimHost::new(rng.u64(..)), Topology::draw(&mut rng));
     skipped_sync.iter().for_each(|site| disk.skip_sync_at(site));
     let notes = vec![format!("{topology:?}")];
-    let (offered, remote, published) = Default::default();
-    let mut world = World { rng, disk, host, topology, offered, remote, published, notes };
+    let (offered, remote, published, last_prepared, accounts, is_damaged) = Default::default();
+    let mut world = World {
+        rng,
+        disk,
+        host,
+        topology,
+        offered,
+        remote,
+        published,
+        notes,
+        bug,
+        last_prepared,
+        accounts,
+        is_damaged,
+    };
     let verdict = world.live().map_err(|error| error.to_string()).and_then(|()| world.judge());
     let trace = [world.notes, world.disk.trace(), world.remote.lock().notes.clone()].concat();
     Run { verdict, trace, sync_sites: world.disk.sync_sites() }
@@ -50,6 +79,11 @@ struct World {
     /// Every finished file that a reader could have seen at some time.
     published: BTreeSet<Vec<u8>>,
     notes: Vec<String>,
+    bug: Option<Bug>,
+    last_prepared: LastPrepared,
+    /// Each channel's ledger at the last clean stop.
+    accounts: BTreeMap<String, Accounts>,
+    is_damaged: bool,
 }
 
 /// One life of the agent.
@@ -69,13 +103,49 @@ impl World {
                 self.topology.add_data_dir();
             }
             self.troubled_life()?;
+            if self.topology.flips_a_bit && !self.is_damaged && self.rng.bool() {
+                self.flip_a_bit()?;
+            }
             if has_new_dir {
                 self.life_without_newest_dir()?;
             }
         }
         self.calm_life()?;
         self.disk.power_cut();
+        self.remote.lock().land_all_late_calls();
         Ok(())
+    }
+
+    /// Damages a segment, after a clean stop or after a further life that ends in a crash. The bit is
+    /// one from before the stop, since damage to the last frames of a crash cannot be told from a torn write.
+    fn flip_a_bit(&mut self) -> Result<()> {
+        self.disk.plan_fault(None);
+        self.disk.set_capacity(u64::MAX);
+        let mut process = self.start()?;
+        for _ in 0..self.rng.usize(..100) {
+            self.step(&mut process, 98)?;
+        }
+        for sink in &mut process.sinks {
+            let mut steps = (0..ROUNDS_MAX).map(|_| sink.step(Mode::Stop, Duration::ZERO));
+            let last = steps.find(|step| !step.as_ref().is_ok_and(|step| *step != Step::Done));
+            last.unwrap_or_else(|| Err(Error::fatal("a sink does not stop")))?;
+        }
+        self.stop(process)?;
+        let dirs = self.topology.a.dirs.iter().flat_map(|dir| self.disk.files(dir));
+        let mut segments: Vec<_> = dirs
+            .filter(|(path, bytes)| path.extension().is_some_and(|end| end == "log") && !bytes.is_empty())
+            .collect();
+        let after = if self.rng.bool() { "a crash" } else { "a stop" };
+        if after == "a crash" {
+            self.troubled_life()?;
+            let now = self.disk.files("/");
+            segments.retain(|(path, before)| now.get(path).is_some_and(|bytes| bytes.starts_with(before)));
+        }
+        let Some((path, bytes)) = self.rng.choice(&segments) else { return Ok(()) };
+        let (byte, bit) = (self.rng.usize(..bytes.len()), self.rng.u8(..8));
+        self.notes.push(format!("flipped bit after {after}: {bit} of byte {byte} in {}", path.display()));
+        self.is_damaged = true;
+        self.disk.damage(path, |bytes| bytes[byte] ^= 1 << bit).map_err(Error::fatal)
     }
 
     fn troubled_life(&mut self) -> Result<()> {
@@ -98,7 +168,7 @@ impl World {
                     self.step(&mut process, actions)?;
                 }
             }
-            Ok(())
+            self.check_ledger(&process)
         });
         self.look_at_output();
         if self.rng.u8(..3) == 0 {
@@ -129,8 +199,9 @@ impl World {
                 _ = process.ports.values().cycle().nth(pick).map(|port| port.channel.maintain(Duration::ZERO))
             }
             75..85 => self.host.advance(Duration::from_millis(self.rng.u64(..600))),
-            85..96 => self.add_input(),
-            96 => self.remote.lock().land_late_commit(),
+            85..94 => self.add_input(),
+            94 => self.check_ledger(process)?,
+            95 | 96 => self.remote.lock().land_late_call(pick),
             97 => self.look_at_output(),
             98 if pick < 15 => {
                 let used: usize = self.disk.files("/").values().map(Vec::len).sum();
@@ -160,38 +231,57 @@ impl World {
         self.disk.set_capacity(u64::MAX);
         (self.offered.lock().is_calm, self.remote.lock().is_calm) = (true, true);
         self.offered.lock().files.values_mut().for_each(|file| file.has_ended = true);
-        let Process { ports, mut sources, mut sinks } = self.start()?;
+        let mut process = self.start()?;
+        let Process { ports, sources, sinks } = &mut process;
         for round in 0.. {
             let is_read = self.offered.lock().files.values().all(|file| file.is_destroyed);
             let mode = if is_read { Mode::Drain } else { Mode::Run };
             let mut steps = Vec::new();
-            for source in &mut sources {
+            for source in &mut *sources {
                 steps.push(source.step(mode, Duration::ZERO)?);
             }
-            for sink in &mut sinks {
+            for sink in &mut *sinks {
                 steps.push(sink.step(mode, Duration::ZERO)?);
             }
             ports.values().try_for_each(|port| port.channel.maintain(Duration::ZERO))?;
             self.host.advance(Duration::from_millis(500));
+            self.remote.lock().land_late_call(round);
             if steps.iter().all(|step| *step == Step::Done) {
                 break;
-            } else if round > 5000 {
+            } else if round > ROUNDS_MAX {
                 return Err(Error::fatal(format!("no progress after the faults stopped: {steps:?}")));
             }
         }
-        sources.into_iter().for_each(SourceDriver::close);
-        for port in ports.values() {
-            port.channel.close()?;
+        for port in self.stop(process)?.values() {
             let status = port.channel.status();
-            if status.queued + status.taken > 0 || status.counts.get("lost").is_some_and(|lost| *lost > 0) {
+            let has_lost = status.counts.get("lost").is_some_and(|lost| *lost > 0);
+            if status.queued + status.taken > 0 || (has_lost && !self.is_damaged) {
                 return Err(Error::fatal(format!("channel {} ends with {status:?}", port.name)));
             }
         }
         Ok(())
     }
 
+    /// Closes the sources and channels of a process whose sinks are done.
+    fn stop(&mut self, process: Process) -> Result<BTreeMap<String, Arc<Port>>> {
+        self.check_ledger(&process)?;
+        process.sources.into_iter().for_each(SourceDriver::close);
+        for (name, port) in &process.ports {
+            port.channel.close()?;
+            self.accounts.insert(name.clone(), port.channel.accounts());
+        }
+        Ok(process.ports)
+    }
+
+    fn check_ledger(&self, process: &Process) -> Result<()> {
+        let mut ports = process.ports.iter();
+        ports.try_for_each(|(name, port)| ledger::check(name, &port.channel.accounts())).map_err(Error::fatal)
+    }
+
     fn plan(&self) -> AgentPlan {
-        self.topology.plan(&self.disk, &self.offered, &self.remote)
+        let mut plan = self.topology.plan(&self.disk, &self.offered, &self.remote, self.bug);
+        self.bug.iter().for_each(|bug| bug.plant(&mut plan, &self.last_prepared));
+        plan
     }
 
     fn start(&self) -> Result<Process> {
@@ -204,10 +294,13 @@ impl World {
             let ports = process.ports.values().cloned().collect();
             process.sources.push(SourceDriver::new(name, node, ports, false, host(), Tally::default())?);
         }
+        let gate = plan.groups.into_values().next().map(|group| Gate::new(group, host()));
         for (name, node) in plan.sinks {
+            let gate = gate.clone().filter(|_| node.channel == "b");
             let port = process.ports[&node.channel].clone();
-            process.sinks.push(SinkDriver::new(&name, node.plan, port, None, host(), Tally::default()));
+            process.sinks.push(SinkDriver::new(&name, node.plan, port, gate, host(), Tally::default()));
         }
+        self.check_ledger(&process)?;
         Ok(process)
     }
 
@@ -231,59 +324,26 @@ impl World {
             return Err(format!("a published file was taken back: {:?}", String::from_utf8_lossy(gone)));
         }
         let files = finished.into_values().flatten().collect::<Vec<_>>();
-        let in_a = count(String::from_utf8_lossy(&files).lines().map(str::to_owned));
-        let mut rows = self.remote.lock().rows.clone();
-        if let Some(node) = self.plan().channels.get("b") {
-            for letters in
-                dead_letters::list("b", node, self.host.clone()).map_err(|error| error.to_string())?
-            {
-                let batch = letters.map_err(|error| error.to_string())?.batch;
-                rows.extend(batch.iter().map(|event| String::from_utf8_lossy(event.body()).into_owned()));
-            }
+        Ending {
+            topology: &self.topology,
+            lines: String::from_utf8_lossy(&files).lines().map(str::to_owned).collect(),
+            dead_letters: self.dead_letters().map_err(|error| error.to_string())?,
+            rows: self.remote.lock().rows.clone(),
+            offered: &self.offered.lock(),
+            accounts: &self.accounts,
+            is_damaged: self.is_damaged,
         }
-        let in_b = count(rows.into_iter());
-
-        let offered = self.offered.lock();
-        let lines =
-            offered.files.iter().flat_map(|(name, file)| (0..file.lines).map(|n| sources::line(name, n)));
-        let all: BTreeSet<_> = lines.chain(offered.sent.iter().cloned()).collect();
-        if let Some(stranger) = in_a.keys().chain(in_b.keys()).find(|body| !all.contains(*body)) {
-            return Err(format!("{stranger:?} was delivered and never sent"));
-        }
-        all.iter().try_for_each(|body| {
-            let copies = [&in_a, &in_b].map(|delivered| delivered.get(body).copied().unwrap_or(0));
-            let is_right = self.is_right(body, copies, &offered);
-            is_right
-                .then_some(())
-                .ok_or_else(|| format!("{body} was delivered {copies:?} times from channels a and b"))
-        })
+        .judge()
     }
 
-    /// Whether an event may have been delivered this often from each channel.
-    fn is_right(&self, body: &str, copies: [usize; 2], offered: &Offered) -> bool {
-        let durabilities =
-            [Some(&self.topology.a), self.topology.b.as_ref()].map(|config| Some(config?.durability));
-        let allowed = durabilities.map(|durability| match (durability, offered.sent.contains(body)) {
-            (None, _) => 0..=0,
-            (Some(Durability::SyncBeforeAck), true) if offered.acknowledged.contains(body) => 1..=1,
-            (Some(_), true) => 0..=1,
-            (Some(Durability::Memory), false) => 1..=usize::MAX,
-            (Some(_), false) => 1..=1,
-        });
-        let fits = |routed: [bool; 2]| {
-            (0..2).all(|at| if routed[at] { allowed[at].contains(&copies[at]) } else { copies[at] == 0 })
-        };
-        match (&self.topology.selector, sources::kind(body)) {
-            (Selector::LoadBalancing, _) => fits([true, false]) || fits([false, true]),
-            (Selector::Multiplexing { .. }, "low") => fits([true, false]),
-            (Selector::Multiplexing { .. }, "nine") => fits([false, true]),
-            _ => fits([true, true]),
+    fn dead_letters(&self) -> Result<Vec<String>> {
+        let Some(node) = self.plan().channels.remove("b") else { return Ok(Vec::new()) };
+        let mut bodies = Vec::new();
+        for letters in dead_letters::list("b", &node, self.host.clone())? {
+            bodies.extend(
+                letters?.batch.iter().map(|event| String::from_utf8_lossy(event.body()).into_owned()),
+            );
         }
+        Ok(bodies)
     }
-}
-
-fn count(bodies: impl Iterator<Item = String>) -> BTreeMap<String, usize> {
-    let mut counts = BTreeMap::new();
-    bodies.for_each(|body| *counts.entry(body).or_default() += 1);
-    counts
 }

@@ -1,0 +1,159 @@
+//! Bugs to plant, which show that each of the simulation's checks can fail.
+//!
+//! Each wraps a component or changes its plan. The product has no switch for any of them.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tailrace_core::plan::{AgentPlan, SinkPlan, SourcePlan, StatefulPlan};
+use tailrace_core::sink::{Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, State};
+use tailrace_core::source::{Poll, Source};
+use tailrace_core::stateful::{Outlet, Stateful};
+use tailrace_core::{Batch, Error, Result, Tally};
+
+/// A deliberate fault in the agent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Bug {
+    /// A channel that promises an fsync acknowledges before it.
+    AcknowledgesBeforeSync,
+    /// A source destroys its input once it is put, and not once it is safe.
+    DestroysInputEarly,
+    /// A sink looks for its marker without fencing the old attempt.
+    ResolvesWithoutFence,
+    /// A sink takes every open intent for aborted.
+    AssumesAborted,
+    /// An interceptor goes on from what it last prepared, whether or not that committed.
+    KeepsAbortedState,
+    /// A sink counts an event as dropped, and delivers it.
+    Miscounts,
+    /// A sink never gets past an intent that was left open.
+    NeverResolves,
+}
+
+/// What an interceptor last prepared. It outlives every crash.
+pub type LastPrepared = Arc<Mutex<Option<Vec<u8>>>>;
+
+impl Bug {
+    /// Every bug.
+    pub const ALL: [Self; 7] = [
+        Self::AcknowledgesBeforeSync,
+        Self::DestroysInputEarly,
+        Self::ResolvesWithoutFence,
+        Self::AssumesAborted,
+        Self::KeepsAbortedState,
+        Self::Miscounts,
+        Self::NeverResolves,
+    ];
+
+    /// Wraps the components that have this bug. Two of the bugs are in how the topology makes its plan.
+    pub(crate) fn plant(self, plan: &mut AgentPlan, last_prepared: &LastPrepared) {
+        match self {
+            Self::AcknowledgesBeforeSync | Self::ResolvesWithoutFence => {}
+            Self::DestroysInputEarly => {
+                plan.sources.values_mut().for_each(|node| wrap_source(&mut node.plan))
+            }
+            Self::AssumesAborted | Self::Miscounts | Self::NeverResolves => {
+                plan.sinks.values_mut().for_each(|node| wrap_sink(&mut node.plan, self));
+            }
+            Self::KeepsAbortedState => {
+                let firsts = plan.sinks.values_mut().filter_map(|node| node.plan.interceptors.first_mut());
+                for plan in firsts.filter_map(|(_, plan)| plan.stateful.as_mut()) {
+                    wrap_interceptor(plan, last_prepared.clone());
+                }
+            }
+        }
+    }
+}
+
+fn wrap_source(plan: &mut SourcePlan) {
+    let open = plan.open.clone();
+    plan.open = Arc::new(move |context| Ok(Box::new(HastySource(open(context)?))));
+}
+
+struct HastySource(Box<dyn Source>);
+
+impl Source for HastySource {
+    fn poll(&mut self, wait: std::time::Duration) -> Result<Poll> {
+        let poll = self.0.poll(wait)?;
+        if let Poll::Put(put) = &poll {
+            put.receipt.into_iter().for_each(|receipt| self.0.on_safe(receipt));
+        }
+        Ok(poll)
+    }
+}
+
+fn wrap_sink(plan: &mut SinkPlan, bug: Bug) {
+    let open = plan.open.clone();
+    plan.open = Arc::new(move |context| {
+        Ok(Box::new(BuggySink { bug, tally: context.tally.clone(), inner: open(context)? }))
+    });
+}
+
+struct BuggySink {
+    bug: Bug,
+    tally: Tally,
+    inner: Box<dyn Sink>,
+}
+
+impl Sink for BuggySink {
+    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+        self.tally.add("dropped_odd", u64::from(self.bug == Bug::Miscounts && batch.len() == 7));
+        self.inner.write(batch, journal)
+    }
+
+    fn prepare(
+        &mut self,
+        checkpoint: &Checkpoint,
+        last: bool,
+        journal: &mut dyn Journal,
+    ) -> Result<Prepared> {
+        self.inner.prepare(checkpoint, last, journal)
+    }
+
+    fn commit(&mut self, intent: &Intent) -> Result<()> {
+        self.inner.commit(intent)
+    }
+
+    fn resolve(&mut self, intent: &Intent, events: &mut dyn Replay) -> Result<Outcome> {
+        match self.bug {
+            Bug::AssumesAborted => self.inner.resolve(intent, events).map(|_| Outcome::Aborted),
+            Bug::NeverResolves => Err(Error::retry("the outcome is unknown")),
+            _ => self.inner.resolve(intent, events),
+        }
+    }
+
+    fn recover(&mut self, state: &State, journal: &mut dyn Journal) -> Result<()> {
+        self.inner.recover(state, journal)
+    }
+}
+
+fn wrap_interceptor(plan: &mut StatefulPlan, last: LastPrepared) {
+    let open = plan.open.clone();
+    plan.open = Arc::new(move |mut context| {
+        context.committed.clone_from(&last.lock());
+        Ok(Box::new(Unforgetting { inner: open(context)?, last: last.clone() }))
+    });
+}
+
+struct Unforgetting {
+    inner: Box<dyn Stateful>,
+    last: LastPrepared,
+}
+
+impl Stateful for Unforgetting {
+    fn intercept(&mut self, batch: &Batch, outlet: &mut dyn Outlet) -> Result<()> {
+        self.inner.intercept(batch, outlet)
+    }
+
+    fn needs_checkpoint(&self) -> bool {
+        self.inner.needs_checkpoint()
+    }
+
+    fn prepare(&mut self, checkpoint: u64) -> Result<Option<Vec<u8>>> {
+        Ok(self.inner.prepare(checkpoint)?.inspect(|value| *self.last.lock() = Some(value.clone())))
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.inner.commit()
+    }
+}

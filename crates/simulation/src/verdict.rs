@@ -1,0 +1,127 @@
+//! What reached the destinations, against what was offered and what the ledger says.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use tailrace_core::channel::Accounts;
+use tailrace_core::plan::{Durability, Selector};
+
+use crate::ledger::total;
+use crate::sources::{self, Offered};
+use crate::topology::{RemoteFlow, Topology};
+
+/// How a run ended.
+pub struct Ending<'a> {
+    pub topology: &'a Topology,
+    pub offered: &'a Offered,
+    /// What channel `a` delivered.
+    pub lines: Vec<String>,
+    /// What channel `b` delivered.
+    pub rows: Vec<String>,
+    pub dead_letters: Vec<String>,
+    pub accounts: &'a BTreeMap<String, Accounts>,
+    /// Whether a bit was flipped in channel `a`.
+    pub is_damaged: bool,
+}
+
+impl Ending<'_> {
+    pub fn judge(&self) -> Result<(), String> {
+        let (in_a, in_b) = (count(&self.lines), count(self.rows.iter().chain(&self.dead_letters)));
+        let files = self.offered.files.iter();
+        let lines = files.flat_map(|(name, file)| (0..file.lines).map(|n| sources::line(name, n)));
+        let all: BTreeSet<_> = lines.chain(self.offered.sent.keys().cloned()).collect();
+        if let Some(stranger) = in_a.keys().chain(in_b.keys()).find(|body| !all.contains(*body)) {
+            return Err(format!("{stranger:?} was delivered and never sent"));
+        }
+        let mut may_be_lost = if self.is_damaged { self.accounts["a"].gone } else { 0 };
+        for body in &all {
+            let copies = [&in_a, &in_b].map(|delivered| delivered.get(body).copied().unwrap_or(0));
+            if self.is_right(body, copies) {
+                continue;
+            } else if may_be_lost > 0 && copies[0] == 0 && self.is_right(body, [1, copies[1]]) {
+                may_be_lost -= 1;
+                continue;
+            }
+            return Err(format!("{body} was delivered {copies:?} times from channels a and b"));
+        }
+        self.judge_ledger()
+    }
+
+    /// The ledger must not only add up, but say what the destinations hold.
+    fn judge_ledger(&self) -> Result<(), String> {
+        let agree = |what: &str, counted: RangeInclusive<u64>, found: &[String]| match counted
+            .contains(&(found.len() as u64))
+        {
+            true => Ok(()),
+            false => Err(format!("the ledger counts {counted:?} {what}, and there are {}", found.len())),
+        };
+        if !self.is_damaged {
+            let delivered = total(&self.accounts["a"], &["delivered"]);
+            agree("lines", delivered..=delivered, &self.lines)?;
+        }
+        let Some(b) = self.accounts.get("b") else { return Ok(()) };
+        let delivered = total(b, &["delivered", "results_delivered"]);
+        let dead = total(b, &["dead_lettered", "results_dead_lettered"]);
+        let repeats = total(b, &["possible_repeats"]);
+        let most = if self.topology.flow == RemoteFlow::Plain { u64::MAX } else { delivered + repeats };
+        agree("rows", delivered..=most, &self.rows)?;
+        agree("dead letters", dead..=dead + repeats, &self.dead_letters)
+    }
+
+    /// Whether an event may have been delivered this often from each channel.
+    fn is_right(&self, body: &str, copies: [usize; 2]) -> bool {
+        let mut a = self.stored_copies(body, self.topology.a.durability);
+        if self.is_damaged {
+            // A cursor or a checkpoint may have been in the damaged frame.
+            a = *a.start()..=usize::MAX;
+        }
+        let b = self.topology.b.as_ref().map_or(0..=0, |config| {
+            let stored = self.stored_copies(body, config.durability);
+            match self.topology.flow {
+                RemoteFlow::Transactional => stored,
+                RemoteFlow::Plain | RemoteFlow::Failover => *stored.start()..=usize::MAX,
+                RemoteFlow::Dedup | RemoteFlow::Window => *stored.start()..=1,
+            }
+        });
+        let fits = |[to_a, to_b]: [bool; 2]| {
+            let fits = |is_routed, allowed: &RangeInclusive<usize>, copies| {
+                if is_routed { allowed.contains(&copies) } else { copies == 0 }
+            };
+            fits(to_a, &a, copies[0]) && fits(to_b, &b, copies[1])
+        };
+        let is_retried = self.offered.sent.get(body).is_some_and(|attempts| *attempts > 1);
+        match (&self.topology.selector, sources::kind(body)) {
+            // Each attempt has an id of its own, and so a channel of its own.
+            (Selector::LoadBalancing, _) if is_retried => {
+                fits([true, false]) || fits([false, true]) || fits([true, true])
+            }
+            (Selector::LoadBalancing, _) => fits([true, false]) || fits([false, true]),
+            (Selector::Multiplexing { .. }, "low") => fits([true, false]),
+            (Selector::Multiplexing { .. }, "nine") => fits([false, true]),
+            _ => fits([true, true]),
+        }
+    }
+
+    /// How often a channel that an event was routed to may hand it to its sinks.
+    fn stored_copies(&self, body: &str, durability: Durability) -> RangeInclusive<usize> {
+        match (durability, self.offered.sent.get(body).copied()) {
+            (Durability::SyncBeforeAck, Some(attempts)) if self.offered.acknowledged.contains(body) => {
+                1..=attempts
+            }
+            (_, Some(attempts)) => 0..=attempts,
+            (Durability::Memory, None) => 1..=usize::MAX,
+            (_, None) => 1..=1,
+        }
+    }
+}
+
+/// How often each event is in these rows, of which a window's result stands for as many as it counts.
+fn count<'a>(rows: impl IntoIterator<Item = &'a String>) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
+    for row in rows {
+        let result: serde_json::Value = serde_json::from_str(row).unwrap_or_default();
+        let body = result["name"].as_str().unwrap_or(row).to_owned();
+        *counts.entry(body).or_default() += result["count"].as_u64().unwrap_or(1) as usize;
+    }
+    counts
+}
