@@ -17,30 +17,49 @@
 //! }
 //! ```
 
+mod account;
 mod agent;
 mod audit;
+pub mod browser;
+pub mod catalogs;
+mod certificate;
+pub mod conda;
+mod dialogue;
+pub mod doris;
 pub mod flume;
 pub mod hdfs;
+pub mod iceberg;
 mod jars;
 mod java;
 pub mod kafka;
 mod kdc;
+pub mod mariadb;
+pub mod opensearch;
+pub mod paimon;
 mod port;
+pub mod postgres;
 mod process;
+pub mod python;
+pub mod rocketmq;
+pub mod s3;
 mod scratch;
+pub mod spark;
 mod usage;
 mod wait;
 pub mod workload;
+mod workspace;
 
 pub use agent::{Agent, BASELINE, amend};
 pub use anyhow::Result;
 pub use audit::{Audit, sequence_number};
+pub use certificate::certify;
 pub use jars::JarSet;
 pub use java::Java;
 pub use kdc::Kdc;
 pub use port::{free_port, is_listening};
 pub use process::{Process, run, run_with_input};
 pub use rustix::process::Signal;
-pub use scratch::{Scratch, cached, files_under, is_hidden, target_dir, workspace_root};
+pub use scratch::{Scratch, files_under, is_hidden};
 pub use usage::Usage;
 pub use wait::{PATIENCE, poll, wait_for};
+pub use workspace::{cached, target_dir, workspace_root};

@@ -17,8 +17,13 @@ pub struct Scratch {
 impl Scratch {
     /// A new empty folder, removed on drop unless `TAILRACE_KEEP` is set.
     pub fn new() -> Result<Self> {
-        let keep = std::env::var_os("TAILRACE_KEEP").is_some();
-        let dir = tempfile::Builder::new().prefix("tailrace-").disable_cleanup(keep).tempdir()?;
+        Self::inside(&std::env::temp_dir())
+    }
+
+    /// [`Self::new`], in a folder of the caller's choice.
+    pub(crate) fn inside(parent: &Path) -> Result<Self> {
+        let keep = keeps_folders();
+        let dir = tempfile::Builder::new().prefix("tailrace-").disable_cleanup(keep).tempdir_in(parent)?;
         if keep {
             eprintln!("keeping {}", dir.path().display());
         }
@@ -92,6 +97,11 @@ impl Scratch {
     }
 }
 
+/// Whether the user wants to look at the folders afterwards.
+pub(crate) fn keeps_folders() -> bool {
+    std::env::var_os("TAILRACE_KEEP").is_some()
+}
+
 /// Every file below `folder`, sorted. A folder that does not exist (yet) has none.
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
@@ -108,37 +118,4 @@ pub fn files_under(folder: &Path) -> Vec<PathBuf> {
 /// Whether Hive and Spark would skip this file, as they do names that start with `.` or `_`.
 pub fn is_hidden(file: &Path) -> bool {
     file.file_name().is_some_and(|name| matches!(name.as_encoded_bytes().first(), Some(b'.' | b'_')))
-}
-
-/// The root of the Cargo workspace.
-pub fn workspace_root() -> &'static Path {
-    let manifest = Path::new(env!("CARGO_MANIFEST_DIR"));
-    manifest.ancestors().nth(2).unwrap_or(manifest)
-}
-
-/// Cargo's target folder, where downloads and benchmark output are kept.
-pub fn target_dir() -> PathBuf {
-    workspace_root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
-}
-
-/// The folder `target/KIND/NAME-HASH`, which `fill` makes on first use. `recipe` is all that decides its
-/// content. Safe when several threads or processes ask at once, or an earlier attempt was interrupted.
-pub fn cached(
-    kind: &str,
-    name: &str,
-    recipe: &[u8],
-    fill: impl FnOnce(&Path) -> Result<()>,
-) -> Result<PathBuf> {
-    let parent = target_dir().join(kind);
-    let name = format!("{name}-{:08x}", crc32fast::hash(recipe));
-    let folder = parent.join(&name);
-    fs::create_dir_all(&parent)?;
-    let lock = File::create(parent.join(format!("{name}.lock")))?;
-    lock.lock()?;
-    if !folder.exists() {
-        let partial = Scratch::kept(&parent.join(format!("{name}.partial")))?;
-        fill(partial.root())?;
-        fs::rename(partial.root(), &folder)?;
-    }
-    Ok(folder)
 }

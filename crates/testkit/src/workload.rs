@@ -41,6 +41,19 @@ pub fn line(seq: u64) -> String {
     format!("{text} crc={:08x}", crc32fast::hash(text.as_bytes()))
 }
 
+/// A checksummed line of `size` bytes with its newline, made of access lines cut to fit.
+pub fn sized_line(seq: u64, size: usize) -> String {
+    let number = format!(" seq={seq}");
+    let length = size.saturating_sub(number.len() + " crc=00000000\n".len());
+    let mut text = String::new();
+    while text.len() < length {
+        text += &line(seq + text.len() as u64);
+    }
+    text.truncate(length);
+    text += &number;
+    format!("{text} crc={:08x}", crc32fast::hash(text.as_bytes()))
+}
+
 /// The same request as [`line`] as one JSON object of 11 fields, starting `{"seq":N,"ts":MILLIS,`. No checksum.
 pub fn json_line(seq: u64) -> String {
     let Request { millis, client, method, path, status, bytes, referer, agent, seconds, trace } =

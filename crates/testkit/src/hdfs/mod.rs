@@ -28,7 +28,12 @@ impl Hdfs {
     /// The cluster that all tests of this program share. Use a path of your own in it.
     pub fn shared() -> Result<&'static Self> {
         static SHARED: OnceLock<Result<Hdfs>> = OnceLock::new();
-        let shared = SHARED.get_or_init(|| Self::start()?.remove_at_exit());
+        let shared = SHARED.get_or_init(|| {
+            let mut hadoop = Hadoop::new()?;
+            // Each open file takes a block of the free disk, and one that a kill left takes it for minutes.
+            hadoop.hdfs_site.insert("dfs.blocksize".into(), "4m".into());
+            Self::start_from(hadoop)?.remove_at_exit()
+        });
         shared.as_ref().map_err(|error| anyhow!("{error:#}"))
     }
 
@@ -69,12 +74,6 @@ impl Hdfs {
         name_node.wait_for_log("Leaving safe mode")?;
         self.name_node = Some(name_node);
         Ok(())
-    }
-
-    /// Kills the NameNode and starts it again.
-    pub fn restart_name_node(&mut self) -> Result<()> {
-        self.kill_name_node()?;
-        self.start_name_node()
     }
 
     /// Copies the HDFS folder `path` to `local`, which must not exist yet.

@@ -33,7 +33,7 @@ public class KafkaTool {
       try {
         System.out.println("ok " + run(line.split("\t")));
       } catch (Exception failure) {
-        System.out.println(failure.toString().replace('\n', ' '));
+        System.out.println("failed " + failure.toString().replace('\n', ' '));
       }
     }
     System.exit(0);
@@ -54,6 +54,10 @@ public class KafkaTool {
       case "committed" -> {
         var offsets = admin.listConsumerGroupOffsets(name).partitionsToOffsetAndMetadata().get();
         return offsets.values().stream().filter(Objects::nonNull).mapToLong(OffsetAndMetadata::offset).sum();
+      }
+      case "commit" -> {
+        var offset = new OffsetAndMetadata(Long.parseLong(words[2]), words[3]);
+        admin.alterConsumerGroupOffsets(name, Map.of(new TopicPartition(name, 0), offset)).all().get();
       }
       case "end" -> {
         try (var consumer = reader(name)) {

@@ -2,13 +2,13 @@
 
 pub mod takeover;
 
-use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::process::Command;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
 
+use crate::dialogue::Dialogue;
 use crate::{Audit, JarSet, Java, Kdc, Process, Scratch, free_port, run};
 
 /// The broker, its client and its tools.
@@ -51,7 +51,7 @@ pub struct Kafka {
     java: Java,
     broker: Option<Process>,
     port: u16,
-    tool: Mutex<Child>,
+    tool: Dialogue,
     folder: Scratch,
 }
 
@@ -107,21 +107,11 @@ impl Kafka {
 
         let servers = format!("127.0.0.1:{port}");
         let mut tool = java.clone().program("crates/testkit/src/kafka/KafkaTool.java")?;
-        let tool =
-            tool.arg(&servers).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let tool = Dialogue::start(tool.arg(&servers))?;
         let java = java.option(format!("-Djava.security.krb5.conf={}", kdc.config().display()));
         let (tls_servers, sasl_servers) = (format!("127.0.0.1:{tls}"), format!("127.0.0.1:{sasl}"));
-        let mut kafka = Self {
-            servers,
-            tls_servers,
-            sasl_servers,
-            kdc,
-            java,
-            broker: None,
-            port,
-            tool: tool.into(),
-            folder,
-        };
+        let mut kafka =
+            Self { servers, tls_servers, sasl_servers, kdc, java, broker: None, port, tool, folder };
         kafka.start_broker().map(|()| kafka)
     }
 
@@ -147,16 +137,7 @@ impl Kafka {
 
     /// Runs one command of `KafkaTool.java`, and returns its figure.
     pub fn ask(&self, words: &[&str]) -> Result<u64> {
-        let mut tool = self.tool.lock().unwrap_or_else(PoisonError::into_inner);
-        writeln!(tool.stdin.as_mut().context("no input")?, "{}", words.join("\t"))?;
-        let mut answer = String::new();
-        let mut output = BufReader::new(tool.stdout.as_mut().context("no output")?);
-        // Its log goes the same way, in lines that start with a date.
-        while answer.is_empty() || answer.starts_with(|c: char| c.is_ascii_digit() || c.is_whitespace()) {
-            answer.clear();
-            anyhow::ensure!(output.read_line(&mut answer)? > 0, "Kafka's client has ended");
-        }
-        Ok(answer.trim().strip_prefix("ok ").with_context(|| format!("{words:?}: {answer}"))?.parse()?)
+        self.tool.ask(words)
     }
 
     /// Creates a topic.
@@ -217,12 +198,5 @@ impl Kafka {
             "transactionCapacity",
         ];
         keys.iter().map(String::as_str).chain(foreign).map(|line| format!("{prefix}.{line}\n")).collect()
-    }
-}
-
-impl Drop for Kafka {
-    fn drop(&mut self) {
-        let tool = self.tool.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let _ = tool.kill().and_then(|()| tool.wait());
     }
 }
