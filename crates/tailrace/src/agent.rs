@@ -1,21 +1,34 @@
 //! `tailrace agent`.
 
+#[cfg(feature = "iceberg")]
+mod embedded;
+mod monitoring;
+mod systemd;
+
 use std::io::Write;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+#[cfg(feature = "iceberg")]
+pub use embedded::{Embedded, embed};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tailrace_config::{Purpose, Request};
-use tailrace_core::plan::AgentPlan;
 use tailrace_core::settings::Severity;
 use tailrace_core::{RealHost, printable};
+use tailrace_monitor::snapshot::State;
+use tailrace_monitor::{Monitor, Topology};
 use tailrace_runtime::{Agent, Options};
 use tracing::{error, info, warn};
 
 use crate::options::{self, ConfigArgs};
-use crate::summary::{Progress, summary};
+use crate::summary::{Progress, Waiting, summary};
 use crate::watch::Watch;
+use crate::{logging, resident, status};
+
+/// How often the main thread summarises repeated log lines, tries a taken monitoring port again, and
+/// looks why `--until-idle` waits.
+const CHORES: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -86,14 +99,16 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
             Duration::from_secs(args.poll_interval.into()),
         )
     });
-    let plan = prepare(&request)?;
-    let name = request.agent.insert(plan.name.clone()).clone();
+    let topology = prepare(&request)?;
+    let name = request.agent.insert(topology.plan.name.clone()).clone();
+    let port = monitoring::port(&request.environment)?;
     if args.dryrun {
         info!("agent \"{name}\" would start");
         return Ok(());
     }
 
-    let started = Instant::now();
+    resident::release_start_up_pages();
+    let (started, _repeats) = (Instant::now(), logging::summarise_repeats());
     let on_end = Arc::new(move || drop(wake.send(Wake::Stop)));
     let options = Options {
         host: Arc::new(RealHost::default()),
@@ -101,25 +116,31 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
         abandon: args.abandon.clone(),
         on_end,
     };
-    let agent = Agent::start(attach(plan)?, options)?;
+    let monitor = Monitor::start(topology.clone(), logging::mask)?;
+    let mut server = port.map(|port| monitoring::Serving::start(&monitor, port, &topology));
+    let agent = start(attach(topology)?, options, &monitor)?;
     info!("agent \"{name}\" started");
+    systemd::ready();
     let mut progress = args.until_idle.then(Progress::on_terminal).flatten();
+    let mut waiting = args.until_idle.then(Waiting::default);
     loop {
         let timers = [watch.as_ref().map(Watch::wait), progress.as_ref().map(|_| Progress::INTERVAL)];
-        let wanted = match wakes.recv_timeout(timers.into_iter().flatten().min().unwrap_or(Duration::MAX)) {
+        let wanted = match wakes.recv_timeout(timers.into_iter().flatten().fold(CHORES, Duration::min)) {
             Ok(Wake::Reload) => true,
             Err(mpsc::RecvTimeoutError::Timeout) => watch.as_mut().is_some_and(Watch::changed),
             Ok(Wake::Stop) | Err(mpsc::RecvTimeoutError::Disconnected) => break,
         };
         if wanted {
             watch.iter_mut().for_each(Watch::loading);
-            match prepare(&request).and_then(attach).and_then(|plan| Ok(agent.reload(plan)?)) {
-                Ok(()) => info!("configuration reloaded"),
-                Err(cause) => error!("not reloaded, so the old configuration keeps running: {cause:#}"),
-            }
+            reload(&agent, &monitor, &request);
         }
         progress.iter_mut().for_each(|progress| progress.show(&agent.report()));
+        waiting.iter_mut().for_each(|waiting| waiting.explain(&monitor.instruments().read()));
+        server.iter_mut().for_each(monitoring::Serving::try_to_open);
+        logging::report_repeats();
     }
+    systemd::stopping();
+    monitor.set_state(State::Stopping);
     let (report, outcome) = agent.stop();
     drop(progress);
     let lines = summary(&report, started.elapsed());
@@ -134,8 +155,34 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     Ok(())
 }
 
+fn start(topology: Topology, options: Options, monitor: &Arc<Monitor>) -> Result<Agent> {
+    let agent = Agent::start_measured(topology.plan.clone(), options, monitor.instruments())?;
+    monitor.run(topology);
+    Ok(agent)
+}
+
+fn reload(agent: &Agent, monitor: &Arc<Monitor>, request: &Request) {
+    systemd::reloading();
+    let apply = |topology: Topology| {
+        monitor.set_state(State::Reloading);
+        agent.reload(topology.plan.clone())?;
+        Ok(topology)
+    };
+    match prepare(request).and_then(attach).and_then(apply) {
+        Ok(topology) => {
+            monitor.run(topology);
+            info!("configuration reloaded");
+        }
+        Err(cause) => {
+            monitor.set_state(State::Running);
+            error!("not reloaded, so the old configuration keeps running: {cause:#}");
+        }
+    }
+    systemd::ready();
+}
+
 /// Loads the configuration and logs what is odd about it.
-fn prepare(request: &Request) -> Result<AgentPlan> {
+fn prepare(request: &Request) -> Result<Topology> {
     let (plan, loaded) = options::load(request)?;
     for problem in &loaded.problems {
         match problem.severity {
@@ -143,13 +190,13 @@ fn prepare(request: &Request) -> Result<AgentPlan> {
             _ => warn!("{}", loaded.one_line(problem)),
         }
     }
-    Ok(plan)
+    Ok(status::topology(plan, &loaded))
 }
 
 /// Adds the import of any backlog that Flume left in the channels' folders.
-fn attach(mut plan: AgentPlan) -> Result<AgentPlan> {
-    tailrace_flume_import::attach(&mut plan)?;
-    Ok(plan)
+fn attach(mut topology: Topology) -> Result<Topology> {
+    tailrace_flume_import::attach(&mut topology.plan)?;
+    Ok(topology)
 }
 
 fn report_without_effect(java: &JavaOnly, request: &Request) {
@@ -167,11 +214,6 @@ fn report_without_effect(java: &JavaOnly, request: &Request) {
         ("--conf-password", java.conf_password.as_ref(), "the configuration is always a local file"),
         ("--zkBasePath", java.zookeeper_path.as_ref(), "the configuration is always a local file"),
         ("-Dlookups", property("lookups"), "only the built-in ${...} prefixes exist"),
-        (
-            "-Dflume.monitoring.type",
-            property("flume.monitoring.type"),
-            "no metrics are served; the counts are logged at the end",
-        ),
     ] {
         if value.is_some() {
             warn!("{option} has no effect: {why}");

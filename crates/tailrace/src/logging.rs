@@ -1,18 +1,65 @@
 //! Standard error, which log lines and the progress bar share. Secrets are masked on the way out.
 
+mod lines;
+mod repeats;
+
 use std::io::{self, Write};
 use std::sync::OnceLock;
 
 use indicatif::ProgressBar;
 use parking_lot::RwLock;
+pub use repeats::{report_repeats, summarise_repeats};
 use tailrace_config::Secrets;
+use tailrace_core::printable;
+use tracing::Level;
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::prelude::*;
+
+use crate::options::Format;
 
 /// Those of every configuration that has run, since a component that a reload stops may still log.
 static SECRETS: RwLock<Secrets> = RwLock::new(Secrets::NONE);
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
+static FORMAT: OnceLock<Format> = OnceLock::new();
 
-pub fn start(level: tracing::Level) {
-    tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(|| Stderr).init();
+#[derive(clap::Args)]
+#[group(id = "logging")]
+pub struct Args {
+    /// The least severe messages to log: error, warn, info or debug
+    #[arg(long, global = true, env = "TAILRACE_LOG", default_value = "info", value_name = "LEVEL")]
+    log_level: Level,
+    /// How to write the log; json is one object a line
+    #[arg(
+        long,
+        global = true,
+        env = "TAILRACE_LOG_FORMAT",
+        value_enum,
+        default_value = "text",
+        value_name = "FORMAT"
+    )]
+    log_format: Format,
+}
+
+pub fn start(args: &Args) {
+    let is_json = *FORMAT.get_or_init(|| args.log_format) == Format::Json;
+    let text = (!is_json).then(|| tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Stderr));
+    let level = LevelFilter::from_level(args.log_level);
+    tracing_subscriber::registry().with(text).with(lines::Lines { is_json }).with(level).init();
+}
+
+/// `text` without any secret of a configuration that has run.
+pub fn mask(text: &str) -> String {
+    SECRETS.read().mask(text)
+}
+
+/// JSON may hold C1 controls and direction marks as they are, but a terminal would obey them.
+pub fn printable_json(json: &str) -> String {
+    let mut shown = String::with_capacity(json.len());
+    for c in json.chars() {
+        let is_plain = matches!(c, '\n' | ' '..='~') || printable(c.encode_utf8(&mut [0; 4])).starts_with(c);
+        if is_plain { shown.push(c) } else { shown += &format!("\\u{:04x}", u32::from(c)) }
+    }
+    shown
 }
 
 /// Masks these secrets from now on.
@@ -25,9 +72,19 @@ pub fn show_above(bar: &ProgressBar) {
     BAR.get_or_init(|| bar.clone());
 }
 
-/// Writes to standard error. If that is closed or full, the agent still has events to deliver.
+/// Writes a message to standard error. In a JSON log it becomes a line like any other.
 pub fn print(text: &str) {
-    let text = SECRETS.read().mask(text);
+    match FORMAT.get() {
+        Some(Format::Json) => {
+            let level = if text.starts_with("warning") { Level::WARN } else { Level::ERROR };
+            lines::Line::of_agent(level, text.trim_end()).write_json();
+        }
+        _ => write(&mask(text)),
+    }
+}
+
+/// If standard error is closed or full, the agent still has events to deliver.
+fn write(text: &str) {
     let write = || drop(io::stderr().write_all(text.as_bytes()));
     match BAR.get() {
         Some(bar) => bar.suspend(write),
@@ -40,7 +97,7 @@ struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        print(&String::from_utf8_lossy(line));
+        write(&mask(&String::from_utf8_lossy(line)));
         Ok(line.len())
     }
 

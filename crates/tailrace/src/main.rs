@@ -2,13 +2,24 @@
 
 mod agent;
 mod avro_client;
+mod channel;
 mod check;
 mod dead_letters;
+#[cfg(feature = "iceberg")]
+mod demo;
+#[cfg(feature = "iceberg")]
+mod iceberg;
 mod launcher;
 mod logging;
+mod manual;
 mod options;
+mod plan;
 mod registry;
+mod resident;
+mod status;
 mod summary;
+mod tap;
+mod top;
 mod trial;
 mod watch;
 
@@ -16,7 +27,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A log and event collection agent that runs Flume configurations.
 #[derive(Parser)]
@@ -24,9 +35,8 @@ use clap::{Parser, Subcommand};
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// The least severe messages to log: error, warn, info or debug
-    #[arg(long, global = true, env = "TAILRACE_LOG", default_value = "info", value_name = "LEVEL")]
-    log_level: tracing::Level,
+    #[command(flatten)]
+    logging: logging::Args,
 }
 
 #[derive(Subcommand)]
@@ -38,6 +48,22 @@ enum Command {
     Check(check::Args),
     /// Pass standard input through a source's interceptors and selector, and deliver nothing
     Test(trial::Args),
+    /// Account for every event of a running or stopped agent, and say what limits it
+    Status(status::Args),
+    /// Watch a running agent in the terminal
+    Top(top::Args),
+    /// Sample the live events of a source, channel or sink
+    Tap(tap::Args),
+    /// Forecast the capacity, disk, network and files that a configuration needs
+    Plan(plan::Args),
+    /// Inspect, check or repair a stopped agent's channel
+    Channel(channel::Args),
+    /// Show or run the upkeep of an iceberg sink's table
+    #[cfg(feature = "iceberg")]
+    Iceberg(iceberg::Args),
+    /// Send generated traffic into a local Iceberg table
+    #[cfg(feature = "iceberg")]
+    Demo(demo::Args),
     /// Look at or replay the events that a sink could never deliver
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
@@ -45,6 +71,10 @@ enum Command {
     AvroClient(avro_client::Args),
     /// Print every component's keys as Markdown
     Reference,
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    ManPages { folder: std::path::PathBuf },
     /// Print the version
     Version,
 }
@@ -52,7 +82,7 @@ enum Command {
 fn main() -> ExitCode {
     let (arguments, jvm_options) = options::split(std::env::args_os());
     let cli = Cli::parse_from(arguments);
-    logging::start(cli.log_level);
+    logging::start(&cli.logging);
     match run(cli.command, &jvm_options) {
         Ok(code) => code,
         // The reader, such as `head`, has all that it wants.
@@ -73,9 +103,20 @@ fn run(command: Command, jvm_options: &[String]) -> Result<ExitCode> {
         Command::Agent(args) => agent::run(&args, jvm_options)?,
         Command::Check(args) => return check::run(&args, jvm_options),
         Command::Test(args) => trial::run(&args, jvm_options)?,
+        Command::Status(args) => return status::run(&args, jvm_options),
+        Command::Top(args) => return top::run(&args, jvm_options),
+        Command::Tap(args) => return tap::run(&args, jvm_options),
+        Command::Plan(args) => return plan::run(&args, jvm_options),
+        Command::Channel(args) => return channel::run(&args, jvm_options),
+        #[cfg(feature = "iceberg")]
+        Command::Iceberg(args) => return iceberg::run(&args, jvm_options),
+        #[cfg(feature = "iceberg")]
+        Command::Demo(args) => return demo::run(&args, jvm_options),
         Command::DeadLetters(command) => dead_letters::run(&command, jvm_options)?,
         Command::AvroClient(args) => avro_client::run(&args, jvm_options)?,
         Command::Reference => write!(io::stdout(), "{}", tailrace_config::reference(&registry::registry()))?,
+        Command::Completions { shell } => manual::completions(Cli::command(), shell)?,
+        Command::ManPages { folder } => manual::man_pages(Cli::command(), &folder)?,
         Command::Version => writeln!(io::stdout(), "tailrace {}", env!("CARGO_PKG_VERSION"))?,
     }
     Ok(ExitCode::SUCCESS)

@@ -7,15 +7,29 @@ pub fn registry() -> Registry {
     let mut registry = Registry::default();
     tailrace_basic::register(&mut registry);
     tailrace_channel::register(&mut registry);
+    #[cfg(feature = "doris")]
+    tailrace_doris::register(&mut registry);
+    #[cfg(feature = "elasticsearch")]
+    tailrace_elasticsearch::register(&mut registry);
     tailrace_file_sinks::register(&mut registry);
     tailrace_file_sources::register(&mut registry);
     tailrace_http::register(&mut registry);
+    #[cfg(feature = "iceberg")]
+    tailrace_iceberg::register(&mut registry);
     tailrace_interceptors::register(&mut registry);
+    #[cfg(feature = "jdbc")]
+    tailrace_jdbc::register(&mut registry);
     #[cfg(feature = "kafka")]
     tailrace_kafka::register(&mut registry);
     tailrace_listeners::register(&mut registry);
+    #[cfg(feature = "paimon")]
+    tailrace_paimon::register(&mut registry);
+    #[cfg(feature = "rocketmq")]
+    tailrace_rocketmq::register(&mut registry);
     tailrace_rpc::register(&mut registry);
     #[cfg(feature = "script")]
     tailrace_script::register(&mut registry);
+    #[cfg(feature = "stateful")]
+    tailrace_stateful::register(&mut registry);
     registry
 }

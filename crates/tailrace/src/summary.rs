@@ -1,11 +1,12 @@
 //! What a run has done: a progress bar while it lasts, and a summary at its end.
 
 use std::io::IsTerminal;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 use tailrace_core::{Counts, printable};
 use tailrace_runtime::Report;
+use tailrace_runtime::instruments::Readings;
 
 use crate::logging;
 use crate::options::counted;
@@ -46,6 +47,33 @@ pub fn summary(report: &Report, elapsed: Duration) -> Vec<String> {
         lines.push("`tailrace dead-letters list` says why some events could not be delivered".to_owned());
     }
     lines
+}
+
+/// Says once a minute why `--until-idle` does not end.
+#[derive(Default)]
+pub struct Waiting {
+    last: Option<Instant>,
+}
+
+impl Waiting {
+    const AFTER: Duration = Duration::from_secs(3);
+    const EVERY: Duration = Duration::from_secs(60);
+
+    pub fn explain(&mut self, readings: &Readings) {
+        if self.last.is_some_and(|last| last.elapsed() < Self::EVERY) {
+            return;
+        }
+        let sources = readings.sources.iter().map(|part| ("source", part));
+        for (kind, (name, reading)) in sources.chain(readings.sinks.iter().map(|part| ("sink", part))) {
+            let Some(lasted) = reading.failing.filter(|lasted| *lasted >= Self::AFTER) else { continue };
+            self.last = Some(Instant::now());
+            tracing::warn!(
+                "--until-idle is waiting while {kind} \"{name}\" has been failing for {} s; mend the error \
+                 above, or stop the agent and run it again later",
+                lasted.as_secs()
+            );
+        }
+    }
 }
 
 /// The bar of `--until-idle`. It clears itself when dropped.

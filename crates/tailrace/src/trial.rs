@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use tailrace_config::{Purpose, Secrets};
-use tailrace_core::plan::AgentPlan;
+use tailrace_core::plan::{AgentPlan, SinkPlan};
 use tailrace_core::{BatchBuilder, Counts, Event, Host, Origin, RealHost, Tally, printable};
 use tailrace_runtime::Pipeline;
 
@@ -121,10 +121,17 @@ fn route<'a>(
     host: &dyn Host,
 ) -> Route<'a> {
     let sinks = plan.sinks.iter().filter(|(_, sink)| sink.channel == channel);
-    let outputs = sinks.map(|(name, sink)| {
-        (name.as_str(), sink.plan.describe.as_ref().map(|describe| describe(event, host)))
-    });
+    let outputs = sinks.map(|(name, sink)| (name.as_str(), fate(&sink.plan, event, host)));
     Route { channel, required, outputs: outputs.collect() }
+}
+
+/// Where a sink would put an event, or why it would reject it, if the sink can say.
+fn fate(sink: &SinkPlan, event: Event<'_>, host: &dyn Host) -> Option<Result<String, String>> {
+    if sink.interceptors.is_empty() {
+        return sink.describe.as_ref().map(|describe| describe(event, host));
+    }
+    let names: Vec<_> = sink.interceptors.iter().map(|(name, _)| name.as_str()).collect();
+    Some(Ok(format!("(its interceptors decide, and are not run here: {})", names.join(" "))))
 }
 
 fn text(number: u64, event: Event<'_>, routes: &[Route]) -> String {

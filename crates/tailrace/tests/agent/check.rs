@@ -328,10 +328,14 @@ fn the_documented_example_is_exactly_once() -> Result<()> {
 #[test]
 fn the_reference_page_is_current() -> Result<()> {
     let printed = tailrace_testkit::run(&mut Agent::new("")?.command(["reference"]))?;
-    let page = std::fs::read(tailrace_testkit::workspace_root().join("docs/reference.md"))?;
+    let mut page = std::fs::read_to_string(tailrace_testkit::workspace_root().join("docs/reference.md"))?;
+    if !cfg!(feature = "paimon") {
+        let sections = page.split("\n## ").filter(|section| !section.starts_with("paimon sink"));
+        page = sections.collect::<Vec<_>>().join("\n## ").replace(", [paimon](#paimon-sink)", "");
+    }
     assert!(
-        printed == page,
-        "docs/reference.md is stale; run `cargo run -q -- reference > docs/reference.md`"
+        printed == page.as_bytes(),
+        "docs/reference.md is stale; run `cargo run -q --all-features -- reference > docs/reference.md`"
     );
     Ok(())
 }

@@ -99,6 +99,6 @@ fn generators_reach_the_logger_and_null_sinks() -> Result<()> {
     assert_eq!(log.matches("Event: { headers:{} body: ").count(), 12, "{log}");
     assert!(log.contains(" 11 }"), "{log}");
     let log = with_source("type = stress\nmaxTotalEvents = 777", &sink("null"))?.run_until_idle()?;
-    assert!(log.contains("777"), "{log}");
+    assert!(log.contains("delivered 777 events in"), "{log}");
     Ok(())
 }

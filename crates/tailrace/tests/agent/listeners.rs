@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use tailrace_testkit::{Agent, Audit, PATIENCE, Process, Result, Signal, amend, free_port, workload};
 
+use crate::monitoring::probe::status;
+
 /// Changes that leave a small channel with nothing to empty it.
 const NO_SINK: &str = "a.sinks";
 
@@ -184,6 +186,26 @@ fn datagrams_that_find_the_channel_full_are_counted() -> Result<()> {
     let lost = ["lost_channel_full", "lost_in_kernel", "lost_at_stop"].map(|name| count(&log, name));
     assert!(lost[0] > 0, "{log}");
     assert_eq!(lines.len() as u64 + lost.iter().sum::<u64>(), sent, "{log}");
+    Ok(())
+}
+
+#[test]
+fn losses_to_a_full_channel_are_still_known_after_a_kill() -> Result<()> {
+    let memory =
+        "a.channels.ch.\na.channels.ch.type = memory\na.channels.ch.journalDir = ${env:WORK}/journal";
+    for kind in ["", memory] {
+        let small = "a.channels.ch.capacity = 10\na.channels.ch.transactionCapacity = 10";
+        let source = Listening::start("type=netcatudp", &format!("{NO_SINK}\n{kind}\n{small}"))?;
+        let is_stored = |file: &std::path::PathBuf| {
+            let has_count = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains("lost_channel_full");
+            file.to_string_lossy().contains("segment-") && std::fs::read(file).is_ok_and(has_count)
+        };
+        tailrace_testkit::wait_for("the count on disk", || {
+            source.send_datagrams(&[b'x'; 60_000], 8).is_err() || source.agent.files("").iter().any(is_stored)
+        })?;
+        source.running.kill()?;
+        assert!(status(&source.agent)?.sources["src"].lost["lost_channel_full"] > 0);
+    }
     Ok(())
 }
 

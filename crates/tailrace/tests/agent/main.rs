@@ -1,13 +1,28 @@
 //! Tests that run the real binary and need no outside service. One module for each topic.
 
+mod channel_tools;
 mod check;
 mod commands;
+mod diagnosis;
+#[cfg(feature = "doris")]
+mod doris;
+mod faults;
 mod file_sinks;
+mod forecast;
 mod http;
+#[cfg(feature = "iceberg")]
+mod iceberg;
+#[cfg(feature = "iceberg")]
+mod iceberg_upkeep;
 mod intake;
 mod interceptors;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod ledger;
 mod listeners;
+mod monitoring;
 mod routing;
+#[cfg(feature = "stateful")]
+mod stateful;
 mod tiers;
+mod views;

@@ -21,6 +21,30 @@ fn two_agents_with_default_rolls_share_a_folder_on_the_default_file_system() -> 
 }
 
 #[test]
+fn small_files_take_turns_on_a_cluster_with_room_for_few_blocks() -> Result<()> {
+    let hdfs = Hdfs::start()?;
+    let disk = rustix::fs::statvfs(hdfs.folder.root())?;
+    let free_mib = (disk.f_bavail * disk.f_frsize) >> 20;
+    let agent_with_blocks_of = |mib: u64| -> Result<_> {
+        let mut own = Hadoop::new()?;
+        own.core_site.clone_from(&hdfs.core_site);
+        set(&mut own.hdfs_site, &[("dfs.blocksize", &format!("{mib}m"))]);
+        own.save()?;
+        let agent = agent(&own, "hdfs.path = /out\nhdfs.roll")?;
+        append(&agent, 0..100)?;
+        Ok((agent, own))
+    };
+
+    let (agent, _settings) = agent_with_blocks_of(free_mib / 8)?;
+    agent.run_until_idle()?;
+    assert!(client(&hdfs)?.list("/out")?.len() >= 25);
+    hdfs.audit(100, "/out")?.exactly_once()?;
+
+    let (agent, _settings) = agent_with_blocks_of(free_mib * 8)?;
+    agent.start()?.wait_for_log("free some space, or lower dfs.blocksize").map(drop)
+}
+
+#[test]
 fn a_file_left_on_hdfs_is_finished_after_the_path_moves_to_local_disk() -> Result<()> {
     let (hdfs, keys) = (Hdfs::shared()?, "hdfs.path = hdfs:///moved\nhdfs.emptyInUseSuffix = true");
     let (agent, storage) = (agent(hdfs, keys)?, client(hdfs)?);

@@ -138,3 +138,14 @@ fn a_client_is_acknowledged_only_once_kafka_has_its_event() -> Result<()> {
     assert_eq!(kafka.records("acknowledged")?, ["0 null event"]);
     Ok(())
 }
+
+#[test]
+fn two_sinks_with_one_instance_id_share_the_partitions() -> Result<()> {
+    let changes = "agent.channels.ch.kafka.consumer.group.instance.id = one\nagent.sinks = sink other
+        agent.sinks.other.type = null\nagent.sinks.other.channel = ch";
+    let (kafka, agent) = on_topic(CHANNEL, "static", 2, changes)?;
+    let mut running = agent.start()?;
+    running
+        .wait_for("two members", || kafka.ask(&["members", "static"]).is_ok_and(|members| members == 2))?;
+    running.terminate().map(drop)
+}

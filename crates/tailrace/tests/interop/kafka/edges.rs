@@ -42,3 +42,20 @@ fn events_above_the_buffer_or_far_in_the_future_are_dead_letters() -> Result<()>
     assert_eq!(kafka.records("unfit")?.len(), 2, "{log}");
     Ok(())
 }
+
+#[test]
+fn an_event_without_a_key_is_a_dead_letter_on_a_compacted_topic() -> Result<()> {
+    let kafka = Kafka::shared()?;
+    kafka.ask(&["create", "compacted", "1", "cleanup.policy=compact"])?;
+    let changes = "agent.sources.src.interceptors = k
+        agent.sources.src.interceptors.k.type = regex_extractor
+        agent.sources.src.interceptors.k.regex = ^([0-9]+)
+        agent.sources.src.interceptors.k.serializers = s
+        agent.sources.src.interceptors.k.serializers.s.name = key
+        agent.sinks.sink.exactlyOnce = true";
+    let agent = Agent::new(config(kafka, SINK, "compacted", changes))?;
+    agent.write("in/a.log", "1 first\nno key\n2 last\n")?;
+    let log = agent.run_until_idle()?;
+    assert_eq!(kafka.records("compacted")?.len(), 2, "{log}");
+    Ok(())
+}

@@ -1,7 +1,7 @@
 use std::net::{TcpListener, TcpStream};
 
-use tailrace_testkit::kafka::Kafka;
-use tailrace_testkit::{Agent, Result, Signal, free_port, run, wait_for, workload};
+use tailrace_testkit::kafka::{JARS, Kafka};
+use tailrace_testkit::{Agent, Java, Result, Signal, free_port, run, wait_for, workload};
 
 use super::{SINK, config, on_topic};
 
@@ -33,7 +33,11 @@ fn keys_land_where_the_java_client_puts_them() -> Result<()> {
 #[test]
 fn transactions_survive_a_kill_and_a_stop_beyond_their_timeout() -> Result<()> {
     let changes = "agent.sinks.sink.checkpointInterval = 2s\nagent.sinks.sink.kafka.producer.transaction.timeout.ms = 3000";
-    let (kafka, agent) = on_topic(SINK, "exact", 3, &format!("{EXACT}{changes}"))?;
+    // The stop must come within a checkpoint, so no other test may hold up the client that watches for it.
+    let kafka = Kafka::start(Java::with(&JARS)?)?;
+    kafka.create("exact", 3)?;
+    let agent = Agent::new(config(&kafka, SINK, "exact", &format!("{EXACT}{changes}")))?;
+    agent.mkdir("in")?;
     kafka.with_file("follow", "exact", &agent.mkdir("seen")?)?;
     let mut sent = 0;
     let mut send = || {

@@ -54,6 +54,34 @@ fn retention_and_a_recreated_topic_are_reported() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_group_goes_on_after_its_topic_got_an_id_and_another_partition() -> Result<()> {
+    let (kafka, agent) =
+        on_topic(SOURCE, "grown", 2, "agent.sources.src.kafka.consumer.auto.offset.reset = latest")?;
+    kafka.produce("grown", &workload::lines(0..20))?;
+    // What an agent leaves that read four records of the only partition, on a cluster without topic ids.
+    kafka.ask(&["commit", "grown", "4", "tailrace topic 0"])?;
+    assert!(!agent.run_until_idle()?.contains("created again"));
+    let audit = Audit::of_folder(20, agent.path("out"))?;
+    assert_eq!((audit.lost, audit.repeated), (4, 0));
+    Ok(())
+}
+
+#[test]
+fn a_partition_that_lost_records_is_not_read_on_when_it_fills_up_again() -> Result<()> {
+    let (kafka, agent) = on_topic(SOURCE, "cut", 1, "")?;
+    kafka.produce("cut", &workload::lines(0..10))?;
+    kafka.ask(&["commit", "cut", "15", "by hand"])?;
+    let mut running = agent.start()?;
+    running.wait_for_log("ended at offset 10, but was read up to 15")?;
+    kafka.produce("cut", &workload::lines(10..20))?;
+    // Longer than the longest pause between attempts.
+    std::thread::sleep(std::time::Duration::from_secs(8));
+    let log = running.kill()?;
+    assert!(!log.contains("reading partition"), "{log}");
+    Ok(())
+}
+
 /// This broker is too new for ZooKeeper, so the test registers it there as an old one would.
 #[test]
 fn brokers_and_offsets_are_found_in_zookeeper() -> Result<()> {

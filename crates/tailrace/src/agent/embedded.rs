@@ -1,0 +1,71 @@
+//! An agent inside another command, with monitoring on a loopback port.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result};
+use tailrace_config::Request;
+use tailrace_core::RealHost;
+use tailrace_monitor::snapshot::State;
+use tailrace_monitor::{Monitor, Port, Server, Snapshot};
+use tailrace_runtime::{Agent, Options};
+
+use crate::logging;
+
+/// A running agent. End it with [`Embedded::stop`].
+pub struct Embedded {
+    agent: Agent,
+    monitor: Arc<Monitor>,
+    server: Server,
+    token: String,
+    has_ended: Arc<AtomicBool>,
+}
+
+/// Starts an agent that handles no signals. Port 0 means any.
+pub fn embed(request: &Request, port: u16) -> Result<Embedded> {
+    let topology = super::prepare(request)?;
+    let (token, has_ended) = (token().context("cannot make a token")?, Arc::new(AtomicBool::new(false)));
+    let monitor = Monitor::start(topology.clone(), logging::mask)?;
+    let server = Server::start(
+        monitor.clone(),
+        Port { bind: "127.0.0.1".to_owned(), port, token: Some(token.clone()) },
+    )?;
+    let ended = has_ended.clone();
+    let on_end = Arc::new(move || ended.store(true, Ordering::SeqCst));
+    let options =
+        Options { host: Arc::new(RealHost::default()), until_idle: false, abandon: Vec::new(), on_end };
+    Ok(Embedded { agent: super::start(topology, options, &monitor)?, monitor, server, token, has_ended })
+}
+
+impl Embedded {
+    /// The dashboard's address, with the token.
+    pub fn url(&self) -> String {
+        format!("http://{}/#token={}", self.server.address(), self.token)
+    }
+
+    /// Everything that is known now.
+    pub fn snapshot(&self) -> Snapshot {
+        self.monitor.snapshot()
+    }
+
+    /// Whether something needs a person. [`Self::stop`] says what.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(Ordering::SeqCst)
+    }
+
+    /// Commits and closes, and returns the last ledger.
+    pub fn stop(self) -> Result<Snapshot> {
+        self.monitor.set_state(State::Stopping);
+        let (_, outcome) = self.agent.stop();
+        self.monitor.set_state(State::Stopped);
+        outcome?;
+        Ok(self.monitor.snapshot())
+    }
+}
+
+fn token() -> std::io::Result<String> {
+    let mut bytes = [0; 16];
+    std::fs::File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
+}

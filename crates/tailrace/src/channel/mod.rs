@@ -1,0 +1,231 @@
+//! `tailrace channel`: the channels of a stopped agent.
+
+mod report;
+mod resolve;
+
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use tailrace_channel::tools::{Finding, Flaw, Stopped};
+use tailrace_config::Purpose;
+use tailrace_core::plan::{ChannelNode, Durability};
+use tailrace_core::printable;
+
+use crate::options::{self, ConfigArgs, Format, counted};
+use crate::trial::{event_object, header_lines};
+
+/// Tells damage from a failure to look.
+const DAMAGED: u8 = 3;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show segments, source positions and unsettled commits
+    Inspect(Choice),
+    /// Print the events that are not yet delivered
+    Dump {
+        #[command(flatten)]
+        choice: Choice,
+        /// Start at the event with this number
+        #[arg(long, value_name = "NUMBER", default_value_t = 0)]
+        from: u64,
+        /// Print at most this many from each channel
+        #[arg(long, value_name = "N")]
+        limit: Option<u64>,
+    },
+    /// Check every byte, and exit with status 3 on damage
+    Verify(Choice),
+    /// Move damaged bytes to files of their own, and count the events in them as lost
+    Repair(Choice),
+    /// Settle a sink's unsettled commit on your word, without asking its destination
+    Resolve {
+        #[command(flatten)]
+        choice: Choice,
+        /// The sink, which may no longer be in the configuration
+        sink: String,
+        /// Whether the destination has the commit's events
+        verdict: resolve::Verdict,
+    },
+}
+
+#[derive(clap::Args)]
+struct Choice {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// Only this channel
+    #[arg(long)]
+    channel: Option<String>,
+    /// How to print; json is one object a line
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+/// One log of a channel: its own, or that of its dead letters.
+struct Log<'a> {
+    channel: &'a str,
+    node: &'a ChannelNode,
+    holds_dead_letters: bool,
+    /// `None` if it has never been written.
+    stopped: Option<Stopped>,
+}
+
+/// Prints records in the chosen format.
+struct Output(io::BufWriter<io::StdoutLock<'static>>, Format);
+
+impl Output {
+    /// `text` must be safe for a terminal.
+    fn print(&mut self, channel: &str, text: &str, mut object: Value) -> io::Result<()> {
+        object["channel"] = channel.into();
+        match self.1 {
+            Format::Text => writeln!(self.0, "{text}"),
+            Format::Json => writeln!(self.0, "{}", report::escaped_json(&object)),
+        }
+    }
+}
+
+pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
+    use Command::{Dump, Inspect, Repair, Resolve, Verify};
+    let (Inspect(choice) | Dump { choice, .. } | Verify(choice) | Repair(choice) | Resolve { choice, .. }) =
+        &args.command;
+    let (plan, _) = options::load(&choice.config.request(jvm_options, Purpose::Run)?)?;
+    if let Some(name) = choice.channel.as_ref().filter(|name| !plan.channels.contains_key(*name)) {
+        let names: Vec<_> = plan.channels.keys().map(String::as_str).collect();
+        bail!("there is no channel \"{name}\"; the channels are: {}", names.join(", "));
+    }
+    let mut logs = Vec::new();
+    for (name, node) in
+        plan.channels.iter().filter(|(name, _)| choice.channel.as_ref().is_none_or(|only| only == *name))
+    {
+        let place = || format!("agent \"{}\", channel \"{name}\"", plan.name);
+        logs.push(Log::find(name, node, false).with_context(place)?);
+        if matches!(args.command, Verify(_) | Repair(_)) {
+            logs.extend(
+                Some(Log::find(name, node, true).with_context(place)?).filter(|log| log.stopped.is_some()),
+            );
+        }
+    }
+    if matches!(args.command, Repair(_) | Resolve { .. }) {
+        logs.iter().try_for_each(Log::check_user)?;
+    }
+    let mut output = Output(io::BufWriter::new(io::stdout().lock()), choice.format);
+    let mut is_damaged = false;
+    match &args.command {
+        Inspect(_) => logs.iter().try_for_each(|log| log.inspect(&mut output))?,
+        Dump { from, limit, .. } => {
+            logs.into_iter().try_for_each(|log| log.dump(*from, *limit, &mut output))?
+        }
+        Verify(_) => logs
+            .into_iter()
+            .try_for_each(|log| log.check(false, &mut output).map(|found| is_damaged |= found))?,
+        Repair(_) => logs.into_iter().try_for_each(|log| log.check(true, &mut output).map(drop))?,
+        Resolve { sink, verdict, .. } => resolve::run(&logs, sink, *verdict, &mut output)?,
+    }
+    output.0.flush()?;
+    Ok(if is_damaged { DAMAGED.into() } else { ExitCode::SUCCESS })
+}
+
+impl<'a> Log<'a> {
+    fn find(channel: &'a str, node: &'a ChannelNode, holds_dead_letters: bool) -> Result<Self> {
+        let (dirs, durability): (Vec<PathBuf>, _) = match &node.plan.data_dirs[..] {
+            _ if holds_dead_letters => {
+                (vec![node.dir().join("tailrace-dead-letters")], Durability::SyncBeforeAck)
+            }
+            [] => (vec![node.dir().to_owned()], node.plan.durability),
+            dirs => (dirs.to_vec(), node.plan.durability),
+        };
+        Ok(Self { channel, node, holds_dead_letters, stopped: Stopped::find(&dirs, durability)? })
+    }
+
+    /// Files that root makes among another user's would stop that user's agent.
+    fn check_user(&self) -> Result<()> {
+        let Some(stopped) = &self.stopped else { return Ok(()) };
+        let owner = std::fs::metadata(stopped.lock_file()).map_or(0, |lock| lock.uid());
+        ensure!(
+            owner == 0 || !rustix::process::geteuid().is_root(),
+            "{} belongs to user {owner}, who could not write to files made by root; run this with `sudo -u '#{owner}'`",
+            self.title()
+        );
+        Ok(())
+    }
+
+    fn title(&self) -> String {
+        printable(format!(
+            "channel {}{}",
+            self.channel,
+            if self.holds_dead_letters { ", dead letters" } else { "" }
+        ))
+    }
+
+    fn report_unused(&self, output: &mut Output) -> Result<()> {
+        let text = format!("{}: nothing is stored in {}", self.title(), self.node.dir().display());
+        Ok(output.print(self.channel, &text, json!({ "stored": false }))?)
+    }
+
+    fn inspect(&self, output: &mut Output) -> Result<()> {
+        let Some(stopped) = &self.stopped else { return self.report_unused(output) };
+        let contents = stopped.contents()?;
+        Ok(output.print(self.channel, &report::text(&self.title(), &contents), report::object(&contents))?)
+    }
+
+    fn dump(self, from: u64, limit: Option<u64>, output: &mut Output) -> Result<()> {
+        let title = self.title();
+        let Some(stopped) = self.stopped else { return Ok(()) };
+        if self.node.plan.durability == Durability::Memory {
+            tracing::warn!("{title} keeps its events in memory, so it has none to print");
+            return Ok(());
+        }
+        let (mut unread, mut left) = (stopped.contents()?.undelivered, limit.unwrap_or(u64::MAX));
+        for found in stopped.events()? {
+            let (first, batch) = found?;
+            unread = unread.saturating_sub(batch.len() as u64);
+            for (event, number) in batch.iter().zip(first..).filter(|(_, number)| *number >= from) {
+                let Some(fewer) = left.checked_sub(1) else { return Ok(()) };
+                left = fewer;
+                let (id, mut object) = (event.id(), event_object(event));
+                let (headers, body) = (header_lines(event), printable(event.body()));
+                let text = format!("{title}, number {number}, id {}{headers}\n  body {body}", printable(&id));
+                (object["number"], object["id"]) = (number.into(), id.into());
+                output.print(self.channel, &text, object)?;
+            }
+        }
+        ensure!(
+            unread == 0,
+            "{title}: {} cannot be read; see `tailrace channel verify`",
+            counted(unread, "event")
+        );
+        Ok(())
+    }
+
+    /// Verifies or repairs, and returns whether there was damage.
+    fn check(mut self, repairs: bool, output: &mut Output) -> Result<bool> {
+        let title = self.title();
+        let Some(stopped) = self.stopped.take() else { return self.report_unused(output).map(|()| false) };
+        let findings =
+            if repairs { stopped.repair() } else { stopped.verify() }.with_context(|| title.clone())?;
+        let is_damaged = findings.iter().any(|finding| finding.flaw != Flaw::TornTail);
+        let lost = counted(findings.iter().map(Finding::lost_events).sum(), "undelivered event");
+        let verdict = match (is_damaged, repairs) {
+            (false, _) => "no damage".to_owned(),
+            (true, false) => format!(
+                "damaged, with {lost} unreadable; restore the files, or run `tailrace channel repair`"
+            ),
+            (true, true) => format!("repaired, with {lost} counted as lost"),
+        };
+        let lines: String =
+            findings.iter().map(|finding| format!("\n  {}", report::finding_text(finding))).collect();
+        let findings: Vec<_> = findings.iter().map(report::finding_object).collect();
+        let object =
+            json!({ "dead_letters": self.holds_dead_letters, "damaged": is_damaged, "findings": findings });
+        output.print(self.channel, &format!("{title}: {verdict}{lines}"), object)?;
+        Ok(is_damaged)
+    }
+}

@@ -1,0 +1,212 @@
+//! `tailrace iceberg`: the state of a sink's tables, and their upkeep on request.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::json;
+use tailrace_config::{Loaded, Purpose};
+use tailrace_core::settings::{Settings, Severity};
+use tailrace_core::{Counts, printable};
+use tailrace_iceberg::table::{self, Finish, Status};
+use tailrace_iceberg::{COMPONENT, Target};
+use tailrace_monitor::words::{self, number};
+
+use crate::options::{self, ConfigArgs, Format};
+use crate::{launcher, logging};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show a table's rows, files, snapshots and writers
+    Status(Tables),
+    /// Merge small files, expire snapshots and delete unused files; agents may be running
+    Maintain {
+        #[command(flatten)]
+        tables: Tables,
+        /// Give a partition its final merge only if it has gone quiet, as an agent does
+        #[arg(long)]
+        only_quiet: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct Tables {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// The sink whose tables are meant [default: every iceberg sink]
+    #[arg(long, value_name = "NAME")]
+    sink: Option<String>,
+    /// The folder that holds catalog.db, in place of a configuration
+    #[arg(long, value_name = "DIR", requires = "table", conflicts_with_all = ["files", "uris", "sink"])]
+    warehouse: Option<String>,
+    /// The table, as namespace.name [default: the sink's]
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
+    /// A key of the iceberg sink, such as upkeep.keepSnapshots=100
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    set: Vec<(String, String)>,
+    /// How to print; JSON is an object with a list of tables
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+/// One table, and what was done to it.
+struct Report {
+    status: Status,
+    done: Option<Counts>,
+}
+
+pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
+    let (tables, finish) = match &args.command {
+        Command::Status(tables) => (tables, None),
+        Command::Maintain { tables, only_quiet } => {
+            (tables, Some(if *only_quiet { Finish::Quiet } else { Finish::All }))
+        }
+    };
+    let mut outcomes = Vec::new();
+    for target in tables.targets(jvm_options)? {
+        outcomes.extend(visit(&target, finish)?);
+    }
+    let reports = outcomes.iter().flatten();
+    let text = match tables.format {
+        Format::Text => reports.map(Report::text).collect::<Vec<_>>().join("\n"),
+        Format::Json => format!("{:#}\n", json!({ "tables": reports.map(Report::json).collect::<Vec<_>>() })),
+    };
+    io::stdout().write_all(logging::mask(&text).as_bytes())?;
+    let errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+    let failed = errors.inspect(|error| logging::print(&format!("error: {error}\n"))).count();
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Reports on each table of a sink. One that fails does not keep the others from their turn.
+fn visit(target: &Target, finish: Option<Finish>) -> Result<Vec<tailrace_core::Result<Report>>> {
+    let catalog = target.catalog.open_existing()?;
+    let mut idents = Vec::from_iter(target.table.fixed().cloned());
+    if idents.is_empty() {
+        idents.extend(catalog.list()?.into_iter().filter(|ident| target.table.matches(ident)));
+    }
+    ensure!(!idents.is_empty(), "the catalog has no table that matches {}", target.table);
+    let report = |ident| {
+        let done =
+            finish.map(|finish| table::maintain(&catalog, ident, &target.options, finish)).transpose()?;
+        Ok(Report { status: table::status(&catalog, ident, &target.options)?, done })
+    };
+    Ok(idents.iter().map(report).collect())
+}
+
+impl Tables {
+    fn targets(&self, jvm_options: &[String]) -> Result<Vec<Target>> {
+        if let Some(warehouse) = &self.warehouse {
+            let environment = Arc::new(launcher::environment(None, None, jvm_options, Purpose::Run)?);
+            let keys = self.amended(vec![("warehouse".to_owned(), warehouse.clone())]);
+            return Ok(vec![self.target(Settings { environment, ..keys })?]);
+        }
+        let request = self.config.request(jvm_options, Purpose::Run)?;
+        let (plan, loaded) = options::load(&request)?;
+        let ours = plan.sinks.iter().filter(|(_, sink)| sink.plan.destination.kind == COMPONENT.name);
+        let mut names: Vec<_> = ours.map(|(name, _)| name.as_str()).collect();
+        match &self.sink {
+            _ if names.is_empty() => bail!("agent \"{}\" has no iceberg sink", plan.name),
+            Some(name) if names.contains(&name.as_str()) => names = vec![name],
+            Some(name) => bail!("there is no iceberg sink \"{name}\"; there are: {}", names.join(", ")),
+            None => {}
+        }
+        let target = |name: &&str| {
+            let keys = self.amended(keys_of(&loaded, &plan.name, name));
+            self.target(Settings { environment: request.environment.clone(), ..keys })
+        };
+        names.iter().map(target).collect()
+    }
+
+    fn amended(&self, keys: Vec<(String, String)>) -> Settings {
+        let table = self.table.clone().map(|name| ("table".to_owned(), name));
+        Settings::of(keys.into_iter().chain(table).chain(self.set.clone()))
+    }
+
+    fn target(&self, mut settings: Settings) -> Result<Target> {
+        let target = Target::declare(&mut settings);
+        if let Some(problem) = settings.problems.iter().find(|problem| problem.severity == Severity::Error) {
+            bail!("{}", problem.message);
+        }
+        match self.set.iter().find(|(key, _)| !settings.used.contains(key)) {
+            Some((key, _)) => bail!("--set {key} is not a key of the catalog, the table or its upkeep"),
+            None => Ok(target),
+        }
+    }
+}
+
+/// The values that a configuration gives to the keys of a sink's [`Target`].
+fn keys_of(loaded: &Loaded, agent: &str, sink: &str) -> Vec<(String, String)> {
+    let mut blank = Settings::default();
+    Target::declare(&mut blank);
+    let keys = blank.declarations.into_iter().flat_map(|key| key.aliases.into_iter().chain([key.name]));
+    let value = |key: &str| loaded.value(agent, &format!("sinks.{sink}.{key}")).map(str::to_owned);
+    keys.filter_map(|key| value(&key).map(|value| (key, value))).collect()
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+impl Report {
+    fn json(&self) -> serde_json::Value {
+        let mut json = json!(self.status);
+        if let Some(done) = &self.done {
+            json["done"] = json!(done);
+        }
+        json
+    }
+
+    fn text(&self) -> String {
+        let status = &self.status;
+        let (size, target) = (words::bytes(status.data_bytes), words::bytes(status.target_bytes));
+        let (small, mergeable) = (number(status.small_files), number(status.mergeable_files));
+        let deleted = if status.delete_files > 0 { ", counting those that delete files hide" } else { "" };
+        let mut lines = vec![
+            ("rows", format!("{}{deleted}", number(status.rows))),
+            ("data files", format!("{} ({size})", number(status.data_files))),
+            ("small files", format!("{small} below {target}, of which {mergeable} can be merged")),
+            ("delete files", number(status.delete_files)),
+            ("partitions", number(status.partitions)),
+            ("manifests", number(status.manifests)),
+            ("snapshots", number(status.snapshots)),
+            ("changed", ago(status.updated_at)),
+            ("metadata", printable(&status.metadata_location).to_string()),
+        ];
+        lines.extend(status.writers.iter().map(|writer| {
+            let (sink, host) = (printable(&writer.sink), printable(&writer.host));
+            (
+                "writer",
+                format!("sink \"{sink}\" on {host}: checkpoint {}, {}", writer.checkpoint, ago(writer.at)),
+            )
+        }));
+        lines.extend(
+            status.offsets.iter().map(|(name, next)| ("offset", format!("{}: {next}", printable(name)))),
+        );
+        lines.extend(self.done.iter().map(|done| ("done", work(done))));
+        let lines: String = lines.iter().map(|(label, text)| format!("  {label:<14}{text}\n")).collect();
+        format!("table {}\n{lines}", printable(&status.table))
+    }
+}
+
+fn work(done: &Counts) -> String {
+    let count = |(name, count): (&String, &u64)| format!("{} {}", name.replace('_', " "), number(*count));
+    if done.is_empty() {
+        "nothing was due".to_owned()
+    } else {
+        done.iter().map(count).collect::<Vec<_>>().join(", ")
+    }
+}
+
+fn ago(unix_millis: i64) -> String {
+    let millis = jiff::Timestamp::now().as_millisecond().saturating_sub(unix_millis).max(0);
+    format!("{} ago", words::time(millis as f64 / 1000.0))
+}

@@ -1,0 +1,66 @@
+//! Summarising a warning or error that comes again and again.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::Level;
+
+use super::lines::Line;
+
+/// Marks the summaries, which are not themselves counted.
+pub const TARGET: &str = "repeats";
+/// How often the same line is written in a period.
+const SHOWN: u64 = 3;
+const PERIOD: Duration = Duration::from_secs(60);
+/// Beyond this many different lines in a period, further ones are all written.
+const MOST_LINES: usize = 1000;
+
+/// When each line first came in its period, and how often since. `None` while every line is written.
+static SEEN: Mutex<Option<BTreeMap<Line, (Instant, u64)>>> = Mutex::new(None);
+
+/// Reports what is still held back when it is dropped.
+pub struct Summarising(());
+
+/// Holds back repeated lines from now on. The caller must call [`report_repeats`] now and then.
+pub fn summarise_repeats() -> Summarising {
+    *SEEN.lock() = Some(BTreeMap::new());
+    Summarising(())
+}
+
+impl Drop for Summarising {
+    fn drop(&mut self) {
+        let all = SEEN.lock().take();
+        all.into_iter().flatten().for_each(report);
+    }
+}
+
+/// Reports the lines whose period has ended.
+pub fn report_repeats() {
+    let has_ended = |_: &Line, (since, _): &mut (Instant, u64)| since.elapsed() >= PERIOD;
+    let ended: Vec<_> = SEEN.lock().iter_mut().flat_map(|seen| seen.extract_if(.., has_ended)).collect();
+    ended.into_iter().for_each(report);
+}
+
+/// Counts a line, and returns whether to write it.
+pub fn admit(line: Line) -> bool {
+    let mut seen = SEEN.lock();
+    let Some(seen) = seen.as_mut().filter(|seen| seen.len() < MOST_LINES || seen.contains_key(&line)) else {
+        return true;
+    };
+    let (_, count) = seen.entry(line).or_insert_with(|| (Instant::now(), 0));
+    *count += 1;
+    *count <= SHOWN
+}
+
+fn report((Line { level, component, message }, (since, count)): (Line, (Instant, u64))) {
+    if count <= SHOWN {
+        return;
+    }
+    let place = if component.is_empty() { component } else { format!("{component}: ") };
+    let text = format!("{place}{message} ({} more times in {} s)", count - SHOWN, since.elapsed().as_secs());
+    match level {
+        Level::ERROR => tracing::error!(target: TARGET, "{text}"),
+        _ => tracing::warn!(target: TARGET, "{text}"),
+    }
+}

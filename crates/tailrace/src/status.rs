@@ -1,0 +1,87 @@
+//! `tailrace status`.
+
+mod text;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use tailrace_config::{Loaded, Purpose};
+use tailrace_core::plan::AgentPlan;
+use tailrace_monitor::snapshot::{Flow, History};
+use tailrace_monitor::{Client, Topology};
+pub use text::render;
+
+use crate::options::{self, ConfigArgs, Format};
+use crate::{logging, registry};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// How to print the report
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+/// Tells an imbalance from a failure to look.
+const UNBALANCED: u8 = 3;
+
+pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
+    let request = args.config.request(jvm_options, Purpose::Run)?;
+    let (plan, loaded) = options::load(&request)?;
+    // An agent that stops in between has left all that is needed in its folders.
+    let mut snapshot = match Client::find(&plan)?.map(|client| client.snapshot()) {
+        Some(Err(error)) if !error.is_retryable() || Client::find(&plan)?.is_some() => {
+            return Err(error.into());
+        }
+        Some(Ok(snapshot)) => snapshot,
+        _ => tailrace_monitor::stopped(&topology(plan, &loaded))?,
+    };
+    snapshot.history = History::default();
+    snapshot.dead_letters.iter_mut().for_each(|row| row.reason = logging::mask(&row.reason));
+    let report = match args.format {
+        Format::Text => render(&snapshot),
+        Format::Json => logging::printable_json(&serde_json::to_string_pretty(&snapshot)?),
+    };
+    match writeln!(io::stdout(), "{report}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(if snapshot.balanced { ExitCode::SUCCESS } else { UNBALANCED.into() }),
+    }
+}
+
+/// The running agent of a configuration.
+pub fn connect(config: &ConfigArgs, jvm_options: &[String]) -> Result<Client> {
+    let (plan, _) = options::load(&config.request(jvm_options, Purpose::Run)?)?;
+    Client::find(&plan)?.with_context(|| {
+        format!(
+            "agent \"{}\" is not running here; if it should be, run this as its user and from its working folder",
+            plan.name
+        )
+    })
+}
+
+/// What monitoring needs to know of a loaded configuration.
+pub fn topology(plan: AgentPlan, loaded: &Loaded) -> Topology {
+    let flow = |(_, flow): &(String, tailrace_config::Flow)| Flow {
+        source: flow.source.clone(),
+        channel: flow.channel.clone(),
+        sink: flow.sink.clone(),
+        guarantee: flow.guarantee.to_string(),
+        reason: flow.reason.clone(),
+    };
+    let value =
+        |source: &str, key: &str| Some(loaded.value(&plan.name, &format!("sources.{source}.{key}"))?.trim());
+    let known = registry::registry().sources;
+    let kind = |name: &String| {
+        let written = value(name, "type")?;
+        let found = known
+            .iter()
+            .find(|kind| kind.name.eq_ignore_ascii_case(written) || kind.classes.contains(&written));
+        Some((name.clone(), found?.name.to_owned()))
+    };
+    let source_kinds = plan.sources.keys().filter_map(kind).collect();
+    let port = |name: &String| Some((name.clone(), value(name, "port")?.parse().ok()?));
+    let source_ports = plan.sources.keys().filter_map(port).collect();
+    Topology { flows: loaded.flows().iter().map(flow).collect(), source_kinds, source_ports, plan }
+}

@@ -1,0 +1,175 @@
+//! The ledger as text: one sum for each source and channel.
+
+use tailrace_core::{Counts, printable};
+use tailrace_monitor::Snapshot;
+use tailrace_monitor::snapshot::{Channel, Sink, Source, State};
+use tailrace_monitor::words::{bytes, number, rate, time};
+
+const MOST_ERRORS: usize = 5;
+const UNEXPLAINED: &str = "UNEXPLAINED";
+
+/// What `status` prints.
+pub fn render(snapshot: &Snapshot) -> String {
+    let is_live = snapshot.state != State::Stopped;
+    let mut page = Page { lines: vec![heading(snapshot)], is_live };
+    for diagnosis in &snapshot.diagnoses {
+        page.section(format!("! {}: {}", diagnosis.component, diagnosis.finding));
+        page.lines.push(format!("  {}", diagnosis.advice));
+    }
+    snapshot.sources.iter().for_each(|(name, source)| page.source(name, source));
+    snapshot.channels.iter().for_each(|(name, channel)| page.channel(name, channel));
+    snapshot.sinks.iter().for_each(|(name, sink)| page.sink(name, sink));
+    let flows = snapshot.flows.iter().map(|flow| {
+        let (source, sink) = (flow.source.as_deref(), flow.sink.as_deref());
+        format!(
+            "  {} -> {} -> {}: {}",
+            source.unwrap_or("(no source)"),
+            flow.channel,
+            sink.unwrap_or("(no sink)"),
+            flow.guarantee
+        )
+    });
+    page.list("flows", flows);
+    let letters = snapshot.dead_letters.iter();
+    page.list(
+        "dead letters",
+        letters.map(|row| format!("{:>15}  from sink {}: {}", number(row.count), row.sink, row.reason)),
+    );
+    let errors = snapshot.errors.iter().take(MOST_ERRORS).map(|error| {
+        let ago = time((snapshot.unix_millis - error.unix_millis).max(0) as f64 / 1000.0);
+        let times = if error.count > 1 { format!(" ({} times)", error.count) } else { String::new() };
+        let component = if error.component.is_empty() { "agent" } else { &error.component };
+        format!("  {ago} ago, {component}: {}{times}", error.message)
+    });
+    page.list("recent errors and warnings", errors);
+    page.lines.iter().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+fn heading(snapshot: &Snapshot) -> String {
+    let state = match (snapshot.state, snapshot.started_unix_millis) {
+        (State::Running, Some(started)) => {
+            format!("has been running for {}", time((snapshot.unix_millis - started).max(0) as f64 / 1000.0))
+        }
+        (state, _) => format!("is {state:?}").to_lowercase(),
+    };
+    let verdict = if snapshot.balanced { "the ledger balances" } else { "THE LEDGER DOES NOT BALANCE" };
+    format!("agent {} {state}, and {verdict}", snapshot.agent)
+}
+
+struct Page {
+    lines: Vec<String>,
+    is_live: bool,
+}
+
+impl Page {
+    fn source(&mut self, name: &str, source: &Source) {
+        let facts = [
+            self.live(format!("{} events/s", rate(source.rate))),
+            source.lag_bytes.map(|lag| format!("{} unread", bytes(lag))),
+            source.lag_events.map(|lag| format!("{} events unread", number(lag))),
+            source.failing_seconds.map(|seconds| format!("failing for {}", time(seconds))),
+        ];
+        self.title("source", name, if source.removed { "removed" } else { &source.kind }, facts);
+        self.row(' ', source.accepted, "accepted");
+        self.rows('+', &source.added, |rule| format!("added by {rule}"));
+        let shares: Vec<_> =
+            source.channels.iter().map(|(name, count)| format!("{name} has {}", number(*count))).collect();
+        self.row('=', source.passed, &format!("passed on ({})", shares.join(", ")));
+        self.rows('+', &source.dropped, |rule| format!("dropped: {rule}"));
+        self.signed(source.imbalance, UNEXPLAINED);
+        self.rows('!', &source.lost, str::to_owned);
+        self.some(' ', source.ignored_repeats, "repeats ignored");
+        self.rows(' ', &source.counts, str::to_owned);
+    }
+
+    fn channel(&mut self, name: &str, channel: &Channel) {
+        let facts = [
+            Some(format!("{:.0}% full", channel.fill * 100.0)),
+            channel.full_in_seconds.map(|seconds| format!("full in {}", time(seconds))),
+            channel.oldest_seconds.map(|seconds| format!("oldest event {}", time(seconds))),
+            channel.fsync_seconds.map(|seconds| format!("fsync {}", time(seconds))),
+            channel.lag_events.map(|lag| format!("{} events behind the topic", number(lag))),
+        ];
+        self.title("channel", name, &channel.kind, facts);
+        self.row(' ', channel.accepted, "accepted");
+        self.some('+', channel.replayed, "dead letters replayed");
+        self.row(
+            '=',
+            channel.delivered,
+            if channel.kind == "kafka" { "written to the topic" } else { "delivered" },
+        );
+        self.row('+', channel.queued, "queued");
+        self.rows('+', &channel.dropped, |rule| format!("dropped: {rule}"));
+        self.some('+', channel.merged, "merged into windows");
+        self.some('+', channel.dead_lettered, "dead-lettered");
+        self.some('+', channel.lost, "LOST to damage");
+        self.some(
+            '+',
+            channel.forgotten,
+            "in memory when the agent ended: lost, unless their source reads them again",
+        );
+        self.signed(channel.inherited, "miscounted by release 0.1");
+        self.signed(channel.imbalance, UNEXPLAINED);
+        self.some('!', channel.possible_repeats, "possibly delivered twice");
+        self.rows(' ', &channel.counts, str::to_owned);
+    }
+
+    fn sink(&mut self, name: &str, sink: &Sink) {
+        let facts = [
+            Some(format!("from {}", sink.channel)),
+            self.live(format!("{} events/s, {:.0}% busy", rate(sink.rate), sink.busy * 100.0))
+                .filter(|_| !sink.removed),
+            sink.commit_seconds.map(|seconds| format!("commit {}", time(seconds))),
+            sink.checkpoint_age_seconds.map(|seconds| format!("last checkpoint {} ago", time(seconds))),
+            sink.failing_seconds.map(|seconds| format!("failing for {}", time(seconds))),
+        ];
+        self.title("sink", name, if sink.removed { "removed" } else { &sink.kind }, facts);
+        self.row(' ', sink.delivered, "delivered");
+        self.rows(' ', &sink.dropped, |rule| format!("dropped: {rule}"));
+        self.some(' ', sink.merged, "merged into windows");
+        self.some(' ', sink.dead_lettered, "dead-lettered");
+        self.some(' ', sink.in_doubt, "in a commit that is not yet settled");
+        self.some('!', sink.possible_repeats, "possibly delivered twice");
+        self.rows('!', &sink.lost, str::to_owned);
+        self.rows(' ', &sink.counts, str::to_owned);
+    }
+
+    fn live(&self, fact: String) -> Option<String> {
+        self.is_live.then_some(fact)
+    }
+
+    fn title<const N: usize>(&mut self, stage: &str, name: &str, kind: &str, facts: [Option<String>; N]) {
+        let kind = if kind.is_empty() { String::new() } else { format!(" ({kind})") };
+        let facts: String = facts.into_iter().flatten().map(|fact| format!(", {fact}")).collect();
+        self.section(format!("{stage} {name}{kind}{facts}"));
+    }
+
+    fn section(&mut self, title: String) {
+        self.lines.extend([String::new(), title]);
+    }
+
+    fn list(&mut self, title: &str, lines: impl ExactSizeIterator<Item = String>) {
+        if lines.len() > 0 {
+            self.section(title.to_owned());
+            self.lines.extend(lines);
+        }
+    }
+
+    fn row(&mut self, sign: char, count: u64, what: &str) {
+        self.lines.push(format!("  {sign}{:>12}  {what}", number(count)));
+    }
+
+    fn some(&mut self, sign: char, count: u64, what: &str) {
+        if count > 0 {
+            self.row(sign, count, what);
+        }
+    }
+
+    fn rows(&mut self, sign: char, counts: &Counts, what: impl Fn(&str) -> String) {
+        counts.iter().for_each(|(name, count)| self.some(sign, *count, &what(name)));
+    }
+
+    fn signed(&mut self, count: i64, what: &str) {
+        self.some(if count > 0 { '+' } else { '-' }, count.unsigned_abs(), what);
+    }
+}

@@ -1,0 +1,176 @@
+//! The doris sink against a model of Doris. No real server is involved.
+
+use tailrace_conformance::Subject;
+use tailrace_core::plan::SinkPlan;
+use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink};
+use tailrace_core::testing::{MemoryJournal, SimHost, configure, sink_context};
+use tailrace_core::{Batch, BatchBuilder};
+use tailrace_testkit::doris::Doris;
+use tailrace_testkit::{Agent, Audit, BASELINE, Result, amend, workload};
+
+const COLUMNS: [&str; 4] = ["seq BIGINT NOT NULL", "name VARCHAR(4)", "at DATETIMEV2", "doc VARIANT"];
+
+fn plan(doris: &Doris, keys: &[(&str, &str)]) -> Result<SinkPlan> {
+    let own = doris.keys();
+    let own = own.iter().map(|(key, value)| (*key, value.as_str()));
+    let keys: Vec<_> = own.chain([("format", "json")]).chain(keys.iter().copied()).collect();
+    Ok(configure(&tailrace_doris::COMPONENT, &keys)?)
+}
+
+fn open(doris: &Doris, keys: &[(&str, &str)]) -> Result<Box<dyn Sink>> {
+    Ok((plan(doris, keys)?.open)(sink_context(SimHost::new(1)))?)
+}
+
+fn prepare(sink: &mut dyn Sink, bodies: &[&str], journal: &mut MemoryJournal) -> Result<Intent> {
+    sink.write(&Batch::of(bodies), journal)?;
+    let checkpoint = Checkpoint { number: 1, ..Checkpoint::default() };
+    Ok(Intent { prepared: sink.prepare(&checkpoint, false, journal)?, checkpoint })
+}
+
+fn numbers(doris: &Doris) -> Vec<u64> {
+    doris.with_rows(|rows| rows.iter().filter_map(|row| row["seq"].as_u64()).collect())
+}
+
+struct NoEvents;
+
+impl Replay for NoEvents {
+    fn next(&mut self) -> tailrace_core::Result<Option<(u64, Batch)>> {
+        Ok(None)
+    }
+}
+
+struct Conforming(Doris, &'static str);
+
+impl Subject for Conforming {
+    fn plan(&mut self) -> tailrace_conformance::Result<SinkPlan> {
+        Ok(plan(&self.0, &[("exactlyOnce", self.1)])?)
+    }
+
+    fn bad_event(&self, batch: &mut BatchBuilder) {
+        batch.push(br#"{"seq":9999,"name":"too long"}"#);
+    }
+
+    fn delivered(&mut self) -> tailrace_conformance::Result<Vec<u64>> {
+        Ok(numbers(&self.0))
+    }
+
+    fn take_down(&mut self) -> tailrace_conformance::Result {
+        self.0.set_down(true);
+        Ok(())
+    }
+
+    fn bring_up(&mut self) -> tailrace_conformance::Result {
+        self.0.set_down(false);
+        Ok(())
+    }
+}
+
+#[test]
+fn conforms() -> Result<()> {
+    for exactly_once in ["true", "false"] {
+        tailrace_conformance::check(&mut Conforming(Doris::start(&COLUMNS)?, exactly_once)).unwrap();
+    }
+    Ok(())
+}
+
+#[test]
+fn filtered_rows_are_found_and_the_rest_commit_together() -> Result<()> {
+    let (doris, mut journal) = (Doris::start(&COLUMNS)?, MemoryJournal::default());
+    let mut sink = open(&doris, &[])?;
+    let bodies = [
+        r#"{"seq":1,"at":"2026-01-01T01:00:00+01:00","doc":{"a":[1]}}"#,
+        "{}",
+        r#"{"seq":2}"#,
+        r#"{"seq":3,"name":"longer"}"#,
+        "no",
+    ];
+    let intent = prepare(&mut *sink, &bodies, &mut journal)?;
+    assert_eq!((numbers(&doris), doris.open_transactions()), (vec![], 1));
+    sink.commit(&intent)?;
+    let expected =
+        serde_json::json!([{"seq": 1, "at": "2026-01-01 00:00:00", "doc": {"a": [1]}}, {"seq": 2}]);
+    assert_eq!(doris.with_rows(|rows| serde_json::Value::from(rows)), expected);
+    let rejected: Vec<_> = journal.rejected.iter().map(|(body, _)| &body[..]).collect();
+    assert_eq!(rejected, [bodies[4], bodies[1], bodies[3]].map(str::as_bytes));
+    Ok(())
+}
+
+#[test]
+fn a_load_left_without_an_intent_is_aborted() -> Result<()> {
+    let (doris, journal) = (Doris::start(&COLUMNS)?, &mut MemoryJournal::default());
+    prepare(&mut *open(&doris, &[])?, &[r#"{"seq":1}"#], journal)?;
+    let mut sink = open(&doris, &[])?;
+    let intent = prepare(&mut *sink, &[r#"{"seq":1}"#, r#"{"seq":2}"#], journal)?;
+    sink.commit(&intent)?;
+    assert_eq!((numbers(&doris), doris.open_transactions()), (vec![1, 2], 0));
+    Ok(())
+}
+
+#[test]
+fn plain_loads_under_one_checkpoint_number_have_labels_of_their_own() -> Result<()> {
+    let doris = Doris::start(&COLUMNS)?;
+    let mut sink = open(&doris, &[("exactlyOnce", "false")])?;
+    for body in [r#"{"seq":1}"#, r#"{"seq":2}"#] {
+        prepare(&mut *sink, &[body], &mut MemoryJournal::default())?;
+    }
+    assert_eq!((numbers(&doris), doris.refused_labels()), (vec![1, 2], 0));
+    Ok(())
+}
+
+#[test]
+fn a_commit_that_timed_out_is_taken_again_and_a_forgotten_one_needs_a_person() -> Result<()> {
+    let doris = Doris::start(&COLUMNS)?;
+    let mut sink = open(&doris, &[])?;
+    let intent = prepare(&mut *sink, &[r#"{"seq":1}"#], &mut MemoryJournal::default())?;
+    doris.time_out();
+    assert!(sink.commit(&intent).unwrap_err().is_retryable());
+    assert_eq!(open(&doris, &[])?.resolve(&intent, &mut NoEvents)?, Outcome::Aborted);
+    doris.forget();
+    let error = open(&doris, &[])?.resolve(&intent, &mut NoEvents).unwrap_err();
+    assert!(!error.is_retryable() && error.to_string().contains("forgottenCommit = resend"), "{error}");
+    for (word, outcome) in [("resend", Outcome::Aborted), ("skip", Outcome::Committed)] {
+        assert_eq!(open(&doris, &[("forgottenCommit", word)])?.resolve(&intent, &mut NoEvents)?, outcome);
+    }
+    Ok(())
+}
+
+#[test]
+fn mistakes_are_explained() -> Result<()> {
+    let doris = Doris::start(&COLUMNS)?;
+    for (key, value, expected) in [
+        ("password", "hunter2", "Access denied"),
+        ("table", "logs.other", "table not found"),
+        ("table", "events", "database.name"),
+        ("url", "http://root:hunter2@127.0.0.1:1", "use the keys user and password"),
+        ("properties.Max_Filter_Ratio", "1", "cannot be set"),
+        ("properties.fuzzy_parse", "true", "cannot be set"),
+    ] {
+        let message = open(&doris, &[(key, value)]).err().unwrap().to_string();
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_agent_delivers_once_when_answers_are_lost() -> Result<()> {
+    let doris = Doris::start(&["timestamp DATETIMEV2", "headers MAP", "body STRING"])?;
+    doris.drop_answers(4);
+    let keys = doris.keys().into_iter().chain([("type", "doris".into()), ("batchBytes", "1".into())]);
+    let keys: String = keys.map(|(key, value)| format!("agent.sinks.sink.{key} = {value}\n")).collect();
+    let agent = Agent::new(amend(BASELINE, &format!("agent.sinks.sink.hdfs\n{keys}")))?;
+    let mut running = agent.start()?;
+    for part in 0..4 {
+        agent.append("in/access.log", workload::lines(part * 50..part * 50 + 50))?;
+        running.wait_for("the rows", || doris.with_rows(<[_]>::len) as u64 >= part * 50 + 50)?;
+    }
+    running.kill()?;
+    doris.drop_answers(0);
+    agent.run_until_idle()?;
+    let logs = agent.lines("logs").concat();
+    assert!(logs.contains("failed") && !logs.contains("only-for-tests"), "{logs}");
+    let mut audit = Audit::new(200);
+    doris.with_rows(|rows| {
+        rows.iter().for_each(|row| audit.add_event(row["body"].as_str().unwrap().as_bytes()))
+    });
+    audit.exactly_once()
+}

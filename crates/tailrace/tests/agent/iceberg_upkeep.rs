@@ -1,0 +1,79 @@
+//! `tailrace iceberg`, and upkeep within a running agent.
+
+use serde_json::Value;
+use tailrace_testkit::iceberg::config;
+use tailrace_testkit::{Agent, Result, amend, run, workload};
+
+/// An agent that has committed three files of ten lines.
+fn with_three_files(keys: &str) -> Result<Agent> {
+    let agent = Agent::new(config(&format!("format\nschema\n{keys}")))?;
+    for start in [0, 10, 20] {
+        agent.append("in/access.log", workload::lines(start..start + 10))?;
+        agent.run_until_idle()?;
+    }
+    Ok(agent)
+}
+
+fn iceberg(agent: &Agent, arguments: &str) -> Result<String> {
+    Ok(String::from_utf8(run(agent.command(["iceberg"]).args(arguments.split(' ')))?)?)
+}
+
+fn first_table(agent: &Agent, arguments: &str) -> Result<Value> {
+    let mut json: Value = serde_json::from_str(&iceberg(agent, &format!("{arguments} --format json"))?)?;
+    Ok(json["tables"][0].take())
+}
+
+#[test]
+fn status_shows_what_maintain_does() -> Result<()> {
+    let agent = with_three_files("")?;
+    let text = iceberg(&agent, "status -f flume.conf")?;
+    for line in ["table db.logs", "rows          30", "of which 3 can be merged", "sink \"sink\" on"] {
+        assert!(text.contains(line), "{text}");
+    }
+    assert!(iceberg(&agent, "maintain -f flume.conf --sink sink --only-quiet")?.contains("nothing was due"));
+
+    let hasty = "--set upkeep.keepSnapshots=1 --set upkeep.gracePeriod=0";
+    let table = first_table(&agent, &format!("maintain --warehouse warehouse --table db.logs {hasty}"))?;
+    assert_eq!([&table["rows"], &table["data_files"], &table["snapshots"]], [30, 1, 1]);
+    assert_eq!([&table["done"]["merged_files"], &table["done"]["expired_snapshots"]], [3, 3]);
+    assert_eq!(agent.files("warehouse/db/logs/data").len(), 1);
+    Ok(())
+}
+
+#[test]
+fn an_agent_with_no_new_events_gives_a_quiet_partition_its_final_merge() -> Result<()> {
+    let agent = with_three_files("")?;
+    agent.configure(amend(&agent.read("flume.conf")?, "agent.sinks.sink.upkeep.quietAfter = 100ms"))?;
+    let mut running = agent.start()?;
+    let is_merged = |table: Value| table["data_files"] == 1 && table["rows"] == 30;
+    running
+        .wait_for("the final merge", || first_table(&agent, "status -f flume.conf").is_ok_and(is_merged))?;
+    running.terminate().map(drop)
+}
+
+#[test]
+fn a_pattern_stands_for_the_tables_that_match_it() -> Result<()> {
+    let agent = with_three_files("table = db.logs_%Y")?;
+    let table = first_table(&agent, "status -f flume.conf")?;
+    assert!(table["table"].as_str().is_some_and(|name| name.starts_with("db.logs_2")), "{table}");
+    Ok(())
+}
+
+#[test]
+fn a_wrong_name_is_an_error_that_makes_nothing() -> Result<()> {
+    let agent = with_three_files("")?;
+    for (arguments, message) in [
+        ("status --warehouse elsewhere --table db.logs", "elsewhere"),
+        ("status --warehouse warehouse --table db.other", "no table db.other"),
+        ("status --warehouse warehouse --table logs", "needs a namespace"),
+        ("status -f flume.conf --sink other", "there are: sink"),
+        ("maintain -f flume.conf --set upkeep.keep=1", "--set upkeep.keep is not a key"),
+        ("maintain -f flume.conf --set targetFileSize=1MB", "a number of bytes"),
+    ] {
+        let output = agent.command(["iceberg"]).args(arguments.split(' ')).output()?;
+        let error = String::from_utf8(output.stderr)?;
+        assert!(output.status.code() == Some(1) && error.contains(message), "{arguments}: {error}");
+    }
+    assert!(!agent.path("elsewhere").exists());
+    Ok(())
+}

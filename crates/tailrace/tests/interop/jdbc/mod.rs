@@ -1,0 +1,130 @@
+//! The jdbc sink against real PostgreSQL and MariaDB servers, read back with their own clients.
+
+mod mariadb;
+mod postgres;
+
+use tailrace_conformance::Subject;
+use tailrace_core::plan::SinkPlan;
+use tailrace_core::sink::{Checkpoint, Intent, Sink, State};
+use tailrace_core::testing::{MemoryJournal, SimHost, configure, sink_context};
+use tailrace_core::{Batch, BatchBuilder};
+use tailrace_testkit::Result;
+use tailrace_testkit::postgres::Postgres;
+
+/// A database in a test server. Both kinds have the same login.
+trait Database {
+    fn url(&self) -> String;
+    fn sql(&self, sql: &str) -> Result<String>;
+
+    fn plan(&self, table: &str, keys: &[(&str, &str)]) -> Result<SinkPlan> {
+        let url = self.url();
+        let login = [("user", Postgres::USER), ("password", Postgres::PASSWORD)];
+        let keys = [&[("url", &*url), ("table", table), ("format", "json")], &login[..], keys].concat();
+        Ok(configure(&tailrace_jdbc::COMPONENT, &keys)?)
+    }
+
+    fn open(&self, table: &str, keys: &[(&str, &str)]) -> Result<Box<dyn Sink>> {
+        let mut sink = (self.plan(table, keys)?.open)(sink_context(SimHost::new(1)))?;
+        sink.recover(&State::new(), &mut MemoryJournal::default())?;
+        Ok(sink)
+    }
+
+    /// Commits `bodies` as one checkpoint, and returns the place of each dead letter with its reason.
+    fn deliver(&self, table: &str, keys: &[(&str, &str)], bodies: &[&str]) -> Result<Vec<(usize, String)>> {
+        let (mut sink, mut journal) = (self.open(table, keys)?, MemoryJournal::default());
+        sink.write(&Batch::of(bodies), &mut journal)?;
+        let checkpoint = Checkpoint { number: 1, ..Checkpoint::default() };
+        let prepared = sink.prepare(&checkpoint, false, &mut journal)?;
+        sink.commit(&Intent { checkpoint, prepared })?;
+        let place = |body: &[u8]| bodies.iter().position(|sent| sent.as_bytes() == body).unwrap();
+        let mut letters: Vec<_> =
+            journal.rejected.into_iter().map(|(body, why)| (place(&body), why)).collect();
+        letters.sort();
+        Ok(letters)
+    }
+}
+
+/// Requires one dead letter at each place, whose reason has the text beside it and no event's.
+#[track_caller]
+fn assert_letters(letters: &[(usize, String)], expected: &[(usize, &str)]) {
+    let fits = |((at, why), (place, text)): (&(usize, String), &(usize, &str))| {
+        at == place && why.contains(text) && !why.contains("hunter2")
+    };
+    assert!(letters.len() == expected.len() && letters.iter().zip(expected).all(fits), "{letters:#?}");
+}
+
+/// A server that a test has to itself.
+trait Restartable: Database {
+    fn set_running(&mut self, running: bool) -> Result<()>;
+}
+
+struct Conforming<'a> {
+    server: &'a mut dyn Restartable,
+    exactly_once: &'static str,
+}
+
+impl Subject for Conforming<'_> {
+    fn plan(&mut self) -> tailrace_conformance::Result<SinkPlan> {
+        Ok(self.server.plan("numbers", &[("exactlyOnce", self.exactly_once), ("batchSize", "3")])?)
+    }
+
+    fn bad_event(&self, batch: &mut BatchBuilder) {
+        batch.push(br#"{"seq":-123456}"#);
+    }
+
+    fn delivered(&mut self) -> tailrace_conformance::Result<Vec<u64>> {
+        Ok(self.server.sql("SELECT seq FROM numbers")?.lines().map(str::parse).collect::<Result<_, _>>()?)
+    }
+
+    fn take_down(&mut self) -> tailrace_conformance::Result {
+        Ok(self.server.set_running(false)?)
+    }
+
+    fn bring_up(&mut self) -> tailrace_conformance::Result {
+        Ok(self.server.set_running(true)?)
+    }
+}
+
+fn conforms(server: &mut dyn Restartable) -> Result<()> {
+    for exactly_once in ["true", "false"] {
+        server.sql("DROP TABLE IF EXISTS numbers; CREATE TABLE numbers (seq bigint CHECK (seq >= 0))")?;
+        tailrace_conformance::check(&mut Conforming { server, exactly_once }).unwrap();
+    }
+    Ok(())
+}
+
+fn upserts_in_order(database: &dyn Database) -> Result<()> {
+    database.sql(
+        "CREATE TABLE latest (id serial PRIMARY KEY, host varchar(9) UNIQUE, n int CHECK (n > 0), zone varchar(9) DEFAULT 'eu')",
+    )?;
+    let upsert = [("mode", "upsert")];
+    let first = [r#"{"host":"a","n":1,"zone":"us"}"#, r#"{"host":"b","n":1}"#, r#"{"host":"b","n":2}"#];
+    assert_letters(&database.deliver("latest", &upsert, &first)?, &[]);
+    let second =
+        [r#"{"host":"a","n":2,"zone":"as"}"#, r#"{"host":"a","n":3}"#, r#"{"host":"a","n":0}"#, r#"{"n":4}"#];
+    assert_letters(&database.deliver("latest", &upsert, &second)?, &[(2, "check"), (3, "host")]);
+    assert_eq!(database.sql("SELECT concat(host, n, zone) FROM latest ORDER BY host")?, "a3as\nb2eu");
+    let error = database.open("latest", &[upsert[0], ("keyColumns", "n")]).err().unwrap().to_string();
+    assert!(error.contains("the table has (id), (host)"), "{error}");
+    Ok(())
+}
+
+fn stops_when_its_marker_is_wrong(database: &dyn Database) -> Result<()> {
+    database.sql("CREATE TABLE restored (seq int)")?;
+    let (keys, mut journal) = ([("markerTable", "marks")], MemoryJournal::default());
+    let mut sink = database.open("restored", &keys)?;
+    sink.write(&Batch::of([r#"{"seq":1}"#]), &mut journal)?;
+    let checkpoint = Checkpoint { number: 7, ..Checkpoint::default() };
+    let intent = Intent { prepared: sink.prepare(&checkpoint, false, &mut journal)?, checkpoint };
+    sink.commit(&intent)?;
+    tailrace_core::sink::apply_changes(&mut journal.state, intent.prepared.changes);
+    for damage in ["DELETE FROM marks", "UPDATE marks SET reached = 3"] {
+        database.sql(damage)?;
+        let mut sink = (database.plan("restored", &keys)?.open)(sink_context(SimHost::new(1)))?;
+        let error = sink.recover(&journal.state, &mut MemoryJournal::default()).unwrap_err();
+        assert!(!error.is_retryable() && error.to_string().contains("should be at 7"), "{error}");
+        database.sql(error.to_string().split_once("run: ").unwrap().1)?;
+        sink.recover(&journal.state, &mut MemoryJournal::default())?;
+    }
+    Ok(())
+}
