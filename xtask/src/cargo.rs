@@ -1,23 +1,44 @@
 //! Calls back into Cargo.
 
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use tailrace_testkit::{target_dir, workspace_root};
 
-/// Runs the `interop` test program. Its tests start the servers they need.
+/// Runs the `interop` test programs, and fails if the arguments select no test. Tests start the servers they need.
 pub fn interop(harness_args: &[String]) -> Result<()> {
-    // The packages selected decide the dependencies' features, and so which earlier build is reused: a full run
-    // follows `cargo test --workspace`, and a filtered one follows plain `cargo test`.
-    let packages = if harness_args.is_empty() { "--workspace" } else { "--package=tailrace" };
-    run(cargo(&["test", packages, "--test", "interop", "--"]).args(harness_args))
+    // The packages selected decide the dependencies' features, so only this reuses the build of
+    // `cargo test --workspace`.
+    let tests = || {
+        let mut command = cargo(&["test", "--workspace", "--test", "interop", "--"]);
+        command.args(harness_args);
+        command
+    };
+    if !harness_args.is_empty() && !harness_args.iter().any(|arg| arg == "--list") {
+        let listed = tests().arg("--list").stderr(Stdio::inherit()).output()?;
+        ensure!(listed.status.success(), "cargo ended with {}", listed.status);
+        ensure!(
+            String::from_utf8_lossy(&listed.stdout).lines().any(|line| line.ends_with(": test")),
+            "no interop test matches {harness_args:?}; see `cargo xtask interop --list`"
+        );
+    }
+    run(&mut tests())
 }
 
 /// Builds the program of the same name as `package`, optimised, and returns its path.
 pub fn release_build(package: &str) -> Result<PathBuf> {
     run(&mut cargo(&["build", "--release", "--package", package]))?;
     Ok(target_dir().join("release").join(package))
+}
+
+/// Builds the agent with a feature that the default build lacks, and returns its path. The default build stays.
+pub fn release_build_with(feature: &str) -> Result<PathBuf> {
+    run(&mut cargo(&["build", "--release", "--package", "tailrace", "--features", feature]))?;
+    let folder = target_dir().join("release");
+    let copy = folder.join(format!("tailrace-with-{feature}"));
+    std::fs::copy(folder.join("tailrace"), &copy)?;
+    release_build("tailrace").map(|_| copy)
 }
 
 fn cargo(args: &[&str]) -> Command {

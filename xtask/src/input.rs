@@ -103,6 +103,12 @@ impl Feed {
         self.lines - self.sent
     }
 
+    /// Goes on in a new file, as after a rotation.
+    pub fn reopen(&mut self, to: &Path) -> Result<()> {
+        *self.to.get_mut() = File::create(to)?;
+        Ok(())
+    }
+
     /// Appends the next `lines` lines, and returns their length.
     pub fn append(&mut self, lines: u64) -> Result<u64> {
         ensure!(lines <= self.left(), "the input ran out; raise --lines");

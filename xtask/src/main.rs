@@ -3,6 +3,7 @@
 mod bench;
 mod cargo;
 mod crash;
+mod dist;
 mod input;
 mod probe;
 mod scenario;
@@ -32,6 +33,8 @@ enum Task {
     Crash(scenario::Options),
     /// Measure an agent against its targets
     Bench(scenario::Options),
+    /// Build a tarball and a Debian package
+    Dist(dist::Options),
     /// Write a file of numbered lines
     Workload {
         lines: u64,
@@ -55,8 +58,9 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Interop { filter } => cargo::interop(&filter),
         Task::Services { action, name } => services::main(action, &name),
-        Task::Crash(options) => scenario::main("crash", crash::ALL, &options),
-        Task::Bench(options) => scenario::main("bench", bench::ALL, &options),
+        Task::Crash(options) => scenario::main("crash", &crash::ALL.concat(), &options),
+        Task::Bench(options) => scenario::main("bench", &bench::ALL.concat(), &options),
+        Task::Dist(options) => dist::main(options),
         Task::Workload { lines, file, format } => workload::write_file(&file, 0..lines, format.generator()),
         Task::Audit { lines, folder } => {
             let audit = Audit::of_folder(lines, folder)?;

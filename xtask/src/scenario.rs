@@ -11,12 +11,14 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
 use tailrace_testkit::{Agent, Audit, Scratch, target_dir};
 
 use crate::cargo;
 use crate::input::{Format, Input};
 
 /// One crash run or benchmark.
+#[derive(Clone, Copy)]
 pub struct Scenario {
     /// What selects it on the command line.
     pub name: &'static str,
@@ -59,6 +61,9 @@ pub struct Options {
     /// Leave out real Flume, and the targets that compare with it
     #[arg(long)]
     pub no_flume: bool,
+    /// A peer's program, such as `fluent-bit=/opt/bin/fluent-bit`; peers not given are reported as absent
+    #[arg(long, value_name = "NAME=FILE")]
+    pub peer: Vec<String>,
     /// Decides where kills land [default: random, and printed]
     #[arg(long)]
     pub seed: Option<u64>,
@@ -72,14 +77,29 @@ pub struct Run<'a> {
     pub input: Input,
     /// Where everything is written. It is kept until the scenario runs again.
     pub folder: Scratch,
-    binary: &'a Path,
+    binary: PathBuf,
     verdicts: Vec<(bool, String)>,
 }
 
 impl Run<'_> {
+    /// Has later agents built with a feature that is off by default, unless `--binary` chose the program.
+    pub fn use_feature(&mut self, feature: &str) -> Result<()> {
+        if self.options.binary.is_none() {
+            self.binary = cargo::release_build_with(feature)?;
+        }
+        Ok(())
+    }
+
+    /// Decides where kills land. Prints the option that repeats the choice.
+    pub fn rng(&self) -> Rng {
+        let seed = self.options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
+        println!("--seed {seed}");
+        Rng::with_seed(seed)
+    }
+
     /// An agent in the emptied sub-folder `name`, with an empty `in/`.
     pub fn agent(&self, name: &str, config: &str) -> Result<Agent> {
-        let agent = Agent::in_folder(Scratch::kept(&self.folder.path(name))?, self.binary.into(), config)?;
+        let agent = Agent::in_folder(Scratch::kept(&self.folder.path(name))?, self.binary.clone(), config)?;
         agent.mkdir("in")?;
         Ok(agent)
     }
@@ -144,7 +164,7 @@ impl Run<'_> {
 /// Runs the chosen scenarios of one `kind`, and fails if any missed a target.
 pub fn main(kind: &str, all: &[Scenario], options: &Options) -> Result<()> {
     if options.list {
-        all.iter().for_each(|scenario| println!("{:<16}{}", scenario.name, scenario.about));
+        all.iter().for_each(|scenario| println!("{:<19}{}", scenario.name, scenario.about));
         return Ok(());
     }
     let chosen = choose(kind, all, &options.scenarios)?;
@@ -168,7 +188,7 @@ pub fn main(kind: &str, all: &[Scenario], options: &Options) -> Result<()> {
         let title = format!("{kind} {} [{}{reduced} lines]", scenario.name, input.lines);
         println!("\n== {title}: {}", scenario.about);
         let folder = Scratch::kept(&target_dir().join(kind).join(scenario.name))?;
-        let mut run = Run { options, input, folder, binary: &binary, verdicts: Vec::new() };
+        let mut run = Run { options, input, folder, binary: binary.clone(), verdicts: Vec::new() };
         if let Err(error) = (scenario.run)(&mut run) {
             eprintln!("{error:#}");
             run.judge("the run", error.to_string().lines().next().unwrap_or_default(), "completes", false);

@@ -10,13 +10,25 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use tailrace_testkit::catalogs::Rest;
 use tailrace_testkit::hdfs::Hdfs;
+use tailrace_testkit::mariadb::MariaDb;
+use tailrace_testkit::opensearch::OpenSearch;
+use tailrace_testkit::postgres::Postgres;
+use tailrace_testkit::s3::{S3, Server};
 use tailrace_testkit::{poll, target_dir, wait_for};
 
 /// Starts servers. Returns advice on using them, and a value that stops them when it is dropped.
 type Start = fn() -> Result<(String, Box<dyn Any>)>;
 
-const ALL: &[(&str, Start)] = &[("hdfs", hdfs)];
+const ALL: &[(&str, Start)] = &[
+    ("hdfs", hdfs),
+    ("mariadb", mariadb),
+    ("minio", minio),
+    ("opensearch", opensearch),
+    ("postgres", postgres),
+    ("rest-catalog", rest_catalog),
+];
 
 fn hdfs() -> Result<(String, Box<dyn Any>)> {
     let hdfs = Hdfs::start()?;
@@ -25,6 +37,38 @@ fn hdfs() -> Result<(String, Box<dyn Any>)> {
     let advice =
         format!("HDFS is at {url}\nexport HADOOP_CONF_DIR={}\nTo list it: {shell:?}", conf.display());
     Ok((advice, Box::new(hdfs)))
+}
+
+fn mariadb() -> Result<(String, Box<dyn Any>)> {
+    let server = MariaDb::start()?;
+    let (url, user, password) = (server.url(), MariaDb::USER, MariaDb::PASSWORD);
+    Ok((format!("url = {url}\nuser = {user}\npassword = {password}"), Box::new(server)))
+}
+
+fn minio() -> Result<(String, Box<dyn Any>)> {
+    let server = S3::start(Server::Minio)?;
+    Ok((format!("The bucket is {}\n{}", S3::BUCKET, keys(&server.sink_keys())), Box::new(server)))
+}
+
+fn opensearch() -> Result<(String, Box<dyn Any>)> {
+    let server = OpenSearch::start()?;
+    Ok((format!("OpenSearch is at {}", server.url()), Box::new(server)))
+}
+
+fn postgres() -> Result<(String, Box<dyn Any>)> {
+    let server = Postgres::start()?;
+    let advice =
+        format!("url = {}\nTo query it: {:?}", server.url("postgres"), server.psql_command("postgres"));
+    Ok((advice, Box::new(server)))
+}
+
+fn rest_catalog() -> Result<(String, Box<dyn Any>)> {
+    let server = Rest::start()?;
+    Ok((keys(&server.sink_keys()), Box::new(server)))
+}
+
+fn keys(pairs: &[(String, String)]) -> String {
+    pairs.iter().map(|(key, value)| format!("{key} = {value}")).collect::<Vec<_>>().join("\n")
 }
 
 /// What to do with a service.

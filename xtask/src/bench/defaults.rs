@@ -7,7 +7,7 @@ use anyhow::Result;
 use tailrace_testkit::hdfs::{Hadoop, Hdfs};
 use tailrace_testkit::{BASELINE, amend, flume};
 
-use super::timing::{flume_jvm, time_tailrace, watch_flume};
+use super::timing::{flume_jvm, time_tailrace, watch_peer};
 use crate::input::Format;
 use crate::scenario::{Run, Scenario};
 
@@ -63,8 +63,8 @@ fn race(run: &mut Run, hdfs: Option<&Hdfs>) -> Result<()> {
     run.flush()?;
     let mut flume = flume::start_on(jvm, &peer)?;
     // On so short an input the JVM's start would flatter us, so Flume is timed from its first file to its last.
-    let first = watch_flume(&mut flume, |flume| flume.log().contains(" - Creating "))?;
-    let last = watch_flume(&mut flume, |flume| flume.log().matches(" - Creating ").count() >= files)?;
+    let first = watch_peer(&mut flume, |flume| flume.log().contains(" - Creating "))?;
+    let last = watch_peer(&mut flume, |flume| flume.log().matches(" - Creating ").count() >= files)?;
     let writing = last.wall - first.wall;
     println!("Flume: {last}, of which {writing:.3?} from its first file to its last");
     run.at_least("speed", writing.div_duration_f64(ours.wall), 1.0, "times Flume's");

@@ -17,12 +17,17 @@ pub const SCENARIO: Scenario = Scenario {
 };
 
 const PRODUCER: [&str; 4] = ["acks=all", "enable.idempotence=true", "linger.ms=5", "batch.size=262144"];
+/// The producer holds this many lines of the input in memory, and picks one for each record.
+const PAYLOAD_LINES: u64 = 10_000;
 
 fn compare(run: &mut Run) -> Result<()> {
     let java = Java::with(&JARS)?.full_speed();
     let (kafka, lines) = (Kafka::start(java.clone())?, run.input.lines);
-    let size = std::fs::metadata(&run.input.path)?.len() / lines - 1;
-    let tool = |class: &str, topic: &str, options: String| {
+    // Given only a size, the producer would spend its time on making random bytes.
+    let payloads = run.folder.path("payloads.log");
+    run.input.feed(&payloads)?.append(lines.min(PAYLOAD_LINES))?;
+    let payloads = payloads.to_string_lossy();
+    let tool = |class: &str, topic: &str, options: &[&str]| {
         let mut command = java.main(&format!("org.apache.kafka.tools.{class}"));
         command.args([
             "--bootstrap-server",
@@ -32,7 +37,7 @@ fn compare(run: &mut Run) -> Result<()> {
             "--num-records",
             &lines.to_string(),
         ]);
-        Ok::<_, anyhow::Error>(String::from_utf8(output(command.args(options.split(' ')))?)?)
+        Ok::<_, anyhow::Error>(String::from_utf8(output(command.args(options))?)?)
     };
     let mut shares = [Vec::new(), Vec::new()];
     // The first round warms the broker up, and does not count.
@@ -46,15 +51,15 @@ fn compare(run: &mut Run) -> Result<()> {
         };
 
         run.flush()?;
-        let options =
-            format!("--record-size {size} --throughput -1 --command-property {}", PRODUCER.join(" "));
-        let producer = figure(&tool("ProducerPerformance", &theirs, options)?, 1)?;
+        let options = ["--payload-file", &*payloads, "--throughput", "-1", "--command-property"];
+        let producer =
+            figure(&tool("ProducerPerformance", &theirs, &[&options[..], &PRODUCER].concat())?, 1)?;
         let settings =
             PRODUCER.map(|setting| format!("agent.sinks.sink.kafka.producer.{setting}\n")).concat();
         let sink = time(kafka.component("agent.sinks.sink", &ours) + &settings)?;
 
         // Its rate over the whole run, which like ours includes joining the group.
-        let consumer = figure(&tool("ConsumerPerformance", &ours, format!("--group {theirs}"))?, 5)?;
+        let consumer = figure(&tool("ConsumerPerformance", &ours, &["--group", &theirs])?, 5)?;
         let source = time(
             kafka.component("agent.sources.src", &ours)
                 + "agent.sinks.sink.hdfs.\nagent.sinks.sink.type = null",

@@ -1,18 +1,19 @@
-//! The reference flow beside its bare I/O and beside real Flume.
+//! The reference flow beside its bare I/O and beside Fluent Bit and Flume.
 
 use std::process::Command;
 
 use anyhow::Result;
 use tailrace_testkit::{BASELINE, Process, Scratch, Usage, flume};
 
-use super::timing::{flume_jvm, time_tailrace, typical, watch_flume};
+use super::fluent_bit;
+use super::timing::{flume_jvm, time_tailrace, typical, watch_peer};
 use crate::input::Format;
 use crate::probe;
 use crate::scenario::{Run, Scenario};
 
 pub const SCENARIO: Scenario = Scenario {
     name: "reference",
-    about: "tail, file channel and text files, with fsync, beside the I/O limit and Flume",
+    about: "tail, file channel and text files, with fsync, beside the I/O limit, Fluent Bit and Flume",
     lines: 1_000_000,
     format: Format::Text,
     run,
@@ -22,7 +23,7 @@ pub const SCENARIO: Scenario = Scenario {
 const FLUME_HOLDS_BACK: u64 = 64 << 10;
 
 fn run(run: &mut Run) -> Result<()> {
-    let (mut ours, mut limits) = (Vec::new(), Vec::new());
+    let (mut ours, mut limits, mut rivals) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..run.options.rounds {
         let agent = run.agent_with_input("tailrace", BASELINE)?;
         let bare = Scratch::kept(&run.folder.path("limit"))?;
@@ -32,13 +33,19 @@ fn run(run: &mut Run) -> Result<()> {
         run.audit(&agent.path("out"))?.exactly_once()?;
         ours.push(tailrace);
         limits.push(limit);
+        rivals.extend(fluent_bit::time(run)?);
     }
     let (ours, limit) = (typical(&ours)?, typical(&limits)?);
     println!("median of Tailrace: {ours}\nmedian of the limit: {limit}");
     run.exactly_once(&run.folder.path("tailrace/out"))?;
-    run.at_most("wall time", ours.wall.div_duration_f64(limit.wall), 3.0, "times the limit");
+    run.at_most("wall time", ours.wall.div_duration_f64(limit.wall), 1.5, "times the limit");
     run.at_most("CPU time", ours.cpu.div_duration_f64(limit.cpu), 5.0, "times the limit");
     run.at_most("resident memory", ours.peak_mib, 40.0, "MiB");
+    if let Ok(rival) = typical(&rivals) {
+        println!("median of Fluent Bit: {rival}");
+        run.at_least("speed", rival.wall.div_duration_f64(ours.wall), 3.0, "times Fluent Bit's");
+        run.at_most("CPU time", ours.cpu.div_duration_f64(rival.cpu), 0.25, "times Fluent Bit's");
+    }
     if !run.options.no_flume {
         let flume = time_flume(run)?;
         run.at_least("speed", flume.wall.div_duration_f64(ours.wall), 50.0, "times Flume's");
@@ -46,7 +53,7 @@ fn run(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-fn time_limit(run: &Run, folder: &Scratch) -> Result<Usage> {
+pub fn time_limit(run: &Run, folder: &Scratch) -> Result<Usage> {
     run.input.warm()?;
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("limit").arg(&run.input.path).arg(folder.root());
@@ -58,7 +65,7 @@ fn time_flume(run: &Run) -> Result<Usage> {
     run.settle()?;
     let mut flume = flume::start_on(jvm, &agent)?;
     let enough = run.input.bytes.saturating_sub(FLUME_HOLDS_BACK).max(1);
-    let usage = watch_flume(&mut flume, |_| probe::bytes_in(&agent.path("out")) >= enough)?;
+    let usage = watch_peer(&mut flume, |_| probe::bytes_in(&agent.path("out")) >= enough)?;
     println!("Flume: {usage}");
     Ok(usage)
 }

@@ -17,11 +17,11 @@ pub fn flume_jvm() -> Result<Java> {
     Ok(Java::with(&flume::JARS)?.full_speed())
 }
 
-/// Flume never exits by itself, so its clock stops when `done` holds. Asks seldom, to leave it the cores.
-pub fn watch_flume(flume: &mut Process, mut done: impl FnMut(&Process) -> bool) -> Result<Usage> {
-    tailrace_testkit::poll("Flume to deliver", Duration::from_secs(1800), || {
-        anyhow::ensure!(flume.is_running(), "Flume exited; see its file in logs/");
-        done(flume).then(|| flume.usage()).transpose()
+/// A peer never exits by itself, so its clock stops when `done` holds. Asks seldom, to leave it the cores.
+pub fn watch_peer(peer: &mut Process, mut done: impl FnMut(&Process) -> bool) -> Result<Usage> {
+    tailrace_testkit::poll("the peer to deliver", Duration::from_secs(1800), || {
+        anyhow::ensure!(peer.is_running(), "the peer exited; see its file in logs/");
+        done(peer).then(|| peer.usage()).transpose()
     })
 }
 
@@ -37,19 +37,29 @@ pub fn typical(runs: &[Usage]) -> Result<Usage> {
 }
 
 /// Times two configurations on the same input, each in a sub-folder of the given name, and returns what is
-/// [`typical`] of each.
-///
-/// Telling two short runs apart takes many rounds, so there are three for each of `--rounds`, and one pause before
-/// them all. They take turns to go first, which shares out whatever one run leaves in the caches.
+/// [`typical`] of each. Telling two short runs apart takes many rounds, so there are three for each of `--rounds`.
 pub fn compare(run: &Run, configs: [(&str, &str); 2]) -> Result<[Usage; 2]> {
+    take_turns(run, configs, 3 * run.options.rounds, |_, agent| time_tailrace(&agent))
+}
+
+/// [`compare`], where `time` runs the agent of side 0 or 1.
+///
+/// There is one pause before all rounds. The sides take turns to go first, which shares out whatever one run leaves
+/// in the caches.
+pub fn take_turns(
+    run: &Run,
+    configs: [(&str, &str); 2],
+    rounds: u32,
+    time: impl Fn(usize, Agent) -> Result<Usage>,
+) -> Result<[Usage; 2]> {
     let mut runs = [Vec::new(), Vec::new()];
     run.settle()?;
-    for round in 0..run.options.rounds as usize * 3 {
+    for round in 0..rounds as usize {
         for side in [round % 2, 1 - round % 2] {
             let (name, config) = configs[side];
             let agent = run.agent_with_input(name, config)?;
             run.flush()?;
-            let usage = time_tailrace(&agent)?;
+            let usage = time(side, agent)?;
             println!("{name:>8}: {usage}");
             runs[side].push(usage);
         }

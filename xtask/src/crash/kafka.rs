@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use tailrace_testkit::kafka::{JARS, Kafka, takeover};
-use tailrace_testkit::{Agent, Audit, BASELINE, Java, Process, amend, workload};
+use tailrace_testkit::{Audit, BASELINE, Java, amend};
 
-use super::kills::{Kills, spin};
+use super::consumer::{Broker, kill_and_audit};
+use super::kills::Kills;
 use crate::input::Format;
-use crate::probe;
 use crate::scenario::{Run, Scenario};
 
 const KILLS: u64 = 20;
@@ -82,8 +82,6 @@ fn into_kafka(run: &mut Run, component: &str, changes: &str) -> Result<()> {
     Ok(())
 }
 
-/// Each life finds a share of new records, and dies once it has written a random part of them to its channel.
-/// The kill counts if the group's offsets are still short of the topic's end.
 fn out_of_kafka(run: &mut Run) -> Result<()> {
     let mut kafka = start()?;
     let changes = "agent.sources.src.kafka.consumer.group.instance.id = one
@@ -91,35 +89,25 @@ fn out_of_kafka(run: &mut Run) -> Result<()> {
         agent.sinks.sink.hdfs.rollSize = 4000000\nagent.sinks.sink.checkpointInterval = 20ms";
     let agent =
         run.agent("agent", &amend(BASELINE, &(kafka.component("agent.sources.src", TOPIC) + changes)))?;
-    let mut rng = fastrand::Rng::with_seed(run.options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)));
-    println!("--seed {}", rng.get_seed());
-    let (lines, share) = (run.input.lines, run.input.lines / (KILLS + 5));
-    let (mut sent, mut counted) = (0, 0);
-    while counted < KILLS && sent + 2 * share <= lines {
-        let text = workload::lines(sent..sent + share);
-        kafka.produce(TOPIC, &text)?;
-        sent += share;
-        let mut process = start_and_reach(&agent, rng.u64(text.len() as u64 / 8..text.len() as u64))?;
-        if sent == share * KILLS / 2 {
-            kafka.kill_broker()?;
-            process.wait_for_log("cannot reach Kafka")?;
-            kafka.start_broker()?;
-            kafka.produce(TOPIC, &workload::lines(sent..sent + share))?;
-            sent += share;
-            process.wait_for("reading to go on", || kafka.committed(TOPIC).is_ok_and(|sum| sum == sent))?;
-        }
-        process.kill()?;
-        let behind = sent - kafka.committed(TOPIC)?;
-        println!("killed with the group {behind} of {sent} records behind");
-        counted += u64::from(behind > 0);
-    }
-    kafka.produce(TOPIC, &workload::lines(sent..lines))?;
-    agent.run_until_idle()?;
-    run.judge("kills", format!("{counted} in flight"), format!("{KILLS} counted"), counted >= KILLS);
-    run.exactly_once(&agent.path("out"))
+    kill_and_audit(run, &agent, &mut kafka, KILLS)
 }
 
-fn start_and_reach(agent: &Agent, bytes: u64) -> Result<Process> {
-    let process = agent.start()?;
-    spin("the agent to store records", || Ok(probe::bytes_written(&process)? >= bytes)).map(|()| process)
+impl Broker for Kafka {
+    const COMPLAINT: &str = "cannot reach Kafka";
+
+    fn send(&self, lines: &str) -> Result<()> {
+        self.produce(TOPIC, lines)
+    }
+
+    fn consumed(&self) -> Result<u64> {
+        self.committed(TOPIC)
+    }
+
+    fn kill(&mut self) -> Result<()> {
+        self.kill_broker()
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        self.start_broker()
+    }
 }

@@ -36,9 +36,7 @@ pub struct Kills<'a> {
 impl<'a> Kills<'a> {
     /// Plans `wanted` kills. `destination` is a local folder in whose files delivered lines appear as text.
     pub fn new(run: &Run, agent: &'a Agent, destination: &'a Path, wanted: u64) -> Result<Self> {
-        let seed = run.options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
-        println!("--seed {seed}");
-        let (feed, rng) = (run.input.feed(&agent.path("in/access.log"))?, Rng::with_seed(seed));
+        let (feed, rng) = (run.input.feed(&agent.path("in/access.log"))?, run.rng());
         Ok(Self { agent, destination, feed, rng, wanted, in_flight: 0, in_recovery: 0, uncounted: 0 })
     }
 

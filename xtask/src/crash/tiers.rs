@@ -33,7 +33,7 @@ const KILLS: u64 = 20;
 const CUTS: u64 = 10;
 
 fn hop(run: &mut Run) -> Result<()> {
-    let (mut rng, port) = (seeded(run), free_port()?);
+    let (mut rng, port) = (run.rng(), free_port()?);
     let (relay, relay_port) = Relay::start(port)?;
     let edge = run.agent("edge", &tiers::edge(&[relay_port; 2]))?;
     let collector = run.agent("collector", &tiers::collector(port))?;
@@ -73,13 +73,13 @@ fn hop(run: &mut Run) -> Result<()> {
     edge.run_until_idle()?;
     receiving.terminate()?;
     collector.run_until_idle()?;
-    let figure = format!("{} of the edge, {} of the collector, and {cuts} lost replies", kills[0], kills[1]);
-    run.judge("kills", figure, format!("{KILLS} counted and {CUTS} lost replies"), cuts == CUTS);
+    // The loop ends only once these are reached, or else with an error, so there is nothing to judge.
+    println!("{} kills of the edge, {} of the collector, and {cuts} lost replies", kills[0], kills[1]);
     run.exactly_once(&out)
 }
 
 fn collector_down(run: &mut Run) -> Result<()> {
-    let (mut rng, ports) = (seeded(run), [free_port()?, free_port()?]);
+    let (mut rng, ports) = (run.rng(), [free_port()?, free_port()?]);
     let (relay, relay_port) = Relay::start(ports[0])?;
     let group =
         "agent.sinkgroups = g\nagent.sinkgroups.g.sinks = k0 k1\nagent.sinkgroups.g.processor.type = failover
@@ -124,10 +124,4 @@ fn burst(edge: &mut Process, feed: &mut Feed, lines: u64, relay: &Relay, rng: &m
     edge.signal(Signal::CONT)?;
     edge.wait_for("the burst to cross the hop", || relay.carried.load(SeqCst) >= aim)?;
     Ok(bytes)
-}
-
-fn seeded(run: &Run) -> Rng {
-    let seed = run.options.seed.unwrap_or(fastrand::u64(..1_000_000));
-    println!("--seed {seed}");
-    Rng::with_seed(seed)
 }

@@ -1,0 +1,73 @@
+# Scrape /metrics/prometheus under the job name "tailrace". `tailrace status` explains each alert.
+groups:
+  - name: tailrace
+    rules:
+      - alert: TailraceDown
+        expr: up{job="tailrace"} == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+
+      # A count of losses has no series before the first loss, which increase() alone would miss.
+      - alert: TailraceLostData
+        expr: >
+          sum by (instance) ({__name__=~"tailrace_(source|channel|sink)_lost_total"})
+          > (
+            sum by (instance) (last_over_time(tailrace:lost:sum[1d] offset 1h))
+            or 0 * sum by (instance) (tailrace_ready)
+          )
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has counted a loss in the last hour."
+
+      - record: tailrace:lost:sum
+        expr: sum by (instance) ({__name__=~"tailrace_(source|channel|sink)_lost_total"})
+
+      - alert: TailraceLedgerOff
+        expr: tailrace_channel_imbalance != 0 or tailrace_source_imbalance != 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The ledger of {{ $labels.instance }} does not add up."
+
+      - alert: TailraceChannelFilling
+        expr: tailrace_channel_fill_ratio > 0.1 and predict_linear(tailrace_channel_fill_ratio[15m], 3600) >= 1
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "Channel {{ $labels.channel }} on {{ $labels.instance }} is full, or will be within an hour."
+
+      - alert: TailraceSinkFailing
+        expr: tailrace_sink_failing == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Sink {{ $labels.sink }} on {{ $labels.instance }} keeps failing."
+
+      - alert: TailraceNotReady
+        expr: tailrace_ready == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "A source or a disk on {{ $labels.instance }} keeps failing."
+
+      - alert: TailraceEventsStale
+        expr: tailrace_channel_oldest_event_age_seconds > 1800
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Events have waited over 30 minutes in channel {{ $labels.channel }} on {{ $labels.instance }}."
+
+      - alert: TailraceDeadLetters
+        expr: increase(tailrace_sink_dead_lettered_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Sink {{ $labels.sink }} on {{ $labels.instance }} is rejecting events."
+
+      - alert: TailraceDiagnosis
+        expr: tailrace_diagnosis{condition=~"slow_disk|slow_destination|small_files|checkpoint_interval"} == 1
+        for: 30m
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.component }} on {{ $labels.instance }}: {{ $labels.condition }}."
