@@ -15,7 +15,7 @@ use tailrace_disk::{Disk, Existing, create_dir_all};
 
 use crate::{Config, segment};
 
-const LOCK: &str = "tailrace.lock";
+pub(crate) const LOCK: &str = "tailrace.lock";
 const RESERVE: &str = "tailrace.reserve";
 /// In `checkpointDir`. It is no member: it only notices that all the data folders are gone.
 const WITNESS: &str = "tailrace.channel";

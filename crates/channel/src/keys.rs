@@ -13,6 +13,8 @@ use crate::folders::Folders;
 use crate::log::WINDOW_BYTES;
 use crate::{LocalChannel, reader};
 
+/// The log of a channel's dead letters, within its first folder.
+pub const DEAD_LETTERS_DIR: &str = "tailrace-dead-letters";
 /// Larger segments would only delay the return of disk space and lengthen the start.
 const SEGMENT_BYTES: u64 = 64 << 20;
 /// What `byteCapacity` is derived from when no `-Xmx` is given.
@@ -108,8 +110,7 @@ impl Config {
     }
 
     fn dead_letters(&self, context: &ChannelContext) -> Self {
-        let dirs =
-            self.placed(context).dirs.iter().take(1).map(|dir| dir.join("tailrace-dead-letters")).collect();
+        let dirs = self.placed(context).dirs.iter().take(1).map(|dir| dir.join(DEAD_LETTERS_DIR)).collect();
         Self { capacity: self.dead_letter_capacity, minimum_free_bytes: 0, ..Self::file(dirs) }
     }
 

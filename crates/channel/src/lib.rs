@@ -33,5 +33,5 @@ mod tests;
 pub mod tools;
 
 pub use accounts::read_accounts;
-pub use keys::{Config, register};
+pub use keys::{Config, DEAD_LETTERS_DIR, register};
 pub use local::LocalChannel;

@@ -105,9 +105,7 @@ pub fn find<'a, P>(
 ) -> Option<&'a Component<P>> {
     let written: String =
         settings.key("type", "Set it to the component's name or Java class.").needed().optional()?;
-    let named = |name: &str| {
-        components.iter().find(|c| c.name.eq_ignore_ascii_case(name) || c.classes.contains(&name))
-    };
+    let named = |name: &str| components.iter().find(|c| c.is_called(name));
     if let Some(component) = named(&written) {
         return Some(component);
     }

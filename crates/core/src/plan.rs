@@ -27,6 +27,13 @@ pub struct Component<P> {
     pub configure: fn(&mut Settings) -> P,
 }
 
+impl<P> Component<P> {
+    /// Whether this value of `type` names it.
+    pub fn is_called(&self, written: &str) -> bool {
+        self.name.eq_ignore_ascii_case(written) || self.classes.contains(&written)
+    }
+}
+
 /// Every component in a build.
 #[derive(Default)]
 pub struct Registry {
@@ -316,6 +323,14 @@ impl ChannelNode {
     /// The channel's first folder, which also holds its dead letters.
     pub fn dir(&self) -> &std::path::Path {
         self.plan.data_dirs.first().unwrap_or(&self.default_dir)
+    }
+
+    /// All of its folders.
+    pub fn dirs(&self) -> &[PathBuf] {
+        match &self.plan.data_dirs[..] {
+            [] => std::slice::from_ref(&self.default_dir),
+            dirs => dirs,
+        }
     }
 }
 

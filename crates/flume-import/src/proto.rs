@@ -1,5 +1,7 @@
 //! Just enough protobuf for Flume's file channel, whose numbers are all `sfixed32` or `sfixed64`.
 
+use tailrace_core::varint;
+
 /// An encoded message. Every lookup gives `None` for a field that is absent or behind damage.
 #[derive(Clone, Copy)]
 pub(crate) struct Message<'a>(pub &'a [u8]);
@@ -7,7 +9,7 @@ pub(crate) struct Message<'a>(pub &'a [u8]);
 impl<'a> Message<'a> {
     /// Takes a message with a length prefix off the front of `input`.
     pub fn delimited(input: &mut &'a [u8]) -> Option<Self> {
-        let length = usize::try_from(varint(input)?).ok()?;
+        let length = usize::try_from(varint::take(input)?).ok()?;
         input.split_off(..length).map(Self)
     }
 
@@ -15,7 +17,7 @@ impl<'a> Message<'a> {
     pub fn repeated(self, number: u64) -> impl Iterator<Item = &'a [u8]> {
         let mut rest = self.0;
         let fields = std::iter::from_fn(move || {
-            let tag = varint(&mut rest)?;
+            let tag = varint::take(&mut rest)?;
             let value = match tag & 7 {
                 1 => rest.split_off(..8)?,
                 2 => Self::delimited(&mut rest)?.0,
@@ -38,11 +40,4 @@ impl<'a> Message<'a> {
     pub fn fixed64(self, number: u64) -> Option<u64> {
         self.bytes(number)?.try_into().ok().map(u64::from_le_bytes)
     }
-}
-
-/// Postcard writes a `u64` as protobuf does.
-fn varint(input: &mut &[u8]) -> Option<u64> {
-    let (value, rest) = postcard::take_from_bytes(input).ok()?;
-    *input = rest;
-    Some(value)
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use tailrace_core::channel::Accounts;
 use tailrace_runtime::instruments::Reading;
+use tailrace_runtime::is_fate;
 use tailrace_runtime::passage::ACCEPTED;
-use tailrace_runtime::upgrade::is_fate;
 
 use crate::connections;
 use crate::ledger::get;

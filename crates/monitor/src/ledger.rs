@@ -25,12 +25,7 @@ use crate::{dead_letters, diagnosis};
 pub fn stopped(topology: &Topology) -> Result<Snapshot> {
     let (disk, mut readings): (Arc<dyn Disk>, _) = (Arc::new(OsDisk), Readings::default());
     for (name, node) in &topology.plan.channels {
-        let dirs = if node.plan.data_dirs.is_empty() {
-            vec![node.dir().to_owned()]
-        } else {
-            node.plan.data_dirs.clone()
-        };
-        let accounts = tailrace_channel::read_accounts(&disk, &dirs);
+        let accounts = tailrace_channel::read_accounts(&disk, node.dirs());
         readings
             .channels
             .insert(name.clone(), accounts.map_err(|error| error.within(format!("channel \"{name}\"")))?);

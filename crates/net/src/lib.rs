@@ -74,6 +74,12 @@ pub fn runtime() -> Result<&'static Runtime> {
     RUNTIME.as_ref().map_err(|cause| Error::fatal(format!("cannot start the network threads: {cause}")))
 }
 
+/// Gives the process a TLS provider, for libraries that take no other. If it has one already, that serves.
+pub fn install_tls_provider() {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
+    drop(rustls::crypto::ring::default_provider().install_default());
+}
+
 /// Connects to the first address of `host` that answers. The caller sets the timeout.
 pub async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
     let socket = TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;

@@ -26,7 +26,7 @@ pub use agent::{Agent, Options, Report, SourceReport};
 pub use group::Gate;
 pub use pipeline::Pipeline;
 pub use port::Port;
-pub use sink_driver::SinkDriver;
+pub use sink_driver::{SinkDriver, is_fate};
 pub use source_driver::SourceDriver;
 
 /// What is asked of a driver.

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use chain::Chain;
 use fates::Fates;
+pub use fates::is_fate;
 use tailrace_core::channel::{Channel, Destination, Proposal, add_counts, is_loss};
 use tailrace_core::plan::{Delivery, GroupPolicy, SinkPlan, writer_name};
 use tailrace_core::sink::{Changes, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, Urgency};

@@ -9,8 +9,8 @@ use tailrace_core::channel::{Accounts, Deposit, SourceUpdate, WRITTEN_OFF};
 use tailrace_core::plan::{ChannelNode, writer_name};
 use tailrace_core::{Counts, Result};
 
-use crate::Port;
 use crate::passage::READ;
+use crate::{Port, is_fate};
 
 /// The source name under which the difference is stored. No configured name has a dot.
 pub const SOURCE: &str = "tailrace.upgrade";
@@ -23,13 +23,6 @@ pub fn difference(name: &str, node: &ChannelNode, accounts: &Accounts) -> i64 {
     let counts = accounts.sources.get(SOURCE).or(unstored.as_ref());
     let get = |name| counts.and_then(|counts| counts.get(name)).map_or(0, |count| *count as i64);
     get(EVENTS) - get(COUNTED)
-}
-
-/// Whether a sink's count is of events that it took from its channel for good.
-pub fn is_fate(count: &str) -> bool {
-    ["delivered", "dead_lettered"].contains(&count)
-        || count.starts_with("dropped")
-        || count.starts_with("merged_by_")
 }
 
 /// Stores the difference. Call it before any source or sink uses the channel.

@@ -59,19 +59,13 @@ type Print<'a> = &'a mut dyn FnMut(String, serde_json::Value) -> io::Result<()>;
 pub fn run(command: &Command, jvm_options: &[String]) -> Result<()> {
     let (Command::List(args) | Command::Show { args, .. } | Command::Replay(args)) = command;
     let (plan, loaded) = options::load(&args.config.request(jvm_options, Purpose::Run)?)?;
-    if let Some(name) = args.channel.as_ref().filter(|name| !plan.channels.contains_key(*name)) {
-        let names: Vec<_> = plan.channels.keys().map(String::as_str).collect();
-        bail!("there is no channel \"{name}\"; the channels are: {}", names.join(", "));
-    }
     let (mut output, mut printed) = (io::BufWriter::new(io::stdout().lock()), false);
     let print: Print = &mut |text, object| {
         printed = true;
         let shown = if args.format == Format::Json { object.to_string() } else { text };
         writeln!(output, "{shown}")
     };
-    for (channel, node) in
-        plan.channels.iter().filter(|(name, _)| args.channel.as_ref().is_none_or(|only| only == *name))
-    {
+    for (channel, node) in options::channels(&plan, args.channel.as_deref())? {
         let store = Store { channel, node, secrets: &loaded.secrets, host: Arc::new(RealHost::default()) };
         match command {
             Command::List(_) => store.list(print)?,

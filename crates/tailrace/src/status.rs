@@ -75,9 +75,7 @@ pub fn topology(plan: AgentPlan, loaded: &Loaded) -> Topology {
     let known = registry::registry().sources;
     let kind = |name: &String| {
         let written = value(name, "type")?;
-        let found = known
-            .iter()
-            .find(|kind| kind.name.eq_ignore_ascii_case(written) || kind.classes.contains(&written));
+        let found = known.iter().find(|kind| kind.is_called(written));
         Some((name.clone(), found?.name.to_owned()))
     };
     let source_kinds = plan.sources.keys().filter_map(kind).collect();

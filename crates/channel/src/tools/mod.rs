@@ -15,10 +15,8 @@ use tailrace_core::{Batch, Context, Error, Result};
 use tailrace_disk::OsDisk;
 pub use verify::{Finding, Flaw};
 
-use crate::folders::Folders;
+use crate::folders::{Folders, LOCK};
 use crate::{reader, recovery};
-
-const LOCK_FILE: &str = "tailrace.lock";
 
 /// A channel's log that no agent has open.
 pub struct Stopped {
@@ -73,7 +71,7 @@ impl Stopped {
 
     /// The file that an agent locks while it runs, and so one that its user owns.
     pub fn lock_file(&self) -> PathBuf {
-        self.folders.dirs.iter().take(1).collect::<PathBuf>().join(LOCK_FILE)
+        self.folders.dirs.iter().take(1).collect::<PathBuf>().join(LOCK)
     }
 
     /// Reads the books.
@@ -104,7 +102,7 @@ fn holds_segments(dir: &Path) -> bool {
 
 /// Needs no right to write, and makes no file.
 fn refuse_if_in_use(dir: &Path) -> Result<()> {
-    let (path, shown) = (dir.join(LOCK_FILE), dir.display());
+    let (path, shown) = (dir.join(LOCK), dir.display());
     match File::open(path).map_err(TryLockError::Error).and_then(|lock| lock.try_lock_shared()) {
         Err(TryLockError::WouldBlock) => {
             Err(Error::fatal(format!("an agent is running on {shown}; stop it first")))

@@ -55,8 +55,7 @@ struct Grant {
 impl Session {
     /// `token_server` serves unless the login names another.
     pub fn new(login: &Login, token_server: Url, timeout: Duration) -> Result<Self> {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
-        drop(rustls::crypto::ring::default_provider().install_default());
+        tailrace_net::install_tls_provider();
         let mut builder = Client::builder()
             .user_agent(concat!("Tailrace/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())

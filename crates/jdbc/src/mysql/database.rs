@@ -134,9 +134,7 @@ impl Database {
     }
 
     fn tls(&self, mode: Mode) -> Result<SslOpts> {
-        // The driver uses the process's provider. If one is installed already, that serves.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
-        drop(rustls::crypto::ring::default_provider().install_default());
+        tailrace_net::install_tls_provider();
         let files = self.certificate.clone().zip(self.key.clone());
         let tls = SslOpts::default()
             .with_danger_accept_invalid_certs(mode != Mode::Verified || self.trusts_all)

@@ -34,10 +34,7 @@ impl Fates {
 
         let mut left = self.taken;
         for (name, events) in fates {
-            let is_fate = is_dropped(&name)
-                || name.starts_with("merged_by_")
-                || name == DELIVERED
-                || name == DEAD_LETTERED;
+            let is_fate = is_fate(&name);
             let taken = if is_fate { events.min(left) } else { events };
             left -= if is_fate { taken } else { 0 };
             for (name, events) in [(format!("{RESULTS}{name}"), events - taken), (name, taken)] {
@@ -47,6 +44,11 @@ impl Fates {
             }
         }
     }
+}
+
+/// Whether a sink's count is of events that it took from its channel for good.
+pub fn is_fate(name: &str) -> bool {
+    name == DELIVERED || name == DEAD_LETTERED || is_dropped(name) || name.starts_with("merged_by_")
 }
 
 /// Whether a count reports events that a rule removed.

@@ -47,8 +47,7 @@ impl Bucket {
     pub fn open(address: &str, bucket: &str, profile: Profile, options: &S3Options) -> Result<Self> {
         let refuse =
             |cause: object_store::Error| Error::fatal(format!("cannot open {address}: {}", explain(&cause)));
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
-        drop(rustls::crypto::ring::default_provider().install_default());
+        tailrace_net::install_tls_provider();
         let retry_timeout = options.call_timeout.unwrap_or(Duration::from_secs(180));
         let mut builder = AmazonS3Builder::new()
             .with_client_options(client_options(&profile, options)?)

@@ -5,16 +5,17 @@ mod resolve;
 
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use tailrace_channel::DEAD_LETTERS_DIR;
 use tailrace_channel::tools::{Finding, Flaw, Stopped};
 use tailrace_config::Purpose;
 use tailrace_core::plan::{ChannelNode, Durability};
 use tailrace_core::printable;
 
+use crate::logging::printable_json;
 use crate::options::{self, ConfigArgs, Format, counted};
 use crate::trial::{event_object, header_lines};
 
@@ -87,7 +88,7 @@ impl Output {
         object["channel"] = channel.into();
         match self.1 {
             Format::Text => writeln!(self.0, "{text}"),
-            Format::Json => writeln!(self.0, "{}", report::escaped_json(&object)),
+            Format::Json => writeln!(self.0, "{}", printable_json(&object.to_string())),
         }
     }
 }
@@ -97,14 +98,8 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
     let (Inspect(choice) | Dump { choice, .. } | Verify(choice) | Repair(choice) | Resolve { choice, .. }) =
         &args.command;
     let (plan, _) = options::load(&choice.config.request(jvm_options, Purpose::Run)?)?;
-    if let Some(name) = choice.channel.as_ref().filter(|name| !plan.channels.contains_key(*name)) {
-        let names: Vec<_> = plan.channels.keys().map(String::as_str).collect();
-        bail!("there is no channel \"{name}\"; the channels are: {}", names.join(", "));
-    }
     let mut logs = Vec::new();
-    for (name, node) in
-        plan.channels.iter().filter(|(name, _)| choice.channel.as_ref().is_none_or(|only| only == *name))
-    {
+    for (name, node) in options::channels(&plan, choice.channel.as_deref())? {
         let place = || format!("agent \"{}\", channel \"{name}\"", plan.name);
         logs.push(Log::find(name, node, false).with_context(place)?);
         if matches!(args.command, Verify(_) | Repair(_)) {
@@ -135,14 +130,11 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
 
 impl<'a> Log<'a> {
     fn find(channel: &'a str, node: &'a ChannelNode, holds_dead_letters: bool) -> Result<Self> {
-        let (dirs, durability): (Vec<PathBuf>, _) = match &node.plan.data_dirs[..] {
-            _ if holds_dead_letters => {
-                (vec![node.dir().join("tailrace-dead-letters")], Durability::SyncBeforeAck)
-            }
-            [] => (vec![node.dir().to_owned()], node.plan.durability),
-            dirs => (dirs.to_vec(), node.plan.durability),
+        let stopped = match holds_dead_letters {
+            true => Stopped::find(&[node.dir().join(DEAD_LETTERS_DIR)], Durability::SyncBeforeAck)?,
+            false => Stopped::find(node.dirs(), node.plan.durability)?,
         };
-        Ok(Self { channel, node, holds_dead_letters, stopped: Stopped::find(&dirs, durability)? })
+        Ok(Self { channel, node, holds_dead_letters, stopped })
     }
 
     /// Files that root makes among another user's would stop that user's agent.

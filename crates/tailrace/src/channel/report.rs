@@ -92,15 +92,3 @@ pub fn finding_object(finding: &Finding) -> Value {
         "kept_in": finding.kept_in.as_ref().map(|path| path.to_string_lossy()),
     })
 }
-
-/// JSON in which every character that a terminal might obey is an escape. serde_json leaves those above U+001F.
-pub fn escaped_json(value: &Value) -> String {
-    let mut text = String::new();
-    for c in value.to_string().chars() {
-        match c < '\u{7f}' || printable(c.encode_utf8(&mut [0; 4])).starts_with(c) {
-            true => text.push(c),
-            false => text += &format!("\\u{:04x}", u32::from(c)),
-        }
-    }
-    text
-}
