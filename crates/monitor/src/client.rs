@@ -37,11 +37,6 @@ impl Client {
         self.ask(&Request::Snapshot).map(|(answer, _)| answer)
     }
 
-    /// The first hundred dead letters of each channel.
-    pub fn dead_letters(&self) -> Result<Vec<Sampled>> {
-        self.ask(&Request::DeadLetters).map(|(answer, _)| answer)
-    }
-
     /// At most `per_second` of the events that pass a component from now on, until the agent stops.
     /// `component` is a name, or one like `sink.NAME`.
     pub fn tap(

@@ -35,8 +35,6 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 pub(crate) enum Request {
     /// Answered by a `Snapshot`.
     Snapshot,
-    /// Answered by a list of [`Sampled`].
-    DeadLetters,
     /// Answered by an empty list of [`Sampled`], and then by further lists.
     Tap { component: String, per_second: u32 },
 }
@@ -138,9 +136,6 @@ fn serve(stream: &UnixStream, monitor: &Monitor) -> io::Result<()> {
     let events = |events: Vec<Sampled>| send(stream, &Ok::<_, ()>(events));
     match serde_json::from_str(&line) {
         Ok(Request::Snapshot) => send(stream, &Ok::<_, ()>(monitor.snapshot())),
-        Ok(Request::DeadLetters) => {
-            send(stream, &monitor.first_dead_letters().map_err(|error| error.to_string()))
-        }
         Ok(Request::Tap { component, per_second }) => {
             let mut tap = match monitor.tap(&component, per_second) {
                 Ok(tap) => tap,

@@ -5,39 +5,17 @@ use std::error::Error as _;
 use tokio_postgres::Error;
 use tokio_postgres::error::DbError;
 
-/// Whose fault a failure is, going by its SQLSTATE.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Class {
-    /// A row repeats a unique key.
-    Duplicate,
-    /// A row has a value that does not fit, breaks a constraint, or is refused by a trigger.
-    BadRow,
-    /// There is no such database, schema, table or column.
-    Missing,
-    /// The login failed, or the user lacks a right.
-    Denied,
-    /// Anything else, such as a lost connection, a deadlock or a full disk.
-    Other,
-}
-
-impl Class {
-    /// The class of `error`.
-    pub fn of(error: &Error) -> Self {
-        match error.code().map_or("", |code| code.code()) {
-            "23505" => Self::Duplicate,
-            // A sequence has run out.
-            "2200H" => Self::Other,
-            "54000" if error.as_db_error().is_some_and(is_about_the_server) => Self::Other,
-            // A value too large for an index, JSON that is nested too deeply, and an upsert that meets a row twice.
-            "54000" | "54001" | "21000" => Self::BadRow,
-            code if is_from_trigger(code) => Self::BadRow,
-            // How `tsvector`, `ltree`, `hstore` and PostGIS report a value that they cannot read.
-            "42601" | "XX000" if error.as_db_error().is_some_and(is_about_a_copied_value) => Self::BadRow,
-            "3D000" | "3F000" | "42P01" | "42703" => Self::Missing,
-            "28000" | "28P01" | "42501" => Self::Denied,
-            code if code.starts_with("22") || code.starts_with("23") => Self::BadRow,
-            _ => Self::Other,
-        }
+/// Whether a row is to blame, going by the SQLSTATE: a value does not fit, or a constraint or trigger refuses it.
+pub fn is_row_fault(error: &Error) -> bool {
+    match error.code().map_or("", |code| code.code()) {
+        // A sequence has run out.
+        "2200H" => false,
+        "54000" if error.as_db_error().is_some_and(is_about_the_server) => false,
+        // A value too large for an index, JSON that is nested too deeply, and an upsert that meets a row twice.
+        "54000" | "54001" | "21000" => true,
+        // How `tsvector`, `ltree`, `hstore` and PostGIS report a value that they cannot read.
+        "42601" | "XX000" => error.as_db_error().is_some_and(is_about_a_copied_value),
+        code => is_from_trigger(code) || code.starts_with("22") || code.starts_with("23"),
     }
 }
 
@@ -66,9 +44,9 @@ pub fn describe(error: &Error) -> String {
         return text + tls_advice(error);
     };
     let code = answer.code().code();
-    match Class::of(error) {
-        Class::Duplicate | Class::BadRow => format!("{}{} (SQLSTATE {code})", fault(code), place(answer)),
-        _ => format!("{} (SQLSTATE {code})", answer.message().replace(char::is_control, " ")),
+    match is_row_fault(error) {
+        true => format!("{}{} (SQLSTATE {code})", fault(code), place(answer)),
+        false => format!("{} (SQLSTATE {code})", answer.message().replace(char::is_control, " ")),
     }
 }
 

@@ -22,7 +22,7 @@ use std::fmt::{self, Display};
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-pub use class::{Class, describe};
+pub use class::{describe, is_row_fault};
 use tailrace_core::{Error, Result};
 use tokio::task::AbortHandle;
 use tokio_postgres::{Client, Config};

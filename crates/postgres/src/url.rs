@@ -5,9 +5,7 @@ use percent_encoding::percent_decode_str;
 /// `[jdbc:]scheme://[user[:password]@]host[:port][,host[:port]]/database?name=value&...`, decoded.
 #[derive(Clone, Default)]
 pub struct Url {
-    /// Whether it starts with `jdbc:`.
-    pub is_jdbc: bool,
-    /// What stands between that and `://`, in lower case.
+    /// What stands between any `jdbc:` and `://`, in lower case.
     pub scheme: String,
     /// Each host, without brackets, and its port.
     pub hosts: Vec<(String, Option<u16>)>,
@@ -44,7 +42,6 @@ impl Url {
             parameters.push(parameter(pair, is_jdbc)?);
         }
         Ok(Self {
-            is_jdbc,
             scheme: scheme.trim_start_matches("jdbc:").to_owned(),
             hosts: hosts.split(',').map(host).collect::<Result<_, _>>()?,
             database: decode(database)?,

@@ -21,9 +21,8 @@ use super::spool::Spool;
 const STREAM_BYTES: usize = 512 << 10;
 /// Without one, its rows become a row group at this size.
 const BUFFER_BYTES: usize = 16 << 20;
-/// What the row groups that stay open may hold between them, and the most for one.
+/// What the row groups that stay open may hold between them.
 const OPEN_BYTES: usize = 48 << 20;
-const ROW_GROUP_BYTES: usize = 32 << 20;
 /// About the memory that a column of a finished row group takes until the footer is written.
 const COLUMN_METADATA_BYTES: usize = 1 << 10;
 /// Pieces of fewer rows than this are joined before they are encoded.
@@ -143,7 +142,7 @@ impl Part {
         let Common { layout, budget, encoding } = &*self.common;
         batches(pieces)?.iter().try_for_each(|batch| group.write(batch))?;
         let groups = budget.open_columns.used().div_ceil(encoding.columns).max(1);
-        let largest = layout.properties.max_row_group_bytes().unwrap_or(usize::MAX).min(ROW_GROUP_BYTES);
+        let largest = layout.properties.max_row_group_bytes().unwrap_or(usize::MAX);
         if group.bytes() >= largest.min(OPEN_BYTES / groups) {
             return self.append(group.close()?);
         }

@@ -12,7 +12,7 @@ use futures::SinkExt;
 use futures::future::try_join;
 use tailrace_core::Result;
 use tailrace_net::runtime;
-use tailrace_postgres::{Class, Connection, Database, describe};
+use tailrace_postgres::{Connection, Database, describe, is_row_fault};
 use tokio_postgres::SimpleQueryMessage;
 
 use crate::name::Name;
@@ -164,7 +164,7 @@ impl Session for PostgresSession {
         let doing = format!("cannot write to {}", table.name);
         match runtime()?.block_on(self.database.attempt(&doing, writing))? {
             Ok(()) => Ok(None),
-            Err(cause) if matches!(Class::of(&cause), Class::BadRow | Class::Duplicate) => {
+            Err(cause) if is_row_fault(&cause) => {
                 self.run(&doing, "ROLLBACK TO chunk")?;
                 // A required column that was added since the sink connected. It connects again to learn of it.
                 if let Some(name) = cause.as_db_error().and_then(|answer| answer.column())
