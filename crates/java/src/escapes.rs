@@ -118,6 +118,13 @@ impl Escapes {
         Self { zone, rounding, cached: 0..0, ..self }
     }
 
+    /// Leaves out the `%[…]` escapes, so that expanding asks no DNS.
+    #[must_use]
+    pub fn without_host(mut self) -> Self {
+        self.parts.retain(|part| !matches!(part, Part::Host(_)));
+        self
+    }
+
     /// The text before the first escape, with which every expansion starts.
     pub fn literal_prefix(&self) -> &str {
         &self.prefix

@@ -79,7 +79,7 @@ pub(super) fn configure(
 
     let text = join(varying, &prefix);
     let template = Escapes::parse(&text).ok()?;
-    let span = time_span(template.clone(), rounding);
+    let span = time_span(template.clone().without_host(), rounding);
     let (template, root) = (template.at(zone, rounding), root(fixed, rules != Rules::Local));
     let fixed_depth = text.split_once("%{").map(|(before, _)| {
         let folders = root.split('/').chain(split(before).0.split('/'));

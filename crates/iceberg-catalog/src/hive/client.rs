@@ -83,7 +83,10 @@ impl Client {
         let first = self.first.load(Ordering::Relaxed) % self.servers.len().max(1);
         let servers = self.servers[first..].iter().chain(&self.servers[..first]);
         for address in servers.flat_map(|server| server.to_socket_addrs().into_iter().flatten()) {
-            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+            outcome = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
+            if outcome.is_ok() {
+                break;
+            }
         }
         let socket = outcome?;
         socket.set_nodelay(true)?;

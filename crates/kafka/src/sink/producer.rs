@@ -125,8 +125,10 @@ impl Producer {
     /// Why the record's topic would refuse it, and its whole batch with it.
     fn refusal(&mut self, record: &Record<'_>) -> Option<String> {
         let ask = || Limits::ask(&self.cluster, record.topic);
-        if let Some(limits) = self.limits.get_mut(record.topic) {
-            if limits.refusal(record).is_some() && limits.is_stale() {
+        if let Some(limits) = self.limits.get_mut(record.topic)
+            && limits.refusal(record).is_some()
+        {
+            if limits.is_stale() {
                 *limits = ask();
             }
             if let Some(why) = limits.refusal(record) {
