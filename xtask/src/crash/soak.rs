@@ -63,7 +63,7 @@ fn run(run: &mut Run) -> Result<()> {
         consume(&agent, &mut audit)?;
     }
     feed.append(feed.left())?;
-    let reloads = process.terminate()?.matches("reloaded").count();
+    let reloads = process.terminate()?.matches("configuration reloaded").count();
     agent.run_until_idle()?;
     audit.add_folder(&agent.path("out"))?;
 

@@ -26,11 +26,12 @@ fn each_row_arrives_once_through_lost_replies_and_lapsing_tokens() -> Result<()>
     Reader::BOTH.into_iter().try_for_each(|reader| table.audit(reader, LINES)?.exactly_once())?;
 
     let (base, refused) = (load(&*catalog)?, server.refused());
-    server.set_token_lifetime(2)?;
+    server.set_token_lifetime(10)?;
     set(&*catalog, &base, "revoked")?;
     assert!(server.refused() > refused, "the revoked token was refused, and replaced");
-    let issued = server.issued();
+    let (issued, refused) = (server.issued(), server.refused());
     wait_for("the token to be renewed", || load(&*catalog).is_ok() && server.issued() > issued)?;
+    assert_eq!(server.refused(), refused, "the token was renewed before it lapsed");
 
     let wrong =
         open(&keys(&[("uri", &server.uri()), ("credential", "tailrace:hunter2")])).err().unwrap().to_string();
