@@ -11,6 +11,7 @@ use tailrace_core::plan::ChannelNode;
 use tailrace_core::{Host, RealHost, printable};
 use tailrace_runtime::dead_letters::{list, request_replay};
 
+use crate::logging::printable_json;
 use crate::options::{self, ConfigArgs, Format, counted};
 use crate::trial::{event_object, header_lines};
 
@@ -62,7 +63,7 @@ pub fn run(command: &Command, jvm_options: &[String]) -> Result<()> {
     let (mut output, mut printed) = (io::BufWriter::new(io::stdout().lock()), false);
     let print: Print = &mut |text, object| {
         printed = true;
-        let shown = if args.format == Format::Json { object.to_string() } else { text };
+        let shown = if args.format == Format::Json { printable_json(&object.to_string()) } else { text };
         writeln!(output, "{shown}")
     };
     for (channel, node) in options::channels(&plan, args.channel.as_deref())? {

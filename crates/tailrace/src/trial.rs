@@ -11,6 +11,7 @@ use tailrace_core::plan::{AgentPlan, SinkPlan};
 use tailrace_core::{BatchBuilder, Counts, Event, Host, Origin, RealHost, Tally, printable};
 use tailrace_runtime::Pipeline;
 
+use crate::logging::printable_json;
 use crate::options::{self, ConfigArgs, Format};
 
 const LINE_BYTES_MAX: u64 = 64 << 20;
@@ -81,7 +82,9 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
                 .collect();
             shown.push(match args.format {
                 Format::Text => loaded.secrets.mask(&text(number, event, &routes)),
-                Format::Json => masked(object(number, event, &routes), &loaded.secrets).to_string(),
+                Format::Json => {
+                    printable_json(&masked(object(number, event, &routes), &loaded.secrets).to_string())
+                }
             });
         }
         if batch.is_empty() {

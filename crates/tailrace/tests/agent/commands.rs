@@ -194,6 +194,23 @@ fn a_second_signal_exits_at_once() -> Result<()> {
 }
 
 #[test]
+fn events_shown_as_json_hold_nothing_that_a_terminal_would_obey() -> Result<()> {
+    const BODY: &str = "\u{9b}1m\u{202e}日本";
+    let agent = Agent::new(amend(BASELINE, "agent.sinks.sink.hdfs.path = ${env:WORK}/out/%Y"))?;
+    agent.write("in/access.log", format!("{BODY}\n"))?;
+    agent.run_until_idle()?;
+    let command =
+        |words: &str| agent.command(words.split(' ').chain(["-f", "flume.conf", "--format", "json"]));
+    for output in
+        [run_with_input(&mut command("test"), BODY.as_bytes())?, run(&mut command("dead-letters show"))?]
+    {
+        assert_eq!(objects(&output)?[0]["body"], BODY);
+        assert!(!String::from_utf8(output)?.contains(['\u{9b}', '\u{202e}']));
+    }
+    Ok(())
+}
+
+#[test]
 fn dead_letters_are_listed_shown_and_replayed() -> Result<()> {
     let dated = amend(BASELINE, "agent.sinks.sink.hdfs.path = ${env:WORK}/out/%Y");
     let agent = Agent::new(&dated)?;
