@@ -5,13 +5,15 @@
 //! transactional id as its name. Opening a lane fences every earlier producer of that name and only then
 //! reads the marker, so the marker cannot change under an open lane: each commit is a compare-and-swap.
 
+use std::fmt::Display;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::Producer as _;
 use rdkafka::{Offset, TopicPartitionList};
-use tailrace_core::{Error, Result};
+use tailrace_core::{Context, Error, Result};
 
 use super::Config;
 use super::producer::Producer;
@@ -19,6 +21,8 @@ use crate::client::{Cluster, Witness, dismiss};
 
 /// How long the transaction coordinator may take over one step.
 const STEP: Duration = Duration::from_secs(15);
+/// Lets librdkafka's own timeout, which names the cause, come first.
+const GRACE: Duration = Duration::from_secs(1);
 /// Brokers forget a group's offsets after `offsets.retention.minutes`, so an idle lane renews its own.
 const RENEWAL: Duration = Duration::from_secs(3600);
 
@@ -29,7 +33,7 @@ pub struct Lane {
     pub producer: Producer,
     cluster: Cluster,
     topic: String,
-    group: ConsumerGroupMetadata,
+    group: Arc<ConsumerGroupMetadata>,
     is_open: bool,
     written: Instant,
 }
@@ -45,6 +49,9 @@ impl Lane {
             .set("enable.idempotence", "true")
             .set("acks", "all")
             .remove("delivery.timeout.ms");
+        // A client that bootstraps again after an outage can wait for ever for a coordinator that it has
+        // dropped. A lane has no need to: after a failure the next one starts from the bootstrap servers.
+        settings.set("metadata.recovery.strategy", "none");
         let producer = Producer::open(&cluster, settings, &config.learned, topic)?;
         let failed = |cause| cluster.error(format!("take over transaction {name}"), cause);
         producer.client.init_transactions(STEP).map_err(failed)?;
@@ -72,7 +79,7 @@ impl Lane {
             None => None,
         };
         let stored = stored.and_then(|raw| u64::try_from(raw).ok());
-        let group = group.ok_or_else(|| Error::retry(format!("cannot name group {name}")))?;
+        let group = group.map(Arc::new).ok_or_else(|| Error::retry(format!("cannot name group {name}")))?;
         let (topic, written) = (topic.to_owned(), Instant::now());
         Ok(Self { name, stored, producer, cluster, topic, group, is_open: false, written })
     }
@@ -89,9 +96,26 @@ impl Lane {
     pub fn prepare(&mut self, value: u64) -> Result<()> {
         self.begin()?;
         self.producer.flush()?;
-        marker(&self.topic, Offset::Offset(value as i64))
-            .and_then(|marker| self.producer.client.send_offsets_to_transaction(&marker, &self.group, STEP))
-            .map_err(|cause| self.failed("put the marker in", cause))
+        self.send_marker(value, STEP)
+    }
+
+    /// librdkafka ignores this call's timeout while it looks for the group's coordinator, and after a broker's
+    /// crash it can look for ever. Nothing interrupts it, so its thread and client are then left behind. They
+    /// cannot commit, and the next lane fences them.
+    fn send_marker(&self, value: u64, wait: Duration) -> Result<()> {
+        let failed = |cause: KafkaError| self.failed("put the marker in", cause);
+        let marker = marker(&self.topic, Offset::Offset(value as i64)).map_err(failed)?;
+        let (client, group) = (self.producer.client.clone(), self.group.clone());
+        let (answer, answered) = mpsc::channel();
+        let send = move || _ = answer.send(client.send_offsets_to_transaction(&marker, &group, wait));
+        std::thread::Builder::new()
+            .name("kafka marker".into())
+            .spawn(send)
+            .context(|| "cannot start a thread")?;
+        match answered.recv_timeout(wait + GRACE) {
+            Ok(outcome) => outcome.map_err(failed),
+            Err(_) => Err(self.failed("put the marker in", "its group's coordinator was not found in time")),
+        }
     }
 
     /// Commits what was prepared with this marker. After an error only a new lane can tell the outcome.
@@ -112,7 +136,7 @@ impl Lane {
         due.map_or(Ok(()), |value| self.store(value))
     }
 
-    fn failed(&self, doing: &str, cause: KafkaError) -> Error {
+    fn failed(&self, doing: &str, cause: impl Display) -> Error {
         self.cluster.error(format!("{doing} transaction {}", self.name), cause)
     }
 }
@@ -120,4 +144,27 @@ impl Lane {
 fn marker(topic: &str, value: Offset) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     list.add_partition_offset(topic, 0, value).map(|()| list)
+}
+
+#[test]
+fn a_marker_whose_coordinator_is_never_found_fails() {
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+    let kafka = rdkafka::mocking::MockCluster::new(1).unwrap();
+    kafka.create_topic("t", 1, 1).unwrap();
+    let mut settings = tailrace_core::settings::Settings::default();
+    let config = Config {
+        cluster: Cluster::configure(&mut settings, &kafka.bootstrap_servers(), crate::client::Role::Producer),
+        encoding: super::Encoding::default(),
+        prefix: Default::default(),
+        marker_topic: "t".into(),
+        resends: false,
+        learned: Arc::default(),
+    };
+    let mut lane = Lane::open(&config, "lane".into(), "t").unwrap();
+    lane.begin().unwrap();
+    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_COORDINATOR; 100];
+    kafka.request_errors(RDKafkaApiKey::FindCoordinator, &refusals);
+    let error = lane.send_marker(1, Duration::from_secs(2)).unwrap_err().to_string();
+    assert!(error.contains("not found in time"), "{error}");
 }

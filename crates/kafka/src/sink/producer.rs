@@ -26,7 +26,7 @@ pub struct Reports {
 }
 
 pub struct Producer {
-    pub client: BaseProducer<Reports>,
+    pub client: Arc<BaseProducer<Reports>>,
     cluster: Cluster,
     learned: Arc<Learned>,
     /// What was known when this producer was made.
@@ -54,6 +54,7 @@ impl Producer {
         }
         let client = config
             .create_with_context(Reports::default())
+            .map(Arc::new)
             .map_err(|cause| cluster.error("start a producer", cause))?;
         let (cluster, learned, widths) = (cluster.clone(), learned.clone(), BTreeMap::new());
         let producer = Self {
