@@ -1,11 +1,11 @@
 //! Receiving datagrams, and counting those that are lost.
 //!
 //! A UDP sender cannot be slowed, so the socket is always drained, and what finds no room is counted.
-//! The kernel drops datagrams too, when the socket's buffer fills during a burst. Its count is read
-//! from `/proc`, which unlike `SO_RXQ_OVFL` does not wait for a later datagram to report a loss.
+//! The kernel drops datagrams too, when the socket's buffer fills during a burst, and is asked how many.
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use rustix::net::sockopt;
@@ -56,14 +56,13 @@ impl Udp {
     pub(crate) fn open(&self, context: &SourceContext, datagrams: impl Datagrams) -> Result<Listener> {
         let listener = Listener::new(context, Limits::default())?;
         let _entered = tailrace_net::runtime()?.enter();
-        let (socket, kernel) =
-            self.bind().context(|| format!("cannot listen on UDP {}:{}", self.host, self.port))?;
+        let socket = self.bind().context(|| format!("cannot listen on UDP {}:{}", self.host, self.port))?;
         let intake = listener.intake().clone();
-        listener.intake().spawn(Receiver { socket, kernel, datagrams, intake }.run());
+        listener.intake().spawn(Receiver { socket, drops_counted: 0, datagrams, intake }.run());
         Ok(listener)
     }
 
-    fn bind(&self) -> io::Result<(UdpSocket, KernelDrops)> {
+    fn bind(&self) -> io::Result<UdpSocket> {
         let socket = std::net::UdpSocket::bind(tailrace_net::local_address(&self.host, self.port)?)?;
         socket.set_nonblocking(true)?;
         sockopt::set_socket_recv_buffer_size(&socket, self.buffer_bytes.unwrap_or(BUFFER_BYTES))?;
@@ -74,22 +73,19 @@ impl Udp {
                 "receiveBufferBytes is {wanted}, but the kernel allows {granted}; raise net.core.rmem_max"
             );
         }
-        let address = socket.local_addr()?;
-        let table = if address.is_ipv4() { "/proc/net/udp" } else { "/proc/net/udp6" };
-        let kernel = KernelDrops { table, inode: rustix::fs::fstat(&socket)?.st_ino.to_string(), seen: 0 };
-        if kernel.total().is_none() {
+        if let Err(cause) = kernel_drops(&socket) {
             tracing::warn!(
-                "{table} does not show the socket, so datagrams that the kernel drops are not counted"
+                "datagrams that the kernel drops are not counted, which needs Linux 4.12: {cause}"
             );
         }
-        tracing::info!("listening on UDP {address}");
-        Ok((UdpSocket::from_std(socket)?, kernel))
+        tracing::info!("listening on UDP {}", socket.local_addr()?);
+        UdpSocket::from_std(socket)
     }
 }
 
 struct Receiver<D> {
     socket: UdpSocket,
-    kernel: KernelDrops,
+    drops_counted: u32,
     datagrams: D,
     intake: Intake,
 }
@@ -148,8 +144,8 @@ impl<D: Datagrams> Receiver<D> {
     }
 
     fn count_kernel_drops(&mut self) {
-        let total = self.kernel.total().unwrap_or(self.kernel.seen);
-        let lost = total.wrapping_sub(std::mem::replace(&mut self.kernel.seen, total));
+        let total = kernel_drops(&self.socket).unwrap_or(self.drops_counted);
+        let lost = total.wrapping_sub(std::mem::replace(&mut self.drops_counted, total));
         if lost > 0 {
             self.intake.tally().add("lost_in_kernel", lost.into());
             tracing::warn!(
@@ -159,17 +155,17 @@ impl<D: Datagrams> Receiver<D> {
     }
 }
 
-struct KernelDrops {
-    table: &'static str,
-    inode: String,
-    seen: u32,
-}
-
-impl KernelDrops {
-    /// The last column in the row of our socket.
-    fn total(&self) -> Option<u32> {
-        let table = std::fs::read_to_string(self.table).ok()?;
-        let row = table.lines().find(|row| row.split_whitespace().nth(9) == Some(&self.inode))?;
-        row.split_whitespace().next_back()?.parse().ok()
+/// How many datagrams the kernel has dropped for this socket. The other ways to ask can miss a loss:
+/// `SO_RXQ_OVFL` needs a later datagram, and `/proc/net/udp` skips rows while other sockets close.
+#[allow(unsafe_code, reason = "no safe wrapper offers SO_MEMINFO")]
+fn kernel_drops(socket: &impl AsRawFd) -> io::Result<u32> {
+    const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
+    let mut counters = [0_u32; DROPS + 1];
+    let mut size = size_of_val(&counters) as libc::socklen_t;
+    let (socket, into) = (socket.as_raw_fd(), counters.as_mut_ptr().cast());
+    // SAFETY: the call writes at most `size` bytes to `counters`, and both outlive it.
+    match unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_MEMINFO, into, &raw mut size) } {
+        0 => Ok(counters[DROPS]),
+        _ => Err(io::Error::last_os_error()),
     }
 }
