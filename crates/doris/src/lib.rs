@@ -15,7 +15,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Registry, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::Outcome;
-use tailrace_rows::{Mapping, Unknown};
+use tailrace_rows::Mapping;
 use tailrace_web_client::{Cluster, HeaderMap, HeaderName, HeaderValue};
 
 /// The sink.
@@ -69,9 +69,6 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     );
     let [database, table] = table.unwrap_or_default();
     let mapping = Mapping::declare(settings);
-    if mapping.unknown == Unknown::Add {
-        settings.error("unknownFields", "the doris sink adds no columns").help("use ignore or reject");
-    }
     let config = Config {
         cluster,
         database,

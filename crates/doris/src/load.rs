@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use arrow_array::{Array, RecordBatch};
+use arrow_array::RecordBatch;
 use bytes::Bytes;
 use tailrace_core::sink::Journal;
 use tailrace_core::{Batch, Error, Host, Result};
-use tailrace_rows::write_json;
+use tailrace_rows::write_sparse_json;
 
 use crate::api::{Api, Report, brief};
 
@@ -27,23 +27,14 @@ pub struct Lines {
 
 impl Lines {
     /// Adds a line for each row. A null is left out, so that Doris uses the column's default.
-    pub fn add(&mut self, rows: &RecordBatch, events: Vec<Batch>) -> Result<()> {
-        let columns: Result<Vec<_>, _> = (0..rows.num_columns()).map(|at| rows.project(&[at])).collect();
-        let (columns, text) = (columns.map_err(Error::fatal)?, &mut self.text);
+    pub fn add(&mut self, rows: &RecordBatch, events: Vec<Batch>) {
         for (row, event) in events.into_iter().enumerate() {
-            let start = text.len();
-            // Each column is written as an object, and then joined to the one before.
-            for column in columns.iter().filter(|column| column.column(0).is_valid(row)) {
-                let joint = (text.len() > start).then(|| text.len() - 1);
-                text.truncate(joint.unwrap_or(start));
-                write_json(column, row, text);
-                joint.into_iter().for_each(|at| text[at] = b',');
-            }
-            text.extend_from_slice(if text.len() == start { b"{}\n" } else { b"\n" });
+            let start = self.text.len();
+            write_sparse_json(rows, row, &mut self.text);
+            self.text.push(b'\n');
             self.event_bytes += event.size();
-            self.rows.push((event, start..text.len()));
+            self.rows.push((event, start..self.text.len()));
         }
-        Ok(())
     }
 
     pub fn is_full(&self, batch_bytes: usize) -> bool {

@@ -70,7 +70,8 @@ impl Sink for DorisSink {
             }
         }
         self.rows.report_unknown(&self.context.tally);
-        self.lines.add(&self.rows.finish()?, events)
+        self.lines.add(&self.rows.finish()?, events);
+        Ok(())
     }
 
     fn poll(&mut self, _idle: bool, _journal: &mut dyn Journal) -> Result<Urgency> {

@@ -59,7 +59,7 @@ pub(crate) struct Config {
 
 impl Config {
     pub fn declare(settings: &mut Settings) -> Self {
-        let (target, mapping) = (Target::declare(settings), Mapping::declare(settings));
+        let (target, mapping) = (Target::declare(settings), Mapping::declare_growing(settings));
         let blueprint = Blueprint::declare(settings, &mapping);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = settings.key("threads", "How many threads parse events and encode Parquet.");

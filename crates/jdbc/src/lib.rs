@@ -24,7 +24,7 @@ use tailrace_core::Error;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Registry, SinkPlan};
 use tailrace_core::settings::Settings;
-use tailrace_rows::{Mapping, Unknown};
+use tailrace_rows::Mapping;
 
 /// The sink.
 pub const COMPONENT: Component<SinkPlan> = Component {
@@ -57,9 +57,6 @@ impl Config {
         let table = settings.key("table", "The table, as `name` or `schema.name`. It must exist.").needed();
         let table = table.parsed("table name", Name::parse).unwrap_or_default();
         let mapping = Mapping::declare(settings);
-        if mapping.unknown == Unknown::Add {
-            settings.error("unknownFields", "the jdbc sink adds no columns").help("use ignore or reject");
-        }
         let help = "Whether a row whose key is already in the table is a dead letter, or updates that row.";
         let is_upsert = settings.key("mode", help).choice([("insert", false), ("upsert", true)]);
         let help = "For `upsert`, the columns of a unique key, separated by commas.";
@@ -132,7 +129,7 @@ mod tests {
             ("url", "jdbc:postgresql://db/x", "user is required"),
             ("table", "a.b.c", "name or schema.name"),
             ("keyColumns", "id", "mode is insert"),
-            ("unknownFields", "add", "adds no columns"),
+            ("unknownFields", "add", "must be one of ignore, reject"),
         ] {
             let keys = [("url", "jdbc:mysql://u@db/x"), ("table", "t"), (key, value)];
             let message = configure(&COMPONENT, &keys).err().unwrap().to_string();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use paimon::arrow::arrow_to_paimon_type;
 use paimon::spec::Schema;
 use tailrace_core::settings::{Settings, Value};
-use tailrace_rows::{Format, Mapping, Unknown, parse_schema};
+use tailrace_rows::{Format, Mapping, parse_schema};
 
 #[derive(Clone)]
 pub struct Config {
@@ -27,9 +27,6 @@ impl Config {
         let table =
             settings.key("table", "The table, as `database.name`.").needed().parsed("text", table_folder);
         let mapping = Mapping::declare(settings);
-        if mapping.unknown == Unknown::Add {
-            settings.error("unknownFields", "this sink adds no columns; use ignore or reject");
-        }
         let key = settings.key("schema", "The columns of a table to create, such as `id long, name string`.");
         let columns = key.parsed("text", parse_schema);
         let columns = columns.or_else(|| (mapping.format == Format::Event).then(|| mapping.event_schema()));

@@ -34,7 +34,7 @@ pub use mapping::{Format, Mapping, Unknown};
 pub use misfit::Misfit;
 pub use rows::Rows;
 pub use schema::parse_schema;
-pub use text::{write_json, write_text};
+pub use text::{write_json, write_sparse_json, write_text};
 
 /// Field metadata: the most characters that a string column holds.
 pub const MAX_CHARS: &str = "tailrace.maxChars";

@@ -28,6 +28,9 @@ pub enum Unknown {
     Add,
 }
 
+const IGNORE: (&str, Unknown) = ("ignore", Unknown::Ignore);
+const REJECT: (&str, Unknown) = ("reject", Unknown::Reject);
+
 /// How events become rows.
 #[derive(Clone)]
 pub struct Mapping {
@@ -43,16 +46,29 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    /// Declares and reads the keys.
+    /// Declares and reads the keys of a sink that adds no columns.
     pub fn declare(settings: &mut Settings) -> Self {
+        Self::declare_with(settings, |settings| {
+            let help = "For a JSON field without a column: count it and go on, or dead-letter the event.";
+            (settings.key("unknownFields", help).choice([IGNORE, REJECT]), 0)
+        })
+    }
+
+    /// Declares and reads the keys of a sink that adds columns from [`Self::new_fields`].
+    pub fn declare_growing(settings: &mut Settings) -> Self {
+        Self::declare_with(settings, |settings| {
+            let help =
+                "For a JSON field without a column: count it and go on, dead-letter the event, or add one.";
+            let unknown = settings.key("unknownFields", help).choice([IGNORE, REJECT, ("add", Unknown::Add)]);
+            let help = "The most columns that fields found in events may bring a table to.";
+            (unknown, settings.key("maxColumns", help).within(1..=10_000, 200))
+        })
+    }
+
+    fn declare_with(settings: &mut Settings, growth: fn(&mut Settings) -> (Unknown, usize)) -> Self {
         let help = "`event` fills `timestamp`, `headers` and `body`; `json` fills a column from each field.";
         let format = settings.key("format", help).choice([("event", Format::Event), ("json", Format::Json)]);
-        let help =
-            "For a JSON field without a column: count it and go on, dead-letter the event, or add one.";
-        let choices = [("ignore", Unknown::Ignore), ("reject", Unknown::Reject), ("add", Unknown::Add)];
-        let unknown = settings.key("unknownFields", help).choice(choices);
-        let help = "The most columns that fields found in events may bring a table to.";
-        let max_columns = settings.key("maxColumns", help).within(1..=10_000, 200);
+        let (unknown, max_columns) = growth(settings);
         let header_columns = settings.family("headerColumns.<column>", "The header that fills this column.");
         Self { format, unknown, max_columns, header_columns, times: Times::declare(settings) }
     }

@@ -7,7 +7,7 @@ use super::*;
 
 fn mapping(keys: &[(&str, &str)]) -> Mapping {
     let mut settings = Settings::of([("format", "json")].iter().chain(keys).copied());
-    let mapping = Mapping::declare(&mut settings);
+    let mapping = Mapping::declare_growing(&mut settings);
     assert!(settings.problems.is_empty());
     mapping
 }

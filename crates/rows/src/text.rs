@@ -7,7 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float32Type, Float64Type};
 use arrow_array::{Array, ArrayRef, RecordBatch, downcast_integer_array, downcast_temporal_array};
 use arrow_buffer::ArrowNativeType;
-use arrow_schema::{DataType, Fields, TimeUnit};
+use arrow_schema::{DataType, FieldRef, TimeUnit};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::SignedDuration;
@@ -18,7 +18,13 @@ use crate::time::places;
 
 /// Appends one row as a JSON object. Times are strings as [`write_text`] has them, and bytes are base64.
 pub fn write_json(batch: &RecordBatch, row: usize, out: &mut Vec<u8>) {
-    object(batch.schema_ref().fields(), batch.columns(), row, out);
+    object(batch.schema_ref().fields().iter().zip(batch.columns()), row, out);
+}
+
+/// Like [`write_json`], but a column whose value is null is left out. Nested nulls stay.
+pub fn write_sparse_json(batch: &RecordBatch, row: usize, out: &mut Vec<u8>) {
+    let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+    object(columns.filter(|(_, column)| column.is_valid(row)), row, out);
 }
 
 /// Appends one value as SQL reads it, unquoted: `12.50`, `2026-01-31 23:59:00.5+00:00`. Strings and bytes
@@ -59,14 +65,14 @@ fn value(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
     match array.data_type() {
         _ if array.is_null(row) => out.extend_from_slice(b"null"),
         DataType::Utf8 => string(array.as_string::<i32>().value(row), out),
-        DataType::Struct(fields) => object(fields, array.as_struct().columns(), row, out),
+        DataType::Struct(fields) => object(fields.iter().zip(array.as_struct().columns()), row, out),
         DataType::List(_) => {
             let items = array.as_list::<i32>().value(row);
-            separated(*b"[]", items.len(), out, |at, out| value(&items, at, out));
+            separated(*b"[]", 0..items.len(), out, |at, out| value(&items, at, out));
         }
         DataType::Map(..) => {
             let entries = array.as_map().value(row);
-            separated(*b"{}", entries.len(), out, |at, out| {
+            separated(*b"{}", 0..entries.len(), out, |at, out| {
                 quoted(entries.column(0), at, out);
                 out.push(b':');
                 value(entries.column(1), at, out);
@@ -85,29 +91,33 @@ fn value(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
     }
 }
 
-fn object(fields: &Fields, columns: &[ArrayRef], row: usize, out: &mut Vec<u8>) {
-    separated(*b"{}", fields.len(), out, |at, out| {
-        string(fields[at].name(), out);
+fn object<'a>(columns: impl Iterator<Item = (&'a FieldRef, &'a ArrayRef)>, row: usize, out: &mut Vec<u8>) {
+    separated(*b"{}", columns, out, |(field, column), out| {
+        string(field.name(), out);
         out.push(b':');
         // A header or a whole body can fill a JSON column, and nothing has checked those.
-        let json =
-            columns[at].as_string_opt::<i32>().filter(|_| fields[at].metadata().contains_key(JSON_TEXT));
+        let json = column.as_string_opt::<i32>().filter(|_| field.metadata().contains_key(JSON_TEXT));
         let json = json.filter(|text| text.is_valid(row)).map(|text| text.value(row).as_bytes());
         match json.filter(|text| tailrace_json::skip(text, 0) == Some(text.len())) {
             // Outside its strings a line break is white space, and a row must stay on one line.
             Some(text) => out.extend(text.iter().map(|b| if matches!(b, b'\n' | b'\r') { b' ' } else { *b })),
-            None => value(&columns[at], row, out),
+            None => value(column, row, out),
         }
     });
 }
 
-fn separated([open, close]: [u8; 2], len: usize, out: &mut Vec<u8>, item: impl Fn(usize, &mut Vec<u8>)) {
+fn separated<T>(
+    [open, close]: [u8; 2],
+    items: impl Iterator<Item = T>,
+    out: &mut Vec<u8>,
+    write: impl Fn(T, &mut Vec<u8>),
+) {
     out.push(open);
-    for at in 0..len {
+    for (at, item) in items.enumerate() {
         if at > 0 {
             out.push(b',');
         }
-        item(at, out);
+        write(item, out);
     }
     out.push(close);
 }
