@@ -11,8 +11,8 @@
 //! the number of files. [`Budget`] holds every limit.
 
 mod budget;
+mod encoding;
 mod part;
-mod row_group;
 mod split;
 mod spool;
 mod values;
@@ -31,8 +31,8 @@ use tailrace_iceberg_table::Layout;
 #[cfg(test)]
 pub(crate) use self::budget::Allowance;
 pub(crate) use self::budget::Budget;
+use self::encoding::Encoding;
 use self::part::{Common, Part, Piece};
-use self::row_group::Encoding;
 use self::split::{Split, Splitter};
 use crate::pool::{Pool, Task};
 

@@ -7,14 +7,13 @@ use arrow_array::RecordBatch;
 use iceberg::spec::{DataFile, Struct};
 use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowColumnChunk;
 use parquet::errors::ParquetError;
 use parquet::file::writer::SerializedFileWriter;
 use tailrace_core::{Context, Result};
-use tailrace_iceberg_table::Layout;
+use tailrace_iceberg_table::{Encoded, Layout, RowGroup};
 
 use super::budget::{Budget, Share};
-use super::row_group::{Encoding, RowGroup};
+use super::encoding::Encoding;
 use super::spool::Spool;
 
 /// A partition with this many bytes of rows is busy enough for a row group that stays open.
@@ -151,18 +150,19 @@ impl Part {
     }
 
     fn encode(&self, pieces: &[Piece]) -> Result<(), ParquetError> {
-        if pieces.is_empty() { Ok(()) } else { self.append(self.common.encoding.encode(&batches(pieces)?)?) }
+        if pieces.is_empty() {
+            return Ok(());
+        }
+        self.append(self.common.encoding.start()?.close_with(&batches(pieces)?)?)
     }
 
-    fn append(&self, chunks: Vec<ArrowColumnChunk>) -> Result<(), ParquetError> {
+    fn append(&self, group: Encoded) -> Result<(), ParquetError> {
         let mut guard = self.file.lock();
         let file = match &mut *guard {
             Some(file) => file,
             none => none.insert(self.start_file()?),
         };
-        let mut group = file.writer.next_row_group()?;
-        chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
-        group.close()?;
+        group.append_to(&mut file.writer)?;
         let columns = file.writer.flushed_row_groups().len() * self.common.encoding.columns;
         file.metadata.resize(columns * COLUMN_METADATA_BYTES);
         Ok(())

@@ -9,7 +9,7 @@ use std::io::BufWriter;
 use arrow_array::RecordBatch;
 use iceberg::spec::{DataFile, Struct};
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result as ParquetResult;
 use parquet::file::metadata::RowGroupMetaData;
@@ -19,7 +19,7 @@ use tailrace_iceberg_catalog::NewFile;
 
 use self::input::Input;
 use super::inventory::Small;
-use crate::Layout;
+use crate::{Layout, RowGroup};
 
 /// From either of these sizes on, packing a row group with others gains a reader little.
 const COPIED_BYTES: i64 = 1 << 20;
@@ -68,8 +68,7 @@ struct Output<'a> {
     layout: &'a Layout,
     file: SerializedFileWriter<Lent>,
     factory: ArrowRowGroupWriterFactory,
-    /// The row group that is being packed, if any.
-    columns: Vec<ArrowColumnWriter>,
+    packing: Option<RowGroup>,
 }
 
 impl<'a> Output<'a> {
@@ -77,7 +76,7 @@ impl<'a> Output<'a> {
         let file = Lent(Some(BufWriter::with_capacity(WRITE_BUFFER_BYTES, file)));
         let writer = ArrowWriter::try_new_with_options(file, layout.arrow.clone(), layout.writer_options())?;
         let (file, factory) = writer.into_serialized_writer()?;
-        Ok(Self { layout, file, factory, columns: Vec::new() })
+        Ok(Self { layout, file, factory, packing: None })
     }
 
     fn take(&mut self, file: &Small, go_on: impl Fn() -> Result<()>) -> Result<()> {
@@ -120,32 +119,16 @@ impl<'a> Output<'a> {
     }
 
     fn pack(&mut self, batch: &RecordBatch) -> ParquetResult<()> {
-        if self.columns.is_empty() {
-            self.columns = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
-        }
-        let mut writers = self.columns.iter_mut();
-        for (field, array) in self.layout.arrow.fields().iter().zip(batch.columns()) {
-            for (leaf, writer) in compute_leaves(field, array)?.iter().zip(&mut writers) {
-                writer.write(leaf)?;
-            }
-        }
-        if self.columns.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum::<usize>()
-            >= PACKED_BYTES
-        {
-            self.end_group()?;
-        }
-        Ok(())
+        let group = match &mut self.packing {
+            Some(group) => group,
+            none => none.insert(RowGroup::new(&self.factory)?),
+        };
+        group.write(batch)?;
+        if group.bytes() >= PACKED_BYTES { self.end_group() } else { Ok(()) }
     }
 
     fn end_group(&mut self) -> ParquetResult<()> {
-        if self.columns.is_empty() {
-            return Ok(());
-        }
-        let mut writer = self.file.next_row_group()?;
-        for column in self.columns.drain(..) {
-            column.close()?.append_to_row_group(&mut writer)?;
-        }
-        writer.close().map(drop)
+        self.packing.take().map_or(Ok(()), |group| group.close()?.append_to(&mut self.file))
     }
 
     fn into_file(mut self) -> std::io::Result<NewFile> {
