@@ -65,8 +65,7 @@ public final class ReadTable {
             hadoop.set(key.substring("hadoop.".length()), value);
           }
         });
-    boolean onS3 = properties.containsKey("s3.endpoint");
-    String io = onS3 ? "org.apache.iceberg.aws.s3.S3FileIO" : "org.apache.iceberg.hadoop.HadoopFileIO";
+    String io = "org.apache.iceberg.hadoop.HadoopFileIO";
     properties.put("io-impl", io);
     if (properties.get("type").equals("static")) {
       FileIO files = CatalogUtil.loadFileIO(io, properties, hadoop);

@@ -37,27 +37,18 @@ pub const PYICEBERG: Python = Python::new(
     &["pyiceberg[sql-sqlite,sql-postgres,pyarrow,hive,pyiceberg-core]==0.12.0", "pyarrow==27.0.0"],
 );
 
-macro_rules! reader_jars {
-    ($name:literal $(, $extra:literal)*) => {
-        JarSet::new($name, &[
-            "org.apache.iceberg:iceberg-core:1.12.0",
-            "org.apache.iceberg:iceberg-data:1.12.0",
-            "org.apache.iceberg:iceberg-parquet:1.12.0",
-            "org.apache.hadoop:hadoop-client-api:3.5.0",
-            "org.apache.hadoop:hadoop-client-runtime:3.5.0",
-            "org.xerial:sqlite-jdbc:3.54.1.0",
-            "org.postgresql:postgresql:42.7.7",
-            $($extra),*
-        ])
-    };
-}
-
 /// Iceberg's Java library, with Hadoop's client and the drivers of the SQL catalogs.
-pub const JARS: JarSet = reader_jars!("iceberg");
-const S3_JARS: JarSet = reader_jars!(
-    "iceberg-s3",
-    "org.apache.iceberg:iceberg-aws:1.12.0",
-    "org.apache.iceberg:iceberg-aws-bundle:1.12.0"
+pub const JARS: JarSet = JarSet::new(
+    "iceberg",
+    &[
+        "org.apache.iceberg:iceberg-core:1.12.0",
+        "org.apache.iceberg:iceberg-data:1.12.0",
+        "org.apache.iceberg:iceberg-parquet:1.12.0",
+        "org.apache.hadoop:hadoop-client-api:3.5.0",
+        "org.apache.hadoop:hadoop-client-runtime:3.5.0",
+        "org.xerial:sqlite-jdbc:3.54.1.0",
+        "org.postgresql:postgresql:42.7.7",
+    ],
 );
 
 /// Whose code reads a table.
@@ -65,7 +56,7 @@ const S3_JARS: JarSet = reader_jars!(
 pub enum Reader {
     /// PyIceberg. It cannot read HDFS, for which it would need Hadoop's native library.
     Python,
-    /// Iceberg's Java library. For a Hive table it starts from the metadata file that PyIceberg finds.
+    /// Iceberg's Java library. It has no jars for S3 or Hive; see [`Table::at`].
     Java,
 }
 
@@ -187,7 +178,6 @@ impl Table {
             .with("s3.secret-access-key", secret_key)
             .with("s3.path-style-access", "true")
             .with("s3.region", "us-east-1")
-            .with("client.region", "us-east-1")
     }
 
     /// Every value of the column `seq`, sorted.
@@ -240,21 +230,13 @@ impl Table {
 
     /// A reader that runs one action of `read_table.py` or `ReadTable.java`.
     pub fn command(&self, reader: Reader, action: &str) -> Result<Command> {
-        let mut properties = self.properties.clone();
         let mut command = match reader {
             Reader::Python => PYICEBERG.program("crates/testkit/src/iceberg/read_table.py")?,
-            Reader::Java => {
-                if properties["type"] == "hive" {
-                    let location = self.ask(Reader::Python, "location")?.trim().to_owned();
-                    properties.extend([("type".into(), "static".into()), ("uri".into(), location)]);
-                }
-                let jars = if properties.contains_key("s3.endpoint") { S3_JARS } else { JARS };
-                Java::with(&jars)?.program("crates/testkit/src/iceberg/ReadTable.java")?
-            }
+            Reader::Java => Java::with(&JARS)?.program("crates/testkit/src/iceberg/ReadTable.java")?,
         };
         command
             .args([action, &self.name])
-            .args(properties.iter().map(|(key, value)| format!("{key}={value}")));
+            .args(self.properties.iter().map(|(key, value)| format!("{key}={value}")));
         command.env("AWS_EC2_METADATA_DISABLED", "true");
         Ok(command)
     }

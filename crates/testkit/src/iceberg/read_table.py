@@ -95,8 +95,6 @@ def main() -> None:
             print(flush=True)
     elif action == "metadata":
         print(load().metadata.model_dump_json())
-    elif action == "location":
-        print(load().metadata_location)
     else:
         {"rows": print_rows, "files": print_files, "watch": watch}[action](load())
 
