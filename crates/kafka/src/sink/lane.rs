@@ -21,7 +21,7 @@ use crate::client::{Cluster, Witness, dismiss};
 
 /// How long the transaction coordinator may take over one step.
 const STEP: Duration = Duration::from_secs(15);
-/// Lets librdkafka's own timeout, which names the cause, come first.
+/// Lets librdkafka's own timeout come first, where it applies one.
 const GRACE: Duration = Duration::from_secs(1);
 /// Brokers forget a group's offsets after `offsets.retention.minutes`, so an idle lane renews its own.
 const RENEWAL: Duration = Duration::from_secs(3600);
@@ -99,8 +99,8 @@ impl Lane {
         self.send_marker(value, STEP)
     }
 
-    /// librdkafka ignores this call's timeout while it looks for the group's coordinator, and after a broker's
-    /// crash it can look for ever. Nothing interrupts it, so its thread and client are then left behind. They
+    /// librdkafka ignores this call's timeout while it waits for a coordinator, and after a broker's
+    /// crash it can wait for ever. Nothing interrupts it, so its thread and client are then left behind. They
     /// cannot commit, and the next lane fences them.
     fn send_marker(&self, value: u64, wait: Duration) -> Result<()> {
         let failed = |cause: KafkaError| self.failed("put the marker in", cause);
@@ -114,7 +114,7 @@ impl Lane {
             .context(|| "cannot start a thread")?;
         match answered.recv_timeout(wait + GRACE) {
             Ok(outcome) => outcome.map_err(failed),
-            Err(_) => Err(self.failed("put the marker in", "its group's coordinator was not found in time")),
+            Err(_) => Err(self.failed("put the marker in", "its coordinators did not answer in time")),
         }
     }
 
@@ -166,5 +166,5 @@ fn a_marker_whose_coordinator_is_never_found_fails() {
     let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_COORDINATOR; 100];
     kafka.request_errors(RDKafkaApiKey::FindCoordinator, &refusals);
     let error = lane.send_marker(1, Duration::from_secs(2)).unwrap_err().to_string();
-    assert!(error.contains("not found in time"), "{error}");
+    assert!(error.contains("did not answer in time"), "{error}");
 }
