@@ -6,6 +6,7 @@ mod commands;
 mod diagnosis;
 #[cfg(feature = "doris")]
 mod doris;
+mod exec_tail;
 mod faults;
 mod file_sinks;
 mod forecast;
@@ -20,9 +21,15 @@ mod interceptors;
 mod kafka;
 mod ledger;
 mod listeners;
+mod memory;
 mod monitoring;
+mod privacy;
+mod release;
+mod rotation;
 mod routing;
+mod spooling;
 #[cfg(feature = "stateful")]
 mod stateful;
+mod text;
 mod tiers;
 mod views;

@@ -26,6 +26,7 @@ mod logrotate;
 mod monitoring;
 mod moving_in;
 mod peers;
+mod release;
 #[cfg(feature = "rocketmq")]
 mod rocketmq;
 mod rpc;

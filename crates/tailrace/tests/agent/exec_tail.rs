@@ -1,0 +1,1 @@
+//! An `exec` source whose command is a plain `tail`.

@@ -1,0 +1,1 @@
+//! The memory channel through stops, reloads and kills.

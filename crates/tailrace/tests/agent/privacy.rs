@@ -1,0 +1,1 @@
+//! Who may read the files that hold event text.

@@ -1,0 +1,1 @@
+//! taildir through rotation, with the real binary.

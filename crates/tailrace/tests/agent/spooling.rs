@@ -1,0 +1,1 @@
+//! spooldir with files as people really deliver them.

@@ -1,0 +1,1 @@
+//! Byte order marks, charsets and secrets in the files that the agent reads.

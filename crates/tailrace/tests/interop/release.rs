@@ -1,0 +1,1 @@
+//! What a release stored on real servers opens whole in this build and is carried on.
