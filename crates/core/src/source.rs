@@ -12,7 +12,7 @@
 //!    is a new stream with a new name.
 //! 3. Retire a stream that has ended. Destroy input only once [`Source::on_safe`] allows it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,6 +67,10 @@ pub struct SourceContext {
     pub name: String,
     /// Where to continue each stream that was announced and not retired.
     pub resume: BTreeMap<StreamName, Cursor>,
+    /// For each of those streams, the position up to which each channel holds it, which may lie beyond the
+    /// cursor. A channel ignores events that start below its mark. So a source that may cut its input in
+    /// other places than it did before must end an event at each mark.
+    pub marks: BTreeMap<StreamName, BTreeSet<u64>>,
     /// Whether this source has ever stored anything in its channels. While it has not, it may import
     /// positions from Flume's files.
     pub has_history: bool,

@@ -66,8 +66,8 @@ pub fn configure<P>(component: &Component<P>, pairs: &[(&str, &str)]) -> Result<
 
 /// The context of a source's first start.
 pub fn source_context(host: Arc<dyn Host>) -> SourceContext {
-    let (resume, tally) = Default::default();
-    SourceContext { name: "src".into(), resume, has_history: false, until_idle: false, host, tally }
+    let (resume, marks, tally) = Default::default();
+    SourceContext { name: "src".into(), resume, marks, has_history: false, until_idle: false, host, tally }
 }
 
 /// The context of a sink.

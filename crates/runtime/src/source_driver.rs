@@ -120,8 +120,8 @@ impl SourceDriver {
         let Some(source) = &mut self.source else {
             let (name, host, tally) = (self.name.clone(), self.host.clone(), self.tally.clone());
             let (has_history, resume) = (self.router.has_history(), self.router.resume());
-            let context =
-                SourceContext { name, resume, has_history, until_idle: self.until_idle, host, tally };
+            let (marks, until_idle) = (self.router.marks(), self.until_idle);
+            let context = SourceContext { name, resume, marks, has_history, until_idle, host, tally };
             self.source = Some((self.plan.open)(context)?);
             return Ok(Step::Busy);
         };

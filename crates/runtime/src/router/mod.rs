@@ -11,7 +11,7 @@
 
 mod target;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -119,6 +119,15 @@ impl Router {
                 .collect()
         });
         resume
+    }
+
+    /// How far each channel holds each stream.
+    pub fn marks(&self) -> BTreeMap<StreamName, BTreeSet<u64>> {
+        let mut marks = BTreeMap::<StreamName, BTreeSet<u64>>::new();
+        for (name, stream) in self.targets.iter().flat_map(|target| &target.record.streams) {
+            marks.entry(name.clone()).or_default().insert(stream.mark);
+        }
+        marks
     }
 
     /// Takes the next put. Call it only when [`Self::pump`] has returned true.
