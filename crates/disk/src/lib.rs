@@ -7,6 +7,7 @@
 //! 2. A new, renamed or removed name is certain only after [`Disk::sync_dir`] on its folder.
 //! 3. A rename happens wholly or not at all.
 
+mod lease;
 mod os;
 mod os_appender;
 mod reaper;
@@ -15,6 +16,7 @@ mod sim;
 use std::io;
 use std::path::Path;
 
+pub use lease::has_writer;
 pub use os::OsDisk;
 pub use sim::{Fault, SimDisk};
 

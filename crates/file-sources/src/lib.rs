@@ -2,6 +2,7 @@
 
 mod spooldir;
 mod taildir;
+mod writers;
 
 use tailrace_core::plan::Registry;
 
