@@ -109,6 +109,20 @@ impl Charset {
         }
     }
 
+    /// The charset of a text that begins with `start`, and the length of its byte order mark. A mark overrides
+    /// this charset. `start` must hold three bytes, or the whole text if that is shorter.
+    ///
+    /// The answer is never plain `UTF-16`, but names the byte order, so it can decode any part of the text.
+    pub fn or_marked(self, start: &[u8]) -> (Self, usize) {
+        match (self.0, Encoding::for_bom(start)) {
+            // UTF-32's little-endian mark begins with UTF-16's. Its decoder reads the mark, as Java's does.
+            (Kind::Utf32 { .. }, _) => (self, 0),
+            (_, Some((encoding, mark_bytes))) => (Self(Kind::Table(encoding)), mark_bytes),
+            (Kind::MarkedUtf16, None) => (Self(Kind::Table(UTF_16BE)), 0),
+            (_, None) => (self, 0),
+        }
+    }
+
     /// Decodes a whole text. As in Java, only the charsets `UTF-16` and `UTF-32` drop a byte order mark.
     pub fn decode(self, bytes: &[u8], policy: OnMalformed) -> Result<Cow<'_, str>, Malformed> {
         if (self == Self::UTF_8 || self.is_ascii_compatible() && bytes.is_ascii())
@@ -213,15 +227,12 @@ impl Decoder {
 
     fn start_utf16(&mut self, bytes: &[u8], last: bool, out: &mut String) -> Result<(), Malformed> {
         let bytes = [&std::mem::take(&mut self.held), bytes].concat();
-        let (table, mark) = match bytes[..] {
-            [] | [_] if !last => {
-                self.held = bytes;
-                return Ok(());
-            }
-            [0xff, 0xfe, ..] => (UTF_16LE, 2),
-            [0xfe, 0xff, ..] => (UTF_16BE, 2),
-            _ => (UTF_16BE, 0),
-        };
+        if bytes.len() < 2 && !last {
+            self.held = bytes;
+            return Ok(());
+        }
+        // Two bytes are too few for UTF-8's mark, which means nothing in Java's UTF-16.
+        let (table, mark) = bytes.get(..2).and_then(Encoding::for_bom).unwrap_or((UTF_16BE, 0));
         self.offset += mark as u64;
         self.decode_with(table, &bytes[mark..], last, out)
     }

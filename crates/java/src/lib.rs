@@ -2,12 +2,15 @@
 //!
 //! A Flume configuration is full of text that only a JVM ever interpreted. This crate reads it the same
 //! way, and the interop tests compare each part with the real thing.
+//!
+//! Since it has the charsets, it is also the one place where bytes become text: see [`read_text`] and [`ToUtf8`].
 
 mod charset;
 mod date;
 mod escapes;
 mod local_host;
 mod regex;
+mod text;
 mod zone;
 
 pub use charset::{Charset, Decoder, Malformed, OnMalformed};
@@ -15,6 +18,7 @@ pub use date::DatePattern;
 pub use escapes::{EscapeError, Escapes, RoundUnit, Rounding};
 pub use jiff::tz::TimeZone;
 pub use local_host::{LocalHost, local_host};
+pub use text::{ToUtf8, read_text, to_text, to_utf8, to_utf8_lines, without_mark};
 pub use zone::{default_zone, time_zone};
 
 pub use self::regex::{Captures, Regex, Replacement, TooComplex};
