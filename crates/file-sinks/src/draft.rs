@@ -7,7 +7,7 @@ use tailrace_core::{Batch, Error, Result};
 use tailrace_formats::Encoder;
 use tailrace_storage::{Output, Storage, Synced};
 
-use crate::records::Name;
+use crate::records::{Addition, Name};
 
 /// What a file gathers before it writes. A smaller file is not even made until a flush or a
 /// checkpoint, which can then make many at once.
@@ -18,6 +18,8 @@ pub(crate) struct Draft {
     pub working_path: String,
     pub name: Name,
     pub claim: Claim,
+    /// Where new bytes wait for their commit, once a local file has its final name.
+    pub addition: Option<Addition>,
     /// Whether a checkpoint has covered the file, and so synced its name and recorded it.
     pub is_recorded: bool,
     /// Whether it has events that no checkpoint covers.
@@ -72,6 +74,7 @@ impl Draft {
             working_path,
             name,
             claim,
+            addition: None,
             is_recorded: false,
             is_dirty: false,
             is_unflushed: false,
@@ -105,7 +108,8 @@ impl Draft {
     /// Makes the file if need be. Its folder must be on record.
     pub fn make(&mut self, storage: &dyn Storage) -> Result<()> {
         if !self.is_made() {
-            self.spool.stage = Stage::Writing(storage.create(&self.working_path)?);
+            let path = self.addition.as_ref().map_or(&self.working_path, |addition| &addition.path);
+            self.spool.stage = Stage::Writing(storage.create(path)?);
         }
         Ok(())
     }
@@ -138,6 +142,10 @@ impl Draft {
     pub fn close(&mut self, storage: &dyn Storage, trailer: &[u8]) -> Result<()> {
         self.end_block()?;
         self.spool.gather(trailer);
+        if self.addition.is_some() && self.pending_addition().is_none() {
+            self.spool.stage = Stage::Closed;
+            return Ok(());
+        }
         self.drain(storage)?;
         match std::mem::replace(&mut self.spool.stage, Stage::Closed) {
             Stage::Writing(output) => output.close(),
@@ -151,6 +159,17 @@ impl Draft {
         if let Stage::Writing(output) = &mut self.spool.stage {
             output.moved(&self.name.path());
         }
+    }
+
+    /// Sends later bytes to `addition`. All earlier ones must be committed.
+    pub fn continue_in(&mut self, addition: Addition) {
+        self.addition = Some(addition);
+        self.spool.stage = Stage::Unmade;
+    }
+
+    /// The addition, unless it is empty.
+    pub fn pending_addition(&self) -> Option<&Addition> {
+        self.addition.as_ref().filter(|addition| self.len() > addition.at)
     }
 
     fn drain(&mut self, storage: &dyn Storage) -> Result<&mut dyn Output> {

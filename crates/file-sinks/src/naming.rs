@@ -6,7 +6,7 @@ use tailrace_core::sink::SinkContext;
 use tailrace_core::{Batch, Event};
 use tailrace_storage::{join, split};
 
-use crate::records::{Marks, Name};
+use crate::records::{Addition, Marks, Name};
 
 /// The part in which the `hdfs` and `file_roll` sinks differ. An error is the reason to reject events.
 pub(crate) trait Naming: Send {
@@ -55,6 +55,7 @@ pub(crate) struct WorkingNames {
     /// The folders that an in-use prefix such as `tmp/` adds.
     subfolder: String,
     instance: u64,
+    additions: u64,
 }
 
 impl WorkingNames {
@@ -73,6 +74,7 @@ impl WorkingNames {
             marks: Marks { prefix: prefix.to_owned(), tag, suffix: suffix.to_owned() },
             subfolder: subfolder.trim_start_matches('/').to_owned(),
             instance: context.host.random() % 10_u64.pow(9),
+            additions: 0,
         }
     }
 
@@ -86,5 +88,14 @@ impl WorkingNames {
         let mut path = join(dir, &self.subfolder);
         _ = write!(path, "{prefix}{stem}{}{tag}{:09}{}{suffix}", name.number, self.instance, name.after);
         Ok(path)
+    }
+
+    /// Names the next addition to `target`. No path is used twice, because an intent that is resolved
+    /// after its commit must not find a later checkpoint's bytes there.
+    pub fn addition(&mut self, target: &Name, at: u64) -> Addition {
+        let Marks { prefix, tag, suffix } = &self.marks;
+        self.additions += 1;
+        let name = format!("{prefix}{tag}{:09}-{}{suffix}", self.instance, self.additions);
+        Addition { path: join(split(&target.before).0, &name), target: target.clone(), at }
     }
 }

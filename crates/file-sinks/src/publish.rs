@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use tailrace_core::{Error, Result};
-use tailrace_storage::{Renamed, Storage, concurrently, split};
+use tailrace_storage::{Appended, Renamed, Storage, concurrently, split};
 
-use crate::records::{Name, Renames};
+use crate::records::{Addition, Name, Renames};
 
 /// With doubling steps this passes more names than a folder can hold.
 const COLLISIONS_MAX: u32 = 64;
@@ -23,13 +23,33 @@ pub(crate) fn rename_all<'a>(
     renames: &'a Renames,
     mut touched: BTreeSet<&'a str>,
 ) -> Result<Outcomes> {
+    // First, so that a file is whole before the one that follows it appears.
+    concurrently(storage, &renames.additions, |addition| append(storage, addition))?;
     let published = concurrently(storage, &renames.publish, |(from, name)| publish(storage, from, name))?;
     let claimed = concurrently(storage, &renames.claim, |(from, to)| storage.rename(from, to))?;
     // Also where there was nothing left to rename: a killed predecessor may have done it without a sync.
     let paths = renames.publish.iter().flat_map(|(from, name)| [from, &name.before]);
     touched.extend(paths.chain(renames.claim.iter().map(|(from, _)| from)).map(|path| split(path).0));
+    touched.extend(renames.additions.iter().map(|addition| split(&addition.path).0));
     concurrently(storage, touched, |dir| storage.sync_dir(dir))?;
     Ok(Outcomes { published, claimed })
+}
+
+fn append(storage: &dyn Storage, Addition { path, target, at }: &Addition) -> Result<()> {
+    let local = storage.as_local().ok_or_else(|| Error::fatal(format!("{path} is not on the local disk")))?;
+    if local.append(path, &target.path(), *at)? == Appended::Done {
+        return Ok(());
+    }
+    // The channel has let go of these events, so they are kept under the next name.
+    let mut next = target.clone();
+    next.skip(0);
+    let (_, name) = publish(storage, path, &next)?;
+    tracing::error!(
+        "{} was moved, removed or cut while it was in use, so its last bytes are in {}",
+        target.path(),
+        name.path()
+    );
+    Ok(())
 }
 
 fn publish(storage: &dyn Storage, from: &str, name: &Name) -> Result<(Renamed, Name)> {

@@ -1,7 +1,8 @@
 //! What a file sink keeps in its channel. Paths are whole, so they outlive a change of settings.
 
 use serde::{Deserialize, Serialize};
-use tailrace_core::stored::Stored;
+use tailrace_core::Result;
+use tailrace_core::stored::{Encoded, Stored};
 
 /// Followed by a folder: the [`Marks`] of the files that the sink may have made there.
 pub(crate) const FOLDER_KEY: &str = "folder/";
@@ -57,13 +58,32 @@ pub(crate) enum FileRecord {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Counter(pub u64);
 
-/// The renames of one checkpoint, each from a working path.
+/// A hidden file with the next bytes of a file that already has its final name.
+///
+/// Readers may be following that file, so it must never hold a byte that recovery would take back.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Addition {
+    pub path: String,
+    pub target: Name,
+    /// The target's committed length, and so the offset at which these bytes belong.
+    pub at: u64,
+}
+
+/// How one checkpoint moves working files into place.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Renames {
     /// Finished files, which get their name or the next free one.
     pub publish: Vec<(String, Name)>,
     /// Open files that are to be written under their final path, if that is free.
     pub claim: Vec<(String, String)>,
+    /// What is to be appended to files that have their final path.
+    pub additions: Vec<Addition>,
+}
+
+#[derive(Deserialize)]
+struct RenamesV1 {
+    publish: Vec<(String, Name)>,
+    claim: Vec<(String, String)>,
 }
 
 impl Stored for Marks {
@@ -83,7 +103,15 @@ impl Stored for Counter {
 
 impl Stored for Renames {
     const NAME: &'static str = "file sink commit";
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
+
+    fn migrate(older: Encoded<'_>) -> Result<Self> {
+        if older.version != 1 {
+            return Err(older.unknown());
+        }
+        let RenamesV1 { publish, claim } = older.read()?;
+        Ok(Self { publish, claim, additions: Vec::new() })
+    }
 }
 
 #[cfg(test)]
@@ -100,7 +128,8 @@ mod tests {
         let sealed = FileRecord::Sealed { name: name.clone() };
         assert_eq!(FileRecord::from_bytes(b"\x01\x01\x05/o/a.\xac\x02\x03.gz"), Ok(sealed));
         assert_eq!(Counter::from_bytes(b"\x01\xac\x02"), Ok(Counter(300)));
-        let renames = Renames { publish: vec![("/t".into(), name)], claim: vec![("/u".into(), "/v".into())] };
+        let (publish, claim) = (vec![("/t".into(), name)], vec![("/u".into(), "/v".into())]);
+        let renames = Renames { publish, claim, additions: Vec::new() };
         assert_eq!(
             Renames::from_bytes(b"\x01\x01\x02/t\x05/o/a.\xac\x02\x03.gz\x01\x02/u\x02/v"),
             Ok(renames)

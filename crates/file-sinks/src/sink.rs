@@ -3,12 +3,15 @@
 //! ```text
 //! write    encode into each bucket's open file; a full or expired one moves to `rolled`
 //! prepare  sync the files and their folders; close the rolled ones; return lengths and renames
-//! commit   rename, never over another file, and sync the folders
+//! commit   append the additions; rename, never over another file; sync the folders
 //! ```
 //!
 //! A checkpoint is not a roll: an open file only has its committed length recorded, and recovery cuts
 //! it back to that. Files are kept in ordered maps and time comes from the host, so that a simulated
 //! disk sees the same calls for the same seed.
+//!
+//! A local file that is open under its final name is never cut back, since its readers would see lines
+//! twice. Its new bytes go to an [`Addition`], which the commit appends.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -27,12 +30,14 @@ use crate::draft::{Claim, Draft};
 use crate::folders::Folders;
 use crate::naming::{InUse, Naming, WorkingNames};
 use crate::publish::rename_all;
-use crate::records::{COUNTER_KEY, Counter, FILE_KEY, FileRecord, Renames};
+use crate::records::{Addition, COUNTER_KEY, Counter, FILE_KEY, FileRecord, Renames};
 use crate::recovery;
 use crate::rolls::Rolls;
 
 /// How long a rolled file waits for others to share its checkpoint.
 const PUBLISH_DELAY: Duration = Duration::from_millis(200);
+/// Additions are committed as soon as the channel runs empty, but no sooner than this after a checkpoint.
+const ADDITION_PAUSE: Duration = Duration::from_millis(100);
 /// So many rolled files get their checkpoint at once.
 pub(crate) const ROLLED_MAX: usize = 1024;
 /// Up to so many files may keep their buffers, which are bounded one by one.
@@ -76,6 +81,9 @@ pub(crate) struct FileSink {
     is_unflushed: bool,
     next_flush: Duration,
     wants_claim: bool,
+    /// Whether an addition holds events.
+    wants_append: bool,
+    last_checkpoint: Duration,
 }
 
 impl FileSink {
@@ -105,6 +113,8 @@ impl FileSink {
             is_unflushed: false,
             next_flush: Duration::ZERO,
             wants_claim: false,
+            wants_append: false,
+            last_checkpoint: Duration::ZERO,
         }
     }
 
@@ -146,6 +156,7 @@ impl FileSink {
                 file.make(&*self.storage)?;
             }
             file.write(&part)?;
+            self.wants_append |= file.addition.is_some();
             self.writes += 1;
             file.last_write = (now, self.writes);
             self.next_expiry = self.next_expiry.min(self.rolls.expiry(file));
@@ -240,7 +251,8 @@ impl FileSink {
     }
 
     fn flush(&mut self, now: Duration, journal: &mut dyn Journal) -> Result<()> {
-        self.for_files(|file| file.is_unflushed, false, journal, Draft::flush)?;
+        // Nobody reads an addition.
+        self.for_files(|file| file.is_unflushed && file.addition.is_none(), false, journal, Draft::flush)?;
         self.is_unflushed = false;
         let took = self.host.now().saturating_sub(now);
         self.next_flush = if took > QUICK_FLUSH { now + took * 4 } else { now };
@@ -248,8 +260,8 @@ impl FileSink {
     }
 
     /// What the checkpoint must say about the files, all of which are synced.
-    fn describe_files(&mut self, prepared: &mut Prepared) -> Result<()> {
-        let mut renames = Renames::default();
+    fn describe_files(&mut self, additions: Vec<Addition>, prepared: &mut Prepared) -> Result<()> {
+        let mut renames = Renames { additions, ..Renames::default() };
         for file in self.rolled.drain(..) {
             if file.is_recorded {
                 prepared.changes.insert(format!("{FILE_KEY}{}", file.working_path), None);
@@ -310,7 +322,8 @@ impl Sink for FileSink {
         let now = self.host.now();
         self.roll_expired(now);
         let should_claim = idle && self.wants_claim && self.rolled.is_empty();
-        if should_claim || now >= self.publish_at || self.rolled.len() >= ROLLED_MAX {
+        let should_append = idle && self.wants_append && now >= self.last_checkpoint + ADDITION_PAUSE;
+        if should_claim || should_append || now >= self.publish_at || self.rolled.len() >= ROLLED_MAX {
             return Ok(Urgency::Now);
         }
         if idle && self.is_unflushed && now >= self.next_flush {
@@ -328,7 +341,14 @@ impl Sink for FileSink {
         self.rolled.extend(self.open.extract_if(.., |_, file| file.is_closed()).map(|(_, file)| file));
 
         let (storage, files) = (&*self.storage, self.open.values().chain(&self.rolled));
-        let new = files.clone().filter(|file| !file.is_recorded);
+        let additions: Vec<_> = files.clone().filter_map(Draft::pending_addition).cloned().collect();
+        if let Some(local) = storage.as_local() {
+            // Until the intent, events whose file was moved or cut can still go to a new one.
+            for Addition { target, at, .. } in &additions {
+                local.check_len(&target.path(), *at)?;
+            }
+        }
+        let new = files.clone().filter(|file| !file.is_recorded || file.pending_addition().is_some());
         let dirs: BTreeSet<_> = new.map(|file| split(&file.working_path).0).collect();
         // Or a power cut could take a file's name, and resolving would take it for published.
         concurrently(storage, dirs, |dir| storage.sync_dir(dir))?;
@@ -338,9 +358,10 @@ impl Sink for FileSink {
         let counter = self.naming.ahead_of(self.host.unix_millis()).map(|number| Counter(number).to_bytes());
         prepared.changes.insert(COUNTER_KEY.to_owned(), counter.transpose()?);
         self.tally.add("files", self.rolled.len() as u64);
-        self.describe_files(&mut prepared)?;
+        self.describe_files(additions, &mut prepared)?;
         (self.publish_at, self.held_bytes) = (Duration::MAX, 0);
-        (self.is_unflushed, self.wants_claim) = (false, false);
+        (self.is_unflushed, self.wants_claim, self.wants_append) = (false, false, false);
+        self.last_checkpoint = self.host.now();
         Ok(prepared)
     }
 
@@ -366,6 +387,13 @@ impl Sink for FileSink {
                     self.wants_claim = true;
                 }
                 _ => file.claimed(),
+            }
+        }
+        if self.storage.as_local().is_some() {
+            for file in self.open.values_mut().filter(|file| file.claim == Claim::Held) {
+                if file.addition.is_none() || file.pending_addition().is_some() {
+                    file.continue_in(self.working.addition(&file.name, file.len()));
+                }
             }
         }
         Ok(())

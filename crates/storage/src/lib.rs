@@ -6,6 +6,7 @@
 //! within a deadline where a network is involved. Callers get their speed from [`concurrently`].
 
 mod access;
+mod append;
 mod folder;
 mod hadoop;
 mod hdfs;
@@ -16,6 +17,7 @@ mod parallel;
 mod s3;
 
 pub use access::Access;
+pub use append::Appended;
 pub use hadoop::HadoopConfig;
 pub use hdfs::{Hdfs, HdfsOptions, Keytab};
 pub use local::Local;
@@ -64,6 +66,11 @@ pub trait Storage: Send + Sync {
 
     /// How many calls are worth having under way at once.
     fn concurrency(&self) -> usize;
+
+    /// The local disk, if this is it. Only there can a closed file be [extended](Local::append).
+    fn as_local(&self) -> Option<&Local> {
+        None
+    }
 }
 
 /// A file being written at its end. After any error it must be dropped.

@@ -17,7 +17,7 @@ pub(crate) const OS_CONCURRENCY: usize = 16;
 
 /// The files of a [`Disk`].
 pub struct Local {
-    disk: Arc<dyn Disk>,
+    pub(crate) disk: Arc<dyn Disk>,
     concurrency: usize,
     /// Cloned by each file that keeps its descriptor, so the reference count counts them.
     descriptors: Arc<()>,
@@ -34,7 +34,12 @@ impl Local {
         Self { disk, concurrency: 1, descriptors: Arc::default() }
     }
 
-    fn size(&self, path: &str) -> Result<Option<u64>> {
+    /// Fails unless the file is there and has the `len` bytes that were written to it.
+    pub fn check_len(&self, path: &str, len: u64) -> Result<()> {
+        check_len(&*self.disk, path.as_ref(), len).context(|| cannot("write", path.as_ref()))
+    }
+
+    pub(crate) fn size(&self, path: &str) -> Result<Option<u64>> {
         self.disk.size(path.as_ref()).context(|| format!("cannot look at {path}"))
     }
 }
@@ -118,6 +123,10 @@ impl Storage for Local {
     fn concurrency(&self) -> usize {
         self.concurrency
     }
+
+    fn as_local(&self) -> Option<&Local> {
+        Some(self)
+    }
 }
 
 pub(crate) fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
@@ -156,14 +165,17 @@ impl LocalFile {
 
     /// A descriptor goes on working after its file is deleted, and the events would vanish with it.
     fn check(&self) -> io::Result<()> {
-        match self.disk.size(&self.path)? {
-            Some(len) if len == self.len => Ok(()),
-            Some(len) => Err(io::Error::other(format!(
-                "it has {len} bytes where {} were written; something else changed it",
-                self.len
-            ))),
-            None => Err(io::Error::other("something else moved or removed it while it was in use")),
-        }
+        check_len(&*self.disk, &self.path, self.len)
+    }
+}
+
+fn check_len(disk: &dyn Disk, path: &Path, written: u64) -> io::Result<()> {
+    match disk.size(path)? {
+        Some(len) if len == written => Ok(()),
+        Some(len) => Err(io::Error::other(format!(
+            "it has {len} bytes where {written} were written; something else changed it"
+        ))),
+        None => Err(io::Error::other("something else moved or removed it while it was in use")),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Crashes, power cuts, failing disks and neighbours.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use tailrace_core::{Batch, Result};
@@ -24,6 +24,8 @@ fn story(seed: u64, skipped_sync: Option<&str>) -> Result<SimDisk, String> {
     ];
     let mut agents = [0, 1].map(|id| Driver::new(plan(&disk, &keys), id));
     let line = |id: usize, number: usize| format!("{id} {number:04}");
+    // What a reader that follows the files under their final names has read.
+    let mut read = BTreeMap::<String, String>::new();
     for _ in 0..60 {
         if rng.u8(..5) == 0 {
             disk.plan_fault(Some((rng.u64(..12), if rng.bool() { Fault::Halt } else { Fault::Error })));
@@ -41,6 +43,13 @@ fn story(seed: u64, skipped_sync: Option<&str>) -> Result<SimDisk, String> {
             5 | 6 => agent.idle([0, 0, 1500][rng.usize(..3)]).map(drop),
             _ => agent.checkpoint(rng.u8(..6) == 0),
         };
+        for (path, text) in files(&disk).into_iter().filter(|(path, _)| !path.ends_with(".tmp")) {
+            // A failed sync or a power cut can leave zeros, which the next attempt replaces.
+            let (old, new) = (read.entry(path).or_default(), text.split('\0').next().unwrap_or_default());
+            if new.len() > old.len() {
+                *old = new.to_owned();
+            }
+        }
         if disk.is_halted() || rng.u8(..15) == 0 {
             agents.iter_mut().for_each(Driver::crash);
             if rng.bool() { disk.power_cut() } else { disk.kill() }
@@ -58,6 +67,11 @@ fn story(seed: u64, skipped_sync: Option<&str>) -> Result<SimDisk, String> {
     let expected = (0..2).flat_map(|id| (0..agents[id].committed).map(move |number| line(id, number)));
     if !expected.eq(found) || files.iter().any(|(path, text)| path.ends_with(".tmp") || text.is_empty()) {
         return Err(format!("wrong output: {files:#?}"));
+    }
+    if let Some((path, text)) =
+        read.iter().find(|(path, text)| files.get(*path).is_none_or(|last| !last.starts_with(*text)))
+    {
+        return Err(format!("a reader saw {text:?} in {path}, and that was taken back"));
     }
     match agents.iter().find(|agent| agent.context.tally.get("lost_files") > 0) {
         Some(_) => Err("a loss was reported".to_owned()),
@@ -80,7 +94,7 @@ fn a_seed_gives_the_same_trace_twice() {
 #[test]
 fn every_sync_is_needed() {
     let sites: BTreeSet<_> = (0..20).flat_map(|seed| story(seed, None).unwrap().sync_sites()).collect();
-    assert_eq!(sites.len(), 6, "{sites:?}");
+    assert_eq!(sites.len(), 7, "{sites:?}");
     for site in sites {
         assert!((0..SEEDS).any(|seed| story(seed, Some(&site)).is_err()), "nothing needs the sync at {site}");
     }
@@ -137,6 +151,29 @@ fn an_open_file_that_is_missing_or_short_is_a_counted_loss() -> Result<()> {
         assert_eq!(text, if is_missing { "three\n" } else { "one\nthree\n" });
         let tally = &sink.context.tally;
         assert_eq!((tally.get("lost_files"), tally.get("lost_bytes")), (1, lost_bytes));
+    }
+    Ok(())
+}
+
+#[test]
+fn events_outlive_a_file_that_is_taken_away_under_its_final_name() -> Result<()> {
+    for is_after_intent in [false, true] {
+        let (mut sink, disk) = simulated(&[("hdfs.emptyInUseSuffix", "true")]);
+        sink.write(&Batch::of(["one"]))?;
+        sink.checkpoint(false)?;
+        let path = only_path(&disk);
+        sink.write(&Batch::of(["two"]))?;
+        if is_after_intent {
+            sink.prepare(false)?;
+            sink.crash();
+        }
+        disk.rename(&path, "/out/taken".as_ref(), Existing::Keep).unwrap();
+        if !is_after_intent {
+            assert!(sink.checkpoint(false).unwrap_err().to_string().contains("something else"));
+            sink.write(&Batch::of(["two"]))?;
+        }
+        sink.checkpoint(true)?;
+        assert_eq!(files(&disk).into_values().collect::<Vec<_>>(), ["two\n", "one\n"]);
     }
     Ok(())
 }

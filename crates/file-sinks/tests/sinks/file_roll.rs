@@ -38,7 +38,8 @@ fn writes_under_flumes_names_and_rolls_at_a_fixed_rate() -> Result<()> {
     assert_eq!(sink.idle(0)?, Urgency::Now);
     sink.checkpoint(false)?;
     sink.write(&Batch::of(["two"]))?;
-    sink.idle(0)?;
+    assert_eq!([sink.idle(0)?, sink.idle(100)?], [Urgency::Normal, Urgency::Now]);
+    sink.checkpoint(false)?;
     assert_eq!(listing(dir.path()), ["app-1767225600000-1.log one\ntwo\n"]);
     sink.idle(10_000)?;
     sink.write(&Batch::of(["three"]))?;
@@ -51,7 +52,7 @@ fn writes_under_flumes_names_and_rolls_at_a_fixed_rate() -> Result<()> {
 }
 
 #[test]
-fn sinks_that_choose_the_same_name_cut_only_their_own_file() -> Result<()> {
+fn sinks_that_choose_the_same_name_keep_to_their_own_files() -> Result<()> {
     let dir = tempfile::tempdir().unwrap();
     let [mut first, mut second] =
         [1, 2].map(|id| driver(dir.path(), &[("sink.pathManager", "rolltime")], id));
@@ -63,7 +64,7 @@ fn sinks_that_choose_the_same_name_cut_only_their_own_file() -> Result<()> {
     first.write(&Batch::of(["not committed"]))?;
     first.idle(0)?;
     second.start()?;
-    assert_eq!(listing(dir.path()), ["20260101080000-1 first\nnot committed\n", "20260101080000-2 b\n"]);
+    assert_eq!(listing(dir.path()), ["20260101080000-1 first\n", "20260101080000-2 b\n"]);
     first.crash();
     first.start()?;
     assert_eq!(listing(dir.path()), ["20260101080000-1 first\n", "20260101080000-2 b\n"]);
