@@ -192,9 +192,12 @@ impl Escapes {
         if let Some(Rounding { unit, value }) = self.rounding {
             let larger = if unit == RoundUnit::Hour { DAY } else { unit as i64 * 60 };
             let excess = local.rem_euclid(larger) % (unit as i64 * i64::from(value.max(1)));
-            // The wall clock is rounded, and Java takes the later of two equal wall times.
-            let wall = offset.to_datetime(Timestamp::from_second(second - excess)?);
-            shown = self.zone.to_ambiguous_timestamp(wall).later()?;
+            shown = Timestamp::from_second(second - excess)?;
+            // It is the wall clock that is rounded. If the clocks changed in between, that wall time is
+            // another instant. If not, the event keeps its own offset, also in an hour that comes twice.
+            if self.zone.to_offset(shown) != offset {
+                shown = self.zone.to_ambiguous_timestamp(offset.to_datetime(shown)).later()?;
+            }
             step = step.max(unit as i64);
         }
         let start = second - local.rem_euclid(step);
@@ -293,6 +296,21 @@ mod tests {
         for bad in ["soon", "9223372036854775807", "-9223372036854775808"] {
             assert_eq!(expand(&mut escapes, bad), Err(EscapeError::BadTimestamp(bad.into())));
         }
+    }
+
+    #[test]
+    fn rounding_keeps_the_two_runs_of_a_repeated_hour_apart() {
+        let rounded = |unit, value, millis: i64| {
+            let zone = time_zone("Europe/Berlin").unwrap();
+            let mut escapes = Escapes::parse("%H%M%z %s").unwrap().at(zone, Some(Rounding { unit, value }));
+            expand(&mut escapes, &millis.to_string()).unwrap()
+        };
+        // 02:40 on 25 October 2026, in summer time and then in winter time.
+        let (summer, winter) = (1_792_888_800_000, 1_792_892_400_000);
+        assert_eq!(rounded(RoundUnit::Minute, 30, summer), "0230+0200 1792888200");
+        assert_eq!(rounded(RoundUnit::Minute, 30, winter), "0230+0100 1792891800");
+        assert_eq!(rounded(RoundUnit::Hour, 1, summer), "0200+0200 1792886400");
+        assert_eq!(rounded(RoundUnit::Hour, 24, winter), "0000+0200 1792879200");
     }
 
     #[test]
