@@ -43,9 +43,13 @@ pub fn of_sink(sink: &SinkNode, plan: &AgentPlan, settings: &mut Settings) {
                 true => (Severity::Warning, ""),
                 false => (Severity::Notice, " unless an interceptor replaces it"),
             };
+            let outcome = if settings.has("allowTopicOverride") {
+                "events go back to the topic that they were read from"
+            } else {
+                "on another cluster, or on brokers before 2.8, events keep the topic that they were read from"
+            };
             let message = format!(
-                "source \"{name}\" sets the header \"{header}\", which overrides kafka.topic, so events go \
-                 back to the topic that they were read from{unless}"
+                "source \"{name}\" sets the header \"{header}\", which overrides kafka.topic, so {outcome}{unless}"
             );
             settings
                 .report(severity, "kafka.topic", message)

@@ -1,10 +1,13 @@
 //! From events to records.
 
 use rdkafka::message::{Header, OwnedHeaders};
-use tailrace_core::Event;
 use tailrace_core::settings::Settings;
+use tailrace_core::{Batch, Event, Result};
 use tailrace_formats::avro::put_event;
 use tailrace_java::Escapes;
+
+use super::producer::Producer;
+use crate::reader::Partition;
 
 /// A record. It borrows from the event, or from the encoding's buffers.
 pub struct Record<'a> {
@@ -23,6 +26,10 @@ pub struct Encoding {
     /// The topic, if it has escapes to expand.
     pub escapes: Option<Escapes>,
     pub topic_header: Option<String>,
+    /// Whether that header is ignored where it names the very topic that the event was read from.
+    pub avoids_input: bool,
+    /// That topic, for the current batch.
+    input: Option<String>,
     pub flume_format: bool,
     pub timestamp_header: Option<String>,
     /// Event headers, each with the record header that it is copied to.
@@ -55,11 +62,30 @@ impl Encoding {
         Self { topic, flume_format, partition, partition_header, ..Self::default() }
     }
 
+    /// Finds out whether the batch was read from a topic of the producer's cluster.
+    ///
+    /// The Kafka source names its topic in the header that the sink obeys. That mirrors a topic to another
+    /// cluster, but within one cluster it would send every event round for ever.
+    pub fn note_input(&mut self, batch: &Batch, producer: &mut Producer) -> Result<()> {
+        self.input = None;
+        let Some(header) = self.topic_header.as_ref().filter(|_| self.avoids_input) else { return Ok(()) };
+        let Some(Partition { topic, id, .. }) = Partition::of_stream(&batch.origin().id_prefix) else {
+            return Ok(());
+        };
+        let is_named = batch.iter().any(|event| event.header(header).is_some_and(|named| named == topic));
+        // Before Kafka 2.8 every topic has the id 0, so a mirror cannot be told from a loop.
+        if is_named && id != 0 && producer.has_topic(&topic, id)? {
+            self.input = Some(topic);
+        }
+        Ok(())
+    }
+
     /// The record, or why the event can never be one.
     pub fn record<'a>(&'a mut self, event: Event<'a>) -> Result<Record<'a>, String> {
         let header = |name: &Option<String>| event.header(name.as_ref()?);
         self.expanded.clear();
-        let topic = match (header(&self.topic_header), &mut self.escapes) {
+        let named = header(&self.topic_header).filter(|topic| Some(&**topic) != self.input.as_deref());
+        let topic = match (named, &mut self.escapes) {
             (None, None) => &self.topic,
             (Some(topic), _) => {
                 self.expanded.push_str(&topic);

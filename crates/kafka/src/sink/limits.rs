@@ -21,8 +21,14 @@ const RECENT_MILLIS: u64 = 60_000;
 /// Older limits are read again before they reject a record, since someone may have raised them.
 const FRESH: Duration = Duration::from_secs(60);
 
-/// The limits of topics that have refused a batch. It outlives a sink's instances.
-pub type Learned = Mutex<BTreeMap<String, Limits>>;
+/// What failures have taught. It outlives a sink's instances.
+#[derive(Default)]
+pub struct Learned {
+    /// The limits of topics that have refused a batch.
+    pub limits: Mutex<BTreeMap<String, Limits>>,
+    /// The topic of the last record that was not delivered.
+    pub failed_topic: Mutex<Option<String>>,
+}
 
 /// One topic's.
 #[derive(Clone)]

@@ -5,6 +5,8 @@ mod lane;
 mod limits;
 mod plain;
 mod producer;
+#[cfg(test)]
+mod tests;
 mod transactional;
 
 use std::sync::Arc;
@@ -48,9 +50,9 @@ struct Config {
 
 fn configure(settings: &mut Settings) -> SinkPlan {
     let servers = client::servers(settings, &["brokerList"], None);
-    let overrides = settings
-        .key("allowTopicOverride", "Let a header, or escapes in `kafka.topic`, choose the topic.")
-        .flag(true);
+    let help = "Let a header, or escapes in `kafka.topic`, choose the topic. Unless this is set, the header \
+                cannot choose the topic that the event was read from.";
+    let overrides = settings.key("allowTopicOverride", help).flag(true);
     let topic_header = Some(settings.key("topicHeader", "That header.").text("topic")).filter(|_| overrides);
     let zone = default_zone(&settings.environment);
     let parse = |text: &str| match overrides && text.contains('%') {
@@ -65,6 +67,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         settings.key("useFlumeEventFormat", "Write Flume's Avro records, which keep headers.").flag(false);
     let mut encoding = Encoding::configure(settings, topic, flume_format);
     (encoding.escapes, encoding.topic_header) = (escapes, topic_header);
+    encoding.avoids_input = !settings.has("allowTopicOverride");
     encoding.timestamp_header =
         settings.key("timestampHeader", "A header with the record's time in milliseconds.").optional();
     encoding.copied = settings.family("header.<name>", "The record header to copy this event header to.");

@@ -13,7 +13,7 @@ use tailrace_core::{Error, Result};
 
 use super::encode::Record;
 use super::limits::{Learned, Limits, OVERHEAD, far_lead};
-use crate::client::{ANSWER, Cluster, Witness, hurry};
+use crate::client::{ANSWER, Cluster, Witness, hurry, topic_ids};
 
 /// librdkafka's `batch.size`.
 const BATCH_BYTES: usize = 1_000_000;
@@ -35,6 +35,8 @@ pub struct Producer {
     widths: BTreeMap<String, usize>,
     /// The limits of each topic for which an event has had a time far from now.
     leads: BTreeMap<String, Limits>,
+    /// Whether this cluster has the topic with this id, for each that events were read from.
+    inputs: BTreeMap<u128, bool>,
     /// A topic to ask about, to see whether the cluster answers.
     topic: String,
 }
@@ -47,7 +49,7 @@ impl Producer {
         learned: &Arc<Learned>,
         topic: &str,
     ) -> Result<Self> {
-        let limits = learned.lock().clone();
+        let limits = learned.limits.lock().clone();
         if let Some(smallest) = limits.values().filter_map(|limits| Some(limits.bytes?.0)).min() {
             let stated = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(BATCH_BYTES);
             config.set("batch.size", smallest.saturating_sub(OVERHEAD).clamp(1, stated.max(1)).to_string());
@@ -64,6 +66,7 @@ impl Producer {
             limits,
             widths,
             leads: BTreeMap::new(),
+            inputs: BTreeMap::new(),
             topic: topic.to_owned(),
         };
         producer.width(topic).map(|_| producer)
@@ -75,7 +78,26 @@ impl Producer {
             self.client.poll(Duration::from_millis(10));
             self.cluster.unreachable(&self.client.context().witness)
         })?;
-        Ok(metadata.topics().iter().map(|topic| topic.partitions().len()).sum())
+        let usable = metadata.topics().iter().filter(|topic| topic.error().is_none());
+        Ok(usable.map(|topic| topic.partitions().len()).sum())
+    }
+
+    /// Whether this cluster's topic of that name is the one with this id, and not a namesake.
+    pub fn has_topic(&mut self, topic: &str, id: u128) -> Result<bool> {
+        if let Some(known) = self.inputs.get(&id) {
+            return Ok(*known);
+        }
+        let found = topic_ids(self.client.client(), &[topic.to_owned()])
+            .ok_or_else(|| self.cluster.unreachable(&self.client.context().witness))?;
+        let is_here = match found.first() {
+            Some((_, Ok(found))) => *found == id,
+            Some((_, Err(RDKafkaErrorCode::UnknownTopicOrPartition))) | None => false,
+            // An event for such a topic cannot be written either, and any other must not be held up.
+            Some((_, Err(RDKafkaErrorCode::TopicAuthorizationFailed))) => false,
+            Some((_, Err(cause))) => return Err(self.cluster.error(format!("look up topic {topic}"), cause)),
+        };
+        self.inputs.insert(id, is_here);
+        Ok(is_here)
     }
 
     /// Queues a record, waiting for room. The inner error says why it can never be delivered.
@@ -172,6 +194,7 @@ impl Producer {
     }
 
     fn failed(&self, topic: &str, cause: &KafkaError) -> Error {
+        *self.learned.failed_topic.lock() = Some(topic.to_owned());
         let doing = format!("write to topic {topic}");
         if let Some((_, why)) = self.client.client().fatal_error() {
             return self.cluster.error(doing, why);
@@ -204,7 +227,7 @@ impl Producer {
             }
             _ => return None,
         };
-        self.learned.lock().insert(topic.to_owned(), limits);
+        self.learned.limits.lock().insert(topic.to_owned(), limits);
         Some(why)
     }
 }

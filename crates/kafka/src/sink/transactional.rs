@@ -84,6 +84,7 @@ impl Sink for Transactional {
         }
         let lane =
             self.lanes.get_mut(&self.current).ok_or_else(|| Error::retry("the partition is not claimed"))?;
+        self.encoding.note_input(batch, &mut lane.producer)?;
         lane.begin()?;
         self.has_rejected = send(&mut lane.producer, &mut self.encoding, batch, journal)?;
         Ok(())

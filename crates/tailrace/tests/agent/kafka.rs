@@ -16,9 +16,10 @@ fn check(changes: &str) -> Result<(bool, String)> {
 
 #[test]
 fn the_topic_header_trap_is_caught_until_it_is_cured() -> Result<()> {
-    const TRAP: &str = "back to the topic that they were read from";
+    const TRAP: &str = "the topic that they were read from";
     let (is_valid, said) = check("")?;
     assert!(is_valid && said.contains(TRAP), "{said}");
+    assert!(check("a.sinks.k.allowTopicOverride = true")?.1.contains("events go back to the topic"));
     for cure in [
         "a.sources.r.setTopicHeader = false",
         "a.sinks.k.allowTopicOverride = false",

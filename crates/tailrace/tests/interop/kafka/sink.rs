@@ -1,11 +1,36 @@
 use std::net::{TcpListener, TcpStream};
 
 use tailrace_testkit::kafka::{JARS, Kafka};
-use tailrace_testkit::{Agent, Java, Result, Signal, free_port, run, wait_for, workload};
+use tailrace_testkit::{Agent, Java, Result, Signal, amend, free_port, run, wait_for, workload};
 
-use super::{SINK, config, on_topic};
+use super::{SINK, SOURCE, config, on_topic};
 
 const EXACT: &str = "agent.sinks.sink.exactlyOnce = true\n";
+
+#[test]
+fn a_relay_does_not_write_into_its_input_but_does_into_a_namesake() -> Result<()> {
+    let (kafka, agent) = on_topic(SOURCE, "relay-in", 1, "")?;
+    kafka.create("relay-out", 1)?;
+    let relay = amend(&agent.read("flume.conf")?, &kafka.component(SINK, "relay-out"));
+    let sizes = || ["relay-in", "relay-out"].map(|topic| kafka.records(topic).map(|all| all.len()).ok());
+    for (round, changes) in [(1, ""), (2, EXACT)] {
+        kafka.produce("relay-in", "one\ntwo\n")?;
+        agent.configure(amend(&relay, changes))?;
+        agent.run_until_idle()?;
+        assert_eq!(sizes(), [Some(2 * round); 2]);
+    }
+
+    // A topic that is made again has another id, as one of the same name on another cluster has.
+    kafka.produce("relay-in", "mirrored\n")?;
+    agent.configure(amend(&relay, "agent.sinks"))?;
+    agent.run_until_idle()?;
+    kafka.ask(&["delete", "relay-in"])?;
+    kafka.create("relay-in", 1)?;
+    agent.configure(amend(&relay, "agent.sources"))?;
+    agent.run_until_idle()?;
+    assert_eq!(sizes(), [Some(1), Some(4)]);
+    Ok(())
+}
 
 #[test]
 fn keys_land_where_the_java_client_puts_them() -> Result<()> {

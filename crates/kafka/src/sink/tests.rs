@@ -1,0 +1,92 @@
+//! The sink against librdkafka's mock cluster.
+
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::DefaultProducerContext;
+use rdkafka::types::RDKafkaRespErr;
+use tailrace_core::plan::SinkPlan;
+use tailrace_core::sink::{Checkpoint, Sink, Urgency};
+use tailrace_core::testing::{MemoryJournal, SimHost, configure, sink_context};
+use tailrace_core::{Batch, BatchBuilder, Result};
+
+use super::COMPONENT;
+
+struct Kafka {
+    cluster: MockCluster<'static, DefaultProducerContext>,
+    client: BaseConsumer,
+}
+
+impl Kafka {
+    /// A cluster with the topics `in`, `out` and `other`.
+    fn start() -> Self {
+        let cluster = MockCluster::new(1).unwrap();
+        for topic in ["in", "out", "other"] {
+            cluster.create_topic(topic, 1, 1).unwrap();
+        }
+        let mut config = rdkafka::ClientConfig::new();
+        let client = config.set("bootstrap.servers", cluster.bootstrap_servers()).create().unwrap();
+        Self { cluster, client }
+    }
+
+    fn plan(&self) -> Result<SinkPlan> {
+        let servers = self.cluster.bootstrap_servers();
+        configure(&COMPONENT, &[("kafka.bootstrap.servers", &servers)])
+    }
+
+    /// How many records `in`, `out` and `other` have.
+    fn sizes(&self) -> [i64; 3] {
+        let end = |topic| self.client.fetch_watermarks(topic, 0, Duration::from_secs(120)).unwrap().1;
+        ["in", "out", "other"].map(end)
+    }
+}
+
+fn open(plan: &SinkPlan) -> Result<Box<dyn Sink>> {
+    (plan.open)(sink_context(SimHost::new(0)))
+}
+
+/// An event for each of these topics.
+fn addressed_to(topics: &[&str]) -> Batch {
+    let mut builder = BatchBuilder::default();
+    for topic in topics {
+        builder.push(b"event");
+        builder.header("topic", topic);
+    }
+    builder.finish()
+}
+
+fn deliver(sink: &mut dyn Sink, batch: &Batch) -> Result<()> {
+    let mut journal = MemoryJournal::default();
+    sink.write(batch, &mut journal)?;
+    sink.prepare(&Checkpoint::default(), false, &mut journal).map(drop)
+}
+
+#[test]
+fn an_unusable_topic_does_not_repeat_its_neighbours_at_every_retry() -> Result<()> {
+    let kafka = Kafka::start();
+    let plan = kafka.plan()?;
+    let set_error = |error| kafka.cluster.topic_error("other", error).unwrap();
+    set_error(RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED);
+    deliver(&mut *open(&plan)?, &addressed_to(&["other"])).unwrap_err();
+
+    // Earlier events are committed at once, so that the next failure does not take them back.
+    let (mut sink, mut journal) = (open(&plan)?, MemoryJournal::default());
+    sink.write(&addressed_to(&["in"]), &mut journal)?;
+    assert_eq!(sink.poll(false, &mut journal)?, Urgency::Now);
+    sink.prepare(&Checkpoint::default(), false, &mut journal)?;
+
+    let mixed = addressed_to(&["out", "other"]);
+    for _ in 0..3 {
+        let error = deliver(&mut *open(&plan)?, &mixed).unwrap_err().to_string();
+        assert!(error.contains("topic other: it does not exist"), "{error}");
+    }
+    set_error(RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR);
+    assert_eq!(kafka.sizes(), [1, 0, 0]);
+    let mut sink = open(&plan)?;
+    sink.write(&mixed, &mut journal)?;
+    assert_eq!(sink.poll(false, &mut journal)?, Urgency::Normal);
+    sink.prepare(&Checkpoint::default(), false, &mut journal)?;
+    assert_eq!(kafka.sizes(), [1, 1, 1]);
+    Ok(())
+}
