@@ -66,6 +66,9 @@ impl Encoding {
     /// The message, or why the event can never be one.
     pub fn message<'a>(&self, event: Event<'a>) -> Result<Message<'a>, String> {
         let (size, most) = (event.body().len(), self.max_bytes);
+        if size == 0 {
+            return Err("its body is empty, which RocketMQ does not allow".to_owned());
+        }
         if size > most {
             return Err(format!("its body has {size} bytes, and maxMessageSize is {most}"));
         }
@@ -114,6 +117,13 @@ mod tests {
         let batch = builder.finish();
         let message = Encoding::configure(&mut Settings::default()).message(batch.get(0).unwrap())?;
         Ok(properties::parse(&message.properties).map(|(name, _)| name).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn an_empty_body_is_refused_with_its_reason() {
+        let batch = tailrace_core::Batch::of([""]).with_header("key", "deleted");
+        let message = Encoding::configure(&mut Settings::default()).message(batch.get(0).unwrap());
+        assert!(message.is_err_and(|why| why.contains("empty")));
     }
 
     #[test]

@@ -53,10 +53,9 @@ impl Sink for RocketSink {
         self.client.refresh();
         let queues = self.client.route().writable.len().max(1);
         let mut lanes: BTreeMap<Option<usize>, Vec<Message<'_>>> = BTreeMap::new();
-        let (mut empty, mut reserved) = (0, 0);
+        let mut reserved = 0;
         for event in batch.iter() {
             match self.encoding.message(event) {
-                _ if event.body().is_empty() => empty += 1,
                 Ok(message) => {
                     reserved += message.reserved_headers;
                     lanes
@@ -73,7 +72,6 @@ impl Sink for RocketSink {
                 self.deliver(lane.unwrap_or(self.turn), part, journal)?;
             }
         }
-        self.context.tally.add("dropped_empty", empty);
         self.context.tally.add("reserved_headers", reserved);
         Ok(())
     }
