@@ -37,11 +37,12 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         settings.warn("endpoint", format!("-D{proxy} is not used; the sink connects directly"));
     }
     let timeouts = [
-        ("connectTimeout", "The longest wait for a connection, TLS included."),
-        ("requestTimeout", "The longest wait for the answer to a request."),
+        ("connectTimeout", "The longest wait for a connection, TLS included.", 5000),
+        // A server that answers too late has the event all the same, and gets it again at every retry.
+        ("requestTimeout", "The longest wait for the answer to a request.", 30_000),
     ];
-    let timeouts = timeouts.map(|(key, help)| {
-        let timeout = settings.key(key, help).millis(5000);
+    let timeouts = timeouts.map(|(key, help, millis)| {
+        let timeout = settings.key(key, help).millis(millis);
         if timeout.is_zero() {
             settings.error(key, format!("{key} is 0, but it must be longer"));
         }
