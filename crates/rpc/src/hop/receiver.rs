@@ -16,9 +16,6 @@ use super::message::{Arrival, Message};
 use crate::frame::{Framing, Scan};
 use crate::wire::invalid;
 
-const HOUR_MILLIS: i64 = 3_600_000;
-/// A sender that was silent for this long is taken to be gone for good.
-const STALE_MILLIS: i64 = 30 * 24 * HOUR_MILLIS;
 /// Beyond this many streams, those that were used longest ago are forgotten.
 const MOST_STREAMS: usize = 50_000;
 /// Reading pauses at this many unanswered calls.
@@ -44,7 +41,6 @@ struct Table {
     streams: HashMap<StreamName, Entry>,
     /// Forgotten streams, which the next put retires.
     ended: Vec<StreamName>,
-    swept_millis: i64,
 }
 
 #[derive(Default)]
@@ -155,7 +151,7 @@ impl Receiver {
             entry.has_successor = true;
             table.forget_if_over(&predecessor);
         }
-        table.sweep(self.host.unix_millis());
+        table.sweep();
         Attachment { receiver: self, name, fenced }
     }
 
@@ -209,19 +205,18 @@ impl Table {
         }
     }
 
-    /// Forgets the streams of senders that never came back.
-    fn sweep(&mut self, now: i64) {
-        let is_crowded = self.streams.len() > MOST_STREAMS;
-        if !is_crowded && now.abs_diff(self.swept_millis) < HOUR_MILLIS as u64 {
+    /// Makes room in a crowded table. Age alone forgets nothing: however long a sender stays away, it may
+    /// return with a checkpoint in doubt.
+    fn sweep(&mut self) {
+        if self.streams.len() <= MOST_STREAMS {
             return;
         }
-        self.swept_millis = now;
         let idle = self.streams.iter().filter(|(_, entry)| entry.attachments == 0);
         let mut idle: Vec<_> = idle.map(|(name, entry)| (entry.used_millis, name.clone())).collect();
         idle.sort_unstable();
-        let stale = idle.partition_point(|(used, _)| now.saturating_sub(*used) > STALE_MILLIS);
-        let count = if is_crowded { stale.max(MOST_STREAMS / 10) } else { stale };
-        idle.iter().take(count).for_each(|(_, name)| self.forget(name));
+        for (_, name) in idle.iter().take(MOST_STREAMS / 10) {
+            self.forget(name);
+        }
     }
 }
 
@@ -273,6 +268,20 @@ async fn fenced(attachment: &mut Option<Attachment<'_>>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_crowded_table_retires_the_idle_streams_that_were_used_longest_ago() {
+        let mut table = Table::default();
+        for number in 0..=MOST_STREAMS as i64 {
+            table.sweep();
+            let attachments = usize::from(number == 0);
+            let entry = Entry { position: Some(1), used_millis: number, attachments, ..Entry::default() };
+            table.streams.insert(number.to_string(), entry);
+        }
+        assert!(table.ended.is_empty());
+        table.sweep();
+        assert!(table.ended.into_iter().eq((1..=MOST_STREAMS / 10).map(|number| number.to_string())));
+    }
 
     #[test]
     fn version_1_is_still_read() {

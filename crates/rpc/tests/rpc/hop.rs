@@ -176,17 +176,18 @@ fn a_checkpoint_of_more_calls_than_may_be_in_flight_arrives_in_order() {
 }
 
 #[test]
-fn the_stream_of_a_sender_that_never_returns_is_retired() {
+fn a_sender_that_returns_after_a_year_with_a_commit_in_doubt_repeats_nothing() {
     let (mut collector, mut disk, mut sink) = pair();
-    disk.send(&mut *sink, &["a"]).unwrap();
+    disk.intend(&mut *sink, &Batch::of(["a"])).unwrap();
+    let mut crashed = disk.clone();
+    disk.commit(&mut *sink).unwrap();
     collector.restart();
-    for (days, streams) in [(29, 2), (2, 2)] {
-        collector.host.advance(Duration::from_secs(days * 86_400));
-        let mut other = Disk::default();
-        let mut sink = other.start(&collector);
-        other.send(&mut *sink, &["b"]).unwrap();
-        assert_eq!(collector.stored.lock().cursors.len(), streams);
-    }
+    collector.host.advance(Duration::from_secs(365 * 86_400));
+    let mut other = Disk::default();
+    let mut sink = other.start(&collector);
+    other.send(&mut *sink, &["b"]).unwrap();
+    crashed.start(&collector);
+    assert_eq!(collector.bodies(), ["a", "b"]);
 }
 
 #[test]
