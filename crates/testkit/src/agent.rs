@@ -40,9 +40,7 @@ pub struct Agent {
 impl Agent {
     /// An agent in a temporary folder, using the binary that Cargo built for this integration test.
     pub fn new(config: impl AsRef<[u8]>) -> Result<Self> {
-        let binary = std::env::var_os("CARGO_BIN_EXE_tailrace")
-            .context("run this through `cargo test`, from a test in crates/tailrace/tests")?;
-        Self::in_folder(Scratch::new()?, binary.into(), config)
+        Self::in_folder(Scratch::new()?, built_binary()?, config)
     }
 
     /// An agent in a given folder, using a given binary.
@@ -61,8 +59,17 @@ impl Agent {
 
     /// Sets an environment variable for every later start and command.
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
-        self.env.push((name.into(), value.as_ref().into()));
+        self.set_env(name, value);
         self
+    }
+
+    pub(crate) fn set_env(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.env.push((name.into(), value.as_ref().into()));
+    }
+
+    /// Uses another binary from here on, and returns the former one.
+    pub(crate) fn swap_binary(&mut self, binary: PathBuf) -> PathBuf {
+        std::mem::replace(&mut self.binary, binary)
     }
 
     /// The absolute path of `flume.conf`.
@@ -115,6 +122,12 @@ impl Deref for Agent {
     fn deref(&self) -> &Scratch {
         &self.work
     }
+}
+
+/// The binary that Cargo built for this integration test.
+pub(crate) fn built_binary() -> Result<PathBuf> {
+    let binary = std::env::var_os("CARGO_BIN_EXE_tailrace").map(PathBuf::from);
+    binary.context("run this through `cargo test`, from a test in crates/tailrace/tests")
 }
 
 /// `config` with each `key = value` line of `changes` in place of any line for the same key. A change with

@@ -40,6 +40,7 @@ mod port;
 pub mod postgres;
 mod process;
 pub mod python;
+pub mod release;
 pub mod rocketmq;
 pub mod s3;
 mod scratch;

@@ -131,6 +131,11 @@ impl Database {
         })
     }
 
+    pub fn precommit(&mut self, id: u64, rows: Vec<Value>) {
+        self.transactions.insert(id, (format!("earlier-{id}"), Stage::Precommitted(rows)));
+        self.last_id = self.last_id.max(id);
+    }
+
     fn takes(&self, row: &Value) -> bool {
         self.columns.iter().all(|column| match (&row[&column.name], column.kind.as_str()) {
             (Value::Null, _) => !column.is_required,

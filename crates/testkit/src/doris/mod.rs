@@ -71,6 +71,16 @@ impl Doris {
         read(&lock(&self.state).database.rows)
     }
 
+    /// Holds rows under a transaction's id, as a load with two phases leaves them.
+    pub fn precommit(&self, id: u64, rows: Vec<Value>) {
+        lock(&self.state).database.precommit(id, rows);
+    }
+
+    /// The frontend's port.
+    pub fn port(&self) -> u16 {
+        self.ports[0]
+    }
+
     /// How many transactions are neither committed nor aborted.
     pub fn open_transactions(&self) -> usize {
         lock(&self.state).database.open_transactions()

@@ -57,7 +57,12 @@ public class KafkaTool {
       }
       case "commit" -> {
         var offset = new OffsetAndMetadata(Long.parseLong(words[2]), words[3]);
-        admin.alterConsumerGroupOffsets(name, Map.of(new TopicPartition(name, 0), offset)).all().get();
+        String group = words.length > 4 ? words[4] : name;
+        admin.alterConsumerGroupOffsets(group, Map.of(new TopicPartition(name, 0), offset)).all().get();
+      }
+      case "id" -> {
+        var id = admin.describeTopics(List.of(name)).allTopicNames().get().get(name).topicId();
+        return Long.toUnsignedString(words[2].equals("high") ? id.getMostSignificantBits() : id.getLeastSignificantBits());
       }
       case "end" -> {
         try (var consumer = reader(name)) {

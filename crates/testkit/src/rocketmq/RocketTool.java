@@ -75,6 +75,7 @@ public final class RocketTool {
       case "describe" -> copy(topic, new HashMap<>(), Path.of(words[2]), RocketTool::describe);
       case "follow" -> follow(topic, Path.of(words[2]));
       case "committed" -> patiently(() -> committed(topic));
+      case "stored" -> patiently(() -> storedAt(topic, Long.parseLong(words[2])));
       default -> throw new IllegalArgumentException(words[0]);
     };
   }
@@ -171,6 +172,12 @@ public final class RocketTool {
   private long committed(String topic) throws Exception {
     var offsets = admin.examineConsumeStats(address("a"), topic, topic, TIMEOUT_MS).getOffsetTable();
     return offsets.values().stream().mapToLong(offset -> offset.getConsumerOffset()).sum();
+  }
+
+  /** When the broker stored the message at this offset of the topic's first queue. */
+  private long storedAt(String topic, long offset) throws Exception {
+    MessageQueue queue = queues(topic).iterator().next();
+    return consumer.pull(queue, "*", offset, 1, TIMEOUT_MS).getMsgFoundList().get(0).getStoreTimestamp();
   }
 
   private static String body(MessageExt message) {

@@ -123,6 +123,11 @@ impl RocketMq {
         broker.wait_for_log("boot success").or_else(|_| broker.wait_for_log("boot success"))
     }
 
+    /// The name server's address.
+    pub fn name_server(&self) -> &str {
+        &self.name_server
+    }
+
     /// A running broker's process.
     pub fn broker(&mut self, name: &str) -> Result<&mut Process> {
         self.brokers.get_mut(name).context("the broker is not running")
