@@ -1,5 +1,6 @@
 //! The taildir and spooldir sources.
 
+mod compressed;
 mod spooldir;
 mod taildir;
 mod writers;

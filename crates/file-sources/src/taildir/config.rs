@@ -7,17 +7,22 @@ use rustix::process::{Resource, getrlimit};
 use tailrace_core::settings::{Settings, Value};
 use tailrace_java::{Charset, Regex};
 
-use super::framing::{ContainerFormat, Framing, Multiline};
+use super::framing::{ContainerFormat, Dialect, Framing, Multiline};
 use super::pattern::{Pattern, covers};
+use super::{Begin, Follow};
+
+const IDLE_TIMEOUT_MILLIS: u64 = 120_000;
+/// The lowest limit for a line. Splitting needs room to step back to the start of a character.
+const LINE_BYTES_MIN: usize = 64;
 
 /// What the keys say.
 #[derive(Debug)]
 pub struct Config {
     pub groups: Vec<Group>,
     pub exclude: Option<Regex>,
-    pub position_file: PathBuf,
+    pub position_file: Option<PathBuf>,
     pub write_positions_every: Duration,
-    pub skip_to_end: bool,
+    pub begin: Begin,
     pub idle_timeout: Duration,
     pub trust_folder_times: bool,
     pub read_unseen_rotations: bool,
@@ -47,16 +52,15 @@ impl Config {
         let help = "At the first start, skip what files without an imported position already hold.";
         let skip_to_end = settings.key("skipToEnd", help).flag(false);
         let help = "After this much silence a file is closed, and a last line without a newline is sent.";
-        let idle_timeout = settings.key("idleTimeout", help).millis(120_000);
+        let idle_timeout = settings.key("idleTimeout", help).millis(IDLE_TIMEOUT_MILLIS);
         let help = "List a folder only when it has changed. With false it is also listed every second.";
         let trust_folder_times = settings.key("cachePatternMatching", help).flag(true);
         let help = "Read files such as `app.log.2.gz` that were written and rotated away between two looks.";
         let read_unseen_rotations = settings.key("readUnseenRotations", help).flag(true);
-        let quarter = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 4);
         let max_open_files = settings
             .key("maxOpenFiles", "The most files held open. Others are opened when they change.")
             .shown_default("a quarter of `ulimit -n`, at most 1024")
-            .within(1..=usize::MAX, quarter.clamp(1, 1024));
+            .within(1..=usize::MAX, default_open_files());
 
         let help = "Add the header `byteoffset`: where the event starts in its file.";
         let offset_header = settings.key("byteOffsetHeader", help).flag(false).then(|| "byteoffset".into());
@@ -74,9 +78,9 @@ impl Config {
         Self {
             groups,
             exclude,
-            position_file,
+            position_file: Some(position_file),
             write_positions_every,
-            skip_to_end,
+            begin: if skip_to_end { Begin::LastBytes(0) } else { Begin::Start },
             idle_timeout,
             trust_folder_times,
             read_unseen_rotations,
@@ -85,6 +89,26 @@ impl Config {
             file_header: add_file.then_some(file_key),
             id_header,
             framing: read_framing(settings),
+        }
+    }
+
+    pub fn following(Follow { paths, begin, charset, max_line_bytes }: Follow) -> Self {
+        let group = |path: &PathBuf| Group { pattern: Pattern::literal(path), headers: Vec::new() };
+        let max_bytes = max_line_bytes.max(LINE_BYTES_MIN);
+        Self {
+            groups: paths.iter().map(group).collect(),
+            exclude: None,
+            position_file: None,
+            write_positions_every: Duration::MAX,
+            begin,
+            idle_timeout: Duration::from_millis(IDLE_TIMEOUT_MILLIS),
+            trust_folder_times: true,
+            read_unseen_rotations: true,
+            max_open_files: default_open_files(),
+            offset_header: None,
+            file_header: None,
+            id_header: None,
+            framing: Framing { max_bytes, charset, dialect: Dialect::Exec, container: None, multiline: None },
         }
     }
 
@@ -100,10 +124,19 @@ impl Config {
 
     /// Whether the source writes this file itself, and would never finish reading it.
     pub fn is_own_file(&self, path: &Path) -> bool {
-        let (path, own) = (path.as_os_str().as_encoded_bytes(), self.position_file.as_os_str());
-        path.strip_prefix(own.as_encoded_bytes())
-            .is_some_and(|rest| matches!(rest, b"" | b".tmp") || rest.starts_with(b".journal/"))
+        let Some(own) = &self.position_file else { return false };
+        let rest = path.as_os_str().as_encoded_bytes().strip_prefix(own.as_os_str().as_encoded_bytes());
+        rest.is_some_and(|rest| matches!(rest, b"" | b".tmp") || rest.starts_with(b".journal/"))
     }
+}
+
+/// How many descriptors the process may have.
+pub fn descriptor_limit() -> usize {
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
+}
+
+fn default_open_files() -> usize {
+    (descriptor_limit() / 4).clamp(1, 1024)
 }
 
 fn read_groups(settings: &mut Settings) -> Vec<Group> {
@@ -145,7 +178,7 @@ fn read_groups(settings: &mut Settings) -> Vec<Group> {
 
 fn read_framing(settings: &mut Settings) -> Framing {
     let help = "A longer line or record is split. All parts but the last get the header `split`.";
-    let max_bytes = settings.key("maxLineBytes", help).within(64..=32 << 20, 16 << 20);
+    let max_bytes = settings.key("maxLineBytes", help).within(LINE_BYTES_MIN..=32 << 20, 16 << 20);
     let charset = settings
         .key("inputCharset", "Convert from this charset to UTF-8. A byte order mark overrides it.")
         .shown_default("bytes pass unchanged")
@@ -176,5 +209,5 @@ fn read_framing(settings: &mut Settings) -> Framing {
     let marks_start = start.is_some();
     let multiline =
         start.or(continuation).map(|pattern| Multiline { pattern, marks_start, timeout, max_lines });
-    Framing { max_bytes, charset, container, multiline }
+    Framing { max_bytes, charset, dialect: Dialect::Taildir, container, multiline }
 }

@@ -11,6 +11,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | [`config`], [`pattern`] | the keys |
+//! | [`begin`] | where the very first start begins |
 //! | [`source`] | what to do next: scan, read or wait |
 //! | [`survey`], [`watch`] | what the folders hold, and when that changes |
 //! | [`reconcile`], [`kinship`], [`rotation`] | which file is which stream |
@@ -18,6 +19,7 @@
 //! | [`content`], [`framing`] | from a file to bytes, and from bytes to events |
 //! | [`positions`] | Flume's position file |
 
+mod begin;
 mod config;
 mod content;
 mod framing;
@@ -35,10 +37,13 @@ mod table;
 mod tests;
 mod watch;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use begin::Begin;
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::settings::Settings;
+use tailrace_java::Charset;
 
 /// The `taildir` source.
 pub const TAILDIR: Component<SourcePlan> = Component {
@@ -48,9 +53,30 @@ pub const TAILDIR: Component<SourcePlan> = Component {
     configure,
 };
 
+/// Files to follow in place of a `tail -F` command.
+#[derive(Debug, Clone)]
+pub struct Follow {
+    /// Literal paths, which need not exist yet.
+    pub paths: Vec<PathBuf>,
+    /// Where to begin in those that exist at the very first start.
+    pub begin: Begin,
+    /// `None` passes bytes on as they are.
+    pub charset: Option<Charset>,
+    pub max_line_bytes: usize,
+}
+
+/// A source that follows these files. It keeps no position file, and divides lines as `exec` does.
+pub fn follow(files: Follow) -> SourcePlan {
+    plan(config::Config::following(files))
+}
+
 fn configure(settings: &mut Settings) -> SourcePlan {
-    let config = Arc::new(config::Config::read(settings));
-    let state_dir = Some(config.position_file.with_added_extension("journal"));
+    plan(config::Config::read(settings))
+}
+
+fn plan(config: config::Config) -> SourcePlan {
+    let config = Arc::new(config);
+    let state_dir = config.position_file.as_ref().map(|file| file.with_added_extension("journal"));
     let open = move |context| source::Taildir::open(config.clone(), context);
     SourcePlan { state_dir, ..SourcePlan::new(Input::Replayable, open) }
 }

@@ -1,6 +1,6 @@
 //! A file group's path: folders, which may hold wildcards, and a regex for the file name.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -15,7 +15,13 @@ pub struct Pattern {
     pub root: PathBuf,
     /// The folders from there on.
     pub steps: Vec<Step>,
-    name: Regex,
+    name: Name,
+}
+
+#[derive(Debug)]
+enum Name {
+    Regex(Regex),
+    Exact(OsString),
 }
 
 /// One level of folders below the root.
@@ -69,12 +75,23 @@ impl Pattern {
                 glob => steps.push(Step::Folder(Regex::new(&glob_as_regex(glob))?)),
             }
         }
-        Ok(Self { root, steps, name: Regex::new(name)? })
+        Ok(Self { root, steps, name: Name::Regex(Regex::new(name)?) })
+    }
+
+    /// The pattern for this one path, whatever characters it has.
+    pub fn literal(path: &Path) -> Self {
+        // Without a working folder the path stays relative, and listing it reports the error.
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let name = Name::Exact(path.file_name().unwrap_or_default().to_owned());
+        Self { root: path.parent().unwrap_or(&path).to_owned(), steps: Vec::new(), name }
     }
 
     /// Whether a file of this name, in a folder that matches, belongs to the group.
     pub fn matches_name(&self, name: &OsStr) -> bool {
-        covers(&self.name, name)
+        match &self.name {
+            Name::Regex(regex) => covers(regex, name),
+            Name::Exact(exact) => exact == name,
+        }
     }
 
     /// Whether a file at this path belongs to the group.

@@ -50,7 +50,8 @@ pub fn import(path: &Path) -> Result<Vec<Position<PathBuf>>> {
 type Entry = Position<Arc<Path>>;
 
 pub struct PositionFile {
-    path: PathBuf,
+    /// Without a path nothing is kept.
+    path: Option<PathBuf>,
     safe: BTreeMap<StreamId, Entry>,
     /// Changes by the receipt of the put that carries them.
     pending: VecDeque<(u64, StreamId, Option<Entry>)>,
@@ -59,12 +60,15 @@ pub struct PositionFile {
 }
 
 impl PositionFile {
-    pub fn new(path: PathBuf) -> Self {
+    pub fn new(path: Option<PathBuf>) -> Self {
         Self { path, safe: BTreeMap::new(), pending: VecDeque::new(), is_stale: false, is_failing: false }
     }
 
     /// Notes what a put says about a stream. `None` stands for a retired one.
     pub fn note(&mut self, receipt: u64, id: StreamId, stream: Option<&Stream>) {
+        if self.path.is_none() {
+            return;
+        }
         let listed = stream.filter(|stream| stream.is_matched && stream.state.role == Role::Followed);
         let entry =
             listed.filter(|stream| !stream.state.overwritten).map(|Stream { state, position, .. }| {
@@ -87,20 +91,18 @@ impl PositionFile {
 
     /// Writes the file if it is out of date. A failure stops nothing, since the channel holds the positions.
     pub fn save(&mut self) {
-        if !self.is_stale {
-            return;
-        }
-        let outcome = self.write();
+        let (Some(path), true) = (&self.path, self.is_stale) else { return };
+        let outcome = self.write(path);
         if let (Err(cause), false) = (&outcome, self.is_failing) {
             tracing::warn!(
                 "cannot write the position file {}: {cause}; no line is at risk, but Flume could not resume from it",
-                shown(&self.path)
+                shown(path)
             );
         }
         (self.is_stale, self.is_failing) = (outcome.is_err(), outcome.is_err());
     }
 
-    fn write(&self) -> io::Result<()> {
+    fn write(&self, path: &Path) -> io::Result<()> {
         let entries = self.safe.values();
         let entries = entries.map(|entry| Position {
             inode: entry.inode,
@@ -108,11 +110,11 @@ impl PositionFile {
             file: entry.file.to_string_lossy(),
         });
         let text = serde_json::to_vec(&entries.collect::<Vec<_>>())?;
-        self.path.parent().map(fs::create_dir_all).transpose()?;
-        let temporary = self.path.with_added_extension("tmp");
+        path.parent().map(fs::create_dir_all).transpose()?;
+        let temporary = path.with_added_extension("tmp");
         let mut file = File::create(&temporary)?;
         file.write_all(&text)?;
         file.sync_data()?;
-        fs::rename(temporary, &self.path)
+        fs::rename(temporary, path)
     }
 }

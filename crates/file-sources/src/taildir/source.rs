@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::source::{Poll, Positions, Progress, Put, Source, SourceContext};
+use tailrace_core::source::{Cursor, Poll, Positions, Progress, Put, Source, SourceContext};
+use tailrace_core::stored::Stored;
 use tailrace_core::{Origin, Result};
 
 use super::config::Config;
@@ -15,7 +16,7 @@ use super::content::{Content, Stat};
 use super::positions::{self, PositionFile};
 use super::reconcile::{Occasion, Outcome, RETRY, Scan};
 use super::rotation::is_rotation;
-use super::state::{StreamId, stream_name};
+use super::state::{Start, StreamId, stream_name};
 use super::stream::{Events, Turn, Whereabouts, cursor};
 use super::table::Table;
 use super::watch::{Hint, Watcher};
@@ -64,11 +65,14 @@ pub struct Taildir {
 impl Taildir {
     pub fn open(config: Arc<Config>, mut context: SourceContext) -> Result<Self> {
         let now = context.host.now();
-        let table = Table::resume(&std::mem::take(&mut context.resume), &config, now)?;
-        let first_scan = if context.has_history {
-            Occasion::Resuming
-        } else {
-            Occasion::FirstEver(positions::import(&config.position_file)?)
+        let mut cursors = std::mem::take(&mut context.resume);
+        let start = cursors.remove(Start::STREAM);
+        let table = Table::resume(&cursors, &config, now)?;
+        let first_scan = match &config.position_file {
+            Some(file) if !context.has_history => Occasion::FirstEver(positions::import(file)?),
+            // The history of an `exec` source may be that of a process, which has no positions.
+            None if start.is_none() => Occasion::FirstEver(Vec::new()),
+            _ => Occasion::Resuming,
         };
         let mut source = Self {
             table,
@@ -320,6 +324,8 @@ impl Taildir {
         self.receipt += 1;
         let mut put = Put { receipt: Some(self.receipt), ..Put::default() };
         if self.receipt == 1 {
+            put.cursors
+                .push((Start::STREAM.into(), Cursor { position: 0, state: Start::default().to_bytes()? }));
             self.table.streams.iter().for_each(|(id, stream)| self.positions.note(1, *id, Some(stream)));
         }
         for id in std::mem::take(&mut self.table.unsaved) {

@@ -65,6 +65,24 @@ impl Stored for State {
     const VERSION: u8 = 1;
 }
 
+/// The cursor that belongs to no file. It shows that the first start is over, even if that found no files.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Start {
+    /// A hash of the patterns.
+    pub patterns: u64,
+    /// A file time. Of the files that these patterns lead to, none that was written later has been forgotten.
+    pub horizon: i64,
+}
+
+impl Start {
+    pub const STREAM: &'static str = "start";
+}
+
+impl Stored for Start {
+    const NAME: &'static str = "taildir start";
+    const VERSION: u8 = 1;
+}
+
 /// Serde's own form of a path refuses names that are not UTF-8.
 mod path_bytes {
     use std::ffi::OsStr;

@@ -257,7 +257,8 @@ impl Reading<'_> {
             let framed = self.config.framing.frame(&buffer, start, encoding, at_limit && cut.is_some());
             if let Some((end, seam)) = framed.end() {
                 let tail = Sample::ending(base + end as u64, &buffer[..end]);
-                let batch = framed.into_events(buffer, base, self.tally);
+                let (after, dialect) = (self.stream.state.seam, self.config.framing.dialect);
+                let batch = framed.into_events(buffer, base, after, dialect, self.tally);
                 let before = self.cursor_before(tail, batch.len());
                 self.stream.advance(tail, seam);
                 return Ok(Some(Turn::Events(Box::new(Events { batch, before }))));

@@ -3,7 +3,7 @@
 use memchr::memchr;
 use tailrace_java::{Charset, OnMalformed};
 
-use super::{Framed, Line, Seam};
+use super::{Dialect, Framed, Framing, Line, Seam};
 
 /// This many NUL bytes at the start of a line are a hole and not text.
 pub const HOLE_BYTES: usize = 16;
@@ -56,13 +56,33 @@ impl Encoding {
         rest.strip_prefix(self.line_feed).map_or(0, |rest| bytes.len() - rest.len())
     }
 
-    fn find_line_feed(self, bytes: &[u8]) -> Option<usize> {
+    pub fn find_line_feed(self, bytes: &[u8]) -> Option<usize> {
         if self.unit() == 1 {
             return memchr(b'\n', bytes);
         }
         memchr::memchr_iter(b'\n', bytes)
             .map(|at| at & !1)
             .find(|at| bytes[*at..].starts_with(self.line_feed))
+    }
+
+    /// Where the first line ending in `bytes` starts, and its length.
+    fn find_ending(self, bytes: &[u8], dialect: Dialect, is_end: bool) -> Option<(usize, usize)> {
+        let unit = self.unit();
+        if dialect == Dialect::Taildir {
+            let at = self.find_line_feed(bytes)?;
+            let body = bytes[..at].strip_suffix(self.carriage_return).map_or(at, <[u8]>::len);
+            return Some((body, at + unit - body));
+        }
+        let is_ending = |at: &usize| {
+            bytes[*at..].starts_with(self.line_feed) || bytes[*at..].starts_with(self.carriage_return)
+        };
+        let at = memchr::memchr2_iter(b'\n', b'\r', bytes).map(|at| at & !(unit - 1)).find(is_ending)?;
+        match self.ending_at(&bytes[at..]) {
+            // The LF of a CRLF may be still to come.
+            0 if at + unit == bytes.len() && !is_end => None,
+            0 => Some((at, unit)),
+            len => Some((at, len)),
+        }
     }
 
     /// A place at or shortly before `limit`, which is inside `bytes`, that is not within a character.
@@ -91,7 +111,7 @@ pub(super) fn split(
     buffer: &[u8],
     mut start: usize,
     encoding: Encoding,
-    max_bytes: usize,
+    &Framing { max_bytes, dialect, .. }: &Framing,
     max_lines: usize,
     is_end: bool,
 ) -> bool {
@@ -104,11 +124,8 @@ pub(super) fn split(
             return false;
         }
         let searched = &rest[..rest.len().min(max_bytes + ending_bytes)];
-        let (body, raw, seam) = match encoding.find_line_feed(searched) {
-            Some(at) => {
-                let body = rest[..at].strip_suffix(encoding.carriage_return).map_or(at, <[u8]>::len);
-                (body, at + encoding.unit(), Seam::Whole)
-            }
+        let (body, raw, seam) = match encoding.find_ending(searched, dialect, is_end) {
+            Some((body, ending)) => (body, body + ending, Seam::Whole),
             None if is_end || searched.len() == max_bytes + ending_bytes => {
                 (rest.len(), rest.len(), Seam::Unterminated)
             }

@@ -21,8 +21,18 @@ use tailrace_java::Charset;
 pub struct Framing {
     pub max_bytes: usize,
     pub charset: Option<Charset>,
+    pub dialect: Dialect,
     pub container: Option<ContainerFormat>,
     pub multiline: Option<Multiline>,
+}
+
+/// Whose lines the events must look like.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    /// Each part of a long line but the last has the header `split=true`.
+    Taildir,
+    /// A lone CR ends a line too, and `split` is `more` or `last`.
+    Exec,
 }
 
 /// How the event before a position ended.
@@ -71,8 +81,7 @@ impl Framing {
         let mut max_lines = (buffer.len() / 16).max(4096);
         loop {
             let mut framed = Framed::default();
-            let is_end =
-                lines::split(&mut framed, buffer, start, encoding, self.max_bytes, max_lines, is_end);
+            let is_end = lines::split(&mut framed, buffer, start, encoding, self, max_lines, is_end);
             let is_capped = framed.lines.len() == max_lines;
             lines::decode(&mut framed, buffer, encoding);
             if let Some(format) = self.container {
@@ -96,8 +105,15 @@ impl Framed {
         self.lines.last().map(|line| (line.raw.end, line.seam))
     }
 
-    /// The events. `buffer` was read at offset `base`.
-    pub fn into_events(self, buffer: Vec<u8>, base: u64, tally: &Tally) -> BatchBuilder {
+    /// The events. `buffer` was read at offset `base`, and the event before them ended in `seam`.
+    pub fn into_events(
+        self,
+        buffer: Vec<u8>,
+        base: u64,
+        mut seam: Seam,
+        dialect: Dialect,
+        tally: &Tally,
+    ) -> BatchBuilder {
         let Self { mut lines, text, times, .. } = self;
         let mut text = text.unwrap_or(buffer);
         tally.add("malformed_lines", lines.iter().filter(|line| line.malformed).count() as u64);
@@ -115,9 +131,12 @@ impl Framed {
                 events.header("time", &times[output.time]);
             }
             if line.seam == Seam::Split {
-                events.header("split", "true");
+                events.header("split", if dialect == Dialect::Exec { "more" } else { "true" });
                 splits += 1;
+            } else if seam == Seam::Split && dialect == Dialect::Exec {
+                events.header("split", "last");
             }
+            seam = line.seam;
         }
         tally.add("lines_split", splits);
         events

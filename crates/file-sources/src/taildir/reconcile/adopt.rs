@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Occasion, Scan, Stray, TIME_SLACK};
 use crate::shown;
 use crate::taildir::content::{Content, Head, Sample, Stat};
-use crate::taildir::framing::Seam;
+use crate::taildir::framing::{Encoding, Seam};
 use crate::taildir::kinship::starts_with;
 use crate::taildir::positions::Position;
 use crate::taildir::rotation::{is_gzip_name, originals};
@@ -199,8 +199,16 @@ impl Scan<'_> {
             None if matched.is_some() || is_unseen && self.config.read_unseen_rotations => Role::Followed,
             None => Role::Old,
         };
-        let skips = self.config.skip_to_end && matches!(self.occasion, Occasion::FirstEver(_));
-        self.add(file, role, if role != Role::Followed || skips { u64::MAX } else { 0 }).map(Some)
+        let position = match (role, &self.occasion) {
+            (Role::Followed, Occasion::FirstEver(_)) => {
+                let encoding = Encoding::of(self.config.framing.charset, &file.content.read(0, 3)?);
+                let length = file.content.length(&stat)?;
+                self.config.begin.offset(&mut file.content, length, encoding)?
+            }
+            (Role::Followed, _) => 0,
+            _ => u64::MAX,
+        };
+        self.add(file, role, position).map(Some)
     }
 
     /// Whether the file repeats a stream's. `None` means that the stream's own file has changed.

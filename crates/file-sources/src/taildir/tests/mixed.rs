@@ -98,6 +98,9 @@ impl World {
 
     fn trace_cursors(&mut self) {
         for (name, stream) in self.rig.record.iter().flat_map(|record| &record.streams) {
+            if name == Start::STREAM {
+                continue;
+            }
             let State { role, path, stat, length, head, witness, .. } =
                 State::from_bytes(&stream.cursor.state).unwrap();
             let (file, position, inode) = (path.file_name().unwrap(), stream.cursor.position, stat.id.inode);

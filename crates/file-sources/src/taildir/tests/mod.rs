@@ -1,6 +1,7 @@
 //! Tests that drive the source by hand on real files, with a fake clock and a channel's record as the store.
 
 mod discovery;
+mod following;
 mod framing;
 mod mixed;
 mod positions;
@@ -20,12 +21,15 @@ use tailrace_core::channel::{SourceRecord, SourceUpdate, StreamUpdate};
 use tailrace_core::source::{Poll, Put, Source, SourceContext};
 use tailrace_core::testing::{SimHost, configure, source_context};
 
-use super::TAILDIR;
+use super::state::Start;
+use super::{Begin, Follow, TAILDIR};
 
 /// A folder of logs, a source that reads it, and a channel that survives the source.
 struct Rig {
     dir: tempfile::TempDir,
     keys: BTreeMap<String, String>,
+    /// A literal path to follow, in place of the keys.
+    follow: Option<(PathBuf, Begin)>,
     host: Arc<SimHost>,
     tally: Tally,
     source: Option<Box<dyn Source>>,
@@ -49,11 +53,22 @@ impl Rig {
         let dir = tempfile::tempdir().unwrap();
         fs::create_dir(dir.path().join("logs")).unwrap();
         let root = dir.path().display().to_string();
-        let (keys, tally, source, record, events, unsynced) = Default::default();
-        Self { dir, keys, host: SimHost::new(1), tally, source, record, events, is_syncing: true, unsynced }
-            .with("filegroups", "g")
-            .with("filegroups.g", &format!("{root}/logs/{pattern}"))
-            .with("positionFile", &format!("{root}/positions.json"))
+        let (keys, follow, tally, source, record, events, unsynced) = Default::default();
+        Self {
+            dir,
+            keys,
+            follow,
+            host: SimHost::new(1),
+            tally,
+            source,
+            record,
+            events,
+            is_syncing: true,
+            unsynced,
+        }
+        .with("filegroups", "g")
+        .with("filegroups.g", &format!("{root}/logs/{pattern}"))
+        .with("positionFile", &format!("{root}/positions.json"))
     }
 
     fn with(mut self, key: &str, value: &str) -> Self {
@@ -72,7 +87,13 @@ impl Rig {
             tally: self.tally.clone(),
             ..source_context(self.host.clone())
         };
-        self.source = Some((configure(&TAILDIR, &pairs).unwrap().open)(context).unwrap());
+        let plan = match self.follow.clone() {
+            Some((path, begin)) => {
+                super::follow(Follow { paths: vec![path], begin, charset: None, max_line_bytes: 64 })
+            }
+            None => configure(&TAILDIR, &pairs).unwrap(),
+        };
+        self.source = Some((plan.open)(context).unwrap());
     }
 
     fn crash(&mut self) {
@@ -176,7 +197,7 @@ impl Rig {
     }
 
     fn streams(&self) -> usize {
-        self.record.as_ref().unwrap().streams.len()
+        self.record.as_ref().unwrap().streams.keys().filter(|name| *name != Start::STREAM).count()
     }
 
     fn path(&self, name: &str) -> PathBuf {

@@ -1,0 +1,54 @@
+//! Literal paths, followed as `tail -F` does.
+
+use super::*;
+
+fn following(begin: Begin) -> Rig {
+    let mut rig = Rig::new("");
+    rig.follow = Some((rig.path("a*[1]/app.log"), begin));
+    rig
+}
+
+#[test]
+fn the_first_start_begins_where_tail_would_and_a_crash_does_not_move_it() {
+    let cases = [
+        (Begin::LastLines(2), "2 3 4"),
+        (Begin::LastLines(0), "4"),
+        (Begin::LastLines(9), "11 2 3 4"),
+        (Begin::LastBytes(4), "2 3 4"),
+        (Begin::FromLine(3), "3 4"),
+        (Begin::FromLine(9), "4"),
+        (Begin::FromByte(2), "1 2 3 4"),
+    ];
+    for (begin, expected) in cases {
+        let mut rig = following(begin);
+        rig.append("a*[1]/app.log.1", "history\n");
+        rig.append("a*[1]/app.log", "11\n2\n3\n");
+        rig.append("ab[1]/app.log", "another file\n");
+        rig.step();
+        rig.crash();
+        rig.append("a*[1]/app.log", "4\n");
+        rig.settle();
+        assert_eq!(rig.lines().join(" "), expected, "{begin:?}");
+    }
+}
+
+#[test]
+fn a_file_that_appears_after_the_first_start_is_read_whole() {
+    let mut rig = following(Begin::LastLines(1));
+    rig.drain();
+    rig.crash();
+    rig.append("a*[1]/app.log", "1\n2\n");
+    rig.drain();
+    assert_eq!(rig.lines(), ["1", "2"]);
+}
+
+#[test]
+fn lines_end_and_are_split_as_in_a_commands_output() {
+    let mut rig = following(Begin::Start);
+    for byte in format!("a\rb\r\n\r{}\nc\n", "x".repeat(130)).bytes() {
+        rig.append("a*[1]/app.log", [byte]);
+        rig.drain();
+    }
+    assert_eq!(rig.lines(), ["a", "b", "", &"x".repeat(64), &"x".repeat(64), "xx", "c"]);
+    assert_eq!(rig.header("split"), ["", "", "", "more", "more", "last", ""]);
+}
