@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use tailrace_core::channel::{Accounts, REPLAY_SOURCE, SinkAccount, SourceRecord};
+use tailrace_core::plan::ChannelKind;
 use tailrace_core::{Error, Result};
 use tailrace_disk::Disk;
 
@@ -22,7 +23,8 @@ impl Books {
             numbered: self.next_event,
             replayed: self.sources.get(REPLAY_SOURCE).map_or(0, replayed),
             queued: self.next_event.saturating_sub(self.done.len()),
-            gone: self.lost,
+            gone: self.lost + self.forgotten,
+            forgotten: self.forgotten,
             sources: sources.map(|(name, record)| (name.clone(), record.counts.clone())).collect(),
             sinks: sinks.collect(),
             ..Accounts::default()
@@ -37,12 +39,13 @@ pub(crate) fn replayed(record: &SourceRecord) -> u64 {
 
 /// The accounts of the channel in `dirs`, as its next start would find them. It locks and changes
 /// nothing, so an agent may start or run meanwhile. A channel that never ran has empty accounts.
-pub fn read_accounts(disk: &Arc<dyn Disk>, dirs: &[PathBuf]) -> Result<Accounts> {
+pub fn read_accounts(disk: &Arc<dyn Disk>, dirs: &[PathBuf], kind: ChannelKind) -> Result<Accounts> {
     // A running agent may delete a segment between the listing and the reading.
-    read(disk, dirs).or_else(|_| read(disk, dirs)).or_else(|_| read(disk, dirs))
+    let attempt = || read(disk, dirs, kind);
+    attempt().or_else(|_| attempt()).or_else(|_| attempt())
 }
 
-fn read(disk: &Arc<dyn Disk>, dirs: &[PathBuf]) -> Result<Accounts> {
+fn read(disk: &Arc<dyn Disk>, dirs: &[PathBuf], kind: ChannelKind) -> Result<Accounts> {
     let is_there = |dir: &PathBuf| !matches!(disk.size(dir), Ok(None));
     let (present, absent): (Vec<_>, Vec<_>) = dirs.iter().cloned().partition(is_there);
     let Some(folders) = Folders::look(disk.clone(), &present)? else { return Ok(Accounts::default()) };
@@ -52,7 +55,7 @@ fn read(disk: &Arc<dyn Disk>, dirs: &[PathBuf]) -> Result<Accounts> {
             "data folder {dir} is missing, so the counts may be old; mount it"
         )));
     }
-    let found = recovery::read(&folders)?;
+    let found = recovery::read(&folders, kind)?;
     let mut accounts = Accounts { waiting: found.books.unclaimed().len(), ..found.books.accounts() };
     if accounts.queued > 0 {
         let oldest = found.books.done.first_missing(0);

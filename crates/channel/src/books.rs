@@ -2,7 +2,8 @@
 //!
 //! The running channel and recovery both go through [`Books::apply`], so the state in memory is
 //! always the state that the log would rebuild. These types are the stored format: postcard goes by
-//! position, so a new variant goes last and any other change needs a new format version.
+//! position, so a new variant goes last and any other change needs a new format version, with
+//! a step in `migration`.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -22,10 +23,14 @@ use crate::ranges::Ranges;
 pub(crate) struct Books {
     /// The number of the next event to be put.
     pub next_event: u64,
-    /// Events that will never be taken again: delivered, dead-lettered or lost.
+    /// Events that will never be taken again: delivered, dead-lettered, lost or forgotten.
     pub done: Ranges,
-    /// How many of those were lost.
+    /// How many of those were lost to damage.
     pub lost: u64,
+    /// How many of those were only in memory when their process ended.
+    pub forgotten: u64,
+    /// The events from this number on are not in the log. It changes only with a new segment.
+    pub in_memory_from: Option<u64>,
     /// The events of each sealed segment that may still be needed.
     pub sealed: BTreeMap<u64, Range<u64>>,
     pub sources: BTreeMap<String, SourceRecord>,
@@ -66,7 +71,7 @@ pub(crate) enum Record {
     HandOver {
         sink: String,
     },
-    /// Events that damage or the end of the process has destroyed.
+    /// Events that damage has destroyed.
     Lost {
         events: Range<u64>,
     },
@@ -130,6 +135,16 @@ impl Books {
             apply_changes(&mut sink.state, proposal.prepared.changes);
             add_counts(&mut sink.counts, &proposal.counts);
         }
+    }
+
+    /// Writes off the events that died with the last process, so that no cursor waits for them, and returns
+    /// how many there are. Sources that can will put them again under new numbers.
+    pub fn forget_events_in_memory(&mut self) -> u64 {
+        let Some(first) = self.in_memory_from else { return 0 };
+        let count = self.done.missing_from(first..self.next_event).len();
+        self.done.insert(first..self.next_event);
+        self.forgotten += count;
+        count
     }
 
     /// The events of a sink's open intent.

@@ -5,6 +5,8 @@ use bytes::{Buf, BufMut, Bytes};
 /// Opens every frame, so that a scan can find the next one after damage.
 pub(crate) const MAGIC: [u8; 4] = *b"\xf7TRF";
 pub(crate) const HEADER_BYTES: usize = 44;
+/// The format version that this build writes. `migration` reads the earlier ones.
+pub(crate) const FORMAT_VERSION: u32 = 2;
 /// The only codec so far: the payload is stored as it is.
 const PLAIN: u8 = 0;
 
@@ -21,6 +23,8 @@ pub(crate) enum Kind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Header {
     pub kind: Kind,
+    /// The format of the payload. Each frame states it, so that a segment with a damaged preamble can be read.
+    pub version: u32,
     pub meta_len: u32,
     pub body_len: u32,
     /// How many events the frame holds.
@@ -45,24 +49,30 @@ pub(crate) struct Address {
 #[derive(Debug, Clone)]
 pub(crate) struct Payload {
     pub kind: Kind,
+    pub version: u32,
     pub count: u32,
     pub meta: Bytes,
     pub body: Bytes,
     pub crc: u32,
 }
 
+/// A frame whose checksum is right, and which only a later release can read. It says what is unknown.
+#[derive(Debug)]
+pub(crate) struct Unknown(pub String);
+
 impl Payload {
     pub fn new(kind: Kind, count: u32, meta: Bytes, body: Bytes) -> Self {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(&meta);
         hasher.update(&body);
-        Self { kind, count, meta, body, crc: hasher.finalize() }
+        Self { kind, version: FORMAT_VERSION, count, meta, body, crc: hasher.finalize() }
     }
 
     pub fn header(&self, first_event: u64, synced: u64) -> Header {
         let (meta_len, body_len) = (self.meta.len() as u32, self.body.len() as u32);
         Header {
             kind: self.kind,
+            version: self.version,
             meta_len,
             body_len,
             count: self.count,
@@ -87,7 +97,7 @@ impl Header {
         let (fields, crc) = bytes.split_at_mut(HEADER_BYTES - 4);
         let mut out = &mut *fields;
         out.put_slice(&MAGIC);
-        out.put_slice(&[self.kind as u8, PLAIN, 0, 0]);
+        out.put_slice(&[self.kind as u8, PLAIN, (self.version - 1) as u8, 0]);
         out.put_u32_le(self.meta_len);
         out.put_u32_le(self.body_len);
         out.put_u32_le(self.count);
@@ -99,27 +109,42 @@ impl Header {
     }
 
     /// `None` if the bytes are not a header made for this address.
-    pub fn decode(bytes: &[u8], address: Address) -> Option<Self> {
-        let (fields, crc) = bytes.get(..HEADER_BYTES)?.split_at(HEADER_BYTES - 4);
-        let mut rest = fields.strip_prefix(&MAGIC)?;
-        if crc != checksum(fields, address).to_le_bytes() {
-            return None;
-        }
-        let kind = match rest.get_u32().to_be_bytes() {
-            [1, PLAIN, 0, 0] => Kind::Summary,
-            [2, PLAIN, 0, 0] => Kind::Events,
-            [3, PLAIN, 0, 0] => Kind::Record,
-            _ => return None,
+    pub fn decode(bytes: &[u8], address: Address) -> Result<Option<Self>, Unknown> {
+        let Some((fields, crc)) = bytes.get(..HEADER_BYTES).map(|bytes| bytes.split_at(HEADER_BYTES - 4))
+        else {
+            return Ok(None);
         };
-        Some(Self {
+        let Some(mut rest) = fields.strip_prefix(&MAGIC) else { return Ok(None) };
+        if crc != checksum(fields, address).to_le_bytes() {
+            return Ok(None);
+        }
+        let [kind, codec, later_versions, flags] = rest.get_u32().to_be_bytes();
+        let version = u32::from(later_versions) + 1;
+        if version > FORMAT_VERSION {
+            return Err(Unknown(format!("format version {version}")));
+        }
+        if codec != PLAIN {
+            return Err(Unknown(format!("codec {codec}")));
+        }
+        if flags != 0 {
+            return Err(Unknown(format!("flags {flags:#04x}")));
+        }
+        let kind = match kind {
+            1 => Kind::Summary,
+            2 => Kind::Events,
+            3 => Kind::Record,
+            _ => return Err(Unknown(format!("kind {kind}"))),
+        };
+        Ok(Some(Self {
             kind,
+            version,
             meta_len: rest.get_u32_le(),
             body_len: rest.get_u32_le(),
             count: rest.get_u32_le(),
             first_event: rest.get_u64_le(),
             synced: rest.get_u64_le(),
             payload_crc: rest.get_u32_le(),
-        })
+        }))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::channel::ChannelContext;
-use tailrace_core::plan::{ChannelPlan, Component, Durability, Registry};
+use tailrace_core::plan::{ChannelKind, ChannelPlan, Component, Durability, Registry};
 use tailrace_core::settings::{Settings, Severity, Value};
 use tailrace_disk::{Disk, OsDisk};
 
@@ -17,12 +17,16 @@ use crate::{LocalChannel, reader};
 pub const DEAD_LETTERS_DIR: &str = "tailrace-dead-letters";
 /// Larger segments would only delay the return of disk space and lengthen the start.
 const SEGMENT_BYTES: u64 = 64 << 20;
+/// How often a memory channel syncs. With the time that a sync takes, a power cut costs at most a second.
+const MEMORY_SYNC_EVERY: Duration = Duration::from_millis(500);
 /// What `byteCapacity` is derived from when no `-Xmx` is given.
 const DEFAULT_HEAP: u64 = 256 << 20;
 
 /// How a [`LocalChannel`] behaves.
 #[derive(Debug, Clone)]
 pub struct Config {
+    /// Its type.
+    pub kind: ChannelKind,
     /// Where segments go, in turn. If empty, [`Config::plan`] uses the channel's default folder.
     pub dirs: Vec<PathBuf>,
     /// A folder that notices when all the others are gone.
@@ -49,6 +53,7 @@ impl Config {
     /// A file channel with Flume's defaults.
     pub fn file(dirs: Vec<PathBuf>) -> Self {
         Self {
+            kind: ChannelKind::File,
             dirs,
             checkpoint_dir: None,
             durability: Durability::SyncBeforeAck,
@@ -62,13 +67,14 @@ impl Config {
         }
     }
 
-    /// A memory channel with Flume's defaults, whose journal is in `dirs`.
+    /// A memory channel with Flume's defaults, whose log is in `dirs`.
     pub fn memory(dirs: Vec<PathBuf>) -> Self {
         Self {
-            durability: Durability::Memory,
+            kind: ChannelKind::Memory,
+            durability: Durability::SyncEvery(MEMORY_SYNC_EVERY),
             capacity: 100,
             taken_bytes: 8 << 20,
-            segment_bytes: 1 << 20,
+            segment_bytes: WINDOW_BYTES,
             minimum_free_bytes: 0,
             ..Self::file(dirs)
         }
@@ -85,8 +91,9 @@ impl Config {
             })
         };
         let (open, open_dead_letters) = (opener(Self::placed), opener(Self::dead_letters));
-        let Self { durability, capacity, dirs: data_dirs, checkpoint_dir, .. } = self.clone();
+        let Self { kind, durability, capacity, dirs: data_dirs, checkpoint_dir, .. } = self.clone();
         ChannelPlan {
+            kind,
             durability,
             capacity,
             transaction_capacity,
@@ -99,7 +106,8 @@ impl Config {
             open_dead_letters,
             read_dead_letters: Arc::new(move |context| {
                 let folders = Folders::look(disk.clone(), &self.dead_letters(&context).dirs)?;
-                Ok(Box::new(folders.map(reader::unreleased).transpose()?.into_iter().flatten()))
+                let letters = folders.map(|folders| reader::unreleased(folders, ChannelKind::File));
+                Ok(Box::new(letters.transpose()?.into_iter().flatten()))
             }),
         }
     }
@@ -143,7 +151,7 @@ pub fn register(registry: &mut Registry) {
                 "org.apache.flume.channel.MemoryChannel",
                 "org.apache.flume.channel.PseudoTxnMemoryChannel",
             ],
-            summary: "Keeps events in memory, and positions and commits in a small journal on disk.",
+            summary: "Keeps events in a log on disk, and acknowledges them without waiting for a sync.",
             configure: memory,
         },
         Component {
@@ -182,15 +190,18 @@ fn memory(settings: &mut Settings) -> ChannelPlan {
         .or(heap / 5 * 4);
     let help = "The share of `byteCapacity` that is held back for headers.";
     let held_back = settings.key("byteCapacityBufferPercentage", help).lenient().within(0..=99u64, 20);
-    let help = "The folder of the journal, which holds positions and commits but no events.";
+    let help = "The folder of the channel's log.";
     let dir = settings.key("journalDir", help).shown_default("see the page on channels").optional();
     let byte_capacity = (bytes > 0).then_some((u128::from(bytes) * u128::from(100 - held_back) / 100) as u64);
-    finish(
-        settings,
-        Config { capacity, byte_capacity, ..Config::memory(Vec::from_iter(dir)) },
-        100,
-        keep_alive,
-    )
+    let mut config = Config { capacity, byte_capacity, ..Config::memory(Vec::from_iter(dir)) };
+    let help =
+        "Write events to the log. If false they stay off the disk, and a crash or a stop can lose them.";
+    if !settings.key("persist", help).flag(true) {
+        config.durability = Durability::Volatile;
+        // The log then holds only positions and commits.
+        config.segment_bytes = 1 << 20;
+    }
+    finish(settings, config, 100, keep_alive)
 }
 
 fn spillable(settings: &mut Settings) -> ChannelPlan {

@@ -1,7 +1,7 @@
 //! The file and memory channels and the log under them.
 //!
-//! Both are one [`LocalChannel`]. The file channel writes events and state to its log; the memory
-//! channel keeps events in memory and logs only state. `docs/channel.md` gives the format and the
+//! Both are one [`LocalChannel`]. They differ in when the log is synced, and a memory channel with
+//! `persist = false` logs only state. `docs/channel.md` gives the format and the
 //! guarantees. From the bottom up:
 //!
 //! | Module | Job |
@@ -11,6 +11,7 @@
 //! | `log` | The queue of unsynced frames, and writing it out |
 //! | `books` | What the frames mean: the channel's durable state |
 //! | `recovery` | From what is on disk to books and a place to append |
+//! | `migration` | Reading the logs of earlier releases |
 //! | `reader` | Finding events on disk |
 //! | `queue` | Who holds which events |
 //! | `accounts` | The books as the ledger needs them, also of a stopped channel |
@@ -23,6 +24,7 @@ mod frame;
 mod keys;
 mod local;
 mod log;
+mod migration;
 mod queue;
 mod ranges;
 mod reader;

@@ -1,17 +1,19 @@
 //! The frames that are not yet synced, and writing them out.
 //!
-//! Appending is arithmetic under the channel's lock; the I/O happens outside it, a [`Flush`] at a
-//! time, and one sync covers every frame in the flush. A frame stays in memory until it is synced.
-//! After a failed write or sync nothing in the page cache can be trusted, so the next flush reopens
-//! the segment, cuts it back to what was synced and writes those frames again. A failure thus stalls
-//! the channel but never takes back what it has accepted.
+//! Appending is arithmetic under the channel's lock; the I/O happens outside it. There is one [`Write`] at
+//! a time, and one sync, which covers every frame written before it. A write may go on beside a sync, so a
+//! client that waits only for its frame to be written does not wait for the disk.
+//!
+//! A frame stays in memory until it is synced. After a failed write or sync nothing in the page cache can
+//! be trusted, so the next write reopens the segment, cuts it back to what was synced and writes those
+//! frames again. A failure thus stalls the channel but never takes back what it has accepted.
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tailrace_disk::{Appender, Disk};
+use tailrace_disk::{Appender, Disk, PendingSync};
 
 use crate::frame::{Address, HEADER_BYTES, Payload};
 use crate::segment::{self, PREAMBLE_BYTES};
@@ -54,21 +56,38 @@ pub(crate) struct Log {
     pub appended: Position,
     pub written: Position,
     pub synced: Position,
-    /// The file at `written`. It is absent before the first flush, during one, and after a failure.
+    /// The file at `written`. It is absent before the first write, during one, and after a failure.
     file: Option<Box<dyn Appender>>,
-    flushing: bool,
+    is_writing: bool,
+    is_syncing: bool,
 }
 
-/// I/O to do without the lock.
-pub(crate) struct Flush {
+/// Whether a write is to be followed by a sync. None is, while another sync is under way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Syncs {
+    Never,
+    /// If the log could otherwise not go on: its window is filling, or a new segment waits.
+    IfNeeded,
+    Always,
+}
+
+/// Frames to write without the lock.
+pub(crate) struct Write {
     channel: u128,
     entries: Vec<Arc<Entry>>,
     from: Position,
     pub to: Position,
     /// Whether the segment was made since the last sync, so that its name needs one too.
     new_name: bool,
-    pub sync: bool,
+    pub syncs: bool,
     file: Option<Box<dyn Appender>>,
+}
+
+/// The sync that follows a [`Write`], also without the lock.
+pub(crate) struct Syncing {
+    file: PendingSync,
+    /// The folder of a new segment.
+    dir: Option<PathBuf>,
 }
 
 impl Log {
@@ -82,7 +101,8 @@ impl Log {
             written: end.clone(),
             synced: end,
             file: None,
-            flushing: false,
+            is_writing: false,
+            is_syncing: false,
         }
     }
 
@@ -113,54 +133,90 @@ impl Log {
         self.unsynced_bytes >= WINDOW_BYTES
     }
 
-    pub fn is_flushing(&self) -> bool {
-        self.flushing
+    pub fn is_writing(&self) -> bool {
+        self.is_writing
     }
 
-    /// Claims the next piece of I/O, if there is any. The result goes back to [`Self::end_flush`].
-    pub fn begin_flush(&mut self, sync: bool) -> Option<Flush> {
-        if self.flushing {
+    /// Whether another thread is writing or syncing.
+    pub fn is_busy(&self) -> bool {
+        self.is_writing || self.is_syncing
+    }
+
+    /// Claims the next frames to write, if there is anything to do. They go back to [`Self::end_write`].
+    pub fn begin_write(&mut self, syncs: Syncs) -> Option<Write> {
+        // Without a file the segment would be cut, and the sync under way would vouch for what was cut off.
+        if self.is_writing || (self.is_syncing && self.file.is_none()) {
             return None;
         }
         let mut unwritten =
             self.unsynced.range((self.written.records - self.synced.records) as usize..).peekable();
         let is_dirty = self.written.records > self.synced.records;
         // A segment is synced before the next one exists, so only the newest can have a torn tail.
-        let segment =
-            unwritten.peek().filter(|_| !is_dirty).map_or(self.written.segment, |next| next.end.segment);
+        let segment = match unwritten.peek() {
+            Some(next) if !is_dirty => next.end.segment,
+            _ => self.written.segment,
+        };
         let (mut entries, mut bytes) = (Vec::new(), 0);
         while let Some(entry) = unwritten.next_if(|entry| entry.end.segment == segment && bytes < FLUSH_BYTES)
         {
             bytes += entry.weight();
             entries.push(entry.clone());
         }
-        let sync = sync || self.is_full() || segment < self.appended.segment;
-        if entries.is_empty() && !(sync && is_dirty) {
+        let syncs = match syncs {
+            _ if self.is_syncing => false,
+            Syncs::Never => false,
+            Syncs::IfNeeded => self.unsynced_bytes >= FLUSH_BYTES || segment < self.appended.segment,
+            Syncs::Always => true,
+        };
+        if entries.is_empty() && !(syncs && is_dirty) {
             return None;
         }
-        self.flushing = true;
+        self.is_writing = true;
+        self.is_syncing |= syncs;
         let to = entries.last().map_or(&self.written, |last| &last.end).clone();
         let (from, new_name) = (self.written.clone(), segment > self.synced.segment);
-        Some(Flush { channel: self.channel, entries, from, to, new_name, sync, file: self.file.take() })
+        Some(Write { channel: self.channel, entries, from, to, new_name, syncs, file: self.file.take() })
     }
 
-    pub fn end_flush(&mut self, flush: Flush, succeeded: bool) {
-        self.flushing = false;
+    /// If the write succeeded and has a sync, that goes back to [`Self::end_sync`].
+    pub fn end_write(&mut self, write: Write, failure: Option<&io::Error>) {
+        self.is_writing = false;
+        if let Some(cause) = failure {
+            if write.syncs {
+                self.is_syncing = false;
+            }
+            // A full disk has harmed nothing that was written. Those frames may be acknowledged, and if they
+            // were cut off, another program could take their space.
+            if !is_disk_full(cause) {
+                self.written = self.synced.clone();
+            }
+        } else if write.from.records == self.written.records {
+            (self.file, self.written) = (write.file, write.to);
+        }
+        // Otherwise a sync failed meanwhile, and these frames follow some that must be written again.
+    }
+
+    /// Ends the sync of everything up to `end`.
+    pub fn end_sync(&mut self, end: &Position, succeeded: bool) {
+        self.is_syncing = false;
         if !succeeded {
-            self.written = self.synced.clone();
-            return;
-        }
-        (self.file, self.written) = (flush.file, flush.to);
-        if flush.sync {
-            let covered = self.unsynced.drain(..(self.written.records - self.synced.records) as usize);
+            (self.file, self.written) = (None, self.synced.clone());
+        } else if end.records <= self.written.records {
+            let covered = self.unsynced.drain(..(end.records - self.synced.records) as usize);
             self.unsynced_bytes -= covered.map(|entry| entry.weight()).sum::<u64>();
-            self.synced = self.written.clone();
+            self.synced = end.clone();
         }
+        // Otherwise a write failed meanwhile, and its error may have been meant for this sync.
     }
 }
 
-impl Flush {
-    pub fn run(&mut self, disk: &dyn Disk) -> io::Result<()> {
+pub(crate) fn is_disk_full(cause: &io::Error) -> bool {
+    matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+impl Write {
+    /// Hands the frames to the system, and returns the sync if one is to follow.
+    pub fn run(&mut self, disk: &dyn Disk) -> io::Result<Option<Syncing>> {
         let path = &self.to.path;
         let file = match self.file.take() {
             _ if self.to.segment > self.from.segment => {
@@ -179,13 +235,86 @@ impl Flush {
             file.append(&entry.payload.meta)?;
             file.append(&entry.payload.body)?;
         }
-        if !self.sync {
-            return file.flush();
+        if !self.syncs {
+            return file.flush().map(|()| None);
         }
-        file.sync()?;
-        match path.parent() {
-            Some(dir) if self.new_name => disk.sync_dir(dir),
-            _ => Ok(()),
+        let dir = if self.new_name { path.parent().map(Path::to_owned) } else { None };
+        Ok(Some(Syncing { file: file.begin_sync()?, dir }))
+    }
+}
+
+impl Syncing {
+    pub fn run(self, disk: &dyn Disk) -> io::Result<()> {
+        (self.file)()?;
+        match self.dir {
+            Some(dir) => disk.sync_dir(&dir),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tailrace_disk::SimDisk;
+
+    use super::*;
+    use crate::books::Record;
+
+    /// A log in whose first segment two frames are written and about to be synced, and a third waits.
+    fn log_in_a_sync(disk: &SimDisk) -> (Log, Position) {
+        let start = Position { records: 0, events: 0, segment: 0, path: Path::new("").into(), offset: 0 };
+        let (mut log, payload) = (Log::new(1, start), Record::Closed.payload().unwrap());
+        log.roll("/segment".into(), payload.clone(), 0);
+        let mut write = log.begin_write(Syncs::Always).unwrap();
+        assert!(write.run(disk).unwrap().is_some());
+        let end = write.to.clone();
+        log.end_write(write, None);
+        log.append(payload, 0);
+        (log, end)
+    }
+
+    fn write_beside_the_sync(log: &mut Log, disk: &SimDisk) -> Write {
+        let mut write = log.begin_write(Syncs::Always).unwrap();
+        assert!(write.run(disk).unwrap().is_none());
+        write
+    }
+
+    fn written_and_synced(log: &Log) -> (u64, u64) {
+        (log.written.records, log.synced.records)
+    }
+
+    #[test]
+    fn a_write_goes_on_beside_a_sync_that_does_not_cover_it() {
+        let disk = SimDisk::new(1);
+        let (mut log, end) = log_in_a_sync(&disk);
+        let write = write_beside_the_sync(&mut log, &disk);
+        log.end_write(write, None);
+        assert_eq!(written_and_synced(&log), (3, 0));
+        log.end_sync(&end, true);
+        assert_eq!(written_and_synced(&log), (3, 2));
+    }
+
+    #[test]
+    fn a_write_beside_a_failed_sync_does_not_count() {
+        let disk = SimDisk::new(1);
+        let (mut log, end) = log_in_a_sync(&disk);
+        let write = write_beside_the_sync(&mut log, &disk);
+        log.end_sync(&end, false);
+        log.end_write(write, None);
+        assert_eq!(written_and_synced(&log), (0, 0));
+        assert_eq!(log.begin_write(Syncs::Always).unwrap().entries.len(), 3);
+    }
+
+    #[test]
+    fn a_sync_beside_a_failed_write_counts_only_if_the_disk_was_full() {
+        for (cause, expected) in [(ErrorKind::Other, (0, 0)), (ErrorKind::StorageFull, (2, 2))] {
+            let disk = SimDisk::new(1);
+            let (mut log, end) = log_in_a_sync(&disk);
+            let write = write_beside_the_sync(&mut log, &disk);
+            log.end_write(write, Some(&cause.into()));
+            assert!(log.begin_write(Syncs::Never).is_none(), "the segment was reopened under the sync");
+            log.end_sync(&end, true);
+            assert_eq!(written_and_synced(&log), expected);
         }
     }
 }

@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use tailrace_core::plan::ChannelKind;
 use tailrace_core::{Batch, Error, Result};
 
 use crate::folders::Folders;
@@ -110,8 +111,11 @@ fn report(folders: &Folders, scanner: &mut Scanner, bytes: Range<u64>, events: R
 }
 
 /// Reads every event that a channel has not released, without locking or changing it.
-pub(crate) fn unreleased(folders: Folders) -> Result<impl Iterator<Item = Result<(u64, Batch)>>> {
-    let found = recovery::read(&folders)?;
+pub(crate) fn unreleased(
+    folders: Folders,
+    kind: ChannelKind,
+) -> Result<impl Iterator<Item = Result<(u64, Batch)>>> {
+    let found = recovery::read(&folders, kind)?;
     let mut wanted = found.books.done.missing_from(0..found.books.next_event);
     let mut reader = Reader::default();
     Ok(std::iter::from_fn(move || {

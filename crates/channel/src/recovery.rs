@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use tailrace_core::plan::ChannelKind;
 use tailrace_core::{Context, Error, Result};
 
 use crate::books::{self, Books, Record};
 use crate::folders::Folders;
-use crate::frame::Kind;
+use crate::frame::{FORMAT_VERSION, Kind};
+use crate::migration;
 use crate::segment::{self, Item, PREAMBLE_BYTES, Scanner};
 
 /// What the segments say.
@@ -23,6 +25,12 @@ pub(crate) struct Found {
     pub active: Option<Active>,
     /// Whether frames that had been synced are unreadable.
     pub damaged: bool,
+    /// Whether the books differ from what the frames say, so that the log must go on from a new summary.
+    pub needs_summary: bool,
+    /// The format version of the last summary.
+    version: u32,
+    /// Whether any frame that was replayed holds events.
+    has_events: bool,
 }
 
 pub(crate) struct Active {
@@ -49,7 +57,7 @@ fn judge(bad: &Range<u64>, known_synced: u64) -> Verdict {
 }
 
 /// Reads the log and changes nothing.
-pub(crate) fn read(folders: &Folders) -> Result<Found> {
+pub(crate) fn read(folders: &Folders, kind: ChannelKind) -> Result<Found> {
     let segments = folders.segments()?;
     let mut first = 0;
     for (&number, path) in segments.iter().rev() {
@@ -58,12 +66,22 @@ pub(crate) fn read(folders: &Folders) -> Result<Found> {
             break;
         }
     }
-    let mut found =
-        Found { books: Books::default(), segments: segments.clone(), active: None, damaged: false };
+    let mut found = Found {
+        books: Books::default(),
+        segments: segments.clone(),
+        active: None,
+        damaged: false,
+        needs_summary: false,
+        version: FORMAT_VERSION,
+        has_events: false,
+    };
     for (&number, path) in segments.range(first..) {
         let is_sealed = segments.contains_key(&(number + 1));
         found.replay(folders, number, path, is_sealed)?;
     }
+    migration::complete(&mut found.books, found.version, kind, found.has_events);
+    let forgotten = found.books.forget_events_in_memory();
+    found.needs_summary = forgotten > 0 || found.version < FORMAT_VERSION;
     Ok(found)
 }
 
@@ -122,10 +140,14 @@ impl Found {
                 |error: Error| error.within(format!("{} before byte {}", path.display(), scanner.offset()));
             match header.kind {
                 Kind::Summary => {
-                    self.books = books::decode(&payload.meta).map_err(at)?;
+                    self.books = migration::read_summary(&payload).map_err(at)?;
+                    self.version = payload.version;
                     (active.first_event, active.summary_bytes) = (header.first_event, header.frame_len());
                 }
-                Kind::Events => self.books.apply(books::split_put(&payload.meta).map_err(at)?.0),
+                Kind::Events => {
+                    self.books.apply(books::split_put(&payload.meta).map_err(at)?.0);
+                    self.has_events = true;
+                }
                 Kind::Record => self.books.apply(books::decode(&payload.meta).map_err(at)?),
             }
             self.books.next_event = header.end_event();

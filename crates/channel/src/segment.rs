@@ -7,10 +7,9 @@ use bytes::{Buf, BufMut, Bytes};
 use tailrace_core::{Context, Error, Result};
 use tailrace_disk::{Disk, Reader};
 
-use crate::frame::{Address, HEADER_BYTES, Header, MAGIC, Payload};
+use crate::frame::{Address, FORMAT_VERSION, HEADER_BYTES, Header, MAGIC, Payload, Unknown};
 
 const FILE_MAGIC: &[u8; 8] = b"TAILRACE";
-const FORMAT_VERSION: u32 = 1;
 pub(crate) const PREAMBLE_BYTES: u64 = 32;
 /// The least that a scan reads at once, so that small frames share a read.
 const WINDOW_BYTES: usize = 64 << 10;
@@ -25,8 +24,17 @@ pub(crate) fn number(name: &str) -> Option<u64> {
 }
 
 pub(crate) fn preamble(channel: u128) -> Vec<u8> {
+    preamble_of(FORMAT_VERSION, channel)
+}
+
+/// Whether this or an earlier release began a segment of the channel with these bytes.
+pub(crate) fn is_preamble(bytes: &[u8], channel: u128) -> bool {
+    (1..=FORMAT_VERSION).any(|version| bytes == preamble_of(version, channel))
+}
+
+fn preamble_of(version: u32, channel: u128) -> Vec<u8> {
     let mut bytes = FILE_MAGIC.to_vec();
-    bytes.put_u32_le(FORMAT_VERSION);
+    bytes.put_u32_le(version);
     bytes.put_u128_le(channel);
     bytes.put_u32_le(crc32fast::hash(&bytes));
     bytes
@@ -61,9 +69,9 @@ impl Scanner {
             && let Some(mut fields) = fields.strip_prefix(FILE_MAGIC)
         {
             let version = fields.get_u32_le();
-            if version != FORMAT_VERSION {
+            if version > FORMAT_VERSION {
                 return Err(Error::fatal(format!(
-                    "{shown} has format version {version} and this build reads version {FORMAT_VERSION}; \
+                    "{shown} has format version {version} and this build reads up to version {FORMAT_VERSION}; \
                      run the Tailrace release that wrote it, or a later one"
                 )));
             }
@@ -102,7 +110,8 @@ impl Scanner {
             let payload_start = start + HEADER_BYTES as u64;
             let mut meta = self.read(payload_start..end.max(payload_start), limit)?;
             let body = meta.split_off(meta.len().min(header.meta_len as usize));
-            let payload = Payload::new(header.kind, header.count, meta, body);
+            let payload =
+                Payload { version: header.version, ..Payload::new(header.kind, header.count, meta, body) };
             match payload.header(header.first_event, header.synced) == header {
                 true => Item::Frame(header, Some(payload)),
                 false => Item::Bad(start..end),
@@ -134,7 +143,13 @@ impl Scanner {
 
     fn header_at(&mut self, offset: u64, limit: u64) -> Result<Option<Header>> {
         let bytes = self.read(offset..offset + HEADER_BYTES as u64, limit)?;
-        Ok(Header::decode(&bytes, Address { offset, ..self.next }))
+        Header::decode(&bytes, Address { offset, ..self.next }).map_err(|Unknown(what)| {
+            Error::fatal(format!(
+                "{} has a frame with {what} at byte {offset}, which this build cannot read; run the Tailrace \
+                 release that wrote it, or a later one",
+                self.path.display()
+            ))
+        })
     }
 
     fn find_header(&mut self, mut from: u64, limit: u64) -> Result<u64> {

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use tailrace_core::plan::{
-    AgentPlan, Delivery, Durability, Input, InterceptorPlan, Selector, SinkPlan, SourceNode, writer_name,
+    AgentPlan, ChannelKind, ChannelPlan, Delivery, Durability, Input, InterceptorPlan, Selector, SinkPlan,
+    SourceNode, writer_name,
 };
 use tailrace_core::settings::{Entry, Place, Problem, Severity};
 
@@ -124,8 +125,8 @@ fn flows(plan: &AgentPlan) -> Vec<Flow> {
         let sinks = or_none(takers.filter(|name| **name != writer_name(channel)));
         for source in or_none(plan.sources.iter().filter(|(_, source)| feeds(source))) {
             for sink in &sinks {
-                let mut limits = source
-                    .map_or_else(Vec::new, |(_, source)| of_source(source, channel, node.plan.durability));
+                let mut limits =
+                    source.map_or_else(Vec::new, |(_, source)| of_source(source, channel, &node.plan));
                 limits.extend(sink.and_then(|sink| of_sink(plan, sink)));
                 if let Some(writer) = &node.plan.writer {
                     let sink = sink.and_then(|sink| plan.sinks.get(sink)).map(|sink| &sink.plan);
@@ -165,11 +166,7 @@ fn flows(plan: &AgentPlan) -> Vec<Flow> {
 }
 
 /// Each thing about a source and its channel that rules out exactly once.
-fn of_source(
-    source: &SourceNode,
-    channel: &String,
-    durability: Durability,
-) -> Vec<(Guarantee, &'static str)> {
+fn of_source(source: &SourceNode, channel: &String, plan: &ChannelPlan) -> Vec<(Guarantee, &'static str)> {
     use Guarantee::{AtLeastOnce, MayLose};
     let input = match source.plan.input {
         Input::Replayable => None,
@@ -184,18 +181,24 @@ fn of_source(
             Some((MayLose, "the source cannot read again what had not reached the channel at a crash"))
         }
     };
-    let storage = match (durability, source.plan.input) {
+    let storage = match (plan.durability, source.plan.input) {
         (Durability::SyncBeforeAck, _) | (Durability::SyncEvery(_), Input::Replayable) => None,
+        (Durability::SyncEvery(_), _) if plan.kind == ChannelKind::Memory => Some((
+            MayLose,
+            "the memory channel keeps its events through a stop or a crash, but a power cut can take those of the \
+             last second, which a file channel would keep",
+        )),
         (Durability::SyncEvery(_), _) => {
             Some((MayLose, "fsyncPerTransaction is off, so a power cut loses the latest events"))
         }
-        (Durability::Memory, Input::Replayable) => Some((
+        (Durability::Volatile, Input::Replayable) => Some((
             AtLeastOnce,
-            "after a crash the source reads again what the memory channel held, and some of it may have been delivered",
+            "with persist = false, after a crash the source reads again what the memory channel held, and some of it may have been delivered",
         )),
-        (Durability::Memory, _) => {
-            Some((MayLose, "a crash empties the memory channel, and the source cannot replay"))
-        }
+        (Durability::Volatile, _) => Some((
+            MayLose,
+            "with persist = false a crash empties the memory channel, and the source cannot replay",
+        )),
     };
     let optional = route(&source.selector, channel) == Route::Optional;
     let routing =

@@ -11,7 +11,7 @@ use crate::planner::Entries;
 pub fn of_source(source: &SourceNode, plan: &AgentPlan, settings: &mut Settings) {
     for channel in &source.channels {
         let in_memory =
-            plan.channels.get(channel).is_some_and(|node| node.plan.durability == Durability::Memory);
+            plan.channels.get(channel).is_some_and(|node| node.plan.durability == Durability::Volatile);
         if route(&source.selector, channel) == Route::Never {
             settings.warn("channels", format!("the selector never chooses channel \"{channel}\""));
         } else if in_memory && source.plan.input != Input::Replayable {
@@ -19,10 +19,11 @@ pub fn of_source(source: &SourceNode, plan: &AgentPlan, settings: &mut Settings)
                 .warn(
                     "channels",
                     format!(
-                        "it cannot replay its input, so a crash loses what memory channel \"{channel}\" holds"
+                        "it cannot replay its input, and channel \"{channel}\" has persist = false, so a crash \
+                         loses what that holds"
                     ),
                 )
-                .help("a file channel keeps those events");
+                .help("without that key the channel keeps those events");
         }
     }
     if matches!(&source.selector, Selector::Multiplexing { .. }) && !settings.has("selector.default") {

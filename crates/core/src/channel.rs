@@ -254,7 +254,7 @@ pub struct Status {
     pub queued: u64,
     /// Events that sinks have taken and not yet released.
     pub taken: u64,
-    /// Over the channel's life: `accepted`, `released`, and `lost` to damage. A memory channel has
-    /// `forgotten` instead: held at a stop, and read again by sources that can.
+    /// Over the channel's life: `accepted`, `released`, `lost` to damage, and `forgotten`, which were only in
+    /// memory when the process ended.
     pub counts: Counts,
 }

@@ -141,6 +141,8 @@ impl InterceptorPlan {
 /// A configured channel.
 #[derive(Clone)]
 pub struct ChannelPlan {
+    /// The type that its log runs as.
+    pub kind: ChannelKind,
     /// What its events survive.
     pub durability: Durability,
     /// The most events that wait to be taken.
@@ -171,11 +173,20 @@ pub fn writer_name(channel: &str) -> String {
     format!("{channel}.writer")
 }
 
+/// The two types of local channel. The others run as one of them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ChannelKind {
+    /// Its folders were chosen to last, and may hold a backlog of Flume's.
+    File,
+    /// Its folder may not outlast the host or container, so a stop first tries to empty it.
+    Memory,
+}
+
 /// What a channel's events survive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Durability {
-    /// Nothing: they are in memory.
-    Memory,
+    /// Nothing: they are kept off the disk, as with `persist = false`.
+    Volatile,
     /// A crash of the agent. A power cut may take those of the last interval.
     SyncEvery(Duration),
     /// A power cut.

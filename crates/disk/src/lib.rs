@@ -78,10 +78,19 @@ pub trait Appender: Send {
     /// Hands the buffer to the system, so that readers see it and it outlives the process.
     fn flush(&mut self) -> io::Result<()>;
 
+    /// Flushes, and returns the slow part of a sync. The file may be appended to while that runs.
+    #[track_caller]
+    fn begin_sync(&mut self) -> io::Result<PendingSync>;
+
     /// Flushes, and makes the contents and length durable.
     #[track_caller]
-    fn sync(&mut self) -> io::Result<()>;
+    fn sync(&mut self) -> io::Result<()> {
+        self.begin_sync()?()
+    }
 }
+
+/// Makes durable what a file held at [`Appender::begin_sync`]. After an error the file must be dropped.
+pub type PendingSync = Box<dyn FnOnce() -> io::Result<()> + Send>;
 
 /// A file being read.
 pub trait Reader: Send {

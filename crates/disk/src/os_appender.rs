@@ -9,13 +9,14 @@ use std::io;
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use memmap2::MmapMut;
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
 
-use crate::Appender;
 use crate::os::forget_pages;
+use crate::{Appender, PendingSync};
 
 const BLOCK: usize = 4096;
 /// What a file may buffer by itself. A longer run borrows a large buffer.
@@ -98,7 +99,7 @@ pub(crate) struct OsAppender {
 
 impl OsAppender {
     pub fn new(file: File, len: u64) -> Self {
-        let out = Output { file, len, direct: Some(false), cached_bytes: 0 };
+        let out = Output { file: Arc::new(file), len, direct: Some(false), cached_bytes: 0 };
         Self { out, small: Vec::new(), large: None }
     }
 }
@@ -140,19 +141,25 @@ impl Appender for OsAppender {
         }
     }
 
-    fn sync(&mut self) -> io::Result<()> {
+    fn begin_sync(&mut self) -> io::Result<PendingSync> {
         self.flush()?;
-        self.out.file.sync_data()?;
-        if self.out.cached_bytes >= LARGE_BYTES {
-            forget_pages(&self.out.file, 0, NonZeroU64::new(self.out.len));
+        let (file, len) = (self.out.file.clone(), self.out.len);
+        let frees_cache = self.out.cached_bytes >= LARGE_BYTES;
+        if frees_cache {
             self.out.cached_bytes = 0;
         }
-        Ok(())
+        Ok(Box::new(move || {
+            file.sync_data()?;
+            if frees_cache {
+                forget_pages(&file, 0, NonZeroU64::new(len));
+            }
+            Ok(())
+        }))
     }
 }
 
 struct Output {
-    file: File,
+    file: Arc<File>,
     len: u64,
     /// Whether the descriptor is set to direct I/O; `None` once the file system has refused it.
     direct: Option<bool>,

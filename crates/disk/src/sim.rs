@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::{Appender, Disk, Existing, Reader};
+use crate::{Appender, Disk, Existing, PendingSync, Reader};
 
 /// Far smaller than a real sector, so that short test frames tear too.
 const SECTOR: usize = 64;
@@ -412,20 +412,24 @@ impl Appender for SimFile {
         if fits < bytes.len() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
-    fn sync(&mut self) -> io::Result<()> {
+    fn begin_sync(&mut self) -> io::Result<PendingSync> {
         self.flush()?;
-        let outcome = self.disk.change(format_args!("sync #{}", self.inode)).map(drop);
-        let machine = &mut *self.disk.alive()?;
-        let honoured = machine.honours_sync(Location::caller());
-        let inode = &mut machine.inodes[self.inode];
-        if outcome.is_err() {
-            // Linux marks the pages clean after a failed write-back, so another sync does not save them.
-            let kept = inode.written.iter().zip(&inode.synced).take_while(|(new, old)| new == old).count();
-            inode.written[kept..].fill(0);
-        } else if honoured {
-            inode.synced.clone_from(&inode.written);
-        }
-        outcome
+        let (disk, number, caller) = (self.disk.clone(), self.inode, Location::caller());
+        Ok(Box::new(move || {
+            let outcome = disk.change(format_args!("sync #{number}")).map(drop);
+            let machine = &mut *disk.alive()?;
+            let honoured = machine.honours_sync(caller);
+            let inode = &mut machine.inodes[number];
+            if outcome.is_err() {
+                // Linux marks the pages clean after a failed write-back, so another sync does not save them.
+                let kept =
+                    inode.written.iter().zip(&inode.synced).take_while(|(new, old)| new == old).count();
+                inode.written[kept..].fill(0);
+            } else if honoured {
+                inode.synced.clone_from(&inode.written);
+            }
+            outcome
+        }))
     }
 }
 

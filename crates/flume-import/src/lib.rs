@@ -20,7 +20,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use folders::Folders;
 use tailrace_core::Result;
 use tailrace_core::handover::FindWritten;
-use tailrace_core::plan::{AgentPlan, ChannelPlan, Durability, Input, Selector, SourceNode, SourcePlan};
+use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelPlan, Input, Selector, SourceNode, SourcePlan};
 
 /// Adds a source to each file channel whose folders hold Flume's logs. Call it before starting or
 /// reloading an agent. It writes nothing, and fails if Flume is running or a log is encrypted.
@@ -39,7 +39,7 @@ fn source_for(
     plan: &ChannelPlan,
     sinks: Vec<FindWritten>,
 ) -> Result<Option<(String, SourceNode)>> {
-    if plan.durability == Durability::Memory {
+    if plan.kind == ChannelKind::Memory {
         return Ok(None);
     }
     let folders = Folders { data: plan.data_dirs.clone(), checkpoint: plan.checkpoint_dir.clone() };

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use tailrace_channel::Config;
-use tailrace_core::plan::{Durability, Input};
+use tailrace_core::plan::{ChannelKind, Durability, Input};
 
 use crate::{Agent, Load};
 
@@ -36,13 +36,13 @@ pub struct ChannelForecast {
     pub catch_up_seconds: Option<f64>,
     /// For a channel on the local disk.
     pub disk: Option<Disk>,
-    /// For a channel in memory.
+    /// For a memory channel.
     pub memory: Option<Memory>,
     /// For a channel that agents share, the bytes of backlog that its broker has to keep, before replication.
     pub retained_bytes: Option<u64>,
 }
 
-/// The disk space of a file channel.
+/// The disk space of a channel's log.
 #[derive(Debug, Serialize)]
 pub struct Disk {
     /// The log that the outage leaves.
@@ -53,7 +53,7 @@ pub struct Disk {
     pub at_capacity_bytes: u64,
 }
 
-/// The memory of a memory channel.
+/// The `byteCapacity` of a memory channel.
 #[derive(Debug, Serialize)]
 pub struct Memory {
     /// The events that the outage leaves.
@@ -113,11 +113,14 @@ impl ChannelForecast {
             };
         }
         let mut room = plan.capacity;
-        if plan.durability == Durability::Memory {
+        let mut defaults = Config::file(Vec::new());
+        if plan.kind == ChannelKind::Memory {
             let (memory, events) = Memory::new(backlog, load, number);
             (forecast.memory, room) = (Some(memory), room.min(events));
-        } else {
-            forecast.disk = Some(Disk::new(backlog, plan.capacity, rate, load.size, number));
+            defaults = Config::memory(Vec::new());
+        }
+        if plan.durability != Durability::Volatile {
+            forecast.disk = Some(Disk::new(backlog, room, rate, load.size, &defaults, number));
         }
         let full_after = (room as f64 / rate - given_back.as_secs_f64()).max(0.0);
         Self {
@@ -129,8 +132,14 @@ impl ChannelForecast {
 }
 
 impl Disk {
-    fn new(backlog: u64, capacity: u64, rate: f64, size: u64, number: impl Fn(&str) -> Option<u64>) -> Self {
-        let defaults = Config::file(Vec::new());
+    fn new(
+        backlog: u64,
+        capacity: u64,
+        rate: f64,
+        size: u64,
+        defaults: &Config,
+        number: impl Fn(&str) -> Option<u64>,
+    ) -> Self {
         let segment = number("maxFileSize").unwrap_or(u64::MAX).min(defaults.segment_bytes);
         let kept_free = number("minimumRequiredSpace").unwrap_or(defaults.minimum_free_bytes);
         let each = encoded_bytes(size) + FRAME_BYTES / (rate / FRAMES_PER_SECOND).max(1.0);

@@ -45,6 +45,7 @@ function channelRow(name, channel) {
   const beside = some([
     [channel.possible_repeats, "possible repeats", true],
     [channel.counts.lost_to_retention ?? 0, "lost to retention", true],
+    [channel.in_memory_only ? channel.queued : 0, "only in memory (persist = false)", true],
   ]);
   return row("channel", name, [...terms(left, "", "+"), ...terms(right, "=", "+"), ...terms(beside, "·", "·")], channel);
 }

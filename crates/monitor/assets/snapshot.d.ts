@@ -57,6 +57,7 @@ interface Channel {
   dead_lettered: number;
   lost: number;
   forgotten: number;
+  in_memory_only: boolean;
   inherited: number;
   counts: Counts;
   imbalance: number;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tailrace_core::channel::{Accounts, SinkAccount, WRITTEN_OFF, is_loss};
-use tailrace_core::plan::{ChannelNode, Input};
+use tailrace_core::plan::{ChannelKind, ChannelNode, Durability, Input};
 use tailrace_core::{Counts, Host, RealHost, Result};
 use tailrace_disk::{Disk, OsDisk};
 use tailrace_runtime::instruments::Readings;
@@ -18,14 +18,14 @@ use tailrace_runtime::passage::{
 use tailrace_runtime::upgrade;
 
 use crate::snapshot::{Channel, Sink, Snapshot, Source, State};
-use crate::topology::{Topology, channel_kind, is_in_memory};
+use crate::topology::{Topology, channel_kind};
 use crate::{dead_letters, diagnosis};
 
 /// The snapshot of an agent that does not run, from its folders. It locks and changes nothing.
 pub fn stopped(topology: &Topology) -> Result<Snapshot> {
     let (disk, mut readings): (Arc<dyn Disk>, _) = (Arc::new(OsDisk), Readings::default());
     for (name, node) in &topology.plan.channels {
-        let accounts = tailrace_channel::read_accounts(&disk, node.dirs());
+        let accounts = tailrace_channel::read_accounts(&disk, node.dirs(), node.plan.kind);
         readings
             .channels
             .insert(name.clone(), accounts.map_err(|error| error.within(format!("channel \"{name}\"")))?);
@@ -51,13 +51,8 @@ pub(crate) fn ledger(topology: &Topology, readings: &Readings, state: State) -> 
     let unopened = Accounts::default();
     for (name, node) in &topology.plan.channels {
         let accounts = readings.channels.get(name).unwrap_or(&unopened);
-        let sinks = sinks(topology, name, accounts, is_in_memory(node));
-        let mut channel = channel(topology, name, node, accounts, &sinks);
-        if state == State::Stopped && is_in_memory(node) {
-            channel.forgotten += std::mem::take(&mut channel.queued);
-            (channel.waiting, channel.fill, channel.oldest_seconds) = (0, 0.0, None);
-        }
-        snapshot.channels.insert(name.clone(), channel);
+        let sinks = sinks(topology, name, accounts);
+        snapshot.channels.insert(name.clone(), channel(topology, name, node, accounts, &sinks));
         snapshot.sinks.extend(sinks.into_iter().map(|(sink, entry)| {
             let has_moved = entry.removed && topology.plan.sinks.contains_key(&sink);
             (if has_moved { format!("{sink}@{name}") } else { sink }, entry)
@@ -100,6 +95,7 @@ fn channel(
 ) -> Channel {
     let mut channel = Channel {
         kind: channel_kind(node).to_owned(),
+        in_memory_only: node.plan.durability == Durability::Volatile,
         accepted: accounts.numbered.saturating_sub(accounts.replayed),
         replayed: accounts.replayed,
         queued: accounts.queued,
@@ -119,21 +115,23 @@ fn channel(
         channel.dead_lettered += entry.dead_lettered;
         channel.dropped.extend(entry.dropped.iter().map(|(rule, count)| (format!("{sink}.{rule}"), *count)));
     }
-    // A source's counts die with the events of a memory channel, or with a damaged frame.
+    // A source's counts die with events that were only in memory, or with a damaged frame.
     let attributed: u64 = accounts.sources.values().map(|counts| get(counts, ACCEPTED)).sum();
     let unattributed = channel.accepted.saturating_sub(attributed);
     channel.counts.extend((unattributed > 0).then(|| ("unattributed".to_owned(), unattributed)));
-    if is_in_memory(node) {
+    channel.lost = accounts.gone - accounts.forgotten;
+    if accounts.forgotten > 0 {
         // A commit that the next run finished did deliver its events.
         let finished: u64 = accounts.sinks.values().map(|sink| get(&sink.counts, WRITTEN_OFF)).sum();
-        channel.forgotten = accounts.gone.saturating_sub(finished);
+        channel.forgotten = accounts.forgotten.saturating_sub(finished);
+        channel.lost = channel.lost.saturating_sub(finished.saturating_sub(accounts.forgotten));
+    }
+    if node.plan.kind == ChannelKind::Memory {
         let mut feeders =
             topology.plan.sources.values().filter(|source| source.channels.iter().any(|to| to == name));
         if feeders.any(|source| source.plan.input == Input::Replayable) {
-            channel.possible_repeats += unattributed.saturating_sub(channel.forgotten);
+            channel.possible_repeats += unattributed.saturating_sub(channel.forgotten + channel.lost);
         }
-    } else {
-        channel.lost = accounts.gone;
     }
     let Channel { delivered, queued, merged, dead_lettered, lost, forgotten, .. } = channel;
     let explained = delivered
@@ -148,13 +146,8 @@ fn channel(
 }
 
 /// The sinks that a channel has or has had.
-fn sinks(
-    topology: &Topology,
-    channel: &str,
-    accounts: &Accounts,
-    is_in_memory: bool,
-) -> BTreeMap<String, Sink> {
-    let entry = |account| Sink { channel: channel.to_owned(), ..sink(account, is_in_memory) };
+fn sinks(topology: &Topology, channel: &str, accounts: &Accounts) -> BTreeMap<String, Sink> {
+    let entry = |account| Sink { channel: channel.to_owned(), ..sink(account, accounts.forgotten > 0) };
     let known = accounts.sinks.iter().filter(|(_, account)| **account != SinkAccount::default());
     let mut sinks: BTreeMap<_, _> = known.map(|(name, account)| (name.clone(), entry(account))).collect();
     for (name, node) in topology.plan.sinks.iter().filter(|(_, node)| node.channel == channel) {
@@ -166,7 +159,7 @@ fn sinks(
     sinks
 }
 
-fn sink(account: &SinkAccount, is_in_memory: bool) -> Sink {
+fn sink(account: &SinkAccount, has_forgotten: bool) -> Sink {
     let mut sink = Sink { removed: true, in_doubt: account.in_doubt, ..Sink::default() };
     for (name, &count) in &account.counts {
         match name.as_str() {
@@ -180,7 +173,7 @@ fn sink(account: &SinkAccount, is_in_memory: bool) -> Sink {
             _ => _ = sink.counts.insert(name.clone(), count),
         }
     }
-    if !is_in_memory {
+    if !has_forgotten {
         // Damage took them before the commit could be sent again, so they may not have arrived.
         sink.delivered = sink.delivered.saturating_sub(get(&account.counts, WRITTEN_OFF));
     }

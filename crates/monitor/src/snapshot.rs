@@ -106,6 +106,8 @@ pub struct Source {
 pub struct Channel {
     /// `file`, `memory` or `kafka`.
     pub kind: String,
+    /// Whether it has `persist = false`, so that the end of the process takes its queued events.
+    pub in_memory_only: bool,
     /// Events that sources put.
     pub accepted: u64,
     /// Dead letters that were put back.
@@ -122,7 +124,7 @@ pub struct Channel {
     pub dead_lettered: u64,
     /// Events that damage to the disk destroyed.
     pub lost: u64,
-    /// Events that a memory channel held when the agent ended. Sources that can read them again do.
+    /// Events that were only in memory when the agent ended. Sources that can read them again do.
     pub forgotten: u64,
     /// What release 0.1 left uncounted, or below zero, counted twice. It never changes.
     pub inherited: i64,

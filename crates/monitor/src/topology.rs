@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_core::plan::{AgentPlan, ChannelNode, Durability, writer_name};
+use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelNode, writer_name};
 
 use crate::snapshot::Flow;
 
@@ -27,14 +27,10 @@ impl Topology {
     }
 }
 
-pub(crate) fn is_in_memory(node: &ChannelNode) -> bool {
-    node.plan.durability == Durability::Memory
-}
-
 pub(crate) fn channel_kind(node: &ChannelNode) -> &str {
     match &node.plan.writer {
         Some(writer) => &writer.destination.kind,
-        None if is_in_memory(node) => "memory",
+        None if node.plan.kind == ChannelKind::Memory => "memory",
         None => "file",
     }
 }

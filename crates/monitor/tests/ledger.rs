@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use tailrace_channel::Config;
 use tailrace_core::channel::{Channel, Deposit, Destination, Proposal, SourceUpdate};
-use tailrace_core::plan::{AgentPlan, ChannelNode, Input, InterceptorPlan, Selector, SourceNode, SourcePlan};
+use tailrace_core::plan::{
+    AgentPlan, ChannelNode, Durability, Input, InterceptorPlan, Selector, SourceNode, SourcePlan,
+};
 use tailrace_core::sink::Outcome;
 use tailrace_core::source::{Interceptor, Poll, Source};
 use tailrace_core::{Batch, Counts, RealHost, Result};
@@ -90,7 +92,7 @@ fn split_events_add_up_on_top_of_counts_from_release_0_1() -> Result<()> {
 
 #[test]
 fn a_commit_that_outlives_a_memory_channel_is_delivered_and_not_forgotten() -> Result<()> {
-    let node = channel(Config::memory(Vec::new()));
+    let node = channel(Config { durability: Durability::Volatile, ..Config::memory(Vec::new()) });
     in_a_run(&node, |first| {
         first.put(
             "src",

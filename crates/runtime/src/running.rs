@@ -15,7 +15,7 @@ use crate::{
     Gate, Mode, Options, Port, Report, SinkDriver, SourceDriver, SourceReport, Step, group, orphans, upgrade,
 };
 
-/// How long a stop waits for events that exist only in memory to move on, at each of two stages.
+/// How long a stop waits for events that are in a source or a memory channel to move on, at each of two stages.
 const GRACE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Running {
@@ -79,7 +79,7 @@ impl Running {
         for (name, driver) in sources {
             tracing::error_span!("source", name).in_scope(|| driver.close());
         }
-        self.close_channels(&closing, leftovers)?;
+        self.close_channels(plan, &closing, leftovers)?;
         self.start(plan)
     }
 
@@ -109,7 +109,7 @@ impl Running {
         };
         let stopping: Vec<_> = self.sinks.extract_if(.., is_changed).map(|(_, sink)| sink).collect();
         let must_drain =
-            |sink: &RunningSink| closing.contains(&sink.node.channel) && sink.port.is_in_memory();
+            |sink: &RunningSink| closing.contains(&sink.node.channel) && sink.port.must_be_emptied(plan);
         for sink in &stopping {
             sink.worker.ask(if must_drain(sink) { Mode::Drain } else { Mode::Stop });
             sink.wake();
@@ -124,23 +124,33 @@ impl Running {
         stopping.into_iter().for_each(|sink| drop(sink.worker.join()));
     }
 
-    fn close_channels(&mut self, closing: &BTreeSet<String>, leftovers: Leftovers) -> Result<()> {
+    fn close_channels(
+        &mut self,
+        plan: &AgentPlan,
+        closing: &BTreeSet<String>,
+        leftovers: Leftovers,
+    ) -> Result<()> {
         for (name, (port, _)) in self.channels.iter().filter(|(name, _)| closing.contains(*name)) {
-            match port.undelivered() {
-                0 => {}
-                held if !port.is_in_memory() => {
-                    tracing::info!("channel \"{name}\" keeps {held} events on disk")
-                }
-                held if leftovers == Leftovers::Report => tracing::warn!(
+            let held = port.undelivered();
+            if held == 0 {
+                continue;
+            }
+            if leftovers == Leftovers::Refuse && port.must_be_emptied(plan) {
+                return Err(Error::retry(format!(
+                    "memory channel \"{name}\" holds {held} events that changing it would lose; mend its \
+                     sinks first, and change it in a second reload"
+                )));
+            }
+            if port.is_volatile() {
+                tracing::warn!(
                     "memory channel \"{name}\" ends with {held} undelivered events; sources that can read them \
                      again will, and the rest are lost"
-                ),
-                held => {
-                    return Err(Error::retry(format!(
-                        "memory channel \"{name}\" holds {held} events that changing it would lose; mend its \
-                         sinks first, and change it in a second reload"
-                    )));
-                }
+                );
+            } else {
+                tracing::info!(
+                    "channel \"{name}\" keeps {held} events on disk, in {}",
+                    port.node.dir().display()
+                );
             }
         }
         let mut outcome = Ok(());

@@ -83,7 +83,7 @@ impl<D: Send + 'static> Worker<D> {
             let outcome =
                 catch_unwind(AssertUnwindSafe(|| shared.run(&board, |mode| step(&mut driver, mode))));
             let panicked =
-                || Err(Error::fatal("stopped by a bug in Tailrace; what is in a file channel is safe"));
+                || Err(Error::fatal("stopped by a bug in Tailrace; what the channels have on disk is safe"));
             let outcome = outcome.unwrap_or_else(|_| panicked());
             shared.state.lock().1 = Step::Done;
             board.post();

@@ -16,6 +16,10 @@ use tailrace_core::{Batch, Error, Result, Tally};
 pub enum Bug {
     /// A channel that promises an fsync acknowledges before it.
     AcknowledgesBeforeSync,
+    /// A memory channel keeps its events off the disk.
+    MemoryDoesNotPersist,
+    /// A memory channel takes longer than a second to sync.
+    MemorySyncsLate,
     /// A source destroys its input once it is put, and not once it is safe.
     DestroysInputEarly,
     /// A sink looks for its marker without fencing the old attempt.
@@ -35,8 +39,10 @@ pub type LastPrepared = Arc<Mutex<Option<Vec<u8>>>>;
 
 impl Bug {
     /// Every bug.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::AcknowledgesBeforeSync,
+        Self::MemoryDoesNotPersist,
+        Self::MemorySyncsLate,
         Self::DestroysInputEarly,
         Self::ResolvesWithoutFence,
         Self::AssumesAborted,
@@ -45,10 +51,13 @@ impl Bug {
         Self::NeverResolves,
     ];
 
-    /// Wraps the components that have this bug. Two of the bugs are in how the topology makes its plan.
+    /// Wraps the components that have this bug. Some bugs are instead in how the topology makes its plan.
     pub(crate) fn plant(self, plan: &mut AgentPlan, last_prepared: &LastPrepared) {
         match self {
-            Self::AcknowledgesBeforeSync | Self::ResolvesWithoutFence => {}
+            Self::AcknowledgesBeforeSync
+            | Self::MemoryDoesNotPersist
+            | Self::MemorySyncsLate
+            | Self::ResolvesWithoutFence => {}
             Self::DestroysInputEarly => {
                 plan.sources.values_mut().for_each(|node| wrap_source(&mut node.plan))
             }

@@ -21,6 +21,10 @@ pub struct Offered {
     /// The batch that it sent last.
     last_request: Vec<String>,
     pub acknowledged: BTreeSet<String>,
+    /// The acknowledged events that a channel with relaxed syncs need not have synced yet.
+    pub maybe_unsynced: BTreeSet<String>,
+    /// Those that then met a power cut or a failing disk, and so may be lost from such a channel.
+    pub excused: BTreeSet<String>,
     pub is_calm: bool,
 }
 
@@ -136,7 +140,11 @@ impl Source for Client {
         bodies.iter().for_each(|body| push(&mut batch, body, 0));
         let shared = self.offered.clone();
         let ack = Ack::new(move |outcome| {
-            shared.lock().acknowledged.extend(bodies.into_iter().filter(|_| outcome.is_ok()))
+            if outcome.is_ok() {
+                let mut offered = shared.lock();
+                offered.maybe_unsynced.extend(bodies.clone());
+                offered.acknowledged.extend(bodies);
+            }
         });
         let refusable_since = Some(self.context.host.now());
         Ok(Poll::Put(Put { batch: batch.finish(), ack: Some(ack), refusable_since, ..Put::default() }))

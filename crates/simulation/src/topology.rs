@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tailrace_channel::Config;
 use tailrace_core::plan::{
-    AgentPlan, ChannelNode, Delivery, Durability, Group, GroupPolicy, InterceptorPlan, Selector, SinkNode,
-    SinkPlan, SourceNode,
+    AgentPlan, ChannelKind, ChannelNode, Delivery, Durability, Group, GroupPolicy, InterceptorPlan, Selector,
+    SinkNode, SinkPlan, SourceNode,
 };
 use tailrace_core::settings::Settings;
 use tailrace_disk::SimDisk;
@@ -26,6 +26,8 @@ pub struct Topology {
     pub flow: RemoteFlow,
     /// Whether a bit of channel `a` is flipped between two lives.
     pub flips_a_bit: bool,
+    /// Whether `persist` of a channel `b` that is drawn without it is turned on in some lives.
+    pub toggles_persist: bool,
     /// The most changes to the disk before a fault. Short lives crash inside each other's repairs.
     pub horizon: u64,
     file_sinks: usize,
@@ -49,20 +51,24 @@ pub enum RemoteFlow {
 
 impl Topology {
     pub fn draw(rng: &mut fastrand::Rng) -> Self {
-        let mut channel = |name: &str, durabilities: &[Durability]| Config {
+        let (strict, relaxed) = (Config::file(Vec::new()), Durability::SyncEvery(Duration::from_secs(5)));
+        let relaxed = Config { durability: relaxed, ..strict.clone() };
+        let memory =
+            Config { byte_capacity: Some([700, 1 << 20][rng.usize(..2)]), ..Config::memory(Vec::new()) };
+        let volatile = Config { durability: Durability::Volatile, ..memory.clone() };
+        let mut channel = |name: &str, kinds: &[&Config]| Config {
+            dirs: (0..rng.usize(1..4)).map(|n| format!("/state/{name}/data{n}").into()).collect(),
             checkpoint_dir: Some(format!("/state/{name}/checkpoint").into()).filter(|_| rng.bool()),
-            durability: durabilities[rng.usize(..durabilities.len())],
             capacity: [5, 30, 10_000][rng.usize(..3)],
             taken_bytes: [300, 1 << 20][rng.usize(..2)],
             segment_bytes: [1, 1 << 20][rng.usize(..3) / 2],
             summary_factor: 4,
             minimum_free_bytes: 2000,
-            ..Config::file((0..rng.usize(1..4)).map(|n| format!("/state/{name}/data{n}").into()).collect())
+            ..kinds[rng.usize(..kinds.len())].clone()
         };
-        let (strict, relaxed) = (Durability::SyncBeforeAck, Durability::SyncEvery(Duration::from_secs(5)));
-        let a = channel("a", &[strict, strict, strict, relaxed]);
-        let b =
-            Some(channel("b", &[strict, strict, relaxed, Durability::Memory])).filter(|_| rng.u8(..4) > 0);
+        let a = channel("a", &[&strict, &strict, &strict, &relaxed, &memory, &memory]);
+        let b = channel("b", &[&strict, &strict, &relaxed, &memory, &volatile, &volatile]);
+        let b = (rng.u8(..4) > 0).then_some(b);
         let names = |names: &[&str]| names.iter().map(|name| (*name).to_owned()).collect::<Vec<_>>();
         let selector = match rng.u8(..4) {
             0 if b.is_some() => Selector::LoadBalancing,
@@ -92,6 +98,7 @@ impl Topology {
         Self {
             flow: flows[rng.usize(..6) % flows.len()],
             flips_a_bit: rng.u8(..6) == 0,
+            toggles_persist: rng.bool(),
             a,
             b,
             selector,
@@ -100,6 +107,15 @@ impl Topology {
             sink_keys,
             interval,
         }
+    }
+
+    /// How long after an acknowledgement every channel promises that a power cut will not take the event.
+    pub fn time_to_sync(&self) -> Duration {
+        let promise = |config: &Config| match (config.kind, config.durability) {
+            (ChannelKind::File, Durability::SyncEvery(interval)) => interval,
+            _ => Duration::from_secs(1),
+        };
+        self.b.iter().map(promise).fold(promise(&self.a), Duration::max)
     }
 
     /// As an operator might between two starts.
@@ -113,12 +129,23 @@ impl Topology {
         offered: &Arc<Mutex<Offered>>,
         remote: &Arc<Mutex<Remote>>,
         bug: Option<Bug>,
+        life: u64,
     ) -> AgentPlan {
         let mut plan = AgentPlan::default();
         for (name, config) in [("a", Some(&self.a)), ("b", self.b.as_ref())] {
             let Some(mut config) = config.cloned() else { continue };
-            if bug == Some(Bug::AcknowledgesBeforeSync) && config.durability == Durability::SyncBeforeAck {
-                config.durability = Durability::SyncEvery(Duration::from_secs(5));
+            config.durability = match (bug, config.kind, config.durability) {
+                (Some(Bug::AcknowledgesBeforeSync), _, Durability::SyncBeforeAck) => {
+                    Durability::SyncEvery(Duration::from_secs(5))
+                }
+                (Some(Bug::MemoryDoesNotPersist), ChannelKind::Memory, _) => Durability::Volatile,
+                (Some(Bug::MemorySyncsLate), ChannelKind::Memory, Durability::SyncEvery(_)) => {
+                    Durability::SyncEvery(Duration::from_secs(5))
+                }
+                (_, _, durability) => durability,
+            };
+            if config.durability == Durability::Volatile && self.toggles_persist && life.is_multiple_of(2) {
+                config.durability = Config::memory(Vec::new()).durability;
             }
             let channel = config.plan(Arc::new(disk.clone()), 5, Duration::from_millis(300));
             plan.channels.insert(

@@ -104,14 +104,15 @@ impl Ending<'_> {
 
     /// How often a channel that an event was routed to may hand it to its sinks.
     fn stored_copies(&self, body: &str, durability: Durability) -> RangeInclusive<usize> {
-        match (durability, self.offered.sent.get(body).copied()) {
-            (Durability::SyncBeforeAck, Some(attempts)) if self.offered.acknowledged.contains(body) => {
-                1..=attempts
-            }
-            (_, Some(attempts)) => 0..=attempts,
-            (Durability::Memory, None) => 1..=usize::MAX,
-            (_, None) => 1..=1,
-        }
+        let Some(&attempts) = self.offered.sent.get(body) else {
+            return if durability == Durability::Volatile { 1..=usize::MAX } else { 1..=1 };
+        };
+        let is_promised = match durability {
+            Durability::SyncBeforeAck => true,
+            Durability::SyncEvery(_) => !self.offered.excused.contains(body),
+            Durability::Volatile => false,
+        };
+        usize::from(is_promised && self.offered.acknowledged.contains(body))..=attempts
     }
 }
 

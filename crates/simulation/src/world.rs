@@ -63,6 +63,7 @@ fn run_world(seed: u64, skipped_sync: Option<&str>, bug: Option<Bug>) -> Run {
         last_prepared,
         accounts,
         is_damaged,
+        lives: 0,
     };
     let verdict = world.live().map_err(|error| error.to_string()).and_then(|()| world.judge());
     let trace = [world.notes, world.disk.trace(), world.remote.lock().notes.clone()].concat();
@@ -84,6 +85,8 @@ struct World {
     /// Each channel's ledger at the last clean stop.
     accounts: BTreeMap<String, Accounts>,
     is_damaged: bool,
+    /// How often the agent has been started.
+    lives: u64,
 }
 
 /// One life of the agent.
@@ -154,6 +157,7 @@ impl World {
             self.topology.a.dirs[1..].reverse();
         }
         let fault = if self.rng.u8(..4) == 0 { Fault::Error } else { Fault::Halt };
+        let disk_may_fail = fault == Fault::Error;
         let fault = Some((self.rng.u64(..self.topology.horizon), fault));
         let strikes_at_start = self.rng.u8(..5) == 0;
         self.disk.plan_fault(fault.filter(|_| strikes_at_start));
@@ -168,15 +172,36 @@ impl World {
                     self.step(&mut process, actions)?;
                 }
             }
+            if self.rng.u8(..3) == 0 {
+                self.wait_for_syncs(&process);
+            }
             self.check_ledger(&process)
         });
         self.look_at_output();
-        if self.rng.u8(..3) == 0 {
-            self.disk.kill()
+        let cuts_power = self.rng.u8(..3) > 0;
+        if cuts_power {
+            self.disk.power_cut();
         } else {
-            self.disk.power_cut()
+            self.disk.kill();
+        }
+        if cuts_power || disk_may_fail {
+            let offered = &mut *self.offered.lock();
+            offered.excused.append(&mut offered.maybe_unsynced);
         }
         outcome.or_else(|error| if error.is_retryable() { Ok(()) } else { Err(error) })
+    }
+
+    /// Lets the time pass within which every channel syncs by itself, with only their own threads at work.
+    fn wait_for_syncs(&mut self, process: &Process) {
+        /// A round syncs at most one segment.
+        const ROUNDS: usize = 100;
+        self.host.advance(self.topology.time_to_sync());
+        for _ in 0..ROUNDS {
+            if process.ports.values().any(|port| port.channel.maintain(Duration::ZERO).is_err()) {
+                return;
+            }
+        }
+        self.offered.lock().maybe_unsynced.clear();
     }
 
     /// A start with a folder that is not mounted must be refused, unless that does no harm.
@@ -279,17 +304,20 @@ impl World {
     }
 
     fn plan(&self) -> AgentPlan {
-        let mut plan = self.topology.plan(&self.disk, &self.offered, &self.remote, self.bug);
+        let mut plan = self.topology.plan(&self.disk, &self.offered, &self.remote, self.bug, self.lives);
         self.bug.iter().for_each(|bug| bug.plant(&mut plan, &self.last_prepared));
         plan
     }
 
-    fn start(&self) -> Result<Process> {
+    fn start(&mut self) -> Result<Process> {
+        self.lives += 1;
         let (plan, host) = (self.plan(), || self.host.clone());
         let mut process = Process { ports: BTreeMap::new(), sources: Vec::new(), sinks: Vec::new() };
         for (name, node) in &plan.channels {
             process.ports.insert(name.clone(), Port::open(name, node, host())?);
         }
+        // A start syncs what a killed process left in the page cache.
+        self.offered.lock().maybe_unsynced.clear();
         for (name, node) in &plan.sources {
             let ports = process.ports.values().cloned().collect();
             process.sources.push(SourceDriver::new(name, node, ports, false, host(), Tally::default())?);

@@ -13,6 +13,7 @@ mod kafka;
 pub mod limit;
 mod monitoring;
 mod percentiles;
+mod persist;
 mod quiet;
 mod reference;
 mod routing;
@@ -47,6 +48,7 @@ pub const ALL: &[&[Scenario]] = &[
         kafka::SCENARIO,
         forecast::SCENARIO,
     ],
+    persist::ALL,
     iceberg::ALL,
     upkeep::ALL,
     monitoring::ALL,

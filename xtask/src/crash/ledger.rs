@@ -18,7 +18,7 @@ pub const ALL: &[Scenario] = &[Scenario {
 
 /// Beside the reference flow, which shows where the kills land, a second source reads the same file. It
 /// drops numbers that end in 7 and gives no time to those that end in 55, which `dated` then rejects.
-/// The memory channel makes it read input again that the file channel already has.
+/// The memory channel keeps no events on disk, which makes it read input again that the file channel already has.
 const PICKY: &str = r"
     agent.sources = src picky
     agent.channels = ch disk memory
@@ -41,6 +41,7 @@ const PICKY: &str = r"
     agent.channels.disk.dataDirs = ${env:WORK}/state/disk/data
     agent.channels.memory.type = memory
     agent.channels.memory.capacity = 10000
+    agent.channels.memory.persist = false
     agent.sinks.dated.hdfs.filePrefix = %Y
     agent.sinks.dated.channel = disk
     agent.sinks.all.channel = memory";

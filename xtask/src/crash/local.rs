@@ -35,9 +35,7 @@ pub const MEMORY: Scenario = Scenario {
     about: "50 kills with a default memory channel",
     run: |run| {
         let agent = fifty_kills(run, "agent.channels.ch.\nagent.channels.ch.type = memory")?;
-        let audit = run.audit(&agent.path("out"))?;
-        run.judge("audit", &audit, "none lost, damaged or unfinished", audit.at_least_once().is_ok());
-        Ok(())
+        run.exactly_once(&agent.path("out"))
     },
     ..FILE
 };

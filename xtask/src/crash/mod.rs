@@ -15,6 +15,7 @@ mod s3;
 mod soak;
 mod stateful;
 mod tiers;
+pub mod usual;
 
 use crate::scenario::Scenario;
 
@@ -34,6 +35,7 @@ pub const ALL: &[&[Scenario]] = &[
         kafka::TAKEOVER,
         soak::SCENARIO,
     ],
+    usual::ALL,
     iceberg::ALL,
     s3::ALL,
     ledger::ALL,

@@ -58,11 +58,10 @@ impl Meter {
         }
     }
 
-    pub fn end_flush(&mut self, now: Duration, succeeded: bool) {
+    pub fn end_sync(&mut self, now: Duration) {
         if let Some(since) = self.syncing_since.take() {
             self.gauges.syncs.record(now.saturating_sub(since));
         }
-        self.gauges.failed_writes += u64::from(!succeeded);
     }
 
     fn age_of(&self, event: u64, now: Duration) -> Option<Duration> {
@@ -84,13 +83,12 @@ impl State {
         self.meter.oldest_event = self.books.done.first_missing(0);
         let oldest = Some(self.meter.oldest_event).filter(|_| accounts.queued > 0);
         let inherited = oldest.filter(|event| *event < self.first_event_of_run);
-        let bytes = self.memory.as_ref().zip(self.config.byte_capacity);
         accounts.gauges = Gauges {
             syncing: self.meter.syncing_since.map_or(Duration::ZERO, |since| now.saturating_sub(since)),
             is_failing: self.failure.is_some() || self.roomy_dirs.is_empty(),
             oldest: oldest.and_then(|event| self.meter.age_of(event, now)),
             oldest_file: inherited.and_then(|event| Some(self.extent(event)?.path)),
-            byte_fill: bytes.map_or(0.0, |(memory, limit)| memory.waiting_bytes as f64 / limit.max(1) as f64),
+            byte_fill: self.byte_capacity.fill(),
             put: self.books.next_event.saturating_sub(self.first_event_of_run),
             ..self.meter.gauges.clone()
         };

@@ -1,7 +1,6 @@
 //! The channel's I/O: flushing the log, reading it back and deleting segments. Each step gives up
 //! the lock while it waits for the disk.
 
-use std::io::ErrorKind;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -11,13 +10,14 @@ use tailrace_core::{Batch, Error, Result};
 
 use super::LocalChannel;
 use super::state::State;
+use crate::log::{Syncs, is_disk_full};
 use crate::queue;
 use crate::reader::Lookup;
 
 /// A delivered segment of this size is deleted once the channel is idle, without waiting to fill.
 pub(super) const IDLE_ROLL_BYTES: u64 = 4 << 20;
 
-/// How long a memory channel's journal may stay ignorant of events, which a crash would leave uncounted.
+/// How long the log may stay ignorant of events that are only in memory, which a crash would leave uncounted.
 const JOURNAL_EVERY: Duration = Duration::from_secs(1);
 
 type Guard<'a> = MutexGuard<'a, State>;
@@ -35,29 +35,42 @@ impl LocalChannel {
     pub(super) fn sync_all(&self, state: &mut Guard<'_>) -> Result<()> {
         let records = state.log.appended.records;
         while state.log.synced.records < records {
-            if state.log.is_flushing() {
+            if state.log.is_busy() {
                 self.flushed.wait(state);
             } else {
-                self.flush(state, true)?;
+                self.flush(state, Syncs::Always)?;
             }
         }
         Ok(())
     }
 
+    /// Writes the first `records` frames on this thread, since the channel's own may be in a long sync. It leaves
+    /// them to that thread if they need a sync first, or if the disk is failing.
+    pub(super) fn write_without_sync(&self, state: &mut Guard<'_>, records: u64) {
+        while state.log.written.records < records && state.failure.is_none() {
+            if state.log.is_writing() {
+                self.flushed.wait(state);
+            } else if !matches!(self.flush(state, Syncs::Never), Ok(true)) {
+                break;
+            }
+        }
+    }
+
     /// One round of background work.
     pub(super) fn work(&self, state: &mut Guard<'_>, wait: Duration) -> Result<()> {
-        let sync_is_due = |state: &State| match state.config.durability {
-            Durability::SyncEvery(interval) => self.host.now() >= state.last_sync + interval,
-            Durability::Memory | Durability::SyncBeforeAck => true,
-        };
-        if state.has_unjournaled_events() && self.host.now() >= state.last_sync + JOURNAL_EVERY {
+        let now = self.host.now();
+        if state.has_unjournaled_events() && now >= state.last_sync + JOURNAL_EVERY {
             state.journal_event_count()?;
         }
-        if !self.flush(state, sync_is_due(state))? {
+        let syncs = match state.config.durability {
+            Durability::SyncEvery(interval) if now < state.last_sync + interval => Syncs::IfNeeded,
+            _ => Syncs::Always,
+        };
+        if !self.flush(state, syncs)? {
             self.delete_doomed(state);
             self.check_space(state);
             let idle_since = state.log.appended.records;
-            if state.log.is_flushing() || state.log.written.records == idle_since {
+            if state.log.is_busy() || state.log.written.records == idle_since {
                 self.sleep(state, &self.appended, wait);
             }
             if state.log.appended.records == idle_since {
@@ -69,36 +82,60 @@ impl LocalChannel {
         Ok(())
     }
 
-    /// Writes the next frames unless another thread is at it, and returns whether there were any.
-    fn flush(&self, state: &mut Guard<'_>, sync: bool) -> Result<bool> {
-        let Some(mut flush) = state.log.begin_flush(sync) else { return Ok(false) };
-        state.meter.syncing_since = flush.sync.then(|| self.host.now());
-        let outcome = MutexGuard::unlocked(state, || flush.run(&*self.folders.disk));
-        state.meter.end_flush(self.host.now(), outcome.is_ok());
-        let (path, synced) = (flush.to.path.clone(), flush.sync);
-        state.log.end_flush(flush, outcome.is_ok());
+    /// Writes the next frames and perhaps syncs them, and returns whether there was anything for this thread to do.
+    fn flush(&self, state: &mut Guard<'_>, syncs: Syncs) -> Result<bool> {
+        let Some(mut write) = state.log.begin_write(syncs) else { return Ok(false) };
+        let (disk, end, syncs) = (&*self.folders.disk, write.to.clone(), write.syncs);
+        let (began, appended) = (self.host.now(), state.log.appended.records);
+        if syncs {
+            state.meter.syncing_since = Some(began);
+        }
+        let written = MutexGuard::unlocked(state, || write.run(disk));
+        state.log.end_write(write, written.as_ref().err());
+        let outcome = written.and_then(|sync| {
+            let Some(sync) = sync else { return Ok(()) };
+            // Clients that wait only for the write go on before the sync.
+            self.flushed.notify_all();
+            Self::acknowledge(state);
+            let synced = MutexGuard::unlocked(state, || sync.run(disk));
+            state.log.end_sync(&end, synced.is_ok());
+            synced
+        });
+        if syncs {
+            state.meter.end_sync(self.host.now());
+        }
         self.flushed.notify_all();
         self.appended.notify_all();
         if let Err(cause) = outcome {
-            if matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
+            state.meter.gauges.failed_writes += 1;
+            if is_disk_full(&cause) {
                 self.folders.spend_reserve();
             }
-            let error =
-                format!("cannot write {}: {cause}; nothing is accepted until it works again", path.display());
+            let path = end.path.display();
+            let error = format!("cannot write {path}: {cause}; nothing is accepted until it works again");
             return Err(state.failure.insert(Error::retry(error)).clone());
         }
-        state.failure = None;
-        if synced {
-            state.last_sync = self.host.now();
+        // Another thread's failure may have undone this write, and then still stands.
+        if state.log.written.records >= end.records {
+            state.failure = None;
+        }
+        // A sync that had to leave frames behind, as at the end of a segment, is followed by the next at once.
+        if syncs && end.records >= appended {
+            state.last_sync = began;
         }
         self.check_space(state);
         self.freed.notify_all();
+        Self::acknowledge(state);
+        Ok(true)
+    }
+
+    /// Tells the clients whose events are now stored well enough.
+    fn acknowledge(state: &mut Guard<'_>) {
         let accepted = state.accepted_records();
         let due: Vec<_> = state.acks.extract_if(.., |(records, _)| *records <= accepted).collect();
         if !due.is_empty() {
             MutexGuard::unlocked(state, || due.into_iter().for_each(|(_, ack)| ack()));
         }
-        Ok(true)
     }
 
     pub(super) fn delete_doomed(&self, state: &mut Guard<'_>) {
@@ -133,6 +170,25 @@ impl LocalChannel {
             _ => {}
         }
         state.roomy_dirs = roomy;
+    }
+
+    /// Hands every event of `range` that can still be read to `each`, in batches.
+    pub(super) fn read_each(
+        &self,
+        state: &mut Guard<'_>,
+        mut range: Range<u64>,
+        each: impl Fn(&mut State, &Batch),
+    ) -> Result<()> {
+        loop {
+            range.start = state.books.done.first_missing(range.start);
+            if range.is_empty() {
+                return Ok(());
+            }
+            if let Some(batch) = self.fetch(state, range.clone())? {
+                each(state, &batch);
+                range.start += batch.len() as u64;
+            }
+        }
     }
 
     /// The first events of `range`, from memory or from disk. `None` if the first is gone, in which

@@ -1,10 +1,11 @@
 //! The channel contract over a local log.
 
+mod byte_capacity;
 mod gauges;
 mod io;
-mod memory;
 mod pace;
 mod state;
+mod volatile;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,11 +16,12 @@ use state::State;
 use tailrace_core::channel::{
     Accounts, Channel, Deposit, Destination, Proposal, SinkRecord, SourceRecord, Status, Ticket,
 };
+use tailrace_core::plan::Durability;
 use tailrace_core::sink::{Changes, Checkpoint, Intent, Outcome};
 use tailrace_core::{Batch, Counts, Error, Host, Result};
 use tailrace_disk::Disk;
 
-use crate::books::{self, Record};
+use crate::books::{self, Books, Record};
 use crate::folders::Folders;
 use crate::reader::Reader;
 use crate::{Config, recovery};
@@ -44,7 +46,7 @@ impl LocalChannel {
     /// Locks the channel's folders and recovers what they hold.
     pub fn open(disk: Arc<dyn Disk>, host: Arc<dyn Host>, config: Config) -> Result<Self> {
         let folders = Folders::claim(disk, &config, &*host)?;
-        let mut found = recovery::read(&folders)?;
+        let mut found = recovery::read(&folders, config.kind)?;
         found.repair(&folders)?;
         let roomy_dirs = folders.with_space(config.minimum_free_bytes);
         match roomy_dirs.is_empty() {
@@ -56,7 +58,31 @@ impl LocalChannel {
         state.meter.note_arrival(0, host.now());
         state.doom_segments();
         let (reader, appended, flushed, freed, filled) = Default::default();
-        Ok(Self { folders, host, state: Mutex::new(state), reader, appended, flushed, freed, filled })
+        let channel =
+            Self { folders, host, state: Mutex::new(state), reader, appended, flushed, freed, filled };
+        channel.charge_backlog()?;
+        Ok(channel)
+    }
+
+    /// Reads the events that the last process left, to charge them to `byteCapacity`. That key bounds the work.
+    fn charge_backlog(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.config.byte_capacity.is_none() {
+            return Ok(());
+        }
+        for events in state.books.unclaimed().iter() {
+            self.read_each(&mut state, events, |state, batch| state.byte_capacity.put(batch))?;
+        }
+        for sink in state.books.sinks.keys().cloned().collect::<Vec<_>>() {
+            for span in state.books.intended(&sink).to_vec() {
+                self.read_each(&mut state, books::events(&span), |state, batch| {
+                    state.byte_capacity.put(batch);
+                    state.byte_capacity.take(&sink, batch);
+                })?;
+            }
+            state.byte_capacity.intend(&sink);
+        }
+        Ok(())
     }
 
     fn store(
@@ -81,7 +107,7 @@ impl LocalChannel {
             && !self.freed.wait_for(&mut state, pause).timed_out()
         {}
         let mut frame = None;
-        if admits(&state, batch) && state.memory.is_none() && !batch.is_empty() {
+        if admits(&state, batch) && state.volatile.is_none() && !batch.is_empty() {
             let encode = || books::put_payload(source, &deposit.update, batch);
             frame = Some(parking_lot::MutexGuard::unlocked(&mut state, encode)?);
         }
@@ -139,6 +165,9 @@ impl Channel for LocalChannel {
 
     fn when_accepted(&self, ticket: Ticket, then: Box<dyn FnOnce() + Send>) {
         let mut state = self.state.lock();
+        if let Durability::SyncEvery(_) = state.config.durability {
+            self.write_without_sync(&mut state, ticket.records);
+        }
         if ticket.records > state.accepted_records() {
             return state.acks.push((ticket.records, then));
         }
@@ -149,9 +178,9 @@ impl Channel for LocalChannel {
     fn is_safe(&self, ticket: Ticket) -> bool {
         let state = &mut *self.state.lock();
         let synced = state.log.synced.records;
-        let (start, memory) = (state.first_event_of_run, state.memory.as_mut());
+        let (start, volatile) = (state.first_event_of_run, state.volatile.as_mut());
         ticket.records <= synced
-            && memory.is_none_or(|memory| ticket.events <= memory.safe_events(synced).max(start))
+            && volatile.is_none_or(|volatile| ticket.events <= volatile.safe_events(synced).max(start))
     }
 
     fn sync(&self) -> Result<()> {
@@ -198,6 +227,7 @@ impl Channel for LocalChannel {
     fn rollback(&self, sink: &str) {
         self.change(|state| {
             let spans = state.queue.end_lease(sink);
+            state.byte_capacity.roll_back(sink);
             state.give_back(&spans);
         });
     }
@@ -227,6 +257,7 @@ impl Channel for LocalChannel {
         let (destination, checkpoint) = (destination.clone(), intent.checkpoint.clone());
         state.record(Record::Intent { sink: sink.to_owned(), destination, checkpoint, proposal })?;
         state.queue.end_lease(sink);
+        state.byte_capacity.intend(sink);
         self.sync_all(&mut state)?;
         Ok(intent)
     }
@@ -236,6 +267,10 @@ impl Channel for LocalChannel {
             let spans = state.books.intended(sink).to_vec();
             let number = state.books.sinks.get(sink).map_or(0, |sink| sink.attempted);
             state.record(Record::Settle { sink: sink.to_owned(), number, outcome })?;
+            match outcome {
+                Outcome::Committed => state.byte_capacity.commit_intent(sink),
+                Outcome::Aborted => state.byte_capacity.give_back_intent(sink),
+            }
             state.give_back(&spans);
             state.after_release(&spans)
         })
@@ -246,6 +281,7 @@ impl Channel for LocalChannel {
             let spans = state.next_checkpoint(sink).spans;
             state.record(Record::Release { sink: sink.to_owned(), spans: spans.clone(), counts })?;
             state.queue.end_lease(sink);
+            state.byte_capacity.release(sink);
             state.after_release(&spans)
         })
     }
@@ -255,6 +291,7 @@ impl Channel for LocalChannel {
             let spans = state.books.intended(sink).to_vec();
             if !spans.is_empty() {
                 state.record(Record::HandOver { sink: sink.to_owned() })?;
+                state.byte_capacity.give_back_intent(sink);
                 state.give_back(&spans);
             }
             Ok(spans.iter().map(|span| span.end - span.start).sum())
@@ -300,10 +337,11 @@ impl Channel for LocalChannel {
 
     fn status(&self) -> Status {
         let state = self.state.lock();
-        let (accepted, done, lost) = (state.books.next_event, state.books.done.len(), state.books.lost);
-        let queued = state.queue.waiting();
-        let gone = if state.memory.is_some() { "forgotten" } else { "lost" };
-        let counts = [("accepted", accepted), ("released", done.saturating_sub(lost)), (gone, lost)];
+        let Books { next_event: accepted, lost, forgotten, .. } = state.books;
+        let (done, queued) = (state.books.done.len(), state.queue.waiting());
+        let released = done.saturating_sub(lost + forgotten);
+        let counts =
+            [("accepted", accepted), ("released", released), ("lost", lost), ("forgotten", forgotten)];
         let counts = counts.into_iter().map(|(name, count)| (name.to_owned(), count)).collect();
         Status { queued, taken: accepted.saturating_sub(done + queued), counts }
     }

@@ -10,9 +10,10 @@ use tailrace_core::plan::Durability;
 use tailrace_core::sink::{Checkpoint, Span};
 use tailrace_core::{Batch, Error, Result};
 
+use super::byte_capacity::ByteCapacity;
 use super::gauges::Meter;
-use super::memory::{Memory, slots};
 use super::pace::Pace;
+use super::volatile::Volatile;
 use crate::books::{Books, Record, events};
 use crate::frame::Payload;
 use crate::log::{Log, Position};
@@ -21,7 +22,7 @@ use crate::reader::Extent;
 use crate::recovery::Found;
 use crate::{Config, segment};
 
-/// How many bytes of untaken events a file channel keeps in memory, so that a sink that keeps up
+/// How many bytes of untaken events are kept in memory beside the log, so that a sink that keeps up
 /// never reads the disk.
 const CACHE_BYTES: u64 = 4 << 20;
 
@@ -30,8 +31,9 @@ pub(super) struct State {
     pub books: Books,
     pub log: Log,
     pub queue: Queue,
-    /// Present in a memory channel.
-    pub memory: Option<Memory>,
+    pub byte_capacity: ByteCapacity,
+    /// Present if new events are kept off the disk.
+    pub volatile: Option<Volatile>,
     segments: BTreeMap<u64, PathBuf>,
     active_first_event: u64,
     /// The number of the first event that this process put.
@@ -54,13 +56,14 @@ pub(super) struct State {
 
 impl State {
     pub fn new(config: Config, channel: u128, found: Found, roomy_dirs: Vec<PathBuf>) -> Result<Self> {
-        let Found { books, segments, active, .. } = found;
+        let Found { books, segments, active, needs_summary, .. } = found;
         let (segment, offset) = active.as_ref().map_or((0, 0), |active| (active.number, active.len));
         let path = segments.get(&segment).cloned().unwrap_or_default().into();
         let mut state = Self {
             log: Log::new(channel, Position { records: 0, events: books.next_event, segment, path, offset }),
             queue: Queue::new(books.unclaimed()),
-            memory: (config.durability == Durability::Memory).then(Memory::default),
+            byte_capacity: ByteCapacity::new(config.byte_capacity),
+            volatile: (config.durability == Durability::Volatile).then(Volatile::default),
             active_first_event: active.as_ref().map_or(0, |active| active.first_event),
             summary_bytes: active.as_ref().map_or(0, |active| active.summary_bytes),
             first_event_of_run: books.next_event,
@@ -76,11 +79,10 @@ impl State {
             hurry_until: Duration::ZERO,
             meter: Meter::default(),
         };
-        if active.is_none() {
+        let is_volatile = state.volatile.is_some();
+        if active.is_none() || needs_summary || is_volatile != state.books.in_memory_from.is_some() {
+            state.books.in_memory_from = is_volatile.then_some(state.books.next_event);
             state.roll()?;
-        }
-        if state.memory.is_some() {
-            state.forget_events_in_memory()?;
         }
         Ok(state)
     }
@@ -99,7 +101,7 @@ impl State {
     /// How many records a client may be told about.
     pub fn accepted_records(&self) -> u64 {
         match self.config.durability {
-            Durability::Memory => u64::MAX,
+            Durability::Volatile => u64::MAX,
             Durability::SyncEvery(_) => self.log.written.records,
             Durability::SyncBeforeAck => self.log.synced.records,
         }
@@ -109,15 +111,7 @@ impl State {
     pub fn room(&self, batch: &Batch) -> usize {
         let by_count =
             self.config.capacity.saturating_sub(self.queue.waiting()).min(batch.len() as u64) as usize;
-        let Some((memory, limit)) = self.memory.as_ref().zip(self.config.byte_capacity) else {
-            return by_count;
-        };
-        let mut used = memory.waiting_bytes;
-        let fits = |event: &tailrace_core::Event<'_>| {
-            used += slots(*event);
-            used <= limit
-        };
-        batch.iter().take(by_count).take_while(fits).count()
+        self.byte_capacity.room(batch, by_count)
     }
 
     pub fn admits(&self, batch: &Batch) -> bool {
@@ -126,12 +120,12 @@ impl State {
 
     /// Whether the disk allows a put, whatever the capacity says.
     pub fn can_store(&self, batch: &Batch) -> bool {
-        let has_disk = self.memory.is_some() || (self.failure.is_none() && !self.roomy_dirs.is_empty());
+        let has_disk = self.volatile.is_some() || (self.failure.is_none() && !self.roomy_dirs.is_empty());
         !self.log.is_full() && (batch.is_empty() || has_disk)
     }
 
     pub fn cache_is_full(&self) -> bool {
-        self.memory.is_none() && self.queue.held_bytes() >= CACHE_BYTES
+        self.volatile.is_none() && self.queue.held_bytes() >= CACHE_BYTES
     }
 
     /// Stores a deposit. `frame` is its payload, if it has events that go to disk.
@@ -145,11 +139,12 @@ impl State {
                 self.log.append(frame, first);
                 self.books.apply(change());
             }
-            None if self.memory.is_some() => self.put_in_memory(source, deposit)?,
+            None if self.volatile.is_some() => self.put_in_memory(source, deposit)?,
             None => self.record(change())?,
         }
         if !batch.is_empty() {
             self.books.next_event += batch.len() as u64;
+            self.byte_capacity.put(batch);
             self.queue.offer(first..self.books.next_event);
             if !self.cache_is_full() {
                 self.queue.hold(first, batch.clone());
@@ -169,21 +164,18 @@ impl State {
 
     pub fn lend(&mut self, sink: &str, start: u64, batch: &Batch) {
         self.queue.lend(sink, start, batch);
-        match &mut self.memory {
-            Some(memory) => memory.waiting_bytes -= batch.iter().map(slots).sum::<u64>(),
-            None => self.queue.drop_taken(start..start + batch.len() as u64),
+        self.byte_capacity.take(sink, batch);
+        if self.queue.waiting() == 0 {
+            self.byte_capacity.note_empty();
+        }
+        // After a rollback these events are read from the log, if they are in it.
+        if self.volatile.is_none() {
+            self.queue.drop_taken(start..start + batch.len() as u64);
         }
     }
 
     pub fn give_back(&mut self, spans: &[Span]) {
         self.queue.give_back(spans, &self.books.done);
-        let Some(memory) = &mut self.memory else { return };
-        for mut range in spans.iter().map(events).filter(|range| !self.books.done.covers(range)) {
-            while let Some(batch) = self.queue.peek(range.clone()) {
-                memory.waiting_bytes += batch.iter().map(slots).sum::<u64>();
-                range.start += batch.len() as u64;
-            }
-        }
     }
 
     /// Follows a record that has made `spans` done.
@@ -195,6 +187,9 @@ impl State {
 
     pub fn lose(&mut self, events: Range<u64>) -> Result<()> {
         self.queue.withdraw(events.clone());
+        if self.queue.waiting() == 0 {
+            self.byte_capacity.note_empty();
+        }
         self.record(Record::Lost { events })?;
         self.after_release(&[])
     }
@@ -247,8 +242,9 @@ impl State {
             .ok_or_else(|| Error::fatal("the channel has no data folder"))?
             .join(segment::name(current + 1));
         if current > 0 {
-            let first = if self.memory.is_some() { next_event } else { self.active_first_event };
-            self.books.sealed.insert(current, first..next_event);
+            let first = self.active_first_event;
+            let end = self.books.in_memory_from.map_or(next_event, |from| from.max(first));
+            self.books.sealed.insert(current, first..end);
         }
         let summary = self.books.summary()?;
         (self.summary_bytes, self.active_first_event) = (summary.meta.len() as u64, next_event);

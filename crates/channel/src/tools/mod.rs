@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tailrace_core::channel::{SinkRecord, SourceRecord};
-use tailrace_core::plan::Durability;
+use tailrace_core::plan::ChannelKind;
 use tailrace_core::{Batch, Context, Error, Result};
 use tailrace_disk::OsDisk;
 pub use verify::{Finding, Flaw};
@@ -21,8 +21,7 @@ use crate::{reader, recovery};
 /// A channel's log that no agent has open.
 pub struct Stopped {
     folders: Folders,
-    /// False for a memory channel's journal.
-    has_events: bool,
+    kind: ChannelKind,
 }
 
 /// What a channel's next start would find.
@@ -34,7 +33,7 @@ pub struct Contents {
     pub accepted: u64,
     /// Those that are not delivered, including any in an open intent.
     pub undelivered: u64,
-    /// Those that damage, or the end of a memory channel's process, destroyed.
+    /// Those that damage, or the end of a process that held them only in memory, destroyed.
     pub lost: u64,
     /// Each segment with its length, oldest first.
     pub segments: Vec<(PathBuf, u64)>,
@@ -46,7 +45,7 @@ pub struct Contents {
 
 impl Stopped {
     /// The log in `dirs`, or `None` if there has never been one. It keeps no lock, so it delays no start.
-    pub fn find(dirs: &[PathBuf], durability: Durability) -> Result<Option<Self>> {
+    pub fn find(dirs: &[PathBuf], kind: ChannelKind) -> Result<Option<Self>> {
         let mut absent = None;
         let mut found = None;
         for dir in dirs {
@@ -65,7 +64,7 @@ impl Stopped {
         }
         Ok(found.map(|mut folders| {
             folders.dirs = dirs.to_vec();
-            Self { folders, has_events: durability != Durability::Memory }
+            Self { folders, kind }
         }))
     }
 
@@ -76,13 +75,13 @@ impl Stopped {
 
     /// Reads the books.
     pub fn contents(&self) -> Result<Contents> {
-        let recovery::Found { books, segments, .. } = recovery::read(&self.folders)?;
+        let recovery::Found { books, segments, .. } = recovery::read(&self.folders, self.kind)?;
         let sized = |path: PathBuf| recovery::len(&self.folders, &path).map(|len| (path, len));
         Ok(Contents {
             id: self.folders.channel,
             accepted: books.next_event,
             undelivered: books.next_event.saturating_sub(books.done.len()),
-            lost: books.lost,
+            lost: books.lost + books.forgotten,
             segments: segments.into_values().map(sized).collect::<Result<_>>()?,
             sources: books.sources,
             sinks: books.sinks,
@@ -91,7 +90,7 @@ impl Stopped {
 
     /// The undelivered events that can be read, in order, each batch with the number of its first.
     pub fn events(self) -> Result<impl Iterator<Item = Result<(u64, Batch)>>> {
-        Ok(self.has_events.then(|| reader::unreleased(self.folders)).transpose()?.into_iter().flatten())
+        reader::unreleased(self.folders, self.kind)
     }
 }
 

@@ -23,7 +23,7 @@ impl Stopped {
     pub fn repair(mut self) -> Result<Vec<Finding>> {
         let config = Config::file(self.folders.dirs.clone());
         self.folders = Folders::claim(self.folders.disk.clone(), &config, &RealHost::default())?;
-        let mut found = recovery::read(&self.folders)?;
+        let mut found = recovery::read(&self.folders, self.kind)?;
         let mut findings = self.examine(&found)?;
         if findings.is_empty() {
             return Ok(findings);

@@ -51,11 +51,11 @@ impl Finding {
 impl Stopped {
     /// Checks every frame of every segment, and returns the flaws in order.
     pub fn verify(&self) -> Result<Vec<Finding>> {
-        self.examine(&recovery::read(&self.folders)?)
+        self.examine(&recovery::read(&self.folders, self.kind)?)
     }
 
     pub(super) fn examine(&self, found: &Found) -> Result<Vec<Finding>> {
-        let waiting = if self.has_events { found.books.unclaimed() } else { Ranges::default() };
+        let waiting = found.books.unclaimed();
         let mut findings = Vec::new();
         for (&number, events) in &found.books.sealed {
             let is_needed = !found.books.done.covers(events);
@@ -91,7 +91,7 @@ impl Stopped {
             _ => (0..0, 0),
         };
         let mut flaws = Vec::new();
-        if len > 0 && scanner.read(0..PREAMBLE_BYTES, len)? != segment::preamble(self.folders.channel) {
+        if len > 0 && !segment::is_preamble(&scanner.read(0..PREAMBLE_BYTES, len)?, self.folders.channel) {
             flaws.push((Flaw::Damage, 0..PREAMBLE_BYTES.min(len), 0..0));
         }
         let (mut next, mut bad) = (events.start, None::<Range<u64>>);

@@ -22,8 +22,10 @@ pub struct Accounts {
     pub queued: u64,
     /// Those of them that no sink holds.
     pub waiting: u64,
-    /// Events lost to damage, or forgotten by a memory channel.
+    /// Events that were lost to damage or forgotten.
     pub gone: u64,
+    /// Those of them that were forgotten: they were only in memory when the process ended.
+    pub forgotten: u64,
     /// The counts that each source has saved.
     pub sources: BTreeMap<String, Counts>,
     /// What each sink has committed.

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tailrace_channel::DEAD_LETTERS_DIR;
 use tailrace_channel::tools::{Finding, Flaw, Stopped};
 use tailrace_config::Purpose;
-use tailrace_core::plan::{ChannelNode, Durability};
+use tailrace_core::plan::{ChannelKind, ChannelNode, Durability};
 use tailrace_core::printable;
 
 use crate::logging::printable_json;
@@ -131,8 +131,8 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
 impl<'a> Log<'a> {
     fn find(channel: &'a str, node: &'a ChannelNode, holds_dead_letters: bool) -> Result<Self> {
         let stopped = match holds_dead_letters {
-            true => Stopped::find(&[node.dir().join(DEAD_LETTERS_DIR)], Durability::SyncBeforeAck)?,
-            false => Stopped::find(node.dirs(), node.plan.durability)?,
+            true => Stopped::find(&[node.dir().join(DEAD_LETTERS_DIR)], ChannelKind::File)?,
+            false => Stopped::find(node.dirs(), node.plan.kind)?,
         };
         Ok(Self { channel, node, holds_dead_letters, stopped })
     }
@@ -171,11 +171,10 @@ impl<'a> Log<'a> {
     fn dump(self, from: u64, limit: Option<u64>, output: &mut Output) -> Result<()> {
         let title = self.title();
         let Some(stopped) = self.stopped else { return Ok(()) };
-        if self.node.plan.durability == Durability::Memory {
-            tracing::warn!("{title} keeps its events in memory, so it has none to print");
-            return Ok(());
-        }
         let (mut unread, mut left) = (stopped.contents()?.undelivered, limit.unwrap_or(u64::MAX));
+        if unread == 0 && self.node.plan.durability == Durability::Volatile {
+            tracing::warn!("{title} has persist = false, so it has no events on disk to print");
+        }
         for found in stopped.events()? {
             let (first, batch) = found?;
             unread = unread.saturating_sub(batch.len() as u64);

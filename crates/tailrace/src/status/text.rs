@@ -6,6 +6,8 @@ use tailrace_monitor::snapshot::{Channel, Sink, Source, State};
 use tailrace_monitor::words::{bytes, number, rate, time};
 
 const MOST_ERRORS: usize = 5;
+const NOT_PERSISTED: &str =
+    "  ! persist = false: a crash loses the queued events, or repeats some if their source reads them again";
 const UNEXPLAINED: &str = "UNEXPLAINED";
 
 /// What `status` prints.
@@ -112,6 +114,9 @@ impl Page {
         self.signed(channel.imbalance, UNEXPLAINED);
         self.some('!', channel.possible_repeats, "possibly delivered twice");
         self.rows(' ', &channel.counts, str::to_owned);
+        if channel.in_memory_only {
+            self.lines.push(NOT_PERSISTED.to_owned());
+        }
     }
 
     fn sink(&mut self, name: &str, sink: &Sink) {

@@ -180,7 +180,11 @@ fn traps() {
     );
     let fleeting =
         "agent.sources.src.type = exec\nagent.sources.src.command = date\nagent.channels.ch.type = memory";
-    finds(&format!("{fleeting}\nagent.sources.src.channels = ch"), "warning", "cannot replay");
+    finds(
+        &format!("{fleeting}\nagent.channels.ch.persist = false\nagent.sources.src.channels = ch"),
+        "warning",
+        "cannot replay",
+    );
     let report =
         report(&quiet_agent(amend(BASELINE, "agent.sinks.sink.hdfs.rollCount")).unwrap(), &[]).unwrap();
     assert!(
@@ -194,13 +198,27 @@ fn each_flow_states_its_guarantee() -> Result<()> {
     let avro =
         "agent.sources.src.type = avro\nagent.sources.src.bind = 127.0.0.1\nagent.sources.src.port = 4141\n";
     for (changes, guarantee, reason) in [
-        ("agent.channels.ch.type = memory", "at-least-once", "memory channel"),
+        ("agent.channels.ch.type = memory", "exactly-once", "position"),
+        (
+            "agent.channels.ch.type = memory\nagent.channels.ch.persist = false",
+            "at-least-once",
+            "persist = false",
+        ),
         ("agent.channels.ch.fsyncPerTransaction = false", "exactly-once", "position"),
         ("agent.sinks.sink.type = logger", "at-least-once", "the sink"),
         ("agent.sources.src.type = exec\nagent.sources.src.command = date", "may-lose", "cannot read again"),
         ("agent.sources.src.selector.optional = ch", "may-lose", "optional"),
         (avro, "at-least-once", "retry"),
-        (&format!("{avro}agent.channels.ch.type = memory"), "may-lose", "memory channel"),
+        (
+            &format!("{avro}agent.channels.ch.type = memory"),
+            "may-lose",
+            "a power cut can take those of the last second",
+        ),
+        (
+            &format!("{avro}agent.channels.ch.type = memory\nagent.channels.ch.persist = false"),
+            "may-lose",
+            "a crash empties",
+        ),
         (&format!("{avro}agent.channels.ch.fsyncPerTransaction = false"), "may-lose", "power cut"),
         (
             "agent.sinkgroups = g\nagent.sinkgroups.g.sinks = sink\nagent.sinkgroups.g.processor.type = failover",

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use tailrace_core::Counts;
+use tailrace_core::plan::ChannelKind;
 use tailrace_monitor::snapshot::State;
 use tailrace_testkit::{Agent, BASELINE, Result, amend, files_under, run, workload};
 
 use crate::monitoring::probe::{status, status_when};
 
-const MEMORY: &str = "agent.channels.ch.\nagent.channels.ch.type = memory\nagent.channels.ch.capacity = 1000
-    agent.channels.ch.journalDir = ${env:WORK}/journal";
+const VOLATILE: &str =
+    "agent.channels.ch.\nagent.channels.ch.type = memory\nagent.channels.ch.capacity = 1000
+    agent.channels.ch.journalDir = ${env:WORK}/journal\nagent.channels.ch.persist = false";
 /// Drops the lines whose number ends in 7, and gives those that end in 5 no time.
 const RULES: &str = r"agent.sources.src.interceptors = sevens time
     agent.sources.src.interceptors.sevens.type = regex_filter
@@ -76,18 +78,19 @@ fn filters_dead_letters_and_their_replay_add_up() -> Result<()> {
 
 #[test]
 fn input_read_again_for_one_channel_is_counted_once_in_the_other() -> Result<()> {
-    let agent = fed(&[RULES, MEMORY, SECOND, "agent.sinks"], 500)?;
+    let agent = fed(&[RULES, VOLATILE, SECOND, "agent.sinks"], 500)?;
     let mut running = agent.start()?;
     status_when(&agent, "both channels to fill", |status| {
         status.channels.values().all(|channel| channel.queued == 450)
     })?;
     // No sink commits, and yet the journal must learn of them.
-    let journaled = || tailrace_channel::read_accounts(&os_disk(), &[agent.path("journal")]);
+    let journaled =
+        || tailrace_channel::read_accounts(&os_disk(), &[agent.path("journal")], ChannelKind::Memory);
     running.wait_for("the journal", || journaled().is_ok_and(|accounts| accounts.numbered == 450))?;
     running.kill()?;
     assert_eq!(status(&agent)?.channels["ch"].forgotten, 450);
 
-    agent.configure(config(&[RULES, MEMORY, SECOND]))?;
+    agent.configure(config(&[RULES, VOLATILE, SECOND]))?;
     agent.run_until_idle()?;
     let ledger = status(&agent)?;
     let (source, memory) = (&ledger.sources["src"], &ledger.channels["ch"]);
@@ -124,7 +127,7 @@ fn kills_leave_a_group_on_either_channel_balanced() -> Result<()> {
     let member = member.replace(".sink.", ".sink2.").replace("/out", "/out/2");
     let group = "agent.sinks = sink sink2\nagent.sinkgroups = g\nagent.sinkgroups.g.sinks = sink sink2
         agent.sinkgroups.g.processor.type = load_balance";
-    for channel in ["", MEMORY] {
+    for channel in ["", VOLATILE] {
         let agent = fed(&[&member, group, channel], 0)?;
         for life in 0..4 {
             agent.append("in/a.log", workload::lines(life * 3000..(life + 1) * 3000))?;

@@ -6,6 +6,8 @@ use std::ops::Range;
 use tailrace_testkit::{Agent, Audit, BASELINE, Process, Result, Signal, amend, run, workload};
 
 const MEMORY: &str = "agent.channels.ch.\nagent.channels.ch.type = memory";
+const VOLATILE: &str =
+    "agent.channels.ch.\nagent.channels.ch.type = memory\nagent.channels.ch.persist = false";
 const SMALL: &str = "agent.channels.ch.capacity = 100";
 const NO_SINK: &str = "agent.sinks";
 const FAILOVER: &str = "failover\nagent.sinkgroups.g.processor.maxpenalty = 200";
@@ -211,7 +213,7 @@ fn a_member_whose_channel_is_empty_does_not_hold_up_the_others() -> Result<()> {
 
 #[test]
 fn reloads_under_load_neither_lose_nor_repeat() -> Result<()> {
-    for channel in [SMALL, MEMORY] {
+    for channel in [SMALL, MEMORY, VOLATILE] {
         let agent = Agent::new(config(&[channel]))?;
         let mut running = agent.start()?;
         running.wait_for_log("started")?;
@@ -281,7 +283,7 @@ fn until_idle_gives_up_on_a_full_channel_without_a_sink() -> Result<()> {
 
 #[test]
 fn a_full_dead_letter_store_pauses_the_sink_until_a_replay() -> Result<()> {
-    for channel in [SMALL, MEMORY] {
+    for channel in [SMALL, VOLATILE] {
         let agent = Agent::new(config(&[channel, &rejecting(&["sink"])]))?;
         let (mut running, fed) = fill_dead_letters(&agent)?;
         feed(&agent, fed..500)?;

@@ -114,9 +114,9 @@ impl Appender for Slow<Box<dyn Appender>> {
         self.0.flush()
     }
 
-    fn sync(&mut self) -> io::Result<()> {
+    fn begin_sync(&mut self) -> io::Result<tailrace_disk::PendingSync> {
         std::thread::sleep(self.1);
-        self.0.sync()
+        self.0.begin_sync()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Short stories about one channel. Crashes at every step are the job of `tailrace-simulation`.
 
+mod memory;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,6 +15,7 @@ use tailrace_core::testing::SimHost;
 use tailrace_core::{Batch, Counts, Result};
 use tailrace_disk::{Disk, Fault, OsDisk, SimDisk};
 
+use crate::frame::FORMAT_VERSION;
 use crate::{Config, LocalChannel};
 
 const NOW: Duration = Duration::ZERO;
@@ -67,6 +70,10 @@ impl Story {
         self.disk.files("/").values().map(Vec::len).sum()
     }
 
+    fn syncs(&self) -> usize {
+        self.disk.trace().iter().filter(|line| line.starts_with("sync #")).count()
+    }
+
     /// Flips a bit in the first place where the log holds `text`.
     fn flip(&self, text: &str) {
         let find = |bytes: &[u8]| bytes.windows(text.len()).position(|window| window == text.as_bytes());
@@ -83,6 +90,13 @@ fn put(channel: &LocalChannel, words: &str) -> Option<Ticket> {
     let update =
         SourceUpdate { streams: vec![("file".into(), StreamUpdate::Cursor(cursor))], counts: Counts::new() };
     channel.put("src", &Deposit { batch, update }, NOW).unwrap()
+}
+
+/// Puts an event, and returns whether its client is acknowledged without the help of another thread.
+fn is_acknowledged(channel: &LocalChannel, word: &str) -> bool {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    channel.when_accepted(put(channel, word).unwrap(), Box::new(move || _ = sender.send(())));
+    receiver.try_recv().is_ok()
 }
 
 fn take(channel: &LocalChannel, sink: &str, mut limit: usize) -> String {
@@ -135,57 +149,14 @@ fn capacity_counts_untaken_events_and_an_empty_channel_admits_any_batch() {
 }
 
 #[test]
-fn byte_capacity_charges_each_body_in_hundreds() {
-    let channel =
-        Story::new(|config| (config.durability, config.byte_capacity) = (Durability::Memory, Some(300)))
-            .open();
-    put(&channel, "a");
-    assert_eq!(channel.room(&Batch::of([&"x".repeat(101), "b"])), 1);
-    take(&channel, "k", 1);
-    assert_eq!(channel.room(&Batch::of(["b", "c", "d", "e"])), 3);
-    channel.rollback("k");
-    assert_eq!(channel.room(&Batch::of(["b", "c", "d", "e"])), 2);
-}
-
-#[test]
-fn a_commit_gives_its_bytes_back_to_byte_capacity() {
-    let limited =
-        |config: &mut Config| (config.durability, config.byte_capacity) = (Durability::Memory, Some(300));
-    let channel = Story::new(limited).open();
-    for (outcome, room) in [(Outcome::Committed, 3), (Outcome::Aborted, 1)] {
-        put(&channel, "a b");
-        take(&channel, "k", 2);
-        channel.intend("k", &Destination::default(), Proposal::default()).unwrap();
-        channel.settle("k", outcome).unwrap();
-        assert_eq!(channel.room(&Batch::of(["c", "d", "e", "f"])), room);
-    }
-}
-
-#[test]
-fn a_memory_channel_keeps_only_the_cursor_of_what_was_delivered() {
-    let story = Story::new(|config| config.durability = Durability::Memory);
-    let channel = story.open();
-    let tickets = ["first second", "third"].map(|words| put(&channel, words).unwrap());
-    take(&channel, "k", 2);
-    channel.release("k", Counts::new()).unwrap();
-    channel.sync().unwrap();
-    assert_eq!(tickets.map(|ticket| channel.is_safe(ticket)), [true, false]);
-    assert_eq!(position(&channel), Some(3));
-    story.disk.power_cut();
-    let channel = story.open();
-    assert_eq!((position(&channel), take(&channel, "k", 9).as_str()), (Some(2), ""));
-}
-
-#[test]
 fn acknowledgements_follow_one_shared_sync_unless_that_is_relaxed() {
-    for (durability, syncs) in
-        [(Durability::SyncBeforeAck, 1), (Durability::SyncEvery(Duration::from_secs(5)), 0)]
+    for (durability, early_acks, syncs) in
+        [(Durability::SyncBeforeAck, 0, 1), (Durability::SyncEvery(Duration::from_secs(5)), 64, 0)]
     {
         let story = Story::new(|config| config.durability = durability);
         story.store(["first"]);
         let (channel, acks) = (story.open(), Arc::new(AtomicUsize::new(0)));
-        let count_syncs = || story.disk.trace().iter().filter(|line| line.starts_with("sync #")).count();
-        let before = count_syncs();
+        let before = story.syncs();
         for _ in 0..64 {
             let acks = acks.clone();
             channel.when_accepted(
@@ -193,12 +164,12 @@ fn acknowledgements_follow_one_shared_sync_unless_that_is_relaxed() {
                 Box::new(move || _ = acks.fetch_add(1, Ordering::SeqCst)),
             );
         }
-        assert_eq!(acks.load(Ordering::SeqCst), 0);
+        assert_eq!(acks.load(Ordering::SeqCst), early_acks);
         channel.maintain(NOW).unwrap();
-        assert_eq!((acks.load(Ordering::SeqCst), count_syncs() - before), (64, syncs));
+        assert_eq!((acks.load(Ordering::SeqCst), story.syncs() - before), (64, syncs));
         story.host.advance(Duration::from_secs(5));
         channel.maintain(NOW).unwrap();
-        assert_eq!(count_syncs() - before, 1);
+        assert_eq!(story.syncs() - before, 1);
     }
 }
 
@@ -321,14 +292,40 @@ fn a_second_process_and_a_newer_format_are_refused_and_change_nothing() {
     assert!(story.refusal().contains("/data is in use by another agent"));
     drop(running);
     let bump = |bytes: &mut Vec<u8>| {
-        bytes[8] = 2;
+        bytes[8] = 3;
         let crc = crc32fast::hash(&bytes[..28]);
         bytes[28..32].copy_from_slice(&crc.to_le_bytes());
     };
     story.disk.damage(&story.segments()[0], bump).unwrap();
     let before = story.disk.files("/");
-    assert!(story.refusal().contains("has format version 2 and this build reads version 1"));
+    assert!(story.refusal().contains("has format version 3 and this build reads up to version 2"));
     assert_eq!(story.disk.files("/"), before);
+}
+
+#[test]
+fn a_frame_that_only_a_later_release_can_read_is_refused_and_not_taken_for_damage() {
+    const FIRST_FRAME: usize = 32;
+    for (field, value, named) in
+        [(4, 9, "kind 9"), (5, 1, "codec 1"), (6, 2, "format version 3"), (7, 1, "flags")]
+    {
+        let story = Story::new(|_| {});
+        story.store(["a"]);
+        let id = story.open().id();
+        let change = |bytes: &mut Vec<u8>| {
+            let (fields, crc) = bytes[FIRST_FRAME..][..44].split_at_mut(40);
+            fields[field] = value;
+            let address =
+                [&id.to_le_bytes()[..], &1u64.to_le_bytes(), &(FIRST_FRAME as u64).to_le_bytes()].concat();
+            crc.copy_from_slice(&crc32fast::hash(&[&address, &*fields].concat()).to_le_bytes());
+        };
+        story.disk.damage(&story.segments()[0], change).unwrap();
+        let (before, refusal) = (story.disk.files("/"), story.refusal());
+        assert!(
+            refusal.contains(named) && refusal.contains("run the Tailrace release that wrote it"),
+            "{refusal}"
+        );
+        assert_eq!(story.disk.files("/"), before);
+    }
 }
 
 #[test]
@@ -393,6 +390,7 @@ fn check_sample(dir: &Path) {
     let event = batch.get(0).unwrap();
     assert_eq!((event.body(), event.id().as_str()), (&b"queued"[..], "host:file:7"));
     assert_eq!(event.headers().collect::<Vec<_>>(), [("all", "1".into()), ("own", "2".into())]);
+    channel.close().unwrap();
 }
 
 #[test]
@@ -406,10 +404,12 @@ fn every_format_version_opens_whole() {
     check_sample(fresh.path());
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures");
     let versions = OsDisk.list(&fixtures).unwrap();
-    assert!(versions.contains(&"v1".to_owned()));
+    assert_eq!(versions, (1..=FORMAT_VERSION).map(|version| format!("v{version}")).collect::<Vec<_>>());
     for version in versions {
         let copy = tempfile::tempdir().unwrap();
         copy_files(&fixtures.join(version), copy.path());
+        check_sample(copy.path());
+        // Once more, from the summary that the migration wrote.
         check_sample(copy.path());
     }
 }

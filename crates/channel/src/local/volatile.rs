@@ -1,21 +1,19 @@
-//! What a memory channel does differently.
+//! What a memory channel with `persist = false` does differently.
 //!
 //! Its events die with the process, so a source's cursor may reach the journal only when every event
 //! before it has been delivered. After a crash the source reads the rest again.
 
 use std::collections::VecDeque;
 
+use tailrace_core::Result;
 use tailrace_core::channel::{Deposit, SourceRecord, SourceUpdate, StreamUpdate, add_counts, is_loss};
-use tailrace_core::{Event, Result};
 
 use super::state::State;
 use crate::books::Record;
 use crate::ranges::Ranges;
 
 #[derive(Default)]
-pub(super) struct Memory {
-    /// The bodies of the events that nobody holds, in the unit of `byteCapacity`.
-    pub waiting_bytes: u64,
+pub(super) struct Volatile {
     /// Changes that wait for the delivery of every event below a number.
     pending: VecDeque<(u64, String, SourceUpdate)>,
     /// How long `pending` was after it was last folded.
@@ -25,12 +23,7 @@ pub(super) struct Memory {
     safe_events: u64,
 }
 
-/// Flume charges a body in whole hundreds of bytes.
-pub(super) fn slots(event: Event<'_>) -> u64 {
-    (event.body().len() as u64).max(1).next_multiple_of(100)
-}
-
-impl Memory {
+impl Volatile {
     /// How many events are delivered with their cursors durable, given the number of synced records.
     pub fn safe_events(&mut self, synced_records: u64) -> u64 {
         while let Some((_, events)) = self.logged.pop_front_if(|(records, _)| *records <= synced_records) {
@@ -61,7 +54,10 @@ impl Memory {
 impl State {
     /// The changes that are not in the journal yet, each with its source.
     pub fn pending_updates(&self) -> impl Iterator<Item = (&String, &SourceUpdate)> {
-        self.memory.iter().flat_map(|memory| &memory.pending).map(|(_, source, update)| (source, update))
+        self.volatile
+            .iter()
+            .flat_map(|volatile| &volatile.pending)
+            .map(|(_, source, update)| (source, update))
     }
 
     /// Whether events have come since the journal's last frame, and the journal is not stuck.
@@ -107,23 +103,22 @@ impl State {
                 self.record(Record::Source { source: source.to_owned(), update })?;
             }
         }
-        let Some(memory) = &mut self.memory else { return Ok(()) };
-        memory.waiting_bytes += batch.iter().map(slots).sum::<u64>();
-        match memory.pending.back_mut() {
+        let Some(volatile) = &mut self.volatile else { return Ok(()) };
+        match volatile.pending.back_mut() {
             Some((at, name, earlier)) if *at == end && name == source => merge(earlier, update),
-            _ => memory.pending.push_back((end, source.to_owned(), update)),
+            _ => volatile.pending.push_back((end, source.to_owned(), update)),
         }
-        memory.fold(&self.books.done);
+        volatile.fold(&self.books.done);
         self.log_delivered_cursors()
     }
 
     /// Journals the changes whose events have all been delivered.
     pub(super) fn log_delivered_cursors(&mut self) -> Result<()> {
         let delivered = self.books.done.first_missing(0);
-        let Some(memory) = &mut self.memory else { return Ok(()) };
+        let Some(volatile) = &mut self.volatile else { return Ok(()) };
         let mut due: Vec<(String, SourceUpdate)> = Vec::new();
         let mut events = None;
-        while let Some((end, source, update)) = memory.pending.pop_front_if(|(end, ..)| *end <= delivered) {
+        while let Some((end, source, update)) = volatile.pending.pop_front_if(|(end, ..)| *end <= delivered) {
             events = Some(end);
             match due.iter_mut().find(|(name, _)| *name == source) {
                 Some((_, earlier)) => merge(earlier, update),
@@ -133,18 +128,9 @@ impl State {
         for (source, update) in due.into_iter().filter(|(_, update)| *update != SourceUpdate::default()) {
             self.record(Record::Source { source, update })?;
         }
-        if let Some((memory, events)) = self.memory.as_mut().zip(events) {
-            memory.safe_events(self.log.synced.records);
-            memory.logged.push_back((self.log.appended.records, events));
-        }
-        Ok(())
-    }
-
-    /// At the start, writes off what the last process held, so that no cursor waits for it.
-    /// Sources that can will put those events again under new numbers.
-    pub(super) fn forget_events_in_memory(&mut self) -> Result<()> {
-        for events in self.books.done.missing_from(0..self.books.next_event).iter() {
-            self.lose(events)?;
+        if let Some((volatile, events)) = self.volatile.as_mut().zip(events) {
+            volatile.safe_events(self.log.synced.records);
+            volatile.logged.push_back((self.log.appended.records, events));
         }
         Ok(())
     }
@@ -175,16 +161,16 @@ mod tests {
 
     #[test]
     fn changes_behind_a_stuck_event_are_folded() {
-        let (mut memory, mut done) = (Memory::default(), Ranges::default());
+        let (mut volatile, mut done) = (Volatile::default(), Ranges::default());
         let mark = |end| SourceUpdate {
             streams: vec![("file".into(), StreamUpdate::Mark(end))],
             ..Default::default()
         };
-        memory.pending.extend((1..=2000).map(|end| (end, (end % 2).to_string(), mark(end))));
+        volatile.pending.extend((1..=2000).map(|end| (end, (end % 2).to_string(), mark(end))));
         done.insert(1..1999);
-        memory.fold(&done);
+        volatile.fold(&done);
         let folded =
             [(1999, "1".into(), mark(1999)), (1999, "0".into(), mark(1998)), (2000, "0".into(), mark(2000))];
-        assert_eq!(memory.pending, folded);
+        assert_eq!(volatile.pending, folded);
     }
 }

@@ -1,0 +1,88 @@
+//! A memory channel's `byteCapacity`.
+//!
+//! Like `capacity`, it limits the events that no sink holds. They may be on disk only, so what each sink holds
+//! is kept as a sum, and giving it back reads nothing.
+
+use std::collections::BTreeMap;
+
+use tailrace_core::{Batch, Event};
+
+/// Without a limit it counts nothing.
+pub(super) struct ByteCapacity {
+    limit: Option<u64>,
+    waiting: u64,
+    /// By sink, what it has taken since its last intent.
+    taken: BTreeMap<String, u64>,
+    /// By sink, the events of its open intent.
+    intended: BTreeMap<String, u64>,
+}
+
+/// Flume charges a body in whole hundreds of bytes.
+fn charge(event: Event<'_>) -> u64 {
+    (event.body().len() as u64).max(1).next_multiple_of(100)
+}
+
+impl ByteCapacity {
+    pub fn new(limit: Option<u64>) -> Self {
+        Self { limit, waiting: 0, taken: BTreeMap::new(), intended: BTreeMap::new() }
+    }
+
+    /// How many of a batch's first events fit, if that is below `most`.
+    pub fn room(&self, batch: &Batch, most: usize) -> usize {
+        let Some(limit) = self.limit else { return most };
+        let mut used = self.waiting;
+        for (index, event) in batch.iter().take(most).enumerate() {
+            used += charge(event);
+            if used > limit {
+                return index;
+            }
+        }
+        most
+    }
+
+    /// How full it is, where 1 is the limit.
+    pub fn fill(&self) -> f64 {
+        self.limit.map_or(0.0, |limit| self.waiting as f64 / limit.max(1) as f64)
+    }
+
+    pub fn put(&mut self, batch: &Batch) {
+        self.waiting += self.charge_of(batch);
+    }
+
+    pub fn take(&mut self, sink: &str, batch: &Batch) {
+        let charge = self.charge_of(batch);
+        if charge > 0 {
+            self.waiting = self.waiting.saturating_sub(charge);
+            *self.taken.entry(sink.to_owned()).or_default() += charge;
+        }
+    }
+
+    pub fn roll_back(&mut self, sink: &str) {
+        self.waiting += self.taken.remove(sink).unwrap_or(0);
+    }
+
+    pub fn release(&mut self, sink: &str) {
+        self.taken.remove(sink);
+    }
+
+    pub fn intend(&mut self, sink: &str) {
+        self.intended.extend(self.taken.remove_entry(sink));
+    }
+
+    pub fn commit_intent(&mut self, sink: &str) {
+        self.intended.remove(sink);
+    }
+
+    pub fn give_back_intent(&mut self, sink: &str) {
+        self.waiting += self.intended.remove(sink).unwrap_or(0);
+    }
+
+    /// Call it when no event waits. The size of those that damage destroyed is unknown, so they stay charged until then.
+    pub fn note_empty(&mut self) {
+        self.waiting = 0;
+    }
+
+    fn charge_of(&self, batch: &Batch) -> u64 {
+        if self.limit.is_some() { batch.iter().map(charge).sum() } else { 0 }
+    }
+}

@@ -1,0 +1,120 @@
+//! What a memory channel does differently.
+
+use super::*;
+
+fn memory(change: impl FnOnce(&mut Config)) -> Story {
+    Story::new(|config| {
+        *config = Config::memory(config.dirs.clone());
+        change(config);
+    })
+}
+
+/// How many events of one byte fit.
+fn room(channel: &LocalChannel) -> usize {
+    channel.room(&Batch::of(["x"; 9]))
+}
+
+#[test]
+fn byte_capacity_charges_each_body_in_hundreds() {
+    let channel = memory(|config| config.byte_capacity = Some(300)).open();
+    put(&channel, "a");
+    assert_eq!(channel.room(&Batch::of([&"x".repeat(101), "b"])), 1);
+    take(&channel, "k", 1);
+    assert_eq!(room(&channel), 3);
+    channel.rollback("k");
+    assert_eq!(room(&channel), 2);
+}
+
+#[test]
+fn a_commit_gives_its_bytes_back_to_byte_capacity() {
+    let channel = memory(|config| config.byte_capacity = Some(300)).open();
+    for (outcome, expected) in [(Outcome::Committed, 3), (Outcome::Aborted, 1)] {
+        put(&channel, "a b");
+        take(&channel, "k", 2);
+        channel.intend("k", &Destination::default(), Proposal::default()).unwrap();
+        channel.settle("k", outcome).unwrap();
+        assert_eq!(room(&channel), expected);
+    }
+}
+
+#[test]
+fn a_backlog_counts_against_both_capacities_after_a_restart() {
+    let mut story = memory(|config| config.byte_capacity = Some(600));
+    let channel = story.open();
+    put(&channel, "a b c");
+    take(&channel, "k", 1);
+    channel.intend("k", &Destination::default(), Proposal::default()).unwrap();
+    story.disk.kill();
+
+    let channel = story.open();
+    assert_eq!(room(&channel), 4);
+    channel.settle("k", Outcome::Aborted).unwrap();
+    assert_eq!(room(&channel), 3);
+    channel.close().unwrap();
+    story.disk.kill();
+    story.config.capacity = 4;
+    assert_eq!(room(&story.open()), 1);
+}
+
+#[test]
+fn an_acknowledged_event_survives_a_kill_at_once_and_a_power_cut_after_a_second() {
+    let story = memory(|_| {});
+    story.store(["first"]);
+    let (channel, before) = (story.open(), story.syncs());
+    assert!(is_acknowledged(&channel, "second"));
+    assert_eq!(story.syncs(), before);
+    story.disk.kill();
+
+    let channel = story.open();
+    assert!(is_acknowledged(&channel, "third"));
+    story.host.advance(Duration::from_secs(1));
+    channel.maintain(NOW).unwrap();
+    story.disk.power_cut();
+    assert_eq!(take(&story.open(), "k", 9), "first second third");
+}
+
+#[test]
+fn a_full_disk_takes_back_nothing_that_was_acknowledged() {
+    let story = memory(|_| {});
+    story.store(["first"]);
+    let channel = story.open();
+    assert!(is_acknowledged(&channel, "second"));
+    // Another program takes any space that comes free.
+    story.disk.set_capacity(0);
+    assert!(!is_acknowledged(&channel, "third"));
+    assert!(channel.sync().is_err());
+    story.disk.kill();
+    story.disk.set_capacity(u64::MAX);
+    assert_eq!(take(&story.open(), "k", 9), "first second");
+}
+
+#[test]
+fn its_disk_stays_bounded_while_events_pass() {
+    let (story, event) = (memory(|config| config.segment_bytes = 50_000), "x".repeat(1000));
+    let channel = story.open();
+    for _ in 0..20 {
+        while put(&channel, &event).is_some() {}
+        channel.sync().unwrap();
+        channel.maintain(NOW).unwrap();
+        // The capacity of 100 events with their frames, and a segment at each end.
+        assert!((100_000..220_000).contains(&story.bytes()), "{}", story.bytes());
+        take(&channel, "k", 100);
+        channel.release("k", Counts::new()).unwrap();
+    }
+}
+
+#[test]
+fn without_persist_it_keeps_only_the_cursor_of_what_was_delivered() {
+    let story = memory(|config| config.durability = Durability::Volatile);
+    let channel = story.open();
+    let tickets = ["first second", "third"].map(|words| put(&channel, words).unwrap());
+    take(&channel, "k", 2);
+    channel.release("k", Counts::new()).unwrap();
+    channel.sync().unwrap();
+    assert_eq!(tickets.map(|ticket| channel.is_safe(ticket)), [true, false]);
+    assert_eq!(position(&channel), Some(3));
+    story.disk.power_cut();
+    let channel = story.open();
+    assert_eq!((position(&channel), take(&channel, "k", 9).as_str()), (Some(2), ""));
+    assert_eq!((channel.status().counts["forgotten"], channel.status().counts["lost"]), (1, 0));
+}
