@@ -1,14 +1,14 @@
 //! The sink without transactions. It connects at its first write, so that a channel which is only read
 //! needs no producer.
 //!
-//! A failure sends everything since the last checkpoint again. One event for a missing topic would so
-//! repeat its neighbours at every retry. Therefore, once a topic has failed, the sink commits after every
-//! batch, and sends no part of a batch that needs that topic until the topic is there.
+//! A failure sends everything since the last checkpoint again, so one event for a topic that keeps failing
+//! would repeat its neighbours at every retry. Therefore, once a topic has failed, the sink commits after
+//! every batch, and sends a batch's other events only when that topic has taken its own.
 
 use std::sync::Arc;
 
 use tailrace_core::sink::{Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, Urgency};
-use tailrace_core::{Batch, Result};
+use tailrace_core::{Batch, Event, Result};
 
 use super::encode::Encoding;
 use super::producer::Producer;
@@ -19,14 +19,14 @@ pub struct Plain {
     encoding: Encoding,
     producer: Option<Producer>,
     has_written: bool,
-    /// The topic at which an earlier instance failed, until it is known to exist.
-    doubtful_topic: Option<String>,
+    /// Whether a topic was in doubt at the last write.
+    is_retrying: bool,
 }
 
 impl Plain {
     pub fn new(config: Arc<Config>) -> Self {
-        let doubtful_topic = config.learned.failed_topic.lock().clone();
-        Self { encoding: config.encoding.clone(), config, producer: None, has_written: false, doubtful_topic }
+        let encoding = config.encoding.clone();
+        Self { encoding, config, producer: None, has_written: false, is_retrying: false }
     }
 }
 
@@ -48,22 +48,31 @@ impl Sink for Plain {
             }
         };
         self.encoding.note_input(batch, producer)?;
-        if let Some(topic) = &self.doubtful_topic
-            && batch.iter().any(|event| self.encoding.record(event).is_ok_and(|record| record.topic == topic))
-        {
-            if producer.width(topic)? == 0 {
+        let failed_topic = learned.failed_topic.lock().clone();
+        (self.has_written, self.is_retrying) = (true, failed_topic.is_some());
+        let Some(topic) = failed_topic else {
+            return send(producer, &mut self.encoding, batch, journal).map(drop);
+        };
+
+        let mut is_doubtful =
+            |event: Event<'_>| self.encoding.record(event).is_ok_and(|record| record.topic == topic);
+        let doubtful = batch.filter(&mut is_doubtful);
+        let others = batch.filter(|event| !is_doubtful(event));
+        if !doubtful.is_empty() {
+            // The client itself would wait half a minute for the topic to appear.
+            if producer.width(&topic)? == 0 {
                 let why = "it does not exist, or this client may not see it";
                 return Err(cluster.error(format!("write to topic {topic}"), why));
             }
-            self.doubtful_topic = None;
+            send(producer, &mut self.encoding, &doubtful, journal)?;
+            producer.flush()?;
             *learned.failed_topic.lock() = None;
         }
-        self.has_written = true;
-        send(producer, &mut self.encoding, batch, journal).map(drop)
+        send(producer, &mut self.encoding, &others, journal).map(drop)
     }
 
     fn poll(&mut self, idle: bool, _journal: &mut dyn Journal) -> Result<Urgency> {
-        let is_urgent = self.has_written && (idle || self.doubtful_topic.is_some());
+        let is_urgent = self.has_written && (idle || self.is_retrying);
         Ok(if is_urgent { Urgency::Now } else { Urgency::Normal })
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
-use rdkafka::types::RDKafkaRespErr;
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::sink::{Checkpoint, Sink, Urgency};
 use tailrace_core::testing::{MemoryJournal, SimHost, configure, sink_context};
@@ -82,11 +82,18 @@ fn an_unusable_topic_does_not_repeat_its_neighbours_at_every_retry() -> Result<(
         assert!(error.contains("topic other: it does not exist"), "{error}");
     }
     set_error(RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR);
+
+    // The topic is there, but refuses the write.
+    let refusal = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED];
+    kafka.cluster.request_errors(RDKafkaApiKey::Produce, &refusal);
+    let error = deliver(&mut *open(&plan)?, &mixed).unwrap_err().to_string();
+    assert!(error.contains("topic other"), "{error}");
     assert_eq!(kafka.sizes(), [1, 0, 0]);
+
     let mut sink = open(&plan)?;
+    deliver(&mut *sink, &mixed)?;
+    assert_eq!(kafka.sizes(), [1, 1, 1]);
     sink.write(&mixed, &mut journal)?;
     assert_eq!(sink.poll(false, &mut journal)?, Urgency::Normal);
-    sink.prepare(&Checkpoint::default(), false, &mut journal)?;
-    assert_eq!(kafka.sizes(), [1, 1, 1]);
     Ok(())
 }
