@@ -6,6 +6,7 @@ mod taildir;
 mod writers;
 
 use tailrace_core::plan::Registry;
+pub use writers::Writers;
 
 /// Adds this crate's components.
 pub fn register(registry: &mut Registry) {

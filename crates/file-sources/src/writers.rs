@@ -4,7 +4,7 @@ use std::fs::File;
 
 /// What the kernel says about a file's writers at one moment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Writers {
+pub enum Writers {
     /// Some process has it open for writing.
     Yes,
     /// None has, though one may open it again.
@@ -35,7 +35,7 @@ const SHARED_FILE_SYSTEMS: [u32; 15] = [
 
 impl Writers {
     /// Asks about a file that is open for reading only. It takes four system calls.
-    pub(crate) fn of(file: &File) -> Self {
+    pub fn of(file: &File) -> Self {
         match rustix::fs::fstatfs(file) {
             Ok(system) if !SHARED_FILE_SYSTEMS.contains(&(system.f_type as u32)) => {}
             _ => return Self::Unknown,

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use tailrace_config::{Document, Purpose};
 use tailrace_core::BatchBuilder;
 use tailrace_core::settings::{Settings, Severity};
+use tailrace_file_sources::Writers;
 use tailrace_rpc::Client;
 
 use crate::launcher;
@@ -55,17 +56,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
         (Some(path), _) => sender.send_file(path),
         (None, Some(folder)) => {
             let files = spooled(folder).with_context(|| format!("cannot list {}", folder.display()))?;
-            files.iter().try_for_each(|path| {
-                let completed = path.with_added_extension(&COMPLETED[1..]);
-                ensure!(
-                    !completed.exists(),
-                    "{} exists; give the new file another name",
-                    completed.display()
-                );
-                sender.send_file(path)?;
-                fs::rename(path, &completed)
-                    .with_context(|| format!("{} was sent, but not renamed", path.display()))
-            })
+            files.iter().try_for_each(|path| sender.send_spooled(path))
         }
         (None, None) => sender.send(io::stdin().lock(), "standard input"),
     }
@@ -122,6 +113,19 @@ struct Sender {
 }
 
 impl Sender {
+    /// Sends a whole file and marks it as completed, unless it is still being written.
+    fn send_spooled(&mut self, path: &Path) -> Result<()> {
+        let (name, completed) = (path.display().to_string(), path.with_added_extension(&COMPLETED[1..]));
+        ensure!(!completed.exists(), "{} exists; give the new file another name", completed.display());
+        let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
+        if Writers::of(&file) == Writers::Yes {
+            tracing::warn!("{name} is still open for writing, so it is left for the next run");
+            return Ok(());
+        }
+        self.send(&file, &name)?;
+        fs::rename(path, &completed).with_context(|| format!("{name} was sent, but not renamed"))
+    }
+
     fn send_file(&mut self, path: &Path) -> Result<()> {
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
         self.send(file, &path.display().to_string())

@@ -156,6 +156,7 @@ fn avro_client_sends_a_pipe_a_file_and_a_folder() -> Result<()> {
     let error =
         run(&mut client(&["-H", "127.0.0.1", "-p", &down.to_string(), "--dirname", "spool"])).unwrap_err();
     assert!(format!("{error:#}").contains("stopped after 0 acknowledged lines: cannot connect"), "{error:#}");
+    let _writer = std::fs::File::options().append(true).open(collector.write("spool/two", "half a li")?)?;
     for _ in 0..2 {
         run(&mut client(&[
             "--host",
@@ -168,7 +169,10 @@ fn avro_client_sends_a_pipe_a_file_and_a_folder() -> Result<()> {
             "spool",
         ]))?;
     }
-    assert_eq!(collector.files("spool"), [collector.path("spool/one.COMPLETED")]);
+    assert_eq!(
+        collector.files("spool"),
+        ["spool/one.COMPLETED", "spool/two"].map(|name| collector.path(name))
+    );
     receiving.terminate()?;
     collector.run_until_idle()?;
     Audit::of_folder(300, collector.path("out/eu"))?.exactly_once()
