@@ -21,6 +21,7 @@ fn on_real_brokers() -> Result<()> {
     the_source_filters_by_tag_and_decompresses(&mq)?;
     the_source_starts_from_the_group_and_shares_a_topic(&mq)?;
     a_topic_that_was_made_again_is_read_from_its_start(&mq)?;
+    crate::release::rocketmq::the_source_goes_on_from_its_cursor(&mq)?;
     mq.create("conformance", 2, &["a"])?;
     tailrace_conformance::check(&mut Topic(&mut mq)).unwrap();
     a_dead_broker_holds_up_nobody_and_what_it_expired_is_counted(&mut mq)

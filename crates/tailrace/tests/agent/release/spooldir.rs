@@ -45,12 +45,12 @@ fn a_file_that_a_bad_byte_set_aside_goes_on_after_what_was_sent() -> Result<()> 
         old.run_until_idle().map(drop)
     })?;
     assert_each_character_once(&fixture, &windows_text());
+    fixture.shell("rm out/*")?;
 
-    let mended = windows_text() + "bad ?\r\nlast\r\n";
-    fixture.write("in/a", &mended)?;
+    fixture.write("in/a", windows_text() + "bad ?\r\nlast\r\n")?;
     fixture.await_delivery(fixture.start()?, "ch", 15)?.terminate()?;
     fixture.carry_on()?;
-    assert_each_character_once(&fixture, &mended);
+    assert_each_character_once(&fixture, "bad ?\nlast\n");
     assert!(fixture.path("in/a.COMPLETED").exists());
     Ok(())
 }

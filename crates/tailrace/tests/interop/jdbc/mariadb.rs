@@ -27,6 +27,9 @@ fn conforms() -> Result<()> {
     let mut server = MariaDb::start()?;
     let error = server.open("t", &[("url", &format!("{}?sslMode=REQUIRED", server.url()))]).err().unwrap();
     assert!(error.to_string().contains("does not have this capability"), "{error}");
+    crate::release::jdbc::a_marker_settles_the_intent("mariadb", &server.url(), "varbinary(1024)", |sql| {
+        server.sql(sql)
+    })?;
     super::conforms(&mut server)
 }
 

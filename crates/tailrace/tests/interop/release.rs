@@ -1,1 +1,0 @@
-//! What a release stored on real servers opens whole in this build and is carried on.
