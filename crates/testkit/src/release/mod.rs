@@ -96,7 +96,11 @@ impl Fixture {
     }
 
     fn compare_reports(&self) -> Result<()> {
-        let (then, now) = (serde_json::from_str(&self.read(REPORT)?)?, self.inspect()?);
+        let (mut then, now) = (serde_json::from_str::<Value>(&self.read(REPORT)?)?, self.inspect()?);
+        // What the release held in memory died with it. It listed those events as undelivered until its next start.
+        if self.read("flume.conf")?.contains("ch.type = memory") && then["ch"]["stored"] == true {
+            then["ch"]["lost"] = std::mem::replace(&mut then["ch"]["undelivered"], 0.into());
+        }
         ensure!(contains(&now, &then), "the release reported\n{then}\nand this build reports\n{now}");
         self.tool("channel verify").map(drop)
     }
