@@ -23,6 +23,9 @@ pub(super) struct Config {
     pub order: Order,
     pub poll_delay: Duration,
     pub settle_time: Duration,
+    /// `None` leaves it to what the kernel says about the file's writers.
+    pub last_line_timeout: Option<Duration>,
+    pub late_write_timeout: Duration,
     pub file_header: Option<String>,
     pub basename_header: Option<String>,
     pub id_header: Option<String>,
@@ -47,9 +50,19 @@ pub(super) enum Order {
 
 #[derive(Clone, Copy)]
 pub(super) enum Deserializer {
-    Line { max_units: usize, input: Charset, on_malformed: OnMalformed, output: Charset },
-    Avro { literal_schema: bool },
-    Blob { max_bytes: usize },
+    /// Without `on_malformed`, bad bytes are kept in UTF-8 and replaced in any other charset.
+    Line {
+        max_units: usize,
+        input: Charset,
+        on_malformed: Option<OnMalformed>,
+        output: Charset,
+    },
+    Avro {
+        literal_schema: bool,
+    },
+    Blob {
+        max_bytes: usize,
+    },
 }
 
 impl Config {
@@ -93,12 +106,28 @@ impl Config {
             settle_time: settings
                 .key("settleTime", "A file is read once it has not been written to for this long.")
                 .millis(250),
+            last_line_timeout: last_line_timeout(settings),
+            late_write_timeout: settings
+                .key(
+                    "lateWriteTimeout",
+                    "Where the kernel cannot say whether a file has a writer, a finished file is watched \
+                     until it has not changed for this long.",
+                )
+                .millis(600_000),
             file_header: header(settings, "fileHeader", "absolute path", "file"),
             basename_header: header(settings, "basenameHeader", "name", "basename"),
             id_header: settings.key("idHeader", "The name of a header for the event's stable id.").optional(),
             deserializer: deserializer(settings),
         }
     }
+}
+
+fn last_line_timeout(settings: &mut Settings) -> Option<Duration> {
+    let help =
+        "A last line without a line end, or a blob, is sent once its file has been quiet for this long.";
+    let default = "5 s, or 30 s where the kernel cannot say whether the file has a writer";
+    let timeout = settings.key("lastLineTimeout", help).shown_default(default).millis(0);
+    settings.has("lastLineTimeout").then_some(timeout)
 }
 
 fn pattern(settings: &mut Settings, key: &str, help: &str, default: &str) -> Option<Regex> {
@@ -113,18 +142,24 @@ fn header(settings: &mut Settings, key: &str, what: &str, default: &str) -> Opti
 
 fn deserializer(settings: &mut Settings) -> Deserializer {
     let help = "A longer line is split into several events. It counts UTF-16 code units.";
-    let max_units = settings.key("deserializer.maxLineLength", help).within(1..=usize::MAX, 2048);
+    let max_units = settings.key("deserializer.maxLineLength", help).within(1..=usize::MAX, 16 << 20);
     let help = "An older name for `deserializer.maxLineLength`, which it overrides.";
     let max_units =
         settings.key("bufferMaxLineLength", help).shown_default("none").within(1..=usize::MAX, max_units);
-    let policies =
-        [("FAIL", OnMalformed::Fail), ("REPLACE", OnMalformed::Replace), ("IGNORE", OnMalformed::Ignore)];
+    let policies = [
+        ("KEEP", None),
+        ("FAIL", Some(OnMalformed::Fail)),
+        ("REPLACE", Some(OnMalformed::Replace)),
+        ("IGNORE", Some(OnMalformed::Ignore)),
+    ];
+    let policy_help = "What becomes of bytes outside that encoding. `KEEP` passes them on in UTF-8 and replaces \
+                       them in any other. `FAIL` sets the file aside.";
     let line = Deserializer::Line {
         max_units: max_units.min(LINE_UNITS_MAX),
-        input: settings.key("inputCharset", "The encoding of text files.").or(Charset::UTF_8),
-        on_malformed: settings
-            .key("decodeErrorPolicy", "What bytes outside that encoding do. `FAIL` sets the file aside.")
-            .choice(policies),
+        input: settings
+            .key("inputCharset", "The encoding of text files without a byte order mark.")
+            .or(Charset::UTF_8),
+        on_malformed: settings.key("decodeErrorPolicy", policy_help).choice(policies),
         output: settings.key("deserializer.outputCharset", "The encoding of the bodies.").or(Charset::UTF_8),
     };
     let help = "Whether Avro events carry their schema's hash or its text as a header.";

@@ -1,20 +1,20 @@
 //! A file's *content*: its bytes after decompression and decoding, as one sequence.
 //!
-//! Text is UTF-8 here, and each Avro datum follows its length. Positions count bytes of content, so
-//! they mean the same for every encoding and deserializer.
+//! Text is UTF-8 here, but for bad bytes that are kept, and each Avro datum follows its length. Positions
+//! count bytes of content, so they mean the same for every encoding and deserializer.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
-use flate2::read::MultiGzDecoder;
 use tailrace_formats::avro;
-use tailrace_java::{Charset, Decoder};
+use tailrace_java::{Charset, Decoder, OnMalformed};
 
 use super::config::Deserializer;
+use super::place::ByteOrderMark;
 
 /// The bytes of the length before each Avro datum.
 pub(super) const LENGTH_BYTES: usize = 4;
 
-type Input = Box<dyn Read + Send>;
+pub(super) type Input = Box<dyn Read + Send>;
 
 pub(super) enum Content {
     Text(Box<Text>),
@@ -24,20 +24,20 @@ pub(super) enum Content {
 
 impl Content {
     /// An error without an operating system's code means that the file's bytes are at fault.
-    pub fn open(file: impl Read + Send + 'static, deserializer: Deserializer) -> io::Result<Self> {
+    pub fn open(input: Input, deserializer: Deserializer, mark: ByteOrderMark) -> io::Result<Self> {
         Ok(match deserializer {
-            Deserializer::Line { input: charset, on_malformed, .. } => Self::Text(Box::new(Text {
-                input: unzipped(file)?,
-                charset,
-                decoder: charset.decoder(on_malformed),
-                held: Vec::new(),
-                offset: 0,
-            })),
-            Deserializer::Avro { .. } => {
-                Self::Avro(Box::new(avro::Reader::new(BufReader::new(unzipped(file)?))?))
+            Deserializer::Line { input: charset, on_malformed, .. } => {
+                Self::Text(Box::new(Text::open(input, charset, on_malformed, mark)?))
             }
-            // A blob is the file as it is, so that compressed files can be shipped compressed.
-            Deserializer::Blob { .. } => Self::Raw(Box::new(file)),
+            Deserializer::Avro { .. } => {
+                let mut input = BufReader::new(input);
+                // An empty file has no header, and no events either.
+                if input.fill_buf()?.is_empty() {
+                    return Ok(Self::Raw(input.into_inner()));
+                }
+                Self::Avro(Box::new(avro::Reader::new(input)?))
+            }
+            Deserializer::Blob { .. } => Self::Raw(input),
         })
     }
 
@@ -52,18 +52,10 @@ impl Content {
         }
     }
 
-    /// How many malformed sequences were replaced or left out so far.
+    /// How many malformed sequences were kept, replaced or left out so far.
     pub fn malformed_count(&self) -> u64 {
-        if let Self::Text(text) = self { text.decoder.malformed_count() } else { 0 }
+        if let Self::Text(text) = self { text.kept_count + text.decoder.malformed_count() } else { 0 }
     }
-}
-
-fn unzipped(mut file: impl Read + Send + 'static) -> io::Result<Input> {
-    let mut magic = Vec::new();
-    read_some(&mut file, &mut magic, 3)?;
-    let is_gzip = magic == [0x1f, 0x8b, 8];
-    let whole = io::Cursor::new(magic).chain(file);
-    Ok(if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) })
 }
 
 /// Says whether the input has ended.
@@ -98,13 +90,38 @@ pub(super) struct Text {
     input: Input,
     charset: Charset,
     decoder: Decoder,
-    /// What may be the start of a UTF-8 character whose end is not yet read.
+    keeps_bad_bytes: bool,
+    kept_count: u64,
+    /// Read and not yet decoded: the file's first bytes, or what may be the start of a UTF-8 character.
     held: Vec<u8>,
-    /// How many bytes of UTF-8 have been checked.
+    /// How many bytes came before those that the decoder is given.
     offset: u64,
 }
 
 impl Text {
+    fn open(
+        mut input: Input,
+        configured: Charset,
+        on_malformed: Option<OnMalformed>,
+        mark: ByteOrderMark,
+    ) -> io::Result<Self> {
+        let mut start = Vec::new();
+        read_some(&mut input, &mut start, 3)?;
+        let (charset, mark_bytes) = match mark {
+            ByteOrderMark::Honoured => configured.or_marked(&start),
+            ByteOrderMark::Ignored => (configured, 0),
+        };
+        Ok(Self {
+            input,
+            charset,
+            decoder: charset.decoder(on_malformed.unwrap_or(OnMalformed::Replace)),
+            keeps_bad_bytes: on_malformed.is_none(),
+            kept_count: 0,
+            held: start.split_off(mark_bytes),
+            offset: mark_bytes as u64,
+        })
+    }
+
     fn fill(&mut self, out: &mut Vec<u8>, want: usize) -> io::Result<bool> {
         let start = out.len();
         out.append(&mut self.held);
@@ -120,6 +137,11 @@ impl Text {
             if str::from_utf8(&out[start..]).is_ok() {
                 return read;
             }
+            if self.keeps_bad_bytes {
+                let bad = out[start..].utf8_chunks().filter(|chunk| !chunk.invalid().is_empty());
+                self.kept_count += bad.count() as u64;
+                return read;
+            }
             last = true;
         }
         let mut text = String::new();
@@ -128,7 +150,7 @@ impl Text {
         out.extend(text.as_bytes());
         decoded.map_err(|mut bad| {
             bad.offset += base;
-            io::Error::other(format!("{bad}; check inputCharset, or set decodeErrorPolicy = REPLACE"))
+            io::Error::other(format!("{bad}; check inputCharset, or remove decodeErrorPolicy = FAIL"))
         })?;
         read
     }

@@ -9,7 +9,7 @@ use tailrace_formats::avro;
 
 use super::config::{Config, Deserializer};
 use super::content::Content;
-use super::place::{Place, Stamp};
+use super::place::{ByteOrderMark, Place, Stamp};
 use super::records::Records;
 
 const AVRO_SYNC_BYTES: u64 = 16;
@@ -49,7 +49,8 @@ impl FlumeTracker {
         // In an Avro file Flume notes where the sync marker before its current block begins.
         let is_avro = matches!(config.deserializer, Deserializer::Avro { .. });
         let head = File::open(path)?.take(self.offset + if is_avro { AVRO_SYNC_BYTES } else { 0 });
-        let mut records = Records::new(Content::open(head, config.deserializer)?, config.deserializer);
+        let content = Content::open(Box::new(head), config.deserializer, ByteOrderMark::Honoured)?;
+        let mut records = Records::new(content, config.deserializer);
         while !records.is_exhausted() {
             records.skip_towards(u64::MAX)?;
         }

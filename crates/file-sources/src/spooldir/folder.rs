@@ -16,6 +16,9 @@ use super::config::{Completion, Config};
 use super::place::{Place, Stamp};
 use crate::shown;
 
+/// Starts the name of a finished file that is about to be deleted. The rest is its stream's name.
+const HIDDEN_PREFIX: &str = ".tailrace-deleting-";
+
 pub(super) struct Folder {
     config: Arc<Config>,
     /// Folders whose entries we have changed since they were last synced.
@@ -30,6 +33,15 @@ pub(super) enum Marker {
     /// Flume's, which says only that the name was read.
     Bare,
     Of(Place),
+}
+
+/// What shows that an earlier run finished a file.
+pub(super) enum Trace {
+    /// The file itself, under this path.
+    Renamed(PathBuf),
+    Marked,
+    /// It was not finished, or it is gone.
+    None,
 }
 
 impl Folder {
@@ -114,12 +126,35 @@ impl Folder {
         }
     }
 
-    /// Renames, deletes or marks a file. That is durable after [`sync`](Self::sync).
-    pub fn complete(&mut self, place: &Place) -> io::Result<()> {
-        let mut changed = self.config.spool_dir.join(place.path());
+    /// Renames, hides or marks a file, and returns its new path if it has one. That is durable after
+    /// [`sync`](Self::sync).
+    pub fn complete(
+        &mut self,
+        place: &Place,
+        stream: &str,
+        may_have_writer: bool,
+    ) -> io::Result<Option<PathBuf>> {
+        let root = &self.config.spool_dir;
+        let (mut changed, mut new_path) = (root.join(place.path()), None);
         match self.config.completion {
-            Completion::Delete => fs::remove_file(&changed)?,
-            Completion::Rename => fs::rename(&changed, self.completed_name(&changed, place.stamp))?,
+            Completion::Delete => {
+                let hidden = hidden_path(place, stream);
+                match fs::rename(&changed, root.join(&hidden)) {
+                    Ok(()) => new_path = Some(hidden),
+                    Err(cause) if may_have_writer => return Err(cause),
+                    // A full disk or a mounted bucket may allow deleting and not renaming.
+                    Err(_) => fs::remove_file(&changed)?,
+                }
+            }
+            Completion::Rename => {
+                let mut attempt = 0;
+                while root.join(self.completed_path(place, attempt)).symlink_metadata().is_ok() {
+                    attempt += 1;
+                }
+                let completed = self.completed_path(place, attempt);
+                fs::rename(&changed, root.join(&completed))?;
+                new_path = Some(completed);
+            }
             Completion::Mark => {
                 changed = self.marker_path(place.path());
                 let replaces_one = changed.exists();
@@ -135,6 +170,51 @@ impl Folder {
             }
         }
         self.unsynced.extend(changed.parent().map(Path::to_owned));
+        Ok(new_path)
+    }
+
+    /// Looks for what [`complete`](Self::complete) made of a file in an earlier run. `was_finished` says that
+    /// it certainly ran, even if the file has its old name.
+    pub fn trace(&mut self, place: &Place, stream: &str, was_finished: bool) -> io::Result<Trace> {
+        let root = &self.config.spool_dir;
+        // That run may have been killed before its sync.
+        for path in [root.join(place.path()), self.marker_path(place.path())] {
+            self.unsynced.extend(path.parent().map(Path::to_owned));
+        }
+        if matches!(self.marker(place.path())?, Marker::Of(marked) if marked == *place) {
+            return Ok(Trace::Marked);
+        }
+        let is_at = |path: &Path| {
+            Stamp::at(&root.join(path))
+                .map(|found| found.is_some_and(|found| found.is_same_file(place.stamp)))
+        };
+        if !was_finished && is_at(place.path())? {
+            return Ok(Trace::None);
+        }
+        let hidden = hidden_path(place, stream);
+        if Stamp::at(&root.join(&hidden))?.is_some() {
+            return Ok(Trace::Renamed(hidden));
+        }
+        for attempt in 0.. {
+            let path = self.completed_path(place, attempt);
+            if is_at(&path)? {
+                return Ok(Trace::Renamed(path));
+            }
+            // The older file that had the usual name may have been cleared away since.
+            if attempt > 0 && root.join(&path).symlink_metadata().is_err() {
+                break;
+            }
+        }
+        Ok(Trace::None)
+    }
+
+    /// Deletes a finished file, if it was hidden for that.
+    pub fn let_go(&mut self, path: &Path) -> io::Result<()> {
+        if is_hidden(path) {
+            let path = self.config.spool_dir.join(path);
+            fs::remove_file(&path)?;
+            self.unsynced.extend(path.parent().map(Path::to_owned));
+        }
         Ok(())
     }
 
@@ -151,20 +231,27 @@ impl Folder {
         Ok(())
     }
 
-    /// The usual name, unless an earlier file of the same name has it.
-    fn completed_name(&self, path: &Path, stamp: Stamp) -> PathBuf {
-        let (suffix, mut number) = (&self.config.suffix, stamp.modified_nanos / 1_000_000);
-        let mut name = followed_by(path, suffix);
-        while name.symlink_metadata().is_ok() {
-            name = followed_by(path, format!(".{number}{suffix}"));
-            number += 1;
+    /// The usual name at attempt 0, and then names for when an earlier file has that one.
+    fn completed_path(&self, place: &Place, attempt: i64) -> PathBuf {
+        let (suffix, millis) = (&self.config.suffix, place.stamp.modified_nanos / 1_000_000);
+        match attempt {
+            0 => followed_by(place.path(), suffix),
+            _ => followed_by(place.path(), format!(".{}{suffix}", millis + attempt - 1)),
         }
-        name
     }
 
     fn marker_path(&self, path: &Path) -> PathBuf {
         followed_by(&self.config.tracker_dir.join(path), &self.config.suffix)
     }
+}
+
+fn hidden_path(place: &Place, stream: &str) -> PathBuf {
+    place.path().with_file_name(format!("{HIDDEN_PREFIX}{stream}"))
+}
+
+/// Whether a finished file waits to be deleted.
+pub(super) fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_bytes().starts_with(HIDDEN_PREFIX.as_bytes()))
 }
 
 fn followed_by(path: &Path, text: impl AsRef<OsStr>) -> PathBuf {

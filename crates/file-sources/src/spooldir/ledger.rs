@@ -1,6 +1,6 @@
 //! The files that the source has begun or set aside, and the streams that stand for them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,8 @@ use tailrace_core::stored::Stored;
 use tailrace_core::{Result, Tally};
 
 use super::config::Config;
-use super::place::{Place, Stamp};
+use super::folder::{Folder, Trace};
+use super::place::{ByteOrderMark, Place, Stamp};
 use crate::shown;
 
 /// How long a file that was seen changing must stay the same before it is taken up again.
@@ -19,6 +20,8 @@ pub(super) const REST: Duration = Duration::from_secs(5);
 /// Lists the streams that ended after the last put of a clean stop. Without it, a finished file that
 /// is renamed back in order to be sent again would look like one whose renaming a crash prevented.
 const ENDED_FILE: &str = "tailrace-ended";
+/// Starts a line of that file for a stream whose file was finished and is still watched.
+const WATCHED_PREFIX: &str = "watched ";
 
 pub(super) struct Ledger {
     config: Arc<Config>,
@@ -44,6 +47,8 @@ pub(super) enum Status {
     Ready,
     /// Wholly handed over, and waiting for this receipt.
     Sent(u64),
+    /// Finished, and watched for a writer that the kernel cannot see.
+    Watched,
     /// Skipped until then, or until it has changed from `seen` and come to rest.
     Aside { seen: Stamp, until: Duration },
 }
@@ -55,8 +60,9 @@ impl Entry {
 }
 
 impl Ledger {
-    pub fn resume(config: Arc<Config>, context: &SourceContext) -> Result<Self> {
-        let ended_at_stop = std::fs::read_to_string(config.state_dir.join(ENDED_FILE)).unwrap_or_default();
+    pub fn resume(config: Arc<Config>, context: &SourceContext, folder: &mut Folder) -> Result<Self> {
+        let noted_at_stop = std::fs::read_to_string(config.state_dir.join(ENDED_FILE)).unwrap_or_default();
+        let noted_at_stop: HashSet<&str> = noted_at_stop.lines().collect();
         let tally = context.tally.clone();
         let mut ledger = Self { config, tally, files: BTreeMap::new(), ended: Vec::new(), last_serial: 0 };
         let mut streams = Vec::new();
@@ -64,23 +70,57 @@ impl Ledger {
             streams.push((stream.clone(), Place::from_bytes(&cursor.state)?));
         }
         streams.sort_by_key(|(_, place)| place.serial);
-        for (stream, place) in streams {
-            let path = place.path().to_owned();
+        for (stream, mut place) in streams {
             ledger.last_serial = place.serial;
-            ledger.forget(&path);
-            if ended_at_stop.lines().any(|ended| ended == stream) {
+            let mut has_ended = noted_at_stop.contains(stream.as_str());
+            // Finishing a file stores no cursor, so the folder has to show whether that happened.
+            if !has_ended && place.is_complete && place.spooled_as.is_none() {
+                let was_finished = noted_at_stop.contains(format!("{WATCHED_PREFIX}{stream}").as_str());
+                // A file that cannot be looked at must not keep the others from being read.
+                match folder.trace(&place, &stream, was_finished).unwrap_or(Trace::None) {
+                    Trace::Renamed(path) => place.finish_as(&path),
+                    Trace::Marked => has_ended = true,
+                    Trace::None => has_ended = was_finished,
+                }
+            }
+            // While no channel has an event of the file, nothing depends on how it was decoded.
+            if place.position == 0 && context.marks.get(&stream).and_then(|marks| marks.last()) <= Some(&0) {
+                place.byte_order_mark = ByteOrderMark::Honoured;
+            }
+            ledger.forget(place.path());
+            if has_ended {
                 ledger.ended.push(stream);
             } else {
-                ledger.files.insert(path, Entry::new(Some(stream), place));
+                ledger.files.insert(place.path().to_owned(), Entry::new(Some(stream), place));
             }
         }
         Ok(ledger)
     }
 
-    /// Notes the streams that could not be retired. The folder must have been synced.
+    /// Notes the streams that could not be retired, and those of finished files. The folder must have been synced.
     pub fn note_ended(&self) -> std::io::Result<()> {
+        let watched = self.finished().filter_map(|(_, entry)| entry.stream.as_ref());
+        let watched = watched.map(|stream| format!("{WATCHED_PREFIX}{stream}"));
+        let lines: Vec<_> = self.ended.iter().cloned().chain(watched).collect();
+        if lines.is_empty() {
+            return Ok(());
+        }
         std::fs::create_dir_all(&self.config.state_dir)?;
-        std::fs::write(self.config.state_dir.join(ENDED_FILE), self.ended.join("\n"))
+        std::fs::write(self.config.state_dir.join(ENDED_FILE), lines.join("\n"))
+    }
+
+    /// The files that have been finished and not yet let go. No listing of the folder shows them.
+    pub fn finished(&self) -> impl Iterator<Item = (&PathBuf, &Entry)> {
+        self.files.iter().filter(|(_, entry)| entry.place.spooled_as.is_some())
+    }
+
+    /// Keeps a file under the name that finishing has given it, which frees its old name for another file.
+    pub fn note_finished(&mut self, from: &Path, to: &Path) {
+        self.forget(to);
+        if let Some(mut entry) = self.files.remove(from) {
+            entry.place.finish_as(to);
+            self.files.insert(to.to_owned(), entry);
+        }
     }
 
     pub fn next_serial(&mut self) -> u64 {
@@ -100,15 +140,21 @@ impl Ledger {
             .or_insert_with(|| Entry::new(None, Place::start_of(path, seen)));
         entry.status = Status::Aside { seen, until };
         if entry.problem.as_ref() != Some(&problem) {
-            tracing::warn!("{} is set aside: {problem}", shown(&self.config.spool_dir.join(path)));
+            let mut name = shown(&self.config.spool_dir.join(entry.place.spooled_path()));
+            if entry.place.spooled_as.is_some() {
+                name += &format!(", renamed to {},", shown(path));
+            }
+            tracing::warn!("{name} is set aside: {problem}");
             self.tally.add("files_set_aside", 1);
             entry.problem = Some(problem);
         }
     }
 
-    /// The paths of announced files by inode, for [`is_due`](Self::is_due).
+    /// The paths of announced files by inode, for [`is_due`](Self::is_due). Finished files are left out, since
+    /// one that is renamed back is to be sent again.
     pub fn by_inode(&self) -> HashMap<u64, PathBuf> {
-        let announced = self.files.iter().filter(|(_, entry)| entry.stream.is_some());
+        let announced =
+            self.files.iter().filter(|(_, entry)| entry.stream.is_some() && entry.place.spooled_as.is_none());
         announced.map(|(path, entry)| (entry.place.stamp.inode, path.clone())).collect()
     }
 
@@ -125,7 +171,7 @@ impl Ledger {
         }
         match self.files.get_mut(path).map(|entry| &mut entry.status) {
             None | Some(Status::Ready) => true,
-            Some(Status::Sent(_)) => false,
+            Some(Status::Sent(_) | Status::Watched) => false,
             Some(Status::Aside { seen, until }) => {
                 if *seen != stamp {
                     (*seen, *until) = (stamp, now + REST);
@@ -154,7 +200,8 @@ impl Ledger {
     pub fn sweep(&mut self) {
         let root = &self.config.spool_dir;
         let is_gone = |path: &PathBuf, entry: &mut Entry| {
-            !matches!(entry.status, Status::Sent(_)) && matches!(Stamp::at(&root.join(path)), Ok(None))
+            !matches!(entry.status, Status::Sent(_) | Status::Watched)
+                && matches!(Stamp::at(&root.join(path)), Ok(None))
         };
         for (path, entry) in self.files.extract_if(.., is_gone) {
             if entry.stream.is_some() && !entry.place.is_complete {

@@ -5,17 +5,21 @@
 //!
 //! 1. Its stream is announced, and its events are put. The last put says that it is complete.
 //! 2. The runtime reports that put safe. Later files are read in the meantime.
-//! 3. The file is renamed, deleted or marked, if it is still the file that was read.
+//! 3. The file is renamed, deleted or marked, if it is still the file that was read. See [`finishing`].
 //! 4. The folder is synced, and only then is the stream retired.
 //!
-//! A file that cannot be read, or that changes, stays where it is and keeps its stream. Once it has
-//! been mended or has come to rest, it continues after the last event that was handed over.
+//! A file that is open for writing is left alone. One that cannot be read, or that changes, stays where it
+//! is and keeps its stream. Once it has been mended or has come to rest, it continues after the last event
+//! that was handed over.
 
 mod config;
 mod content;
+mod cutting;
+mod finishing;
 mod flume_tracker;
 mod folder;
 mod ledger;
+mod opening;
 mod place;
 mod queue;
 mod reading;
@@ -24,12 +28,15 @@ mod records;
 mod tests;
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use config::{Config, Order};
+use finishing::Watched;
 use flume_tracker::FlumeTracker;
 use folder::{Folder, Marker};
 use ledger::{Entry, Ledger, REST, Status};
@@ -41,6 +48,7 @@ use tailrace_core::source::{Poll, Positions, Progress, Put, Source, SourceContex
 use tailrace_core::{Error, Result};
 
 use crate::shown;
+use crate::writers::Writers;
 
 pub(crate) const SPOOLDIR: Component<SourcePlan> = Component {
     name: "spooldir",
@@ -60,6 +68,11 @@ const SENT_FILES_MAX: usize = 4096;
 const RETIRE_TOGETHER: usize = 256;
 /// The pause before a file that met an I/O error is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
+/// How long a file must be quiet before a last line without its end counts as whole. A writer that is
+/// appending with `>>` has the file closed between its writes.
+const LAST_LINE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The same where a stalled copy may have the file open unseen.
+const LAST_LINE_TIMEOUT_UNSEEN: Duration = Duration::from_secs(30);
 
 struct Spooldir {
     config: Arc<Config>,
@@ -67,12 +80,18 @@ struct Spooldir {
     folder: Folder,
     ledger: Ledger,
     queue: Queue,
+    /// [`Writers::of`], unless a test stands in for a kernel that cannot say.
+    writers_of: fn(&File) -> Writers,
+    /// When the files in the queue were seen.
+    listed_at: Duration,
     /// `None` before the first listing.
     next_listing: Option<Duration>,
     reading: Option<Reading>,
     /// Files that wait for their receipt, oldest first.
     sent: VecDeque<(u64, PathBuf)>,
     last_receipt: u64,
+    /// Oldest first.
+    watched: VecDeque<Watched>,
     flume_tracker: Option<FlumeTracker>,
     /// A put that must be the first.
     opening: Option<Put>,
@@ -86,14 +105,18 @@ impl Spooldir {
                 config.spool_dir.display()
             )));
         }
+        let mut folder = Folder::new(config.clone());
         let mut source = Self {
-            folder: Folder::new(config.clone()),
-            ledger: Ledger::resume(config.clone(), &context)?,
+            ledger: Ledger::resume(config.clone(), &context, &mut folder)?,
+            folder,
             queue: Queue::default(),
+            writers_of: Writers::of,
+            listed_at: Duration::ZERO,
             next_listing: None,
             reading: None,
             sent: VecDeque::new(),
             last_receipt: 0,
+            watched: VecDeque::new(),
             flume_tracker: None,
             opening: None,
             config,
@@ -135,9 +158,16 @@ impl Spooldir {
     }
 
     fn list(&mut self) -> Result<()> {
+        let start = self.context.host.now();
+        self.review_watched();
         let Self { config, context, folder, ledger, .. } = self;
-        let (start, inodes, mut queue) = (context.host.now(), ledger.by_inode(), Queue::default());
-        folder.list(|path, stamp| {
+        let (inodes, mut queue) = (ledger.by_inode(), Queue::default());
+        let written_late: Vec<_> = ledger
+            .finished()
+            .filter(|(_, entry)| entry.status != Status::Watched)
+            .filter_map(|(path, _)| Some((path.clone(), Stamp::at(&config.spool_dir.join(path)).ok()??)))
+            .collect();
+        let mut visit = |path: PathBuf, stamp| {
             if ledger.is_due(&path, stamp, &inodes, start) {
                 let rank = match ledger.files.get(&path) {
                     Some(Entry { stream: Some(_), .. }) => Rank::Begun,
@@ -145,12 +175,17 @@ impl Spooldir {
                 };
                 queue.push(rank, path, stamp);
             }
-        })?;
+        };
+        for (path, stamp) in written_late {
+            visit(path, stamp);
+        }
+        folder.list(visit)?;
         ledger.sweep();
         queue.sort();
         self.queue = queue;
         // A folder full of old files is listed less often, so that looking stays cheap.
         let end = context.host.now();
+        self.listed_at = end;
         self.next_listing =
             Some(end + config.poll_delay.max(10 * (end - start)).max(Duration::from_millis(10)));
         Ok(())
@@ -172,48 +207,53 @@ impl Spooldir {
         }
     }
 
-    /// How much longer a file must be left alone. A time in the future is another machine's clock.
+    /// The time since one of a file's times. `None` if that lies in the future, by another machine's clock.
+    fn age(&self, unix_nanos: i64) -> Option<Duration> {
+        u64::try_from(self.context.host.unix_millis() - unix_nanos / 1_000_000)
+            .ok()
+            .map(Duration::from_millis)
+    }
+
+    /// How much longer a file must be left alone.
     fn unsettled_for(&self, stamp: Stamp) -> Duration {
-        let age = u64::try_from(self.context.host.unix_millis() - stamp.modified_nanos / 1_000_000);
-        age.map_or(Duration::ZERO, |age| self.config.settle_time.saturating_sub(Duration::from_millis(age)))
+        self.age(stamp.modified_nanos)
+            .map_or(Duration::ZERO, |age| self.config.settle_time.saturating_sub(age))
     }
 
-    /// Opens a file, or returns the put that stands for it if it has already been read.
-    fn begin(&mut self, path: PathBuf, listed: Stamp) -> Result<Option<Put>> {
-        let stamp = match Stamp::at(&self.config.spool_dir.join(&path)) {
-            Ok(Some(stamp)) => stamp,
-            Ok(None) => return Ok(None),
-            Err(cause) => return self.fail(&path, listed, &cause),
+    /// The [`age`](Self::age) of a file's time, but at least the time for which the file has been seen unchanged.
+    fn quiet_for(&self, unix_nanos: i64, seen_at: Duration) -> Duration {
+        self.age(unix_nanos).unwrap_or_default().max(self.context.host.now().saturating_sub(seen_at))
+    }
+
+    /// How long a file has been neither written to nor moved. Where writers cannot be seen, an old
+    /// modification time proves little: a quiet log may have been moved in while its program has it open.
+    fn untouched_for(&self, file: &File, seen_at: Duration) -> Duration {
+        let changed_seconds = file.metadata().map_or(i64::MAX, |metadata| metadata.ctime());
+        // The fraction is rounded up.
+        self.quiet_for(changed_seconds.saturating_add(1).saturating_mul(1_000_000_000), seen_at)
+    }
+
+    /// Decides about the unfinished last event of the open file, and returns how much longer that must wait.
+    /// Later files wait with it, so that `consumeOrder` holds. They age meanwhile, so the waits do not add up.
+    fn await_last_event(&mut self) -> Duration {
+        let Some(mut reading) = self.reading.take_if(|reading| reading.holds_unfinished) else {
+            return Duration::ZERO;
         };
-        if stamp != listed && !self.unsettled_for(stamp).is_zero() {
-            return self.changing(&path, stamp);
-        }
-        match self.ledger.files.get(&path) {
-            Some(Entry { stream: Some(stream), place, .. }) if place.is_complete && place.stamp == stamp => {
-                let cursors = vec![(stream.clone(), place.cursor()?)];
-                return Ok(Some(Put { cursors, receipt: Some(self.await_safety(path)), ..Put::default() }));
+        let (default, quiet) = match (self.writers_of)(&reading.file) {
+            Writers::Yes => return Duration::ZERO,
+            Writers::No => (LAST_LINE_TIMEOUT, self.quiet_for(reading.stamp.modified_nanos, reading.seen_at)),
+            Writers::Unknown => {
+                (LAST_LINE_TIMEOUT_UNSEEN, self.untouched_for(&reading.file, reading.seen_at))
             }
-            Some(Entry { stream: Some(_), place, .. }) if place.may_continue_in(stamp) => {}
-            earlier => {
-                let problem = earlier.and_then(|entry| entry.problem.clone());
-                let place = match self.folder.marker(&path) {
-                    Ok(Marker::Of(place)) => Place { is_complete: false, stamp, ..place },
-                    Ok(_) => Place::start_of(&path, stamp),
-                    Err(cause) => return self.fail(&path, stamp, &cause),
-                };
-                self.ledger.forget(&path);
-                self.ledger.files.insert(path.clone(), Entry { problem, ..Entry::new(None, place) });
-            }
+        };
+        let mut left = self.config.last_line_timeout.unwrap_or(default).saturating_sub(quiet);
+        // The next read hands over nothing from a file that has changed, and reports it.
+        if left.is_zero() || !matches!(reading.has_changed(), Ok(false)) {
+            reading.release_unfinished();
+            left = Duration::ZERO;
         }
-        self.open_file(path, stamp)
-    }
-
-    fn open_file(&mut self, path: PathBuf, stamp: Stamp) -> Result<Option<Put>> {
-        match Reading::open(&self.config, path.clone(), stamp) {
-            Ok(reading) => self.reading = Some(reading),
-            Err(cause) => return self.fail(&path, stamp, &cause),
-        }
-        Ok(None)
+        self.reading = Some(reading);
+        left
     }
 
     /// Does one piece of work on the open file.
@@ -238,15 +278,20 @@ impl Spooldir {
                     );
                     self.context.tally.add("files_replaced", 1);
                 }
-                self.ledger.forget(&path);
-                self.ledger.files.insert(path.clone(), Entry::new(None, Place::start_of(&path, stamp)));
-                return self.open_file(path, stamp);
+                let earlier = entry.place.clone();
+                return match self.start_over(reading, &earlier) {
+                    Ok(()) => Ok(None),
+                    Err(cause) => self.fail(&path, stamp, &cause),
+                };
             }
             (Err(cause), _) => return self.fail(&path, stamp, &cause),
         };
         let (batch, place) = match reading.read(&entry.place, &self.config, &self.context) {
             Ok(Some(read)) => read,
-            Ok(None) => return self.changing(&path, stamp),
+            Ok(None) => {
+                self.changing(&path, stamp);
+                return Ok(None);
+            }
             Err(cause) => return self.fail(&path, stamp, &cause),
         };
         let (end, is_complete) = (place.cursor()?, place.is_complete);
@@ -281,32 +326,10 @@ impl Spooldir {
         self.last_receipt
     }
 
-    /// Step 3, for a file whose events are safe.
-    fn finish(&mut self, path: &Path, place: &Place) -> io::Result<()> {
-        match Stamp::at(&self.config.spool_dir.join(path))? {
-            Some(stamp) if stamp == place.stamp => {
-                // Left behind, Flume's offset could be applied to the next file of this name.
-                if let Some(tracker) = self.flume_tracker.take_if(|tracker| tracker.target == path) {
-                    let _ = std::fs::remove_file(tracker.path);
-                }
-                self.folder.complete(place)?;
-                self.ledger.forget(path);
-                self.context.tally.add("files_completed", 1);
-            }
-            Some(stamp) if stamp.is_same_file(place.stamp) => drop(self.changing(path, stamp)),
-            // It was renamed, removed or replaced. The next listing finds out which.
-            _ => drop(
-                self.ledger.files.entry(path.to_owned()).and_modify(|entry| entry.status = Status::Ready),
-            ),
-        }
-        Ok(())
-    }
-
-    fn changing(&mut self, path: &Path, stamp: Stamp) -> Result<Option<Put>> {
+    fn changing(&mut self, path: &Path, stamp: Stamp) {
         let problem = "it is still being written, and will be continued once it rests; write files elsewhere \
                        and move them in when they are whole";
         self.ledger.set_aside(path, stamp, self.context.host.now() + REST, problem.to_owned());
-        Ok(None)
     }
 
     fn fail(&mut self, path: &Path, stamp: Stamp, cause: &io::Error) -> Result<Option<Put>> {
@@ -332,10 +355,16 @@ impl Source for Spooldir {
         if let Some(put) = self.opening.take() {
             return Ok(Poll::Put(put));
         }
-        if self.ledger.ended.len() >= RETIRE_TOGETHER {
+        // A file that starts over must have its new stream before the old one goes.
+        if self.ledger.ended.len() >= RETIRE_TOGETHER && self.reading.is_none() {
             return self.retire();
         }
         for _ in 0..STEPS_MAX {
+            let held_for = self.await_last_event();
+            if !held_for.is_zero() {
+                std::thread::sleep(held_for.min(wait));
+                break;
+            }
             let pause = self.queue.peek().map(|next| self.unsettled_for(next));
             let put = if let Some(reading) = self.reading.take() {
                 self.advance(reading)?
@@ -364,20 +393,13 @@ impl Source for Spooldir {
 
     fn on_safe(&mut self, receipt: u64) {
         while let Some((awaited, path)) = self.sent.pop_front_if(|(awaited, _)| *awaited <= receipt) {
-            let entry = self.ledger.files.get(&path).filter(|entry| entry.status == Status::Sent(awaited));
-            if let Some(place) = entry.map(|entry| entry.place.clone())
-                && let Err(cause) = self.finish(&path, &place)
-            {
-                let problem = format!("it has been read, but cannot be renamed, deleted or marked: {cause}");
-                self.ledger.set_aside(&path, place.stamp, self.context.host.now() + RETRY_AFTER, problem);
+            if self.ledger.files.get(&path).is_some_and(|entry| entry.status == Status::Sent(awaited)) {
+                self.finish(&path);
             }
         }
     }
 
     fn close(&mut self) {
-        if self.ledger.ended.is_empty() {
-            return;
-        }
         // After a failure here the next start finds the same streams, and sees that their files are gone.
         if let Err(cause) =
             self.folder.sync().map_err(io::Error::other).and_then(|()| self.ledger.note_ended())

@@ -1,17 +1,20 @@
 //! What is stored about a spooled file.
 
 use std::ffi::OsStr;
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::Result;
 use tailrace_core::source::Cursor;
-use tailrace_core::stored::Stored;
+use tailrace_core::stored::{Encoded, Stored};
+
+/// How many of a file's first bytes [`Place::head_checksum`] covers.
+const HEAD_BYTES: u64 = 4096;
 
 /// How far a file has been read. It is a cursor's state, and the text of a marker.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,11 +31,46 @@ pub(super) struct Place {
     pub checksum: u32,
     /// Whether they were all of it.
     pub is_complete: bool,
+    /// The CRC-32 of the file's first bytes. A channel may store a part of the first put, and no other
+    /// checksum then vouches for those events.
+    pub head_checksum: Option<u32>,
+    /// Once the file has been finished and `path` is its new name, the name that it had.
+    pub spooled_as: Option<Vec<u8>>,
+    pub byte_order_mark: ByteOrderMark,
+}
+
+/// How the content that a position counts was decoded.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum ByteOrderMark {
+    /// A mark at the start names the charset, and is no part of the content.
+    #[default]
+    Honoured,
+    /// `inputCharset` alone counts. A file that was begun under version 1 of the cursor is read so to its end.
+    Ignored,
+}
+
+#[derive(Deserialize)]
+struct PlaceV1 {
+    serial: u64,
+    path: Vec<u8>,
+    stamp: Stamp,
+    position: u64,
+    checksum: u32,
+    is_complete: bool,
 }
 
 impl Stored for Place {
     const NAME: &'static str = "spooldir cursor";
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
+
+    fn migrate(older: Encoded<'_>) -> Result<Self> {
+        if older.version != 1 {
+            return Err(older.unknown());
+        }
+        let PlaceV1 { serial, path, stamp, position, checksum, is_complete } = older.read()?;
+        let byte_order_mark = ByteOrderMark::Ignored;
+        Ok(Self { serial, path, stamp, position, checksum, is_complete, byte_order_mark, ..Self::default() })
+    }
 }
 
 impl Place {
@@ -40,26 +78,55 @@ impl Place {
         Self { path: path.as_os_str().as_bytes().to_vec(), stamp, ..Self::default() }
     }
 
+    /// The start of other content under the same path.
+    pub fn start_over(&self, file: &File, stamp: Stamp) -> io::Result<Self> {
+        Ok(Self {
+            head_checksum: Some(head_checksum(file, stamp)?),
+            spooled_as: self.spooled_as.clone(),
+            ..Self::start_of(self.path(), stamp)
+        })
+    }
+
     pub fn path(&self) -> &Path {
         Path::new(OsStr::from_bytes(&self.path))
     }
 
+    /// The path that the producer gave the file.
+    pub fn spooled_path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(self.spooled_as.as_ref().unwrap_or(&self.path)))
+    }
+
+    /// Notes the name that finishing has given the file.
+    pub fn finish_as(&mut self, path: &Path) {
+        self.spooled_as = Some(std::mem::replace(&mut self.path, path.as_os_str().as_bytes().to_vec()));
+    }
+
     /// Whether the file that now has this path continues from here, provided that the checksum agrees.
-    pub fn may_continue_in(&self, file: Stamp) -> bool {
-        match self {
-            // No checksum vouches for the events of a first put that a channel stored only in part.
-            Self { position: 0, .. } => !self.is_complete && file.looks_like(self.stamp),
-            // Another file may have come after this one was finished, with the same content even.
-            Self { is_complete: true, .. } => file.is_same_file(self.stamp),
-            // A file that was read in part is known by its content, so that an editor may replace it.
-            _ => true,
+    pub fn may_continue_in(&self, file: &File, stamp: Stamp) -> io::Result<bool> {
+        if self.position > 0 {
+            // A file that was read in part is known by its content, so that an editor may replace it. But
+            // one that was read whole may have made way for another, even with the same content.
+            return Ok(!self.is_complete || self.spooled_as.is_some() || stamp.is_same_file(self.stamp));
+        }
+        let is_intact =
+            stamp.looks_like(self.stamp) || stamp.is_same_file(self.stamp) && stamp.size >= self.stamp.size;
+        match self.head_checksum {
+            Some(checksum) => Ok(is_intact && head_checksum(file, self.stamp)? == checksum),
+            // Under version 1, an empty file has used up position 0 for an empty event.
+            None => Ok(is_intact && !self.is_complete),
         }
     }
 
     pub fn cursor(&self) -> Result<Cursor> {
-        // An empty file still makes an event, at position 0, and a cursor must lie beyond that.
-        Ok(Cursor { position: self.position.max(self.is_complete.into()), state: self.to_bytes()? })
+        Ok(Cursor { position: self.position, state: self.to_bytes()? })
     }
+}
+
+/// Covers only bytes that the file had at `stamp`, so appending does not change it.
+fn head_checksum(file: &File, stamp: Stamp) -> io::Result<u32> {
+    let mut head = vec![0; stamp.size.min(HEAD_BYTES) as usize];
+    file.read_exact_at(&mut head, 0)?;
+    Ok(crc32fast::hash(&head))
 }
 
 /// Tells files apart, and shows that one has changed. The device is left out, since a reboot may

@@ -1,16 +1,20 @@
 //! The file that is being read.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use tailrace_core::source::SourceContext;
 use tailrace_core::{Batch, Origin};
 
-use super::config::Config;
-use super::content::Content;
+use super::config::{Config, Deserializer};
+use super::content::{Content, Input};
 use super::place::{Place, Stamp};
 use super::records::Records;
+use crate::compressed::{Format, MAGIC_BYTES};
 use crate::shown;
 
 pub(super) struct Reading {
@@ -18,9 +22,16 @@ pub(super) struct Reading {
     pub path: PathBuf,
     /// The file when it was opened.
     pub stamp: Stamp,
+    /// When it was first seen with that stamp.
+    pub seen_at: Duration,
     /// Shares its offset with the handle that `records` reads.
-    file: File,
+    pub file: File,
+    /// Whether all has been handed over but a blob or a line without its end, which waits for
+    /// [`release_unfinished`](Self::release_unfinished).
+    pub holds_unfinished: bool,
     records: Records,
+    is_compressed: bool,
+    has_warned_of_bad_bytes: bool,
 }
 
 /// How a file compares with what was read of it before.
@@ -32,10 +43,50 @@ pub(super) enum Comparison {
 }
 
 impl Reading {
-    pub fn open(config: &Config, path: PathBuf, stamp: Stamp) -> io::Result<Self> {
-        let file = File::open(config.spool_dir.join(&path))?;
-        let content = Content::open(file.try_clone()?, config.deserializer)?;
-        Ok(Self { path, stamp, file, records: Records::new(content, config.deserializer) })
+    /// Starts to read `file`, which has `stamp`, in order to continue from `place`. `marks` are those of its stream.
+    pub fn open(
+        config: &Config,
+        mut file: File,
+        stamp: Stamp,
+        seen_at: Duration,
+        place: &Place,
+        marks: BTreeSet<u64>,
+    ) -> io::Result<Self> {
+        file.rewind()?;
+        let mut start = [0; MAGIC_BYTES];
+        let length = file.read_at(&mut start, 0)?;
+        let format = match config.deserializer {
+            // A blob is the file as it is, so that compressed files can be shipped compressed.
+            Deserializer::Blob { .. } => None,
+            _ => Format::of(&start[..length]),
+        };
+        let input: Input = match format {
+            Some(format) => format.open(file.try_clone()?)?,
+            None => Box::new(file.try_clone()?),
+        };
+        let content = Content::open(input, config.deserializer, place.byte_order_mark)?;
+        let mut records = Records::new(content, config.deserializer);
+        records.marks = marks;
+        let path = place.path().to_owned();
+        Ok(Self {
+            path,
+            stamp,
+            seen_at,
+            file,
+            holds_unfinished: false,
+            records,
+            is_compressed: format.is_some(),
+            has_warned_of_bad_bytes: false,
+        })
+    }
+
+    pub fn has_changed(&self) -> io::Result<bool> {
+        Ok(Stamp::of(&self.file.metadata()?) != self.stamp)
+    }
+
+    /// Lets the next read hand over what was held back.
+    pub fn release_unfinished(&mut self) {
+        (self.holds_unfinished, self.records.sends_unfinished) = (false, true);
     }
 
     /// Moves one piece towards `place`. Reading up to it, in place of seeking, serves compressed and
@@ -58,22 +109,22 @@ impl Reading {
         context: &SourceContext,
     ) -> io::Result<Option<(Batch, Place)>> {
         let (had_split, events) = (self.records.has_split, self.records.read(&context.tally));
-        if Stamp::of(&self.file.metadata()?) != self.stamp {
+        if self.has_changed()? {
             return Ok(None);
         }
-        let (mut events, path) = (events?, config.spool_dir.join(&self.path));
+        let (mut events, path) = (events?, config.spool_dir.join(from.spooled_path()));
         if self.records.has_split && !had_split {
             tracing::warn!(
                 "{} has an event above the deserializer's maxLineLength or maxBlobLength, which is split",
                 shown(&path)
             );
         }
+        if self.records.malformed_count() > 0 && !std::mem::replace(&mut self.has_warned_of_bad_bytes, true) {
+            tracing::warn!("{} has bytes that are not in its charset; check inputCharset", shown(&path));
+        }
         let Records { position, checksum, .. } = self.records;
         let is_complete = self.records.is_exhausted();
-        if is_complete && position == 0 {
-            // Flume reports an empty file with one empty event.
-            events.push(b"");
-        }
+        self.holds_unfinished = self.records.holds_unfinished();
         for (header, value) in
             [(&config.file_header, Some(path.as_os_str())), (&config.basename_header, path.file_name())]
         {
@@ -91,7 +142,9 @@ impl Reading {
         )))
     }
 
+    /// A compressed file counts in full until it has been read, since its decoder does not say how far it is.
     pub fn unread_bytes(&self) -> u64 {
-        self.stamp.size.saturating_sub((&self.file).stream_position().unwrap_or(0))
+        let read = if self.is_compressed { 0 } else { (&self.file).stream_position().unwrap_or(0) };
+        self.stamp.size.saturating_sub(read)
     }
 }

@@ -1,13 +1,14 @@
 //! Cuts a file's content into events, and keeps a checksum of all that it has handed over.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::ops::Range;
 
 use tailrace_core::{BatchBuilder, Tally};
-use tailrace_java::Charset;
+use tailrace_java::{Charset, without_mark};
 
 use super::config::Deserializer;
-use super::content::{Content, LENGTH_BYTES};
+use super::content::Content;
+use super::cutting::Cut;
 
 const PUT_BYTES: usize = 512 << 10;
 /// Keeps a put small when its lines are nearly empty.
@@ -24,16 +25,14 @@ pub(super) struct Records {
     pub position: u64,
     /// The CRC-32 of the content before that.
     pub checksum: u32,
+    /// Whether the content before that ends within a line.
+    is_mid_line: bool,
+    /// Positions that a channel has reached, which no line may straddle.
+    pub marks: BTreeSet<u64>,
+    /// Whether what follows the last line end counts as an event, as opposed to the start of one.
+    pub sends_unfinished: bool,
     /// Whether an event was cut at its size limit.
     pub has_split: bool,
-}
-
-/// One event within the pending bytes.
-struct Cut {
-    body: Range<usize>,
-    /// Where the next begins.
-    next: usize,
-    is_split: bool,
 }
 
 impl Records {
@@ -45,8 +44,21 @@ impl Records {
             end: None,
             position: 0,
             checksum: 0,
+            is_mid_line: false,
+            marks: BTreeSet::new(),
+            sends_unfinished: false,
             has_split: false,
         }
+    }
+
+    /// Whether only a blob or a line without its end is left, and is being held back.
+    pub fn holds_unfinished(&self) -> bool {
+        matches!(self.end, Some(Ok(()))) && !self.pending.is_empty() && self.cut(&self.pending).is_none()
+    }
+
+    /// How many malformed sequences the content has had so far.
+    pub fn malformed_count(&self) -> u64 {
+        self.content.malformed_count()
     }
 
     /// Whether all the content has been handed over.
@@ -82,11 +94,12 @@ impl Records {
         };
         let (mut builder, mut recoded) =
             (BatchBuilder::over(std::mem::take(&mut self.pending)), BatchBuilder::default());
-        let (mut at, mut splits) = (0, 0);
+        let (mut at, mut splits) = (self.belated_line_end(builder.data()), 0);
         while builder.len() + recoded.len() < PUT_EVENTS_MAX
             && at < 2 * PUT_BYTES
-            && let Some(Cut { body, next, is_split }) = self.cut(&builder.data()[at..])
+            && let Some(cut) = self.cut(&builder.data()[at..])
         {
+            let Cut { body, next, is_split } = self.end_at_mark(cut, self.position + at as u64);
             let (body, offset) = (at + body.start..at + body.end, self.position + at as u64);
             match output {
                 None => builder.push_range(body, offset),
@@ -95,6 +108,13 @@ impl Records {
                 }
             }
             (at, splits) = (at + next, splits + u64::from(is_split));
+        }
+        if self.is_line()
+            && matches!(self.end, Some(Ok(())))
+            && without_mark(&builder.data()[at..]).is_empty()
+        {
+            // A byte order mark at the very end starts no line.
+            at = builder.data().len();
         }
         let (used, rest) = builder.data().split_at(at);
         self.advance(used);
@@ -132,47 +152,41 @@ impl Records {
         hasher.update(over);
         self.checksum = hasher.finalize();
         self.position += over.len() as u64;
+        if let Some(last) = over.last() {
+            self.is_mid_line = *last != b'\n';
+        }
+    }
+
+    fn is_line(&self) -> bool {
+        matches!(self.deserializer, Deserializer::Line { .. })
     }
 
     /// The event at the start of `data`, if all of it is there.
     fn cut(&self, data: &[u8]) -> Option<Cut> {
-        let split_at = |end| Some(Cut { body: 0..end, next: end, is_split: true });
-        match self.deserializer {
-            Deserializer::Line { max_units, .. } => {
-                // A code unit takes at most three bytes, so a line that fits ends within this window.
-                let window = &data[..data.len().min(3 * max_units + 5)];
-                let newline = memchr::memchr(b'\n', window);
-                if let Some(end) = beyond_units(&window[..newline.unwrap_or(window.len())], max_units) {
-                    return split_at(end);
-                } else if let Some(end) = newline {
-                    return Some(Cut { body: 0..end, next: end + 1, is_split: false });
-                }
-            }
-            Deserializer::Blob { max_bytes } if data.len() > max_bytes => return split_at(max_bytes),
-            Deserializer::Blob { .. } => {}
-            Deserializer::Avro { .. } => {
-                let next = LENGTH_BYTES + u32::from_le_bytes(*data.first_chunk()?) as usize;
-                return (next <= data.len()).then_some(Cut {
-                    body: LENGTH_BYTES..next,
-                    next,
-                    is_split: false,
-                });
-            }
-        }
-        let is_last = !data.is_empty() && matches!(self.end, Some(Ok(())));
-        is_last.then_some(Cut { body: 0..data.len(), next: data.len(), is_split: false })
+        Cut::first(data, self.deserializer, self.sends_unfinished && matches!(self.end, Some(Ok(()))))
     }
-}
 
-/// Where the first character of UTF-8 `text` starts that does not fit in `max` UTF-16 code units.
-fn beyond_units(text: &[u8], max: usize) -> Option<usize> {
-    if text.len() <= max {
-        return None;
+    /// The length of a line end at the start of `pending` whose line has been sent without it.
+    fn belated_line_end(&self, pending: &[u8]) -> usize {
+        match pending {
+            _ if !self.is_mid_line || !self.is_line() => 0,
+            [b'\n', ..] => 1,
+            [b'\r', b'\n', ..] => 2,
+            _ => 0,
+        }
     }
-    let mut units = 0;
-    text.iter().enumerate().position(|(at, &byte)| {
-        let is_lead = !matches!(byte, 0x80..0xc0);
-        units += usize::from(is_lead) + usize::from(byte >= 0xf0);
-        is_lead && units > max && at > 0
-    })
+
+    /// A channel that holds the start of a line, because an earlier run split the line there or found no more
+    /// of it, would ignore the whole line. So the rest must be an event of its own.
+    fn end_at_mark(&self, cut: Cut, position: u64) -> Cut {
+        if self.marks.last().is_none_or(|last| *last <= position) || !self.is_line() {
+            return cut;
+        }
+        match self.marks.range(position + cut.body.start as u64 + 1..).next() {
+            Some(mark) if mark - position < cut.body.end as u64 => {
+                Cut::split(cut.body.start..(mark - position) as usize)
+            }
+            _ => cut,
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::fs;
 use tailrace_testkit::{Agent, Audit, BASELINE, Result, amend, wait_for, workload};
 
 /// The reference flow with another source, whose keys are given without their prefix.
-fn with_source(keys: &str, changes: &str) -> Result<Agent> {
+pub(crate) fn with_source(keys: &str, changes: &str) -> Result<Agent> {
     let keys: String = keys.lines().map(|key| format!("agent.sources.src.{key}\n")).collect();
     let source = format!("agent.sources.src.\nagent.sources.src.channels = ch\n{keys}");
     Agent::new(amend(&amend(BASELINE, &source), changes))
@@ -56,7 +56,7 @@ fn a_memory_channel_loses_no_spooled_file() -> Result<()> {
 
 #[test]
 fn until_idle_waits_for_a_fresh_file_and_names_a_bad_one() -> Result<()> {
-    let agent = with_source("type = spooldir\nspoolDir = in", "")?;
+    let agent = with_source("type = spooldir\nspoolDir = in\ndecodeErrorPolicy = FAIL", "")?;
     agent.write("in/bad", b"\xff\n")?;
     agent.write("in/good", workload::lines(0..10))?;
     let log = agent.run_until_idle()?;

@@ -1,10 +1,14 @@
+mod text;
+mod upgrade;
+mod writers;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 
 use tailrace_core::channel::{SourceRecord, SourceUpdate, StreamUpdate};
-use tailrace_core::stored::Stored;
-use tailrace_core::testing::{SimHost, configure, source_context};
+use tailrace_core::settings::Settings;
+use tailrace_core::testing::{SimHost, source_context};
 use tailrace_core::{Batch, Tally};
 use tailrace_formats::avro::{put_bytes, put_long};
 
@@ -16,17 +20,33 @@ struct Rig {
     keys: Vec<(&'static str, &'static str)>,
     host: Arc<SimHost>,
     tally: Tally,
-    source: Option<Box<dyn Source>>,
+    writers_of: fn(&File) -> Writers,
+    source: Option<Spooldir>,
+    /// What the channel held before the first put.
+    stored: SourceRecord,
     /// Every put that the channel holds. The first `safe` of them are synced.
     puts: Vec<Put>,
     safe: usize,
 }
 
 impl Rig {
+    /// For files that are whole when they arrive.
     fn new(keys: &[(&'static str, &'static str)]) -> Self {
-        let (dir, host) = (tempfile::tempdir().unwrap(), SimHost::new(1));
-        let keys = [keys, &[("settleTime", "0")]].concat();
-        Self { dir, keys, host, tally: Tally::default(), source: None, puts: Vec::new(), safe: 0 }
+        Self::with_writers(|_| Writers::No, &[keys, &[("lastLineTimeout", "0")]].concat())
+    }
+
+    fn with_writers(writers_of: fn(&File) -> Writers, keys: &[(&'static str, &'static str)]) -> Self {
+        Self {
+            dir: tempfile::tempdir().unwrap(),
+            keys: [keys, &[("settleTime", "0")]].concat(),
+            host: SimHost::new(1),
+            tally: Tally::default(),
+            writers_of,
+            source: None,
+            stored: SourceRecord::default(),
+            puts: Vec::new(),
+            safe: 0,
+        }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -40,8 +60,13 @@ impl Rig {
         fs::rename(self.path(".new"), self.path(name)).unwrap();
     }
 
+    /// Opens a file as `>>` does.
+    fn writer(&self, name: &str) -> File {
+        File::options().create(true).append(true).open(self.path(name)).unwrap()
+    }
+
     fn append(&self, name: &str, bytes: impl AsRef<[u8]>) {
-        fs::File::options().append(true).open(self.path(name)).unwrap().write_all(bytes.as_ref()).unwrap();
+        self.writer(name).write_all(bytes.as_ref()).unwrap();
     }
 
     fn names(&self) -> Vec<String> {
@@ -51,17 +76,17 @@ impl Rig {
             .read_dir()
             .unwrap()
             .map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        let mut names: Vec<_> = names.filter(|name| !name.starts_with('.')).collect();
+        let mut names: Vec<_> = names.filter(|name| name != ".flumespool").collect();
         names.sort();
         names
     }
 
     fn record(&self) -> SourceRecord {
-        let mut record = SourceRecord::default();
+        let mut record = self.stored.clone();
         for put in &self.puts {
             if let Some(Progress { stream, end, .. }) = &put.progress {
-                let mark = record.streams.get(stream).expect("an announced stream").mark;
-                assert!(put.batch.iter().all(|event| (mark..end.position).contains(&event.offset())));
+                let start = record.streams.get(stream).expect("an announced stream").cursor.position;
+                assert!(put.batch.iter().all(|event| (start..end.position).contains(&event.offset())));
             }
             let ends = put.progress.iter().map(|progress| (progress.stream.clone(), progress.end.clone()));
             let cursors =
@@ -79,18 +104,21 @@ impl Rig {
     fn step(&mut self) -> bool {
         if self.source.is_none() {
             let keys = [&self.keys[..], &[("spoolDir", self.dir.path().to_str().unwrap())]].concat();
-            let context = SourceContext {
-                resume: self
-                    .record()
-                    .streams
-                    .into_iter()
-                    .map(|(name, stream)| (name, stream.cursor))
-                    .collect(),
-                has_history: !self.puts.is_empty(),
-                tally: self.tally.clone(),
-                ..source_context(self.host.clone())
-            };
-            self.source = Some((configure(&SPOOLDIR, &keys).unwrap().open)(context).unwrap());
+            let mut settings = Settings::of(keys);
+            let config = Arc::new(Config::read(&mut settings));
+            assert!(
+                settings.problems.is_empty()
+                    && settings.entries.keys().all(|key| settings.used.contains(key))
+            );
+            let mut context = source_context(self.host.clone());
+            for (name, stream) in self.record().streams {
+                context.marks.insert(name.clone(), [stream.mark].into());
+                context.resume.insert(name, stream.cursor);
+            }
+            context.has_history = !self.puts.is_empty() || !context.resume.is_empty();
+            context.tally = self.tally.clone();
+            self.source =
+                Some(Spooldir { writers_of: self.writers_of, ..Spooldir::open(config, context).unwrap() });
         }
         let Poll::Put(put) = self.source.as_mut().unwrap().poll(Duration::ZERO).unwrap() else {
             return false;
@@ -116,16 +144,29 @@ impl Rig {
 
     /// Runs for a simulated minute, and returns every body so far.
     fn run(&mut self) -> Vec<String> {
-        for _ in 0..10 {
+        self.run_for(Duration::from_secs(60))
+    }
+
+    fn run_for(&mut self, time: Duration) -> Vec<String> {
+        for _ in 0..20 {
             while self.step() {}
             self.sync();
-            self.host.advance(Duration::from_secs(6));
+            self.host.advance(time / 20);
         }
         self.record();
-        self.batches()
-            .flat_map(Batch::iter)
-            .map(|event| String::from_utf8_lossy(event.body()).into())
-            .collect()
+        self.bodies().iter().map(|body| String::from_utf8_lossy(body).into()).collect()
+    }
+
+    /// The events that the channel has taken. Like a real one, it ignores those below a mark.
+    fn bodies(&self) -> Vec<Vec<u8>> {
+        let mut bodies = Vec::new();
+        for put in &self.puts {
+            let stream = put.progress.as_ref().and_then(|progress| self.stored.streams.get(&progress.stream));
+            let taken =
+                put.batch.iter().filter(|event| stream.is_none_or(|stream| event.offset() >= stream.mark));
+            bodies.extend(taken.map(|event| event.body().to_vec()));
+        }
+        bodies
     }
 
     fn batches(&self) -> impl Iterator<Item = &Batch> {
@@ -158,33 +199,6 @@ fn container(file: &str, longs: &[i64]) -> Vec<u8> {
         out.extend([0; 16]);
     }
     out
-}
-
-#[test]
-fn lines_are_cut_as_in_flume() {
-    assert_eq!(events_of("a\r\n\nlast", &[]), ["a\r", "", "last"]);
-    assert_eq!(events_of("", &[]), [""]);
-    let limit = [("deserializer.maxLineLength", "3")];
-    assert_eq!(
-        events_of("abc\nabcdefg\n日本語だ\nab😀c", &limit),
-        ["abc", "abc", "def", "g", "日本語", "だ", "ab", "😀c"]
-    );
-}
-
-#[test]
-fn characters_survive_the_edges_of_reads() {
-    let line = "é日😀".repeat(111);
-    assert_eq!(events_of(format!("{line}\n").repeat(3000), &[]), vec![line; 3000]);
-}
-
-#[test]
-fn encodings_and_gzip_are_decoded() {
-    assert_eq!(events_of([gzip("a\nb"), gzip("c\n")].concat(), &[]), ["a", "bc"]);
-    assert_eq!(events_of(b"\xff\xfe\x0a\x4e\n\0b\0", &[("inputCharset", "UTF-16")]), ["上", "b"]);
-    assert_eq!(events_of(gzip(b"\xc8\xd5\n"), &[("inputCharset", "GBK")]), ["日"]);
-    assert_eq!(events_of("a\nb", &[("deserializer.outputCharset", "UTF-16LE")]), ["a\0", "b\0"]);
-    assert_eq!(events_of(b"a\xffb\n", &[("decodeErrorPolicy", "replace")]), ["a\u{fffd}b"]);
-    assert_eq!(events_of(b"a\xffb\xe6", &[("decodeErrorPolicy", "ignore")]), ["ab"]);
 }
 
 #[test]
@@ -233,7 +247,7 @@ fn a_file_is_finished_only_once_safe_and_holds_up_no_other() {
 
 #[test]
 fn a_bad_file_waits_while_others_go_on_and_continues_once_mended() {
-    let mut rig = Rig::new(&[]);
+    let mut rig = Rig::new(&[("decodeErrorPolicy", "FAIL")]);
     let zipped = gzip("z1\nz2\n");
     rig.drop_in("a", b"a1\na\xff2\na3\n");
     rig.drop_in("b", "b1\n");
@@ -267,7 +281,7 @@ fn a_file_that_grows_or_is_renamed_continues_where_it_was() {
 
 #[test]
 fn removing_a_half_read_file_is_counted() {
-    let mut rig = Rig::new(&[]);
+    let mut rig = Rig::new(&[("decodeErrorPolicy", "FAIL")]);
     rig.drop_in("a", b"1\n\xff");
     rig.run();
     fs::remove_file(rig.path("a")).unwrap();
@@ -277,13 +291,17 @@ fn removing_a_half_read_file_is_counted() {
 
 #[test]
 fn a_finished_file_that_is_renamed_back_is_sent_again() {
-    let mut rig = Rig::new(&[]);
-    rig.drop_in("a", "1");
-    while rig.step() {}
-    rig.sync();
-    rig.source.take().unwrap().close();
-    fs::rename(rig.path("a.COMPLETED"), rig.path("a")).unwrap();
-    assert_eq!(rig.run(), ["1", "1"]);
+    for writers_of in [|_: &File| Writers::No, |_: &File| Writers::Unknown] {
+        let mut rig = Rig::with_writers(writers_of, &[]);
+        rig.drop_in("a", "1\n");
+        while rig.step() {}
+        rig.sync();
+        rig.source.take().unwrap().close();
+        fs::rename(rig.path("a.COMPLETED"), rig.path("a")).unwrap();
+        assert_eq!(rig.run(), ["1", "1"]);
+        fs::rename(rig.path("a.COMPLETED"), rig.path("a")).unwrap();
+        assert_eq!(rig.run(), ["1", "1", "1"]);
+    }
 }
 
 #[test]
@@ -354,17 +372,4 @@ fn every_line_arrives_once_through_crashes_and_reused_names() {
         assert_eq!(rig.names().len(), if seed % 2 == 0 { files } else { 0 }, "seed {seed}");
         assert_eq!((rig.record().streams.len(), rig.tally.get("lost_files")), (0, 0), "seed {seed}");
     }
-}
-
-#[test]
-fn version_1_of_a_cursor_is_read() {
-    let stamp = Stamp { modified_nanos: 3, size: 300, inode: 9, born_nanos: Some(2) };
-    let place = Place {
-        serial: 7,
-        position: 5,
-        checksum: 6,
-        is_complete: true,
-        ..Place::start_of("a".as_ref(), stamp)
-    };
-    assert_eq!(Place::from_bytes(b"\x01\x07\x01a\x06\xac\x02\x09\x01\x04\x05\x06\x01").unwrap(), place);
 }

@@ -1,0 +1,110 @@
+//! Whether a file may be read now, and from where.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tailrace_core::Result;
+use tailrace_core::source::Put;
+
+use super::Spooldir;
+use super::folder::Marker;
+use super::ledger::Entry;
+use super::place::{Place, Stamp};
+use super::reading::Reading;
+use crate::writers::Writers;
+
+/// A file that is open for writing and has been quiet for this long is worth a warning.
+const STALLED_AFTER: Duration = Duration::from_secs(60);
+
+impl Spooldir {
+    /// Opens a file, or returns the put that stands for it if it has already been read.
+    pub(super) fn begin(&mut self, path: PathBuf, listed: Stamp) -> Result<Option<Put>> {
+        let (file, writers, stamp) = match self.inspect(&path) {
+            Ok(Some(found)) => found,
+            Ok(None) => return Ok(None),
+            Err(cause) => return self.fail(&path, listed, &cause),
+        };
+        let seen_at = if stamp == listed { self.listed_at } else { self.context.host.now() };
+        if writers == Writers::Yes {
+            // A copy in progress is ordinary, and the next listing finds the file again.
+            if self.context.until_idle || self.quiet_for(stamp.modified_nanos, seen_at) >= STALLED_AFTER {
+                let problem = "a program has it open for writing; it will be read once that closes it";
+                self.ledger.set_aside(&path, stamp, Duration::ZERO, problem.to_owned());
+            }
+            return Ok(None);
+        }
+        if stamp != listed && !self.unsettled_for(stamp).is_zero() {
+            self.changing(&path, stamp);
+            return Ok(None);
+        }
+        if let Some(Entry { stream: Some(stream), place, .. }) = self.ledger.files.get(&path) {
+            if place.spooled_as.is_some() {
+                // A cursor with the new name must not outlive the renaming in a power cut.
+                self.folder.sync()?;
+            }
+            if place.is_complete && place.stamp == stamp {
+                let cursors = vec![(stream.clone(), place.cursor()?)];
+                return Ok(Some(Put { cursors, receipt: Some(self.await_safety(path)), ..Put::default() }));
+            }
+        }
+        match self.open_file(&path, file, stamp, seen_at) {
+            Ok(()) => Ok(None),
+            Err(cause) => self.fail(&path, stamp, &cause),
+        }
+    }
+
+    /// Opens a file and asks about its writers. `None` if it is gone.
+    pub(super) fn inspect(&self, path: &Path) -> io::Result<Option<(File, Writers, Stamp)>> {
+        let path = self.config.spool_dir.join(path);
+        // Opening a pipe that has taken the name would block.
+        let opened = path.metadata().and_then(|found| found.is_file().then(|| File::open(&path)).transpose());
+        match opened {
+            Ok(Some(file)) => {
+                // In this order, a writer that has just closed the file shows in its stamp.
+                let (writers, stamp) = ((self.writers_of)(&file), Stamp::of(&file.metadata()?));
+                Ok(Some((file, writers, stamp)))
+            }
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
+            _ => Ok(None),
+        }
+    }
+
+    /// Starts to read a file from where its stream or its marker ends, or else from its start.
+    fn open_file(&mut self, path: &Path, file: File, stamp: Stamp, seen_at: Duration) -> io::Result<()> {
+        let (place, marks) = match self.ledger.files.get(path) {
+            Some(Entry { stream: Some(stream), place, .. }) if place.may_continue_in(&file, stamp)? => {
+                (place.clone(), self.context.marks.get(stream).cloned().unwrap_or_default())
+            }
+            earlier => {
+                let problem = earlier.and_then(|entry| entry.problem.clone());
+                let place = match (self.folder.marker(path)?, earlier) {
+                    (Marker::Of(place), _) if place.position > 0 => {
+                        Place { is_complete: false, stamp, ..place }
+                    }
+                    (_, Some(earlier)) => earlier.place.start_over(&file, stamp)?,
+                    (_, None) => Place::start_of(path, stamp).start_over(&file, stamp)?,
+                };
+                self.ledger.forget(path);
+                self.ledger
+                    .files
+                    .insert(path.to_owned(), Entry { problem, ..Entry::new(None, place.clone()) });
+                (place, BTreeSet::new())
+            }
+        };
+        self.reading = Some(Reading::open(&self.config, file, stamp, seen_at, &place, marks)?);
+        Ok(())
+    }
+
+    /// Reads the open file as a new one, since it does not begin with what was read before.
+    pub(super) fn start_over(&mut self, reading: Reading, earlier: &Place) -> io::Result<()> {
+        let Reading { path, file, stamp, seen_at, .. } = reading;
+        let place = earlier.start_over(&file, stamp)?;
+        self.ledger.forget(&path);
+        self.ledger.files.insert(path, Entry::new(None, place.clone()));
+        self.reading = Some(Reading::open(&self.config, file, stamp, seen_at, &place, BTreeSet::new())?);
+        Ok(())
+    }
+}
