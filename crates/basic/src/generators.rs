@@ -9,7 +9,8 @@ use tailrace_core::settings::Settings;
 use tailrace_core::source::{Poll, Source, SourceContext};
 use tailrace_core::{BatchBuilder, Host, Result};
 
-use crate::PUT_BYTES;
+/// The size at which a put is handed over.
+const PUT_BYTES: usize = 512 << 10;
 
 pub(crate) const SEQ: Component<SourcePlan> = Component {
     name: "seq",

@@ -1,6 +1,7 @@
-//! The taildir and spooldir sources.
+//! The taildir, spooldir and exec sources.
 
 mod compressed;
+mod exec;
 mod spooldir;
 mod taildir;
 mod writers;
@@ -10,8 +11,7 @@ pub use writers::Writers;
 
 /// Adds this crate's components.
 pub fn register(registry: &mut Registry) {
-    registry.sources.push(spooldir::SPOOLDIR);
-    registry.sources.push(taildir::TAILDIR);
+    registry.sources.extend([exec::EXEC, spooldir::SPOOLDIR, taildir::TAILDIR]);
 }
 
 /// A path for a message. Whoever writes the files chooses their names.

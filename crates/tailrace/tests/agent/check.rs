@@ -174,7 +174,7 @@ fn types_that_cannot_run() {
 fn traps() {
     finds("agent.sources.src.selector.type = multiplexing", "warning", "no default");
     finds(
-        "agent.sources.src.type = exec\nagent.sources.src.command = tail -n 0 -F /a.log",
+        "agent.sources.src.type = exec\nagent.sources.src.command = tail -n 0 -F /a.log /b.log",
         "warning",
         "taildir",
     );

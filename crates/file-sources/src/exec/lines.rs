@@ -1,8 +1,11 @@
 //! Cuts a command's output into lines. As in Java, CR, LF and CRLF each end one.
 
 use tailrace_core::{Batch, BatchBuilder, Tally};
+use tailrace_java::{Charset, ToUtf8, without_mark};
 
 pub(super) struct Lines {
+    /// Converts output that begins with a byte order mark. Any other passes as it is.
+    text: ToUtf8,
     whole: BatchBuilder,
     partial: Vec<u8>,
     /// The last byte was a CR, so an LF that comes next ends nothing.
@@ -16,6 +19,7 @@ pub(super) struct Lines {
 impl Lines {
     pub(super) fn new(max_bytes: usize, tally: Tally) -> Self {
         Self {
+            text: ToUtf8::new(Charset::UTF_8),
             whole: BatchBuilder::default(),
             partial: Vec::new(),
             after_cr: false,
@@ -25,7 +29,13 @@ impl Lines {
         }
     }
 
-    pub(super) fn feed(&mut self, mut bytes: &[u8]) {
+    pub(super) fn feed(&mut self, bytes: &[u8]) {
+        let mut text = Vec::new();
+        self.text.push(bytes, false, &mut text);
+        self.cut(&text);
+    }
+
+    fn cut(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             if std::mem::take(&mut self.after_cr) {
                 bytes = bytes.strip_prefix(b"\n").unwrap_or(bytes);
@@ -52,9 +62,14 @@ impl Lines {
 
     /// The output has ended, so a last line without a terminator is whole.
     pub(super) fn finish(&mut self) {
-        if !self.partial.is_empty() {
+        // The next run's output may have a mark of its own.
+        let mut text = Vec::new();
+        std::mem::replace(&mut self.text, ToUtf8::new(Charset::UTF_8)).push(b"", true, &mut text);
+        self.cut(&text);
+        if !without_mark(&self.partial).is_empty() {
             self.end_line();
         }
+        self.partial.clear();
         self.after_cr = false;
     }
 
@@ -68,7 +83,7 @@ impl Lines {
     }
 
     fn end_line(&mut self) {
-        self.whole.push(&self.partial);
+        self.whole.push(without_mark(&self.partial));
         self.partial.clear();
         if std::mem::take(&mut self.is_rest) {
             self.whole.header("split", "last");
@@ -94,5 +109,20 @@ mod tests {
             });
             assert_eq!(shown.collect::<Vec<_>>().join(","), "a,b,c,,,1234,1234more,5678more,9last,end");
         }
+    }
+
+    #[test]
+    fn a_byte_order_mark_names_the_charset_of_each_run_and_reaches_no_event() {
+        let mut lines = Lines::new(100, Tally::default());
+        for charset in ["UTF-16LE", "UTF-8", "UTF-16BE"] {
+            for byte in
+                Charset::named(charset).unwrap().encode("\u{feff}上\r\n\u{feff}b\r\n\u{feff}").chunks(1)
+            {
+                lines.feed(byte);
+            }
+            lines.finish();
+        }
+        let bodies: Vec<_> = lines.take().iter().map(|event| event.body().to_vec()).collect();
+        assert_eq!(bodies, ["上".as_bytes(), b"b"].repeat(3));
     }
 }

@@ -1,13 +1,26 @@
-use tailrace_core::settings::Settings;
-use tailrace_core::testing::{SimHost, configure, source_context};
+//! The `exec` source with real commands.
+//!
+//! These tests are a program of their own. A child that is being started holds copies of its parent's open
+//! files, which would look like writers to the other sources' tests.
 
-use super::*;
+use std::time::Duration;
+
+use tailrace_core::plan::{Component, Input, Registry, SourcePlan};
+use tailrace_core::settings::Settings;
+use tailrace_core::source::{Poll, Source, SourceContext};
+use tailrace_core::testing::{SimHost, configure, source_context};
 
 const WAIT: Duration = Duration::from_millis(10);
 
+fn exec() -> Component<SourcePlan> {
+    let mut registry = Registry::default();
+    tailrace_file_sources::register(&mut registry);
+    registry.sources.into_iter().find(|source| source.name == "exec").unwrap()
+}
+
 fn open(command: &str, keys: &[(&str, &str)], context: SourceContext) -> Box<dyn Source> {
     let keys = [&[("shell", "/bin/sh -c"), ("command", command)], keys].concat();
-    (configure(&EXEC, &keys).unwrap().open)(context).unwrap()
+    (configure(&exec(), &keys).unwrap().open)(context).unwrap()
 }
 
 fn lines(poll: Poll) -> Option<Vec<String>> {
@@ -40,9 +53,14 @@ fn all_output_arrives_and_a_failure_is_counted() {
 }
 
 #[test]
-fn a_short_batch_waits_for_its_timeout() {
+fn a_line_is_handed_over_at_once() {
+    assert_eq!(next_put(&mut *open("echo a; sleep 600", &[], source_context(SimHost::new(0)))), ["a"]);
+}
+
+#[test]
+fn a_short_batch_waits_for_a_timeout_that_is_set() {
     let host = SimHost::new(0);
-    let mut source = open("echo a; sleep 600", &[], source_context(host.clone()));
+    let mut source = open("echo a; sleep 600", &[("batchTimeout", "3000")], source_context(host.clone()));
     let put = (0..3000).find_map(|_| {
         host.advance(Duration::from_millis(500));
         lines(source.poll(WAIT).unwrap())
@@ -89,21 +107,39 @@ fn until_idle_ends_a_command_that_only_trickles() {
 
 #[test]
 fn a_missing_program_is_named_without_its_arguments() {
-    let plan = configure(&EXEC, &[("command", "/no/such --password=x")]).unwrap();
+    let plan = configure(&exec(), &[("command", "/no/such --password=x")]).unwrap();
     let error = (plan.open)(source_context(SimHost::new(0))).err().unwrap();
     assert_eq!(error.to_string(), "cannot run /no/such: No such file or directory (os error 2)");
 }
 
 #[test]
-fn following_a_file_with_tail_is_warned_of() {
-    let warns = |command: &str| {
-        let mut settings = Settings::of([("command", command)]);
-        (EXEC.configure)(&mut settings);
-        settings.problems.iter().any(|problem| problem.help.iter().any(|help| help.contains("taildir")))
+fn a_plain_tail_is_followed_natively_and_any_other_is_warned_of() {
+    let verdict = |shell: &str, command: &str| {
+        let keys = [("command", command), ("shell", shell)];
+        let mut settings = Settings::of(keys.into_iter().filter(|(_, value)| !value.is_empty()));
+        let input = (exec().configure)(&mut settings).input;
+        let says = |text| settings.problems.iter().any(|problem| problem.message.contains(text));
+        match (input, says("natively"), says("loses or repeats")) {
+            (Input::Replayable, true, false) => "native",
+            (Input::Fleeting, false, true) => "warned",
+            (Input::Fleeting, false, false) => "run",
+            other => panic!("{command}: {other:?}"),
+        }
     };
-    assert!(
-        ["tail -F a", "cd /x && /usr/bin/tail -n0 -qf a | cat", "tail --follow=name a"].map(warns)
-            == [true; 3]
-    );
-    assert!(["tail -n5 a", "tail a | cut -f2", "kubectl logs -f tail"].map(warns) == [false; 3]);
+    for (shell, command, expected) in [
+        ("", "tail -F a", "native"),
+        ("/bin/sh -c", "tail --follow=name 'a b'", "native"),
+        ("/usr/bin/env bash -c", "/usr/bin/tail -n0 -qf a", "native"),
+        ("/bin/bash -lc", "tail -F a", "warned"),
+        ("/bin/sh -c", "cd /x && /usr/bin/tail -n0 -qf a | cat", "warned"),
+        ("/bin/sh -c", "tail -F *.log", "warned"),
+        ("/bin/sh -c", "tail -F $LOG", "warned"),
+        ("", "tail -F *.log", "warned"),
+        ("", "tail -qF a | cat", "warned"),
+        ("", "tail -n5 a", "run"),
+        ("", "tail a | cut -f2", "run"),
+        ("", "kubectl logs -f tail", "run"),
+    ] {
+        assert_eq!(verdict(shell, command), expected, "{shell} {command}");
+    }
 }

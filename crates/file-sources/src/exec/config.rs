@@ -4,13 +4,18 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use tailrace_core::settings::{Settings, Value};
+use tailrace_core::settings::{Settings, Severity, Value};
 use tailrace_java::Charset;
+
+use super::tail::Tail;
+use super::words;
 
 pub(super) struct Config {
     /// Only this is ever logged, since arguments may hold passwords.
     pub program: String,
     pub arguments: Vec<String>,
+    /// Set if the command is a plain `tail`, which is then not run.
+    pub tail: Option<Tail>,
     pub variables: BTreeMap<String, String>,
     pub restart_after: Option<Duration>,
     pub log_stderr: bool,
@@ -26,14 +31,21 @@ impl Config {
         let command: String = settings.key("command", help).required();
         let help = "What runs the command, such as `/bin/sh -c`; the command becomes its last argument.";
         let shell: Option<Vec<String>> = settings.key("shell", help).optional();
-        warn_of_traps(settings, &command, shell.is_some());
+        let tail = plain_tail(&command, shell.as_deref(), settings.environment.variables.get("HOME"));
+        if tail.is_some() {
+            let message = "the source follows this file natively, in place of running tail, and reads each line \
+                           exactly once; its first start begins where tail would";
+            settings.report(Severity::Notice, "command", message);
+        } else {
+            warn_of_traps(settings, &command, shell.is_some());
+        }
         let mut words = match shell {
             Some(shell) => shell.into_iter().chain([command]).collect(),
             None => command.split_whitespace().map(str::to_owned).collect::<Vec<_>>(),
         }
         .into_iter();
         let program = words.next().unwrap_or_default();
-        if program.starts_with('/') && !Path::new(&program).exists() {
+        if tail.is_none() && program.starts_with('/') && !Path::new(&program).exists() {
             let key = if settings.has("shell") { "shell" } else { "command" };
             settings.warn(key, "the program does not exist on this host");
         }
@@ -45,11 +57,14 @@ impl Config {
         Self {
             program,
             arguments: words.collect(),
+            tail,
             variables: settings.environment.variables.clone(),
             restart_after: restart.then_some(throttle),
             log_stderr: settings.key("logStdErr", "Log the command's standard error.").flag(false),
             batch_size: settings.key("batchSize", "Store lines once this many are waiting.").batch_size(20),
-            batch_timeout: settings.key("batchTimeout", "The longest that fewer lines wait.").millis(3000),
+            batch_timeout: settings
+                .key("batchTimeout", "The longest that fewer lines wait. A crash loses those.")
+                .millis(0),
             max_line_bytes: settings
                 .key("maxLineBytes", "A longer line is split into several events.")
                 .within(1..=128 << 20, 16 << 20),
@@ -67,6 +82,28 @@ fn extends_ascii(name: &str) -> Result<(), String> {
     Err("lines are cut at single bytes; pipe the output through iconv -t UTF-8".to_owned())
 }
 
+fn plain_tail(command: &str, shell: Option<&[String]>, home: Option<&String>) -> Option<Tail> {
+    let words = match shell {
+        Some(shell) if words::is_plain_shell(shell) => {
+            words::of_shell_command(command, home.map(String::as_str))?
+        }
+        Some(_) => return None,
+        // tail would wait for a file of that very name, and the flow must not be called exactly once.
+        None if has_shell_syntax(command) => return None,
+        None => command.split_whitespace().map(str::to_owned).collect(),
+    };
+    Tail::recognise(&words)
+}
+
+/// Whether a command seems to be written for a shell.
+fn has_shell_syntax(command: &str) -> bool {
+    command.split_whitespace().any(|word| {
+        word.starts_with(['|', '&', '>', '~', '"', '\''])
+            || word.starts_with("2>")
+            || word.contains(['*', '$', '`'])
+    })
+}
+
 fn warn_of_traps(settings: &mut Settings, command: &str, has_shell: bool) {
     let follows = |word: &str| match word.strip_prefix("--") {
         Some(long) => long.starts_with("follow"),
@@ -80,11 +117,15 @@ fn warn_of_traps(settings: &mut Settings, command: &str, has_shell: bool) {
         }
     });
     if tails {
-        let message = "tail keeps no position, so each restart of the agent loses or repeats lines";
-        settings.warn("command", message).help("use a taildir source, which delivers each line once");
+        let message = "this is not a plain tail of one file, so it is run as it is; tail keeps no position, so each \
+                       restart of the agent loses or repeats lines";
+        let help =
+            "write tail -F FILE and filter with interceptors, or use a taildir source for several files";
+        settings.warn("command", message).help(help);
     }
-    if !has_shell && command.split_whitespace().any(|word| matches!(word, "|" | "&&" | "||" | ">" | "2>&1")) {
-        let message = "without a shell, pipes and redirections are passed to the program as arguments";
+    let is_operator = |word| matches!(word, "|" | "&&" | "||" | ">" | "2>&1");
+    if !has_shell && (command.split_whitespace().any(is_operator) || tails && has_shell_syntax(command)) {
+        let message = "without a shell, pipes, redirections, quotes and patterns are passed to the program as arguments";
         settings.warn("command", message).help("set shell = /bin/sh -c");
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! The pipe is read only inside `poll`, which is not called while a channel is full. The command
 //! then blocks in its next write, so a full channel pauses it and loses nothing.
+//!
+//! A plain `tail -F` is not run at all. Its file is followed as `taildir` follows one, with a stored position.
 
 mod config;
 mod group;
 mod lines;
-#[cfg(test)]
-mod tests;
+mod tail;
+mod words;
 
 use std::io::{self, BufRead, BufReader, PipeReader, Read};
 use std::process::{ChildStderr, Command, Stdio};
@@ -19,21 +21,33 @@ use group::Group;
 use lines::Lines;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
+use tail::Tail;
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::source::{Poll, Source, SourceContext};
 use tailrace_core::{Context, Result, printable};
 
-use crate::PUT_BYTES;
+use crate::taildir::{self, Follow};
 
 pub(crate) const EXEC: Component<SourcePlan> = Component {
     name: "exec",
     classes: &["org.apache.flume.source.ExecSource"],
-    summary: "Runs a command and makes an event of each line that it prints.",
+    summary: "Runs a command and makes an event of each line that it prints. A plain `tail -F FILE` is followed natively.",
     configure: |settings| {
-        let config = Arc::new(Config::read(settings));
+        let config = Config::read(settings);
+        if let Some(Tail { files, begin }) = config.tail {
+            let max_line_bytes = config.max_line_bytes.max(FOLLOWED_LINE_BYTES_MIN);
+            return taildir::follow(Follow { paths: files, begin, charset: None, max_line_bytes });
+        }
+        let config = Arc::new(config);
         SourcePlan::new(Input::Fleeting, move |context| Exec::open(config.clone(), context))
     },
 };
+
+/// The size at which a put is handed over.
+const PUT_BYTES: usize = 512 << 10;
+
+/// The lowest limit on a line that [`Follow`] takes.
+const FOLLOWED_LINE_BYTES_MIN: usize = 64;
 
 /// How long a command has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
