@@ -22,6 +22,7 @@ mod substitute;
 mod suggest;
 mod text;
 mod traps;
+mod zones;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

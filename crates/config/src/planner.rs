@@ -19,7 +19,7 @@ use crate::catalog::{self, Kind};
 use crate::routing::{self, keep_known, list};
 use crate::secrets::Secrets;
 use crate::suggest::nearest;
-use crate::{Purpose, filters, lint, placement, strays, traps};
+use crate::{Purpose, filters, lint, placement, strays, traps, zones};
 
 /// Values by key, without the prefix that they share.
 pub type Entries = BTreeMap<String, Entry>;
@@ -101,6 +101,7 @@ struct Surroundings<'a> {
     lines: &'a BTreeMap<String, ChannelLines>,
     /// The sources whose events have no time.
     untimed: &'a [String],
+    time_fields: &'a [zones::TimeField],
     /// The other sinks of its channel.
     rivals: Vec<&'a String>,
 }
@@ -137,6 +138,7 @@ impl Planner<'_> {
             .flat_map(|entry| routing::names(&entry.value))
             .collect();
         let untimed = traps::untimed_sources(&agent.entries, &lists.sources);
+        let time_fields = zones::time_fields(&agent.entries);
         let mut lines = BTreeMap::new();
         for name in &lists.channels {
             if !wired.contains(name) {
@@ -164,6 +166,7 @@ impl Planner<'_> {
                 known: &lists.channels,
                 lines: &lines,
                 untimed: &untimed,
+                time_fields: &time_fields,
                 rivals: rivals.collect(),
             };
             let node = self.sink(&mut agent, name, &plan, &around);
@@ -293,7 +296,7 @@ impl Planner<'_> {
         agent: &mut Settings,
         name: &str,
         so_far: &AgentPlan,
-        Surroundings { known, lines, untimed, rivals }: &Surroundings<'_>,
+        Surroundings { known, lines, untimed, time_fields, rivals }: &Surroundings<'_>,
     ) -> Option<SinkNode> {
         let mut settings = self.listed(agent, "sinks", "sink", name)?;
         let (channel, interceptors) = sink_wiring(&mut settings, known);
@@ -312,6 +315,7 @@ impl Planner<'_> {
             placement::of_sink(node, so_far, rivals, &mut settings);
             traps::of_sink(node, so_far, &mut settings);
             traps::of_missing_time(node, so_far, untimed, &mut settings);
+            zones::of_sink(name, node, so_far, time_fields, &mut settings);
         }
         self.finish(settings);
         node

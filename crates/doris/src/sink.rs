@@ -69,7 +69,7 @@ impl Sink for DorisSink {
                 Err(misfit) => journal.reject(event, &misfit.to_string()),
             }
         }
-        self.rows.report_unknown(&self.context.tally);
+        self.rows.report(&self.context.tally);
         self.lines.add(&self.rows.finish()?, events);
         Ok(())
     }

@@ -1,36 +1,88 @@
-//! Adding columns.
+//! Adding and widening columns.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use iceberg::spec::{ListType, MapType, NestedField, NestedFieldRef, StructType, TableMetadata, Type};
+use iceberg::spec::{
+    ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, TableMetadata, Type,
+};
 use iceberg::{TableRequirement, TableUpdate};
 use tailrace_core::{Error, Result};
 
 use crate::handle::{Change, Decision};
 
-/// Adds those of `columns` that the table lacks, as optional ones.
-pub(crate) fn add(table: &TableMetadata, columns: &[NestedFieldRef]) -> Result<Decision<()>> {
+/// Gives the table what it lacks of the `wanted` columns, and the `properties` with them. Columns are matched by
+/// name. Nothing is dropped or made narrower, so files of an earlier schema can still be committed.
+pub(crate) fn grow(
+    table: &TableMetadata,
+    wanted: &[NestedFieldRef],
+    properties: &HashMap<String, String>,
+) -> Result<Decision<()>> {
     let current = table.current_schema();
-    let mut last_id = table.last_column_id();
-    let added: Vec<_> = columns
-        .iter()
-        .filter(|column| current.as_struct().field_by_name(&column.name).is_none())
-        .map(|column| renumber(&NestedField { required: false, ..(**column).clone() }, &mut last_id))
-        .collect();
-    if added.is_empty() {
+    let fields = merged_members(current.as_struct(), wanted, &mut table.last_column_id());
+    if fields == current.as_struct().fields() {
         return Ok(Decision::Leave(()));
     }
     let schema_id = table.schemas_iter().map(|schema| schema.schema_id()).max().unwrap_or(0) + 1;
-    let schema = (**current).clone().into_builder().with_schema_id(schema_id).with_fields(added).build();
+    let schema = Schema::builder().with_schema_id(schema_id).with_fields(fields);
+    let schema = schema.with_identifier_field_ids(current.identifier_field_ids()).build();
     let schema = schema.map_err(|cause| Error::fatal(format!("cannot add columns: {cause}")))?;
     let requirements = vec![
         TableRequirement::CurrentSchemaIdMatch { current_schema_id: table.current_schema_id() },
         TableRequirement::LastAssignedFieldIdMatch { last_assigned_field_id: table.last_column_id() },
     ];
     const JUST_ADDED: i32 = -1;
-    let updates =
+    let mut updates =
         vec![TableUpdate::AddSchema { schema }, TableUpdate::SetCurrentSchema { schema_id: JUST_ADDED }];
+    if !properties.is_empty() {
+        updates.push(TableUpdate::SetProperties { updates: properties.clone() });
+    }
     Ok(Decision::Commit(Change { requirements, updates, list: None }, ()))
+}
+
+/// The members of a struct, followed by those that it lacks, as optional ones.
+fn merged_members(known: &StructType, wanted: &[NestedFieldRef], last_id: &mut i32) -> Vec<NestedFieldRef> {
+    let by_name: HashMap<_, _> = wanted.iter().map(|field| (&field.name, field)).collect();
+    let mut members = Vec::new();
+    for field in known.fields() {
+        members.push(by_name.get(&field.name).map_or(field.clone(), |wanted| merged(field, wanted, last_id)));
+    }
+    for new in wanted.iter().filter(|field| known.field_by_name(&field.name).is_none()) {
+        members.push(renumber(&NestedField { required: false, ..(**new).clone() }, last_id));
+    }
+    members
+}
+
+fn merged(known: &NestedField, wanted: &NestedField, last_id: &mut i32) -> NestedFieldRef {
+    let kind = match (&*known.field_type, &*wanted.field_type) {
+        (Type::Struct(known), Type::Struct(wanted)) => {
+            Type::Struct(StructType::new(merged_members(known, wanted.fields(), last_id)))
+        }
+        (Type::List(known), Type::List(wanted)) => {
+            Type::List(ListType::new(merged(&known.element_field, &wanted.element_field, last_id)))
+        }
+        (Type::Map(known), Type::Map(wanted)) => {
+            let value = merged(&known.value_field, &wanted.value_field, last_id);
+            Type::Map(MapType::new(known.key_field.clone(), value))
+        }
+        (Type::Primitive(known), Type::Primitive(wider)) if is_promotion(known, wider) => {
+            wider.clone().into()
+        }
+        (kind, _) => kind.clone(),
+    };
+    Arc::new(NestedField { field_type: Box::new(kind), ..known.clone() })
+}
+
+/// The changes of type that format version 2 allows.
+fn is_promotion(from: &PrimitiveType, to: &PrimitiveType) -> bool {
+    use PrimitiveType::{Decimal, Double, Float, Int, Long};
+    match (from, to) {
+        (Int, Long) | (Float, Double) => true,
+        (Decimal { precision, scale }, Decimal { precision: wider, scale: same }) => {
+            wider > precision && same == scale
+        }
+        _ => false,
+    }
 }
 
 /// Gives a field, and every field within it, an id that the table has never used.

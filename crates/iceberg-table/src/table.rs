@@ -1,6 +1,6 @@
 //! A sink's side of one table: exactly-once appends, and claims on a shared channel's partitions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use iceberg::spec::{DataFile, NestedFieldRef, TableMetadata};
@@ -91,9 +91,17 @@ impl Table {
         self.named(|| Ok(self.handle.refresh()?.loaded))
     }
 
-    /// Adds optional top-level columns, with new ids. Names that the table has by now are skipped.
-    pub fn add_columns(&self, columns: &[NestedFieldRef]) -> Result<Loaded> {
-        self.named(|| self.handle.transact(|view| columns::add(&view.loaded.metadata, columns)))?;
+    /// Adds and widens columns, at any depth, until the table has those that `wanted` gives for it. That is asked
+    /// again whenever someone else has changed the table first. A change also sets the `properties`.
+    pub fn grow(
+        &self,
+        properties: &HashMap<String, String>,
+        mut wanted: impl FnMut(&TableMetadata) -> Result<Vec<NestedFieldRef>>,
+    ) -> Result<Loaded> {
+        let mut decide = |table: &TableMetadata| columns::grow(table, &wanted(table)?, properties);
+        self.handle
+            .transact(|view| decide(&view.loaded.metadata))
+            .map_err(|error| self.handle.name(error))?;
         Ok(self.loaded())
     }
 

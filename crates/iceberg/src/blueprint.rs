@@ -10,8 +10,9 @@ use iceberg::spec::{
 use iceberg::{TableCreation, TableIdent};
 use tailrace_core::Event;
 use tailrace_core::settings::Settings;
-use tailrace_rows::{Format, Mapping, Rows, Unknown, parse_schema};
+use tailrace_rows::{DOC, Format, Growth, Mapping, Rows, Unknown, parse_schema};
 
+use crate::columns::{INFERRED, ORIGIN, STATED};
 use crate::partition_by::PartitionBy;
 
 /// The columns, partitions and properties of a new table.
@@ -21,7 +22,7 @@ pub(crate) struct Blueprint {
     columns: Option<SchemaRef>,
     is_stated: bool,
     pub partition_by: PartitionBy,
-    properties: HashMap<String, String>,
+    pub properties: HashMap<String, String>,
 }
 
 impl Blueprint {
@@ -39,11 +40,13 @@ impl Blueprint {
 
         let is_stated = stated.is_some();
         let with_headers = |stated: ArrowSchema| {
-            let headers = mapping.new_fields(&stated, std::iter::empty()).into_iter().map(Arc::new);
+            let headers = mapping.missing_header_columns(&stated).into_iter().map(Arc::new);
             ArrowSchema::new(stated.fields().iter().cloned().chain(headers).collect::<Fields>())
         };
         let of_events = || (mapping.format == Format::Event).then(|| mapping.event_schema());
         let columns = stated.map(with_headers).or_else(of_events).map(Arc::new);
+        let origin = if columns.is_none() { INFERRED } else { STATED };
+        properties.entry(ORIGIN.to_owned()).or_insert_with(|| origin.to_owned());
         let blueprint =
             Self { columns, is_stated, partition_by: partition_by.unwrap_or_default(), properties };
         if is_stated || !settings.has("schema") {
@@ -69,9 +72,28 @@ impl Blueprint {
         self.columns.clone().filter(|_| self.is_stated)
     }
 
+    /// Whether the sink lets events decide the columns of the tables that it makes.
+    pub fn infers(&self) -> bool {
+        self.properties.get(ORIGIN).is_some_and(|origin| origin.eq_ignore_ascii_case(INFERRED))
+    }
+
+    /// How a table that is made from this blueprint may change.
+    pub fn growth(&self) -> Growth {
+        let terms = self.partition_by.0.iter();
+        Growth {
+            is_inferred: self.infers(),
+            reserved: self.partition_by.derived_names(),
+            partitioned_by: terms.clone().map(|term| term.column.clone()).collect(),
+            times: terms.filter(|term| term.hours().is_some()).map(|term| term.column.clone()).collect(),
+        }
+    }
+
     /// Refuses a table that was made for other events, where JSON would be left out and give rows of nulls.
-    pub fn suits(&self, mapping: &Mapping, table: &Fields) -> Result<(), String> {
-        if mapping.format != Format::Json || mapping.unknown != Unknown::Ignore {
+    pub fn suits(&self, mapping: &Mapping, growth: &Growth, table: &Fields) -> Result<(), String> {
+        if mapping.format != Format::Json
+            || mapping.unknown == Unknown::Reject
+            || mapping.adds_columns(growth)
+        {
             return Ok(());
         }
         let has = |fields: &Fields, name: &str| fields.iter().any(|f| f.name().eq_ignore_ascii_case(name));
@@ -93,32 +115,29 @@ impl Blueprint {
         ))
     }
 
-    /// The columns of a table for these events, unless they are to be inferred and no event has a field.
-    pub fn columns<'a>(&self, mapping: &Mapping, sample: impl Iterator<Item = Event<'a>>) -> Option<Fields> {
+    /// The columns of a table for these events, unless they are to be inferred and no event is a JSON object.
+    /// The error says why there can be no such table.
+    pub fn columns(&self, mapping: &Mapping, sample: &[Event<'_>]) -> Result<Option<Fields>, String> {
         if let Some(columns) = &self.columns {
-            return Some(columns.fields().clone());
+            return Ok(Some(columns.fields().clone()));
         }
-        let taken = self.partition_by.derived_names();
-        let found = mapping.new_fields(&ArrowSchema::empty(), sample);
-        let mut fields = admissible(&Fields::empty(), found, |name| taken.iter().any(|taken| taken == name));
-        if fields.len() <= mapping.new_fields(&ArrowSchema::empty(), std::iter::empty()).len() {
-            return None;
-        }
-        // A column that is partitioned by time is a time, though it looked like a number or has yet to appear.
+        let Some(found) = mapping.infer(&self.growth(), sample)? else { return Ok(None) };
+        let mut fields = found.to_vec();
+        // What the table is partitioned by must be a column, though it has yet to appear.
         for term in self.partition_by.0.iter().filter(|term| !term.column.contains('.')) {
             let time = DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into()));
             match (
                 fields.iter_mut().find(|field| field.name().eq_ignore_ascii_case(&term.column)),
                 term.hours(),
             ) {
-                (Some(field), Some(_)) => field.set_data_type(time),
+                (Some(field), Some(_)) => Arc::make_mut(field).set_data_type(time),
                 (Some(_), None) => {}
                 (None, hours) => {
-                    fields.push(Field::new(&term.column, hours.map_or(DataType::Utf8, |_| time), true))
+                    fields.push(Field::new(&term.column, hours.map_or(DataType::Utf8, |_| time), true).into())
                 }
             }
         }
-        Some(fields.into())
+        Ok(Some(fields.into()))
     }
 
     /// The request to create a table of these columns. The error says why there can be none.
@@ -129,19 +148,6 @@ impl Blueprint {
         let creation = TableCreation::builder().name(table.name().to_owned()).schema(schema);
         Ok(creation.partition_spec(spec.into_unbound()).properties(self.properties.clone()).build())
     }
-}
-
-/// Those of the `new` columns that a table can have beside the `known`. An event's field may be called `a.b`
-/// like a field of the struct `a`, or have the name of a partition's field.
-pub(crate) fn admissible(known: &Fields, new: Vec<Field>, is_taken: impl Fn(&str) -> bool) -> Vec<Field> {
-    let mut all = known.to_vec();
-    let fits = |field: &Field| {
-        all.push(Arc::new(field.clone()));
-        let fits = !is_taken(field.name()) && to_schema(&all.clone().into()).is_ok();
-        all.truncate(all.len() - usize::from(!fits));
-        fits
-    };
-    new.into_iter().filter(fits).collect()
 }
 
 fn to_schema(columns: &Fields) -> Result<Schema, String> {
@@ -163,7 +169,11 @@ impl Ids {
         self.0 += fields.len() as i32;
         let convert = |(field, id): (&Arc<Field>, i32)| {
             let kind = self.kind(field.data_type())?;
-            Ok(Arc::new(NestedField::new(id, field.name(), kind, !field.is_nullable())))
+            let doc = field.metadata().get(DOC).cloned();
+            Ok(Arc::new(NestedField {
+                doc,
+                ..NestedField::new(id, field.name(), kind, !field.is_nullable())
+            }))
         };
         fields.iter().zip(first..).map(convert).collect()
     }

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{Field, SchemaRef};
+use arrow_schema::SchemaRef;
 use iceberg::spec::DataFile;
 use parking_lot::Mutex;
 use tailrace_core::sink::Checkpoint;
 use tailrace_core::{Error, Event, Result, Tally};
-use tailrace_iceberg_table::{Staged, Table};
-use tailrace_rows::{Mapping, Misfit, Rows, Unknown};
+use tailrace_iceberg_table::{Layout, Staged, Table};
+use tailrace_rows::{Growth, Mapping, Misfit, Rows};
 
-use crate::blueprint::{admissible, to_fields};
+use crate::columns;
+use crate::keys::Config;
 use crate::pool::{Pool, Task};
 use crate::run::Run;
 use crate::tables::{Obstacle, Open};
@@ -18,6 +19,15 @@ use crate::write::{Budget, Writer};
 
 /// An event that did not become a row, and why.
 pub(crate) type Unfit = (Run, Misfit);
+
+/// Which try this is for some events.
+#[derive(Clone, Copy)]
+pub(crate) enum Try {
+    /// Those that need another column come back.
+    First,
+    /// The table has grown for them as far as it can.
+    Last,
+}
 
 /// The files that a checkpoint adds to a table.
 pub(crate) struct Draft {
@@ -31,48 +41,69 @@ pub(crate) struct Draft {
 pub(crate) struct Builders {
     mapping: Mapping,
     schema: SchemaRef,
+    growth: Growth,
     idle: Mutex<Vec<Rows>>,
+}
+
+impl Builders {
+    fn take(&self) -> Result<Rows, String> {
+        let idle = self.idle.lock().pop();
+        idle.map_or_else(|| Rows::growing(&self.mapping, self.schema.clone(), &self.growth), Ok)
+    }
 }
 
 impl Draft {
     /// Starts files for the table as it was last seen.
-    pub fn start(name: &str, open: &mut Open, mapping: &Mapping, budget: &Budget) -> Result<Self, Obstacle> {
+    pub fn start(
+        name: &str,
+        open: &mut Open,
+        config: &Config,
+        budget: &Budget,
+        tally: &Tally,
+    ) -> Result<Self, Obstacle> {
         let unusable = |why| Obstacle::Table(format!("table {name}: {why}"));
+        let Config { blueprint, mapping, .. } = config;
         let mut layout = open.table.layout()?;
-        if mapping.unknown == Unknown::Add {
-            let for_headers = mapping.new_fields(&layout.arrow, std::iter::empty());
-            if add_columns(&open.table, &layout.arrow, for_headers)? {
-                layout = open.table.layout()?;
-            }
+        let growth = columns::growth_of(blueprint, &open.table.loaded().metadata);
+        if mapping.adds_columns(&growth) && !mapping.missing_header_columns(&layout.arrow).is_empty() {
+            columns::grow(&open.table, config, &[], tally)?;
+            layout = open.table.layout()?;
         }
-        let builders = match open.builders.take().filter(|builders| builders.schema == layout.arrow) {
+        let is_current =
+            |builders: &Arc<Builders>| builders.schema == layout.arrow && builders.growth == growth;
+        let builders = match open.builders.take().filter(is_current) {
             Some(builders) => builders,
             None => {
-                let idle = Mutex::new(vec![Rows::new(mapping, layout.arrow.clone()).map_err(unusable)?]);
-                Arc::new(Builders { mapping: mapping.clone(), schema: layout.arrow.clone(), idle })
+                let (mapping, schema) = (mapping.clone(), layout.arrow.clone());
+                let idle =
+                    Mutex::new(vec![Rows::growing(&mapping, schema.clone(), &growth).map_err(unusable)?]);
+                Arc::new(Builders { mapping, schema, growth, idle })
             }
         };
+        blueprint.suits(mapping, &builders.growth, layout.arrow.fields()).map_err(unusable)?;
         open.builders = Some(builders.clone());
         let writer = Arc::new(Writer::new(layout, budget.clone()).map_err(unusable)?);
         Ok(Self { writer, builders, earlier_files: Vec::new() })
     }
 
     /// Has a thread write the events. The task gives back those that do not fit.
-    pub fn submit(&self, runs: Vec<Run>, pool: &Pool, tally: &Tally) -> Task<Vec<Unfit>> {
+    pub fn submit(&self, runs: Vec<Run>, attempt: Try, pool: &Pool, tally: &Tally) -> Task<Vec<Unfit>> {
         let (writer, builders, tally) = (self.writer.clone(), self.builders.clone(), tally.clone());
         pool.run(move || {
-            let idle = builders.idle.lock().pop();
-            let new = || Rows::new(&builders.mapping, builders.schema.clone()).map_err(Error::fatal);
-            let (mut rows, mut unfit) = (idle.map_or_else(new, Ok)?, Vec::new());
+            let (mut rows, mut unfit) = (builders.take().map_err(Error::fatal)?, Vec::new());
             for run in runs {
                 for (index, event) in run.indexed() {
-                    if let Err(misfit) = rows.push(event, run.millis) {
+                    let outcome = match attempt {
+                        Try::First => rows.offer(event, run.millis),
+                        Try::Last => rows.push(event, run.millis),
+                    };
+                    if let Err(misfit) = outcome {
                         unfit.push((run.only(index), misfit));
                     }
                 }
             }
-            rows.report_unknown(&tally);
             let batch = rows.finish()?;
+            rows.report(&tally);
             builders.idle.lock().push(rows);
             if batch.num_rows() > 0 {
                 writer.write(batch)?;
@@ -81,29 +112,32 @@ impl Draft {
         })
     }
 
-    /// Adds the columns that these events need, as far as they are allowed. If the table then has more than
-    /// the draft, its files end and later rows go to new ones; the result says so. No thread is writing.
-    pub fn widen<'a>(
+    /// Gives the table the columns that these events need, as far as it may have them. If it then has others than
+    /// the draft, the draft's files end and later rows go to new ones. No thread is writing.
+    pub fn grow(
         &mut self,
         name: &str,
         open: &mut Open,
-        events: impl Iterator<Item = Event<'a>>,
+        events: &[Event<'_>],
+        config: &Config,
         budget: &Budget,
-    ) -> Result<bool, Obstacle> {
-        let Builders { mapping, schema, .. } = &*self.builders;
-        if !add_columns(&open.table, schema, mapping.new_fields(schema, events))? {
-            return Ok(false);
+        tally: &Tally,
+    ) -> Result<(), Obstacle> {
+        columns::grow(&open.table, config, events, tally)?;
+        let mut next = Self::start(name, open, config, budget, tally)?;
+        if next.builders.schema == self.builders.schema {
+            return Ok(());
         }
-        let mut next = Self::start(name, open, mapping, budget)?;
-        if next.writer.layout.spec != self.writer.layout.spec {
+        let partitions =
+            |Layout { spec, schema, .. }: &Layout| (spec.clone(), spec.partition_type(schema).ok());
+        if partitions(&next.writer.layout) != partitions(&self.writer.layout) {
             return Err(
                 Error::retry(format!("table {name}: its partitions changed during a checkpoint")).into()
             );
         }
-        let is_wider = next.builders.schema != *schema;
         next.earlier_files = self.finish()?;
         *self = next;
-        Ok(is_wider)
+        Ok(())
     }
 
     /// Makes the files durable and lists them in a manifest. Returns the number of rows with the result,
@@ -132,20 +166,4 @@ impl Draft {
         files.extend(self.writer.finish()?);
         Ok(files)
     }
-}
-
-/// Adds those of the `new` columns that the table can have, and says whether there were any.
-fn add_columns(table: &Table, known: &SchemaRef, new: Vec<Field>) -> Result<bool> {
-    let metadata = table.loaded().metadata;
-    let is_partition = |name: &str| {
-        metadata.partition_specs_iter().flat_map(|spec| spec.fields()).any(|field| field.name == name)
-    };
-    let new = admissible(known.fields(), new, is_partition);
-    if new.is_empty() {
-        return Ok(false);
-    }
-    let names: Vec<_> = new.iter().map(|field| tailrace_core::printable(field.name())).collect();
-    let loaded = table.add_columns(&to_fields(&new.into()).map_err(Error::fatal)?)?;
-    tracing::info!("added to table {} the columns {}", loaded.ident, names.join(", "));
-    Ok(true)
 }

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use tailrace_core::sink::{Journal, SinkContext};
 use tailrace_core::{Batch, Error, Result};
-use tailrace_rows::Unknown;
 
-use crate::draft::{Draft, Unfit};
+use crate::draft::{Draft, Try, Unfit};
 use crate::keys::Config;
 use crate::name::TableName;
 use crate::pool::{Pool, Task};
@@ -33,8 +32,8 @@ pub(crate) struct Intake {
     waiting_bytes: usize,
     /// Oldest first, so dead letters keep their order.
     jobs: VecDeque<(String, Task<Vec<Unfit>>)>,
-    /// Events that wait for a new column.
-    too_wide: BTreeMap<String, Vec<Unfit>>,
+    /// Events that wait for a new or wider column.
+    too_wide: BTreeMap<String, Vec<Run>>,
     drafts: BTreeMap<String, Draft>,
     pool: Pool,
 }
@@ -139,7 +138,7 @@ impl Intake {
                     }
                 }
             }
-            self.submit(name, runs, journal)?;
+            self.submit(name, runs, Try::First, journal)?;
         }
         Ok(())
     }
@@ -152,10 +151,7 @@ impl Intake {
         journal: &mut dyn Journal,
     ) -> Result<Draft, Obstacle> {
         let open = tables.provide(name, runs.iter().flat_map(Run::events), journal)?;
-        let Config { blueprint, mapping, .. } = &*self.config;
-        let draft = Draft::start(name, open, mapping, &self.budget)?;
-        let suits = blueprint.suits(mapping, draft.writer.layout.arrow.fields());
-        suits.map(|()| draft).map_err(|why| Obstacle::Table(format!("table {name}: {why}")))
+        Draft::start(name, open, &self.config, &self.budget, &self.context.tally)
     }
 
     /// The reason for a dead letter, or the error that the obstacle is. An event that names an unusable
@@ -168,11 +164,17 @@ impl Intake {
         }
     }
 
-    fn submit(&mut self, name: String, runs: Vec<Run>, journal: &mut dyn Journal) -> Result<()> {
+    fn submit(
+        &mut self,
+        name: String,
+        runs: Vec<Run>,
+        attempt: Try,
+        journal: &mut dyn Journal,
+    ) -> Result<()> {
         self.wait_for_jobs(self.config.threads * JOBS_PER_THREAD - 1, journal)?;
         let draft =
             self.drafts.get(&name).ok_or_else(|| Error::retry(format!("{name} has no open files")))?;
-        self.jobs.push_back((name, draft.submit(runs, &self.pool, &self.context.tally)));
+        self.jobs.push_back((name, draft.submit(runs, attempt, &self.pool, &self.context.tally)));
         Ok(())
     }
 
@@ -187,35 +189,27 @@ impl Intake {
 
     fn end_oldest_job(&mut self, unfit: Vec<Unfit>, journal: &mut dyn Journal) {
         let Some((name, _)) = self.jobs.pop_front() else { return };
-        let may_add = self.config.mapping.unknown == Unknown::Add;
         for (run, misfit) in unfit {
-            if may_add && misfit.is_unknown_field() {
-                self.too_wide.entry(name.clone()).or_default().push((run, misfit));
+            if misfit.needs_columns() {
+                self.too_wide.entry(name.clone()).or_default().push(run);
             } else {
                 run.events().for_each(|event| journal.reject(event, &misfit.to_string()));
             }
         }
     }
 
-    /// Gives the events that wait for a column either that and another try, or a dead letter.
+    /// Grows the tables for the events that wait for a column, and gives those their last try.
     fn add_columns(&mut self, tables: &mut Tables, journal: &mut dyn Journal) -> Result<()> {
         self.wait_for_jobs(0, journal)?;
-        for (name, unfit) in std::mem::take(&mut self.too_wide) {
-            let events = || unfit.iter().flat_map(|(run, _)| run.events());
-            let widened = match self.drafts.get_mut(&name) {
-                Some(draft) => draft.widen(&name, tables.get(&name)?, events(), &self.budget),
-                None => Ok(false),
-            };
-            if widened.or_else(|obstacle| self.reason(obstacle).map(|_| false))? {
-                self.submit(name, unfit.into_iter().map(|(run, _)| run).collect(), journal)?;
-                continue;
+        for (name, runs) in std::mem::take(&mut self.too_wide) {
+            if let Some(draft) = self.drafts.get_mut(&name) {
+                let events: Vec<_> = runs.iter().flat_map(Run::events).collect();
+                let open = tables.get(&name)?;
+                let grown = draft.grow(&name, open, &events, &self.config, &self.budget, &self.context.tally);
+                // A table that has become unusable keeps its draft, where the events fit or are refused.
+                grown.or_else(|obstacle| self.reason(obstacle).map(drop))?;
             }
-            let limit = self.config.mapping.max_columns;
-            for (run, misfit) in unfit {
-                let why =
-                    format!("{misfit} (none was added: maxColumns is {limit}, or the name cannot be used)");
-                run.events().for_each(|event| journal.reject(event, &why));
-            }
+            self.submit(name, runs, Try::Last, journal)?;
         }
         Ok(())
     }

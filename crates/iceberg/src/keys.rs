@@ -109,8 +109,8 @@ fn output(config: &Config, interval: Duration) -> Output {
 
 /// Names an event's table. With a `schema` it also tries the event against it; the catalog is not asked.
 fn describe(config: &Config) -> Describe {
-    let rows = config.blueprint.stated().and_then(|schema| Rows::new(&config.mapping, schema).ok());
-    let adds_columns = config.mapping.unknown == tailrace_rows::Unknown::Add;
+    let Config { blueprint, mapping, .. } = config;
+    let rows = blueprint.stated().and_then(|schema| Rows::growing(mapping, schema, &blueprint.growth()).ok());
     let state = Mutex::new((config.target.table.clone(), rows));
     Arc::new(move |event, host| {
         let (table, rows) = &mut *state.lock();
@@ -118,8 +118,8 @@ fn describe(config: &Config) -> Describe {
         table.expand(event, host.unix_millis(), &mut name)?;
         tailrace_iceberg_catalog::table_ident(&name)?;
         if let Some(rows) = rows {
-            match rows.push(event, host.unix_millis()) {
-                Err(misfit) if !(adds_columns && misfit.is_unknown_field()) => return Err(misfit.to_string()),
+            match rows.offer(event, host.unix_millis()) {
+                Err(misfit) if !misfit.needs_columns() => return Err(misfit.to_string()),
                 _ => drop(rows.finish()),
             }
         }

@@ -5,11 +5,13 @@
 //! | `keys`, `name`, `partition_by`, `accepted` | The configuration |
 //! | `sink`, `intent` | The commit protocol, over one table or several |
 //! | `tables`, `blueprint` | Opening tables, and creating those that are missing |
+//! | `columns` | Adding and widening columns |
 //! | `intake`, `run`, `draft` | Events on their way to the threads, and each table's share of a checkpoint |
 //! | `write`, `pool` | From events to Parquet files, on several threads |
 
 mod accepted;
 mod blueprint;
+mod columns;
 mod draft;
 mod intake;
 mod intent;

@@ -226,13 +226,17 @@ impl Tables {
         sample: impl Iterator<Item = Event<'a>>,
     ) -> Result<Loaded, Obstacle> {
         let Config { blueprint, mapping, .. } = &*self.config;
-        let why = "the body is not a JSON object with a field, so the table's columns cannot be inferred";
-        let columns = blueprint.columns(mapping, sample).ok_or_else(|| Obstacle::Events(why.to_owned()))?;
-        let creation = blueprint.creation(ident, &columns).map_err(|why| {
+        let impossible = |why| {
             Obstacle::Table(format!(
                 "table {ident} cannot be created from its first events: {why}; set schema"
             ))
-        })?;
+        };
+        let Some(columns) = blueprint.columns(mapping, &sample.collect::<Vec<_>>()).map_err(impossible)?
+        else {
+            let why = "the body is not a JSON object, so the table's columns cannot be inferred";
+            return Err(Obstacle::Events(why.to_owned()));
+        };
+        let creation = blueprint.creation(ident, &columns).map_err(impossible)?;
         let loaded = self.catalog.create(ident.namespace(), creation)?;
         tracing::info!("created table {ident} at {}", loaded.metadata.location());
         Ok(loaded)

@@ -108,6 +108,9 @@ fn json_times_in_every_form() {
         ("timeUnit = seconds", r#""""#, None),
         ("timeFormat = iso8601", r#""2024-03-07T09:05:01.007+08:00""#, Some("1709773501007")),
         ("timeFormat = iso8601\ntimeZone = GMT+8", r#""2024-03-07 09:05:01""#, Some("1709773501000")),
+        ("timeZone = UTC", r#""07/Mar/2024:09:05:01 +0800""#, Some("1709773501000")),
+        ("timeUnit = auto", "1709773501", Some("1709773501000")),
+        ("timeFormat = yyyy-MM-dd", "1709773501", None),
         ("timeFormat = yyyyMMddHH\ntimeZone = UTC", "2024030701", Some("1709773200000")),
     ] {
         let batch = Batch::of([format!(r#"{{"t":{value}}}"#)]);

@@ -129,7 +129,7 @@ mod tests {
             ("url", "jdbc:postgresql://db/x", "user is required"),
             ("table", "a.b.c", "name or schema.name"),
             ("keyColumns", "id", "mode is insert"),
-            ("unknownFields", "add", "must be one of ignore, reject"),
+            ("unknownFields", "add", "must be one of auto, ignore, reject"),
         ] {
             let keys = [("url", "jdbc:mysql://u@db/x"), ("table", "t"), (key, value)];
             let message = configure(&COMPONENT, &keys).err().unwrap().to_string();

@@ -139,7 +139,7 @@ impl Sink for JdbcSink {
                 is_listed = false;
             }
         }
-        self.rows.report_unknown(&self.context.tally);
+        self.rows.report(&self.context.tally);
         Ok(())
     }
 

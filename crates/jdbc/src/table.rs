@@ -1,7 +1,7 @@
 //! The table that a sink fills, as the server describes it.
 
-use arrow_schema::{DataType, Field, Schema};
-use tailrace_rows::{JSON_TEXT, MAX_CHARS};
+use arrow_schema::{DataType, Field, Schema, TimeUnit};
+use tailrace_rows::{JSON_TEXT, MAX_CHARS, TIME_DIGITS};
 
 use crate::name::Name;
 use crate::session::Dialect;
@@ -34,6 +34,13 @@ impl Column {
 pub fn text(name: &str, max_chars: Option<u32>) -> Field {
     let bound = max_chars.map(|chars| (MAX_CHARS.to_owned(), chars.to_string()));
     Field::new(name, DataType::Utf8, true).with_metadata(bound.into_iter().collect())
+}
+
+/// A column of instants or of wall-clock times. A server would round to the nearest of its `digits`, even into
+/// the next day, so times are rounded down before they are sent.
+pub fn timestamp(name: &str, is_zoned: bool, digits: u32) -> Field {
+    let kind = DataType::Timestamp(TimeUnit::Microsecond, is_zoned.then(|| "+00:00".into()));
+    Field::new(name, kind, true).with_metadata([(TIME_DIGITS.to_owned(), digits.to_string())].into())
 }
 
 pub fn json(name: &str) -> Field {

@@ -1,8 +1,10 @@
 //! Reading JSON events without building a tree.
 
+mod decimal;
 pub mod lex;
 mod scan;
 mod time;
 
+pub use decimal::Decimal;
 pub use scan::{Scanner, skip};
-pub use time::TimeReader;
+pub use time::{Moment, TimeReader, TimeUse, spelled};

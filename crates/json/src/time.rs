@@ -1,82 +1,161 @@
-//! Reading a field as a time.
+//! Reading a field as a time, for interceptors and for the columns of a table alike.
 
+use jiff::civil::DateTime;
+use jiff::fmt::temporal::Pieces;
+use jiff::fmt::{rfc2822, strtime};
+use jiff::tz::Offset;
 use tailrace_core::settings::Settings;
 use tailrace_java::{DatePattern, TimeZone, default_zone, time_zone};
 
-/// The last millisecond of the year 9999. A later time is a number in a finer unit than stated.
-const MILLIS_MAX: i64 = 253_402_300_799_999;
+use crate::Decimal;
 
-/// How a field's text becomes milliseconds since 1970.
+/// The last millisecond of the year 9999. A later time is a number in a finer unit than stated.
+const MILLIS_MAX: i128 = 253_402_300_799_999;
+
+/// Spellings that are not ISO 8601: web servers' access logs, dates with slashes, and an offset set apart.
+const SPELLINGS: [&str; 5] = [
+    "%d/%b/%Y:%H:%M:%S %z",
+    "%Y/%m/%d %H:%M:%S%.f",
+    "%Y/%m/%d %H:%M:%S%.f %z",
+    "%Y-%m-%d %H:%M:%S%.f %z",
+    "%Y-%m-%d %H:%M:%S%.f %:z",
+];
+
+/// What the keys of a [`TimeReader`] describe, which decides their defaults.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TimeUse {
+    /// One field. Numbers are milliseconds, the zone is the host's, and `timeFormat` is the only form.
+    OneField,
+    /// All the times of a row. Their size tells numbers apart, the zone is UTC, and `timeFormat` is tried first.
+    Columns,
+}
+
+/// Reads times as `timeUnit`, `timeFormat` and `timeZone` say.
 #[derive(Clone)]
 pub struct TimeReader {
-    form: Form,
-    zone: TimeZone,
+    usage: TimeUse,
+    /// The decimal places of a second that a number counts in, unless its size tells.
+    places: Option<i32>,
+    format: Option<Format>,
+    /// The zone of times that state none.
+    pub zone: TimeZone,
 }
 
 #[derive(Clone)]
-enum Form {
-    /// A number, which is milliseconds once its decimal point has moved this far to the right.
-    Number(i32),
+enum Format {
     Iso8601,
     Pattern(DatePattern),
 }
 
+/// A time as a field gives it.
+#[derive(Debug, Clone, Copy)]
+pub enum Moment {
+    /// A count since 1970, and the decimal places of a second that it counts in.
+    Count(Decimal, i32),
+    /// A date and a time of day, and their offset if they state one.
+    Spelled(DateTime, Option<Offset>),
+}
+
 impl TimeReader {
-    /// Declares `timeUnit`, `timeFormat` and `timeZone`.
-    pub fn read(settings: &mut Settings) -> Self {
-        let units = [("milliseconds", 0), ("seconds", 3), ("microseconds", -3), ("nanoseconds", -6)];
-        let shift =
-            settings.key("timeUnit", "The unit of a `timeField` that counts from 1970.").choice(units);
-        let help = "For a `timeField` that is a date: `iso8601`, or a SimpleDateFormat pattern.";
-        let form = settings.key("timeFormat", help).parsed("date pattern", |text| match text {
-            _ if text.eq_ignore_ascii_case("iso8601") => Ok(Form::Iso8601),
-            _ => DatePattern::simple(text).map(Form::Pattern),
+    /// Declares and reads the keys.
+    pub fn declare(settings: &mut Settings, usage: TimeUse) -> Self {
+        let (auto, millis) = (("auto", None), ("milliseconds", Some(3)));
+        let (seconds, micros, nanos) =
+            (("seconds", Some(0)), ("microseconds", Some(6)), ("nanoseconds", Some(9)));
+        let (units, format_help, zone_name, zone_by_default) = match usage {
+            TimeUse::OneField => (
+                [millis, seconds, micros, nanos, auto],
+                "The form of the time: `iso8601`, or a SimpleDateFormat pattern.",
+                "the host's",
+                default_zone(&settings.environment),
+            ),
+            TimeUse::Columns => (
+                [auto, seconds, millis, micros, nanos],
+                "The form to try first for a time: `iso8601`, or a SimpleDateFormat pattern.",
+                "UTC",
+                TimeZone::UTC,
+            ),
+        };
+        let help = "The unit of times that count from 1970; `auto` tells it from the size of each.";
+        let places = settings.key("timeUnit", help).choice(units);
+        let format = settings.key("timeFormat", format_help).parsed("date pattern", |text| match text {
+            _ if text.eq_ignore_ascii_case("iso8601") => Ok(Format::Iso8601),
+            _ => DatePattern::simple(text).map(Format::Pattern),
         });
-        if settings.has("timeUnit") && settings.has("timeFormat") {
+        if usage == TimeUse::OneField && settings.has("timeUnit") && settings.has("timeFormat") {
             settings.error("timeUnit", "timeUnit and timeFormat exclude each other; remove one");
         }
-        let zone = settings.key("timeZone", "The zone of dates that state none.").shown_default("the host's");
         let unknown = || "it is not a zone such as Asia/Shanghai, GMT+8 or UTC".to_owned();
+        let zone = settings.key("timeZone", "The zone of times that state none.").shown_default(zone_name);
         let zone = zone.parsed("time zone", |id| time_zone(id).ok_or_else(unknown));
-        Self {
-            form: form.unwrap_or(Form::Number(shift)),
-            zone: zone.unwrap_or_else(|| default_zone(&settings.environment)),
+        Self { usage, places, format, zone: zone.unwrap_or(zone_by_default) }
+    }
+
+    /// The time that a field's text stands for, if any.
+    #[inline]
+    pub fn read(&self, text: &str) -> Option<Moment> {
+        let read_spelled = || spelled(text).map(|(wall, offset)| Moment::Spelled(wall, offset));
+        if let Some(format) = &self.format {
+            let found = match format {
+                Format::Iso8601 => read_spelled(),
+                Format::Pattern(pattern) => pattern
+                    .parse(text, &self.zone)
+                    .map(|millis| Moment::Count(Decimal::new(millis.into(), 0), 3)),
+            };
+            if found.is_some() || self.usage == TimeUse::OneField {
+                return found;
+            }
+        }
+        match Decimal::parse(text) {
+            Some(number) => Some(Moment::Count(number, self.places.or_else(|| places_by_size(number))?)),
+            None => read_spelled(),
         }
     }
 
-    /// The time that a field holds, if it is in the configured form.
+    /// Nanoseconds since 1970 for a spelled time. Without an offset it is in [`Self::zone`].
+    pub fn nanos(&self, wall: DateTime, offset: Option<Offset>) -> Option<Decimal> {
+        let instant = match offset {
+            Some(offset) => offset.to_timestamp(wall),
+            None => self.zone.to_timestamp(wall),
+        };
+        Some(Decimal::new(instant.ok()?.as_nanosecond(), 0))
+    }
+
+    /// The time that a field holds in milliseconds since 1970, rounded down.
     pub fn millis(&self, text: &str) -> Option<i64> {
-        match &self.form {
-            Form::Number(shift) => shifted(text, *shift).filter(|millis| (0..=MILLIS_MAX).contains(millis)),
-            Form::Pattern(pattern) => pattern.parse(text, &self.zone),
-            Form::Iso8601 => {
-                let pieces = jiff::fmt::temporal::Pieces::parse(text).ok()?;
-                let wall = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-                let instant = match pieces.to_numeric_offset() {
-                    Some(offset) => offset.to_timestamp(wall),
-                    None => self.zone.to_timestamp(wall),
-                };
-                Some(instant.ok()?.as_millisecond())
-            }
-        }
+        let millis = match self.read(text)? {
+            Moment::Spelled(wall, offset) => self.nanos(wall, offset)?.shifted(-6)?.0,
+            Moment::Count(count, places) => count.shifted(3 - places)?.0,
+        };
+        // A negative number often stands for "none", so a time before 1970 needs `timeFormat`.
+        let is_plausible = millis <= MILLIS_MAX && (millis >= 0 || self.format.is_some());
+        if is_plausible { millis.try_into().ok() } else { None }
     }
 }
 
-/// A decimal number times ten to the power of `shift`, rounded down. A float would turn `.007` into 6.
-fn shifted(text: &str, shift: i32) -> Option<i64> {
-    let scale = |value: i128, shift: i32| {
-        let factor = 10_i128.checked_pow(shift.unsigned_abs())?;
-        if shift < 0 { Some(value / factor) } else { value.checked_mul(factor) }?.try_into().ok()
-    };
-    if let Ok(whole) = text.parse::<i64>() {
-        return scale(whole.into(), shift);
+/// Each range ends in 2286. The gaps between them hold dates written as digits, such as 20260131235900.
+#[inline]
+fn places_by_size(number: Decimal) -> Option<i32> {
+    match number.shifted(0)?.0.unsigned_abs() {
+        ..10_000_000_000 => Some(0),
+        100_000_000_000..10_000_000_000_000 => Some(3),
+        300_000_000_000_000..10_000_000_000_000_000 => Some(6),
+        100_000_000_000_000_000..10_000_000_000_000_000_000 => Some(9),
+        _ => None,
     }
-    let (decimal, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let (whole, fraction) = decimal.split_once('.').unwrap_or((decimal, ""));
-    let push = |value: i128, c: char| value.checked_mul(10)?.checked_add(c.to_digit(10)?.into());
-    let digits = whole.chars().chain(fraction.chars()).try_fold(0, push).filter(|_| !whole.is_empty())?;
-    scale(
-        digits,
-        (shift + i32::from(exponent.parse::<i8>().ok()?)).checked_sub(fraction.len().try_into().ok()?)?,
-    )
+}
+
+/// A time in one of the usual spellings, and its offset if it states one.
+pub fn spelled(text: &str) -> Option<(DateTime, Option<Offset>)> {
+    let (bare, named) = text.strip_suffix(" UTC").map_or((text, None), |bare| (bare, Some(Offset::UTC)));
+    // A zone's name alone is no offset, and taking it for none would shift the time.
+    let is_plain = |p: &Pieces<'_>| p.offset().is_some() || p.time_zone_annotation().is_none();
+    if let Some(pieces) = Pieces::parse(bare).ok().filter(is_plain) {
+        let wall = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+        return Some((wall, pieces.to_numeric_offset().or(named)));
+    }
+    if let Some(parts) = SPELLINGS.iter().find_map(|form| strtime::parse(form, bare).ok()) {
+        return Some((parts.to_datetime().ok()?, parts.offset().or(named)));
+    }
+    rfc2822::parse(text).ok().map(|zoned| (zoned.datetime(), Some(zoned.offset())))
 }

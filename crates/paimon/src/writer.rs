@@ -54,7 +54,7 @@ impl Writer {
     /// Closes the data files, and returns what a commit needs to know of them.
     pub async fn finish(mut self, context: &SinkContext) -> Result<Vec<CommitMessage>> {
         self.flush().await?;
-        self.rows.report_unknown(&context.tally);
+        self.rows.report(&context.tally);
         self.write.prepare_commit().await.context(|| "cannot finish the data files")
     }
 

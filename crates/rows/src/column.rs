@@ -2,30 +2,54 @@
 
 use std::collections::HashSet;
 use std::mem::{replace, take};
+use std::sync::Arc;
 
 use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBufferBuilder};
 use arrow_data::ArrayData;
-use arrow_schema::{ArrowError, DataType, FieldRef};
+use arrow_schema::{ArrowError, DataType, Field, FieldRef};
+use tailrace_json::{Decimal, spelled};
 
 use crate::cursor::{Cursor, Token};
-use crate::number::Decimal;
+use crate::growth::{Growth, Site};
+use crate::kind::{Kind, SiblingName};
 use crate::record::{Reading, Record};
-use crate::time::Times;
-use crate::{JSON_TEXT, MAX_CHARS, Misfit, scalar};
+use crate::time::{Clock, Times, places};
+use crate::{JSON_TEXT, MAX_CHARS, Misfit, TIME_DIGITS, scalar};
 
 pub(crate) struct Column {
     pub field: FieldRef,
+    pub site: Site,
+    /// The kind of its values so far, while it is not yet in the table and so can change its type.
+    pub seen: Option<Kind>,
+    takes: Takes,
     len: usize,
     nulls: NullBufferBuilder,
     /// Where each value of varying length ends, after a leading 0.
     ends: Vec<i32>,
-    values: Values,
+    pub values: Values,
 }
 
-enum Values {
+/// The JSON values that a column takes. Nobody chose the type of an inferred one, so it converts nothing:
+/// `"007"` is no number to it, and `7` no string.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Takes {
+    /// Whatever spells a value of its type.
+    Any,
+    Booleans,
+    /// Numbers, which an integer or a decimal never rounds.
+    Numbers,
+    ExactFloats,
+    ExactDoubles,
+    Strings,
+    /// Times that state their offset, or any time if a key says how they are written.
+    Instants,
+}
+
+pub(crate) enum Values {
     Fixed {
         bytes: MutableBuffer,
         width: usize,
+        clock: Clock,
     },
     Text {
         bytes: Vec<u8>,
@@ -33,37 +57,102 @@ enum Values {
         is_json: bool,
     },
     Binary(Vec<u8>),
-    Struct(Record),
+    Struct(Box<Record>),
     List(Box<Column>),
     /// Keys and values.
     Map(Box<[Column; 2]>),
 }
 
 impl Column {
-    pub fn new(field: &FieldRef) -> Result<Self, String> {
+    pub fn new(field: &FieldRef, site: Site, growth: &Growth) -> Result<Self, String> {
         let unusable =
             || format!("column \"{}\" has the unsupported type {}", field.name(), field.data_type());
+        let is_json = field.metadata().contains_key(JSON_TEXT)
+            || (site.is_inferred && SiblingName::parse(field.name()).is_some_and(|name| name.is_json));
         let values = match field.data_type() {
             DataType::Utf8 => Values::Text {
                 bytes: Vec::new(),
                 max_chars: field.metadata().get(MAX_CHARS).and_then(|n| n.parse().ok()).unwrap_or(usize::MAX),
-                is_json: field.metadata().contains_key(JSON_TEXT),
+                is_json,
             },
             DataType::Binary | DataType::LargeBinary => Values::Binary(Vec::new()),
-            DataType::Struct(fields) => Values::Struct(Record::new(fields)?),
-            DataType::List(item) => Values::List(Box::new(Self::new(item)?)),
+            DataType::Struct(fields) => Values::Struct(Box::new(Record::new(fields, site.clone(), growth)?)),
+            DataType::List(item) => Values::List(Box::new(Self::new(item, site.of(item), growth)?)),
             DataType::Map(entries, _) => match entries.data_type() {
                 DataType::Struct(pair) if pair.len() == 2 => {
-                    Values::Map(Box::new([Self::new(&pair[0])?, Self::new(&pair[1])?]))
+                    // No map is inferred, so someone chose its types.
+                    let stated =
+                        |field| Self::new(field, Site { is_inferred: false, ..site.of(field) }, growth);
+                    Values::Map(Box::new([stated(&pair[0])?, stated(&pair[1])?]))
                 }
                 _ => return Err(unusable()),
             },
             kind => Values::Fixed {
                 bytes: MutableBuffer::new(0),
                 width: scalar::width(kind).ok_or_else(unusable)?,
+                clock: clock_of(field),
             },
         };
-        Ok(Self { field: field.clone(), len: 0, nulls: NullBufferBuilder::new(0), ends: vec![0], values })
+        let takes = match field.data_type() {
+            _ if !site.is_inferred || is_json => Takes::Any,
+            DataType::Boolean => Takes::Booleans,
+            DataType::Int32 | DataType::Int64 | DataType::Decimal128(..) => Takes::Numbers,
+            DataType::Float32 => Takes::ExactFloats,
+            DataType::Float64 => Takes::ExactDoubles,
+            DataType::Utf8 => Takes::Strings,
+            DataType::Timestamp(_, Some(_)) if !site.is_among(&growth.times) => Takes::Instants,
+            _ => Takes::Any,
+        };
+        let (field, nulls) = (field.clone(), NullBufferBuilder::new(0));
+        Ok(Self { field, site, seen: None, takes, len: 0, nulls, ends: vec![0], values })
+    }
+
+    /// An empty column in this one's place, of another type.
+    pub fn empty_as(&self, kind: DataType, growth: &Growth) -> Result<Self, Misfit> {
+        let field = Arc::new(Field::clone(&self.field).with_data_type(kind));
+        Self::new(&field, self.site.clone(), growth).map_err(|_| Misfit::new("needs an unsupported type"))
+    }
+
+    /// Gives it another type, and nulls in place of its values.
+    pub fn change_type(&mut self, kind: DataType, growth: &Growth) -> Result<(), Misfit> {
+        let len = self.len;
+        *self = self.empty_as(kind, growth)?;
+        self.pad(len)
+    }
+
+    /// Appends nulls until it has `len` values.
+    pub fn pad(&mut self, len: usize) -> Result<(), Misfit> {
+        (self.len..len).try_for_each(|_| self.push_null())
+    }
+
+    /// Its field with what has changed inside it, unless it is a struct that has found no member.
+    pub fn current_field(&self) -> Option<Field> {
+        let kind = match &self.values {
+            Values::Struct(record) => {
+                let members = record.fields();
+                if members.is_empty() && self.site.is_inferred {
+                    return None;
+                }
+                DataType::Struct(members)
+            }
+            Values::List(item) => DataType::List(Arc::new(item.current_field()?)),
+            _ => self.field.data_type().clone(),
+        };
+        Some(Field::clone(&self.field).with_data_type(kind))
+    }
+
+    /// The members of a struct, or of the structs in a list.
+    pub fn record(&self) -> Option<&Record> {
+        match &self.values {
+            Values::Struct(record) => Some(record),
+            Values::List(item) => item.record(),
+            _ => None,
+        }
+    }
+
+    /// How many of its values are not null.
+    pub fn not_null(&self) -> usize {
+        self.len - self.nulls.finish_cloned().map_or(0, |nulls| nulls.null_count())
     }
 
     #[inline]
@@ -90,13 +179,41 @@ impl Column {
             return self.push_absent();
         }
         match &self.values {
+            _ if self.takes != Takes::Any => self.push_exact(&cursor.token()?, &mut reading.times),
             Values::Text { is_json, .. } if *is_json || first != Some(b'"') => {
-                self.push_text(cursor.raw()?, &reading.times)
+                self.push_text(cursor.raw()?, &mut reading.times)
             }
             Values::Struct(_) | Values::List(_) | Values::Map(_) => self.read_nested(cursor, reading),
             Values::Binary(_) if first != Some(b'"') => Err(Misfit::new("is not a string of base64")),
-            _ => self.push_text(Token::as_str(&cursor.token()?), &reading.times),
+            _ => self.push_text(Token::as_str(&cursor.token()?), &mut reading.times),
         }
+    }
+
+    /// Appends a value to an inferred column, if that holds it as it is.
+    #[inline]
+    fn push_exact(&mut self, token: &Token<'_>, times: &mut Times) -> Result<(), Misfit> {
+        let other_type = || Misfit::new("is not a value that its column holds exactly");
+        match (self.takes, token, &mut self.values) {
+            (Takes::Strings, Token::Text(_), _)
+            | (Takes::Numbers, Token::Bare(_), _)
+            | (Takes::Booleans, Token::Bare("true" | "false"), _) => {
+                return self.push_text(token.as_str(), times);
+            }
+            (Takes::Instants, ..) if times.are_described => return self.push_text(token.as_str(), times),
+            (Takes::Instants, Token::Text(text), Values::Fixed { bytes, clock, .. }) => {
+                let (wall, offset) =
+                    spelled(text).filter(|(_, offset)| offset.is_some()).ok_or_else(other_type)?;
+                bytes.push(times.spelled(wall, offset, *clock)?);
+            }
+            (Takes::ExactDoubles, Token::Bare(number), Values::Fixed { bytes, .. }) => {
+                bytes.push(scalar::exact_double(number).ok_or_else(other_type)?);
+            }
+            (Takes::ExactFloats, Token::Bare(number), Values::Fixed { bytes, .. }) => {
+                bytes.push(scalar::exact_float(number).ok_or_else(other_type)?);
+            }
+            _ => return Err(other_type()),
+        }
+        self.end_value(true)
     }
 
     fn read_nested(&mut self, cursor: &mut Cursor<'_>, reading: &mut Reading) -> Result<(), Misfit> {
@@ -114,7 +231,7 @@ impl Column {
                 let mut seen = HashSet::new();
                 cursor.items(b'}', |cursor| {
                     let key = cursor.name()?;
-                    pair[0].push_text(&key, &reading.times).map_err(|misfit| misfit.within("key"))?;
+                    pair[0].push_text(&key, &mut reading.times).map_err(|misfit| misfit.within("key"))?;
                     if !seen.insert(key) {
                         return Err(Misfit::new("has the same key twice"));
                     }
@@ -128,7 +245,7 @@ impl Column {
 
     /// Appends the value that `text` spells.
     #[inline]
-    pub fn push_text(&mut self, text: &str, times: &Times) -> Result<(), Misfit> {
+    pub fn push_text(&mut self, text: &str, times: &mut Times) -> Result<(), Misfit> {
         match &mut self.values {
             Values::Text { bytes, max_chars, .. } => {
                 if text.len() > *max_chars && text.chars().count() > *max_chars {
@@ -136,7 +253,9 @@ impl Column {
                 }
                 bytes.extend_from_slice(text.as_bytes());
             }
-            Values::Fixed { bytes, .. } => scalar::push(self.field.data_type(), text, times, bytes)?,
+            Values::Fixed { bytes, clock, .. } => {
+                scalar::push(self.field.data_type(), *clock, text, times, bytes)?
+            }
             Values::Binary(bytes) => bytes.extend(scalar::binary(text)?),
             _ => return Err(Misfit::new("is text, and its column is nested")),
         }
@@ -144,7 +263,7 @@ impl Column {
     }
 
     /// Appends an event's body.
-    pub fn push_body(&mut self, body: &[u8], times: &Times) -> Result<(), Misfit> {
+    pub fn push_body(&mut self, body: &[u8], times: &mut Times) -> Result<(), Misfit> {
         if let Values::Binary(bytes) = &mut self.values {
             bytes.extend_from_slice(body);
             return self.end_value(true);
@@ -154,21 +273,32 @@ impl Column {
     }
 
     /// Appends a time in milliseconds since 1970, which a column of another type gets as that number.
-    pub fn push_millis(&mut self, millis: i64, times: &Times) -> Result<(), Misfit> {
-        let (DataType::Timestamp(unit, zone), Values::Fixed { bytes, .. }) =
+    pub fn push_millis(&mut self, millis: i64, times: &mut Times) -> Result<(), Misfit> {
+        let (DataType::Timestamp(..), Values::Fixed { bytes, clock, .. }) =
             (self.field.data_type(), &mut self.values)
         else {
             return self.push_text(itoa::Buffer::new().format(millis), times);
         };
-        bytes.push(times.instant(Decimal::new(millis.into(), 0), 3, *unit, zone.is_some())?);
+        bytes.push(times.instant(Decimal::new(millis.into(), 0), 3, *clock)?);
         self.end_value(true)
+    }
+
+    /// Appends the present. No event stated it, so fitting it to the column does not count as rounding.
+    pub fn push_present(&mut self, millis: i64, times: &mut Times) -> Result<(), Misfit> {
+        let step = match (self.field.data_type(), &self.values) {
+            (DataType::Timestamp(..), Values::Fixed { clock, .. }) => {
+                10_i64.pow((3 - clock.kept).max(0) as u32)
+            }
+            _ => 1,
+        };
+        self.push_millis(millis - millis.rem_euclid(step), times)
     }
 
     /// Appends names and values, to a map or as a JSON object.
     pub fn push_pairs<'a>(
         &mut self,
         pairs: impl Iterator<Item = (&'a str, impl AsRef<str>)>,
-        times: &Times,
+        times: &mut Times,
     ) -> Result<(), Misfit> {
         let Values::Map(pair) = &mut self.values else {
             let object = pairs.map(|(name, value)| (name.to_owned(), value.as_ref().into())).collect();
@@ -191,7 +321,7 @@ impl Column {
 
     fn push_null(&mut self) -> Result<(), Misfit> {
         match &mut self.values {
-            Values::Fixed { bytes, width } => bytes.extend_zeros(*width),
+            Values::Fixed { bytes, width, .. } => bytes.extend_zeros(*width),
             Values::Struct(record) => record.columns.iter_mut().try_for_each(Self::push_null)?,
             _ => {}
         }
@@ -199,7 +329,7 @@ impl Column {
     }
 
     #[inline(always)]
-    fn end_value(&mut self, is_valid: bool) -> Result<(), Misfit> {
+    pub fn end_value(&mut self, is_valid: bool) -> Result<(), Misfit> {
         let end = match &self.values {
             Values::Text { bytes, .. } | Values::Binary(bytes) => Some(bytes.len()),
             Values::List(item) => Some(item.len()),
@@ -221,7 +351,7 @@ impl Column {
         self.ends.truncate(len + 1);
         let end = self.ends.last().map_or(0, |end| *end as usize);
         match &mut self.values {
-            Values::Fixed { bytes, width } => bytes.truncate(len * *width),
+            Values::Fixed { bytes, width, .. } => bytes.truncate(len * *width),
             Values::Text { bytes, .. } | Values::Binary(bytes) => bytes.truncate(end),
             Values::Struct(record) => record.columns.iter_mut().for_each(|column| column.truncate(len)),
             Values::List(item) => item.truncate(end),
@@ -262,6 +392,17 @@ impl Column {
         }
         .build()
     }
+}
+
+fn clock_of(field: &Field) -> Clock {
+    let (unit, is_zoned) = match field.data_type() {
+        DataType::Timestamp(unit, zone) => (*unit, zone.is_some()),
+        DataType::Time32(unit) | DataType::Time64(unit) => (*unit, false),
+        _ => return Clock::default(),
+    };
+    let digits = field.metadata().get(TIME_DIGITS).and_then(|digits| digits.parse::<u8>().ok());
+    let places = places(unit);
+    Clock { places, kept: digits.map_or(places, |digits| places.min(digits.into())), is_zoned }
 }
 
 pub(crate) fn finish_all(columns: &mut [Column]) -> Result<Vec<ArrayData>, ArrowError> {

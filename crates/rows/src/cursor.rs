@@ -39,7 +39,18 @@ impl Name {
     }
 }
 
+/// A member of an object.
+pub(crate) struct Member<'a> {
+    /// Its name as it is written, without the quotes.
+    pub written: &'a str,
+    /// What that stands for, unless it holds half of a surrogate pair.
+    pub name: Option<Cow<'a, str>>,
+    /// Its value as it is written.
+    pub value: &'a str,
+}
+
 /// A position in a JSON text. It never rests on white space.
+#[derive(Clone, Copy)]
 pub(crate) struct Cursor<'a> {
     text: &'a str,
     at: usize,
@@ -49,6 +60,44 @@ impl<'a> Cursor<'a> {
     pub fn new(body: &'a [u8]) -> Result<Self, Misfit> {
         let text = simdutf8::basic::from_utf8(body).map_err(|_| Misfit::new("is not UTF-8"))?;
         Ok(Self { text, at: lex::start(body) })
+    }
+
+    /// At the start of a value that another cursor has found.
+    pub fn over(value: &'a str) -> Self {
+        Self { text: value, at: 0 }
+    }
+
+    /// The object in a body, if that is valid JSON and holds nothing else.
+    pub fn whole_object(body: &'a [u8]) -> Option<&'a str> {
+        let mut cursor = Self::new(body).ok()?;
+        cursor.raw().ok().filter(|value| value.starts_with('{') && cursor.peek().is_none())
+    }
+
+    /// The members of the object that comes next.
+    pub fn members(&mut self) -> Result<Vec<Member<'a>>, Misfit> {
+        let mut members = Vec::new();
+        self.eat(b"{");
+        self.items(b'}', |cursor| {
+            let quoted = cursor.raw()?;
+            let written = quoted.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+            let written = written.filter(|_| cursor.eat(b":")).ok_or_else(Misfit::not_json)?;
+            let name = if written.contains('\\') {
+                unescaped(written).ok().map(Cow::from)
+            } else {
+                Some(written.into())
+            };
+            members.push(Member { written, name, value: cursor.raw()? });
+            Ok(())
+        })?;
+        Ok(members)
+    }
+
+    /// The elements of the array that comes next, as they are written.
+    pub fn elements(&mut self) -> Result<Vec<&'a str>, Misfit> {
+        let mut elements = Vec::new();
+        self.eat(b"[");
+        self.items(b']', |cursor| cursor.raw().map(|element| elements.push(element)))?;
+        Ok(elements)
     }
 
     #[inline(always)]
@@ -143,5 +192,5 @@ impl<'a> Cursor<'a> {
 }
 
 fn unescaped(inside: &str) -> Result<String, Misfit> {
-    String::from_utf16(&lex::unescape(inside)).map_err(|_| Misfit::new("holds half of a surrogate pair"))
+    String::from_utf16(&lex::unescape(inside)).map_err(|_| Misfit::half_surrogate())
 }

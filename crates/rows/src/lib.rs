@@ -1,6 +1,8 @@
 //! From events to typed rows, for every sink that writes a table. See `docs/rows.md`.
 //!
 //! A [`Mapping`] holds the keys, and [`Rows`] fills Arrow columns from events in one pass over each body.
+//! A body that does not fit as it is gets a second, slower pass (`place`), which also finds the columns that a
+//! table lacks (`infer`).
 //!
 //! ```
 //! use tailrace_core::{Batch, settings::Settings};
@@ -17,11 +19,14 @@
 
 mod column;
 mod cursor;
+mod growth;
 mod infer;
+mod kind;
 mod mapping;
 mod misfit;
-mod number;
+mod place;
 mod record;
+mod rest;
 mod rows;
 mod scalar;
 mod schema;
@@ -30,9 +35,10 @@ mod tests;
 mod text;
 mod time;
 
+pub use growth::{Grown, Growth};
 pub use mapping::{Format, Mapping, Unknown};
 pub use misfit::Misfit;
-pub use rows::Rows;
+pub use rows::{Rows, count_column};
 pub use schema::parse_schema;
 pub use text::{write_json, write_sparse_json, write_text};
 
@@ -41,3 +47,15 @@ pub const MAX_CHARS: &str = "tailrace.maxChars";
 
 /// Field metadata, with any value: the string column holds JSON, so a JSON string keeps its quotes.
 pub const JSON_TEXT: &str = "tailrace.json";
+
+/// Field metadata: the decimal places of a second that the destination keeps, if fewer than its type has.
+pub const TIME_DIGITS: &str = "tailrace.timeDigits";
+
+/// Field metadata: the column's comment.
+pub const DOC: &str = "doc";
+
+/// The comment of a column that the sink inferred, in a table whose other columns it did not.
+pub const INFERRED_DOC: &str = "Inferred by Tailrace";
+
+/// The string column that keeps, as JSON, what has no other place in a row.
+const REST: &str = "_rest";

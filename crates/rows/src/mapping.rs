@@ -1,10 +1,9 @@
 //! The keys that say how events become rows.
 
 use arrow_schema::{DataType, Field, Schema};
-use tailrace_core::Event;
 use tailrace_core::settings::Settings;
 
-use crate::infer::Shape;
+use crate::Growth;
 use crate::schema::{map_of, timestamptz};
 use crate::time::Times;
 
@@ -20,14 +19,18 @@ pub enum Format {
 /// What becomes of a JSON field that has no column.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unknown {
+    /// [`Self::Add`] in a table whose columns the sink inferred. Elsewhere it goes to the column `_rest` if there
+    /// is one, or else as for [`Self::Ignore`].
+    Auto,
     /// It is left out, counted and named in a warning.
     Ignore,
     /// The event is a misfit.
     Reject,
-    /// The event is a misfit until the sink has added the column.
+    /// The sink adds a column.
     Add,
 }
 
+const AUTO: (&str, Unknown) = ("auto", Unknown::Auto);
 const IGNORE: (&str, Unknown) = ("ignore", Unknown::Ignore);
 const REJECT: (&str, Unknown) = ("reject", Unknown::Reject);
 
@@ -49,18 +52,21 @@ impl Mapping {
     /// Declares and reads the keys of a sink that adds no columns.
     pub fn declare(settings: &mut Settings) -> Self {
         Self::declare_with(settings, |settings| {
-            let help = "For a JSON field without a column: count it and go on, or dead-letter the event.";
-            (settings.key("unknownFields", help).choice([IGNORE, REJECT]), 0)
+            let help = "For a JSON field without a column: keep it in `_rest` if the table has that, leave it out, or \
+                dead-letter the event.";
+            (settings.key("unknownFields", help).choice([AUTO, IGNORE, REJECT]), 0)
         })
     }
 
-    /// Declares and reads the keys of a sink that adds columns from [`Self::new_fields`].
+    /// Declares and reads the keys of a sink that adds columns from [`Self::grow`].
     pub fn declare_growing(settings: &mut Settings) -> Self {
         Self::declare_with(settings, |settings| {
+            let help = "For a JSON field without a column: leave it out, dead-letter the event, or add one. `auto` adds \
+                one to an inferred table, and elsewhere keeps the field in `_rest` if the table has that.";
+            let unknown =
+                settings.key("unknownFields", help).choice([AUTO, IGNORE, REJECT, ("add", Unknown::Add)]);
             let help =
-                "For a JSON field without a column: count it and go on, dead-letter the event, or add one.";
-            let unknown = settings.key("unknownFields", help).choice([IGNORE, REJECT, ("add", Unknown::Add)]);
-            let help = "The most columns that fields found in events may bring a table to.";
+                "The most columns, nested ones included, that fields found in events may bring a table to.";
             (unknown, settings.key("maxColumns", help).within(1..=10_000, 200))
         })
     }
@@ -84,24 +90,13 @@ impl Mapping {
         Schema::new(fields)
     }
 
-    /// The columns that `known` lacks for the mapped headers and for these events' fields, in order of
-    /// appearance and up to [`Self::max_columns`] in all. A field that is always null gives none.
-    pub fn new_fields<'a>(&self, known: &Schema, events: impl Iterator<Item = Event<'a>>) -> Vec<Field> {
-        let mut found = self.missing_header_columns(known);
-        if self.format == Format::Json {
-            let mut shape = Shape::default();
-            events.for_each(|event| shape.see(event.body(), known.fields().len() + self.max_columns));
-            let headers = Schema::new(found.clone());
-            let is_new =
-                |field: &Field| [known, &headers].iter().all(|of| position(of, field.name()).is_none());
-            found.splice(..0, shape.fields().into_iter().filter(is_new));
-        }
-        let room = self.max_columns.saturating_sub(known.fields().len());
-        found.truncate(room);
-        found
+    /// Whether a field without a column gets one in such a table.
+    pub fn adds_columns(&self, growth: &Growth) -> bool {
+        self.unknown == Unknown::Add || (self.unknown == Unknown::Auto && growth.is_inferred)
     }
 
-    fn missing_header_columns(&self, known: &Schema) -> Vec<Field> {
+    /// The columns of `headerColumns` that `known` lacks.
+    pub fn missing_header_columns(&self, known: &Schema) -> Vec<Field> {
         let missing = self.header_columns.iter().filter(|(column, _)| position(known, column).is_none());
         let kind = |header: &str| if header == "timestamp" { timestamptz() } else { DataType::Utf8 };
         missing.map(|(column, header)| Field::new(column, kind(header), true)).collect()
@@ -110,13 +105,7 @@ impl Mapping {
 
 /// The column of this name, or failing that of this name in another letter case.
 pub(crate) fn position(schema: &Schema, name: &str) -> Option<usize> {
-    position_among(schema.fields().iter().map(|field| field.name().as_str()), name)
-}
-
-pub(crate) fn position_among<'a>(
-    mut names: impl Iterator<Item = &'a str> + Clone,
-    name: &str,
-) -> Option<usize> {
+    let mut names = schema.fields().iter().map(|field| field.name());
     let exact = names.clone().position(|known| known == name);
     exact.or_else(|| names.position(|known| known.eq_ignore_ascii_case(name)))
 }

@@ -16,24 +16,60 @@ struct Details {
     /// From the innermost name outwards. Empty for the body as a whole.
     path: Vec<String>,
     why: &'static str,
+    cause: Cause,
 }
 
-const UNKNOWN: &str = "has no column; add one, or set unknownFields = ignore";
-const NOT_JSON: &str = "is not valid JSON";
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    /// A column of another type might hold the value.
+    Type,
+    /// The field has no place, whatever its value.
+    Field,
+    /// The table should get or widen a column first.
+    Columns,
+}
 
 impl Misfit {
-    /// `why` completes "field NAME ".
-    #[cold]
+    /// A value that its column cannot hold. `why` completes "field NAME ".
     pub(crate) fn new(why: &'static str) -> Self {
-        Self(Box::new(Details { path: Vec::new(), why }))
+        Self::because(Cause::Type, why)
     }
 
-    pub(crate) fn unknown(name: &str) -> Self {
-        Self::new(UNKNOWN).within(name)
+    /// A field that has no place, whatever its value.
+    pub(crate) fn of_field(why: &'static str) -> Self {
+        Self::because(Cause::Field, why)
+    }
+
+    #[cold]
+    fn because(cause: Cause, why: &'static str) -> Self {
+        Self(Box::new(Details { path: Vec::new(), why, cause }))
+    }
+
+    pub(crate) fn unknown() -> Self {
+        Self::of_field("has no column; add one, or set unknownFields = ignore")
+    }
+
+    pub(crate) fn lacks_columns() -> Self {
+        Self::because(Cause::Columns, "needs a column that the table has yet to get")
     }
 
     pub(crate) fn not_json() -> Self {
-        Self::new(NOT_JSON)
+        Self::new("is not valid JSON")
+    }
+
+    pub(crate) fn half_surrogate() -> Self {
+        Self::new("holds half of a surrogate pair")
+    }
+
+    /// The same misfit once every type has been tried.
+    pub(crate) fn of_any_type(mut self) -> Self {
+        self.0.cause = Cause::Field;
+        self
+    }
+
+    /// Whether a column of another type might hold the value.
+    pub(crate) fn is_of_type(&self) -> bool {
+        self.0.cause == Cause::Type
     }
 
     #[cold]
@@ -42,9 +78,9 @@ impl Misfit {
         self
     }
 
-    /// Whether a new column at the top level might make the event fit.
-    pub fn is_unknown_field(&self) -> bool {
-        self.0.why == UNKNOWN && self.0.path.len() == 1
+    /// Whether the table should [grow](crate::Mapping::grow) before the event is tried again.
+    pub fn needs_columns(&self) -> bool {
+        self.0.cause == Cause::Columns
     }
 }
 
@@ -54,7 +90,7 @@ pub(crate) fn shown_name(name: &str) -> String {
 
 impl fmt::Display for Misfit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { path, why } = &*self.0;
+        let Details { path, why, .. } = &*self.0;
         if path.is_empty() {
             return write!(f, "the body {why}");
         }

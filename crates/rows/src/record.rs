@@ -1,15 +1,16 @@
-//! Sending the members of a JSON object to their columns.
+//! Sending the members of a JSON object to their columns, in one pass.
 
 use std::collections::HashMap;
 
-use arrow_schema::Fields;
+use arrow_schema::{DataType, FieldRef, Fields};
 
-use crate::Misfit;
 use crate::column::Column;
 use crate::cursor::{Cursor, Name};
-use crate::mapping::position_among;
+use crate::growth::{Growth, Site};
+use crate::kind::{Kind, SiblingName};
 use crate::misfit::shown_name;
 use crate::time::Times;
+use crate::{Misfit, REST, Unknown};
 
 /// How many names beyond its columns' a record remembers, and how long each may be.
 const EXTRA_NAMES: usize = 256;
@@ -18,18 +19,35 @@ const NAME_BYTES: usize = 256;
 /// What every column needs while it reads.
 pub(crate) struct Reading {
     pub times: Times,
-    pub ignores_unknown: bool,
-    /// How many values were left out for want of a column.
-    pub ignored: u64,
-    /// Those of their names that nobody has been told of.
+    /// Here [`Unknown::Auto`] means that the field goes to `_rest`.
+    pub unknown: Unknown,
+    pub counts: Counts,
+    /// The names of ignored fields that nobody has been told of.
     pub new_names: Vec<String>,
+}
+
+/// How many values had no column.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counts {
+    pub ignored: u64,
+    pub in_rest: u64,
 }
 
 /// The columns of a row, or of a struct.
 pub(crate) struct Record {
+    pub site: Site,
     pub columns: Vec<Column>,
-    /// Whether a header fills the column, in which case a field of the same name gives way.
+    /// Whether a header has filled the column in this row, in which case a field of the same name gives way.
     pub from_header: Vec<bool>,
+    /// For each column, its siblings. One of JSON text is left out, since it would take any value.
+    pub siblings: Vec<Vec<usize>>,
+    /// The column `_rest`.
+    pub rest: Option<usize>,
+    /// The columns that fields fill, by name and by name in lower case.
+    exact: HashMap<String, usize>,
+    folded: HashMap<String, usize>,
+    /// The siblings, by name in lower case.
+    sibling_names: HashMap<String, usize>,
     /// The names seen, each with its column.
     names: Vec<(Name, Option<usize>)>,
     index_of: HashMap<Box<str>, usize>,
@@ -39,10 +57,63 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub fn new(fields: &Fields) -> Result<Self, String> {
-        let columns = fields.iter().map(Column::new).collect::<Result<_, _>>()?;
-        let from_header = vec![false; fields.len()];
-        Ok(Self { columns, from_header, names: Vec::new(), index_of: HashMap::new(), follows: vec![0] })
+    pub fn new(fields: &Fields, site: Site, growth: &Growth) -> Result<Self, String> {
+        let (columns, from_header, siblings, exact, folded, sibling_names, names, index_of) =
+            Default::default();
+        let (rest, follows) = (None, vec![0]);
+        let mut record = Self {
+            site,
+            columns,
+            from_header,
+            siblings,
+            rest,
+            exact,
+            folded,
+            sibling_names,
+            names,
+            index_of,
+            follows,
+        };
+        for field in fields {
+            record.add(field, growth)?;
+        }
+        Ok(record)
+    }
+
+    /// Adds an empty column, and returns its position.
+    pub fn add(&mut self, field: &FieldRef, growth: &Growth) -> Result<usize, String> {
+        let (at, name) = (self.columns.len(), field.name());
+        let column = Column::new(field, self.site.of(field), growth)?;
+        if column.site.path.eq_ignore_ascii_case(REST) && *field.data_type() == DataType::Utf8 {
+            self.rest = Some(at);
+        } else if let Some(sibling) = SiblingName::parse(name).filter(|_| column.site.is_inferred) {
+            self.sibling_names.insert(name.to_ascii_lowercase(), at);
+            if let Some(own) = self.position(sibling.field).filter(|_| !sibling.is_json) {
+                self.siblings[own].push(at);
+            }
+        } else {
+            self.exact.insert(name.clone(), at);
+            self.folded.entry(name.to_ascii_lowercase()).or_insert(at);
+        }
+        self.columns.push(column);
+        self.from_header.push(false);
+        self.siblings.push(Vec::new());
+        Ok(at)
+    }
+
+    /// The column of this field's name, or failing that of its name in another letter case.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.exact.get(name).or_else(|| self.folded.get(&name.to_ascii_lowercase())).copied()
+    }
+
+    /// The sibling of this name.
+    pub fn sibling(&self, name: &str) -> Option<usize> {
+        self.sibling_names.get(&name.to_ascii_lowercase()).copied()
+    }
+
+    /// Whether a field has a column of JSON text, which may be the only one that it has.
+    pub fn has_json_sibling(&self, name: &str) -> bool {
+        !self.sibling_names.is_empty() && self.sibling(&Kind::Json.sibling_name(name)).is_some()
     }
 
     /// Reads the members of the object that was just opened, as row number `row`.
@@ -58,17 +129,44 @@ impl Record {
                 _ => self.look_up(&cursor.name()?, &mut previous, reading, cursor.peek() == Some(b'n'))?,
             };
             let Some(position) = position else {
-                reading.ignored += u64::from(cursor.raw()? != "null");
+                reading.counts.ignored += u64::from(cursor.raw()? != "null");
                 return Ok(());
             };
-            let column = &mut self.columns[position];
+            let (column, start) = (&mut self.columns[position], *cursor);
             let result = match column.len() > row {
                 false => column.read(cursor, reading),
                 true if self.from_header[position] => cursor.raw().map(drop),
-                true => Err(Misfit::new("appears twice")),
+                true => Err(Misfit::of_field("appears twice")),
             };
-            result.map_err(|misfit| misfit.within(column.field.name()))
+            result.or_else(|misfit| {
+                *cursor = start;
+                self.read_into_sibling(position, cursor, reading, misfit)
+            })
         })
+    }
+
+    /// A field that began as `0` may be a fraction in nearly every event, so siblings are tried in this pass too.
+    #[cold]
+    fn read_into_sibling(
+        &mut self,
+        position: usize,
+        cursor: &mut Cursor<'_>,
+        reading: &mut Reading,
+        misfit: Misfit,
+    ) -> Result<(), Misfit> {
+        // A column that refuses a single value has written nothing, which is not so for an object or array.
+        if misfit.is_of_type() && !matches!(cursor.peek(), Some(b'{' | b'[')) {
+            for &sibling in &self.siblings[position] {
+                let mut trial = *cursor;
+                if self.columns[position].field.is_nullable()
+                    && self.columns[sibling].read(&mut trial, reading).is_ok()
+                {
+                    *cursor = trial;
+                    return self.columns[position].push_absent();
+                }
+            }
+        }
+        Err(misfit.within(self.columns[position].field.name()))
     }
 
     /// The column for a name that was not expected. A null needs none.
@@ -82,24 +180,35 @@ impl Record {
         let index = match self.index_of.get(name) {
             Some(index) => *index,
             None => {
-                let position = position_among(self.columns.iter().map(|c| c.field.name().as_str()), name);
-                match position {
-                    None if is_null => return Ok(None),
-                    None if !reading.ignores_unknown => return Err(Misfit::unknown(name)),
-                    _ if self.names.len() >= self.columns.len() + EXTRA_NAMES => return Ok(position),
-                    _ if name.len() > NAME_BYTES => return Ok(position),
-                    None => reading.new_names.push(shown_name(name)),
-                    Some(_) => {}
+                let position = self.position(name);
+                if position.is_none() && is_null {
+                    return Ok(None);
                 }
-                self.names.push((Name::new(name), position));
-                self.follows.push(self.names.len());
-                self.index_of.insert(name.into(), self.names.len() - 1);
-                self.names.len() - 1
+                if position.is_none() && (reading.unknown != Unknown::Ignore || self.has_json_sibling(name)) {
+                    return Err(Misfit::unknown().within(name));
+                }
+                let Some(index) = self.remember(name, position, reading) else { return Ok(position) };
+                index
             }
         };
         self.follows[*previous] = index;
         *previous = index + 1;
         Ok(self.names[index].1)
+    }
+
+    /// Remembers a new name if there is room, and returns its index. One without a column is noted for a warning.
+    pub fn remember(&mut self, name: &str, position: Option<usize>, reading: &mut Reading) -> Option<usize> {
+        let is_full = self.names.len() >= self.columns.len() + EXTRA_NAMES;
+        if is_full || name.len() > NAME_BYTES || self.index_of.contains_key(name) {
+            return None;
+        }
+        if position.is_none() {
+            reading.new_names.push(shown_name(name));
+        }
+        self.names.push((Name::new(name), position));
+        self.follows.push(self.names.len());
+        self.index_of.insert(name.into(), self.names.len() - 1);
+        Some(self.names.len() - 1)
     }
 
     /// Gives a null to each column that row number `row` has left empty.
@@ -109,5 +218,20 @@ impl Record {
             column.push_absent().map_err(|misfit| misfit.within(column.field.name()))?;
         }
         Ok(())
+    }
+
+    /// The columns as they are by now, without structs that have found no member.
+    pub fn fields(&self) -> Fields {
+        self.columns.iter().filter_map(Column::current_field).collect()
+    }
+
+    /// Calls `each` with every sibling, however deep it lies.
+    pub fn visit_siblings(&self, each: &mut impl FnMut(&Column)) {
+        for &at in self.sibling_names.values() {
+            each(&self.columns[at]);
+        }
+        for record in self.columns.iter().filter_map(Column::record) {
+            record.visit_siblings(each);
+        }
     }
 }

@@ -1,14 +1,22 @@
 //! Filling a table's columns from events.
 
+use std::mem::take;
+
 use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
-use arrow_schema::SchemaRef;
-use tailrace_core::{Error, Event, Result, Tally};
+use arrow_schema::{Fields, SchemaRef};
+use tailrace_core::{Counts, Error, Event, Result, Tally};
 
 use crate::column::finish_all;
 use crate::cursor::Cursor;
+use crate::growth::{Growth, Room, Site};
 use crate::mapping::position;
+use crate::misfit::shown_name;
+use crate::place::{Mode, Placer};
 use crate::record::{Reading, Record};
-use crate::{Format, Mapping, Misfit, Unknown};
+use crate::{Format, Mapping, Misfit, REST, Unknown};
+
+/// A sink counts by column under at most this many names, since those come from events.
+const COUNT_NAMES_MAX: usize = 200;
 
 /// Where a column's value comes from, other than a JSON field.
 enum Part {
@@ -26,55 +34,139 @@ pub struct Rows {
     record: Record,
     parts: Vec<(usize, Part)>,
     reading: Reading,
+    growth: Growth,
+    room: Room,
+    /// The values that finished rows have in each sibling, until they are reported.
+    sibling_values: Counts,
     len: usize,
 }
 
 impl Rows {
-    /// No rows yet. The error says why the mapping cannot fill such a table.
+    /// No rows yet, for a table whose columns stay as they are. The error says why the mapping cannot fill it.
     pub fn new(mapping: &Mapping, schema: SchemaRef) -> Result<Self, String> {
-        let mut record = Record::new(schema.fields())?;
-        let mut parts = Vec::new();
+        Self::growing(mapping, schema, &Growth::default())
+    }
+
+    /// The same for a table that the sink can change.
+    pub fn growing(mapping: &Mapping, schema: SchemaRef, growth: &Growth) -> Result<Self, String> {
+        let mut record = Record::new(schema.fields(), Site::root(growth), growth)?;
+        let mut parts: Vec<(usize, Part)> = Vec::new();
+        let is_filled = |parts: &[(usize, Part)], at| parts.iter().any(|(filled, _)| *filled == at);
         for (column, header) in &mapping.header_columns {
             let missing = || format!("headerColumns.{column} names a column that the table does not have");
             let at = position(&schema, column).ok_or_else(missing)?;
-            if std::mem::replace(&mut record.from_header[at], true) {
+            if is_filled(&parts, at) {
                 return Err(format!("headerColumns names the column {column} twice"));
             }
             parts.push((at, Part::Header(header.clone())));
         }
+        record.rest = record.rest.filter(|at| !is_filled(&parts, *at));
         if mapping.format == Format::Event {
             if position(&schema, "body").is_none() {
                 return Err("the table has no column \"body\"; add one, or set format = json".to_owned());
             }
-            let all = [("timestamp", Part::Time), ("headers", Part::Headers), ("body", Part::Body)];
-            let found = all.into_iter().filter_map(|(name, part)| Some((position(&schema, name)?, part)));
-            parts.extend(found.filter(|(at, _)| !record.from_header[*at]));
+            for (name, part) in [("timestamp", Part::Time), ("headers", Part::Headers), ("body", Part::Body)]
+            {
+                if let Some(at) = position(&schema, name).filter(|at| !is_filled(&parts, *at)) {
+                    parts.push((at, part));
+                }
+            }
         }
-        let reading = Reading {
-            times: mapping.times.clone(),
-            ignores_unknown: mapping.unknown == Unknown::Ignore,
-            ignored: 0,
-            new_names: Vec::new(),
+        let unknown = match mapping.unknown {
+            _ if mapping.adds_columns(growth) => Unknown::Add,
+            Unknown::Auto if record.rest.is_none() => Unknown::Ignore,
+            stated => stated,
         };
-        Ok(Self { schema, format: mapping.format, record, parts, reading, len: 0 })
+        let (counts, new_names, sibling_values) = Default::default();
+        Ok(Self {
+            format: mapping.format,
+            reading: Reading { times: mapping.times.clone(), unknown, counts, new_names },
+            growth: growth.clone(),
+            room: Room::new(schema.fields(), growth, mapping.max_columns),
+            schema,
+            record,
+            parts,
+            sibling_values,
+            len: 0,
+        })
     }
 
     /// Adds the event's row, or nothing. `now_millis` is the time of an event that states none.
+    #[inline]
     pub fn push(&mut self, event: Event<'_>, now_millis: i64) -> Result<(), Misfit> {
-        let ignored = self.reading.ignored;
-        let result = self.fill(event, now_millis);
+        self.push_as(Mode::Settle, event, now_millis)
+    }
+
+    /// Like [`Self::push`], but an event for which the table should grow first is a misfit that
+    /// [needs columns](Misfit::needs_columns).
+    #[inline]
+    pub fn offer(&mut self, event: Event<'_>, now_millis: i64) -> Result<(), Misfit> {
+        self.push_as(Mode::Ask, event, now_millis)
+    }
+
+    fn push_as(&mut self, mode: Mode, event: Event<'_>, now_millis: i64) -> Result<(), Misfit> {
+        let Err(misfit) = self.attempt(event, now_millis, Self::read) else { return Ok(()) };
+        match self.object_in(event) {
+            Some(object) => self.attempt(event, now_millis, |rows, _| rows.place(mode, object)),
+            None => Err(misfit),
+        }
+    }
+
+    /// Adds and widens columns until they hold the event, and keeps no row. Only [`Self::fields`] may follow.
+    pub(crate) fn grow(&mut self, event: Event<'_>) {
+        if let Some(object) = self.object_in(event) {
+            // An event that no column can help is refused again when it is written.
+            drop(self.attempt(event, 0, |rows, _| rows.place(Mode::Grow, object)));
+            self.clear();
+        }
+    }
+
+    /// The columns as they are by now.
+    pub(crate) fn fields(&self) -> Fields {
+        self.record.fields()
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.len = 0;
+        self.drop_unfinished_row();
+    }
+
+    /// The body, if it fills columns and is one valid JSON object.
+    fn object_in<'a>(&self, event: Event<'a>) -> Option<&'a str> {
+        if self.format == Format::Json { Cursor::whole_object(event.body()) } else { None }
+    }
+
+    /// Adds a row whose fields `fill` takes from the body, or leaves everything as it was.
+    #[inline]
+    fn attempt(
+        &mut self,
+        event: Event<'_>,
+        now_millis: i64,
+        fill: impl FnOnce(&mut Self, &[u8]) -> Result<(), Misfit>,
+    ) -> Result<(), Misfit> {
+        let before = (self.reading.counts, self.reading.times.rounded);
+        let result = self.fill_parts(event, now_millis).and_then(|()| {
+            fill(self, event.body())?;
+            self.record.complete(self.len)
+        });
         if result.is_ok() {
             self.len += 1;
         } else {
-            self.reading.ignored = ignored;
-            self.record.columns.iter_mut().for_each(|column| column.truncate(self.len));
+            (self.reading.counts, self.reading.times.rounded) = before;
+            self.drop_unfinished_row();
         }
         result
     }
 
-    fn fill(&mut self, event: Event<'_>, now_millis: i64) -> Result<(), Misfit> {
+    fn drop_unfinished_row(&mut self) {
+        for column in &mut self.record.columns {
+            column.truncate(self.len);
+        }
+    }
+
+    fn fill_parts(&mut self, event: Event<'_>, now_millis: i64) -> Result<(), Misfit> {
         for (at, part) in &self.parts {
-            let (column, times) = (&mut self.record.columns[*at], &self.reading.times);
+            let (column, times) = (&mut self.record.columns[*at], &mut self.reading.times);
             let name = match part {
                 Part::Header(name) => name,
                 _ => "timestamp",
@@ -88,23 +180,49 @@ impl Rows {
                         Some(millis) => column.push_millis(millis, times),
                         None => column.push_text(&text, times),
                     },
-                    None if matches!(part, Part::Time) => column.push_millis(now_millis, times),
+                    None if matches!(part, Part::Time) => column.push_present(now_millis, times),
                     None => Ok(()),
                 },
             };
             result.map_err(|misfit| misfit.within(column.field.name()))?;
+            self.record.from_header[*at] = column.len() > self.len;
         }
-        if self.format == Format::Json {
-            let mut cursor = Cursor::new(event.body())?;
-            if !cursor.eat(b"{") {
-                return Err(Misfit::new("is not a JSON object"));
-            }
-            self.record.read(&mut cursor, self.len, &mut self.reading)?;
-            if cursor.peek().is_some() {
-                return Err(Misfit::new("goes on after its JSON object"));
-            }
+        Ok(())
+    }
+
+    /// The one pass that is enough for a body that fits.
+    #[inline]
+    fn read(&mut self, body: &[u8]) -> Result<(), Misfit> {
+        if self.format == Format::Event {
+            return Ok(());
         }
-        self.record.complete(self.len)
+        let mut cursor = Cursor::new(body)?;
+        if !cursor.eat(b"{") {
+            return Err(Misfit::new("is not a JSON object"));
+        }
+        self.record.read(&mut cursor, self.len, &mut self.reading)?;
+        if cursor.peek().is_some() {
+            return Err(Misfit::new("goes on after its JSON object"));
+        }
+        self.fill_rest(None)
+    }
+
+    #[cold]
+    fn place(&mut self, mode: Mode, object: &str) -> Result<(), Misfit> {
+        let Self { record, reading, growth, room, len, .. } = self;
+        let mut placer = Placer { mode, growth, room, reading, has_rest: record.rest.is_some() };
+        let left = placer.object(record, object, *len)?;
+        self.fill_rest(left.as_deref())
+    }
+
+    #[inline]
+    fn fill_rest(&mut self, left: Option<&str>) -> Result<(), Misfit> {
+        let Some(at) = self.record.rest else { return Ok(()) };
+        let column = &mut self.record.columns[at];
+        if left.is_none() && column.field.is_nullable() {
+            return Ok(());
+        }
+        column.push_text(left.unwrap_or("{}"), &mut self.reading.times).map_err(|misfit| misfit.within(REST))
     }
 
     /// The number of rows.
@@ -124,7 +242,10 @@ impl Rows {
 
     /// Hands over the rows and starts again.
     pub fn finish(&mut self) -> Result<RecordBatch> {
-        let options = RecordBatchOptions::new().with_row_count(Some(std::mem::take(&mut self.len)));
+        self.record.visit_siblings(&mut |sibling| {
+            *self.sibling_values.entry(sibling.site.path.clone()).or_default() += sibling.not_null() as u64;
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(take(&mut self.len)));
         let batch = finish_all(&mut self.record.columns).and_then(|columns| {
             let columns = columns.into_iter().map(make_array).collect();
             RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
@@ -132,12 +253,29 @@ impl Rows {
         batch.map_err(|cause| Error::fatal(format!("cannot form rows for the table's columns: {cause}")))
     }
 
-    /// Counts the values left out since the last call as `ignored_fields`, and warns of new names.
-    pub fn report_unknown(&mut self, tally: &Tally) {
-        tally.add("ignored_fields", std::mem::take(&mut self.reading.ignored));
+    /// Counts the values since the last call that are not in their own column as they came, and warns of
+    /// fields that are left out. Values in siblings are known once their rows are finished.
+    pub fn report(&mut self, tally: &Tally) {
+        let counts = take(&mut self.reading.counts);
+        tally.add("ignored_fields", counts.ignored);
+        tally.add("fields_in_rest", counts.in_rest);
+        tally.add("rounded_times", take(&mut self.reading.times.rounded));
+        for (column, values) in take(&mut self.sibling_values) {
+            count_column(tally, "values_in_sibling", &column, values);
+        }
         if !self.reading.new_names.is_empty() {
-            let names = std::mem::take(&mut self.reading.new_names).join(", ");
-            tracing::warn!("these fields have no column and are left out: {names}; see unknownFields");
+            let names = take(&mut self.reading.new_names).join(", ");
+            tracing::warn!(
+                "these fields have no column and are left out: {names}; a string column called _rest would keep \
+                 them, and see unknownFields"
+            );
         }
     }
+}
+
+/// Raises the count `WHAT:COLUMN`, or just `WHAT` once the tally has many names.
+pub fn count_column(tally: &Tally, what: &str, column: &str, amount: u64) {
+    let name = format!("{what}:{}", shown_name(column));
+    let has_room = amount == 0 || tally.get(&name) > 0 || tally.counts().len() < COUNT_NAMES_MAX;
+    tally.add(if has_room { &name } else { what }, amount);
 }

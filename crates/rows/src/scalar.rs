@@ -1,13 +1,15 @@
 //! Values of a fixed width.
 
+use std::io::Write;
+
 use arrow_buffer::{ArrowNativeType, MutableBuffer, ToByteSlice};
 use arrow_schema::DataType;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use tailrace_json::Decimal;
 
 use crate::Misfit;
-use crate::number::Decimal;
-use crate::time::Times;
+use crate::time::{Clock, Times};
 
 /// The bytes that a value of this type takes, if [`push`] can read it. A boolean takes one for now.
 pub(crate) fn width(kind: &DataType) -> Option<usize> {
@@ -22,8 +24,14 @@ pub(crate) fn width(kind: &DataType) -> Option<usize> {
 }
 
 /// Appends the value that `text` spells, unless the type would change it.
-#[inline]
-pub(crate) fn push(kind: &DataType, text: &str, times: &Times, to: &mut MutableBuffer) -> Result<(), Misfit> {
+#[inline(always)]
+pub(crate) fn push(
+    kind: &DataType,
+    clock: Clock,
+    text: &str,
+    times: &mut Times,
+    to: &mut MutableBuffer,
+) -> Result<(), Misfit> {
     use DataType as T;
     match kind {
         T::Int64 => to.push(integer::<i64>(text)?),
@@ -38,10 +46,10 @@ pub(crate) fn push(kind: &DataType, text: &str, times: &Times, to: &mut MutableB
         T::Float32 => to.push(float::<f32>(text)?),
         T::Boolean => to.push(u8::from(boolean(text)?)),
         T::Decimal128(precision, scale) => to.push(decimal(text, *precision, *scale)?),
-        T::Timestamp(unit, zone) => to.push(times.timestamp(text, *unit, zone.is_some())?),
+        T::Timestamp(..) => to.push(times.timestamp(text, clock)?),
         T::Date32 => to.push(Times::date(text)?),
-        T::Time32(unit) => to.push(times.time_of_day(text, *unit)? as i32),
-        T::Time64(unit) => to.push(times.time_of_day(text, *unit)?),
+        T::Time32(_) => to.push(times.time_of_day(text, clock)? as i32),
+        T::Time64(_) => to.push(times.time_of_day(text, clock)?),
         _ => to.extend_from_slice(fixed(text, width(kind))?.to_byte_slice()),
     }
     Ok(())
@@ -49,7 +57,8 @@ pub(crate) fn push(kind: &DataType, text: &str, times: &Times, to: &mut MutableB
 
 #[inline]
 fn integer<T: TryFrom<i128>>(text: &str) -> Result<T, Misfit> {
-    let value = Decimal::parse(text).and_then(|number| number.exactly(0)?.try_into().ok());
+    let whole = text.parse::<i64>().map(i128::from).ok().or_else(|| Decimal::parse(text)?.exactly(0));
+    let value = whole.and_then(|whole| whole.try_into().ok());
     value.ok_or_else(|| Misfit::new("is not a whole number that its column can hold"))
 }
 
@@ -62,6 +71,33 @@ fn float<T: std::str::FromStr + Into<f64> + ArrowNativeType>(text: &str) -> Resu
         (value.is_finite() && value != 0.0) || !mantissa.any(|byte| matches!(byte, b'1'..=b'9'))
     };
     text.parse().ok().filter(is_near).ok_or_else(|| Misfit::new("is not a number that its column can hold"))
+}
+
+/// The double that gives a JSON number back digit for digit, as that of `0.1` does when it is printed.
+#[inline]
+pub(crate) fn exact_double(number: &str) -> Option<f64> {
+    let value: f64 = number.parse().ok()?;
+    // Any 15 digits survive a double.
+    if number.len() <= 15 && value.is_normal() {
+        return Some(value);
+    }
+    // Beyond 2^53 a whole number can print as it was written, and yet be another.
+    let is_safe = value.abs() <= (1_u64 << 53) as f64 || number.contains(['.', 'e', 'E']);
+    (is_safe && prints_as(value, number)).then_some(value)
+}
+
+/// The same for a float.
+pub(crate) fn exact_float(number: &str) -> Option<f32> {
+    let value: f32 = number.parse().ok()?;
+    (value.abs() <= (1 << 24) as f32 && prints_as(value, number)).then_some(value)
+}
+
+fn prints_as(value: impl std::fmt::LowerExp, number: &str) -> bool {
+    let mut shortest = std::io::Cursor::new([0; 32]);
+    let printed = write!(shortest, "{value:e}").ok().and_then(|()| {
+        Decimal::parse(str::from_utf8(&shortest.get_ref()[..shortest.position() as usize]).ok()?)
+    });
+    printed.zip(Decimal::parse(number)).is_some_and(|(printed, written)| written.equals(printed))
 }
 
 fn boolean(text: &str) -> Result<bool, Misfit> {

@@ -1,38 +1,37 @@
-//! The usual spellings of a time.
+//! Fitting times to their columns.
 
 use arrow_schema::TimeUnit;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::temporal::Pieces;
-use jiff::fmt::{rfc2822, strtime};
 use jiff::tz::Offset;
 use tailrace_core::settings::Settings;
-use tailrace_java::{DatePattern, TimeZone, time_zone};
+use tailrace_json::{Decimal, Moment, TimeReader, TimeUse};
 
 use crate::Misfit;
-use crate::number::Decimal;
 
 /// Seconds from 1970 to the start of the year 1 and to the end of 9999.
 const YEARS: std::ops::Range<i128> = -62_135_596_800..253_402_300_800;
 
-/// Spellings that are not ISO 8601: web servers' access logs, dates with slashes, and an offset set apart.
-const SPELLINGS: [&str; 5] = [
-    "%d/%b/%Y:%H:%M:%S %z",
-    "%Y/%m/%d %H:%M:%S%.f",
-    "%Y/%m/%d %H:%M:%S%.f %z",
-    "%Y-%m-%d %H:%M:%S%.f %z",
-    "%Y-%m-%d %H:%M:%S%.f %:z",
-];
-
-const NO_TIME: &str = "is not a time in a known spelling; set timeFormat or timeUnit";
-
 /// Reads times for columns.
 #[derive(Clone)]
 pub(crate) struct Times {
-    /// The decimal places of a second that a number counts in, if they are stated.
-    places: Option<i32>,
-    pattern: Option<DatePattern>,
-    zone: TimeZone,
-    round: bool,
+    reader: TimeReader,
+    /// Whether a key says how times are written.
+    pub are_described: bool,
+    rounds: bool,
+    /// How many were finer than their column.
+    pub rounded: u64,
+}
+
+/// How a column holds a time.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Clock {
+    /// The decimal places of a second that it counts in.
+    pub places: i32,
+    /// How many of those the destination keeps.
+    pub kept: i32,
+    /// Whether it holds an instant, and not a wall-clock time.
+    pub is_zoned: bool,
 }
 
 /// The decimal places of a second that a unit has.
@@ -47,58 +46,44 @@ pub(crate) fn places(unit: TimeUnit) -> i32 {
 
 impl Times {
     pub fn declare(settings: &mut Settings) -> Self {
-        let units = [
-            ("auto", None),
-            ("seconds", Some(0)),
-            ("milliseconds", Some(3)),
-            ("microseconds", Some(6)),
-            ("nanoseconds", Some(9)),
-        ];
-        let help = "The unit of times that count from 1970; `auto` tells it from the size of each.";
-        let places = settings.key("timeUnit", help).choice(units);
-        let help = "A SimpleDateFormat pattern for times, tried before the usual spellings.";
-        let pattern = settings.key("timeFormat", help).parsed("date pattern", DatePattern::simple);
-        let unknown = || "it is not a zone such as Asia/Shanghai, GMT+8 or UTC".to_owned();
-        let zone = settings.key("timeZone", "The zone of times, and of columns, that state none.");
-        let zone = zone.shown_default("UTC").parsed("time zone", |id| time_zone(id).ok_or_else(unknown));
-        let help = "Whether a time that is finer than its column is rounded down, and not dead-lettered.";
-        let round = settings.key("roundTimes", help).protection(false);
-        Self { places, pattern, zone: zone.unwrap_or(TimeZone::UTC), round }
+        let reader = TimeReader::declare(settings, TimeUse::Columns);
+        let are_described = ["timeUnit", "timeFormat", "timeZone"].iter().any(|key| settings.has(key));
+        let help =
+            "Whether a time that is finer than its column is rounded down and counted, or does not fit.";
+        Self { reader, are_described, rounds: settings.key("roundTimes", help).protection(true), rounded: 0 }
     }
 
-    /// The value for a timestamp column, which holds an instant if `zoned` and a wall-clock time if not.
+    /// The value for a timestamp column.
     #[inline]
-    pub fn timestamp(&self, text: &str, unit: TimeUnit, zoned: bool) -> Result<i64, Misfit> {
-        if let Some(millis) = self.pattern.as_ref().and_then(|pattern| pattern.parse(text, &self.zone)) {
-            return self.instant(Decimal::new(millis.into(), 0), 3, unit, zoned);
+    pub fn timestamp(&mut self, text: &str, clock: Clock) -> Result<i64, Misfit> {
+        match self.reader.read(text) {
+            Some(Moment::Count(count, places)) => self.instant(count, places, clock),
+            Some(Moment::Spelled(wall, offset)) => self.spelled(wall, offset, clock),
+            None => Err(Misfit::new("is not a time in a known spelling; set timeFormat or timeUnit")),
         }
-        if let Some(number) = Decimal::parse(text) {
-            let stated =
-                self.places.or_else(|| places_by_size(number)).ok_or_else(|| Misfit::new(NO_TIME))?;
-            return self.instant(number, stated, unit, zoned);
+    }
+
+    /// The same for a date and a time of day.
+    pub fn spelled(&mut self, wall: DateTime, offset: Option<Offset>, clock: Clock) -> Result<i64, Misfit> {
+        if offset.is_none() && !clock.is_zoned {
+            // One wall-clock time goes to another, and no zone comes into it.
+            return self.spelled(wall, Some(Offset::UTC), Clock { is_zoned: true, ..clock });
         }
-        let (wall, offset) = spelled(text).ok_or_else(|| Misfit::new(NO_TIME))?;
-        let instant = match offset {
-            Some(offset) => offset.to_timestamp(wall),
-            None if zoned => self.zone.to_timestamp(wall),
-            None => Offset::UTC.to_timestamp(wall),
-        };
-        let nanos = instant.map_err(|_| out_of_range())?.as_nanosecond();
-        self.instant(Decimal::new(nanos, 0), 9, unit, zoned || offset.is_none())
+        self.instant(self.reader.nanos(wall, offset).ok_or_else(out_of_range)?, 9, clock)
     }
 
     /// The same for a count since 1970 with `stated` decimal places of a second.
     #[inline]
-    pub fn instant(&self, count: Decimal, stated: i32, unit: TimeUnit, zoned: bool) -> Result<i64, Misfit> {
-        let per_second = 10_i128.pow(places(unit).unsigned_abs());
-        let mut value = self.fitted(count, places(unit) - stated)?;
+    pub fn instant(&mut self, count: Decimal, stated: i32, clock: Clock) -> Result<i64, Misfit> {
+        let per_second = i128::from(10_i64.pow(clock.places.unsigned_abs()));
+        let mut value = self.fitted(count, stated, clock)?;
         if !(YEARS.start * per_second..YEARS.end * per_second).contains(&value) {
             return Err(out_of_range());
         }
-        if !zoned {
+        if !clock.is_zoned {
             let second = jiff::Timestamp::from_second(value.div_euclid(per_second) as i64);
-            value +=
-                i128::from(self.zone.to_offset(second.map_err(|_| out_of_range())?).seconds()) * per_second;
+            let offset = self.reader.zone.to_offset(second.map_err(|_| out_of_range())?);
+            value += i128::from(offset.seconds()) * per_second;
         }
         value.try_into().map_err(|_| out_of_range())
     }
@@ -112,50 +97,29 @@ impl Times {
     }
 
     /// Units since midnight.
-    pub fn time_of_day(&self, text: &str, unit: TimeUnit) -> Result<i64, Misfit> {
+    pub fn time_of_day(&mut self, text: &str, clock: Clock) -> Result<i64, Misfit> {
         let time = ["%H:%M:%S%.f", "%H:%M"].iter().find_map(|form| Time::strptime(form, text).ok());
         let time = time.ok_or_else(|| Misfit::new("is not a time of day such as 23:59:00"))?;
         let nanos = Decimal::new(time.duration_since(Time::MIN).as_nanos(), 0);
-        Ok(self.fitted(nanos, places(unit) - 9)? as i64)
+        Ok(self.fitted(nanos, 9, clock)? as i64)
     }
 
     #[inline]
-    fn fitted(&self, count: Decimal, shift: i32) -> Result<i128, Misfit> {
-        match count.shifted(shift) {
-            Some((value, exact)) if exact || self.round => Ok(value),
-            Some(_) => Err(Misfit::new("is a finer time than its column holds; set roundTimes = true")),
-            None => Err(out_of_range()),
+    fn fitted(&mut self, count: Decimal, stated: i32, clock: Clock) -> Result<i128, Misfit> {
+        let (value, is_exact) = count.shifted(clock.kept - stated).ok_or_else(out_of_range)?;
+        if !is_exact {
+            if !self.rounds {
+                return Err(Misfit::new("is a finer time than its column holds, and roundTimes is false"));
+            }
+            self.rounded += 1;
         }
+        if clock.kept == clock.places {
+            return Ok(value);
+        }
+        Decimal::new(value, 0).exactly(clock.places - clock.kept).ok_or_else(out_of_range)
     }
 }
 
 fn out_of_range() -> Misfit {
     Misfit::new("is a time outside the years that its column holds")
-}
-
-/// Each range ends in 2286. The gaps between them hold dates written as digits, such as 20260131235900.
-#[inline]
-fn places_by_size(number: Decimal) -> Option<i32> {
-    match number.shifted(0)?.0.unsigned_abs() {
-        ..10_000_000_000 => Some(0),
-        100_000_000_000..10_000_000_000_000 => Some(3),
-        300_000_000_000_000..10_000_000_000_000_000 => Some(6),
-        100_000_000_000_000_000..10_000_000_000_000_000_000 => Some(9),
-        _ => None,
-    }
-}
-
-/// A written time, and its offset if it states one.
-pub(crate) fn spelled(text: &str) -> Option<(DateTime, Option<Offset>)> {
-    let (bare, named) = text.strip_suffix(" UTC").map_or((text, None), |bare| (bare, Some(Offset::UTC)));
-    // A zone's name alone is no offset, and taking it for none would shift the time.
-    let is_plain = |p: &Pieces<'_>| p.offset().is_some() || p.time_zone_annotation().is_none();
-    if let Some(pieces) = Pieces::parse(bare).ok().filter(is_plain) {
-        let wall = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-        return Some((wall, pieces.to_numeric_offset().or(named)));
-    }
-    if let Some(parts) = SPELLINGS.iter().find_map(|form| strtime::parse(form, bare).ok()) {
-        return Some((parts.to_datetime().ok()?, parts.offset().or(named)));
-    }
-    rfc2822::parse(text).ok().map(|zoned| (zoned.datetime(), Some(zoned.offset())))
 }

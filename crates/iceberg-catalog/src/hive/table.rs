@@ -82,10 +82,12 @@ fn pointing_at(table: &Loaded, mut parameters: BTreeMap<String, String>) -> BTre
 }
 
 /// The columns of `next`, with the `stored` entry for each that is as in `base`. Clients differ in how they
-/// spell some types, and the metastore refuses what it takes for a change of type.
+/// spell some types, and the metastore refuses what it takes for a change of type. It takes a new member of a
+/// struct for one, so a nested column keeps its entry too.
 fn evolved(stored: &[Value], base: &Schema, next: &Schema) -> Vec<Struct> {
     columns(next, |field| {
-        base.field_by_id(field.id).filter(|old| old.field_type == field.field_type)?;
+        base.field_by_id(field.id)
+            .filter(|old| old.field_type == field.field_type || field.field_type.is_nested())?;
         let name = field.name.to_lowercase();
         let is_same = |column: &&Struct| column.text(1).is_some_and(|other| other.to_lowercase() == name);
         stored.iter().filter_map(Value::as_struct).find(is_same).cloned()

@@ -142,7 +142,8 @@ fn a_delete_of_unknown_reach_spares_the_older_files_of_its_partition() {
 fn large_row_groups_are_copied_and_bounds_cover_them_all() {
     let fixture = Fixture::new();
     let mut table = fixture.writer(1, &[]);
-    table.add_columns(&[NestedField::optional(0, "text", PrimitiveType::String.into()).into()]).unwrap();
+    let text = Arc::new(NestedField::optional(0, "text", PrimitiveType::String.into()));
+    table.grow(&Default::default(), |_| Ok(vec![text.clone()])).unwrap();
     // Only the small files' texts are too long for an exact bound.
     for (numbers, text) in
         [(0..1, "a".repeat(99)), (1..100_001, "m".into()), (100_001..100_002, "z".repeat(99))]
@@ -187,7 +188,7 @@ fn files_of_older_schemas_and_specs_are_merged_within_their_partitions() {
     let columns: [ArrayRef; 2] = [Arc::new(Int64Array::from(vec![0])), Arc::new(Int32Array::from(vec![7]))];
     let file = write(&layout, part(7), &RecordBatch::try_new(layout.arrow.clone(), columns.into()).unwrap());
     table.commit(&table.stage(&Checkpoint::default(), &layout, vec![file]).unwrap()).unwrap();
-    table.add_columns(&nested).unwrap();
+    table.grow(&Default::default(), |_| Ok(nested.to_vec())).unwrap();
     append_in(&mut table, part(7), 1..2);
 
     let mut fields = fixture.load().metadata.current_schema().as_struct().fields().to_vec();

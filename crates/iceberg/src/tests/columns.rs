@@ -26,8 +26,8 @@ fn inference_waits_for_json_and_makes_times_of_what_is_partitioned_by_time() {
     assert!(rig.reasons()[0].contains("cannot be inferred"));
     assert!(load(rig.warehouse.path(), TABLE).is_none());
     rig.deliver([r#"{"seq":0,"ts":1767225600000,"ts_hour":3}"#]);
-    assert_eq!(columns(&rig.table(TABLE)), ["seq long", "ts timestamptz", "region string"]);
-    assert_eq!(rig.seqs(TABLE), [0]);
+    assert_eq!(columns(&rig.table(TABLE)), ["seq long", "ts timestamptz", "_rest string", "region string"]);
+    assert_eq!(rows(&rig.table(TABLE))[0]["_rest"], r#"{"ts_hour":3}"#);
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn new_fields_add_columns_up_to_the_limit() {
     assert_eq!(rig.seqs(TABLE), [0, 1, 2, 4]);
     assert_eq!(rows(&table)[2]["b"], json!({"c": 1.5}));
     let [reason] = rig.reasons()[..] else { panic!("{:?}", rig.reasons()) };
-    assert!(reason.contains("field \"d\"") && reason.contains("maxColumns is 3"), "{reason}");
+    assert!(reason.contains("field \"d\"") && reason.contains("maxColumns"), "{reason}");
 }
 
 #[test]

@@ -29,7 +29,7 @@ impl Subject for Warehouse {
     }
 
     fn bad_event(&self, batch: &mut BatchBuilder) {
-        batch.push(br#"{"seq":"many"}"#);
+        batch.push(br#"{"seq":many}"#);
         batch.header("side", "odd");
     }
 

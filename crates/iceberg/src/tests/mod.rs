@@ -4,6 +4,7 @@ mod columns;
 mod commits;
 mod conformance;
 mod files;
+mod growth;
 
 use std::path::Path;
 use std::sync::Arc;

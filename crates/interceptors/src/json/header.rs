@@ -7,7 +7,7 @@ use tailrace_core::{Batch, Edit, Event, Trouble};
 
 use crate::{plan, preserve_existing};
 use tailrace_json::lex::unquoted;
-use tailrace_json::{Scanner, TimeReader};
+use tailrace_json::{Scanner, TimeReader, TimeUse};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "json_header",
@@ -41,7 +41,7 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     let time_field: Option<String> = settings.key("timeField", help).optional();
     let time_header =
         settings.key("timeHeader", "The header that gets it, in milliseconds.").text("timestamp");
-    let reader = TimeReader::read(settings);
+    let reader = TimeReader::declare(settings, TimeUse::OneField);
     let time = time_field.map(|path| (time_header, scanner.want(&path), reader));
     let headers = settings.family("headers.<header>", "The field to copy into this header.");
     let headers: Vec<_> = headers.into_iter().map(|(header, path)| (header, scanner.want(&path))).collect();

@@ -1,12 +1,12 @@
 //! Reading a table's columns and keys from `information_schema`.
 
-use arrow_schema::{DataType, Field, TimeUnit};
+use arrow_schema::{DataType, Field};
 use tailrace_core::{Error, Result};
 
 use super::MySql;
 use crate::name::{Name, Part};
 use crate::session::{Dialect, Session};
-use crate::table::{Column, Table, json, text};
+use crate::table::{Column, Table, json, text, timestamp};
 
 /// MariaDB shows a default of null as the word, and MySQL as a null.
 const COLUMNS: &str = "
@@ -51,8 +51,10 @@ fn column(row: &[String]) -> Option<Column> {
         ("float" | "double", ..) => of(DataType::Float64),
         ("decimal", Ok(digits @ ..=38), Ok(scale)) => of(DataType::Decimal128(digits, scale)),
         ("date", ..) => of(DataType::Date32),
-        ("datetime", ..) => of(DataType::Timestamp(TimeUnit::Microsecond, None)),
-        ("timestamp", ..) => of(DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into()))),
+        ("datetime" | "timestamp", ..) => {
+            let digits = full_kind.split(['(', ')']).nth(1).and_then(|digits| digits.parse().ok());
+            timestamp(name, kind == "timestamp", digits.unwrap_or(0))
+        }
         (kind, ..) if kind.ends_with("binary") || kind.ends_with("blob") => of(DataType::Binary),
         ("json", ..) => json(name),
         // Even a strict server cuts trailing spaces that do not fit.

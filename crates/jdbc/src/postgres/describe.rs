@@ -1,12 +1,12 @@
 //! Reading a table's columns and keys from PostgreSQL's catalog.
 
-use arrow_schema::{DataType, Field, TimeUnit};
+use arrow_schema::{DataType, Field};
 use tailrace_core::{Error, Result};
 
 use super::Postgres;
 use crate::name::Name;
 use crate::session::{Dialect, Session};
-use crate::table::{Column, Table, json, text};
+use crate::table::{Column, Table, json, text, timestamp};
 
 /// The columns that can be written, with a domain's or an array's underlying type.
 const COLUMNS: &str = "
@@ -50,8 +50,8 @@ pub fn table(session: &mut dyn Session, name: &Name) -> Result<Option<Table>> {
 
 fn column(row: &[String]) -> Option<Column> {
     let [name, kind, is_array, modifier, is_required, has_default] = row else { return None };
-    // A modifier is stored with 4 added, and as -1 if there is none.
-    let mut field = field(name, kind, modifier.parse::<u32>().ok().and_then(|stored| stored.checked_sub(4)));
+    // A column without a modifier has -1.
+    let mut field = field(name, kind, modifier.parse().ok());
     if is_array == "t" {
         field = Field::new_list(name, field.with_name("element"), true);
     }
@@ -59,7 +59,9 @@ fn column(row: &[String]) -> Option<Column> {
 }
 
 /// Any type that is not named here goes as text, which the server checks.
-fn field(name: &str, kind: &str, modifier: Option<u32>) -> Field {
+fn field(name: &str, kind: &str, stored: Option<u32>) -> Field {
+    // The modifier of a number or a string is stored with 4 added, and that of a time as it is.
+    let modifier = stored.and_then(|stored| stored.checked_sub(4));
     let kind = match (kind, modifier.map(|both| (both >> 16, both & 0xffff))) {
         ("bool", _) => DataType::Boolean,
         ("int2", _) => DataType::Int16,
@@ -71,8 +73,9 @@ fn field(name: &str, kind: &str, modifier: Option<u32>) -> Field {
             DataType::Decimal128(digits as u8, scale as i8)
         }
         ("date", _) => DataType::Date32,
-        ("timestamp", _) => DataType::Timestamp(TimeUnit::Microsecond, None),
-        ("timestamptz", _) => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
+        ("timestamp" | "timestamptz", _) => {
+            return timestamp(name, kind == "timestamptz", stored.unwrap_or(6));
+        }
         ("bytea", _) => DataType::Binary,
         ("json" | "jsonb", _) => return json(name),
         ("varchar" | "bpchar", _) => return text(name, modifier),

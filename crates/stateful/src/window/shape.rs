@@ -9,7 +9,7 @@ use tailrace_core::settings::Settings;
 use tailrace_core::stored::Stored;
 use tailrace_core::{BatchBuilder, Event};
 use tailrace_json::lex::unquoted;
-use tailrace_json::{Scanner, TimeReader};
+use tailrace_json::{Scanner, TimeReader, TimeUse};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::decimal::Decimal;
@@ -91,7 +91,7 @@ impl Shape {
         }
         let time =
             Column { slot: field.as_ref().map(|path| scanner.want(path)), name: field.unwrap_or(header) };
-        let times = TimeReader::read(settings);
+        let times = TimeReader::declare(settings, TimeUse::OneField);
         let mut columns = |key: &str, help: &str| -> Vec<Column> {
             let names: Vec<String> = settings.key(key, help).optional().unwrap_or_default();
             let column =

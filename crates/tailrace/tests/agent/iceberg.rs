@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use tailrace_testkit::iceberg::config;
-use tailrace_testkit::{Agent, Process, Result, run, run_with_input, workload};
+use tailrace_testkit::{Agent, Process, Result, amend, run, run_with_input, workload};
 
 fn json_lines(numbers: std::ops::Range<u64>) -> String {
     numbers.map(|seq| workload::json_line(seq) + "\n").collect()
@@ -72,5 +72,51 @@ fn a_channel_restored_from_an_old_copy_stops_the_agent_before_it_writes() -> Res
     let error = agent.run_until_idle().unwrap_err().to_string();
     assert!(error.contains("restored from an old copy") && error.contains("acceptTableState"), "{error}");
     assert_eq!(data_files(&agent), 2);
+    Ok(())
+}
+
+#[test]
+fn status_names_a_sibling_and_counts_rounded_times() -> Result<()> {
+    let agent = Agent::new(config("schema\npartitionBy = day(time)"))?;
+    agent.write("in/access.log", "")?;
+    for price in ["1", "1.5"] {
+        let line = format!("{{\"time\":\"2026-03-31T03:17:37.260514789Z\",\"price\":{price}}}\n");
+        agent.append("in/access.log", line)?;
+        agent.run_until_idle()?;
+    }
+    let status = String::from_utf8(run(&mut agent.command(["status", "-f", "flume.conf"]))?)?;
+    for line in ["2  delivered", "1  values_in_sibling:price__double", "2  rounded_times"] {
+        assert!(status.contains(line), "{status}");
+    }
+    Ok(())
+}
+
+#[test]
+fn check_says_where_json_header_and_a_column_read_one_field_in_different_zones() -> Result<()> {
+    let header = "interceptors = j\ninterceptors.j.type = json_header\ninterceptors.j.timeField = ts\n\
+        interceptors.j.timeFormat = yyyy-MM-dd HH:mm:ss";
+    for (host_zone, of_source, of_sink, warns) in [
+        ("Asia/Shanghai", "", "", true),
+        ("Europe/London", "", "schema", true),
+        ("UTC", "interceptors.j.timeZone = GMT+8", "", true),
+        ("UTC", "", "", false),
+        ("Asia/Shanghai", "", "timeZone = GMT+8", false),
+        ("Asia/Shanghai", "interceptors.j.timeZone = UTC", "", false),
+        ("Asia/Shanghai", "interceptors.j.timeFormat = yyyy-MM-dd'T'HH:mmXXX", "", false),
+        ("Asia/Shanghai", "", "schema = seq long, ts string", false),
+    ] {
+        let source =
+            |keys: &str| -> String { keys.lines().map(|key| format!("agent.sources.src.{key}\n")).collect() };
+        let agent = Agent::new(amend(&amend(&config(of_sink), &source(header)), &source(of_source)))?;
+        let output =
+            agent.command(["check", "-f", "flume.conf", "--format", "json"]).env("TZ", host_zone).output()?;
+        let report = String::from_utf8(output.stdout)?;
+        assert!(output.status.success(), "{report}");
+        assert_eq!(
+            report.contains("the same timeZone"),
+            warns,
+            "{host_zone} {of_source} {of_sink}: {report}"
+        );
+    }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tailrace_testkit::iceberg::{Reader, TABLE, Table, config};
-use tailrace_testkit::{Agent, Result, amend, workload};
+use tailrace_testkit::{Agent, Result, amend, run, workload};
 
 fn lines(rows: &[Value]) -> String {
     rows.iter().map(|row| format!("{row}\n")).collect()
@@ -165,4 +165,48 @@ for column, value in [('client', everything[0]['client']), ('trace', everything[
     print(found > 0 and found == sum(row[column] == value for row in everything))";
     assert_eq!(table.python(filtered)?, "True\nTrue\nTrue");
     Ok(())
+}
+
+#[test]
+fn an_inferred_table_keeps_every_value_before_and_after_a_merge() -> Result<()> {
+    let agent = Agent::new(config("schema = seq long, n int\ntableProperties.tailrace.columns = inferred"))?;
+    agent.write("in/access.log", "")?;
+    for event in [
+        r#"{"seq":0,"n":1,"price":1,"at":{"city":"Oslo"},"items":[{"sku":"a"}]}"#,
+        r#"{"seq":1,"n":4294967296,"price":0.25,"at":{"city":7},"items":[{"count":2}],"log.level":"info"}"#,
+        r#"{"seq":2,"price":[1,"x"],"big":18446744073709551616,"id":"a","ID":"b","items":[]}"#,
+    ] {
+        agent.append("in/access.log", format!("{event}\n"))?;
+        agent.run_until_idle()?;
+    }
+    let mut expected = [
+        json!({"seq": 0, "n": 1, "price": 1, "at": {"city": "Oslo", "city__long": null},
+            "items": [{"sku": "a", "count": null}]}),
+        json!({"seq": 1, "n": 1_u64 << 32, "price__double": 0.25, "at": {"city": null, "city__long": 7},
+            "items": [{"sku": null, "count": 2}], "log.level": "info"}),
+        json!({"seq": 2, "price__json": "[1,\"x\"]", "big": "18446744073709551616", "id": "a",
+            "items": [], "_rest": "{\"ID\":\"b\"}"}),
+    ];
+    for column in "n price at items price__double log.level price__json big id _rest".split(' ') {
+        for row in &mut expected {
+            row[column] = row[column].take();
+        }
+    }
+    let table = table(&agent);
+    let assert_rows = || -> Result<()> {
+        for reader in Reader::BOTH {
+            assert_eq!(table.rows(reader)?, expected, "{reader:?}");
+        }
+        Ok(())
+    };
+    assert_rows()?;
+    run(agent
+        .command(["iceberg", "maintain", "--table", TABLE, "--warehouse"])
+        .arg(agent.path("warehouse")))?;
+    assert_eq!(
+        agent.files("warehouse/db/logs/data").len(),
+        4,
+        "three files, and one that they were merged into"
+    );
+    assert_rows()
 }

@@ -40,6 +40,15 @@ fn lose_a_reply(hive: &Hive, catalog: &dyn Catalog) -> Result<()> {
     Ok(())
 }
 
+/// By default a metastore refuses to change the type of a column, and a struct's members are part of its type.
+fn grow_a_struct(hive: &Hive) -> Result<()> {
+    let agent = agent(&keys(&[("uri", &hive.uri()), ("unknownFields", "add"), ("table", "db.nested")]))?;
+    agent.write("in/access.log", "{\"seq\":0,\"more\":{\"late\":1}}\n")?;
+    let log = agent.run_until_idle()?;
+    assert!(log.contains("the columns more.late") && log.contains("delivered 1"), "{log}");
+    Ok(())
+}
+
 /// Returns the metastore and the table's last metadata file.
 fn exercise(version: HiveVersion) -> Result<(Hive, String)> {
     let hive = Hive::start(version)?;
@@ -48,6 +57,7 @@ fn exercise(version: HiveVersion) -> Result<(Hive, String)> {
     let keys = keys(&[("uri", &uris), ("unknownFields", "add")]);
     let catalog = open(&keys)?;
     deliver(&agent(&keys)?, &*catalog)?;
+    grow_a_struct(&hive)?;
     race(&keys)?;
     lose_a_reply(&hive, &*catalog)?;
     Ok((hive, load(&*catalog)?.metadata_location))

@@ -78,7 +78,7 @@ fn values_arrive_as_they_were_sent(server: &MariaDb) -> Result<()> {
          doc json, raw blob, level varchar(9) NOT NULL DEFAULT 'info', twice decimal(7,2) AS (d * 2))",
     )?;
     let body = r#"{"odd ` ?:name":"');--\\\u0000😀\\","big":18446744073709551615,"d":12.5,"ok":true,
-        "at":"2026-01-01T01:00:00.25+01:00","doc":{"a":[1]},"raw":"AFwK","twice":1}"#;
+        "at":"2026-01-01T01:00:00.250999999+01:00","doc":{"a":[1]},"raw":"AFwK","twice":1}"#;
     assert_letters(&server.deliver("logs.`a.b``c`", &[], &[body])?, &[]);
     assert_eq!(
         server.sql("SELECT * FROM `a.b``c`")?,

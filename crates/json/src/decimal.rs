@@ -2,12 +2,14 @@
 
 /// A number as `digits` times ten to the power of `exponent`.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Decimal {
+pub struct Decimal {
     digits: i128,
     exponent: i32,
 }
 
 impl Decimal {
+    /// The number `digits` times ten to the power of `exponent`.
+    #[inline]
     pub fn new(digits: i128, exponent: i32) -> Self {
         Self { digits, exponent }
     }
@@ -58,5 +60,10 @@ impl Decimal {
     #[inline]
     pub fn exactly(self, shift: i32) -> Option<i128> {
         self.shifted(shift).and_then(|(value, exact)| exact.then_some(value))
+    }
+
+    /// Whether the two are one number, as `1.50` and `15e-1` are.
+    pub fn equals(self, other: Self) -> bool {
+        self.exactly(-other.exponent) == Some(other.digits)
     }
 }

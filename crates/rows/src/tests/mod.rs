@@ -1,3 +1,5 @@
+mod growth;
+
 use arrow_schema::{DataType, Field, Schema};
 use serde_json::Value;
 use tailrace_core::settings::Settings;
@@ -108,11 +110,11 @@ fn reads_the_usual_spellings_of_a_time() {
         );
     }
     let fine = "\"2026-01-31T23:59:00.123456789Z\"";
-    for misfit in [fine, "20260131235900", "\"yesterday\"", "1e300", "\"2026-01-31T23:59[Asia/Tokyo]\""] {
+    for misfit in ["20260131235900", "\"yesterday\"", "1e300", "\"2026-01-31T23:59[Asia/Tokyo]\""] {
         assert_eq!(stored(&[], "timestamptz", misfit), None, "{misfit}");
     }
     for (key, kind, value, expected) in [
-        (("roundTimes", "true"), "timestamptz", fine, "2026-01-31 23:59:00.123456+00:00"),
+        (("timeFormat", "iso8601"), "timestamptz", fine, "2026-01-31 23:59:00.123456+00:00"),
         (("timeUnit", "milliseconds"), "timestamptz", "-1", "1969-12-31 23:59:59.999+00:00"),
         (("timeFormat", "yyyyMMddHHmmss"), "timestamp", "20260131235900", "2026-01-31 23:59:00"),
         (("timeZone", "GMT+8"), "timestamptz", "\"2026-01-01 08:00\"", "2026-01-01 00:00:00+00:00"),
@@ -156,7 +158,7 @@ fn a_field_without_a_column_is_counted_or_refused() {
     let events = Batch::of(["\u{feff}{\"a\":1,\"b\":2}\r", r#"{"a":1,"b":null}"#, r#"{"b":2,"a":1,"A":2}"#]);
     let (mut rows, tally) = (Rows::new(&mapping(&[]), schema.clone().into()).unwrap(), Tally::default());
     assert_eq!(events.iter().filter(|event| rows.push(*event, 0).is_ok()).count(), 2);
-    rows.report_unknown(&tally);
+    rows.report(&tally);
     assert_eq!(tally.get("ignored_fields"), 1);
     let strict = convert(&mapping(&[("unknownFields", "reject")]), schema, &events);
     assert_eq!(
@@ -198,20 +200,26 @@ fn metadata_bounds_a_string_or_keeps_it_json() {
 }
 
 #[test]
-fn inferred_columns_hold_every_sample() {
+fn a_time_that_is_finer_than_its_column_is_rounded_down_and_counted() {
+    let kind = DataType::Timestamp(arrow_schema::TimeUnit::Microsecond, None);
+    let seconds = Field::new("s", kind, true).with_metadata([(TIME_DIGITS.into(), "0".into())].into());
+    let mut fields = parse_schema("t timestamptz, c time, n int").unwrap().fields.to_vec();
+    fields.push(seconds.into());
     let events = Batch::of([
-        r#"{"n":1,"x":1,"mixed":1,"at":"2026-01-01T00:00:00Z","o":{"a":[]},"never":null}"#,
-        r#"{"N":2,"x":0.5,"mixed":[true],"o":{"a":[true],"b":{}},"big":18446744073709551616}"#,
-        r#"{"broken":1"#,
+        r#"{"t":"1969-12-31T23:59:59.9999999Z","c":"10:00:00.0000019","s":"2026-12-31 23:59:59.9"}"#,
+        r#"{"t":"2026-01-01T00:00:00.0000001Z","n":"a misfit counts nothing"}"#,
+        r#"{"t":"2026-01-01T00:00:00.000001000Z"}"#,
     ]);
-    let strict = mapping(&[("unknownFields", "add")]);
-    let inferred = Schema::new(strict.new_fields(&Schema::empty(), events.iter()));
-    let expected =
-        "n long, x double, mixed string, at timestamptz, o struct<a list<boolean>, b string>, big string";
-    assert_eq!(inferred, parse_schema(expected).unwrap());
-    assert!(convert(&strict, inferred, &events)[..2].iter().all(|row| row.starts_with('{')));
-    let added = mapping(&[("maxColumns", "2")]).new_fields(&parse_schema("N int").unwrap(), events.iter());
-    assert_eq!(Schema::new(added), parse_schema("x double").unwrap());
+    let schema = Schema::new(fields);
+    assert_eq!(
+        convert(&mapping(&[]), schema.clone(), &events)[0],
+        r#"{"t":"1969-12-31 23:59:59.999999+00:00","c":"10:00:00.000001","n":null,"s":"2026-12-31 23:59:59"}"#
+    );
+    let (mut rows, tally) = (Rows::new(&mapping(&[]), schema.clone().into()).unwrap(), Tally::default());
+    assert_eq!(events.iter().filter(|event| rows.push(*event, 0).is_ok()).count(), 2);
+    rows.report(&tally);
+    assert_eq!(tally.get("rounded_times"), 3);
+    assert!(convert(&mapping(&[("roundTimes", "false")]), schema, &events)[0].contains("is a finer time"));
 }
 
 #[test]

@@ -1,0 +1,118 @@
+//! How a table's columns may change, and how much room it has left.
+
+use std::collections::HashSet;
+
+use arrow_schema::{DataType, Field, Fields};
+
+use crate::{DOC, INFERRED_DOC, REST};
+
+/// What a sink that can change a table's columns knows of that table. Nested names are written `at.city`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Growth {
+    /// Whether the sink inferred the table's columns. If not, that holds only for those with [`INFERRED_DOC`].
+    pub is_inferred: bool,
+    /// Names that no new column may have.
+    pub reserved: Vec<String>,
+    /// The columns that the table is partitioned by. None is widened.
+    pub partitioned_by: Vec<String>,
+    /// Columns that must be times, whatever their values look like.
+    pub times: Vec<String>,
+}
+
+/// The columns of a table after it has grown to hold some events.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Grown {
+    /// All of them. New ones follow the old, in each struct too.
+    pub fields: Fields,
+    /// The full names of those that are new.
+    pub added: Vec<String>,
+    /// The full names of those whose type is wider.
+    pub widened: Vec<String>,
+}
+
+/// Where in a table a column is.
+#[derive(Clone)]
+pub(crate) struct Site {
+    /// Its full name, such as `items.element.sku`. That of the row itself is empty.
+    pub path: String,
+    /// The number of names in the path.
+    pub depth: usize,
+    /// Whether its type was inferred, so that it takes only what it holds exactly.
+    pub is_inferred: bool,
+}
+
+impl Site {
+    pub fn root(growth: &Growth) -> Self {
+        Self { path: String::new(), depth: 0, is_inferred: growth.is_inferred }
+    }
+
+    /// The site of a column inside this one.
+    pub fn of(&self, field: &Field) -> Self {
+        let is_marked = field.metadata().get(DOC).is_some_and(|doc| doc == INFERRED_DOC);
+        Self {
+            path: self.path_of(field.name()),
+            depth: self.depth + 1,
+            is_inferred: self.is_inferred || is_marked,
+        }
+    }
+
+    pub fn path_of(&self, name: &str) -> String {
+        if self.depth == 0 { name.to_owned() } else { format!("{}.{name}", self.path) }
+    }
+
+    pub fn is_among(&self, paths: &[String]) -> bool {
+        paths.iter().any(|path| path.eq_ignore_ascii_case(&self.path))
+    }
+}
+
+/// The columns that a table can still get.
+pub(crate) struct Room {
+    left: usize,
+    /// Full names in lower case. Iceberg cannot tell the field `a.b` from the member `b` of `a`, and most
+    /// engines ignore case.
+    taken: HashSet<String>,
+}
+
+impl Room {
+    pub fn new(fields: &Fields, growth: &Growth, max_columns: usize) -> Self {
+        let taken = growth.reserved.iter().map(|name| name.to_lowercase()).collect();
+        let mut room = Self { left: max_columns, taken };
+        for field in fields {
+            room.take(field.name(), field.data_type());
+        }
+        room
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.left == 0
+    }
+
+    /// Whether a column of this full name and type can be added.
+    pub fn admits(&self, path: &str, kind: &DataType) -> bool {
+        let admits_items = match kind {
+            DataType::List(item) => self.admits(&format!("{path}.{}", item.name()), item.data_type()),
+            _ => true,
+        };
+        admits_items && !self.is_full() && !self.is_taken(path)
+    }
+
+    pub fn is_taken(&self, path: &str) -> bool {
+        self.taken.contains(&path.to_lowercase())
+    }
+
+    /// Notes a column. A struct counts as its members, and `_rest` does not count.
+    pub fn take(&mut self, path: &str, kind: &DataType) {
+        self.taken.insert(path.to_lowercase());
+        match kind {
+            DataType::Struct(members) => {
+                for member in members {
+                    self.take(&format!("{path}.{}", member.name()), member.data_type());
+                }
+            }
+            DataType::List(item) => self.take(&format!("{path}.{}", item.name()), item.data_type()),
+            DataType::Map(entries, _) => self.take(path, entries.data_type()),
+            _ if path.eq_ignore_ascii_case(REST) => {}
+            _ => self.left = self.left.saturating_sub(1),
+        }
+    }
+}
