@@ -7,7 +7,8 @@ use std::fmt::Write;
 use std::ops::Range;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
+use jiff::civil::DateTime;
+use jiff::tz::{AmbiguousOffset, TimeZone};
 use tailrace_core::{Event, printable};
 
 use crate::local_host;
@@ -192,12 +193,9 @@ impl Escapes {
         if let Some(Rounding { unit, value }) = self.rounding {
             let larger = if unit == RoundUnit::Hour { DAY } else { unit as i64 * 60 };
             let excess = local.rem_euclid(larger) % (unit as i64 * i64::from(value.max(1)));
-            shown = Timestamp::from_second(second - excess)?;
-            // It is the wall clock that is rounded. If the clocks changed in between, that wall time is
-            // another instant. If not, the event keeps its own offset, also in an hour that comes twice.
-            if self.zone.to_offset(shown) != offset {
-                shown = self.zone.to_ambiguous_timestamp(offset.to_datetime(shown)).later()?;
-            }
+            // It is the wall clock that is rounded.
+            let wall = offset.to_datetime(Timestamp::from_second(second - excess)?);
+            shown = self.period_start(wall, shown)?;
             step = step.max(unit as i64);
         }
         let start = second - local.rem_euclid(step);
@@ -215,6 +213,23 @@ impl Escapes {
         }
         self.cached = span.start * 1000..span.end * 1000;
         Ok(())
+    }
+
+    /// When the period began that holds `instant` and starts at `wall` by the clock. Java's answer can lie
+    /// after `instant`, which files the first of two equal hours under the second.
+    fn period_start(&self, wall: DateTime, instant: Timestamp) -> Result<Timestamp, jiff::Error> {
+        match self.zone.to_ambiguous_timestamp(wall).offset() {
+            AmbiguousOffset::Unambiguous { offset } => offset.to_timestamp(wall),
+            AmbiguousOffset::Fold { before, after } => {
+                let second_time = after.to_timestamp(wall)?;
+                if second_time <= instant { Ok(second_time) } else { before.to_timestamp(wall) }
+            }
+            // The clocks skipped that time, so the period began when they jumped.
+            AmbiguousOffset::Gap { after, .. } => {
+                let jump = self.zone.following(after.to_timestamp(wall)?).next();
+                Ok(jump.map_or(instant, |jump| jump.timestamp()))
+            }
+        }
     }
 
     fn push_text(&mut self, text: &str) {
@@ -311,6 +326,28 @@ mod tests {
         assert_eq!(rounded(RoundUnit::Minute, 30, winter), "0230+0100 1792891800");
         assert_eq!(rounded(RoundUnit::Hour, 1, summer), "0200+0200 1792886400");
         assert_eq!(rounded(RoundUnit::Hour, 24, winter), "0000+0200 1792879200");
+    }
+
+    #[test]
+    fn rounding_stays_on_the_events_side_of_a_clock_change() {
+        use RoundUnit::{Hour, Minute, Second};
+        for (zone, time, unit, value, expected) in [
+            ("Europe/Berlin", "2026-10-25T02:40+02:00", Minute, 30, "02:30+0200"),
+            ("Europe/Berlin", "2026-10-25T02:40+01:00", Minute, 30, "02:30+0100"),
+            ("Europe/Berlin", "2026-10-25T02:40+02:00", Second, 1, "02:40+0200"),
+            ("Europe/Berlin", "2026-10-25T02:40+02:00", Hour, 2, "02:00+0200"),
+            ("Europe/Berlin", "2026-10-25T03:10+01:00", Hour, 2, "02:00+0100"),
+            ("Europe/Berlin", "2026-10-25T14:00+01:00", Hour, 24, "00:00+0200"),
+            ("Europe/Berlin", "2026-03-29T03:10+02:00", Hour, 2, "03:00+0200"),
+            ("America/Havana", "2026-11-01T00:20-04:00", Hour, 24, "00:00-0400"),
+            ("Australia/Lord_Howe", "2026-10-04T02:35+11:00", Minute, 20, "02:30+1100"),
+            ("Pacific/Chatham", "2026-09-27T03:50+13:45", Hour, 1, "03:45+1345"),
+        ] {
+            let escapes = Escapes::parse("%H:%M%z").unwrap();
+            let mut escapes = escapes.at(time_zone(zone).unwrap(), Some(Rounding { unit, value }));
+            let millis = time.parse::<Timestamp>().unwrap().as_millisecond();
+            assert_eq!(expand(&mut escapes, &millis.to_string()).unwrap(), expected, "{zone} {time}");
+        }
     }
 
     #[test]

@@ -38,7 +38,11 @@ struct Reader<'a> {
     minute: i64,
     second: i64,
     millis: i64,
+    /// The seconds east of UTC that the text states. They win over a zone, whose hours may occur twice.
+    offset: Option<i32>,
     zone: Option<TimeZone>,
+    /// The seconds that the name of `zone` stands for, which tell those hours apart.
+    named_offset: Option<i32>,
     zone_name: Option<&'a str>,
 }
 
@@ -98,7 +102,7 @@ impl<'a> Reader<'a> {
                 self.zone.as_ref()?;
             }
             Field::Offset { zero_as_z, .. } if (zero_as_z || self.strict) && self.eat("Z") => {
-                self.zone = Some(TimeZone::UTC);
+                self.offset = Some(0);
             }
             Field::Offset { zero_as_z: true, colon, minutes } => self.offset(Some(colon), Some(minutes))?,
             Field::Offset { .. } if self.strict => self.offset(None, None)?,
@@ -108,7 +112,8 @@ impl<'a> Reader<'a> {
                 if name == "GMT" && !self.strict && self.rest.starts_with(['+', '-']) {
                     self.offset(Some(true), Some(true))?;
                 } else if self.strict {
-                    self.zone = time_zone(ZONE_NAMES.iter().find(|(known, ..)| *known == name)?.2);
+                    let (_, hours, id) = ZONE_NAMES.iter().find(|(known, ..)| *known == name)?;
+                    (self.zone, self.named_offset) = (time_zone(id), Some(hours * 3600));
                 } else {
                     self.zone_name = Some(name);
                 }
@@ -172,8 +177,7 @@ impl<'a> Reader<'a> {
         if hours > 23 || minutes > 59 || colon == Some(true) && !has_colon {
             return None;
         }
-        self.zone =
-            Some(TimeZone::fixed(Offset::from_seconds(sign * (hours * 3600 + minutes * 60) as i32).ok()?));
+        self.offset = Some(sign * (hours * 3600 + minutes * 60) as i32);
         Some(())
     }
 
@@ -202,6 +206,9 @@ impl<'a> Reader<'a> {
     fn offset_at(&self, wall_millis: i64, default: &TimeZone) -> Option<i32> {
         let zone = self.zone.as_ref().unwrap_or(default);
         let instant = Timestamp::from_millisecond(wall_millis).ok()?;
+        if self.offset.is_some() {
+            return self.offset;
+        }
         if let Some(name) = self.zone_name {
             // `SimpleDateFormat` prefers the names of its own zone, so in Shanghai CST is not Chicago.
             let nearby = [0, -1, 1].into_iter().find_map(|half_years| {
@@ -215,6 +222,7 @@ impl<'a> Reader<'a> {
         }
         let offset = match zone.to_ambiguous_timestamp(Offset::UTC.to_datetime(instant)).offset() {
             AmbiguousOffset::Unambiguous { offset } => offset,
+            _ if self.named_offset.is_some() => return self.named_offset,
             AmbiguousOffset::Gap { before, .. } => (!self.strict).then_some(before)?,
             AmbiguousOffset::Fold { before, .. } if self.strict => before,
             AmbiguousOffset::Fold { after, .. } => after,

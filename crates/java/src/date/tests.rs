@@ -45,3 +45,24 @@ fn the_last_of_a_repeated_field_counts() {
         }
     }
 }
+
+#[test]
+fn an_offset_or_a_zone_name_tells_two_equal_hours_apart() {
+    const SUMMER: i64 = 1_730_611_800_000;
+    const WINTER: i64 = SUMMER + 3_600_000;
+    for (pattern, text, expected) in [
+        (DatePattern::joda("yyyy-MM-dd HH:mm z"), "EDT", SUMMER),
+        (DatePattern::joda("yyyy-MM-dd HH:mm z"), "EST", WINTER),
+        (DatePattern::joda("yyyy-MM-dd HH:mm ZZ ZZZ"), "-05:00 America/New_York", WINTER),
+        (DatePattern::simple("yyyy-MM-dd HH:mm z"), "EDT", SUMMER),
+        (DatePattern::simple("yyyy-MM-dd HH:mm z"), "EST", WINTER),
+        (DatePattern::simple("yyyy-MM-dd HH:mm Z"), "-0400", SUMMER),
+    ] {
+        let zone = time_zone("America/New_York").unwrap();
+        assert_eq!(
+            pattern.unwrap().parse(&format!("2024-11-03 01:30 {text}"), &zone),
+            Some(expected),
+            "{text}"
+        );
+    }
+}
