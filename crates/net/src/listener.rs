@@ -3,7 +3,6 @@
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -15,10 +14,13 @@ use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 use tracing::{Instrument, Span};
 
+use crate::limits::Budget;
 use crate::{Charge, Inbox, Limits};
 
 /// How long a stopping listener waits for tasks that hand over nothing.
 const GRACE: Duration = Duration::from_secs(1);
+/// How many clients the kernel may keep waiting to be accepted.
+const BACKLOG: u32 = 4096;
 /// The least time between two warnings about clients. Every case is counted.
 const WARNING_PAUSE: Duration = Duration::from_secs(1);
 
@@ -36,7 +38,7 @@ struct Shared {
     inbox: Inbox,
     tally: Tally,
     limits: Limits,
-    budget: Arc<AtomicUsize>,
+    budget: Arc<Budget>,
     connections: Arc<Semaphore>,
     phase: watch::Sender<Phase>,
     tasks: Mutex<usize>,
@@ -76,7 +78,7 @@ impl Listener {
             inbox: Inbox::new(context.host.clone()),
             tally: context.tally.clone(),
             limits,
-            budget: Arc::new(limits.receiving_bytes.into()),
+            budget: Budget::new(limits.receiving_bytes),
             connections: Arc::new(Semaphore::new(limits.connections)),
             phase: watch::Sender::new(Phase::Running),
             tasks: Mutex::default(),
@@ -112,7 +114,7 @@ impl Listener {
             loop {
                 let accepted = tokio::select! {
                     accepted = listener.accept() => accepted,
-                    () = intake.stopping() => return,
+                    () = intake.stopping() => break,
                 };
                 match accepted {
                     Ok((socket, peer)) => intake.admit(socket, peer, &serve),
@@ -121,6 +123,9 @@ impl Listener {
                         tokio::time::sleep(Duration::from_millis(50)).await;
                     }
                 }
+            }
+            if let Err(cause) = intake.admit_waiting(listener, &serve) {
+                intake.warn(format_args!("cannot accept the last connections on {address}: {cause}"));
             }
         });
         Ok(address)
@@ -241,6 +246,24 @@ impl Intake {
         io::Error::new(io::ErrorKind::TimedOut, why)
     }
 
+    /// Admits the clients that connected before a stop. The kernel has taken their messages already.
+    fn admit_waiting<F>(&self, listener: TcpListener, serve: &impl Fn(Connection) -> F) -> io::Result<()>
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        // The runtime may not have heard of them yet, so the kernel is asked directly.
+        let listener = listener.into_std()?;
+        for _ in 0..BACKLOG {
+            let (socket, peer) = match listener.accept() {
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => break,
+                accepted => accepted?,
+            };
+            socket.set_nonblocking(true)?;
+            self.admit(TcpStream::from_std(socket)?, peer, serve);
+        }
+        Ok(())
+    }
+
     fn admit<F>(&self, socket: TcpStream, peer: SocketAddr, serve: &impl Fn(Connection) -> F)
     where
         F: Future<Output = io::Result<()>> + Send + 'static,
@@ -293,5 +316,5 @@ fn bind(host: &str, port: u16) -> io::Result<(TcpListener, SocketAddr)> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     let address = socket.local_addr()?;
-    Ok((socket.listen(4096)?, address))
+    Ok((socket.listen(BACKLOG)?, address))
 }

@@ -18,6 +18,9 @@ const READ_BYTES: usize = 128 << 10;
 const FRUGAL_READ_BYTES: usize = 4 << 10;
 /// How long a stopping source goes on reading from a client that never pauses.
 const DRAIN: Duration = Duration::from_millis(500);
+/// How much a patient reader still takes after that, if it is there already. It is more than the socket
+/// buffers of both ends hold, so a client that has finished loses nothing however slow the agent is.
+const LATE_BYTES: usize = 16 << 20;
 
 thread_local! {
     /// Reads land here first, so a connection that waits needs no buffer of its own.
@@ -35,6 +38,9 @@ pub struct Reader<S> {
     /// When the unfinished message must have grown to what size, so that a trickle is a stall too.
     due: Option<(Instant, usize)>,
     drain_ends: Option<Instant>,
+    /// What has been read since `drain_ends`.
+    late_bytes: usize,
+    is_output_closed: bool,
 }
 
 impl<S: AsyncRead + Unpin> Reader<S> {
@@ -50,11 +56,14 @@ impl<S: AsyncRead + Unpin> Reader<S> {
             is_patient: false,
             due: None,
             drain_ends: None,
+            late_bytes: 0,
+            is_output_closed: false,
         }
     }
 
-    /// Lets a client pause for ever within a message of up to 16 KiB, as a program that writes
-    /// lines through a block buffer does.
+    /// For a client that would not send a message again. It is slowed, not refused, while the budget is used
+    /// up. It may also pause within a message, as a program that writes lines through a block buffer does:
+    /// always below 16 KiB, and above that unless `stallTimeout` is set or it is over the budget.
     #[must_use]
     pub fn patient(self) -> Self {
         Self { is_patient: true, ..self }
@@ -72,36 +81,56 @@ impl<S: AsyncRead + Unpin> Reader<S> {
             self.start += bytes.min(self.buffered().len());
             self.due = None;
         }
+        // A long message is freed at once, as its batch holds a copy.
+        if self.start > READ_BYTES.max(self.buffered().len()) {
+            self.free_consumed();
+        }
+    }
+
+    fn free_consumed(&mut self) {
+        self.buffer = self.buffered().to_vec();
+        self.start = 0;
     }
 
     /// Reads more. It returns false at the end of the input, and when the source is stopping and
     /// nothing more has arrived. It may be cancelled without loss.
     pub async fn fill(&mut self) -> io::Result<bool> {
         if self.start > 0 {
-            self.buffer = self.buffered().to_vec();
-            self.start = 0;
+            self.free_consumed();
         }
         let held = self.buffer.len();
-        self.charge.set(held)?;
-        if held == 0 || (self.is_patient && held <= FREE_BYTES) {
+        let is_small = held == 0 || (self.is_patient && held < FREE_BYTES);
+        // A small message needs nothing from the budget, so it never waits and nobody waits for it.
+        let frugal_bytes =
+            if is_small { FRUGAL_READ_BYTES.min(FREE_BYTES - held) } else { FRUGAL_READ_BYTES };
+        // A patient client's next read is charged in advance, since it must not be refused afterwards.
+        let reserved = if self.is_patient { held + frugal_bytes } else { held };
+        if self.is_patient {
+            self.charge.wait_for(reserved).await;
+        } else {
+            self.charge.set(reserved)?;
+        }
+        let must_hurry =
+            !self.is_patient || self.charge.is_overdrawn() || self.intake.limits().is_stall_stated;
+        if is_small || !must_hurry {
             self.due = None;
         } else if self.due.is_none_or(|(_, size)| held >= size) {
             self.due = Some((Instant::now() + self.intake.limits().stall, held + FRUGAL_READ_BYTES));
         }
-        if self.intake.is_stopping()
-            && *self.drain_ends.get_or_insert(Instant::now() + DRAIN) < Instant::now()
-        {
+        let is_late = self.intake.is_stopping()
+            && *self.drain_ends.get_or_insert(Instant::now() + DRAIN) < Instant::now();
+        if is_late && (!self.is_patient || self.late_bytes >= LATE_BYTES) {
             return Ok(false);
         }
 
         let Self { stream, intake, buffer, charge, due, .. } = self;
         let read = poll_fn(|context| {
             SCRATCH.with_borrow_mut(|scratch| {
-                let most = if charge.set(held + READ_BYTES).is_ok() { READ_BYTES } else { FRUGAL_READ_BYTES };
+                let most = if charge.set(held + READ_BYTES).is_ok() { READ_BYTES } else { frugal_bytes };
                 let mut landed = ReadBuf::new(&mut scratch[..most]);
                 let polled = Pin::new(&mut *stream).poll_read(context, &mut landed);
                 buffer.extend_from_slice(landed.filled());
-                charge.set(buffer.len())?;
+                charge.set(buffer.len().max(reserved))?;
                 Poll::Ready(match ready!(polled) {
                     // Many TLS clients close the socket without saying so first.
                     Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
@@ -117,14 +146,20 @@ impl<S: AsyncRead + Unpin> Reader<S> {
         };
         let quiet_after_stop = async {
             intake.stopping().await;
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            if !is_late {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
         };
-        tokio::select! {
+        let outcome = tokio::select! {
             biased;
             more = read => more,
             () = overdue => Err(intake.stalled()),
             () = quiet_after_stop => Ok(false),
+        };
+        if is_late {
+            self.late_bytes += self.buffer.len() - held;
         }
+        outcome
     }
 
     /// Reads until at least `bytes` are buffered. It returns false if the input ends first.
@@ -146,5 +181,14 @@ impl<S: AsyncWrite + Unpin> Reader<S> {
             self.stream.flush().await
         };
         self.intake.promptly(write).await
+    }
+
+    /// Tells the client that the connection is ending. What it has sent can still be read.
+    pub async fn close_output(&mut self) {
+        if !std::mem::replace(&mut self.is_output_closed, true)
+            && let Err(cause) = self.intake.promptly(self.stream.shutdown()).await
+        {
+            tracing::debug!("cannot tell a client that its connection is ending: {cause}");
+        }
     }
 }

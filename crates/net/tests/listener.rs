@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::pin::pin;
 use std::time::Duration;
 
 use tailrace_core::Batch;
@@ -10,9 +11,19 @@ use tailrace_core::testing::{SimHost, source_context};
 use tailrace_net::{Connection, Limits, Listener, Reader};
 
 fn lines(context: &SourceContext, limits: Limits) -> (Listener, SocketAddr) {
+    lines_with(context, limits, |reader| reader)
+}
+
+type SocketReader = Reader<tokio::net::TcpStream>;
+
+fn lines_with(
+    context: &SourceContext,
+    limits: Limits,
+    prepare: fn(SocketReader) -> SocketReader,
+) -> (Listener, SocketAddr) {
     let listener = Listener::new(context, limits).unwrap();
-    let serve = |Connection { socket, intake, .. }| async move {
-        let mut reader = Reader::new(socket, &intake);
+    let serve = move |Connection { socket, intake, .. }| async move {
+        let mut reader = prepare(Reader::new(socket, &intake));
         reader.reply(b"+").await?;
         while reader.fill().await? {
             while let Some(end) = reader.buffered().iter().position(|byte| *byte == b'\n') {
@@ -107,4 +118,29 @@ fn a_client_that_stalls_or_hoards_is_cut_off_while_an_idle_one_stays() {
         idle.write_all(b"still here\n").unwrap();
         assert_eq!(next(&mut listener).unwrap(), ["still here"]);
     }
+}
+
+#[test]
+fn a_patient_reader_cuts_off_a_client_that_pauses_only_when_it_is_over_the_budget() {
+    let limits = Limits { receiving_bytes: 1 << 20, stall: Duration::from_millis(100), ..Limits::default() };
+    let (mut listener, address) = lines_with(&context(), limits, Reader::patient);
+    let (mut slow, mut hoarder) = (connect(address).unwrap(), connect(address).unwrap());
+    slow.write_all(&[b'x'; 20_000]).unwrap();
+    assert!(hoarder.write_all(&vec![b'x'; 2 << 20]).is_err() || is_cut_off(&mut hoarder));
+    slow.write_all(b"\n").unwrap();
+    assert_eq!(next(&mut listener).unwrap(), ["x".repeat(20_000)]);
+}
+
+#[test]
+fn only_one_holder_at_a_time_goes_over_the_budget() {
+    let listener =
+        Listener::new(&context(), Limits { receiving_bytes: 1 << 20, ..Limits::default() }).unwrap();
+    let [mut first, mut second, mut small] = [(); 3].map(|()| listener.intake().charge());
+    let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+    assert!(pin!(first.wait_for(5 << 20)).poll(&mut context).is_ready());
+    let mut waiting = pin!(second.wait_for(5 << 20));
+    assert!(waiting.as_mut().poll(&mut context).is_pending());
+    assert!(pin!(small.wait_for(100_000)).poll(&mut context).is_ready());
+    first.set(0).unwrap();
+    assert!(waiting.poll(&mut context).is_ready());
 }
