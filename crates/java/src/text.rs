@@ -114,6 +114,11 @@ impl ToUtf8 {
             }
         }
     }
+
+    /// How many malformed sequences have become U+FFFD so far.
+    pub fn malformed_count(&self) -> u64 {
+        if let Stage::Decoding(decoder) = &self.0 { decoder.malformed_count() } else { 0 }
+    }
 }
 
 #[cfg(test)]

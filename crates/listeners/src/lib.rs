@@ -14,6 +14,10 @@ mod udp;
 use tailrace_core::plan::Registry;
 use tailrace_core::settings::Settings;
 
+/// The default limit on a syslog message or a netcat line. It lies far above a stack trace or a Windows event,
+/// and a source's `maxReceivingBytes` bounds what all its connections hold together.
+const EVENT_SIZE_DEFAULT: usize = 16 << 20;
+
 /// Adds this crate's sources.
 pub fn register(registry: &mut Registry) {
     registry.sources.extend([

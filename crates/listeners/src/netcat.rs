@@ -6,13 +6,13 @@ use std::net::SocketAddr;
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::{Batch, BatchBuilder};
-use tailrace_java::{Charset, Decoder, OnMalformed};
+use tailrace_java::{Charset, ToUtf8, to_utf8, without_mark};
 use tailrace_net::{Connection, Intake, Limits, Listener, Reader};
 use tokio::net::TcpStream;
 
 use crate::peer::java_address;
-use crate::refusal;
 use crate::udp::{Datagrams, Udp};
+use crate::{EVENT_SIZE_DEFAULT, refusal};
 
 pub(crate) const TCP: Component<SourcePlan> = Component {
     name: "netcat",
@@ -40,7 +40,7 @@ fn configure_tcp(settings: &mut Settings) -> SourcePlan {
     let (host, port) = tailrace_net::bind_address(settings);
     let help = "The most characters in a line, with its line feed. A longer one ends the connection.";
     let netcat = Netcat {
-        line_length_max: settings.key("max-line-length", help).within(1..=64 << 20, 512),
+        line_length_max: settings.key("max-line-length", help).within(1..=64 << 20, EVENT_SIZE_DEFAULT),
         acknowledges: settings
             .key("ack-every-event", "Whether to answer each stored line with `OK`.")
             .flag(true),
@@ -61,9 +61,7 @@ impl Netcat {
             Client { reader: Reader::new(socket, &intake), charset: self.charset, is_deaf: false };
         let mut lines = Lines::new(self.charset, self.line_length_max);
         let outcome = self.converse(&mut client, &mut lines, &intake).await;
-        intake
-            .tally()
-            .add("malformed_characters", lines.decoder.as_ref().map_or(0, Decoder::malformed_count));
+        intake.tally().add("malformed_characters", lines.text.malformed_count());
         if !lines.pending.is_empty() {
             intake.tally().add("lost_bytes", lines.pending.len() as u64);
             if outcome.as_ref().err().is_none_or(tailrace_net::is_hang_up) {
@@ -76,7 +74,12 @@ impl Netcat {
     async fn converse(self, client: &mut Client, lines: &mut Lines, intake: &Intake) -> io::Result<()> {
         let mut charge = intake.charge();
         loop {
-            let has_more = client.reader.fill().await?;
+            // Other clients may be waiting for this one to finish its line.
+            let has_more = if charge.is_overdrawn() {
+                intake.promptly(client.reader.fill()).await?
+            } else {
+                client.reader.fill().await?
+            };
             let (batch, is_too_long) =
                 lines.split(client.reader.buffered(), !has_more && !intake.is_stopping());
             client.reader.consume(usize::MAX);
@@ -90,7 +93,7 @@ impl Netcat {
             } else if !has_more {
                 return Ok(());
             }
-            charge.set(lines.pending.len())?;
+            charge.wait_for(lines.pending.len()).await;
         }
     }
 
@@ -129,26 +132,23 @@ impl Client {
 
 /// Cuts a stream into lines of UTF-8.
 struct Lines {
-    /// UTF-8 has none, so that its bytes are stored as they came.
-    decoder: Option<Decoder>,
+    text: ToUtf8,
     length_max: usize,
     pending: Vec<u8>,
+    /// The size below which the unfinished line cannot be too long. It spares counting its characters anew
+    /// after every read.
+    safe_bytes: usize,
 }
 
 impl Lines {
     fn new(charset: Charset, length_max: usize) -> Self {
-        let decoder = (charset != Charset::UTF_8).then(|| charset.decoder(OnMalformed::Replace));
-        Self { decoder, length_max, pending: Vec::new() }
+        Self { text: ToUtf8::new(charset), length_max, pending: Vec::new(), safe_bytes: length_max }
     }
 
     /// The lines that `bytes` complete, and whether the one after them is too long.
     fn split(&mut self, bytes: &[u8], is_last: bool) -> (Batch, bool) {
         let mut searched = self.pending.len();
-        let mut text = String::new();
-        match self.decoder.as_mut().map(|decoder| decoder.decode(bytes, is_last, &mut text)) {
-            Some(_) => self.pending.extend_from_slice(text.as_bytes()),
-            None => self.pending.extend_from_slice(bytes),
-        }
+        self.text.push(bytes, is_last, &mut self.pending);
         if is_last && self.pending.last().is_some_and(|last| *last != b'\n') {
             self.pending.push(b'\n');
         }
@@ -156,12 +156,17 @@ impl Lines {
         let is_too_long = loop {
             let end = memchr::memchr(b'\n', &self.pending[searched..]).map(|found| searched + found);
             let line = &self.pending[start..end.unwrap_or(self.pending.len())];
-            if line.len() >= self.length_max && java_length(line, end.is_some()) >= self.length_max {
-                break true;
+            // No character is shorter than a byte, so a line with fewer bytes than the limit fits.
+            if line.len() >= if end.is_some() { self.length_max } else { self.safe_bytes } {
+                let length = java_length(line, end.is_some());
+                if length >= self.length_max {
+                    break true;
+                }
+                self.safe_bytes = line.len() + (self.length_max - length);
             }
             let Some(end) = end else { break false };
-            builder.push(line);
-            (start, searched) = (end + 1, end + 1);
+            builder.push(without_mark(line));
+            (start, searched, self.safe_bytes) = (end + 1, end + 1, self.length_max);
         };
         if start > 0 {
             self.pending = self.pending[start..].to_vec();
@@ -200,8 +205,9 @@ impl Datagrams for UdpLines {
             address if peer.is_ipv6() => (header, format!("/[{address}]:{}", peer.port())),
             address => (header, format!("/{address}:{}", peer.port())),
         });
-        for line in datagram.strip_suffix(b"\n").unwrap_or(datagram).split(|byte| *byte == b'\n') {
-            to.push(line);
+        let text = to_utf8(datagram, Charset::UTF_8);
+        for line in text.strip_suffix(b"\n").unwrap_or(&text).split(|byte| *byte == b'\n') {
+            to.push(without_mark(line));
             sender.iter().for_each(|(header, sender)| to.header(header, sender));
         }
     }
@@ -229,6 +235,14 @@ mod tests {
     fn keeps_carriage_returns_empty_lines_and_the_last_line() {
         assert_eq!(lines("UTF-8", 9, &[b"a\r\n\n\xff", b"b"]).0, ["|a\\r", "|", "|\\xffb"]);
         assert_eq!(lines("UTF-16LE", 9, &[b"\n\x01\n", b"\0"]).0, ["|Ċ"]);
+    }
+
+    #[test]
+    fn a_byte_order_mark_names_the_encoding_and_reaches_no_event() {
+        for name in ["UTF-8", "UTF-16LE", "UTF-16BE"] {
+            let input = Charset::named(name).unwrap().encode("\u{feff}für\n\u{feff}two\n").into_owned();
+            assert_eq!(lines("UTF-8", 9, &input.chunks(1).collect::<Vec<_>>()).0, ["|für", "|two"], "{name}");
+        }
     }
 
     #[test]

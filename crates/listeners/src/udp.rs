@@ -48,7 +48,7 @@ impl Udp {
         let host = settings.key(host_key, "The address to listen on.").text("0.0.0.0");
         let port = settings.key("port", "The UDP port to listen on.").required();
         crate::refuse_tls(settings);
-        let help = "The kernel's buffer for bursts. `net.core.rmem_max` caps it.";
+        let help = "The kernel's buffer for bursts. `net.core.rmem_max` caps it, unless the agent has `CAP_NET_ADMIN`.";
         let bytes = settings.key("receiveBufferBytes", help).within(4096..=1 << 30, BUFFER_BYTES);
         Self { host, port, buffer_bytes: settings.has("receiveBufferBytes").then_some(bytes) }
     }
@@ -65,7 +65,11 @@ impl Udp {
     fn bind(&self) -> io::Result<UdpSocket> {
         let socket = std::net::UdpSocket::bind(tailrace_net::local_address(&self.host, self.port)?)?;
         socket.set_nonblocking(true)?;
-        sockopt::set_socket_recv_buffer_size(&socket, self.buffer_bytes.unwrap_or(BUFFER_BYTES))?;
+        let bytes = self.buffer_bytes.unwrap_or(BUFFER_BYTES);
+        // The usual `net.core.rmem_max` holds only a few hundred messages. A privileged agent may exceed it.
+        if sockopt::set_socket_recv_buffer_size_force(&socket, bytes).is_err() {
+            sockopt::set_socket_recv_buffer_size(&socket, bytes)?;
+        }
         // Linux reports twice what it granted.
         let granted = sockopt::socket_recv_buffer_size(&socket)? / 2;
         if let Some(wanted) = self.buffer_bytes.filter(|wanted| granted < *wanted) {

@@ -1,24 +1,34 @@
 //! The `syslogtcp`, `multiport_syslogtcp` and `syslogudp` sources.
 
+mod cisco;
+mod custom;
 mod fields;
+mod fortigate;
 mod framing;
+mod host;
 mod parser;
+mod scan;
+#[cfg(test)]
+mod tests;
 mod time;
+mod zone;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use fields::CustomFormat;
-use framing::{Framer, Part};
+use custom::CustomFormat;
+use framing::{Framer, MESSAGE_BYTES_MAX, Part, STEP_BYTES};
 use parser::{Dialect, Flaws, Keep, Parser, Syntax};
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::settings::{Settings, Value};
 use tailrace_core::{Batch, BatchBuilder, Host};
 use tailrace_java::{Charset, TimeZone};
 use tailrace_net::{Acceptor, Connection, Intake, Limits, Listener, Reader, ServerTls};
+use time::Zones;
 
+use crate::EVENT_SIZE_DEFAULT;
 use crate::peer::PeerHeaders;
 use crate::udp::{Datagrams, Udp};
 
@@ -43,16 +53,12 @@ pub(crate) const UDP: Component<SourcePlan> = Component {
     configure: configure_udp,
 };
 
-/// The input that makes one batch. Headers can make tiny messages fifty times larger, and each
-/// connection holds a batch while the channel is full.
-const STEP_BYTES: usize = 32 << 10;
-
 fn single_syntax(settings: &mut Settings) -> Syntax {
     let zone = tailrace_java::default_zone(&settings.environment);
     Syntax {
         dialect: Dialect::Single(CustomFormat::configure(settings)),
         keep: Keep::configure(settings),
-        zone,
+        zones: Zones { default: zone.clone(), local: zone },
     }
 }
 
@@ -75,7 +81,8 @@ fn configure_multiport(settings: &mut Settings) -> SourcePlan {
         "The charset of messages. Bodies stay in it, and one that is not valid in it is marked `Invalid`.";
     let charset = settings.key("charset.default", help).or(Charset::UTF_8);
     let keep = Keep::configure(settings);
-    let syntax = |charset| Syntax { dialect: Dialect::Multiport(charset), keep, zone: TimeZone::UTC };
+    let zones = Zones { default: TimeZone::UTC, local: tailrace_java::default_zone(&settings.environment) };
+    let syntax = |charset| Syntax { dialect: Dialect::Multiport(charset), keep, zones: zones.clone() };
     let mut ports: BTreeMap<_, _> =
         numbers.into_iter().flatten().map(|port| (port, syntax(charset))).collect();
     for (port, name) in settings.family("charset.port.<port>", "The charset for one port.") {
@@ -100,7 +107,7 @@ fn tcp_plan(
     port_header: Option<String>,
 ) -> SourcePlan {
     let help = "The most bytes in an event. A longer message becomes several.";
-    let event_bytes_max = settings.key("eventSize", help).within(1..=64 << 20, 2500);
+    let event_bytes_max = settings.key("eventSize", help).within(1..=MESSAGE_BYTES_MAX, EVENT_SIZE_DEFAULT);
     let peer_headers = PeerHeaders::configure(settings);
     let (tls, limits) = (ServerTls::configure(settings, &[]), Limits::configure(settings));
     SourcePlan::new(Input::Fleeting, move |context| {
@@ -134,19 +141,23 @@ impl Port {
         let mut reader = Reader::new(self.tls.accept(socket, &intake).await?, &intake).patient();
         let mut headers = self.peer_headers.of(peer.ip()).await;
         headers.extend(self.header.clone());
-        let mut framer = Framer::new(self.event_bytes_max);
+        let mut framer = Framer::new(self.event_bytes_max, self.syntax.trailers());
         loop {
             // Nobody will send these bytes again, so they are stored even if the connection broke.
             let filled = reader.fill().await;
             let has_ended = !matches!(filled, Ok(true));
+            if intake.is_stopping() {
+                // rsyslog and syslog-ng look for this before they write, and keep the rest for the next agent.
+                reader.close_output().await;
+            }
             loop {
-                let input = reader.buffered();
-                let step = &input[..input.len().min(STEP_BYTES + self.event_bytes_max)];
-                let is_all = step.len() == input.len();
-                let (batch, used) = self.parse(&mut framer, step, has_ended && is_all, &headers, &intake);
+                let (batch, used) = self.parse(&mut framer, reader.buffered(), has_ended, &headers, &intake);
+                // This comes first, so that a long message is not held twice while the channel is full.
+                if let Ok(used) = used {
+                    reader.consume(used);
+                }
                 intake.inbox().send(batch).await.map_err(io::Error::other)?;
-                reader.consume(used?);
-                if is_all {
+                if used? < STEP_BYTES {
                     break;
                 }
             }
@@ -168,9 +179,12 @@ impl Port {
         let (mut builder, mut flaws) = (BatchBuilder::default(), Flaws::default());
         let mut parser = Parser::new(&self.syntax, self.clock.unix_millis());
         let used = framer.split(input, is_last, |message, part| {
-            parser.add(message, part, &mut builder, &mut flaws);
-            // Not common headers, as these must win: `clientHostnameHeader = host` distrusts the sender.
-            headers.iter().for_each(|(name, value)| builder.header(name, value));
+            if parser.add(message, part, &mut builder, &mut flaws) {
+                // Not common headers, as these must win: `clientHostnameHeader = host` distrusts the sender.
+                for (name, value) in headers {
+                    builder.header(name, value);
+                }
+            }
         });
         flaws.report(intake.tally());
         (builder.finish(), used)
@@ -195,15 +209,13 @@ struct UdpMessages {
 
 impl Datagrams for UdpMessages {
     async fn add(&mut self, datagram: &[u8], peer: SocketAddr, to: &mut BatchBuilder) {
-        let start = datagram.iter().position(|byte| *byte != b'\n');
-        let end = datagram.iter().rposition(|byte| *byte != b'\n');
-        let (Some(start), Some(end)) = (start, end) else { return };
-        Parser::new(&self.syntax, self.clock.unix_millis()).add(
-            &datagram[start..=end],
-            Part::Whole,
-            to,
-            &mut self.flaws,
-        );
+        let text = tailrace_java::to_utf8(datagram, Charset::UTF_8);
+        let mut message = framing::without_trailer(&text);
+        scan::run(&mut message, |byte| *byte == b'\n');
+        let mut parser = Parser::new(&self.syntax, self.clock.unix_millis());
+        if !parser.add(message, Part::Whole, to, &mut self.flaws) {
+            return;
+        }
         for (name, value) in self.peer_headers.of(peer.ip()).await {
             to.header(&name, &value);
         }

@@ -1,17 +1,20 @@
 //! Turning a message into an event.
 //!
-//! Flume has two syslog parsers that disagree on header names, the time zone and what counts as
-//! invalid. Paths and selectors depend on each of those, so both dialects are kept.
+//! Flume has two syslog parsers that disagree on header names, the time zone and charsets. Paths and
+//! selectors depend on each of those, so both dialects are kept.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use tailrace_core::settings::Settings;
 use tailrace_core::{BatchBuilder, Tally};
-use tailrace_java::{Captures, Charset, OnMalformed, TimeZone};
+use tailrace_java::{Captures, Charset, OnMalformed, without_mark};
 
-use super::fields::{self, CustomFormat, Fields};
-use super::framing::Part;
-use super::time::Calendar;
+use super::custom::CustomFormat;
+use super::fields::{self, Fields};
+use super::framing::{Part, Trailers};
+use super::scan;
+use super::time::{Calendar, Zones};
 
 const STATUS: &str = "flume.syslog.status";
 
@@ -56,14 +59,22 @@ impl Keep {
 pub(super) struct Syntax {
     pub(super) dialect: Dialect,
     pub(super) keep: Keep,
-    /// The zone of times that name none.
-    pub(super) zone: TimeZone,
+    pub(super) zones: Zones,
+}
+
+impl Syntax {
+    pub(super) fn trailers(&self) -> Trailers {
+        match self.dialect {
+            Dialect::Multiport(charset) if !charset.is_ascii_compatible() => Trailers::LineFeed,
+            _ => Trailers::LineFeedOrNul,
+        }
+    }
 }
 
 /// Parses the messages of one batch.
 pub(super) struct Parser<'a> {
     syntax: &'a Syntax,
-    calendar: Calendar,
+    calendar: Calendar<'a>,
     captures: Captures,
     body: Vec<u8>,
 }
@@ -84,75 +95,104 @@ impl Flaws {
 
 impl<'a> Parser<'a> {
     pub(super) fn new(syntax: &'a Syntax, now_millis: i64) -> Self {
-        let calendar = Calendar::new(syntax.zone.clone(), now_millis);
+        let calendar = Calendar::new(&syntax.zones, now_millis);
         Self { syntax, calendar, captures: Captures::default(), body: Vec::new() }
     }
 
-    /// Adds exactly one event.
-    pub(super) fn add(&mut self, message: &[u8], part: Part, to: &mut BatchBuilder, flaws: &mut Flaws) {
-        let parsed = match &self.syntax.dialect {
-            _ if part == Part::Rest => None,
-            Dialect::Single(custom) => self.add_single(message, custom.as_deref(), to),
-            Dialect::Multiport(charset) => self.add_multiport(message, *charset, part, to),
+    /// Adds one event, or returns false if the message is empty but for a byte order mark.
+    pub(super) fn add(
+        &mut self,
+        message: &[u8],
+        part: Part,
+        to: &mut BatchBuilder,
+        flaws: &mut Flaws,
+    ) -> bool {
+        let message = if part == Part::Rest { Cow::Borrowed(message) } else { without_marks(message) };
+        if message.is_empty() {
+            return false;
+        }
+        let is_valid = match &self.syntax.dialect {
+            Dialect::Single(custom) => self.add_single(&message, custom.as_deref(), part, to),
+            Dialect::Multiport(charset) => self.add_multiport(&message, *charset, part, to),
         };
-        if parsed.is_none() {
-            to.push(message);
-            if matches!(self.syntax.dialect, Dialect::Single(_)) {
-                put_facility(0, to);
-            }
+        if !is_valid {
             to.header(STATUS, "Invalid");
             flaws.invalid += 1;
         } else if part == Part::Head {
             to.header(STATUS, "Incomplete");
             flaws.incomplete += 1;
         }
+        true
     }
 
+    /// Returns whether the message is valid.
     fn add_single(
         &mut self,
         message: &[u8],
         custom: Option<&CustomFormat>,
-        to: &mut BatchBuilder,
-    ) -> Option<()> {
-        let (number, priority, _) = fields::priority(message)?;
-        let custom =
-            custom.and_then(|custom| custom.fields(message, self.calendar.zone(), &mut self.captures));
-        let fields = custom.or_else(|| match Fields::standard(message, &self.calendar)? {
-            fields if fields.host == b"-" => Some(Fields { host: b"", ..fields }),
-            fields => fields::is_host_name(fields.host).then_some(fields),
-        });
-        let fields = fields.unwrap_or(Fields { priority, ..Fields::default() });
-        to.push(self.body(message, &fields));
-        put_facility(number, to);
-        put_fields(&fields, ["priority", "version"], to);
-        Some(())
-    }
-
-    fn add_multiport(
-        &mut self,
-        message: &[u8],
-        charset: Charset,
         part: Part,
         to: &mut BatchBuilder,
-    ) -> Option<()> {
-        // A cut may fall inside a character.
-        let policy = if part == Part::Whole { OnMalformed::Fail } else { OnMalformed::Replace };
-        let decoded = charset.decode(message, policy).ok()?;
+    ) -> bool {
+        let names = ["priority", "version"];
+        let Some((priority, header)) = fields::priority(message).filter(|_| part != Part::Rest) else {
+            to.push(message);
+            put_facility(0, to);
+            self.put_fields(&Fields::default(), names, to);
+            return false;
+        };
+        let zone = &self.syntax.zones.default;
+        let custom = custom.and_then(|custom| custom.fields(message, zone, &mut self.captures));
+        let fields = custom.unwrap_or_else(|| Fields { priority, ..Fields::read(header, &self.calendar) });
+        to.push(self.body(message, &fields));
+        put_facility(scan::value(priority), to);
+        self.put_fields(&fields, names, to);
+        true
+    }
+
+    /// Returns whether the message is valid.
+    fn add_multiport(&mut self, message: &[u8], charset: Charset, part: Part, to: &mut BatchBuilder) -> bool {
+        let names = ["Priority", "Version"];
+        let (charset, mark_bytes) =
+            if part == Part::Rest { (charset, 0) } else { charset.or_marked(message) };
+        let message = &message[mark_bytes..];
         // The body stays in the sender's charset, so where possible its bytes are not touched.
         let is_direct = charset.is_ascii_compatible();
-        let text = if is_direct { message } else { decoded.as_bytes() };
-        let (number, ..) = fields::priority(text)?;
-        let mut fields = Fields::standard(text, &self.calendar)?;
-        fields.millis.get_or_insert(self.calendar.now_millis());
+        let decoded;
+        let text = if is_direct {
+            message
+        } else {
+            decoded = charset.decode(message, OnMalformed::Replace).unwrap_or_default();
+            decoded.as_bytes()
+        };
+        let Some((priority, header)) = fields::priority(text).filter(|_| part != Part::Rest) else {
+            to.push(message);
+            self.put_fields(&Fields::default(), names, to);
+            return false;
+        };
+        let fields = Fields { priority, ..Fields::read(header, &self.calendar) };
+        // A cut may fall inside a character.
+        let is_valid = part == Part::Head || charset.decode(message, OnMalformed::Fail).is_ok();
         match self.body(text, &fields) {
+            _ if !is_valid => to.push(message),
             body if is_direct => to.push(body),
             body => to.push(&charset.encode(&String::from_utf8_lossy(body))),
         }
         let host = is_direct.then(|| charset.decode(fields.host, OnMalformed::Replace).ok()).flatten();
         let host = host.as_ref().map_or(fields.host, |host| host.as_bytes());
-        put_facility(number, to);
-        put_fields(&Fields { host, ..fields }, ["Priority", "Version"], to);
-        Some(())
+        put_facility(scan::value(priority), to);
+        self.put_fields(&Fields { host, ..fields }, names, to);
+        is_valid
+    }
+
+    fn put_fields(&self, fields: &Fields<'_>, [priority, version]: [&str; 2], to: &mut BatchBuilder) {
+        for (name, value) in [(priority, fields.priority), (version, fields.version), ("host", fields.host)] {
+            if !value.is_empty() {
+                to.header(name, &String::from_utf8_lossy(value));
+            }
+        }
+        // A sink with a dated path cannot take an event without a time.
+        let millis = fields.millis.unwrap_or(self.calendar.now_millis());
+        to.header("timestamp", itoa::Buffer::new().format(millis));
     }
 
     /// As in Flume, a message that would leave an empty body is kept whole.
@@ -187,127 +227,12 @@ fn put_facility(priority: i32, to: &mut BatchBuilder) {
     to.header("Severity", itoa::Buffer::new().format(priority % 8));
 }
 
-fn put_fields(fields: &Fields<'_>, [priority, version]: [&str; 2], to: &mut BatchBuilder) {
-    for (name, value) in [(priority, fields.priority), (version, fields.version), ("host", fields.host)] {
-        if !value.is_empty() {
-            to.header(name, &String::from_utf8_lossy(value));
-        }
+/// A message without the UTF-8 byte order marks that begin a word. RFC 5424 puts one after the structured
+/// data, and relays carry it into other layouts, where it follows the priority, the host or the tag.
+fn without_marks(message: &[u8]) -> Cow<'_, [u8]> {
+    let words = || message.split_inclusive(|byte| b" >:]".contains(byte));
+    if message.is_ascii() || words().all(|word| without_mark(word).len() == word.len()) {
+        return Cow::Borrowed(message);
     }
-    if let Some(millis) = fields.millis {
-        to.header("timestamp", itoa::Buffer::new().format(millis));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tailrace_core::testing::SimHost;
-
-    use super::*;
-    use crate::testing::{mutate, show};
-
-    const OLD: &str = "<34>Dec 31 23:59:59 web su: failed";
-    const NEW: &str = "<165>1 2026-01-01T02:00:00.5+02:00 web app 7 - [a b=\"c\"] hello";
-
-    /// A syntax one hour east of UTC.
-    fn syntax(charset: Option<&str>, keys: &[(&str, &str)]) -> Syntax {
-        let mut settings = Settings::of(keys.iter().copied());
-        let dialect = match charset {
-            Some(name) => Dialect::Multiport(Charset::named(name).unwrap()),
-            None => Dialect::Single(CustomFormat::configure(&mut settings)),
-        };
-        Syntax { dialect, keep: Keep::configure(&mut settings), zone: TimeZone::fixed(jiff::tz::offset(1)) }
-    }
-
-    fn parse(syntax: &Syntax, message: impl AsRef<[u8]>) -> String {
-        let mut builder = BatchBuilder::default();
-        Parser::new(syntax, SimHost::START_MILLIS).add(
-            message.as_ref(),
-            Part::Whole,
-            &mut builder,
-            &mut Flaws::default(),
-        );
-        let [event] = show(&builder.finish()).try_into().unwrap();
-        event
-    }
-
-    #[test]
-    fn reads_both_standards_and_keeps_what_it_cannot_read() {
-        for (message, expected) in [
-            (OLD, "Facility=4 Severity=2 host=web priority=34 timestamp=1767221999000|su: failed"),
-            (
-                NEW,
-                "Facility=20 Severity=5 host=web priority=165 timestamp=1767225600500 version=1|app 7 - [a b=\"c\"] hello",
-            ),
-            (
-                "<8>Jan  2 01:00:00 h x\r",
-                "Facility=1 Severity=0 host=h priority=8 timestamp=1767312000000|x\\r",
-            ),
-            ("<8>Feb 30 01:00:00 h x", "Facility=1 Severity=0 host=h priority=8|x"),
-            ("<8>1 - - x", "Facility=1 Severity=0 priority=8 version=1|x"),
-            ("<8>Jan  2 01:00:00 su: x", "Facility=1 Severity=0 priority=8|<8>Jan  2 01:00:00 su: x"),
-            ("<1000>x", "Facility=0 Severity=0 flume.syslog.status=Invalid|<1000>x"),
-        ] {
-            assert_eq!(parse(&syntax(None, &[]), message), expected);
-        }
-    }
-
-    #[test]
-    fn the_multiport_dialect_differs() {
-        let headers = "Facility=1 Priority=8 Severity=0 Version=1 host=- timestamp=1767225600000";
-        assert_eq!(parse(&syntax(Some("latin1"), &[]), b"<8>1 - - \xe9"), format!("{headers}|\\xe9"));
-        let wide = Charset::named("UTF-16BE").unwrap().encode("<8>1 - - x");
-        assert_eq!(parse(&syntax(Some("UTF-16BE"), &[]), wide), format!("{headers}|\\u{{0}}x"));
-        assert_eq!(
-            parse(&syntax(Some("UTF-8"), &[]), b"<8>1 - - \xe9"),
-            "flume.syslog.status=Invalid|<8>1 - - \\xe9"
-        );
-    }
-
-    #[test]
-    fn fields_can_stay_in_the_body() {
-        for (keep, body) in [
-            ("all", OLD),
-            ("Hostname, priority", "<34>web su: failed"),
-            ("version timestamp", "Dec 31 23:59:59 su: failed"),
-        ] {
-            assert!(
-                parse(&syntax(None, &[("keepFields", keep)]), OLD).ends_with(&format!("|{body}")),
-                "{keep}"
-            );
-        }
-    }
-
-    fn custom() -> Syntax {
-        let regex = ("format.regex", r"<(\d+)>()(\S+) \[(\w+)\] (.*?)");
-        syntax(
-            None,
-            &[regex, ("format.search", "_"), ("format.replace", " "), ("format.dateFormat", "dd/MM/yyyy HH")],
-        )
-    }
-
-    #[test]
-    fn a_custom_format_comes_first() {
-        let expected = "Facility=1 Severity=0 host=h priority=8 timestamp=1767225600000|the text";
-        assert_eq!(parse(&custom(), "<8>01/01/2026_01 [h] the text"), expected);
-        assert!(parse(&custom(), OLD).ends_with("|su: failed"));
-    }
-
-    #[test]
-    fn fuzzed_messages_become_one_event_that_ends_as_they_do() {
-        let syntaxes = [syntax(None, &[]), syntax(Some("GBK"), &[]), custom()];
-        let mut rng = fastrand::Rng::with_seed(4);
-        for syntax in syntaxes.iter().cycle().take(30_000) {
-            let message = mutate(&mut rng, &[OLD, NEW, "<8>1 - - x", "<8>01/01/2026_01 [h] the text"]);
-            let mut builder = BatchBuilder::default();
-            Parser::new(syntax, rng.i64(..) >> rng.u8(..64)).add(
-                &message,
-                Part::Whole,
-                &mut builder,
-                &mut Flaws::default(),
-            );
-            let batch = builder.finish();
-            let body = batch.get(0).unwrap().body();
-            assert!(batch.len() == 1 && message.ends_with(body) && body.is_empty() == message.is_empty());
-        }
-    }
+    Cow::Owned(words().flat_map(without_mark).copied().collect())
 }

@@ -146,6 +146,20 @@ fn a_full_channel_slows_a_syslog_sender_and_loses_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_stop_with_a_full_channel_stores_what_waits_in_the_sockets() -> Result<()> {
+    let source = Listening::start("type=syslogtcp", NO_SINK)?;
+    let mut socket = source.connect("")?;
+    socket.set_write_timeout(Some(Duration::from_millis(500)))?;
+    let message = |number| format!("<13>Jan  1 00:00:00 web {}\n", workload::line(number));
+    // Sends until the agent takes no more. The last message may be cut, and is then stored as far as it came.
+    let whole = (0..).find(|number| socket.write_all(message(*number).as_bytes()).is_err()).unwrap();
+    drop(socket);
+    let (_, mut lines) = source.finish()?;
+    lines.truncate(whole as usize);
+    Audit::of_text(whole, lines.join("\n") + "\n").exactly_once()
+}
+
+#[test]
 fn bad_syslog_clients_are_refused_while_others_go_on() -> Result<()> {
     let mut source = Listening::start("type=syslogtcp eventSize=100000 stallTimeout=200ms", "")?;
     let mut good = source.connect("<13>1 - web half")?;
@@ -157,6 +171,67 @@ fn bad_syslog_clients_are_refused_while_others_go_on() -> Result<()> {
     assert_eq!(lines, ["x".repeat(20_000), "half and whole".to_owned()]);
     assert!(log.contains("claims 2147483648 bytes"), "{log}");
     assert_eq!((count(&log, "failed_connections"), count(&log, "incomplete")), (2, 1));
+    Ok(())
+}
+
+#[test]
+fn long_messages_stay_whole_when_together_they_exceed_the_memory_limit() -> Result<()> {
+    for (keys, header) in [("type=syslogtcp", "<13>1 - web "), ("type=netcat ack-every-event=false", "")] {
+        let mut source = Listening::start(&format!("{keys} maxReceivingBytes=1048576"), "")?;
+        let texts = ["a", "b", "c", "d", "e", "f"].map(|letter| letter.repeat(1_500_000));
+        let send = |text: &String| source.connect(format!("{header}{text}\n")).unwrap();
+        std::thread::scope(|scope| {
+            for text in &texts {
+                scope.spawn(|| send(text));
+            }
+        });
+        source.wait_for_lines(texts.len())?;
+        let (log, mut lines) = source.finish()?;
+        lines.sort();
+        assert!(lines == texts, "{log}");
+    }
+    Ok(())
+}
+
+#[test]
+fn syslog_messages_in_any_layout_reach_a_dated_folder() -> Result<()> {
+    let sink = "a.sinks.sink.sink.\na.sinks.sink.type = hdfs\na.sinks.sink.hdfs.fileType = DataStream
+        a.sinks.sink.hdfs.path = file://${env:WORK}/out/%Y%m%d";
+    let messages =
+        ["<11>failed\n  at line 3", "<190>7: Mar  8 18:55:31.306: %SEC-6-LOG: denied", "no priority"];
+    for kind in ["syslogtcp", "syslogudp"] {
+        let mut source = Listening::start(&format!("type={kind}"), sink)?;
+        let closed = messages.map(|message| format!("{message}\0"));
+        if kind == "syslogtcp" {
+            source.connect(closed.concat())?;
+        } else {
+            for message in closed {
+                source.send_datagrams(message.as_bytes(), 1)?;
+            }
+        }
+        source.wait_for_lines(4)?;
+        source.running.terminate()?;
+        let (mut found, mut sent) =
+            (source.agent.lines("out"), Vec::from_iter(messages.iter().flat_map(|text| text.lines())));
+        found.sort();
+        sent.sort();
+        assert_eq!(found, sent);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_stop_stores_the_messages_of_clients_that_were_not_yet_accepted() -> Result<()> {
+    let mut source = Listening::start("type=syslogtcp", "")?;
+    source.running.signal(Signal::STOP)?;
+    for _ in 0..500 {
+        source.connect("<13>1 - web text\n")?;
+    }
+    source.running.signal(Signal::TERM)?;
+    source.running.signal(Signal::CONT)?;
+    source.running.finish()?;
+    source.agent.run_until_idle()?;
+    assert_eq!(source.agent.lines("out"), ["text"; 500]);
     Ok(())
 }
 

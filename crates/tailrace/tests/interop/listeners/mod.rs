@@ -219,6 +219,14 @@ fn flume_makes_the_same_events() -> Result<()> {
             TcpStream::connect(("127.0.0.1", *port))?.write_all(format!("{message}\n").as_bytes())?;
         }
         let mut lines = collect(&agent, running, sends.len() + 2)?;
+        // A deliberate difference: a message without a header gets its arrival time, where Flume gives none.
+        for line in lines.iter_mut().filter(|line| !is_flume && line.contains("status=Invalid")) {
+            let (headers, body) = line[1..].split_once("} ").unwrap();
+            let (times, others): (Vec<_>, Vec<_>) =
+                headers.split(", ").partition(|header| header.starts_with("timestamp="));
+            assert_eq!(times.len(), 1, "{line}");
+            *line = format!("{{{}}} {body}", others.join(", "));
+        }
         lines.sort();
         outputs.push(lines);
     }
