@@ -11,7 +11,8 @@ mod tests;
 use jiff::Timestamp;
 use jiff::tz::Offset;
 
-const MONTHS: [&str; 12] = [
+/// The English names of the months.
+pub const MONTHS: [&str; 12] = [
     "January",
     "February",
     "March",

@@ -6,6 +6,7 @@
 use super::host::{self, Evidence};
 use super::scan::{self, attempt};
 use super::time::{self, Calendar, Style, Written};
+use super::zone::{self, Zone};
 use super::{cisco, fortigate};
 
 /// The parts of a message, as they were written. One that is absent is empty.
@@ -70,6 +71,9 @@ impl<'a> Fields<'a> {
             };
             let fields = Self { version, millis: calendar.millis(&written), ..Self::default() };
             match after_space(rest).map(<[u8]>::trim_ascii_start) {
+                Some(words) if written.zone == Zone::Unstated && may_start_with_zone(words) => {
+                    Self { millis: None, ..fields }
+                }
                 Some(mut words) if host::starts_with_host(words, evidence) => {
                     let host = scan::word(&mut words);
                     Self { time: taken(rest), host, text: after_space(words)?, ..fields }
@@ -90,6 +94,12 @@ impl<'a> Fields<'a> {
             _ => self,
         }
     }
+}
+
+/// Whether the words could be an unknown zone, a host and a tag, which leaves both time and host in doubt.
+fn may_start_with_zone(mut words: &[u8]) -> bool {
+    zone::may_be_name(scan::word(&mut words))
+        && host::starts_with_host(words.trim_ascii_start(), Evidence::Tag)
 }
 
 fn take_version<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {

@@ -102,6 +102,9 @@ const SERVERS: &[(&str, &str, &str)] = &[
     ("Jun  7 08:09:10 GMT+8 web ¦app: x", "2025-06-07T00:09:10Z", "web"),
     ("Jun  7 08:09:10 PM web ¦app: x", "2025-06-07T19:09:10Z", "web"),
     ("Jun  7 08:09:10 CST web app: x", ARRIVAL, "web"),
+    ("Jun  7 08:09:10 AZOT web app: x", ARRIVAL, ""),
+    ("Jun  7 08:09:10 +08 web app: x", ARRIVAL, ""),
+    ("Jun  7 08:09:10 VAULT ¦app: x", "2025-06-07T07:09:10Z", "VAULT"),
     ("Feb 30 08:09:10 web app: x", ARRIVAL, "web"),
 ];
 

@@ -79,6 +79,17 @@ pub(super) fn usual_offset(name: &[u8]) -> Option<i32> {
     NAMES.iter().find(|(_, names)| is_among(name, names)).map(|(minutes, _)| minutes * 60)
 }
 
+/// Whether a word is shaped like an abbreviation, such as `AZOT` or `+08`.
+pub(super) fn may_be_name(word: &[u8]) -> bool {
+    match word {
+        [b'+' | b'-', b'0'..=b'1', b'0'..=b'9'] => true,
+        [letters @ .., b'T'] => {
+            (2..=4).contains(&letters.len()) && letters.iter().all(u8::is_ascii_uppercase)
+        }
+        _ => false,
+    }
+}
+
 fn is_among(name: &[u8], names: &[&str]) -> bool {
     names.iter().any(|known| known.as_bytes() == name)
 }
