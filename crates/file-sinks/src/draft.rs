@@ -20,6 +20,8 @@ pub(crate) struct Draft {
     pub claim: Claim,
     /// Where new bytes wait for their commit, once a local file has its final name.
     pub addition: Option<Addition>,
+    /// The file itself, while its bytes go to additions. Jobs that wait for a file's writer to close it must see one.
+    pub held_open: Option<Box<dyn Output>>,
     /// Whether a checkpoint has covered the file, and so synced its name and recorded it.
     pub is_recorded: bool,
     /// Whether it has events that no checkpoint covers.
@@ -75,6 +77,7 @@ impl Draft {
             name,
             claim,
             addition: None,
+            held_open: None,
             is_recorded: false,
             is_dirty: false,
             is_unflushed: false,
@@ -132,6 +135,9 @@ impl Draft {
     /// Makes every event durable, if need be by closing the file.
     pub fn sync(&mut self, storage: &dyn Storage, trailer: &[u8]) -> Result<()> {
         self.end_block()?;
+        if self.has_empty_addition() {
+            return Ok(());
+        }
         match self.drain(storage)?.sync()? {
             Synced::Done => Ok(()),
             Synced::OnlyByClosing => self.close(storage, trailer),
@@ -142,7 +148,7 @@ impl Draft {
     pub fn close(&mut self, storage: &dyn Storage, trailer: &[u8]) -> Result<()> {
         self.end_block()?;
         self.spool.gather(trailer);
-        if self.addition.is_some() && self.pending_addition().is_none() {
+        if self.has_empty_addition() {
             self.spool.stage = Stage::Closed;
             return Ok(());
         }
@@ -163,13 +169,20 @@ impl Draft {
 
     /// Sends later bytes to `addition`. All earlier ones must be committed.
     pub fn continue_in(&mut self, addition: Addition) {
-        self.addition = Some(addition);
-        self.spool.stage = Stage::Unmade;
+        let stage = std::mem::take(&mut self.spool.stage);
+        if let (None, Stage::Writing(output)) = (self.addition.replace(addition), stage) {
+            self.held_open = Some(output);
+        }
     }
 
     /// The addition, unless it is empty.
     pub fn pending_addition(&self) -> Option<&Addition> {
         self.addition.as_ref().filter(|addition| self.len() > addition.at)
+    }
+
+    /// An empty addition is never made, since no commit would remove it.
+    fn has_empty_addition(&self) -> bool {
+        self.addition.is_some() && self.pending_addition().is_none()
     }
 
     fn drain(&mut self, storage: &dyn Storage) -> Result<&mut dyn Output> {

@@ -24,7 +24,7 @@ use tailrace_core::sink::{
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Event, Host, Result, Tally};
 use tailrace_formats::{Admission, Format};
-use tailrace_storage::{Renamed, Storage, concurrently, split};
+use tailrace_storage::{Output, Renamed, Storage, concurrently, split};
 
 use crate::draft::{Claim, Draft};
 use crate::folders::Folders;
@@ -83,7 +83,12 @@ pub(crate) struct FileSink {
     wants_claim: bool,
     /// Whether an addition holds events.
     wants_append: bool,
+    /// When the last checkpoint began.
     last_checkpoint: Duration,
+    /// Before this, additions wait for the usual checkpoint.
+    next_append: Duration,
+    /// Finished files, kept open until the commit has appended their last bytes.
+    closing: Vec<Box<dyn Output>>,
 }
 
 impl FileSink {
@@ -115,6 +120,8 @@ impl FileSink {
             wants_claim: false,
             wants_append: false,
             last_checkpoint: Duration::ZERO,
+            next_append: Duration::ZERO,
+            closing: Vec::new(),
         }
     }
 
@@ -262,7 +269,8 @@ impl FileSink {
     /// What the checkpoint must say about the files, all of which are synced.
     fn describe_files(&mut self, additions: Vec<Addition>, prepared: &mut Prepared) -> Result<()> {
         let mut renames = Renames { additions, ..Renames::default() };
-        for file in self.rolled.drain(..) {
+        for mut file in self.rolled.drain(..) {
+            self.closing.extend(file.held_open.take());
             if file.is_recorded {
                 prepared.changes.insert(format!("{FILE_KEY}{}", file.working_path), None);
             }
@@ -322,7 +330,7 @@ impl Sink for FileSink {
         let now = self.host.now();
         self.roll_expired(now);
         let should_claim = idle && self.wants_claim && self.rolled.is_empty();
-        let should_append = idle && self.wants_append && now >= self.last_checkpoint + ADDITION_PAUSE;
+        let should_append = idle && self.wants_append && now >= self.next_append;
         if should_claim || should_append || now >= self.publish_at || self.rolled.len() >= ROLLED_MAX {
             return Ok(Urgency::Now);
         }
@@ -333,6 +341,7 @@ impl Sink for FileSink {
     }
 
     fn prepare(&mut self, _: &Checkpoint, last: bool, journal: &mut dyn Journal) -> Result<Prepared> {
+        self.last_checkpoint = self.host.now();
         if last {
             self.rolled.extend(std::mem::take(&mut self.open).into_values());
         }
@@ -361,7 +370,6 @@ impl Sink for FileSink {
         self.describe_files(additions, &mut prepared)?;
         (self.publish_at, self.held_bytes) = (Duration::MAX, 0);
         (self.is_unflushed, self.wants_claim, self.wants_append) = (false, false, false);
-        self.last_checkpoint = self.host.now();
         Ok(prepared)
     }
 
@@ -396,6 +404,10 @@ impl Sink for FileSink {
                 }
             }
         }
+        self.closing.clear();
+        // On a slow disk the sink must not spend most of its time in checkpoints.
+        let now = self.host.now();
+        self.next_append = now + ADDITION_PAUSE.max(now.saturating_sub(self.last_checkpoint) * 4);
         Ok(())
     }
 
