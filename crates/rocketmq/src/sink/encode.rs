@@ -63,6 +63,13 @@ impl Encoding {
         Self { keys_header, tags_header, tag, copies_headers, max_bytes }
     }
 
+    /// Whether the event is a blank line, which says nothing. With a key or a tag, an empty body may mean a deletion.
+    pub fn is_blank(&self, event: Event<'_>) -> bool {
+        event.body().is_empty()
+            && event.header(&self.keys_header).is_none()
+            && event.header(&self.tags_header).is_none()
+    }
+
     /// The message, or why the event can never be one.
     pub fn message<'a>(&self, event: Event<'a>) -> Result<Message<'a>, String> {
         let (size, most) = (event.body().len(), self.max_bytes);
@@ -120,10 +127,12 @@ mod tests {
     }
 
     #[test]
-    fn an_empty_body_is_refused_with_its_reason() {
-        let batch = tailrace_core::Batch::of([""]).with_header("key", "deleted");
-        let message = Encoding::configure(&mut Settings::default()).message(batch.get(0).unwrap());
-        assert!(message.is_err_and(|why| why.contains("empty")));
+    fn an_empty_body_is_a_blank_line_unless_it_has_a_key() {
+        let (encoding, blank) =
+            (Encoding::configure(&mut Settings::default()), tailrace_core::Batch::of([""]));
+        let keyed = blank.clone().with_header("key", "deleted");
+        assert!(encoding.is_blank(blank.get(0).unwrap()) && !encoding.is_blank(keyed.get(0).unwrap()));
+        assert!(encoding.message(keyed.get(0).unwrap()).is_err_and(|why| why.contains("empty")));
     }
 
     #[test]

@@ -53,9 +53,10 @@ impl Sink for RocketSink {
         self.client.refresh();
         let queues = self.client.route().writable.len().max(1);
         let mut lanes: BTreeMap<Option<usize>, Vec<Message<'_>>> = BTreeMap::new();
-        let mut reserved = 0;
+        let (mut empty, mut reserved) = (0, 0);
         for event in batch.iter() {
             match self.encoding.message(event) {
+                _ if self.encoding.is_blank(event) => empty += 1,
                 Ok(message) => {
                     reserved += message.reserved_headers;
                     lanes
@@ -72,6 +73,7 @@ impl Sink for RocketSink {
                 self.deliver(lane.unwrap_or(self.turn), part, journal)?;
             }
         }
+        self.context.tally.add("dropped_empty", empty);
         self.context.tally.add("reserved_headers", reserved);
         Ok(())
     }
