@@ -75,7 +75,8 @@ impl Config {
             capacity: 100,
             taken_bytes: 8 << 20,
             segment_bytes: WINDOW_BYTES,
-            minimum_free_bytes: 0,
+            // With a reserve of the same size, that is enough for the frames that are queued and a commit.
+            minimum_free_bytes: 5 << 20,
             ..Self::file(dirs)
         }
     }
@@ -194,12 +195,13 @@ fn memory(settings: &mut Settings) -> ChannelPlan {
     let dir = settings.key("journalDir", help).shown_default("see the page on channels").optional();
     let byte_capacity = (bytes > 0).then_some((u128::from(bytes) * u128::from(100 - held_back) / 100) as u64);
     let mut config = Config { capacity, byte_capacity, ..Config::memory(Vec::from_iter(dir)) };
+    config.minimum_free_bytes = minimum_free_bytes(settings, config.minimum_free_bytes);
     let help =
         "Write events to the log. If false they stay off the disk, and a crash or a stop can lose them.";
     if !settings.key("persist", help).flag(true) {
         config.durability = Durability::Volatile;
         // The log then holds only positions and commits.
-        config.segment_bytes = 1 << 20;
+        (config.segment_bytes, config.minimum_free_bytes) = (1 << 20, 0);
     }
     finish(settings, config, 100, keep_alive)
 }
@@ -257,6 +259,11 @@ fn keep_alive(settings: &mut Settings, key: &str) -> Duration {
         .seconds(3)
 }
 
+fn minimum_free_bytes(settings: &mut Settings, default: u64) -> u64 {
+    let help = "The free bytes below which sources wait. Sinks go on, and so free space. At least 1 MiB.";
+    settings.key("minimumRequiredSpace", help).or(default).max(1 << 20)
+}
+
 /// The keys of a log on disk. Without `flume_defaults`, folders that are not named are left to the agent.
 fn on_disk(settings: &mut Settings, capacity: u64, flume_defaults: bool) -> Config {
     let defaults = Config::file(Vec::new());
@@ -281,9 +288,7 @@ fn on_disk(settings: &mut Settings, capacity: u64, flume_defaults: bool) -> Conf
     let help = "The size from which a new segment is started. Values above 64 MiB mean 64 MiB.";
     let segment_bytes =
         settings.key("maxFileSize", help).within(1..=u64::MAX, 1_623_195_647).min(SEGMENT_BYTES);
-    let help = "The free bytes below which sources wait. Sinks go on, and so free space. At least 1 MiB.";
-    let minimum_free_bytes =
-        settings.key("minimumRequiredSpace", help).or(defaults.minimum_free_bytes).max(1 << 20);
+    let minimum_free_bytes = minimum_free_bytes(settings, defaults.minimum_free_bytes);
     let help =
         "Sync before acknowledging. If false, a power cut can take the events of the last `fsyncInterval`.";
     let strict = settings.key("fsyncPerTransaction", help).flag(true);

@@ -6,7 +6,7 @@
 //!
 //! A frame stays in memory until it is synced. After a failed write or sync nothing in the page cache can
 //! be trusted, so the next write reopens the segment, cuts it back to what was synced and writes those
-//! frames again. A failure thus stalls the channel but never takes back what it has accepted.
+//! frames again. A failure thus stalls the channel, and takes nothing back unless the process ends first.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -185,9 +185,9 @@ impl Log {
             if write.syncs {
                 self.is_syncing = false;
             }
-            // A full disk has harmed nothing that was written. Those frames may be acknowledged, and if they
-            // were cut off, another program could take their space.
-            if !is_disk_full(cause) {
+            // Neither of these has harmed what was written. Those frames may be acknowledged, and if they were
+            // cut off, writing them again could fail for the same reason.
+            if !is_disk_full(cause) && !lacks_descriptors(cause) {
                 self.written = self.synced.clone();
             }
         } else if write.from.records == self.written.records {
@@ -197,10 +197,13 @@ impl Log {
     }
 
     /// Ends the sync of everything up to `end`.
-    pub fn end_sync(&mut self, end: &Position, succeeded: bool) {
+    pub fn end_sync(&mut self, end: &Position, failure: Option<&io::Error>) {
         self.is_syncing = false;
-        if !succeeded {
-            (self.file, self.written) = (None, self.synced.clone());
+        if let Some(cause) = failure {
+            // Without a descriptor the folder's sync never began, and can simply be tried again.
+            if !lacks_descriptors(cause) {
+                (self.file, self.written) = (None, self.synced.clone());
+            }
         } else if end.records <= self.written.records {
             let covered = self.unsynced.drain(..(end.records - self.synced.records) as usize);
             self.unsynced_bytes -= covered.map(|entry| entry.weight()).sum::<u64>();
@@ -212,6 +215,10 @@ impl Log {
 
 pub(crate) fn is_disk_full(cause: &io::Error) -> bool {
     matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+fn lacks_descriptors(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 impl Write {
@@ -290,7 +297,7 @@ mod tests {
         let write = write_beside_the_sync(&mut log, &disk);
         log.end_write(write, None);
         assert_eq!(written_and_synced(&log), (3, 0));
-        log.end_sync(&end, true);
+        log.end_sync(&end, None);
         assert_eq!(written_and_synced(&log), (3, 2));
     }
 
@@ -299,10 +306,17 @@ mod tests {
         let disk = SimDisk::new(1);
         let (mut log, end) = log_in_a_sync(&disk);
         let write = write_beside_the_sync(&mut log, &disk);
-        log.end_sync(&end, false);
+        log.end_sync(&end, Some(&ErrorKind::Other.into()));
         log.end_write(write, None);
         assert_eq!(written_and_synced(&log), (0, 0));
         assert_eq!(log.begin_write(Syncs::Always).unwrap().entries.len(), 3);
+    }
+
+    #[test]
+    fn a_lack_of_descriptors_takes_back_no_write() {
+        let (mut log, end) = log_in_a_sync(&SimDisk::new(1));
+        log.end_sync(&end, Some(&io::Error::from_raw_os_error(libc::EMFILE)));
+        assert_eq!(written_and_synced(&log), (2, 0));
     }
 
     #[test]
@@ -313,7 +327,7 @@ mod tests {
             let write = write_beside_the_sync(&mut log, &disk);
             log.end_write(write, Some(&cause.into()));
             assert!(log.begin_write(Syncs::Never).is_none(), "the segment was reopened under the sync");
-            log.end_sync(&end, true);
+            log.end_sync(&end, None);
             assert_eq!(written_and_synced(&log), expected);
         }
     }

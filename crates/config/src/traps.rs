@@ -47,7 +47,7 @@ pub fn of_sink(sink: &SinkNode, plan: &AgentPlan, settings: &mut Settings) {
             let outcome = if settings.has("allowTopicOverride") {
                 "events go back to the topic that they were read from"
             } else {
-                "on another cluster, or on brokers before 2.8, events keep the topic that they were read from"
+                "on another cluster, on brokers before 2.8 or behind a Kafka channel, events keep the topic that they were read from"
             };
             let message = format!(
                 "source \"{name}\" sets the header \"{header}\", which overrides kafka.topic, so {outcome}{unless}"

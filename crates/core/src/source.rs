@@ -27,7 +27,7 @@ pub trait Source: Send {
     fn poll(&mut self, wait: Duration) -> Result<Poll>;
 
     /// Reports that the put with this [`receipt`](Put::receipt), and every put before it, would survive
-    /// a power cut: each channel has synced it, or has delivered it if it keeps events off the disk.
+    /// a power cut: a file channel has synced it and a memory channel has delivered it.
     fn on_safe(&mut self, _receipt: u64) {}
 
     /// Asks the source to take no new input. It is polled until it returns anything but a put, so

@@ -83,8 +83,8 @@ impl LocalChannel {
     }
 
     /// Writes the next frames and perhaps syncs them, and returns whether there was anything for this thread to do.
-    fn flush(&self, state: &mut Guard<'_>, syncs: Syncs) -> Result<bool> {
-        let Some(mut write) = state.log.begin_write(syncs) else { return Ok(false) };
+    fn flush(&self, state: &mut Guard<'_>, when: Syncs) -> Result<bool> {
+        let Some(mut write) = state.log.begin_write(when) else { return Ok(false) };
         let (disk, end, syncs) = (&*self.folders.disk, write.to.clone(), write.syncs);
         let (began, appended) = (self.host.now(), state.log.appended.records);
         if syncs {
@@ -98,7 +98,7 @@ impl LocalChannel {
             self.flushed.notify_all();
             Self::acknowledge(state);
             let synced = MutexGuard::unlocked(state, || sync.run(disk));
-            state.log.end_sync(&end, synced.is_ok());
+            state.log.end_sync(&end, synced.as_ref().err());
             synced
         });
         if syncs {
@@ -123,7 +123,10 @@ impl LocalChannel {
         if syncs && end.records >= appended {
             state.last_sync = began;
         }
-        self.check_space(state);
+        // A client's own write leaves this to the channel's thread, which it has just woken.
+        if when != Syncs::Never {
+            self.check_space(state);
+        }
         self.freed.notify_all();
         Self::acknowledge(state);
         Ok(true)

@@ -16,7 +16,7 @@ use state::State;
 use tailrace_core::channel::{
     Accounts, Channel, Deposit, Destination, Proposal, SinkRecord, SourceRecord, Status, Ticket,
 };
-use tailrace_core::plan::Durability;
+use tailrace_core::plan::{ChannelKind, Durability};
 use tailrace_core::sink::{Changes, Checkpoint, Intent, Outcome};
 use tailrace_core::{Batch, Counts, Error, Host, Result};
 use tailrace_disk::Disk;
@@ -178,9 +178,17 @@ impl Channel for LocalChannel {
     fn is_safe(&self, ticket: Ticket) -> bool {
         let state = &mut *self.state.lock();
         let synced = state.log.synced.records;
-        let (start, volatile) = (state.first_event_of_run, state.volatile.as_mut());
-        ticket.records <= synced
-            && volatile.is_none_or(|volatile| ticket.events <= volatile.safe_events(synced).max(start))
+        if ticket.records > synced {
+            return false;
+        }
+        match (&mut state.volatile, state.config.kind) {
+            (Some(volatile), _) => {
+                ticket.events <= volatile.safe_events(synced).max(state.first_event_of_run)
+            }
+            // Its folder may vanish with a container, and the source must then still have its input.
+            (None, ChannelKind::Memory) => ticket.events <= state.books.done.first_missing(0),
+            (None, ChannelKind::File) => true,
+        }
     }
 
     fn sync(&self) -> Result<()> {

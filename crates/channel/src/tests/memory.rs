@@ -4,7 +4,7 @@ use super::*;
 
 fn memory(change: impl FnOnce(&mut Config)) -> Story {
     Story::new(|config| {
-        *config = Config::memory(config.dirs.clone());
+        *config = Config { minimum_free_bytes: 0, ..Config::memory(config.dirs.clone()) };
         change(config);
     })
 }
@@ -86,6 +86,36 @@ fn a_full_disk_takes_back_nothing_that_was_acknowledged() {
     story.disk.kill();
     story.disk.set_capacity(u64::MAX);
     assert_eq!(take(&story.open(), "k", 9), "first second");
+}
+
+#[test]
+fn a_source_keeps_its_input_until_the_events_are_delivered() {
+    let channel = memory(|_| {}).open();
+    let ticket = put(&channel, "a b").unwrap();
+    channel.sync().unwrap();
+    for is_safe in [false, true] {
+        take(&channel, "k", 1);
+        channel.release("k", Counts::new()).unwrap();
+        assert_eq!(channel.is_safe(ticket), is_safe);
+    }
+}
+
+#[test]
+fn a_backlog_that_fills_the_disk_can_still_be_delivered() {
+    let mut story = Story::new(|_| {});
+    story.config = Config { capacity: 1000, ..Config::memory(story.config.dirs) };
+    story.disk.set_capacity(20 << 20);
+    let (channel, event) = (story.open(), "x".repeat(1 << 20));
+    while put(&channel, &event).is_some() {
+        channel.maintain(NOW).unwrap();
+    }
+    assert!((8..12).contains(&channel.status().queued), "{:?}", channel.status());
+    take(&channel, "k", 99);
+    channel.intend("k", &Destination::default(), Proposal::default()).unwrap();
+    channel.settle("k", Outcome::Committed).unwrap();
+    story.host.advance(Duration::from_secs(1));
+    (0..5).for_each(|_| channel.maintain(NOW).unwrap());
+    assert!(put(&channel, &event).is_some());
 }
 
 #[test]
