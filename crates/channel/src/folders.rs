@@ -13,9 +13,10 @@ use tailrace_core::stored::Stored;
 use tailrace_core::{Context, Error, Host, Result};
 use tailrace_disk::{Disk, Existing, create_dir_all};
 
-use crate::{Config, segment};
+use crate::{Config, DEAD_LETTERS_DIR, segment};
 
 pub(crate) const LOCK: &str = "tailrace.lock";
+const DRAFT: &str = "tailrace.draft";
 const RESERVE: &str = "tailrace.reserve";
 /// In `checkpointDir`. It is no member: it only notices that all the data folders are gone.
 const WITNESS: &str = "tailrace.channel";
@@ -46,6 +47,11 @@ impl Folders {
         let witness_dir = config.checkpoint_dir.as_ref().filter(|dir| !config.dirs.contains(dir));
         let locks =
             config.dirs.iter().chain(witness_dir).map(|dir| lock(&*disk, dir)).collect::<Result<_>>()?;
+        for dir in &config.dirs {
+            if let Err(error) = disk.make_private(dir, &is_channels) {
+                tracing::warn!("other users may be able to read the events in {}: {error}", dir.display());
+            }
+        }
         let mut found = markers(&*disk, &config.dirs)?;
         let witness = witness_dir.map(|dir| dir.join(WITNESS));
         let witnessed = witness.as_ref().map(|path| read_marker(&*disk, path)).transpose()?.flatten();
@@ -148,7 +154,7 @@ impl Folders {
     fn write_marker(&self, path: &Path, marker: &Marker) -> Result<()> {
         let mut bytes = marker.to_bytes()?;
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        let draft = path.with_file_name("tailrace.draft");
+        let draft = path.with_file_name(DRAFT);
         let write = || {
             self.disk.remove(&draft)?;
             let mut file = self.disk.create(&draft)?;
@@ -158,6 +164,16 @@ impl Folders {
         };
         write().context(|| format!("cannot write {}", path.display()))
     }
+}
+
+/// Whether a name in a data folder is the channel's. The folder may also hold Flume's files, or the user's.
+fn is_channels(name: &str) -> bool {
+    let is_segment = name.starts_with("segment-") && (name.ends_with(".log") || name.ends_with(".damaged"));
+    is_segment || is_marker(name) || [LOCK, RESERVE, WITNESS, DRAFT, DEAD_LETTERS_DIR].contains(&name)
+}
+
+fn is_marker(name: &str) -> bool {
+    name.starts_with("tailrace-") && name.ends_with(".id")
 }
 
 fn lock(disk: &dyn Disk, dir: &Path) -> Result<Box<dyn Send + Sync>> {
@@ -205,9 +221,7 @@ fn check_members(found: &BTreeMap<PathBuf, Marker>, witness: Option<(&Path, &Mar
 fn markers(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<BTreeMap<PathBuf, Marker>> {
     let mut markers = BTreeMap::new();
     for dir in dirs {
-        for name in
-            list(disk, dir)?.iter().filter(|name| name.starts_with("tailrace-") && name.ends_with(".id"))
-        {
+        for name in list(disk, dir)?.iter().filter(|name| is_marker(name)) {
             markers.extend(read_marker(disk, &dir.join(name))?.map(|marker| (dir.join(name), marker)));
         }
     }

@@ -10,6 +10,7 @@
 mod lease;
 mod os;
 mod os_appender;
+mod privacy;
 mod reaper;
 mod sim;
 
@@ -22,7 +23,7 @@ pub use sim::{Fault, SimDisk};
 
 /// A file system.
 pub trait Disk: Send + Sync {
-    /// Makes one folder, and returns whether it is new.
+    /// Makes one folder with the usual permissions, and returns whether it is new.
     fn create_dir(&self, dir: &Path) -> io::Result<bool>;
 
     /// The names in a folder, sorted.
@@ -31,8 +32,19 @@ pub trait Disk: Send + Sync {
     /// A file's length, or `None` if there is no such name.
     fn size(&self, path: &Path) -> io::Result<Option<u64>>;
 
-    /// Makes a file, and fails if the name exists.
+    /// Makes a file that only this user may read, and fails if the name exists.
     fn create(&self, path: &Path) -> io::Result<Box<dyn Appender>>;
+
+    /// Like [`create`](Self::create), with the usual permissions. It is for output that others read.
+    fn create_shared(&self, path: &Path) -> io::Result<Box<dyn Appender>> {
+        self.create(path)
+    }
+
+    /// Closes to other users the entries of a folder whose names `is_ours` accepts, with all that lies under
+    /// them. The folder itself is closed only if it holds nothing else, since it may be one that the user shares.
+    fn make_private(&self, _dir: &Path, _is_ours: &dyn Fn(&str) -> bool) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Cuts a file to `len` bytes and opens it to go on from there.
     fn reopen(&self, path: &Path, len: u64) -> io::Result<Box<dyn Appender>>;

@@ -3,13 +3,14 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::num::NonZeroU64;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use rustix::fs::{Advice, CWD, FallocateFlags, RenameFlags};
 use rustix::io::Errno;
 
 use crate::os_appender::OsAppender;
-use crate::{Appender, Disk, Existing, Reader};
+use crate::{Appender, Disk, Existing, Reader, privacy};
 
 /// The file systems of this machine.
 #[derive(Debug, Clone, Copy, Default)]
@@ -41,7 +42,16 @@ impl Disk for OsDisk {
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn Appender>> {
+        let file = File::options().write(true).create_new(true).mode(privacy::FILE_MODE).open(path)?;
+        Ok(Box::new(OsAppender::new(file, 0)))
+    }
+
+    fn create_shared(&self, path: &Path) -> io::Result<Box<dyn Appender>> {
         Ok(Box::new(OsAppender::new(File::create_new(path)?, 0)))
+    }
+
+    fn make_private(&self, dir: &Path, is_ours: &dyn Fn(&str) -> bool) -> io::Result<()> {
+        privacy::make_private(dir, is_ours)
     }
 
     fn reopen(&self, path: &Path, len: u64) -> io::Result<Box<dyn Appender>> {
@@ -93,15 +103,19 @@ impl Disk for OsDisk {
     }
 
     fn reserve(&self, path: &Path, bytes: u64) -> io::Result<()> {
-        let file = File::options().create(true).truncate(false).write(true).open(path)?;
+        let file = open_or_create(path)?;
         Ok(rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, bytes)?)
     }
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
-        let file = File::options().create(true).truncate(false).write(true).open(path)?;
+        let file = open_or_create(path)?;
         file.try_lock()?;
         Ok(Box::new(file))
     }
+}
+
+fn open_or_create(path: &Path) -> io::Result<File> {
+    File::options().create(true).truncate(false).write(true).mode(privacy::FILE_MODE).open(path)
 }
 
 /// Drops clean cached pages. Filling the page cache with bytes that nobody reads again costs more

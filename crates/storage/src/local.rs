@@ -15,9 +15,13 @@ const DESCRIPTORS_MAX: usize = 128;
 /// Syncs that wait together share one commit of the file system's journal.
 pub(crate) const OS_CONCURRENCY: usize = 16;
 
+type Create = fn(&dyn Disk, &Path) -> io::Result<Box<dyn Appender>>;
+
 /// The files of a [`Disk`].
 pub struct Local {
     pub(crate) disk: Arc<dyn Disk>,
+    /// Decides who may read a new file.
+    create: Create,
     concurrency: usize,
     /// Cloned by each file that keeps its descriptor, so the reference count counts them.
     descriptors: Arc<()>,
@@ -29,9 +33,19 @@ impl Local {
         Self { concurrency: OS_CONCURRENCY, ..Self::on(Arc::new(OsDisk)) }
     }
 
+    /// The same, for files that only this user may read.
+    pub fn private() -> Self {
+        Self { create: |disk, path| disk.create(path), ..Self::os() }
+    }
+
     /// Any disk, used from the caller's thread only.
     pub fn on(disk: Arc<dyn Disk>) -> Self {
-        Self { disk, concurrency: 1, descriptors: Arc::default() }
+        Self {
+            disk,
+            create: |disk, path| disk.create_shared(path),
+            concurrency: 1,
+            descriptors: Arc::default(),
+        }
     }
 
     /// Fails unless the file is there and has the `len` bytes that were written to it.
@@ -50,11 +64,11 @@ impl Storage for Local {
     }
 
     fn create(&self, path: &str) -> Result<Box<dyn Output>> {
-        let appender = match self.disk.create(path.as_ref()) {
+        let appender = match (self.create)(&*self.disk, path.as_ref()) {
             // A downstream job has taken the whole folder away.
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 self.create_dir(split(path).0)?;
-                self.disk.create(path.as_ref())
+                (self.create)(&*self.disk, path.as_ref())
             }
             outcome => outcome,
         };

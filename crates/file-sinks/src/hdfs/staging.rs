@@ -6,6 +6,7 @@
 //! Publishing uploads the file and then removes it. An object's name is this sink's alone, so an upload
 //! that is repeated after a crash, or that lands late, only writes the same bytes to the same name.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::SinkContext;
 use tailrace_core::{Result, Tally};
+use tailrace_disk::{Disk, OsDisk};
 use tailrace_storage::{Access, Local, Location, Objects, Output, Renamed, Storage, join, split};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -75,7 +77,19 @@ impl Staging {
         tally: Tally,
     ) -> Self {
         let (dir, address) = (dir.to_string_lossy().into_owned(), address.to_owned());
-        Self { dir, local: Local::os(), staged, bucket, address, has_answered: AtomicBool::new(false), tally }
+        let has_answered = AtomicBool::new(false);
+        let staging = Self { dir, local: Local::private(), staged, bucket, address, has_answered, tally };
+        // What is staged already stays there for as long as the bucket is unusable.
+        staging.make_private();
+        staging
+    }
+
+    fn make_private(&self) {
+        if let Err(error) = OsDisk.make_private(self.dir.as_ref(), &is_staged)
+            && error.kind() != ErrorKind::NotFound
+        {
+            tracing::warn!("other users may be able to read the events in {}: {error}", self.dir);
+        }
     }
 
     /// The local file for a working path.
@@ -128,6 +142,7 @@ impl Storage for Staging {
         if !self.has_answered.load(Ordering::Relaxed) {
             self.bucket.walk(&join(dir, "_tailrace"))?;
             self.local.create_dir(&self.dir)?;
+            self.make_private();
             self.has_answered.store(true, Ordering::Relaxed);
         }
         Ok(())
@@ -183,14 +198,42 @@ fn prefix(dir: &str) -> String {
     format!("{:016x}-", xxh3_64(dir.as_bytes()))
 }
 
+/// Whether a name in the staging folder is that of a working file or of an upload's note.
+fn is_staged(name: &str) -> bool {
+    name.split_at_checked(16).is_some_and(|(hash, rest)| {
+        hash.bytes().all(|byte| byte.is_ascii_hexdigit()) && (rest.starts_with('-') || rest == ".upload")
+    })
+}
+
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
     use super::*;
 
     #[test]
     fn finds_what_an_earlier_release_staged() {
         assert_eq!(parts("s3a://logs staged in /var/s3"), Some(("s3a://logs", Path::new("/var/s3"))));
         assert_eq!(prefix(""), "2d06800538d394c2-");
+    }
+
+    #[test]
+    fn staged_files_are_private_and_published_ones_are_not() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = |name: &str| dir.path().join(name);
+        let mode = |name: &str| path(name).metadata().unwrap().permissions().mode() & 0o777;
+        let left = format!("staging/{}left.tmp", prefix("/"));
+        std::fs::create_dir(path("staging")).unwrap();
+        std::fs::write(path("usual"), "").unwrap();
+        std::fs::write(path(&left), "one\n").unwrap();
+        std::fs::set_permissions(path(&left), PermissionsExt::from_mode(0o644)).unwrap();
+
+        let disk = Access::default().objects(Location::LOCAL).unwrap();
+        let staging = Staging::new(disk.clone(), disk, "s3a://logs", &path("staging"), Tally::default());
+        staging.create("/new.tmp").unwrap().close().unwrap();
+        assert_eq!([mode("staging"), mode(&left), mode(&staging.file("/new.tmp"))], [0o700, 0o600, 0o600]);
+        staging.rename("/new.tmp", &path("bucket/new").to_string_lossy()).unwrap();
+        assert_eq!(mode("bucket/new"), mode("usual"));
     }
 
     #[test]

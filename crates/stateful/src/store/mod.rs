@@ -84,6 +84,10 @@ impl Store {
     pub fn open(options: &Options, dir: PathBuf, committed: Option<Position>) -> Result<Self> {
         let (disk, position) = (&*options.disk, committed.unwrap_or_default());
         create_dir_all(disk, &dir).context(|| format!("cannot make {}", dir.display()))?;
+        // The tables' library makes its files with the usual permissions, so the folder must keep others out.
+        if let Err(error) = disk.make_private(&dir, &|_| true) {
+            tracing::warn!("other users may be able to read the state in {}: {error}", dir.display());
+        }
         let has_tables =
             disk.size(&dir.join(TABLES)).context(|| format!("cannot read {}", dir.display()))?.is_some();
         let mut store = Self {
