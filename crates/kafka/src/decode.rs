@@ -5,6 +5,7 @@ use rdkafka::message::BorrowedMessage;
 use tailrace_core::{BatchBuilder, Origin};
 use tailrace_formats::avro::Decoder;
 
+use crate::binary;
 use crate::client::last_header;
 
 /// How records become events.
@@ -52,7 +53,7 @@ impl Decoding {
         }
         for (name, source) in &self.copied {
             if let Some(value) = header(source) {
-                builder.header(name, &String::from_utf8_lossy(value));
+                binary::set_header(builder, name, value);
             }
         }
         if body.is_some() {
@@ -60,7 +61,7 @@ impl Decoding {
             _ = Decoder::new(value).event_headers(builder);
         }
         if let Some(key) = record.key() {
-            builder.header("key", &String::from_utf8_lossy(key));
+            binary::set_header(builder, "key", key);
         }
         body.is_some() == self.flume_format
     }

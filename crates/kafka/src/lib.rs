@@ -8,6 +8,7 @@
 //! | `sink` | Producers, and the markers that make their transactions exact |
 //! | `channel` | A local log that a sink empties into a topic, and a reader for each sink that takes |
 
+mod binary;
 mod channel;
 mod client;
 mod decode;

@@ -7,13 +7,14 @@ use tailrace_formats::avro::put_event;
 use tailrace_java::Escapes;
 
 use super::producer::Producer;
+use crate::binary;
 use crate::reader::Partition;
 
 /// A record. It borrows from the event, or from the encoding's buffers.
 pub struct Record<'a> {
     pub topic: &'a str,
     pub partition: Option<i32>,
-    pub key: Option<std::borrow::Cow<'a, str>>,
+    pub key: Option<std::borrow::Cow<'a, [u8]>>,
     pub value: &'a [u8],
     pub timestamp: Option<i64>,
     pub headers: Option<OwnedHeaders>,
@@ -110,7 +111,7 @@ impl Encoding {
             .map(|text| millis(text).ok_or("its timestamp header is not a time"));
         let mut headers = None;
         for (name, key) in &self.copied {
-            if let Some(value) = event.header(name) {
+            if let Some(value) = binary::header(event, name) {
                 headers = Some(
                     headers.unwrap_or_else(OwnedHeaders::new).insert(Header { key, value: Some(&*value) }),
                 );
@@ -124,7 +125,7 @@ impl Encoding {
         Ok(Record {
             topic,
             partition,
-            key: event.header("key"),
+            key: binary::header(event, "key"),
             value,
             timestamp: timestamp.transpose()?,
             headers,

@@ -87,7 +87,7 @@ impl Limits {
         let headers = record.headers.iter().flat_map(|all| all.iter());
         let headers: usize = headers.map(|one| one.key.len() + one.value.map_or(0, <[u8]>::len) + 10).sum();
         let value = record.value.len();
-        (value + record.key.as_deref().map_or(0, str::len) + headers + OVERHEAD > limit)
+        (value + record.key.as_deref().map_or(0, <[u8]>::len) + headers + OVERHEAD > limit)
             .then(|| format!("its record of {value} bytes is above the topic's {setting} of {limit}"))
     }
 
@@ -111,7 +111,7 @@ fn a_record_needs_a_key_if_the_topic_is_compacted_and_must_fit_a_segment() {
     ]);
     let limits = Limits::of(|name| settings.get(name).copied());
     let refusal = |key: Option<&'static str>, value: &'static [u8]| {
-        let key = key.map(Into::into);
+        let key = key.map(|key| key.as_bytes().into());
         limits.refusal(&Record { topic: "t", partition: None, key, value, timestamp: None, headers: None })
     };
     assert_eq!(refusal(Some("k"), b"v"), None);

@@ -76,7 +76,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
             .no_effect(key, "events are sent as they are taken; kafka.producer.batch.size bounds a request");
     }
     for key in ["serializer.class", "key.serializer.class"] {
-        settings.no_effect(key, "keys are text and values are bytes");
+        settings.no_effect(key, "keys and values are sent as they are");
     }
     settings.no_effect(
         "metadata.broker.list",

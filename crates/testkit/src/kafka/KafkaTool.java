@@ -50,6 +50,10 @@ public class KafkaTool {
       }
       case "produce", "produce-keyed" -> produce(name, Path.of(words[2]), words[0].endsWith("keyed"));
       case "dump", "describe" -> dump(name, Path.of(words[2]), words[0].equals("describe"));
+      case "produce-binary" -> produceBinary(name);
+      case "count-binary" -> {
+        return countBinary(name);
+      }
       case "follow" -> new Thread(() -> follow(name, Path.of(words[2]))).start();
       case "committed" -> {
         var offsets = admin.listConsumerGroupOffsets(name).partitionsToOffsetAndMetadata().get();
@@ -113,11 +117,50 @@ public class KafkaTool {
     for (var one : sent) one.get();
   }
 
+  /** Bytes that hold the number, and are not UTF-8 from 128 on. */
+  static byte[] binary(int number) {
+    return new byte[] {0, (byte) number, 'k'};
+  }
+
+  /** The numbers below 256, each with its bytes as the key and as the record header `trace`. */
+  static void produceBinary(String topic) throws Exception {
+    Map<String, Object> config = Map.of("bootstrap.servers", servers);
+    var sent = new ArrayList<Future<RecordMetadata>>();
+    try (var producer = new KafkaProducer<>(config, new ByteArraySerializer(), new StringSerializer())) {
+      for (int number = 0; number < 256; number++) {
+        var record = new ProducerRecord<>(topic, binary(number), "" + number);
+        record.headers().add("trace", binary(number));
+        sent.add(producer.send(record));
+      }
+    }
+    for (var one : sent) one.get();
+  }
+
+  /** How many of those records have the key and the header that they were given. */
+  static int countBinary(String topic) throws Exception {
+    try (var consumer = reader(topic, new ByteArrayDeserializer())) {
+      var ends = ends(consumer).entrySet();
+      int whole = 0;
+      while (ends.stream().anyMatch(end -> consumer.position(end.getKey()) < end.getValue().offset())) {
+        for (var record : consumer.poll(POLL)) {
+          byte[] given = binary(Integer.parseInt(record.value()));
+          Header trace = record.headers().lastHeader("trace");
+          if (Arrays.equals(record.key(), given) && trace != null && Arrays.equals(trace.value(), given)) whole++;
+        }
+      }
+      return whole;
+    }
+  }
+
   static KafkaConsumer<String, String> reader(String topic) {
+    return reader(topic, new StringDeserializer());
+  }
+
+  static <K> KafkaConsumer<K, String> reader(String topic, Deserializer<K> keys) {
     Map<String, Object> config = Map.of(
         "bootstrap.servers", servers, "isolation.level", "read_committed", "auto.offset.reset", "earliest",
         "fetch.max.wait.ms", 20, "max.poll.records", 10000);
-    var consumer = new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer());
+    var consumer = new KafkaConsumer<>(config, keys, new StringDeserializer());
     consumer.assign(consumer.partitionsFor(topic).stream().map(one -> new TopicPartition(topic, one.partition())).toList());
     return consumer;
   }

@@ -1,9 +1,9 @@
-//! Topics that come late, and events that Kafka can never take.
+//! Topics that come late, keys that are not text, and events that Kafka can never take.
 
 use tailrace_testkit::kafka::Kafka;
 use tailrace_testkit::{Agent, Audit, Result, amend, workload};
 
-use super::{SINK, SOURCE, config, on_topic};
+use super::{CHANNEL, SINK, SOURCE, config, on_topic};
 
 #[test]
 fn topics_that_appear_later_are_read_from_their_start_by_default() -> Result<()> {
@@ -57,5 +57,32 @@ fn an_event_without_a_key_is_a_dead_letter_on_a_compacted_topic() -> Result<()> 
     agent.write("in/a.log", "1 first\nno key\n2 last\n")?;
     let log = agent.run_until_idle()?;
     assert_eq!(kafka.records("compacted")?.len(), 2, "{log}");
+    Ok(())
+}
+
+#[test]
+fn binary_keys_and_record_headers_pass_unchanged() -> Result<()> {
+    let kafka = Kafka::shared()?;
+    for topic in ["binary-in", "binary-channel", "binary-direct", "binary-shared"] {
+        kafka.create(topic, 1)?;
+    }
+    kafka.ask(&["produce-binary", "binary-in"])?;
+    let shared = kafka.component(CHANNEL, "binary-channel");
+    for (output, channel) in [("binary-direct", ""), ("binary-shared", &shared)] {
+        let changes = format!(
+            "{}
+            {channel}
+            {SOURCE}.setTopicHeader = false
+            {SOURCE}.header.trace = trace
+            {SINK}.header.trace = trace",
+            kafka.component(SINK, output)
+        );
+        let relay = config(kafka, SOURCE, "binary-in", &changes);
+        let agent = Agent::new(amend(&relay, &format!("{SOURCE}.kafka.consumer.group.id = {output}")))?;
+        let mut running = agent.start()?;
+        running.wait_for("every record", || kafka.ask(&["end", output]).is_ok_and(|end| end >= 256))?;
+        running.terminate()?;
+        assert_eq!(kafka.ask(&["count-binary", output])?, 256, "{output}");
+    }
     Ok(())
 }
