@@ -4,6 +4,8 @@
 //! is UTF-8 if it can be and ISO-8859-1 if not. Deciding by line keeps a comment in some third
 //! encoding from changing the meaning of a value elsewhere.
 
+use tailrace_java::{Charset, to_text, without_mark};
+
 /// One physical line, without its ending.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Line {
@@ -21,28 +23,24 @@ impl Line {
 
 /// The lines of a file. LF, CRLF and CR all end one. The error completes "the file ".
 pub fn lines(bytes: &[u8]) -> Result<Vec<Line>, String> {
-    let utf16 = match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] => return Err("is UTF-32 or not text; save it as UTF-8".into()),
-        [0xff, 0xfe, ..] | [1..0x80, 0, ..] => Some(encoding_rs::UTF_16LE),
-        [0xfe, 0xff, ..] | [0, 1..0x80, ..] => Some(encoding_rs::UTF_16BE),
-        _ => None,
-    };
-    let decoded = utf16.map(|encoding| encoding.decode_with_bom_removal(bytes));
-    let mut rest = match &decoded {
-        Some((_, true)) => return Err("is damaged or cut-off UTF-16; save it as UTF-8".into()),
-        Some((text, false)) => text.as_bytes(),
-        None => bytes,
-    };
+    let (charset, mark_bytes) = Charset::UTF_8.or_marked(bytes);
+    let decoded;
+    let mut rest = &bytes[mark_bytes..];
+    if charset != Charset::UTF_8 {
+        decoded = to_text(bytes, charset).map_err(|_| "is damaged or cut-off UTF-16; save it as UTF-8")?;
+        rest = decoded.as_bytes();
+    }
     if rest.contains(&0) {
-        return Err("holds NUL bytes, so it is not a text file".into());
+        return Err("holds NUL bytes, so it is UTF-16 without a byte order mark, UTF-32 or not text; \
+                    save it as UTF-8"
+            .into());
     }
     let mut lines = Vec::new();
     while !rest.is_empty() {
         let (line, after) =
             rest.split_at(rest.iter().position(|b| b"\r\n".contains(b)).unwrap_or(rest.len()));
         rest = after.strip_prefix(b"\r\n").or(after.get(1..)).unwrap_or_default();
-        // Files joined with `cat` have byte order marks in the middle too.
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+        let line = without_mark(line);
         lines.push(match str::from_utf8(line) {
             Ok(text) => Line { text: text.to_owned(), latin1: false },
             Err(_) => Line { text: line.iter().copied().map(char::from).collect(), latin1: true },
@@ -65,7 +63,8 @@ mod tests {
         assert_eq!(texts("\u{feff}a=é\r\n\r\nb".as_bytes()), expected);
         assert_eq!(texts(b"a=\xe9\r\rb"), expected);
         for order in [u16::to_le_bytes, u16::to_be_bytes] {
-            assert_eq!(texts(&units().flat_map(order).collect::<Vec<_>>()), expected);
+            let unmarked: Vec<_> = units().flat_map(order).collect();
+            assert!(super::lines(&unmarked).unwrap_err().contains("UTF-16 without a byte order mark"));
             assert_eq!(
                 texts(&[0xfeff].into_iter().chain(units()).flat_map(order).collect::<Vec<_>>()),
                 expected

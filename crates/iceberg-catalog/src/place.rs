@@ -120,8 +120,8 @@ impl Place {
 
     pub fn from_address(address: &str) -> Result<(Self, String), String> {
         let (uri, name) = address.split_once(' ').unwrap_or((address, ""));
-        let [uri, name] = [uri, name].map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned());
-        Ok((Self::parse(&uri)?, name))
+        let decode = |text| percent_decode_str(text).decode_utf8().map_err(|_| "the address is not UTF-8");
+        Ok((Self::parse(&decode(uri)?)?, decode(name)?.into_owned()))
     }
 }
 

@@ -8,6 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tailrace_core::settings::Environment;
+use tailrace_java::{Charset, to_utf8};
 
 /// Hadoop's own bound on substitutions in one value. It also bounds nested includes here.
 const DEPTH_MAX: usize = 20;
@@ -66,8 +67,10 @@ fn read(path: &Path, depth: usize, properties: &mut BTreeMap<String, Property>) 
         return Err(failed(&"it includes itself"));
     }
     let bytes = fs::read(path).map_err(|cause| failed(&cause))?;
-    // Comments in a legacy encoding are common, and values outside ASCII are not.
-    let text = String::from_utf8_lossy(&bytes);
+    let charset = declared_charset(&bytes).unwrap_or_default();
+    // Comments in an undeclared legacy charset are common, so bad bytes are refused only in a property.
+    let text = to_utf8(&bytes, charset);
+    let text = String::from_utf8_lossy(&text);
     let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
     let document = roxmltree::Document::parse_with_options(&text, options).map_err(|cause| failed(&cause))?;
     for node in document.descendants() {
@@ -81,6 +84,12 @@ fn read(path: &Path, depth: usize, properties: &mut BTreeMap<String, Property>) 
                     read(&included, depth + 1, properties)?;
                 }
             }
+            ("property", _, Some(name), Some(value)) if value.contains(char::REPLACEMENT_CHARACTER) => {
+                let (name, charset) = (tailrace_core::printable(name), charset.name());
+                return Err(failed(&format!(
+                    "the value of {name} is not valid {charset}; save the file as UTF-8"
+                )));
+            }
             ("property", _, Some(name), Some(value)) if !value.is_empty() => {
                 let name = if name == "fs.default.name" { "fs.defaultFS" } else { name };
                 if !properties.get(name).is_some_and(|earlier| earlier.is_final) {
@@ -92,6 +101,14 @@ fn read(path: &Path, depth: usize, properties: &mut BTreeMap<String, Property>) 
         }
     }
     Ok(())
+}
+
+/// The charset that `<?xml version="1.0" encoding="NAME"?>` names.
+fn declared_charset(bytes: &[u8]) -> Option<Charset> {
+    let declaration = bytes.strip_prefix(b"<?xml")?.split(|byte| *byte == b'>').next()?;
+    let (_, rest) = str::from_utf8(declaration).ok()?.split_once("encoding")?;
+    // A declaration that reads as ASCII is wrong if it names UTF-16.
+    Charset::named(rest.split(['"', '\'']).nth(1)?).filter(|charset| charset.is_ascii_compatible())
 }
 
 /// Replaces `${name}`, `${env.NAME}` and `${env.NAME:-default}`, up to the first that has no value.
@@ -115,7 +132,7 @@ fn substitute(value: &str, raw: &BTreeMap<String, Property>, environment: &Envir
 mod tests {
     use super::*;
 
-    fn load(files: &[(&str, &str)]) -> Result<HadoopConfig, String> {
+    fn load(files: &[(&str, impl AsRef<[u8]>)]) -> Result<HadoopConfig, String> {
         let dir = tempfile::tempdir().unwrap();
         files.iter().for_each(|(name, text)| fs::write(dir.path().join(name), text).unwrap());
         let variables = [("HADOOP_CONF_DIR", dir.path().to_str().unwrap()), ("PORT", "9000")];
@@ -135,6 +152,19 @@ mod tests {
             "<configuration><property><name>fs.defaultFS</name><value>x</value></property></configuration>";
         let config = load(&[("core-site.xml", core), ("more.xml", more), ("hdfs-site.xml", hdfs)]).unwrap();
         assert_eq!(config.get("fs.defaultFS"), Some("hdfs://master:9000"));
+    }
+
+    #[test]
+    fn a_value_is_read_in_the_files_charset_or_refused() {
+        let secret = |start: &str, charset: &str, value: &str| {
+            let text = format!("{start}<c><!-- é --><property name='secret' value='{value}'/></c>");
+            let config = load(&[("core-site.xml", Charset::named(charset).unwrap().encode(&text))])?;
+            Ok::<_, String>(config.get("secret").unwrap().to_owned())
+        };
+        assert_eq!(secret("<?xml version='1.0' encoding='ISO-8859-1'?>", "latin1", "é").unwrap(), "é");
+        assert_eq!(secret("\u{feff}<?xml version='1.0' encoding='UTF-16'?>", "UTF-16LE", "é").unwrap(), "é");
+        assert_eq!(secret("", "latin1", "e").unwrap(), "e");
+        assert!(secret("", "latin1", "é").unwrap_err().contains("the value of secret is not valid UTF-8"));
     }
 
     #[test]

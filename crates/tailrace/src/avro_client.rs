@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use tailrace_config::{Document, Purpose};
 use tailrace_core::BatchBuilder;
 use tailrace_core::settings::{Settings, Severity};
 use tailrace_file_sources::Writers;
+use tailrace_java::without_mark;
 use tailrace_rpc::Client;
 
 use crate::launcher;
+use crate::utf8_reader::Utf8Reader;
 
 const LONGEST_LINE_BYTES: usize = 16 << 20;
 /// A batch ends early at this size.
@@ -132,10 +134,10 @@ impl Sender {
     }
 
     fn send(&mut self, input: impl Read, name: &str) -> Result<()> {
-        let (mut input, mut sent) = (BufReader::with_capacity(BATCH_BYTES, input), 0);
+        let (mut input, mut sent) = (Utf8Reader::new(input), 0);
         loop {
             let stopped = move || format!("{name}: stopped after {sent} acknowledged lines");
-            let batch = self.read_batch(&mut input, sent == 0).with_context(stopped)?.finish();
+            let batch = self.read_batch(&mut input).with_context(stopped)?.finish();
             if batch.is_empty() {
                 tracing::info!("sent {sent} lines of {name}");
                 return Ok(());
@@ -146,7 +148,7 @@ impl Sender {
     }
 
     /// Ends a batch early when no whole line is at hand, so that a quiet pipe does not hold lines back.
-    fn read_batch(&self, input: &mut BufReader<impl Read>, is_first: bool) -> Result<BatchBuilder> {
+    fn read_batch(&self, input: &mut Utf8Reader<impl Read>) -> Result<BatchBuilder> {
         let (mut batch, mut line) = (BatchBuilder::default(), Vec::new());
         self.headers.iter().for_each(|(name, value)| batch.common_header(name, value));
         while batch.is_empty()
@@ -164,13 +166,7 @@ impl Sender {
                 LONGEST_LINE_BYTES >> 20
             );
             let body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
-            batch.push(match (is_first && batch.is_empty(), body) {
-                (true, [0xef, 0xbb, 0xbf, rest @ ..]) => rest,
-                (true, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
-                    bail!("the text is UTF-16; convert it to UTF-8")
-                }
-                _ => body,
-            });
+            batch.push(without_mark(body));
         }
         Ok(batch)
     }

@@ -6,6 +6,8 @@
 //! reads the script's plain assignments instead.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,6 +18,8 @@ use tailrace_core::settings::Environment;
 
 /// Holds the id of the process that has sourced the script, so that its children do not inherit the claim.
 const SOURCED: &str = "TAILRACE_ENV_SOURCED";
+/// Hands the shell the text of a script that it cannot read as it was saved.
+const MENDED: &str = "TAILRACE_ENV_TEXT";
 
 type Variables = BTreeMap<String, String>;
 
@@ -26,10 +30,7 @@ pub fn environment(
     jvm_options: &[String],
     purpose: Purpose,
 ) -> Result<Environment> {
-    let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-        Some((name.into_string().ok()?, value.into_string().ok()?))
-    };
-    let mut variables: Variables = std::env::vars_os().filter_map(text).collect();
+    let mut variables = text_variables();
     let conf = conf.map(Path::to_owned).or_else(|| variables.get("FLUME_CONF_DIR").map(PathBuf::from));
     if let Some(folder) = conf.as_ref().filter(|folder| !folder.is_dir()) {
         tracing::warn!(
@@ -42,11 +43,12 @@ pub fn environment(
     {
         let bytes = std::fs::read(&script).with_context(|| format!("cannot read {}", script.display()))?;
         // A shell would keep the CR of a Windows line end in every value.
-        let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = tailrace_java::to_utf8_lines(&bytes);
         match purpose {
-            Purpose::Check => read_assignments(&script, &text, &mut variables),
+            // Only comments are likely to be in a legacy charset. A setting that is, is not followed.
+            Purpose::Check => read_assignments(&script, &String::from_utf8_lossy(&text), &mut variables),
             Purpose::Run if variables.get(SOURCED) == Some(&std::process::id().to_string()) => {}
-            Purpose::Run => restart_under(&script, (text.as_bytes() != bytes).then_some(&text))?,
+            Purpose::Run => restart_under(&script, (text != bytes).then_some(OsStr::from_bytes(&text)))?,
         }
     }
 
@@ -72,22 +74,42 @@ pub fn environment(
     Ok(environment)
 }
 
+/// The variables whose names and values are UTF-8. Any other may be a secret, which is better absent than altered.
+fn text_variables() -> Variables {
+    let mut variables = Variables::new();
+    for (name, value) in std::env::vars_os() {
+        match (name.to_str(), value.into_string()) {
+            (Some(name), Ok(value)) => _ = variables.insert(name.to_owned(), value),
+            _ => tracing::warn!(
+                "the variable {} is not UTF-8, so it counts as not set",
+                tailrace_core::printable(name.as_bytes())
+            ),
+        }
+    }
+    variables
+}
+
 /// Returns only if no shell could be started. `mended` is the script's text, if a shell needs that instead.
-fn restart_under(script: &Path, mended: Option<&String>) -> Result<()> {
+fn restart_under(script: &Path, mended: Option<&OsStr>) -> Result<()> {
     // Inside a function, so that a `set --` or `shift` in the script leaves our arguments alone.
-    let read = if mended.is_some() { r#"eval "$1""# } else { r#". "$1""# };
+    // The text goes in a variable, since it may hold secrets and anyone can read a command line.
+    let read = if mended.is_some() {
+        format!(r#"eval "unset {MENDED}; ${MENDED}""#)
+    } else {
+        r#". "$1""#.to_owned()
+    };
     let program = format!(
         r#"tailrace_env() {{ {read} >&2; }}; tailrace_env "$1"; shift
         export JAVA_OPTS FLUME_CLASSPATH FLUME_AGENT_NAME {SOURCED}=$$; exec "$@""#
     );
     let (own_path, script) = (std::env::current_exe()?, std::path::absolute(script)?);
-    let operand = mended.map_or(script.as_os_str(), AsRef::as_ref);
     let failures = ["bash", "sh"].map(|shell| {
         let mut command = Command::new(shell);
         command
             .args(["-c", &program])
             .arg(&script)
-            .arg(operand)
+            .arg(&script)
+            .envs(mended.map(|text| (MENDED, text)))
             .arg(&own_path)
             .args(std::env::args_os().skip(1))
             .exec()
@@ -109,7 +131,9 @@ fn read_assignments(script: &Path, text: &str, variables: &mut Variables) {
         .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
     {
         let export = line.strip_prefix("export ").map(str::trim_start);
-        let assignment = export.unwrap_or(line).split_once('=').filter(|(name, _)| is_name(name));
+        let assignment = export.unwrap_or(line).split_once('=');
+        let assignment =
+            assignment.filter(|(name, word)| is_name(name) && !word.contains(char::REPLACEMENT_CHARACTER));
         match assignment.and_then(|(name, word)| Some((name, expand(word, &all)?))) {
             Some((name, value)) if depth == 0 => {
                 all.insert(name.to_owned(), value);

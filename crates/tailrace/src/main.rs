@@ -21,6 +21,7 @@ mod summary;
 mod tap;
 mod top;
 mod trial;
+mod utf8_reader;
 mod watch;
 
 use std::io::{self, Write};

@@ -5,9 +5,9 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use encoding_rs::Encoding;
 use tailrace_core::plan::Component;
 use tailrace_core::settings::Settings;
+use tailrace_java::{Charset, to_text};
 
 use super::{Filter, Miss};
 use crate::Purpose;
@@ -24,22 +24,16 @@ pub const EXTERNAL: Component<Filter> = Component {
 fn configure(settings: &mut Settings) -> Filter {
     let command: Vec<String> =
         settings.key("command", "The program and its arguments, split at spaces.").required();
-    let charset = |name: &str| {
-        Encoding::for_label(name.as_bytes()).ok_or_else(|| "that is not a known charset".to_owned())
-    };
-    let encoding = settings
-        .key("charset", "The encoding of the output.")
-        .shown_default("UTF-8")
-        .parsed("charset", charset);
+    let charset = settings.key("charset", "The encoding of the output.").or(Charset::UTF_8);
     let timeout = settings.key("timeout", "How long the command may take.").seconds(60);
     Box::new(move |key, purpose| {
         if purpose == Purpose::Check {
             return Err(Miss::Unknown("it comes from a command, and check runs none".into()));
         }
         let output = run(&command, key, timeout).map_err(Miss::Failed)?;
-        let (text, _, damaged) = encoding.unwrap_or(encoding_rs::UTF_8).decode(&output);
+        let text = to_text(&output, charset)
+            .map_err(|_| Miss::Failed("the command's output is not in the filter's charset".into()))?;
         match text.lines().next() {
-            _ if damaged => Err(Miss::Failed("the command's output is not in the filter's charset".into())),
             Some(line) => Ok(line.to_owned()),
             None => Err(Miss::Failed("the command printed nothing".into())),
         }

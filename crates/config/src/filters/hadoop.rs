@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use tailrace_core::plan::Component;
 use tailrace_core::settings::{Environment, Settings};
+use tailrace_java::{Charset, to_text};
 
 use super::{Filter, Miss, jceks};
 use crate::Purpose;
@@ -72,5 +73,7 @@ fn password(file: Option<&str>, environment: &Environment) -> Result<String, Str
     let path =
         places.find(|path| path.exists()).ok_or_else(|| format!("{file} is not in the --conf folder"))?;
     let bytes = read_bounded(&path).map_err(|why| format!("{} {why}", path.display()))?;
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().to_owned())
+    let text = to_text(&bytes, Charset::UTF_8)
+        .map_err(|bad| format!("in {}, {bad}; save the file as UTF-8", path.display()))?;
+    Ok(text.trim().to_owned())
 }

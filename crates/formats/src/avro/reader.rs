@@ -40,7 +40,7 @@ impl<R: BufRead> Reader<R> {
         }
         let metadata = read_metadata(&mut input)?;
         let text = metadata.get("avro.schema").ok_or_else(|| invalid("its header has no schema"))?;
-        let schema = Schema::parse(&String::from_utf8_lossy(text))?;
+        let schema = Schema::from_bytes(text)?;
         let name = metadata.get("avro.codec").map_or(&b"null"[..], Vec::as_slice);
         let codec = BlockCodec::NAMED.iter().find(|(known, _)| known.as_bytes() == name).map(|row| row.1);
         let unknown = || invalid(format!("its codec \"{:.40}\" is unknown", printable(name)));

@@ -40,9 +40,15 @@ enum Node {
 }
 
 impl Schema {
+    /// Reads the bytes of a schema's JSON.
+    pub(super) fn from_bytes(bytes: &[u8]) -> io::Result<Self> {
+        let text = tailrace_java::to_text(bytes, tailrace_java::Charset::UTF_8);
+        Self::parse(&text.map_err(|bad| invalid(format!("the schema is not text: {bad}")))?)
+    }
+
     /// Reads a schema's JSON.
     pub fn parse(text: &str) -> io::Result<Self> {
-        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = text.trim();
         let json: Value = serde_json::from_str(text)
             .map_err(|cause| invalid(format!("the schema is not JSON: {cause}")))?;
         let mut parser = Parser::default();

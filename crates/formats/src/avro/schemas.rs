@@ -163,7 +163,7 @@ fn parse(bytes: &[u8]) -> io::Result<Known> {
     if bytes.len() > SCHEMA_BYTES_MAX {
         return Err(invalid("the schema is over 4 MiB"));
     }
-    let schema = Schema::parse(str::from_utf8(bytes).map_err(|_| invalid("the schema is not UTF-8"))?)?;
+    let schema = Schema::from_bytes(bytes)?;
     // Not the fingerprint, which ignores logical types and defaults.
     Ok(Known { kind: xxhash_rust::xxh3::xxh3_64(schema.text().as_bytes()), schema })
 }

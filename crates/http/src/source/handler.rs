@@ -1,10 +1,12 @@
 //! From a request to its events.
 
+use std::borrow::Cow;
+
 use hyper::header::CONTENT_TYPE;
 use hyper::http::request::Parts;
 use tailrace_core::settings::Settings;
 use tailrace_core::{Batch, BatchBuilder, Tally};
-use tailrace_java::{Charset, OnMalformed};
+use tailrace_java::{Charset, to_text, to_utf8, without_mark};
 
 use super::lenient::Reader;
 use super::{REQUEST_BYTES_MAX, Refusal};
@@ -61,7 +63,7 @@ impl Handler {
     pub fn events(
         &self,
         head: &Parts,
-        body: Vec<u8>,
+        mut body: Vec<u8>,
         tally: &Tally,
         grown: Growth<'_>,
     ) -> Result<Batch, Refusal> {
@@ -69,11 +71,11 @@ impl Handler {
             head.headers.get(CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
         if self.kind == Kind::Json {
             let charset = charset(content_type.as_deref().unwrap_or_default())?;
-            let text = charset.decode(&body, OnMalformed::Fail).or_else(|_| {
+            let text = to_text(&body, charset).unwrap_or_else(|_| {
                 tally.add("requests_with_malformed_text", 1);
-                charset.decode(&body, OnMalformed::Replace)
+                String::from_utf8_lossy(&to_utf8(&body, charset)).into_owned().into()
             });
-            return flume_json(&text.unwrap_or_default(), charset, grown);
+            return flume_json(&text, grown);
         }
         let mut parameters: Vec<_> =
             form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).collect();
@@ -86,6 +88,11 @@ impl Handler {
         parameters.extend(
             content_type.filter(|_| self.kind == Kind::TypedBlob).map(|value| ("Content-Type".into(), value)),
         );
+        if self.kind == Kind::JsonLines
+            && let Cow::Owned(converted) = to_utf8(&body, Charset::UTF_8)
+        {
+            body = converted;
+        }
         let length = body.len();
         let mut builder = BatchBuilder::over(body);
         // In reverse, so that the first of a repeated name counts.
@@ -108,8 +115,8 @@ fn charset(content_type: &str) -> Result<Charset, Refusal> {
         .ok_or_else(|| Refusal::unhandled("the charset must be UTF-8, UTF-16 or UTF-32"))
 }
 
-/// Reads `[{"headers": {"name": "value"}, "body": "text"}]`. As in Flume, bodies stay in the request's charset.
-pub fn flume_json(text: &str, charset: Charset, grown: Growth<'_>) -> Result<Batch, Refusal> {
+/// Reads `[{"headers": {"name": "value"}, "body": "text"}]`.
+pub fn flume_json(text: &str, grown: Growth<'_>) -> Result<Batch, Refusal> {
     let (mut reader, mut builder) = (Reader::new(text), BatchBuilder::default());
     if reader.is_at_end() {
         return Err(Refusal::unhandled("the request has no body"));
@@ -127,7 +134,7 @@ pub fn flume_json(text: &str, charset: Charset, grown: Growth<'_>) -> Result<Bat
             "headers" => Ok(()),
             _ => reader.skip(),
         })?;
-        builder.push(&charset.encode(&body.unwrap_or_default()));
+        builder.push(without_mark(body.unwrap_or_default().as_bytes()));
         headers.iter().for_each(|(name, value)| builder.header(name, value));
         check_batch(&builder)?;
         grown(builder.size())
@@ -137,9 +144,10 @@ pub fn flume_json(text: &str, charset: Charset, grown: Growth<'_>) -> Result<Bat
 
 /// Makes an event of each line that is not blank, if every one is JSON.
 fn json_lines(builder: &mut BatchBuilder, grown: Growth<'_>) -> Result<(), Refusal> {
-    let mut start = if builder.data().starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
+    let mut start = 0;
     for number in 1_u64.. {
-        let Some(rest) = builder.data().get(start..) else { break };
+        let Some(rest) = builder.data().get(start..).map(without_mark) else { break };
+        start = builder.data().len() - rest.len();
         let length = memchr::memchr(b'\n', rest).unwrap_or(rest.len());
         let line = rest[..length].strip_suffix(b"\r").unwrap_or(&rest[..length]);
         if !line.trim_ascii().is_empty() {

@@ -19,7 +19,7 @@ type Read<T = ()> = Result<T, Refusal>;
 
 impl<'a> Reader<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { rest: text.strip_prefix('\u{feff}').unwrap_or(text), length: text.len(), depth: 0 }
+        Self { rest: text, length: text.len(), depth: 0 }
     }
 
     pub fn is_at_end(&mut self) -> bool {

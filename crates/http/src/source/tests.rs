@@ -9,7 +9,7 @@ use super::handler::flume_json;
 use super::*;
 
 fn parse(text: &str) -> Result<Batch, u16> {
-    flume_json(text, Charset::UTF_8, &mut |_| Ok(())).map_err(|refusal| refusal.0.as_u16())
+    flume_json(text, &mut |_| Ok(())).map_err(|refusal| refusal.0.as_u16())
 }
 
 fn handle(keys: &[(&str, &str)], uri: &str, content_type: &str, body: &[u8]) -> Result<Vec<String>, u16> {
@@ -22,7 +22,8 @@ fn handle(keys: &[(&str, &str)], uri: &str, content_type: &str, body: &[u8]) -> 
 
 #[test]
 fn reads_as_loosely_as_gson() {
-    let text = "\u{feff}[{headers:{a:1.50,'b'=>\"\\ud83d\\ude00\",c:null}, /* x */ body:'two\nlines'}; {x:[{}]}] # end";
+    let text =
+        "[{headers:{a:1.50,'b'=>\"\\ud83d\\ude00\",c:null}, /* x */ body:'two\nlines'}; {x:[{}]}] # end";
     assert_eq!(shown(&parse(text).unwrap()), ["a=1.50 b=😀 | two\\nlines", "| "]);
     let deep = format!("[{{x:{}", "[".repeat(100_000));
     for bad in ["{}", "[{body:{}}]", "[{}] x", "[{},]", "[{body:'a}]", "[{body:'\\u日本'}]", "[/*", &deep] {
@@ -68,9 +69,15 @@ fn agrees_with_serde_json_on_damaged_requests() {
 }
 
 #[test]
-fn json_bodies_stay_in_the_charset_of_the_request() {
+fn json_bodies_are_utf8_without_a_byte_order_mark() {
     let body = Charset::named("UTF-16").unwrap().encode(r#"[{"body":"a"}]"#);
-    assert_eq!(handle(&[], "/", "text/plain; Charset=\"utf-16\"", &body).unwrap(), ["| \\xfe\\xff\\u{0}a"]);
+    assert_eq!(handle(&[], "/", "text/plain; Charset=\"utf-16\"", &body).unwrap(), ["| a"]);
+    for charset in ["UTF-8", "UTF-16LE", "UTF-16BE"].map(|name| Charset::named(name).unwrap()) {
+        let body = charset.encode("\u{feff}[{body:'é'}, {body:'\\ufeffb'}]");
+        assert_eq!(handle(&[], "/", "application/json", &body).unwrap(), ["| é", "| b"]);
+        let body = charset.encode("\u{feff}\"é\"\r\n\u{feff}2\r\n");
+        assert_eq!(handle(&[("handler", "json_lines")], "/", "x/y", &body).unwrap(), ["| \"é\"", "| 2"]);
+    }
     assert_eq!(handle(&[], "/", "application/json;charset=GBK", b"[]"), Err(500));
 }
 

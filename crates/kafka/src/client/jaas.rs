@@ -13,7 +13,7 @@ pub struct Login {
 /// Reads `MODULE required name="value" ...;`, alone or in the given section of a file. An error
 /// never quotes the text, which holds passwords.
 pub fn parse(text: &str, section: Option<&str>) -> Result<Login, String> {
-    let words = words(text.trim_start_matches('\u{feff}'))?;
+    let words = words(text)?;
     let start = match section {
         None => 0,
         Some(name) => {

@@ -170,7 +170,7 @@ fn sasl(settings: &mut Settings, prefix: &str, is_on: bool, properties: &mut Pro
 fn login_file(settings: &Settings) -> Result<Login, String> {
     let path = settings.environment.properties.get("java.security.auth.login.config");
     let path = path.ok_or("neither is -Djava.security.auth.login.config")?;
-    let text = std::fs::read_to_string(path).map_err(|cause| cause.to_string());
+    let text = tailrace_java::read_text(path).map_err(|cause| cause.to_string());
     text.and_then(|text| jaas::parse(&text, Some("KafkaClient")))
         .map_err(|why| format!("{path} is unusable: {why}"))
 }

@@ -38,7 +38,7 @@ fn what_cannot_be_translated_is_named() {
 
 #[test]
 fn a_login_is_read_from_a_section_with_comments() {
-    let text = "\u{feff}Client { a.B required; };\r\n/* x */ KafkaClient {\r\n // y\r\n a.b.PlainLoginModule required\r\n \
+    let text = "Client { a.B required; };\r\n/* x */ KafkaClient {\r\n // y\r\n a.b.PlainLoginModule required\r\n \
                 username=\"u\" password='p;\\'//' debug=true;\r\n};";
     let login = jaas::parse(text, Some("KafkaClient")).unwrap();
     assert_eq!((&*login.module, &*login.options["password"]), ("PlainLoginModule", "p;'//"));

@@ -6,6 +6,7 @@ use p12_keystore::{KeyStoreEntry, Pkcs12ImportPolicy};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::server::ParsedCertificate;
+use tailrace_java::to_utf8_lines;
 
 const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 const JCEKS_MAGIC: [u8; 4] = [0xce; 4];
@@ -59,12 +60,13 @@ impl Store {
 
     fn read(&self, with_key: bool) -> Result<Content, String> {
         let bytes = std::fs::read(&self.path).map_err(|cause| self.problem(cause))?;
+        let text = to_utf8_lines(&bytes);
         let content = if bytes.starts_with(&JKS_MAGIC) {
             self.jks(&bytes, with_key)
         } else if bytes.starts_with(&JCEKS_MAGIC) {
             Err("it is a JCEKS store; convert it with keytool -importkeystore -deststoretype PKCS12".into())
-        } else if bytes.windows(10).any(|window| window == b"-----BEGIN") {
-            self.pem(&bytes)
+        } else if text.windows(10).any(|window| window == b"-----BEGIN") {
+            self.pem(text)
         } else if bytes.starts_with(&[0x30]) {
             self.pkcs12(&bytes)
         } else {
@@ -131,14 +133,12 @@ impl Store {
         Ok(content)
     }
 
-    fn pem(&self, bytes: &[u8]) -> Result<Content, String> {
-        let unmarked = |bytes: &[u8]| bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).to_vec();
-        let text = unmarked(bytes);
+    fn pem(&self, text: Vec<u8>) -> Result<Content, String> {
         let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&text).collect();
         // The parser's own message may quote a line of the key.
         let certificates = certificates.map_err(|_| "its PEM text is damaged")?;
         let key_text = match &self.key_file {
-            Some(path) => unmarked(
+            Some(path) => to_utf8_lines(
                 &std::fs::read(path).map_err(|cause| format!("keyFile {}: {cause}", path.display()))?,
             ),
             None => text,

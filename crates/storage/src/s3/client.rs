@@ -180,8 +180,8 @@ fn client_options(profile: &Profile, options: &S3Options) -> Result<ClientOption
     let bundle = options.environment.variables.get("AWS_CA_BUNDLE");
     if let Some(path) = bundle.filter(|path| !is_plain && !path.is_empty()) {
         let doing = || format!("cannot read AWS_CA_BUNDLE, {path}");
-        let certificates =
-            Certificate::from_pem_bundle(&std::fs::read(path).context(doing)?).context(doing)?;
+        let text = tailrace_java::to_utf8_lines(&std::fs::read(path).context(doing)?);
+        let certificates = Certificate::from_pem_bundle(&text).context(doing)?;
         client = certificates.into_iter().fold(client, ClientOptions::with_root_certificate);
     }
     Ok(client)

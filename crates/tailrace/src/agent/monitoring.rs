@@ -44,7 +44,7 @@ pub fn port(environment: &Environment) -> Result<Option<Port>> {
     let token = match property(TOKEN_FILE) {
         Some(path) => {
             let text =
-                std::fs::read_to_string(path).with_context(|| format!("cannot read the token in {path}"))?;
+                tailrace_java::read_text(path).with_context(|| format!("cannot read the token in {path}"))?;
             Some(checked(&text, path)?)
         }
         None => {
@@ -99,7 +99,7 @@ impl Serving {
 }
 
 fn checked(text: &str, place: &str) -> Result<String> {
-    let token = text.trim_start_matches('\u{feff}').trim();
+    let token = text.trim();
     if token.len() < TOKEN_CHARS_MIN || !token.chars().all(|c| c.is_ascii_graphic()) {
         bail!(
             "the token in {place} must be at least {TOKEN_CHARS_MIN} ASCII characters without spaces; \
