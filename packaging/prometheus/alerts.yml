@@ -65,6 +65,12 @@ groups:
         annotations:
           summary: "Sink {{ $labels.sink }} on {{ $labels.instance }} is rejecting events."
 
+      - alert: TailraceSourceDeadLetters
+        expr: increase(tailrace_source_dead_lettered_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "An interceptor of source {{ $labels.source }} on {{ $labels.instance }} is rejecting events."
+
       - alert: TailraceDiagnosis
         expr: tailrace_diagnosis{condition=~"slow_disk|slow_destination|small_files|checkpoint_interval"} == 1
         for: 30m

@@ -20,11 +20,13 @@ tests:
       - { series: 'tailrace_channel_oldest_event_age_seconds{instance="bad",channel="c"}', values: 0+0x9 0+60x110 }
       - { series: 'tailrace_sink_dead_lettered_total{instance="good",sink="k"}', values: 3+0x120 }
       - { series: 'tailrace_sink_dead_lettered_total{instance="bad",sink="k"}', values: 0+0x9 0+1x110 }
+      - { series: 'tailrace_source_dead_lettered_total{instance="good",source="r"}', values: 3+0x120 }
+      - { series: 'tailrace_source_dead_lettered_total{instance="bad",source="r"}', values: 0+0x9 0+1x110 }
       - { series: 'tailrace_diagnosis{instance="bad",condition="slow_disk",component="c"}', values: _x10 1+0x110 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 50m
-        exp_samples: [{ labels: '{instance="bad"}', value: 9 }]
+        exp_samples: [{ labels: '{instance="bad"}', value: 10 }]
       - expr: ALERTS
         eval_time: 9m
         exp_samples: []

@@ -277,7 +277,9 @@ impl Planner<'_> {
             };
             settings.label += &format!(" of {}", owner.label);
             let plan = self.configure(Kind::Interceptor, &self.registry.interceptors, &mut settings);
-            plans.extend(plan.map(|plan| (name, plan)));
+            let kind =
+                settings.entries.get("type").map(|entry| entry.value.to_lowercase()).unwrap_or_default();
+            plans.extend(plan.map(|plan| (name, InterceptorPlan { kind, ..plan })));
             let paths = settings.declarations.iter().filter(|key| key.kind == PathBuf::KIND);
             for entry in paths.filter_map(|key| settings.entries.get(&key.name)) {
                 crate::read_bounded(entry.value.as_ref()).hash(hasher);

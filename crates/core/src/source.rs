@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Host, Result, Tally};
+use crate::{Batch, Event, Host, Result, Tally};
 
 /// Reads events. It runs on a thread of its own. After an error the runtime drops it, backs off and
 /// opens a new one.
@@ -164,12 +164,25 @@ impl std::fmt::Debug for Ack {
     }
 }
 
-/// Changes or drops events between a source and its channels.
+/// Changes or drops events, behind a source or in front of a sink.
 ///
-/// It cannot fail: an event that it cannot handle is passed on or dropped, and counted either way.
+/// One event never fails its batch. An event that the interceptor may have had to mask or withhold, and could
+/// not, must not go on: it is rejected, and so becomes a dead letter.
 pub trait Interceptor: Send {
-    /// Returns the events to keep. The runtime counts the rest as `dropped_by_NAME`.
-    fn intercept(&mut self, batch: Batch) -> Batch;
+    /// Returns the events to keep. Of the rest, those not given to `reject` are counted as `dropped_by_NAME`.
+    fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch;
+}
+
+/// Makes a dead letter of an event as the interceptor got it. A replay brings it to that interceptor again.
+pub type Reject<'a> = &'a mut dyn FnMut(Event<'_>, Failure<'_>);
+
+/// Why an interceptor rejects an event.
+#[derive(Debug, Clone, Copy)]
+pub struct Failure<'a> {
+    /// For logs and summaries, so it holds no event text.
+    pub reason: &'a str,
+    /// Further words, which may quote the event. They are shown only with the event itself.
+    pub detail: Option<&'a str>,
 }
 
 /// What an interceptor gets when it is opened.

@@ -75,11 +75,12 @@ pub fn sink_context(host: Arc<dyn Host>) -> SinkContext {
     SinkContext { name: "sink".into(), channel_id: 1, host, tally: Tally::default() }
 }
 
-/// What an interceptor called `i` makes of a batch, and what it counts.
+/// What an interceptor called `i` makes of a batch, and what it counts. Rejected events are `dead_lettered`.
 pub fn intercept(plan: &InterceptorPlan, batch: Batch) -> Result<(Batch, Counts)> {
     let tally = Tally::default();
     let context = InterceptorContext { name: "i".into(), host: SimHost::new(1), tally: tally.clone() };
-    Ok(((plan.open)(context)?.intercept(batch), tally.counts()))
+    let kept = (plan.open)(context)?.intercept(batch, &mut |_, _| tally.add("dead_lettered", 1));
+    Ok((kept, tally.counts()))
 }
 
 /// Each event as `a=1 b=2 | body`, its headers sorted.

@@ -4,9 +4,10 @@ use memchr::memmem::Finder;
 use tailrace_core::Batch;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
+use tailrace_core::source::Reject;
 use tailrace_java::{Regex, TooComplex};
 
-use crate::{plan, preserve_existing, too_complex};
+use crate::{GaveUp, preserve_existing, rejecting_plan};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "content_header",
@@ -44,6 +45,15 @@ impl Rule {
     }
 }
 
+fn first_met<'a>(rules: &'a [Rule], body: &[u8]) -> Result<Option<&'a Rule>, TooComplex> {
+    for rule in rules {
+        if rule.is_met(body)? {
+            return Ok(Some(rule));
+        }
+    }
+    Ok(None)
+}
+
 fn configure(settings: &mut Settings) -> InterceptorPlan {
     let header: String = settings.key("header", "The header to set.").required();
     let names: Vec<String> =
@@ -63,16 +73,18 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     let help = "The value when no rule is met. Without it the header is left as it is.";
     let default: Option<String> = settings.key("default", help).optional();
     let preserve = preserve_existing(settings, false);
-    plan(Some((header, rules, default, preserve)), |(header, rules, default, preserve), context| {
-        let mut gave_up = too_complex(&context, "taken not to meet the rule");
-        move |batch: Batch| {
+    rejecting_plan(Some((header, rules, default, preserve)), |(header, rules, default, preserve), context| {
+        let mut gave_up = GaveUp::new(&context);
+        move |batch: Batch, reject: Reject<'_>| {
             let batch = batch.rewrite(|event, edit| {
                 if preserve && event.header(&header).is_some() {
                     return;
                 }
-                let is_met =
-                    |rule: &&Rule| rule.is_met(event.body()).inspect_err(|_| gave_up.note(event)) == Ok(true);
-                if let Some(value) = rules.iter().find(is_met).map(|rule| &rule.value).or(default.as_ref()) {
+                let Ok(rule) = first_met(&rules, event.body()) else {
+                    gave_up.reject(event, reject);
+                    return edit.discard();
+                };
+                if let Some(value) = rule.map(|rule| &rule.value).or(default.as_ref()) {
                     edit.set_header(&header, value);
                 }
             });

@@ -1,13 +1,15 @@
 //! The interceptors that never look at a body.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use tailrace_core::Batch;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
+use tailrace_core::source::Reject;
 use tailrace_java::{Regex, local_host};
 
-use crate::{plan, preserve_existing};
+use crate::{GaveUp, plan, preserve_existing, rejecting_plan};
 
 pub const TIMESTAMP: Component<InterceptorPlan> = Component {
     name: "timestamp",
@@ -105,12 +107,31 @@ fn remove_header(settings: &mut Settings) -> InterceptorPlan {
         }
         names.push(rest.to_owned());
     }
-    plan(Some((names, matching)), |(names, matching), _| {
-        move |batch: Batch| {
-            batch.without_headers(|header| {
-                names.iter().any(|name| name == header)
-                    || matching.as_ref().is_some_and(|regex| regex.matches(header) == Ok(true))
-            })
+    rejecting_plan(Some((names, matching)), |(names, matching), context| {
+        let mut gave_up = GaveUp::new(&context);
+        move |batch: Batch, reject: Reject<'_>| {
+            let mut undecided = BTreeSet::new();
+            let batch = batch.without_headers(|header| {
+                if names.iter().any(|name| name == header) {
+                    return true;
+                }
+                let Some(regex) = &matching else { return false };
+                regex.matches(header).unwrap_or_else(|_| {
+                    undecided.insert(header.to_owned());
+                    false
+                })
+            });
+            if undecided.is_empty() {
+                return batch;
+            }
+            let kept = batch.rewrite(|event, edit| {
+                if event.headers().any(|(header, _)| undecided.contains(header)) {
+                    gave_up.reject(event, reject);
+                    edit.discard();
+                }
+            });
+            gave_up.flush();
+            kept
         }
     })
 }

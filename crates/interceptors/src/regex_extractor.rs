@@ -3,9 +3,10 @@
 use tailrace_core::Batch;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
+use tailrace_core::source::Reject;
 use tailrace_java::{Captures, DatePattern, Regex, default_zone};
 
-use crate::{plan, too_complex};
+use crate::{GaveUp, rejecting_plan};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "regex_extractor",
@@ -36,17 +37,20 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
         );
     }
     let zone = default_zone(&settings.environment);
-    plan(regex.map(|regex| (regex, serializers, zone)), |(regex, serializers, zone), context| {
-        let mut gave_up = too_complex(&context, "passed on unchanged");
+    rejecting_plan(regex.map(|regex| (regex, serializers, zone)), |(regex, serializers, zone), context| {
+        let mut gave_up = GaveUp::new(&context);
         let mut bad_time =
             context.trouble("bad_time", "a date does not fit its pattern, so its header is not set");
         let (mut captures, mut digits) = (Captures::default(), itoa::Buffer::new());
-        move |batch: Batch| {
+        move |batch: Batch, reject: Reject<'_>| {
             let batch = batch.rewrite(|event, edit| {
-                if regex.captures(event.body(), &mut captures).inspect_err(|_| gave_up.note(event))
-                    != Ok(true)
-                {
-                    return;
+                match regex.captures(event.body(), &mut captures) {
+                    Ok(true) => {}
+                    Ok(false) => return,
+                    Err(_) => {
+                        gave_up.reject(event, reject);
+                        return edit.discard();
+                    }
                 }
                 for (Serializer { header, pattern }, group) in serializers.iter().zip(1..) {
                     let Some(range) = captures.get(group) else { continue };

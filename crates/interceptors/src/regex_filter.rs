@@ -3,10 +3,11 @@
 use tailrace_core::Batch;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
+use tailrace_core::source::Reject;
 use tailrace_java::{Charset, Regex};
 
 use crate::search_replace::as_utf8;
-use crate::{plan, too_complex};
+use crate::{GaveUp, rejecting_plan};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "regex_filter",
@@ -22,13 +23,15 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     // Flume decodes with the JVM's default charset here.
     let stated = settings.environment.properties.get("file.encoding");
     let charset = stated.and_then(|name| Charset::named(name)).unwrap_or_default();
-    plan(regex.map(|regex| (regex, exclude, charset)), |(regex, exclude, charset), context| {
-        let mut gave_up = too_complex(&context, "kept");
-        move |batch: Batch| {
-            let kept = batch.filter(|event| {
-                let found =
-                    regex.is_found(as_utf8(event.body(), charset)).inspect_err(|_| gave_up.note(event));
-                found != Ok(exclude)
+    rejecting_plan(regex.map(|regex| (regex, exclude, charset)), |(regex, exclude, charset), context| {
+        let mut gave_up = GaveUp::new(&context);
+        move |batch: Batch, reject: Reject<'_>| {
+            let kept = batch.filter(|event| match regex.is_found(as_utf8(event.body(), charset)) {
+                Ok(is_found) => is_found != exclude,
+                Err(_) => {
+                    gave_up.reject(event, reject);
+                    false
+                }
             });
             gave_up.flush();
             kept

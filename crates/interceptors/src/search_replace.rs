@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use tailrace_core::Batch;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
+use tailrace_core::source::Reject;
 use tailrace_java::{Captures, Charset, OnMalformed, Regex, Replacement};
 
-use crate::{plan, too_complex};
+use crate::{GaveUp, rejecting_plan};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "search_replace",
@@ -23,32 +24,34 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     let help = "The replacement, in which `$1` and `${name}` are groups. Without it, matches are removed.";
     let replacement = settings.key("replaceString", help).parsed("text", read).unwrap_or_default();
     let charset = settings.key("charset", "The charset of bodies.").or(Charset::UTF_8);
-    plan(regex.map(|regex| (regex, replacement, charset)), |(regex, replacement, charset), context| {
-        // Patterns like these mask secrets, so an event that was not searched must not go on.
-        let mut gave_up = too_complex(&context, "dropped, since it may hold what should be replaced");
-        let (mut captures, mut body) = (Captures::default(), Vec::new());
-        move |batch: Batch| {
-            let batch = batch.rewrite(|event, edit| {
-                body.clear();
-                match regex.replace_all(
-                    as_utf8(event.body(), charset),
-                    &replacement,
-                    &mut captures,
-                    &mut body,
-                ) {
-                    Ok(false) => {}
-                    Ok(true) if charset == Charset::UTF_8 => edit.set_body(&body),
-                    Ok(true) => edit.set_body(&charset.encode(&String::from_utf8_lossy(&body))),
-                    Err(_) => {
-                        gave_up.note(event);
-                        edit.discard();
+    rejecting_plan(
+        regex.map(|regex| (regex, replacement, charset)),
+        |(regex, replacement, charset), context| {
+            let mut gave_up = GaveUp::new(&context);
+            let (mut captures, mut body) = (Captures::default(), Vec::new());
+            move |batch: Batch, reject: Reject<'_>| {
+                let batch = batch.rewrite(|event, edit| {
+                    body.clear();
+                    match regex.replace_all(
+                        as_utf8(event.body(), charset),
+                        &replacement,
+                        &mut captures,
+                        &mut body,
+                    ) {
+                        Ok(false) => {}
+                        Ok(true) if charset == Charset::UTF_8 => edit.set_body(&body),
+                        Ok(true) => edit.set_body(&charset.encode(&String::from_utf8_lossy(&body))),
+                        Err(_) => {
+                            gave_up.reject(event, reject);
+                            edit.discard();
+                        }
                     }
-                }
-            });
-            gave_up.flush();
-            batch
-        }
-    })
+                });
+                gave_up.flush();
+                batch
+            }
+        },
+    )
 }
 
 /// A body as UTF-8. One that is meant to be UTF-8 already keeps its stray bytes.

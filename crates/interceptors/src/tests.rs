@@ -59,10 +59,25 @@ fn regexes_filter_and_replace() {
 }
 
 #[test]
-fn a_search_that_is_given_up_is_counted_and_never_leaks() {
-    let (body, counts) = ("a".repeat(200) + "!", [("regex_gave_up_in_i", 1)]);
-    check("regex_filter\nregex = ^(a|aa)+\\1$", &[&body], &[&format!("| {body}")], &counts);
-    check("search_replace\nsearchPattern = ^(a|aa)+\\1$", &[&body], &[], &counts);
+fn an_event_on_which_a_regex_gives_up_becomes_a_dead_letter() {
+    const REGEX: &str = r"^(a|aa)+\1$";
+    let text = "a".repeat(200) + "!";
+    let counts = [("dead_lettered", 1), ("regex_gave_up_in_i", 1)];
+    for keys in [
+        format!("regex_filter\nexcludeEvents = true\nregex = {REGEX}"),
+        format!("search_replace\nsearchPattern = {REGEX}"),
+        format!("regex_extractor\nregex = {REGEX}\nserializers = s\nserializers.s.name = h"),
+        format!("content_header\nheader = h\nrules = r\nrules.r.regex = {REGEX}"),
+    ] {
+        check(&keys, &[&text, "b"], &["| b"], &counts);
+    }
+    let batch = Batch::of(["a", "b"]).rewrite(|event, edit| {
+        if event.body() == b"a" {
+            edit.set_header(&text, "secret");
+        }
+    });
+    let (kept, seen) = run(&format!("remove_header\nmatching = {REGEX}"), batch).unwrap();
+    assert_eq!((shown(&kept), seen["dead_lettered"]), (vec!["| b".to_owned()], 1));
 }
 
 #[test]

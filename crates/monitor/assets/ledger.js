@@ -23,8 +23,12 @@ export function ledger({ sources, channels, sinks }, isShown) {
 
 /** @type {(name: string, source: Source) => Element} */
 function sourceRow(name, source) {
-  const left = side([source.accepted, "accepted"], named(source.added, "added by"));
-  const right = side([source.passed, "passed on"], [...named(source.dropped, "dropped by"), unexplained(source)]);
+  const left = side([source.accepted, "accepted"], [[source.replayed, "replayed"], ...named(source.added, "added by")]);
+  const right = side([source.passed, "passed on"], [
+    ...named(source.dropped, "dropped by"),
+    [source.dead_lettered, "dead-lettered"],
+    unexplained(source),
+  ]);
   const beside = some([...losses(source.lost), [source.ignored_repeats, "repeats ignored"]]);
   return row(source.removed ? "removed source" : "source", name, [...terms(left, "", "+"), ...terms(right, "=", "+"), ...terms(beside, "·", "·")], source);
 }

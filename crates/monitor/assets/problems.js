@@ -19,9 +19,10 @@ export function errors(logged) {
 /** @param {DeadLetters[]} groups */
 export function deadLetters(groups) {
   if (groups.length === 0) return [html("li.quiet", {}, "None are held.")];
-  return groups.map(({ sink, reason, count: held, unix_millis: time }) => {
+  return groups.map(({ sink, source, reason, count: held, unix_millis: time }) => {
     const badge = html("span.badge.warn", {}, count(held));
-    return html("li", {}, heading(badge, `sink ${sink}`, `last ${clock(time)}`), html("p.message", {}, reason));
+    const rejecter = source ? `source ${source}` : `sink ${sink}`;
+    return html("li", {}, heading(badge, rejecter, `last ${clock(time)}`), html("p.message", {}, reason));
   });
 }
 

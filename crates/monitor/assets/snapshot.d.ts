@@ -36,6 +36,8 @@ interface Source {
   accepted: number;
   added: Counts;
   dropped: Counts;
+  dead_lettered: number;
+  replayed: number;
   passed: number;
   imbalance: number;
   lost: Counts;
@@ -114,6 +116,7 @@ interface Logged {
 interface DeadLetters {
   channel: string;
   sink: string;
+  source: string;
   reason: string;
   count: number;
   unix_millis: number;

@@ -18,7 +18,7 @@ const MOST_SHOWN: usize = 100;
 /// Reading the stores takes at most one part in this many of a core.
 const REST_FACTOR: u32 = 100;
 
-/// The dead letters by channel, sink and reason.
+/// The dead letters by channel, sink or source, and reason.
 pub(crate) fn summarise(topology: &Topology) -> Result<Vec<DeadLetters>> {
     let mut rows = Vec::new();
     for (channel, node) in &topology.plan.channels {
@@ -29,7 +29,8 @@ pub(crate) fn summarise(topology: &Topology) -> Result<Vec<DeadLetters>> {
                 &mut rows,
                 DeadLetters {
                     channel: channel.clone(),
-                    sink: letters.sink,
+                    sink: letters.by.sink().to_owned(),
+                    source: letters.by.source().to_owned(),
                     reason: letters.reason,
                     count,
                     unix_millis,
@@ -43,8 +44,10 @@ pub(crate) fn summarise(topology: &Topology) -> Result<Vec<DeadLetters>> {
 /// Adds `new` to the row that is like it, or as a row of its own.
 pub(crate) fn join(rows: &mut Vec<DeadLetters>, mut new: DeadLetters) {
     let find = |new: &DeadLetters| {
-        rows.iter()
-            .position(|row| (&row.channel, &row.sink, &row.reason) == (&new.channel, &new.sink, &new.reason))
+        rows.iter().position(|row| {
+            (&row.channel, &row.sink, &row.source, &row.reason)
+                == (&new.channel, &new.sink, &new.source, &new.reason)
+        })
     };
     if rows.len() >= MOST_ROWS && find(&new).is_none() {
         new.reason = "other reasons".to_owned();
@@ -64,9 +67,9 @@ pub(crate) fn first(topology: &Topology, mask: fn(&str) -> String) -> Result<Vec
         let limit = shown.len() + MOST_SHOWN;
         for letters in list(channel, node, Arc::new(RealHost::default()))? {
             let (letters, room) = (letters?, limit - shown.len());
-            let (sink, reason) = (format!("sink {}", letters.sink), Some(mask(&letters.reason)));
+            let (rejecter, reason) = (letters.by.to_string(), Some(mask(&letters.reason)));
             let letter =
-                |event| Sampled { reason: reason.clone(), ..sampled(&sink, letters.unix_millis, event) };
+                |event| Sampled { reason: reason.clone(), ..sampled(&rejecter, letters.unix_millis, event) };
             shown.extend(letters.batch.iter().take(room).map(letter));
             if shown.len() >= limit {
                 break;
@@ -108,5 +111,6 @@ pub(crate) fn held(snapshot: &Snapshot, channel: &str) -> u64 {
     let rejected: u64 = sinks
         .map(|sink| sink.dead_lettered + crate::ledger::get(&sink.counts, "results_dead_lettered"))
         .sum();
-    rejected.saturating_sub(snapshot.channels.get(channel).map_or(0, |channel| channel.replayed))
+    let Some(channel) = snapshot.channels.get(channel) else { return rejected };
+    rejected.saturating_sub(channel.replayed) + channel.source_dead_letters
 }

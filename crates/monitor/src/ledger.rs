@@ -13,7 +13,8 @@ use tailrace_core::{Counts, Host, RealHost, Result};
 use tailrace_disk::{Disk, OsDisk};
 use tailrace_runtime::instruments::Readings;
 use tailrace_runtime::passage::{
-    self, ACCEPTED, ADDED_BY, DROPPED_BY, OVERSIZED, REPEATS, SKIPPED, UNROUTED,
+    self, ACCEPTED, ADDED_BY, DEAD_LETTERED_IN, DROPPED_BY, OVERSIZED, REPEATS, REPLAYED_FROM, SKIPPED,
+    UNROUTED,
 };
 use tailrace_runtime::upgrade;
 
@@ -52,7 +53,9 @@ pub(crate) fn ledger(topology: &Topology, readings: &Readings, state: State) -> 
     for (name, node) in &topology.plan.channels {
         let accounts = readings.channels.get(name).unwrap_or(&unopened);
         let sinks = sinks(topology, name, accounts);
-        snapshot.channels.insert(name.clone(), channel(topology, name, node, accounts, &sinks));
+        let mut channel = channel(topology, name, node, accounts, &sinks);
+        channel.source_dead_letters = source_dead_letters(name, accounts, readings);
+        snapshot.channels.insert(name.clone(), channel);
         snapshot.sinks.extend(sinks.into_iter().map(|(sink, entry)| {
             let has_moved = entry.removed && topology.plan.sinks.contains_key(&sink);
             (if has_moved { format!("{sink}@{name}") } else { sink }, entry)
@@ -145,6 +148,18 @@ fn channel(
     channel
 }
 
+/// How many of a channel's dead letters come from the interceptors of sources.
+fn source_dead_letters(channel: &str, accounts: &Accounts, readings: &Readings) -> u64 {
+    let mut held = 0;
+    for (source, counts) in &accounts.sources {
+        // A replay is counted in the channels that the source has by then, which may be others.
+        let records = readings.channels.values().filter_map(|accounts| accounts.sources.get(source));
+        let replayed = records.map(|counts| get(counts, &format!("{REPLAYED_FROM}{channel}"))).max();
+        held += get(counts, &format!("{DEAD_LETTERED_IN}{channel}")).saturating_sub(replayed.unwrap_or(0));
+    }
+    held
+}
+
 /// The sinks that a channel has or has had.
 fn sinks(topology: &Topology, channel: &str, accounts: &Accounts) -> BTreeMap<String, Sink> {
     let entry = |account| Sink { channel: channel.to_owned(), ..sink(account, accounts.forgotten > 0) };
@@ -229,12 +244,17 @@ fn source(records: &[(&str, &Counts)], running: Option<&Counts>) -> Source {
                 source.added.insert(interceptor.to_owned(), count);
             } else if name.starts_with(DROPPED_BY) || name == UNROUTED {
                 *source.dropped.entry(rule(name)).or_default() += count;
+            } else if name.starts_with(DEAD_LETTERED_IN) {
+                source.dead_lettered += count;
+            } else if name.starts_with(REPLAYED_FROM) {
+                source.replayed += count;
             }
         }
-        let (added, dropped) = (source.added.values().sum::<u64>(), source.dropped.values().sum());
+        let added = source.added.values().sum::<u64>() + source.replayed;
+        let removed = source.dropped.values().sum::<u64>() + source.dead_lettered;
         source.accepted = passage::read(counts, channel);
         source.passed =
-            added.saturating_add_signed(passage::explained(counts, channel)).saturating_sub(dropped);
+            added.saturating_add_signed(passage::explained(counts, channel)).saturating_sub(removed);
     }
     source
 }

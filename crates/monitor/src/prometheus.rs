@@ -72,6 +72,7 @@ fn sources(metrics: &mut Metrics, View { snapshot, sample }: &View) {
             source.dropped.clone().into_iter().chain(skipped.map(|(name, count)| (rule(name), *count)));
         of.counter("source_accepted", "Events read.", source.accepted);
         of.counters("source_dropped", "Events that a rule removed.", "rule", dropped.collect());
+        of.counter("source_dead_lettered", "Events that an interceptor rejected.", source.dead_lettered);
         of.counters(
             "source_lost",
             "Known losses, in the unit that `what` names.",

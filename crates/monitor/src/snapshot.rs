@@ -60,7 +60,7 @@ pub enum State {
     Stopped,
 }
 
-/// A source. `accepted + added = passed + dropped + imbalance`.
+/// A source. `accepted + replayed + added = passed + dropped + dead_lettered + imbalance`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Source {
@@ -78,6 +78,10 @@ pub struct Source {
     pub added: Counts,
     /// Events that a rule removed, by interceptor, or as `unrouted`.
     pub dropped: Counts,
+    /// Events that an interceptor rejected, with those since replayed.
+    pub dead_lettered: u64,
+    /// Dead letters that came back to the interceptors.
+    pub replayed: u64,
     /// Events that went on to at least one channel.
     pub passed: u64,
     /// What the equation leaves over. Zero unless something is wrong.
@@ -122,6 +126,8 @@ pub struct Channel {
     pub merged: u64,
     /// Events that its sinks rejected, with those since replayed.
     pub dead_lettered: u64,
+    /// The dead letters that it holds for sources. They were never in it, so they are beside the equation.
+    pub source_dead_letters: u64,
     /// Events that damage to the disk destroyed.
     pub lost: u64,
     /// Events that were only in memory when the agent ended. Sources that can read them again do.
@@ -261,14 +267,16 @@ pub struct Logged {
     pub count: u64,
 }
 
-/// Dead letters that share a sink and a reason.
+/// Dead letters that share a sink or source, and a reason.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DeadLetters {
     /// The channel that holds them.
     pub channel: String,
-    /// The sink that rejected them.
+    /// The sink that rejected them, or nothing.
     pub sink: String,
+    /// The source whose interceptor rejected them, or nothing.
+    pub source: String,
     /// Why, or only the reason's class unless the snapshot is [`detailed`](Snapshot::detailed).
     pub reason: String,
     /// How many.

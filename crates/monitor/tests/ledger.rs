@@ -9,7 +9,7 @@ use tailrace_core::plan::{
     AgentPlan, ChannelNode, Durability, Input, InterceptorPlan, Selector, SourceNode, SourcePlan,
 };
 use tailrace_core::sink::Outcome;
-use tailrace_core::source::{Interceptor, Poll, Source};
+use tailrace_core::source::{Interceptor, Poll, Reject, Source};
 use tailrace_core::{Batch, Counts, RealHost, Result};
 use tailrace_disk::SimDisk;
 use tailrace_monitor::{Monitor, Snapshot, Topology};
@@ -26,7 +26,7 @@ impl Source for Once {
 struct Words;
 
 impl Interceptor for Words {
-    fn intercept(&mut self, batch: Batch) -> Batch {
+    fn intercept(&mut self, batch: Batch, _: Reject<'_>) -> Batch {
         Batch::of(batch.iter().flat_map(|event| event.body().split(|byte| *byte == b' ')))
     }
 }

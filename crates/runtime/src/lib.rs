@@ -17,6 +17,7 @@ mod router;
 mod running;
 mod sink_driver;
 mod source_driver;
+mod trail;
 pub mod upgrade;
 mod worker;
 

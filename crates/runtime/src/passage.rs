@@ -3,8 +3,8 @@
 //! They are stored in the same frame as the events, so they hold across a crash:
 //!
 //! ```text
-//! read + added_by_* = accepted + dropped_by_* + dropped_unrouted + routed_elsewhere
-//!                     + dropped_optional_CHANNEL + lost_oversized
+//! read + replayed_from_* + added_by_* = accepted + dropped_by_* + dead_lettered_in_* + dropped_unrouted
+//!                                       + routed_elsewhere + dropped_optional_CHANNEL + lost_oversized
 //! ```
 
 use tailrace_core::Counts;
@@ -17,6 +17,10 @@ pub const ACCEPTED: &str = "accepted";
 pub const ADDED_BY: &str = "added_by_";
 /// Precedes the name of an interceptor that returned fewer.
 pub const DROPPED_BY: &str = "dropped_by_";
+/// Precedes the name of the channel whose dead letters got the events that an interceptor rejected.
+pub const DEAD_LETTERED_IN: &str = "dead_lettered_in_";
+/// Precedes the name of the channel from whose dead letters such events came back to the interceptors.
+pub const REPLAYED_FROM: &str = "replayed_from_";
 /// Events for which the selector had no channel.
 pub const UNROUTED: &str = "dropped_unrouted";
 /// Events that the selector gave only to other channels.
@@ -31,7 +35,9 @@ pub const REPEATS: &str = "ignored_repeats";
 /// Whether a count is a term of the equation.
 pub fn is_term(name: &str) -> bool {
     [READ, ACCEPTED, UNROUTED, ELSEWHERE, OVERSIZED].contains(&name)
-        || [ADDED_BY, DROPPED_BY, SKIPPED].iter().any(|prefix| name.starts_with(prefix))
+        || [ADDED_BY, DROPPED_BY, SKIPPED, DEAD_LETTERED_IN, REPLAYED_FROM]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
 }
 
 /// How many events the source must have read, going by the other terms.
@@ -39,7 +45,7 @@ pub fn explained(counts: &Counts, channel: &str) -> i64 {
     let signed = |(name, count): (&String, &u64)| match name.strip_prefix(SKIPPED) {
         Some(skipped) if skipped != channel => 0,
         _ if name == READ || !is_term(name) => 0,
-        _ if name.starts_with(ADDED_BY) => -(*count as i64),
+        _ if name.starts_with(ADDED_BY) || name.starts_with(REPLAYED_FROM) => -(*count as i64),
         _ => *count as i64,
     };
     counts.iter().map(signed).sum()

@@ -4,22 +4,32 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tailrace_core::plan::{Selector, SourceNode};
-use tailrace_core::source::{Interceptor, InterceptorContext};
+use tailrace_core::source::{Failure, Interceptor, InterceptorContext, Reject};
 use tailrace_core::{Batch, Counts, Event, Host, Result, Tally};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::passage::{self, ADDED_BY, DROPPED_BY, READ, UNROUTED};
+use crate::passage::{self, ADDED_BY, DROPPED_BY, UNROUTED};
+use crate::trail;
 
 /// What lies between a source and its channels.
 pub struct Pipeline {
-    /// Each with its name.
-    interceptors: Vec<(String, Box<dyn Interceptor>)>,
+    interceptors: Vec<Link>,
     channels: Vec<String>,
     choice: Choice,
     /// For each route, what each channel is to the events that take it.
     routes: Vec<Vec<Role>>,
     tally: Tally,
 }
+
+struct Link {
+    name: String,
+    /// The [`trail`] of an event that it rejects.
+    trail: String,
+    interceptor: Box<dyn Interceptor>,
+}
+
+/// Like [`Reject`], with the event's [`trail`] too.
+pub(crate) type RejectWithTrail<'a> = &'a mut dyn FnMut(Event<'_>, Failure<'_>, &str);
 
 /// How an event's route is found.
 enum Choice {
@@ -47,11 +57,11 @@ impl Pipeline {
     /// Opens the interceptors. What they drop is counted in `tally`.
     pub fn open(node: &SourceNode, host: Arc<dyn Host>, tally: Tally) -> Result<Self> {
         let mut interceptors = Vec::new();
-        for (name, plan) in &node.interceptors {
+        for ((name, plan), trail) in node.interceptors.iter().zip(trail::of_each(&node.interceptors)) {
             let context = InterceptorContext { name: name.clone(), host: host.clone(), tally: tally.clone() };
             let opened =
                 (plan.open)(context).map_err(|error| error.within(format!("interceptor \"{name}\"")))?;
-            interceptors.push((name.clone(), opened));
+            interceptors.push(Link { name: name.clone(), trail, interceptor: opened });
         }
         let channels = node.channels.clone();
         let route = |required: &[String], optional: &[String]| -> Vec<Role> {
@@ -82,23 +92,40 @@ impl Pipeline {
         Ok(Self { interceptors, channels, choice, routes, tally })
     }
 
-    /// Runs the interceptors.
-    pub fn intercept(&mut self, batch: Batch) -> Batch {
-        self.intercept_counting(batch, &mut Counts::new())
+    /// Opens only the interceptors that dead letters with this [`trail`] have yet to pass.
+    pub(crate) fn resume(node: &SourceNode, trail: &str, host: Arc<dyn Host>, tally: Tally) -> Result<Self> {
+        let mut pipeline = Self::open(node, host, tally)?;
+        let mut passed = trail::passed(trail, &trail::labels(&node.interceptors)).into_iter();
+        pipeline.interceptors.retain(|_| passed.next() != Some(true));
+        Ok(pipeline)
     }
 
-    /// Runs the interceptors, and adds the terms of the [`passage`] to `counts` too.
-    pub(crate) fn intercept_counting(&mut self, mut batch: Batch, counts: &mut Counts) -> Batch {
-        passage::add(counts, READ, batch.len());
-        for (name, interceptor) in &mut self.interceptors {
-            let before = batch.len();
-            if before > 0 {
-                batch = interceptor.intercept(batch);
+    /// Runs the interceptors.
+    pub fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch {
+        self.intercept_counting(batch, &mut Counts::new(), &mut |event, failure, _| reject(event, failure))
+    }
+
+    /// Runs the interceptors, and counts what they add and drop in `counts` too, as terms of the [`passage`].
+    pub(crate) fn intercept_counting(
+        &mut self,
+        mut batch: Batch,
+        counts: &mut Counts,
+        reject: RejectWithTrail<'_>,
+    ) -> Batch {
+        for Link { name, trail, interceptor } in &mut self.interceptors {
+            if batch.is_empty() {
+                break;
             }
-            if batch.len() != before {
-                let count = format!("{}{name}", if batch.len() < before { DROPPED_BY } else { ADDED_BY });
-                self.tally.add(&count, before.abs_diff(batch.len()) as u64);
-                passage::add(counts, &count, before.abs_diff(batch.len()));
+            let mut unrejected = batch.len();
+            batch = interceptor.intercept(batch, &mut |event, failure| {
+                unrejected = unrejected.saturating_sub(1);
+                let reason = format!("interceptor \"{name}\": {}", failure.reason);
+                reject(event, Failure { reason: &reason, ..failure }, trail);
+            });
+            if batch.len() != unrejected {
+                let count = format!("{}{name}", if batch.len() < unrejected { DROPPED_BY } else { ADDED_BY });
+                self.tally.add(&count, unrejected.abs_diff(batch.len()) as u64);
+                passage::add(counts, &count, unrejected.abs_diff(batch.len()));
             }
         }
         batch

@@ -30,14 +30,16 @@ impl Port {
         let context = context(name, node, host);
         let channel =
             (node.plan.open)(context.clone()).map_err(|error| error.within(format!("channel \"{name}\"")))?;
-        Ok(Arc::new(Self {
+        let port = Arc::new(Self {
             name: name.to_owned(),
             channel,
             node: node.clone(),
             dead_letters: Store::new(node, context),
             tap: Tap::default(),
             last_stall: Mutex::default(),
-        }))
+        });
+        crate::router::empty_outboxes(&port).map_err(|error| error.within(format!("channel \"{name}\"")))?;
+        Ok(port)
     }
 
     pub(crate) fn keep_alive(&self) -> Duration {

@@ -9,6 +9,7 @@ use tailrace_core::plan::{AgentPlan, Delivery, SinkNode, SourceNode};
 use tailrace_core::{Error, Result};
 
 use crate::backoff::Backoff;
+use crate::dead_letters::Flows;
 use crate::instruments::{Instruments, Stage, metered_sink, metered_source};
 use crate::worker::{Board, TICK, Worker};
 use crate::{
@@ -262,9 +263,11 @@ impl Running {
 
     /// Goes on with requested replays of dead letters, and returns whether any is unfinished.
     pub fn replay_dead_letters(&self) -> Result<bool> {
-        let replay =
-            |any, (port, _): &(Arc<Port>, _)| Ok(port.dead_letters.replay_into(&*port.channel)? || any);
-        self.channels.values().try_fold(false, replay)
+        let flows = Flows {
+            sources: self.sources.iter().map(|(name, source)| (name.as_str(), &source.node)).collect(),
+            ports: self.channels.iter().map(|(name, (port, _))| (name.as_str(), port)).collect(),
+        };
+        flows.replay_dead_letters()
     }
 
     /// Fails if a source waits for room that nothing will ever make.

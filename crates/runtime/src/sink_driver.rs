@@ -362,7 +362,7 @@ impl Journal for SinkJournal<'_> {
     }
 
     fn reject(&mut self, event: Event<'_>, reason: &str) {
-        self.rejected.push(event, self.sink, reason, self.host.unix_millis());
+        self.rejected.push_from_sink(event, self.sink, reason, self.host.unix_millis());
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use tailrace_core::plan::{Component, InterceptorPlan, Registry};
 use tailrace_core::settings::{Settings, Severity};
-use tailrace_core::source::Interceptor;
+use tailrace_core::source::{Failure, Interceptor, Reject};
 use tailrace_core::{Batch, Edit, Error, Event, Trouble, printable};
 use vrl::compiler::runtime::{Runtime, Terminate};
 use vrl::compiler::state::ExternalEnv;
@@ -37,32 +37,56 @@ struct Script {
     text: String,
     program: Program,
     zone: TimeZone,
-    drop_on_error: bool,
+    on_error: OnError,
+    /// Whether the program holds a secret from a config filter, which VRL's messages could quote.
+    is_sensitive: bool,
 }
+
+/// What becomes of an event on which the program fails.
+#[derive(Clone, Copy)]
+enum OnError {
+    DeadLetter,
+    Drop,
+    Pass,
+}
+
+/// The most of VRL's own message that is kept with a dead letter. It may quote a whole event.
+const DETAIL_BYTES_MAX: usize = 500;
 
 fn configure(settings: &mut Settings) -> InterceptorPlan {
     let inline: Option<String> = settings.key("source", "The program itself.").optional();
     let file: Option<PathBuf> = settings.key("file", "A UTF-8 file that holds the program.").optional();
-    let help = "What becomes of an event on which the program fails: passed on unchanged, or dropped.";
-    let drop_on_error = settings.key("onError", help).choice([("pass", false), ("drop", true)]);
+    let help = "What becomes of an event on which the program fails. `pass` sends it on without the program's changes.";
+    let choices = [("deadLetter", OnError::DeadLetter), ("drop", OnError::Drop), ("pass", OnError::Pass)];
+    let on_error = settings.key("onError", help).choice(choices);
     let key = if inline.is_some() { "source" } else { "file" };
     // `check` may run on another host than the agent, so a missing file fails only the start.
     let is_elsewhere = inline.is_none() && file.as_ref().is_some_and(|path| !path.exists());
     let text = match (inline, file) {
         (Some(text), None) => Ok(text),
-        (None, Some(path)) => std::fs::read_to_string(&path)
-            .map(|text| text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+        (None, Some(path)) => tailrace_java::read_text(&path)
+            .map(|text| text.replace("\r\n", "\n"))
             .map_err(|cause| format!("cannot read {}: {cause}", path.display())),
         _ => Err("set either source or file".to_owned()),
     };
     let severity = if is_elsewhere { Severity::Warning } else { Severity::Error };
     let script = text.inspect_err(|why| _ = settings.report(severity, key, why)).and_then(|text| {
         let program = compile(settings, key, &text).ok_or("the script has errors")?;
-        Ok(Arc::new(Script { text, program, zone: zone(settings), drop_on_error }))
+        Ok(Arc::new(Script {
+            text,
+            program,
+            zone: zone(settings),
+            on_error,
+            is_sensitive: is_sensitive(settings, key),
+        }))
     });
     InterceptorPlan::new(move |context| {
         let script = script.clone().map_err(Error::fatal)?;
-        let fate = if drop_on_error { "dropped" } else { "passed on unchanged" };
+        let fate = match on_error {
+            OnError::DeadLetter => "a dead letter",
+            OnError::Drop => "dropped",
+            OnError::Pass => "passed on unchanged",
+        };
         let failed = context.trouble("script_failed", &format!("the script failed; the event is {fate}"));
         Ok(Running { script, runtime: Runtime::default(), failed })
     })
@@ -95,7 +119,7 @@ fn compile(settings: &mut Settings, key: &str, text: &str) -> Option<Program> {
 
 fn report(settings: &mut Settings, key: &str, text: &str, diagnostics: &DiagnosticList) {
     // The compiler's messages quote the program, which may hold a secret from a config filter.
-    let sensitive = settings.entries.get(key).is_some_and(|entry| entry.sensitive);
+    let sensitive = is_sensitive(settings, key);
     for diagnostic in diagnostics.iter() {
         let severity = if diagnostic.is_problem() { Severity::Error } else { Severity::Warning };
         let what = if sensitive {
@@ -109,6 +133,17 @@ fn report(settings: &mut Settings, key: &str, text: &str, diagnostics: &Diagnost
             problem.help(advice.join("; "));
         }
     }
+}
+
+fn is_sensitive(settings: &Settings, key: &str) -> bool {
+    settings.entries.get(key).is_some_and(|entry| entry.sensitive)
+}
+
+/// The function whose call a failure points to, if it points to one.
+fn function<'a>(text: &'a str, labels: &[Label]) -> Option<&'a str> {
+    let call = text.get(labels.first()?.span.start()..)?;
+    let (name, rest) = call.split_at(call.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')?);
+    (!name.is_empty() && rest.starts_with(['!', '('])).then_some(name)
 }
 
 fn place(text: &str, labels: &[Label]) -> String {
@@ -134,14 +169,42 @@ struct Running {
     failed: Trouble,
 }
 
+/// Why the program failed on an event.
+struct Fault {
+    /// Says where and how. VRL's own words quote the event, so they are kept apart in `detail`.
+    reason: String,
+    detail: Option<String>,
+}
+
+impl From<&str> for Fault {
+    fn from(reason: &str) -> Self {
+        Self { reason: reason.to_owned(), detail: None }
+    }
+}
+
+impl Script {
+    fn fault(&self, mut message: String, labels: &[Label]) -> Fault {
+        let failed = function(&self.text, labels).unwrap_or("an expression");
+        message.truncate(message.floor_char_boundary(DETAIL_BYTES_MAX));
+        Fault {
+            reason: format!("{failed} failed{}", place(&self.text, labels)),
+            detail: (!self.is_sensitive).then_some(message),
+        }
+    }
+}
+
 impl Interceptor for Running {
-    fn intercept(&mut self, batch: Batch) -> Batch {
+    fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch {
         let batch = batch.rewrite(|event, edit| {
-            if let Err(detail) = self.run(event, edit) {
-                self.failed.note_why(event, detail);
-                if self.script.drop_on_error {
+            let Err(Fault { reason, detail }) = self.run(event, edit) else { return };
+            self.failed.note_why(event, format_args!(": {reason}"));
+            match self.script.on_error {
+                OnError::DeadLetter => {
+                    reject(event, Failure { reason: &reason, detail: detail.as_deref() });
                     edit.discard();
                 }
+                OnError::Drop => edit.discard(),
+                OnError::Pass => {}
             }
         });
         self.failed.flush();
@@ -150,36 +213,38 @@ impl Interceptor for Running {
 }
 
 impl Running {
-    /// The error says where the program failed and not why, since VRL's reasons quote the event.
-    fn run(&mut self, event: Event<'_>, edit: &mut Edit) -> Result<(), String> {
+    /// After an error, `edit` is as it was.
+    fn run(&mut self, event: Event<'_>, edit: &mut Edit) -> Result<(), Fault> {
         let headers: ObjectMap =
             event.headers().map(|(name, value)| (name.into(), Value::from(&*value))).collect();
         let fields =
             [("body".into(), Value::Bytes(event.body().to_vec().into())), ("headers".into(), headers.into())];
         let (value, metadata) = (ObjectMap::from_iter(fields).into(), ObjectMap::new().into());
         let mut target = TargetValue { value, metadata, secrets: Default::default() };
-        let Script { text, program, zone, .. } = &*self.script;
+        let Script { program, zone, .. } = &*self.script;
         self.runtime.clear();
         // A panic in one of VRL's functions would otherwise come back with the same event at every start.
         match catch_unwind(AssertUnwindSafe(|| self.runtime.resolve(&mut target, program, zone))) {
-            Ok(Ok(_)) => {
-                apply(&target.value, event, edit).ok_or(", left without .body or .headers".to_owned())
-            }
+            Ok(Ok(_)) => apply(&target.value, event, edit),
             Ok(Err(Terminate::Abort(_))) => {
                 edit.discard();
                 Ok(())
             }
-            Ok(Err(Terminate::Error(ExpressionError::Error { labels, .. }))) => Err(place(text, &labels)),
-            _ => Err(String::new()),
+            Ok(Err(Terminate::Error(ExpressionError::Error { message, labels, .. }))) => {
+                Err(self.script.fault(message, &labels))
+            }
+            _ => Err("the script was stopped by a fault within VRL".into()),
         }
     }
 }
 
 /// Records how the program's result differs from the event, unless it has lost the shape of one.
-fn apply(result: &Value, event: Event<'_>, edit: &mut Edit) -> Option<()> {
-    let result = result.as_object()?;
-    let headers = result.get("headers")?.as_object()?;
-    let body = result.get("body").filter(|body| !body.is_null())?.coerce_to_bytes();
+fn apply(result: &Value, event: Event<'_>, edit: &mut Edit) -> Result<(), Fault> {
+    let result = result.as_object().ok_or("the script made . something other than an object")?;
+    let body = result.get("body").filter(|body| !body.is_null()).ok_or("the script left no .body")?;
+    let headers = result.get("headers").and_then(Value::as_object);
+    let headers = headers.ok_or("the script left no object in .headers")?;
+    let body = body.coerce_to_bytes();
     if body != event.body() {
         edit.set_body(&body);
     }
@@ -192,5 +257,5 @@ fn apply(result: &Value, event: Event<'_>, edit: &mut Edit) -> Option<()> {
             edit.set_header(name, &value);
         }
     }
-    Some(())
+    Ok(())
 }

@@ -20,7 +20,7 @@ const ROWS_MAX: usize = 1000;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Count the dead letters by sink and reason
+    /// Count the dead letters by sink or source, and reason
     List(Args),
     /// Print dead letters with their headers
     Show {
@@ -29,7 +29,7 @@ pub enum Command {
         /// Only those with these numbers
         numbers: Vec<u64>,
     },
-    /// Put the dead letters back into their channel, once what refused them is mended
+    /// Send the dead letters on from where they were refused, once what refused them is mended
     Replay(Args),
 }
 
@@ -89,7 +89,7 @@ impl Store<'_> {
         let mut rows = BTreeMap::new();
         for letters in list(self.channel, self.node, self.host.clone())? {
             let letters = letters?;
-            let mut key = (letters.sink, self.secrets.mask(&letters.reason));
+            let mut key = (letters.by, self.secrets.mask(&letters.reason));
             if rows.len() >= ROWS_MAX && !rows.contains_key(&key) {
                 key.1 = "other reasons".to_owned();
             }
@@ -97,13 +97,13 @@ impl Store<'_> {
             *count += letters.batch.len() as u64;
             *latest = letters.unix_millis;
         }
-        for ((sink, reason), (count, first, latest)) in rows {
+        for ((by, reason), (count, first, latest)) in rows {
             let (channel, latest, events) = (self.channel, time(latest), counted(count, "event"));
             print(
                 printable(format!(
-                    "channel {channel}, sink {sink}: {events} from number {first}, the latest at {latest}: {reason}"
+                    "channel {channel}, {by}: {events} from number {first}, the latest at {latest}: {reason}"
                 )),
-                json!({ "channel": channel, "sink": sink, "count": count, "first": first, "latest": latest, "reason": reason }),
+                json!({ "channel": channel, "sink": by.sink(), "source": by.source(), "count": count, "first": first, "latest": latest, "reason": reason }),
             )?;
         }
         Ok(())
@@ -112,19 +112,23 @@ impl Store<'_> {
     fn show(&self, numbers: &[u64], print: Print) -> Result<()> {
         for letters in list(self.channel, self.node, self.host.clone())? {
             let letters = letters?;
-            let (channel, sink, reason, time) =
-                (self.channel, &letters.sink, &self.secrets.mask(&letters.reason), time(letters.unix_millis));
+            let (channel, by, reason, time) =
+                (self.channel, &letters.by, &self.secrets.mask(&letters.reason), time(letters.unix_millis));
             let numbered = letters.batch.iter().zip(letters.first..);
             for (event, number) in
                 numbered.filter(|(_, number)| numbers.is_empty() || numbers.contains(number))
             {
                 let title = printable(format!(
-                    "channel {channel}, number {number}, refused by sink {sink} at {time}: {reason}"
+                    "channel {channel}, number {number}, refused by {by} at {time}: {reason}"
                 ));
                 let mut object = event_object(event);
-                for (name, value) in
-                    [("channel", channel), ("sink", sink), ("reason", reason), ("time", &time)]
-                {
+                for (name, value) in [
+                    ("channel", channel),
+                    ("sink", by.sink()),
+                    ("source", by.source()),
+                    ("reason", reason),
+                    ("time", &time),
+                ] {
                     object[name] = value.into();
                 }
                 object["number"] = number.into();

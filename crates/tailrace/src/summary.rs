@@ -7,6 +7,7 @@ use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 use tailrace_core::{Counts, printable};
 use tailrace_runtime::Report;
 use tailrace_runtime::instruments::Readings;
+use tailrace_runtime::passage::DEAD_LETTERED_IN;
 
 use crate::logging;
 use crate::options::counted;
@@ -43,7 +44,8 @@ pub fn summary(report: &Report, elapsed: Duration) -> Vec<String> {
         counted(total(report, "delivered"), "event"),
         elapsed.as_secs_f64()
     ));
-    if total(report, "dead_lettered") > 0 {
+    let mut source_counts = report.sources.values().flat_map(|source| source.counts.keys());
+    if total(report, "dead_lettered") > 0 || source_counts.any(|name| name.starts_with(DEAD_LETTERED_IN)) {
         lines.push("`tailrace dead-letters list` says why some events could not be delivered".to_owned());
     }
     lines

@@ -9,10 +9,12 @@ use serde_json::{Value, json};
 use tailrace_config::{Purpose, Secrets};
 use tailrace_core::plan::{AgentPlan, SinkPlan};
 use tailrace_core::{BatchBuilder, Counts, Event, Host, Origin, RealHost, Tally, printable};
+use tailrace_java::without_mark;
 use tailrace_runtime::Pipeline;
 
 use crate::logging::printable_json;
 use crate::options::{self, ConfigArgs, Format};
+use crate::utf8_reader::Utf8Reader;
 
 const LINE_BYTES_MAX: u64 = 64 << 20;
 
@@ -55,7 +57,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     };
     let (host, tally) = (Arc::new(RealHost::default()), Tally::default());
     let mut pipeline = Pipeline::open(source, host.clone(), tally.clone())?;
-    let (mut input, mut output) = (io::stdin().lock(), io::stdout().lock());
+    let (mut input, mut output) = (Utf8Reader::new(io::stdin().lock()), io::stdout().lock());
     let (mut line, mut offset, mut seen) = (Vec::new(), 0, Counts::new());
     // One line a batch, so that a count which rises belongs to that line.
     for number in 1_u64.. {
@@ -69,9 +71,14 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
         let mut builder = BatchBuilder::default();
         builder.origin(Origin { id_prefix: "stdin".into(), ..Origin::default() });
         args.header.iter().for_each(|(name, value)| builder.common_header(name, value));
-        builder.push_at(line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line), offset);
+        let body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
+        builder.push_at(without_mark(body), offset);
         offset += length;
-        let batch = pipeline.intercept(builder.finish());
+        let mut rejection = None;
+        let batch = pipeline.intercept(builder.finish(), &mut |_, failure| {
+            let detail = failure.detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
+            rejection = Some(loaded.secrets.mask(&format!("{}{detail}", failure.reason)));
+        });
         let counts = tally.since(&mut seen);
         let mut shown = Vec::new();
         for event in batch.iter() {
@@ -87,7 +94,12 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
                 }
             });
         }
-        if batch.is_empty() {
+        if let Some(cause) = rejection {
+            shown.push(match args.format {
+                Format::Text => format!("line {number}: dead letter: {}", printable(cause)),
+                Format::Json => printable_json(&json!({ "line": number, "dead_letter": cause }).to_string()),
+            });
+        } else if batch.is_empty() {
             let by = counts.keys().find_map(|name| name.strip_prefix("dropped_by_")).unwrap_or_default();
             shown.push(match args.format {
                 Format::Text => format!("line {number}: dropped by interceptor {}", printable(by)),

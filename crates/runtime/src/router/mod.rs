@@ -8,20 +8,26 @@
 //! After a crash the source resumes each stream from the lowest cursor among the channels that know
 //! it. Two orderings make a channel's ignorance of a stream harmless: a new stream is synced in all
 //! channels before any gets its events, and a stream is forgotten only once it is safe in all.
+//!
+//! The events of a piece that interceptors reject become dead letters by way of an [`Outbox`].
 
+mod outbox;
+mod rejection;
 mod target;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use outbox::Outbox;
+pub(crate) use outbox::{empty_outboxes, runtime_stream};
 use parking_lot::Mutex;
 use tailrace_core::channel::{StreamUpdate, Ticket};
 use tailrace_core::source::{Ack, Cursor, Positions, Put, StreamName};
 use tailrace_core::{Batch, Counts, Error, Host, Result, Tally};
 use target::{Parcel, Target};
 
-use crate::passage::{self, ACCEPTED, ELSEWHERE, OVERSIZED, REPEATS, SKIPPED, UNROUTED};
+use crate::passage::{self, ACCEPTED, ELSEWHERE, OVERSIZED, READ, REPEATS, REPLAYED_FROM, SKIPPED, UNROUTED};
 use crate::pipeline::Share;
 use crate::{Pipeline, Port};
 
@@ -34,6 +40,11 @@ pub(crate) struct Router {
     source: String,
     pipeline: Pipeline,
     targets: Vec<Target>,
+    /// The target whose channel keeps the source's dead letters.
+    holder: usize,
+    outbox: Outbox,
+    /// The term of the [`passage`] that counts the events as they come in.
+    intake: String,
     host: Arc<dyn Host>,
     tally: Tally,
     /// The ids of events that come without one.
@@ -51,6 +62,8 @@ struct Piece {
     parcels: VecDeque<Parcel>,
     /// How many events it had before the interceptors.
     events: usize,
+    /// The events that interceptors rejected, until they are added to the holder's parcel.
+    rejected: Batch,
     /// When the first parcel was first tried.
     waiting_since: Option<Duration>,
 }
@@ -79,9 +92,15 @@ impl Router {
         if let Some(first) = targets.iter_mut().find(|target| target.keeps_position) {
             first.keeps_count = true;
         }
+        // By name, so that listing the channels in another order does not move the dead letters.
+        let keepers = targets.iter().enumerate().filter(|(_, target)| target.keeps_position);
+        let holder = keepers.min_by_key(|(_, target)| &target.port.name).map_or(0, |(index, _)| index);
         Self {
             source: source.to_owned(),
             targets,
+            holder,
+            outbox: Outbox::of_source(),
+            intake: READ.to_owned(),
             pipeline,
             ids: (format!("{}:{:016x}", host.name(), host.random()), 0),
             host,
@@ -93,6 +112,22 @@ impl Router {
         }
     }
 
+    /// Makes this the router of a replay from the dead letters of `channel`, beside the source's own.
+    pub fn for_replay_from(mut self, channel: &str) -> Self {
+        self.outbox = Outbox::of_replay();
+        self.intake = format!("{REPLAYED_FROM}{channel}");
+        // A full store pauses the sinks, which fills the channels, so room might never come.
+        for target in &mut self.targets {
+            target.may_overfill = true;
+        }
+        self
+    }
+
+    /// The last deposit in each channel that must have the events.
+    pub fn tickets(&self) -> impl Iterator<Item = (&Arc<Port>, Ticket)> {
+        self.keepers().map(|target| (&target.port, target.ticket))
+    }
+
     pub fn has_history(&self) -> bool {
         self.keepers().any(|target| target.record != Default::default())
     }
@@ -101,7 +136,7 @@ impl Router {
     /// optional ones forget the streams that the others have retired.
     pub fn resume(&mut self) -> BTreeMap<StreamName, Cursor> {
         let mut resume = BTreeMap::<StreamName, Cursor>::new();
-        for (name, stream) in self.keepers().flat_map(|target| &target.record.streams) {
+        for (name, stream) in self.keepers().flat_map(Target::source_streams) {
             if resume.get(name).is_none_or(|lowest| stream.cursor.position < lowest.position) {
                 resume.insert(name.clone(), stream.cursor.clone());
             }
@@ -112,7 +147,8 @@ impl Router {
         self.send_updates(|target| {
             let known = &target.record.streams;
             let lacking = resume.iter().filter(|(name, _)| !known.contains_key(*name));
-            let stale = known.keys().filter(|name| !resume.contains_key(*name));
+            let stale =
+                target.source_streams().map(|(name, _)| name).filter(|name| !resume.contains_key(*name));
             lacking
                 .map(|(name, cursor)| (name.clone(), StreamUpdate::Cursor(cursor.clone())))
                 .chain(stale.map(|name| (name.clone(), StreamUpdate::Retire)))
@@ -151,10 +187,15 @@ impl Router {
     /// Stores what is in hand, and returns whether that is done. It waits for at most one `wait`.
     pub fn pump(&mut self, wait: Duration) -> Result<bool> {
         loop {
-            while !self.piece.parcels.is_empty() {
+            for target in &mut self.targets {
+                self.outbox.empty(&self.source, &target.port, &mut target.record)?;
+            }
+            self.enclose_rejected()?;
+            if !self.piece.parcels.is_empty() {
                 if !self.send_parcel(wait)? {
                     return Ok(false);
                 }
+                continue;
             }
             self.tally.add(ACCEPTED, std::mem::take(&mut self.piece.events) as u64);
             let Some((put, cut)) = self.put.take() else { return Ok(true) };
@@ -281,7 +322,9 @@ impl Router {
         }
         self.piece.events = batch.len();
         let mut counts = Counts::new();
-        let batch = self.pipeline.intercept_counting(batch, &mut counts);
+        let is_refusable = put.refusable_since.is_some();
+        passage::add(&mut counts, &self.intake, batch.len());
+        let batch = self.intercept(batch, &mut counts, &is_repeat);
         let (shares, unrouted) = self.pipeline.select(&batch);
         passage::add(&mut counts, UNROUTED, unrouted);
         for (target, (share, is_repeat)) in shares.into_iter().zip(is_repeat).enumerate() {
@@ -301,24 +344,16 @@ impl Router {
             let (target, batch) = (&targets[parcel.target], &parcel.share.all);
             (!target.keeps_position, target.port.channel.room(batch) == batch.len())
         };
-        if put.refusable_since.is_some() {
+        if is_refusable {
             self.piece.parcels.make_contiguous().sort_by_cached_key(order);
         }
     }
 
     /// Tries the first parcel, and returns false if it must be tried again later.
     fn send_parcel(&mut self, wait: Duration) -> Result<bool> {
+        self.drop_oversized_share();
         let Some(parcel) = self.piece.parcels.front_mut() else { return Ok(true) };
         let target = &mut self.targets[parcel.target];
-        if parcel.share.all.size() > Batch::MAX_BYTES {
-            let (events, limit) = (std::mem::take(&mut parcel.share.all).len(), Batch::MAX_BYTES);
-            tracing::error!("{events} events are lost: together they are above the limit of {limit} bytes");
-            self.tally.add(OVERSIZED, events as u64);
-            passage::add(&mut parcel.counts, OVERSIZED, events);
-            if let Some(ack) = self.put.as_mut().and_then(|(put, _)| put.ack.take()) {
-                ack.send(Err(Error::retry(format!("the batch is above the limit of {limit} bytes"))));
-            }
-        }
         let may_skip = parcel.share.required.is_some() || !target.keeps_position;
         let wait = if may_skip && target.skipping { Duration::ZERO } else { wait };
         let since = *self.piece.waiting_since.get_or_insert_with(|| self.host.now());
@@ -359,6 +394,26 @@ impl Router {
         self.piece.parcels.pop_front();
         self.piece.waiting_since = None;
         Ok(true)
+    }
+
+    /// Empties the first parcel if no channel could store it.
+    fn drop_oversized_share(&mut self) {
+        if let Some(parcel) = self.piece.parcels.front_mut()
+            && parcel.share.all.size() > Batch::MAX_BYTES
+        {
+            let events = std::mem::take(&mut parcel.share.all).len();
+            passage::add(&mut parcel.counts, OVERSIZED, events);
+            self.report_oversized(events);
+        }
+    }
+
+    fn report_oversized(&mut self, events: usize) {
+        let limit = Batch::MAX_BYTES;
+        tracing::error!("{events} events are lost: together they are above the limit of {limit} bytes");
+        self.tally.add(OVERSIZED, events as u64);
+        if let Some(ack) = self.put.as_mut().and_then(|(put, _)| put.ack.take()) {
+            ack.send(Err(Error::retry(format!("the batch is above the limit of {limit} bytes"))));
+        }
     }
 
     /// Arranges what follows a put that every channel has.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::channel::{Deposit, SourceRecord, StreamUpdate, Ticket, add_counts, is_loss};
+use tailrace_core::channel::{Deposit, SourceRecord, Stream, StreamUpdate, Ticket, add_counts, is_loss};
 use tailrace_core::source::StreamName;
 use tailrace_core::{Batch, Counts, Result, Tally};
 
+use super::outbox::is_runtime_stream;
 use crate::Port;
 use crate::passage::{self, ACCEPTED, ELSEWHERE, READ, SKIPPED};
 use crate::pipeline::Share;
@@ -60,6 +61,11 @@ impl Target {
             seen,
             unsaved,
         }
+    }
+
+    /// The streams that the source itself has announced.
+    pub fn source_streams(&self) -> impl Iterator<Item = (&StreamName, &Stream)> {
+        self.record.streams.iter().filter(|(name, _)| !is_runtime_stream(name))
     }
 
     pub fn mark(&self, stream: &str) -> u64 {

@@ -5,20 +5,28 @@
 
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::sink::{Changes, Journal, Sink, SinkContext, State};
-use tailrace_core::source::{Interceptor, InterceptorContext};
+use tailrace_core::source::{Failure, Interceptor, InterceptorContext};
 use tailrace_core::stateful::{Outlet, Stateful, StatefulContext};
 use tailrace_core::{Batch, BatchBuilder, Counts, Event, Origin, Result};
 
 use super::INTERCEPTOR_KEYS;
 use super::fates::DEAD_LETTERED;
+use crate::dead_letters::CAUSE_HEADER;
+use crate::trail;
 
 /// On a dead letter: where in the chain it was rejected. A replay goes on from there, or `dedup` would
 /// take it for a repeat and `window` would count its own result.
+///
+/// After the token comes a colon and the event's [`trail`], or a slash if the sink rejected it. Stored dead
+/// letters may also have `/INDEX/NAME`, which names the interceptor that rejected them.
 const RESUME_HEADER: &str = "tailrace.resumeAt";
+const AT_SINK: &str = "/";
 
 #[derive(Default)]
 pub struct Chain {
     links: Vec<Link>,
+    /// What each link is called in a [`trail`].
+    labels: Vec<String>,
     /// The channel's incarnation, which a client cannot know, so that it cannot forge [`RESUME_HEADER`].
     token: String,
     write_limit: usize,
@@ -28,7 +36,7 @@ pub struct Chain {
 
 struct Link {
     name: String,
-    /// `INDEX/NAME`, for [`RESUME_HEADER`].
+    /// What follows the token in the [`RESUME_HEADER`] of an event that it rejects.
     place: String,
     step: Step,
     /// Since the last checkpoint.
@@ -46,7 +54,7 @@ impl Chain {
     pub fn open(plan: &SinkPlan, context: &SinkContext, state: &State) -> Result<Self> {
         let token = format!("{:032x}", context.channel_id);
         let mut links = Vec::new();
-        for (name, interceptor) in &plan.interceptors {
+        for ((name, interceptor), trail) in plan.interceptors.iter().zip(trail::of_each(&plan.interceptors)) {
             let (name, host) = (name.clone(), context.host.clone());
             let step = match &interceptor.stateful {
                 Some(stateful) => (stateful.open)(StatefulContext {
@@ -65,10 +73,16 @@ impl Chain {
                 .map(Step::Plain),
             };
             let step = step.map_err(|error| error.within(format!("interceptor \"{name}\"")))?;
-            let place = format!("{}/{name}", links.len());
+            let place = format!(":{trail}");
             links.push(Link { name, place, step, counts: Counts::new(), has_prepared: false });
         }
-        Ok(Self { links, token, write_limit: plan.write_limit, written: 0 })
+        Ok(Self {
+            links,
+            labels: trail::labels(&plan.interceptors),
+            token,
+            write_limit: plan.write_limit,
+            written: 0,
+        })
     }
 
     /// Sends events from the channel through every interceptor to the sink.
@@ -80,10 +94,11 @@ impl Chain {
         if self.links.is_empty() || is_fresh() {
             return self.rest(0, sink, journal).pass(batch);
         }
-        let entries: Vec<_> = batch.iter().map(|event| self.entry_of(event)).collect();
+        let passed: Vec<_> = batch.iter().map(|event| self.passed_by(event)).collect();
         let (batch, mut start) = (batch.without_headers(|name| name == RESUME_HEADER), 0);
-        for run in entries.chunk_by(|a, b| a == b) {
-            self.rest(run[0], sink, journal).pass(batch.slice(start..start + run.len()))?;
+        for run in passed.chunk_by(|a, b| a == b) {
+            Rest { passed: &run[0], ..self.rest(0, sink, journal) }
+                .pass(batch.slice(start..start + run.len()))?;
             start += run.len();
         }
         Ok(())
@@ -96,7 +111,11 @@ impl Chain {
 
     /// The journal to give the sink.
     pub fn journal<'a>(&'a self, journal: &'a mut dyn Journal) -> impl Journal + 'a {
-        Marking { journal, token: Some(self.token.as_str()).filter(|_| !self.links.is_empty()), place: "" }
+        Marking {
+            journal,
+            token: Some(self.token.as_str()).filter(|_| !self.links.is_empty()),
+            place: AT_SINK,
+        }
     }
 
     pub fn needs_checkpoint(&self) -> bool {
@@ -135,24 +154,27 @@ impl Chain {
         (counts.collect(), std::mem::take(&mut self.written))
     }
 
-    /// The index of the first interceptor that an event has yet to pass.
-    fn entry_of(&self, event: Event<'_>) -> usize {
+    /// Which links an event has already passed. It is empty for all but replayed dead letters.
+    fn passed_by(&self, event: Event<'_>) -> Vec<bool> {
         let header = event.header(RESUME_HEADER);
         let Some(place) = header.as_deref().and_then(|header| header.strip_prefix(&self.token)) else {
-            return 0;
+            return Vec::new();
         };
+        if let Some(trail) = place.strip_prefix(':') {
+            return trail::passed(trail, &self.labels);
+        }
         let Some((index, name)) = place.trim_start_matches('/').split_once('/') else {
-            return self.links.len();
+            return vec![true; self.links.len()];
         };
         // If that one was renamed or removed, whichever has its place now.
         let named = self.links.iter().position(|link| link.name == name);
-        named.unwrap_or_else(|| index.parse().unwrap_or(0).min(self.links.len()))
+        vec![true; named.unwrap_or_else(|| index.parse().unwrap_or(0).min(self.links.len()))]
     }
 
     fn rest<'a>(&'a mut self, from: usize, sink: &'a mut dyn Sink, journal: &'a mut dyn Journal) -> Rest<'a> {
         let token = Some(self.token.as_str()).filter(|_| !self.links.is_empty());
         let (write_limit, written) = (self.write_limit.max(1), &mut self.written);
-        Rest { links: &mut self.links[from..], sink, journal, token, write_limit, written }
+        Rest { links: &mut self.links[from..], passed: &[], sink, journal, token, write_limit, written }
     }
 }
 
@@ -172,6 +194,8 @@ pub fn own_state(plan: &SinkPlan, mut state: State) -> State {
 /// The end of a chain, and the sink.
 struct Rest<'a> {
     links: &'a mut [Link],
+    /// Which of the links the events have already passed, if they are replayed dead letters.
+    passed: &'a [bool],
     sink: &'a mut dyn Sink,
     journal: &'a mut dyn Journal,
     token: Option<&'a str>,
@@ -190,14 +214,28 @@ impl Rest<'_> {
             return batch.map_or(Ok(()), |batch| self.write(&batch));
         };
         let (sink, journal, written) = (&mut *self.sink, &mut *self.journal, &mut *self.written);
-        let rest = Rest { links, sink, journal, token: self.token, write_limit: self.write_limit, written };
+        let (token, write_limit) = (self.token, self.write_limit);
+        let mut rest = Rest { links, passed: &[], sink, journal, token, write_limit, written };
+        if let Some((&is_passed, later)) = self.passed.split_first() {
+            // A stateful link may also give out the results of other events, which have passed nothing.
+            if is_passed || matches!(step, Step::Plain(_)) {
+                rest.passed = later;
+            }
+            if is_passed {
+                return rest.enter(batch);
+            }
+        }
         let mut outlet = LinkOutlet { name, place, counts, rest };
         match (step, batch) {
             (Step::Stateful(step), Some(batch)) => step.intercept(&batch, &mut outlet),
             (Step::Stateful(step), None) => step.drain(&mut outlet),
             (Step::Plain(step), Some(batch)) => {
-                let (before, kept) = (batch.len(), step.intercept(batch));
-                outlet.count("dropped", before.saturating_sub(kept.len()) as u64);
+                let mut unrejected = batch.len();
+                let kept = step.intercept(batch, &mut |event, failure| {
+                    unrejected = unrejected.saturating_sub(1);
+                    outlet.reject_for(event, failure);
+                });
+                outlet.count("dropped", unrejected.saturating_sub(kept.len()) as u64);
                 outlet.pass(kept)
             }
             (Step::Plain(_), None) => Ok(()),
@@ -206,7 +244,7 @@ impl Rest<'_> {
 
     fn write(&mut self, batch: &Batch) -> Result<()> {
         *self.written += batch.len() as u64;
-        let mut journal = Marking { journal: &mut *self.journal, token: self.token, place: "" };
+        let mut journal = Marking { journal: &mut *self.journal, token: self.token, place: AT_SINK };
         (0..batch.len()).step_by(self.write_limit).try_for_each(|start| {
             self.sink.write(&batch.slice(start..start.saturating_add(self.write_limit)), &mut journal)
         })
@@ -220,16 +258,23 @@ struct LinkOutlet<'a> {
     rest: Rest<'a>,
 }
 
+impl LinkOutlet<'_> {
+    fn reject_for(&mut self, event: Event<'_>, failure: Failure<'_>) {
+        *self.counts.entry(DEAD_LETTERED.to_owned()).or_default() += 1;
+        let mut journal =
+            Marking { journal: &mut *self.rest.journal, token: self.rest.token, place: self.place };
+        let reason = format!("interceptor \"{}\": {}", self.name, failure.reason);
+        journal.reject_for(event, Failure { reason: &reason, ..failure });
+    }
+}
+
 impl Outlet for LinkOutlet<'_> {
     fn pass(&mut self, batch: Batch) -> Result<()> {
         self.rest.pass(batch)
     }
 
     fn reject(&mut self, event: Event<'_>, reason: &str) {
-        *self.counts.entry(DEAD_LETTERED.to_owned()).or_default() += 1;
-        let mut journal =
-            Marking { journal: &mut *self.rest.journal, token: self.rest.token, place: self.place };
-        journal.reject(event, &format!("interceptor \"{}\": {reason}", self.name));
+        self.reject_for(event, Failure { reason, detail: None });
     }
 
     fn count(&mut self, what: &str, events: u64) {
@@ -243,8 +288,23 @@ impl Outlet for LinkOutlet<'_> {
 struct Marking<'a> {
     journal: &'a mut dyn Journal,
     token: Option<&'a str>,
-    /// The interceptor that rejects, or nothing for the sink.
+    /// What follows the token.
     place: &'a str,
+}
+
+impl Marking<'_> {
+    fn reject_for(&mut self, event: Event<'_>, Failure { reason, detail }: Failure<'_>) {
+        let Some(token) = self.token else { return self.journal.reject(event, reason) };
+        let id_prefix = event.id().rsplit_once(':').map_or("", |(prefix, _)| prefix).to_owned();
+        let mut marked = BatchBuilder::default();
+        marked.origin(Origin { id_prefix, ..Origin::default() });
+        marked.push_event(event);
+        marked.header(RESUME_HEADER, &format!("{token}{}", self.place));
+        if let Some(detail) = detail {
+            marked.header(CAUSE_HEADER, detail);
+        }
+        marked.finish().iter().for_each(|event| self.journal.reject(event, reason));
+    }
 }
 
 impl Journal for Marking<'_> {
@@ -253,12 +313,6 @@ impl Journal for Marking<'_> {
     }
 
     fn reject(&mut self, event: Event<'_>, reason: &str) {
-        let Some(token) = self.token else { return self.journal.reject(event, reason) };
-        let id_prefix = event.id().rsplit_once(':').map_or("", |(prefix, _)| prefix).to_owned();
-        let mut marked = BatchBuilder::default();
-        marked.origin(Origin { id_prefix, ..Origin::default() });
-        marked.push_event(event);
-        marked.header(RESUME_HEADER, &format!("{token}/{}", self.place));
-        marked.finish().iter().for_each(|event| self.journal.reject(event, reason));
+        self.reject_for(event, Failure { reason, detail: None });
     }
 }

@@ -32,11 +32,11 @@ pub fn render(snapshot: &Snapshot) -> String {
         )
     });
     page.list("flows", flows);
-    let letters = snapshot.dead_letters.iter();
-    page.list(
-        "dead letters",
-        letters.map(|row| format!("{:>15}  from sink {}: {}", number(row.count), row.sink, row.reason)),
-    );
+    let letters = snapshot.dead_letters.iter().map(|row| {
+        let (kind, name) = if row.source.is_empty() { ("sink", &row.sink) } else { ("source", &row.source) };
+        format!("{:>15}  from {kind} {name}: {}", number(row.count), row.reason)
+    });
+    page.list("dead letters", letters);
     let errors = snapshot.errors.iter().take(MOST_ERRORS).map(|error| {
         let ago = time((snapshot.unix_millis - error.unix_millis).max(0) as f64 / 1000.0);
         let times = if error.count > 1 { format!(" ({} times)", error.count) } else { String::new() };
@@ -73,11 +73,13 @@ impl Page {
         ];
         self.title("source", name, if source.removed { "removed" } else { &source.kind }, facts);
         self.row(' ', source.accepted, "accepted");
+        self.some('+', source.replayed, "dead letters replayed");
         self.rows('+', &source.added, |rule| format!("added by {rule}"));
         let shares: Vec<_> =
             source.channels.iter().map(|(name, count)| format!("{name} has {}", number(*count))).collect();
         self.row('=', source.passed, &format!("passed on ({})", shares.join(", ")));
         self.rows('+', &source.dropped, |rule| format!("dropped: {rule}"));
+        self.some('+', source.dead_lettered, "dead-lettered");
         self.signed(source.imbalance, UNEXPLAINED);
         self.rows('!', &source.lost, str::to_owned);
         self.some(' ', source.ignored_repeats, "repeats ignored");

@@ -1,0 +1,240 @@
+//! Taking dead letters out of their store again.
+//!
+//! Those of a sink go back into the channel. Those of a source have not passed all its interceptors, so they
+//! must never go straight into a channel: a router of their own takes them through the rest of the interceptors
+//! and the selector. Each channel records the number of the last letter that it got, and the letters leave the
+//! store only once they are safe in all, so a crash neither loses nor repeats them.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tailrace_core::channel::{Channel, REPLAY_SOURCE as REPLAY, Ticket};
+use tailrace_core::plan::SourceNode;
+use tailrace_core::source::{Cursor, Positions, Progress, Put};
+use tailrace_core::stored::Stored;
+use tailrace_core::{Batch, Context, Counts, Result, Tally};
+
+use super::store::{cursor, deposit};
+use super::{CAUSE_HEADER, ID_PREFIX_LABEL, Rejecter, SINK_LABEL, SOURCE_LABEL, unlabel};
+use crate::router::{Router, runtime_stream};
+use crate::{Pipeline, Port};
+
+/// The labels that decide how a dead letter is replayed.
+const ROUTE_LABELS: [&str; 3] = [SINK_LABEL, SOURCE_LABEL, ID_PREFIX_LABEL];
+/// The store's own stream, for letters that go back to its end.
+const KEPT_STREAM: &str = "kept";
+
+/// The parts of an agent that a replay can send events through.
+pub struct Flows<'a> {
+    /// The sources by name.
+    pub sources: BTreeMap<&'a str, &'a SourceNode>,
+    /// The open channels by name.
+    pub ports: BTreeMap<&'a str, &'a Arc<Port>>,
+}
+
+/// The puts that must be safe before their letters leave the store.
+pub(super) type Unconfirmed = Vec<(Weak<Port>, Ticket)>;
+
+/// The number of the letter after the last that a channel got back. It is the state of the replay's cursor, whose
+/// position counts those letters for the ledger. A cursor without a state got every letter below its position.
+#[derive(Serialize, Deserialize)]
+struct NextLetter(u64);
+
+impl Stored for NextLetter {
+    const NAME: &'static str = "replay position";
+    const VERSION: u8 = 1;
+}
+
+impl Flows<'_> {
+    /// Does what it can of the requested replays without waiting, and returns whether some is left.
+    pub fn replay_dead_letters(&self) -> Result<bool> {
+        let mut is_unfinished = false;
+        for port in self.ports.values() {
+            is_unfinished |= self.replay_requested(port)?;
+        }
+        Ok(is_unfinished)
+    }
+
+    fn replay_requested(&self, home: &Arc<Port>) -> Result<bool> {
+        let request = &home.dead_letters.request;
+        let shown = request.display();
+        let end = match std::fs::read_to_string(request) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            text => text.context(|| format!("cannot read {shown}"))?,
+        };
+        // Without its line end the request is still being written.
+        let Some(end) = end.strip_suffix('\n').and_then(|end| end.parse().ok()) else { return Ok(false) };
+        let store = home.dead_letters.opened()?;
+        let mut replay = Replay { flows: self, home, store: &*store, router: None, kept: BTreeMap::new() };
+        let is_unfinished = replay.run_below(end)?;
+        for (source, count) in replay.kept {
+            tracing::warn!(
+                "{count} dead letters stay in the store: they have yet to pass the interceptors of source \
+                 \"{source}\", and there is no such source; put it back and replay them again"
+            );
+        }
+        if !is_unfinished {
+            std::fs::remove_file(request).context(|| format!("cannot remove {shown}"))?;
+            tracing::info!("the dead letters of channel \"{}\" are replayed", home.name);
+        }
+        Ok(is_unfinished)
+    }
+}
+
+/// One turn of the replay of one channel's dead letters.
+struct Replay<'a> {
+    flows: &'a Flows<'a>,
+    home: &'a Arc<Port>,
+    store: &'a dyn Channel,
+    /// The router of the last letters from a source. The next are likely to need the same.
+    router: Option<ReplayRouter>,
+    /// How many letters stay in the store, by the source that they lack.
+    kept: BTreeMap<String, usize>,
+}
+
+/// A router for the letters that were rejected at one place.
+struct ReplayRouter {
+    by: Rejecter,
+    router: Router,
+}
+
+impl Replay<'_> {
+    /// Returns whether some letters below `end` are left.
+    fn run_below(&mut self, end: u64) -> Result<bool> {
+        loop {
+            if !self.release_confirmed()? {
+                return Ok(true);
+            }
+            // Look at the oldest letters, then take as many of them as their channels have.
+            let oldest = self.store.take(REPLAY, usize::MAX, Duration::ZERO)?.unwrap_or_default();
+            let first = self.store.next_checkpoint(REPLAY).spans.first().map_or(end, |span| span.start);
+            self.store.rollback(REPLAY);
+            let oldest = oldest.slice(0..end.saturating_sub(first) as usize);
+            if oldest.is_empty() {
+                return Ok(false);
+            }
+            let mut unconfirmed = Unconfirmed::new();
+            let mut moved = 0;
+            for letters in unlabel(first, &oldest, &ROUTE_LABELS) {
+                let count = letters.batch.len();
+                let events = letters.batch.without_headers(|name| name == CAUSE_HEADER);
+                let is_moved = match &letters.by {
+                    Rejecter::Sink(_) => self.put_back(letters.first, &events, &mut unconfirmed)?,
+                    Rejecter::Source { name, .. } => match self.router_for(&letters.by)? {
+                        Some(router) => self.route(router, letters.first, events, &mut unconfirmed)?,
+                        None => self.keep(name, letters.first, &oldest.slice(moved..moved + count))?,
+                    },
+                };
+                if !is_moved {
+                    break;
+                }
+                moved += count;
+            }
+            if moved == 0 {
+                return Ok(true);
+            }
+            let taken = self.store.take(REPLAY, moved, Duration::ZERO)?;
+            *self.home.dead_letters.unconfirmed.lock() = taken.map(|_| unconfirmed);
+        }
+    }
+
+    /// Removes the letters that were taken last from the store. Returns false while they are not yet safe.
+    fn release_confirmed(&self) -> Result<bool> {
+        let slot = &self.home.dead_letters.unconfirmed;
+        let Some(unconfirmed) = slot.lock().clone() else { return Ok(true) };
+        for (port, ticket) in unconfirmed {
+            let Some(port) = self.flows.ports.values().find(|open| Arc::as_ptr(open) == port.as_ptr()) else {
+                // A reload has closed that channel. Its successor's mark will tell whether it has them.
+                self.store.rollback(REPLAY);
+                *slot.lock() = None;
+                return Ok(true);
+            };
+            port.channel.sync()?;
+            if !port.channel.is_safe(ticket) {
+                return Ok(false);
+            }
+        }
+        self.store.release(REPLAY, Counts::new())?;
+        *slot.lock() = None;
+        self.store.sync()?;
+        self.store.maintain(Duration::ZERO)?;
+        Ok(true)
+    }
+
+    /// Puts a sink's letters, numbered from `first`, into the channel. Returns whether it has them.
+    fn put_back(&self, first: u64, events: &Batch, unconfirmed: &mut Unconfirmed) -> Result<bool> {
+        let channel = &*self.home.channel;
+        let stream = format!("{:032x}", self.store.id());
+        let Cursor { position, state } = cursor(channel, REPLAY, &stream);
+        let next = if state.is_empty() { position } else { NextLetter::from_bytes(&state)?.0 };
+        let new = events.slice(next.saturating_sub(first) as usize..usize::MAX);
+        if !new.is_empty() {
+            let state = NextLetter(first + events.len() as u64).to_bytes()?;
+            let cursor = Cursor { position: position + new.len() as u64, state };
+            // A full store pauses the sink, which fills the channel, so room might never come.
+            if channel.overfill(REPLAY, &deposit(new, &stream, cursor), Duration::ZERO)?.is_none() {
+                return Ok(false);
+            }
+        }
+        unconfirmed.push((Arc::downgrade(self.home), channel.latest()));
+        Ok(true)
+    }
+
+    /// The router for letters from a source, unless that source is not there.
+    fn router_for(&mut self, by: &Rejecter) -> Result<Option<ReplayRouter>> {
+        if let Some(last) = self.router.take().filter(|last| last.by == *by) {
+            return Ok(Some(last));
+        }
+        let Rejecter::Source { name, trail } = by else { return Ok(None) };
+        let Some(node) = self.flows.sources.get(name.as_str()) else { return Ok(None) };
+        let port = |channel: &String| self.flows.ports.get(channel.as_str()).map(|port| Arc::clone(port));
+        let Some(ports) = node.channels.iter().map(port).collect() else { return Ok(None) };
+        let (host, tally) = (self.home.dead_letters.context.host.clone(), Tally::default());
+        let pipeline = Pipeline::resume(node, trail, host.clone(), tally.clone())?;
+        let router = Router::new(name, pipeline, ports, host, tally).for_replay_from(&self.home.name);
+        Ok(Some(ReplayRouter { by: by.clone(), router }))
+    }
+
+    /// Sends a source's letters through its interceptors and selector. Returns whether its channels have them.
+    fn route(
+        &mut self,
+        ReplayRouter { by, mut router }: ReplayRouter,
+        first: u64,
+        events: Batch,
+        unconfirmed: &mut Unconfirmed,
+    ) -> Result<bool> {
+        let stream = runtime_stream(&format!("replay of {:032x}", self.store.id()));
+        let at = |position| Cursor { position, state: Vec::new() };
+        let end = at(first + events.len() as u64);
+        router.offer(Put {
+            cursors: vec![(stream.clone(), at(first))],
+            progress: Some(Progress { stream, positions: Positions::From(first), end }),
+            ..events.into()
+        });
+        if !router.pump(Duration::ZERO)? {
+            return Ok(false);
+        }
+        unconfirmed.extend(router.tickets().map(|(port, ticket)| (Arc::downgrade(port), ticket)));
+        self.router = Some(ReplayRouter { by, router });
+        Ok(true)
+    }
+
+    /// Moves letters, with their labels, to the end of the store, so that they do not hold up those behind them.
+    fn keep(&mut self, source: &str, first: u64, labelled: &Batch) -> Result<bool> {
+        let next = cursor(self.store, REPLAY, KEPT_STREAM).position;
+        let new = labelled.slice(next.saturating_sub(first) as usize..usize::MAX);
+        if new.is_empty() {
+            return Ok(true);
+        }
+        let count = new.len();
+        let end = Cursor { position: first + labelled.len() as u64, state: Vec::new() };
+        if self.store.overfill(REPLAY, &deposit(new, KEPT_STREAM, end), Duration::ZERO)?.is_none() {
+            return Ok(false);
+        }
+        *self.kept.entry(source.to_owned()).or_default() += count;
+        Ok(true)
+    }
+}

@@ -1,0 +1,109 @@
+//! Carries the events that a source's interceptors reject into the dead letters, exactly once.
+//!
+//! The dead letters are a log of their own, so no one write can both advance the source's position and add to
+//! them. The rejected events therefore go into the same frame as the position, as the cursor of a stream that
+//! the source never sees: the outbox. Once that frame is synced they are copied to the dead letters under the
+//! cursor's position as their mark, and the cursor is emptied. After a crash the copy is simply tried again.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tailrace_core::channel::{Deposit, SourceRecord, StreamUpdate};
+use tailrace_core::source::{Cursor, StreamName};
+use tailrace_core::stored::Stored;
+use tailrace_core::{Batch, Error, Result};
+
+use crate::Port;
+
+/// Starts the names of the streams that the runtime keeps among a source's own.
+const RUNTIME_STREAM: &str = "(tailrace) ";
+
+pub(crate) fn runtime_stream(name: &str) -> StreamName {
+    format!("{RUNTIME_STREAM}{name}")
+}
+
+pub(super) fn is_runtime_stream(name: &str) -> bool {
+    name.starts_with(RUNTIME_STREAM)
+}
+
+/// Empties what a crash left in a channel's outboxes, also in those of sources that are not configured any more.
+pub(crate) fn empty_outboxes(port: &Port) -> Result<()> {
+    for source in port.channel.accounts().sources.keys() {
+        let mut record = port.channel.source(source).unwrap_or_default();
+        Outbox::of_source().empty(source, port, &mut record)?;
+        Outbox::of_replay().empty(source, port, &mut record)?;
+    }
+    Ok(())
+}
+
+/// An encoded [`Batch`].
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    index: Vec<u8>,
+    bodies: Bytes,
+}
+
+impl Stored for Contents {
+    const NAME: &'static str = "outbox of dead letters";
+    const VERSION: u8 = 1;
+}
+
+/// Holds one lot of rejected events at a time. A source and its replay run side by side, so each has its own.
+pub(super) struct Outbox(StreamName);
+
+impl Outbox {
+    pub fn of_source() -> Self {
+        Self(runtime_stream("rejected"))
+    }
+
+    pub fn of_replay() -> Self {
+        Self(runtime_stream("rejected again"))
+    }
+
+    /// The update that puts events into the outbox, which must be empty.
+    pub fn fill(
+        &self,
+        source: &str,
+        port: &Port,
+        record: &SourceRecord,
+        events: &Batch,
+    ) -> Result<(StreamName, StreamUpdate)> {
+        // The store can be ahead of a channel that was damaged, or that keeps its events off the disk.
+        let stored = port.dead_letters.last_lot(source, &self.stream_in_store(port))?;
+        let last = record.streams.get(&self.0).map_or(0, |stream| stream.mark).max(stored);
+        let mut index = Vec::new();
+        let bodies = events.encode(&mut index)?;
+        let state = Contents { index, bodies }.to_bytes()?;
+        Ok((self.0.clone(), StreamUpdate::Cursor(Cursor { position: last + 1, state })))
+    }
+
+    /// Moves whatever is in the outbox to the dead letters. `record` is what the channel holds for the source.
+    pub fn empty(&self, source: &str, port: &Port, record: &mut SourceRecord) -> Result<()> {
+        let Some(Cursor { position, state }) = record.streams.get(&self.0).map(|stream| &stream.cursor)
+        else {
+            return Ok(());
+        };
+        if state.is_empty() {
+            return Ok(());
+        }
+        let Contents { index, bodies } = Contents::from_bytes(state)?;
+        // Were the frame lost in a power cut, the source would read these events and reject them again.
+        port.channel.sync()?;
+        let events = Batch::decode(&index, bodies)?;
+        port.dead_letters.keep_from_source(source, &self.stream_in_store(port), *position, events)?;
+
+        let mut emptied = Deposit::default();
+        let cursor = Cursor { position: *position, state: Vec::new() };
+        emptied.update.streams.push((self.0.clone(), StreamUpdate::Cursor(cursor)));
+        if port.channel.overfill(source, &emptied, Duration::ZERO)?.is_none() {
+            return Err(Error::retry(format!("channel \"{}\" cannot be written", port.name)));
+        }
+        record.apply(&emptied.update);
+        Ok(())
+    }
+
+    fn stream_in_store(&self, port: &Port) -> String {
+        format!("{:032x} {}", port.channel.id(), self.0)
+    }
+}

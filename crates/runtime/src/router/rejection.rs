@@ -1,0 +1,71 @@
+//! What the router does with the events that its interceptors reject.
+
+use tailrace_core::{Batch, Counts, Event, Result};
+
+use super::Router;
+use crate::dead_letters::Rejected;
+use crate::passage::{self, DEAD_LETTERED_IN, OVERSIZED};
+
+impl Router {
+    /// Runs the interceptors on a piece, counts what they do, and keeps what they reject with the piece.
+    /// `is_repeat` says which targets already have it.
+    pub(super) fn intercept(&mut self, batch: Batch, counts: &mut Counts, is_repeat: &[bool]) -> Batch {
+        let mut rejected = Rejected::default();
+        let mut oversized = 0;
+        let kept = self.pipeline.intercept_counting(batch, counts, &mut |event, failure, trail| {
+            // Each carries its labels and all its headers, so they can take more room than the piece did.
+            if rejected.size() + labelled_size(event) > Batch::MAX_BYTES {
+                oversized += 1;
+            } else {
+                rejected.push_from_source(event, &self.source, trail, failure, self.host.unix_millis());
+            }
+        });
+        if oversized > 0 {
+            passage::add(counts, OVERSIZED, oversized);
+            self.report_oversized(oversized);
+        }
+        if rejected.len() > 0
+            && let Some(holder) = self.targets.get(self.holder)
+        {
+            let count = format!("{DEAD_LETTERED_IN}{}", holder.port.name);
+            passage::add(counts, &count, rejected.len() as usize);
+            // A holder that has the piece has its dead letters too.
+            if !is_repeat[self.holder] {
+                self.tally.add(&count, rejected.len());
+                self.piece.rejected = rejected.finish();
+            }
+        }
+        kept
+    }
+
+    /// Adds the piece's rejected events to the holder's parcel. No part of the piece is stored before that, so
+    /// while the dead letters have no room for them the source pauses, and a client can be refused.
+    pub(super) fn enclose_rejected(&mut self) -> Result<()> {
+        if self.piece.rejected.is_empty() {
+            return Ok(());
+        }
+        let holder = &self.targets[self.holder];
+        if !holder.may_overfill
+            && let Err(full) = holder.port.dead_letters.check_room(&self.piece.rejected)
+        {
+            if self.put.as_ref().is_some_and(|(put, _)| put.refusable_since.is_some() && put.ack.is_some()) {
+                self.abandon(&full.to_string());
+            }
+            return Err(full);
+        }
+        let update = self.outbox.fill(&self.source, &holder.port, &holder.record, &self.piece.rejected)?;
+        if let Some(parcel) = self.piece.parcels.iter_mut().find(|parcel| parcel.target == self.holder) {
+            parcel.streams.push(update);
+        }
+        self.piece.rejected = Batch::default();
+        Ok(())
+    }
+}
+
+/// At least the room that an event takes as a dead letter.
+fn labelled_size(event: Event<'_>) -> usize {
+    const LABELS_BYTES: usize = 64 << 10;
+    const HEADER_OVERHEAD_BYTES: usize = 32;
+    let headers = event.headers().map(|(name, value)| name.len() + value.len() + HEADER_OVERHEAD_BYTES);
+    event.body().len() + headers.sum::<usize>() + LABELS_BYTES
+}

@@ -1,0 +1,190 @@
+//! The events that a source's interceptor rejects, through crashes and power cuts.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_channel::Config;
+use tailrace_core::plan::{ChannelNode, Input, InterceptorPlan, Selector, SourceNode, SourcePlan};
+use tailrace_core::source::{Cursor, Failure, Interceptor, Poll, Positions, Progress, Put, Reject, Source};
+use tailrace_core::testing::SimHost;
+use tailrace_core::{Batch, Counts, Result, Tally};
+use tailrace_disk::{Fault, SimDisk};
+use tailrace_runtime::dead_letters::{self, Flows};
+use tailrace_runtime::{Mode, Port, SourceDriver, Step, passage};
+
+const EVENTS: u64 = 40;
+
+/// Gives the numbers below [`EVENTS`], a few at a time.
+struct Numbers(Option<u64>);
+
+impl Source for Numbers {
+    fn poll(&mut self, _: Duration) -> Result<Poll> {
+        let at = |position| Cursor { position, state: Vec::new() };
+        let Some(first) = self.0 else {
+            self.0 = Some(0);
+            return Ok(Poll::Put(Put { cursors: vec![("numbers".into(), at(0))], ..Put::default() }));
+        };
+        let end = EVENTS.min(first + 7);
+        self.0 = Some(end);
+        if first == end {
+            return Ok(Poll::Finished);
+        }
+        let progress = Progress { stream: "numbers".into(), positions: Positions::From(first), end: at(end) };
+        let batch = Batch::of((first..end).map(|number| number.to_string()));
+        Ok(Poll::Put(Put { progress: Some(progress), ..batch.into() }))
+    }
+}
+
+/// Puts a star after each number, but rejects the multiples of this one.
+struct Mask(u64);
+
+impl Interceptor for Mask {
+    fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch {
+        batch.rewrite(|event, edit| {
+            if str::from_utf8(event.body()).unwrap().parse::<u64>().unwrap().is_multiple_of(self.0) {
+                reject(event, Failure { reason: "a multiple", detail: Some("of something") });
+                edit.discard();
+            } else {
+                edit.set_body(&[event.body(), b"*"].concat());
+            }
+        })
+    }
+}
+
+struct World {
+    rng: fastrand::Rng,
+    disk: SimDisk,
+    host: Arc<SimHost>,
+    channels: BTreeMap<String, ChannelNode>,
+}
+
+impl World {
+    /// `folder` exists on the real disk too, since the request for a replay is a real file.
+    fn new(seed: u64, folder: &Path, names: &[&str]) -> Self {
+        let disk = SimDisk::new(seed);
+        let node = |name: &&str| {
+            let dir = folder.join(name);
+            std::fs::create_dir_all(&dir).unwrap();
+            let config = Config { minimum_free_bytes: 0, ..Config::file(vec![dir.clone()]) };
+            let plan = config.plan(Arc::new(disk.clone()), 100, Duration::ZERO);
+            ((*name).to_owned(), ChannelNode { plan, default_dir: dir, fingerprint: 0 })
+        };
+        let channels = names.iter().map(node).collect();
+        Self { rng: fastrand::Rng::with_seed(seed), disk, host: SimHost::new(seed), channels }
+    }
+
+    fn source(&self, rejects_multiples_of: u64) -> SourceNode {
+        SourceNode {
+            plan: SourcePlan::new(Input::Replayable, |context| {
+                assert!(context.resume.keys().all(|stream| stream == "numbers"));
+                Ok(Numbers(context.resume.get("numbers").map(|cursor| cursor.position)))
+            }),
+            interceptors: vec![(
+                "mask".into(),
+                InterceptorPlan::new(move |_| Ok(Mask(rejects_multiples_of))),
+            )],
+            channels: self.channels.keys().cloned().collect(),
+            selector: Selector::Replicating { optional: Vec::new() },
+            fingerprint: 0,
+        }
+    }
+
+    fn open(&self) -> Result<Vec<Arc<Port>>> {
+        self.channels.iter().map(|(name, node)| Port::open(name, node, self.host.clone())).collect()
+    }
+
+    /// Runs `life` again after each crash, until it gets to its end.
+    fn through_crashes(&mut self, life: impl Fn(&Self, &[Arc<Port>]) -> Result<()>) {
+        for attempt in 1.. {
+            self.disk.plan_fault(Some((self.rng.u64(..8 * attempt), Fault::Halt)));
+            let outcome = self.open().and_then(|ports| {
+                life(self, &ports)?;
+                ports.iter().try_for_each(|port| port.channel.sync())
+            });
+            self.disk.plan_fault(None);
+            assert!(outcome.is_ok() || self.disk.is_halted(), "{outcome:?}");
+            if self.rng.bool() {
+                self.disk.kill()
+            } else {
+                self.disk.power_cut()
+            }
+            if outcome.is_ok() {
+                return;
+            }
+        }
+    }
+
+    fn read(&mut self, source: &SourceNode) {
+        self.through_crashes(|world, ports| {
+            let (host, tally) = (world.host.clone(), Tally::default());
+            let mut driver = SourceDriver::new("src", source, ports.to_vec(), true, host, tally)?;
+            loop {
+                match driver.step(Mode::Run, Duration::ZERO)? {
+                    Step::Busy => {}
+                    Step::Done => return Ok(()),
+                    Step::Failing(_) => return Err(tailrace_core::Error::retry("the source is failing")),
+                }
+            }
+        });
+    }
+
+    fn replay(&mut self, source: Option<&SourceNode>) {
+        dead_letters::request_replay("a", &self.channels["a"], self.host.clone()).unwrap();
+        self.through_crashes(|world, ports| {
+            let flows = Flows {
+                sources: source.map(|node| ("src", node)).into_iter().collect(),
+                ports: ports.iter().map(|port| (port.name.as_str(), port)).collect(),
+            };
+            while flows.replay_dead_letters()? && !world.disk.is_halted() {}
+            if world.disk.is_halted() { Err(tailrace_core::Error::retry("halted")) } else { Ok(()) }
+        });
+    }
+
+    /// Each number must be once in the dead letters if it is such a multiple, and else once, masked, in each channel.
+    fn check(&self, rejected_multiples_of: u64, expected_counts: &[(&str, u64)], seed: u64) {
+        let bodies = |batch: &Batch| -> Vec<_> {
+            batch.iter().map(|event| String::from_utf8(event.body().to_vec()).unwrap()).collect()
+        };
+        let sorted = |mut texts: Vec<String>| {
+            texts.sort();
+            texts
+        };
+        let (rejected, passed): (Vec<_>, Vec<_>) =
+            (0..EVENTS).partition(|n| n.is_multiple_of(rejected_multiples_of));
+        for port in self.open().unwrap() {
+            let mut held = Vec::new();
+            while let Some(batch) = port.channel.take("reader", usize::MAX, Duration::ZERO).unwrap() {
+                assert!(batch.iter().all(|event| event.headers().count() == 0), "seed {seed}");
+                held.extend(bodies(&batch));
+            }
+            assert_eq!(sorted(held), sorted(passed.iter().map(|n| format!("{n}*")).collect()), "seed {seed}");
+            let counts: Counts = port.channel.accounts().sources.remove("src").unwrap();
+            assert_eq!((counts["read"], passage::explained(&counts, &port.name)), (EVENTS, EVENTS as i64));
+            for (name, count) in expected_counts {
+                assert_eq!(counts.get(*name).copied().unwrap_or(0), *count, "{name}, seed {seed}");
+            }
+        }
+        let letters = dead_letters::list("a", &self.channels["a"], self.host.clone()).unwrap();
+        let letters = letters.flat_map(|letters| bodies(&letters.unwrap().batch)).collect();
+        assert_eq!(sorted(letters), sorted(rejected.iter().map(u64::to_string).collect()), "seed {seed}");
+        self.disk.kill();
+    }
+}
+
+#[test]
+fn each_is_a_dead_letter_once_and_a_replay_takes_it_through_the_interceptor_once() {
+    let folder = tempfile::tempdir().unwrap();
+    for seed in 0..60 {
+        let mut world = World::new(seed, folder.path(), if seed % 2 == 0 { &["a"] } else { &["a", "b"] });
+        let (broken, half_mended) = (world.source(3), world.source(9));
+        world.read(&broken);
+        world.check(3, &[("dead_lettered_in_a", 14)], seed);
+        world.replay(None);
+        world.check(3, &[("dead_lettered_in_a", 14), ("replayed_from_a", 0)], seed);
+        world.replay(Some(&half_mended));
+        world.read(&half_mended);
+        world.check(9, &[("dead_lettered_in_a", 14 + 5), ("replayed_from_a", 14)], seed);
+    }
+}
