@@ -169,7 +169,9 @@ impl Folders {
 /// Whether a name in a data folder is the channel's. The folder may also hold Flume's files, or the user's.
 fn is_channels(name: &str) -> bool {
     let is_segment = name.starts_with("segment-") && (name.ends_with(".log") || name.ends_with(".damaged"));
-    is_segment || is_marker(name) || [LOCK, RESERVE, WITNESS, DRAFT, DEAD_LETTERS_DIR].contains(&name)
+    is_segment
+        || is_marker(name)
+        || [LOCK, RESERVE, WITNESS, DRAFT, DEAD_LETTERS_DIR, "interceptors"].contains(&name)
 }
 
 fn is_marker(name: &str) -> bool {

@@ -160,7 +160,7 @@ impl Router {
     /// How far each channel holds each stream.
     pub fn marks(&self) -> BTreeMap<StreamName, BTreeSet<u64>> {
         let mut marks = BTreeMap::<StreamName, BTreeSet<u64>>::new();
-        for (name, stream) in self.targets.iter().flat_map(|target| &target.record.streams) {
+        for (name, stream) in self.targets.iter().flat_map(Target::source_streams) {
             marks.entry(name.clone()).or_default().insert(stream.mark);
         }
         marks
