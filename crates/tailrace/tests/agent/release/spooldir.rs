@@ -47,10 +47,8 @@ fn a_file_that_a_bad_byte_set_aside_goes_on_after_what_was_sent() -> Result<()> 
     assert_each_character_once(&fixture, &windows_text());
     fixture.shell("rm out/*")?;
 
-    fixture.write("in/a", windows_text() + "bad ?\r\nlast\r\n")?;
-    fixture.await_delivery(fixture.start()?, "ch", 15)?.terminate()?;
     fixture.carry_on()?;
-    assert_each_character_once(&fixture, "bad ?\nlast\n");
+    assert_eq!(fixture.lines("out"), ["bad \u{fffd}", "last"]);
     assert!(fixture.path("in/a.COMPLETED").exists());
     Ok(())
 }

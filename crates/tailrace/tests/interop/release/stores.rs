@@ -26,6 +26,23 @@ fn staged_files_are_uploaded() -> Result<()> {
     Ok(())
 }
 
+#[cfg(feature = "iceberg")]
+#[test]
+fn an_iceberg_table_with_inferred_columns_keeps_its_rows_and_gains_late_fields() -> Result<()> {
+    use serde_json::json;
+    use tailrace_testkit::iceberg::{Reader, TABLE, Table};
+
+    let fixture = Fixture::restore("iceberg")?;
+    fixture.append(LOG, "{\"seq\":20,\"user\":{\"name\":\"bob\",\"age\":7},\"late\":true}\n")?;
+    fixture.carry_on()?;
+
+    let old = (0..20).map(|seq| json!({ "seq": seq, "user": { "name": "ann", "age": null }, "late": null }));
+    let new = json!({ "seq": 20, "user": { "name": "bob", "age": 7 }, "late": true });
+    let rows = Table::sqlite(fixture.path("warehouse"), TABLE).rows(Reader::Python)?;
+    assert_eq!(rows, old.chain([new]).collect::<Vec<_>>());
+    Ok(())
+}
+
 #[cfg(feature = "paimon")]
 #[test]
 fn a_paimon_table_takes_the_commit_that_has_a_ticket() -> Result<()> {
