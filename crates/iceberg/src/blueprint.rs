@@ -13,7 +13,7 @@ use tailrace_core::settings::Settings;
 use tailrace_rows::{DOC, Format, Growth, Mapping, Rows, Unknown, parse_schema};
 
 use crate::columns::{INFERRED, ORIGIN, STATED};
-use crate::partition_by::PartitionBy;
+use crate::partition_by::{PartitionBy, Term};
 
 /// The columns, partitions and properties of a new table.
 #[derive(Clone)]
@@ -125,19 +125,36 @@ impl Blueprint {
         let mut fields = found.to_vec();
         // What the table is partitioned by must be a column, though it has yet to appear.
         for term in self.partition_by.0.iter().filter(|term| !term.column.contains('.')) {
-            let time = DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into()));
-            match (
-                fields.iter_mut().find(|field| field.name().eq_ignore_ascii_case(&term.column)),
-                term.hours(),
-            ) {
-                (Some(field), Some(_)) => Arc::make_mut(field).set_data_type(time),
+            let found = fields.iter_mut().find(|field| field.name().eq_ignore_ascii_case(&term.column));
+            let kind = match &found {
+                _ if term.hours().is_some() => {
+                    Some(DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())))
+                }
+                Some(field) if can_partition(term, field) => continue,
+                _ => self.first_usable_type(term, mapping, sample),
+            };
+            match (found, kind) {
+                (Some(field), Some(kind)) => Arc::make_mut(field).set_data_type(kind),
+                // No event has a usable value, which `creation` reports.
                 (Some(_), None) => {}
-                (None, hours) => {
-                    fields.push(Field::new(&term.column, hours.map_or(DataType::Utf8, |_| time), true).into())
+                (None, kind) => {
+                    fields.push(Field::new(&term.column, kind.unwrap_or(DataType::Utf8), true).into())
                 }
             }
         }
         Ok(Some(fields.into()))
+    }
+
+    /// The type of the first value that `term` can partition by. One odd value must not keep the table from being
+    /// made, nor `maxColumns` hide the field.
+    fn first_usable_type(&self, term: &Term, mapping: &Mapping, sample: &[Event<'_>]) -> Option<DataType> {
+        let (mut mapping, growth) = (mapping.clone(), self.growth());
+        mapping.max_columns = usize::MAX;
+        sample.iter().find_map(|event| {
+            let fields = mapping.infer(&growth, &[*event]).ok()??;
+            let field = fields.iter().find(|field| field.name().eq_ignore_ascii_case(&term.column))?;
+            can_partition(term, field).then(|| field.data_type().clone())
+        })
     }
 
     /// The request to create a table of these columns. The error says why there can be none.
@@ -148,6 +165,10 @@ impl Blueprint {
         let creation = TableCreation::builder().name(table.name().to_owned()).schema(schema);
         Ok(creation.partition_spec(spec.into_unbound()).properties(self.properties.clone()).build())
     }
+}
+
+fn can_partition(term: &Term, field: &Field) -> bool {
+    Ids(0).kind(field.data_type()).is_ok_and(|kind| term.transform.result_type(&kind).is_ok())
 }
 
 fn to_schema(columns: &Fields) -> Result<Schema, String> {

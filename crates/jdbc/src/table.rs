@@ -43,6 +43,12 @@ pub fn timestamp(name: &str, is_zoned: bool, digits: u32) -> Field {
     Field::new(name, kind, true).with_metadata([(TIME_DIGITS.to_owned(), digits.to_string())].into())
 }
 
+/// A column of times of day, which are rounded down likewise. They go as text, since servers take more than a
+/// clock shows, such as `24:00:00`.
+pub fn time(name: &str, digits: u32) -> Field {
+    text(name, None).with_metadata([(TIME_DIGITS.to_owned(), digits.to_string())].into())
+}
+
 pub fn json(name: &str) -> Field {
     Field::new(name, DataType::Utf8, true).with_metadata([(JSON_TEXT.to_owned(), String::new())].into())
 }

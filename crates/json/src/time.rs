@@ -52,6 +52,8 @@ enum Format {
 pub enum Moment {
     /// A count since 1970, and the decimal places of a second that it counts in.
     Count(Decimal, i32),
+    /// Milliseconds since 1970, as the pattern in `timeFormat` reads them.
+    Patterned(i64),
     /// A date and a time of day, and their offset if they state one.
     Spelled(DateTime, Option<Offset>),
 }
@@ -98,9 +100,14 @@ impl TimeReader {
         if let Some(format) = &self.format {
             let found = match format {
                 Format::Iso8601 => read_spelled(),
-                Format::Pattern(pattern) => pattern
-                    .parse(text, &self.zone)
-                    .map(|millis| Moment::Count(Decimal::new(millis.into(), 0), 3)),
+                Format::Pattern(pattern) => match pattern.parse_start(text, &self.zone) {
+                    // A row's one pattern may be meant for another field, and would drop this one's time of
+                    // day, fraction or offset.
+                    Some((millis, unread)) if !unread.is_empty() && self.usage == TimeUse::Columns => {
+                        read_spelled().or(Some(Moment::Patterned(millis)))
+                    }
+                    found => found.map(|(millis, _)| Moment::Patterned(millis)),
+                },
             };
             if found.is_some() || self.usage == TimeUse::OneField {
                 return found;
@@ -126,6 +133,7 @@ impl TimeReader {
         let millis = match self.read(text)? {
             Moment::Spelled(wall, offset) => self.nanos(wall, offset)?.shifted(-6)?.0,
             Moment::Count(count, places) => count.shifted(3 - places)?.0,
+            Moment::Patterned(millis) => millis.into(),
         };
         // A negative number often stands for "none", so a time before 1970 needs `timeFormat`.
         let is_plausible = millis <= MILLIS_MAX && (millis >= 0 || self.format.is_some());

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBufferBuilder};
 use arrow_data::ArrayData;
 use arrow_schema::{ArrowError, DataType, Field, FieldRef};
-use tailrace_json::{Decimal, spelled};
+use tailrace_json::Decimal;
 
 use crate::cursor::{Cursor, Token};
 use crate::growth::{Growth, Site};
@@ -41,8 +41,10 @@ enum Takes {
     ExactFloats,
     ExactDoubles,
     Strings,
-    /// Times that state their offset, or any time if a key says how they are written.
+    /// Times that state their offset, or that are written as a key says.
     Instants,
+    /// The same without numbers. A sibling is offered every value that the field's own column refuses.
+    SpelledInstants,
 }
 
 pub(crate) enum Values {
@@ -55,6 +57,8 @@ pub(crate) enum Values {
         bytes: Vec<u8>,
         max_chars: usize,
         is_json: bool,
+        /// If it holds times: the decimal places of a second that the destination keeps.
+        time_digits: Option<u8>,
     },
     Binary(Vec<u8>),
     Struct(Box<Record>),
@@ -74,6 +78,7 @@ impl Column {
                 bytes: Vec::new(),
                 max_chars: field.metadata().get(MAX_CHARS).and_then(|n| n.parse().ok()).unwrap_or(usize::MAX),
                 is_json,
+                time_digits: time_digits(field),
             },
             DataType::Binary | DataType::LargeBinary => Values::Binary(Vec::new()),
             DataType::Struct(fields) => Values::Struct(Box::new(Record::new(fields, site.clone(), growth)?)),
@@ -100,7 +105,10 @@ impl Column {
             DataType::Float32 => Takes::ExactFloats,
             DataType::Float64 => Takes::ExactDoubles,
             DataType::Utf8 => Takes::Strings,
-            DataType::Timestamp(_, Some(_)) if !site.is_among(&growth.times) => Takes::Instants,
+            DataType::Timestamp(_, Some(_)) if !site.is_among(&growth.times) => {
+                let is_sibling = SiblingName::parse(site.path.trim_end_matches(".element")).is_some();
+                if is_sibling { Takes::SpelledInstants } else { Takes::Instants }
+            }
             _ => Takes::Any,
         };
         let (field, nulls) = (field.clone(), NullBufferBuilder::new(0));
@@ -148,6 +156,14 @@ impl Column {
             Values::List(item) => item.record(),
             _ => None,
         }
+    }
+
+    /// Whether its last value is the text of this JSON string or number.
+    pub fn ends_with(&self, value: &str) -> bool {
+        let (Values::Text { bytes, .. }, [.., start, _]) = (&self.values, &self.ends[..]) else {
+            return false;
+        };
+        bytes[*start as usize..] == *value.trim_matches('"').as_bytes()
     }
 
     /// How many of its values are not null.
@@ -199,11 +215,8 @@ impl Column {
             | (Takes::Booleans, Token::Bare("true" | "false"), _) => {
                 return self.push_text(token.as_str(), times);
             }
-            (Takes::Instants, ..) if times.are_described => return self.push_text(token.as_str(), times),
-            (Takes::Instants, Token::Text(text), Values::Fixed { bytes, clock, .. }) => {
-                let (wall, offset) =
-                    spelled(text).filter(|(_, offset)| offset.is_some()).ok_or_else(other_type)?;
-                bytes.push(times.spelled(wall, offset, *clock)?);
+            (takes @ (Takes::Instants | Takes::SpelledInstants), _, Values::Fixed { bytes, clock, .. }) => {
+                bytes.push(times.certain_timestamp(token.as_str(), takes == Takes::Instants, *clock)?);
             }
             (Takes::ExactDoubles, Token::Bare(number), Values::Fixed { bytes, .. }) => {
                 bytes.push(scalar::exact_double(number).ok_or_else(other_type)?);
@@ -247,6 +260,9 @@ impl Column {
     #[inline]
     pub fn push_text(&mut self, text: &str, times: &mut Times) -> Result<(), Misfit> {
         match &mut self.values {
+            Values::Text { bytes, time_digits: Some(kept), .. } => {
+                bytes.extend_from_slice(times.shortened(text, (*kept).into())?.as_bytes());
+            }
             Values::Text { bytes, max_chars, .. } => {
                 if text.len() > *max_chars && text.chars().count() > *max_chars {
                     return Err(Misfit::new("is longer than its column"));
@@ -400,9 +416,12 @@ fn clock_of(field: &Field) -> Clock {
         DataType::Time32(unit) | DataType::Time64(unit) => (*unit, false),
         _ => return Clock::default(),
     };
-    let digits = field.metadata().get(TIME_DIGITS).and_then(|digits| digits.parse::<u8>().ok());
     let places = places(unit);
-    Clock { places, kept: digits.map_or(places, |digits| places.min(digits.into())), is_zoned }
+    Clock { places, kept: time_digits(field).map_or(places, |digits| places.min(digits.into())), is_zoned }
+}
+
+fn time_digits(field: &Field) -> Option<u8> {
+    field.metadata().get(TIME_DIGITS)?.parse().ok()
 }
 
 pub(crate) fn finish_all(columns: &mut [Column]) -> Result<Vec<ArrayData>, ArrowError> {

@@ -49,6 +49,7 @@ pub const MAX_CHARS: &str = "tailrace.maxChars";
 pub const JSON_TEXT: &str = "tailrace.json";
 
 /// Field metadata: the decimal places of a second that the destination keeps, if fewer than its type has.
+/// A string column with it holds times, which the destination reads.
 pub const TIME_DIGITS: &str = "tailrace.timeDigits";
 
 /// Field metadata: the column's comment.

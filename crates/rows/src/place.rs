@@ -84,8 +84,11 @@ impl Placer<'_> {
     ) -> Result<Left, Misfit> {
         let name = member.name.as_deref().unwrap_or_default();
         let position = record.position(name);
-        if position.is_some_and(|at| record.from_header[at]) {
-            return Ok(None);
+        if let Some(at) = position.filter(|at| record.from_header[*at]) {
+            if record.gives_way(at, member.value, self.reading) || !self.can_keep() {
+                return Ok(None);
+            }
+            return self.leave(member.value, Misfit::of_field("has a column that a header fills"));
         }
         if position.is_none() && !record.has_json_sibling(name) {
             match self.reading.unknown {

@@ -37,7 +37,7 @@ pub(crate) struct Counts {
 pub(crate) struct Record {
     pub site: Site,
     pub columns: Vec<Column>,
-    /// Whether a header has filled the column in this row, in which case a field of the same name gives way.
+    /// Whether a header has filled the column in this row, in which case no field can.
     pub from_header: Vec<bool>,
     /// For each column, its siblings. One of JSON text is left out, since it would take any value.
     pub siblings: Vec<Vec<usize>>,
@@ -116,6 +116,13 @@ impl Record {
         !self.sibling_names.is_empty() && self.sibling(&Kind::Json.sibling_name(name)).is_some()
     }
 
+    /// Whether a field is left out because a header has filled its column. If not, it belongs in `_rest`.
+    pub fn gives_way(&self, position: usize, value: &str, reading: &Reading) -> bool {
+        let keeps_fields =
+            (self.site.is_inferred || self.rest.is_some()) && reading.unknown != Unknown::Ignore;
+        !keeps_fields || self.columns[position].ends_with(value)
+    }
+
     /// Reads the members of the object that was just opened, as row number `row`.
     pub fn read(&mut self, cursor: &mut Cursor<'_>, row: usize, reading: &mut Reading) -> Result<(), Misfit> {
         let mut previous = 0;
@@ -135,7 +142,9 @@ impl Record {
             let (column, start) = (&mut self.columns[position], *cursor);
             let result = match column.len() > row {
                 false => column.read(cursor, reading),
-                true if self.from_header[position] => cursor.raw().map(drop),
+                true if self.from_header[position] && self.gives_way(position, cursor.raw()?, reading) => {
+                    Ok(())
+                }
                 true => Err(Misfit::of_field("appears twice")),
             };
             result.or_else(|misfit| {

@@ -86,13 +86,14 @@ pub(crate) fn exact_double(number: &str) -> Option<f64> {
     (is_safe && prints_as(value, number)).then_some(value)
 }
 
-/// The same for a float.
+/// The float that is the same number as that double. Once its column is widened, the float nearest to `0.1`
+/// would be read as `0.10000000149`.
 pub(crate) fn exact_float(number: &str) -> Option<f32> {
-    let value: f32 = number.parse().ok()?;
-    (value.abs() <= (1 << 24) as f32 && prints_as(value, number)).then_some(value)
+    let value = exact_double(number)?;
+    (f64::from(value as f32) == value).then_some(value as f32)
 }
 
-fn prints_as(value: impl std::fmt::LowerExp, number: &str) -> bool {
+fn prints_as(value: f64, number: &str) -> bool {
     let mut shortest = std::io::Cursor::new([0; 32]);
     let printed = write!(shortest, "{value:e}").ok().and_then(|()| {
         Decimal::parse(str::from_utf8(&shortest.get_ref()[..shortest.position() as usize]).ok()?)

@@ -1,5 +1,7 @@
 //! Fitting times to their columns.
 
+use std::borrow::Cow;
+
 use arrow_schema::TimeUnit;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::temporal::Pieces;
@@ -16,8 +18,10 @@ const YEARS: std::ops::Range<i128> = -62_135_596_800..253_402_300_800;
 #[derive(Clone)]
 pub(crate) struct Times {
     reader: TimeReader,
-    /// Whether a key says how times are written.
-    pub are_described: bool,
+    /// Whether a key says that numbers are times.
+    expects_counts: bool,
+    /// Whether a key says that times may lack an offset.
+    expects_wall_times: bool,
     rounds: bool,
     /// How many were finer than their column.
     pub rounded: u64,
@@ -47,24 +51,43 @@ pub(crate) fn places(unit: TimeUnit) -> i32 {
 impl Times {
     pub fn declare(settings: &mut Settings) -> Self {
         let reader = TimeReader::declare(settings, TimeUse::Columns);
-        let are_described = ["timeUnit", "timeFormat", "timeZone"].iter().any(|key| settings.has(key));
+        let expects_counts = settings.has("timeUnit");
+        let expects_wall_times = settings.has("timeFormat") || settings.has("timeZone");
         let help =
             "Whether a time that is finer than its column is rounded down and counted, or does not fit.";
-        Self { reader, are_described, rounds: settings.key("roundTimes", help).protection(true), rounded: 0 }
+        let rounds = settings.key("roundTimes", help).protection(true);
+        Self { reader, expects_counts, expects_wall_times, rounds, rounded: 0 }
     }
 
     /// The value for a timestamp column.
     #[inline]
     pub fn timestamp(&mut self, text: &str, clock: Clock) -> Result<i64, Misfit> {
-        match self.reader.read(text) {
-            Some(Moment::Count(count, places)) => self.instant(count, places, clock),
-            Some(Moment::Spelled(wall, offset)) => self.spelled(wall, offset, clock),
-            None => Err(Misfit::new("is not a time in a known spelling; set timeFormat or timeUnit")),
+        let unknown = || Misfit::new("is not a time in a known spelling; set timeFormat or timeUnit");
+        self.moment(self.reader.read(text).ok_or_else(unknown)?, clock)
+    }
+
+    /// The same for an inferred column, which guesses nothing: `404` is no time to it unless a key says so.
+    #[inline]
+    pub fn certain_timestamp(&mut self, text: &str, takes_counts: bool, clock: Clock) -> Result<i64, Misfit> {
+        let is_certain = |moment: &Moment| match moment {
+            Moment::Count(..) => takes_counts && self.expects_counts,
+            Moment::Spelled(_, offset) => offset.is_some() || self.expects_wall_times,
+            Moment::Patterned(_) => true,
+        };
+        let moment = self.reader.read(text).filter(is_certain);
+        self.moment(moment.ok_or_else(|| Misfit::new("is not a time with an offset"))?, clock)
+    }
+
+    #[inline]
+    fn moment(&mut self, moment: Moment, clock: Clock) -> Result<i64, Misfit> {
+        match moment {
+            Moment::Count(count, places) => self.instant(count, places, clock),
+            Moment::Patterned(millis) => self.instant(Decimal::new(millis.into(), 0), 3, clock),
+            Moment::Spelled(wall, offset) => self.spelled(wall, offset, clock),
         }
     }
 
-    /// The same for a date and a time of day.
-    pub fn spelled(&mut self, wall: DateTime, offset: Option<Offset>, clock: Clock) -> Result<i64, Misfit> {
+    fn spelled(&mut self, wall: DateTime, offset: Option<Offset>, clock: Clock) -> Result<i64, Misfit> {
         if offset.is_none() && !clock.is_zoned {
             // One wall-clock time goes to another, and no zone comes into it.
             return self.spelled(wall, Some(Offset::UTC), Clock { is_zoned: true, ..clock });
@@ -72,7 +95,7 @@ impl Times {
         self.instant(self.reader.nanos(wall, offset).ok_or_else(out_of_range)?, 9, clock)
     }
 
-    /// The same for a count since 1970 with `stated` decimal places of a second.
+    /// The value for a count since 1970 with `stated` decimal places of a second.
     #[inline]
     pub fn instant(&mut self, count: Decimal, stated: i32, clock: Clock) -> Result<i64, Misfit> {
         let per_second = i128::from(10_i64.pow(clock.places.unsigned_abs()));
@@ -104,14 +127,36 @@ impl Times {
         Ok(self.fitted(nanos, 9, clock)? as i64)
     }
 
+    /// A time that a server will read, with at most `kept` decimal places of a second. The rest of its spelling
+    /// is the server's affair: MySQL takes `838:59:59`, and PostgreSQL `11:59:59.5 PM`.
+    pub fn shortened<'a>(&mut self, text: &'a str, kept: usize) -> Result<Cow<'a, str>, Misfit> {
+        let is_digit = |c: char| c.is_ascii_digit();
+        let follows_seconds = |(start, _): &(&str, &str)| start.trim_end_matches(is_digit).ends_with(':');
+        let Some((start, after)) = text.rsplit_once('.').filter(follows_seconds) else {
+            return Ok(text.into());
+        };
+        let (fraction, end) = after.split_at(after.find(|c| !is_digit(c)).unwrap_or(after.len()));
+        if fraction.trim_end_matches('0').len() <= kept {
+            return Ok(text.into());
+        }
+        self.count_rounding()?;
+        let point = if kept == 0 { "" } else { "." };
+        Ok([start, point, &fraction[..kept], end].concat().into())
+    }
+
+    fn count_rounding(&mut self) -> Result<(), Misfit> {
+        if !self.rounds {
+            return Err(Misfit::new("is a finer time than its column holds, and roundTimes is false"));
+        }
+        self.rounded += 1;
+        Ok(())
+    }
+
     #[inline]
     fn fitted(&mut self, count: Decimal, stated: i32, clock: Clock) -> Result<i128, Misfit> {
         let (value, is_exact) = count.shifted(clock.kept - stated).ok_or_else(out_of_range)?;
         if !is_exact {
-            if !self.rounds {
-                return Err(Misfit::new("is a finer time than its column holds, and roundTimes is false"));
-            }
-            self.rounded += 1;
+            self.count_rounding()?;
         }
         if clock.kept == clock.places {
             return Ok(value);

@@ -115,3 +115,19 @@ fn an_object_without_a_value_is_a_row() {
     rig.deliver([r#"{"user":null}"#]);
     assert_eq!(rows(&rig.table(TABLE)), [json!({"_rest": null})]);
 }
+
+#[test]
+fn a_partition_column_gets_the_type_of_its_first_usable_value() {
+    for (keys, odd) in [
+        ("partitionBy = bucket(4, id)", "2.5"),
+        ("partitionBy = id", "[1]"),
+        ("partitionBy = id\nmaxColumns = 1", "null"),
+    ] {
+        let mut rig = Rig::new(keys);
+        rig.deliver([format!(r#"{{"seq":0,"id":{odd}}}"#), r#"{"seq":1,"id":7}"#.to_owned()]);
+        let table = rig.table(TABLE);
+        assert!(columns(&table).contains(&"id long".to_owned()), "{keys}");
+        assert_eq!(seqs(&table), [0, 1], "{keys}");
+        assert_eq!(rows(&table)[1]["id"], 7, "{keys}");
+    }
+}

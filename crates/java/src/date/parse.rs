@@ -49,6 +49,11 @@ struct Reader<'a> {
 impl DatePattern {
     /// The milliseconds since 1970 that `text` stands for. `zone` counts unless the text has its own.
     pub fn parse(&self, text: &str, zone: &TimeZone) -> Option<i64> {
+        self.parse_start(text, zone).map(|(millis, _)| millis)
+    }
+
+    /// The same, with the end of the text that `SimpleDateFormat` leaves unread.
+    pub fn parse_start<'a>(&self, text: &'a str, zone: &TimeZone) -> Option<(i64, &'a str)> {
         let mut reader = Reader { rest: text, strict: self.dialect == Dialect::Joda, ..Reader::default() };
         for (index, token) in self.tokens.iter().enumerate() {
             match *token {
@@ -66,7 +71,7 @@ impl DatePattern {
             return None;
         }
         let wall = reader.wall_millis()?;
-        Some(wall - i64::from(reader.offset_at(wall, zone)?) * 1000)
+        Some((wall - i64::from(reader.offset_at(wall, zone)?) * 1000, reader.rest))
     }
 }
 

@@ -6,7 +6,7 @@ use tailrace_core::{Error, Result};
 use super::MySql;
 use crate::name::{Name, Part};
 use crate::session::{Dialect, Session};
-use crate::table::{Column, Table, json, text, timestamp};
+use crate::table::{Column, Table, json, text, time, timestamp};
 
 /// MariaDB shows a default of null as the word, and MySQL as a null.
 const COLUMNS: &str = "
@@ -43,6 +43,7 @@ pub fn table(session: &mut dyn Session, name: &Name) -> Result<Option<Table>> {
 fn column(row: &[String]) -> Option<Column> {
     let [name, kind, full_kind, chars, digits, scale, is_nullable, has_default] = row else { return None };
     let of = |kind| Field::new(name, kind, true);
+    let time_digits = full_kind.split(['(', ')']).nth(1).and_then(|digits| digits.parse().ok()).unwrap_or(0);
     let field = match (kind.as_str(), digits.parse(), scale.parse()) {
         _ if matches!(full_kind.as_str(), "tinyint(1)" | "bit(1)") => of(DataType::Boolean),
         ("bigint", ..) if full_kind.contains("unsigned") => of(DataType::UInt64),
@@ -51,10 +52,8 @@ fn column(row: &[String]) -> Option<Column> {
         ("float" | "double", ..) => of(DataType::Float64),
         ("decimal", Ok(digits @ ..=38), Ok(scale)) => of(DataType::Decimal128(digits, scale)),
         ("date", ..) => of(DataType::Date32),
-        ("datetime" | "timestamp", ..) => {
-            let digits = full_kind.split(['(', ')']).nth(1).and_then(|digits| digits.parse().ok());
-            timestamp(name, kind == "timestamp", digits.unwrap_or(0))
-        }
+        ("datetime" | "timestamp", ..) => timestamp(name, kind == "timestamp", time_digits),
+        ("time", ..) => time(name, time_digits),
         (kind, ..) if kind.ends_with("binary") || kind.ends_with("blob") => of(DataType::Binary),
         ("json", ..) => json(name),
         // Even a strict server cuts trailing spaces that do not fit.

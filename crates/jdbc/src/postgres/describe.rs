@@ -6,7 +6,7 @@ use tailrace_core::{Error, Result};
 use super::Postgres;
 use crate::name::Name;
 use crate::session::{Dialect, Session};
-use crate::table::{Column, Table, json, text, timestamp};
+use crate::table::{Column, Table, json, text, time, timestamp};
 
 /// The columns that can be written, with a domain's or an array's underlying type.
 const COLUMNS: &str = "
@@ -76,6 +76,7 @@ fn field(name: &str, kind: &str, stored: Option<u32>) -> Field {
         ("timestamp" | "timestamptz", _) => {
             return timestamp(name, kind == "timestamptz", stored.unwrap_or(6));
         }
+        ("time" | "timetz", _) => return time(name, stored.unwrap_or(6)),
         ("bytea", _) => DataType::Binary,
         ("json" | "jsonb", _) => return json(name),
         ("varchar" | "bpchar", _) => return text(name, modifier),

@@ -131,6 +131,50 @@ fn a_narrow_column_is_widened_unless_the_table_is_partitioned_by_it() {
 }
 
 #[test]
+fn a_float_column_takes_no_value_that_widening_would_change() {
+    let mut table = Table::inferred(&[]);
+    table.schema = parse_schema("f float").unwrap();
+    table.row(r#"{"f":0.5}"#);
+    table.has("f float");
+    table.row(r#"{"f":0.1}"#);
+    table.has("f double");
+}
+
+#[test]
+fn an_inferred_column_takes_for_a_time_only_what_a_key_describes() {
+    let (zone, unit, time) = (("timeZone", "GMT+8"), ("timeUnit", "seconds"), "\"2026-01-01T00:00:00Z\"");
+    for (key, earlier, value, expected) in [
+        (zone, &[time][..], "404", r#"{"v__long":404}"#),
+        (zone, &[time], "\"2026-01-01 08:00\"", r#"{"v":"2026-01-01 00:00:00+00:00"}"#),
+        (unit, &[time], "7", r#"{"v":"1970-01-01 00:00:07+00:00"}"#),
+        (unit, &["true", time], "7", r#"{"v__long":7}"#),
+    ] {
+        let mut table = Table::inferred(&[key]);
+        for value in earlier {
+            table.row(&format!(r#"{{"v":{value}}}"#));
+        }
+        assert_eq!(table.row(&format!(r#"{{"v":{value}}}"#)), expected);
+    }
+}
+
+#[test]
+fn a_field_whose_column_a_header_fills_is_kept_in_rest_unless_they_agree() {
+    let mut events = BatchBuilder::default();
+    for body in [r#"{"host":"web"}"#, r#"{"host":{"id":7}}"#] {
+        events.push(body.as_bytes());
+        events.header("h", "web");
+    }
+    let (events, mapping) = (events.finish(), mapping(&[("headerColumns.host", "h")]));
+    let growth = Growth { is_inferred: true, ..Growth::default() };
+    let inferred = mapping.infer(&growth, &Vec::from_iter(events.iter())).unwrap().unwrap();
+    assert_eq!(
+        convert(&mapping, Schema::new(inferred), &events),
+        [r#"{"_rest":null,"host":"web"}"#, r#"{"_rest":"{\"host\":{\"id\":7}}","host":"web"}"#]
+    );
+    assert_eq!(convert(&mapping, parse_schema("host string").unwrap(), &events), [r#"{"host":"web"}"#; 2]);
+}
+
+#[test]
 fn what_can_have_no_column_is_kept_in_rest() {
     for (body, expected) in [
         (r#"{"a":1,"a":2,"a":3}"#, r#"{"a":3,"_rest":"{'a':1,'a__2':2}"}"#),

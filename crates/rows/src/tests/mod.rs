@@ -117,6 +117,8 @@ fn reads_the_usual_spellings_of_a_time() {
         (("timeFormat", "iso8601"), "timestamptz", fine, "2026-01-31 23:59:00.123456+00:00"),
         (("timeUnit", "milliseconds"), "timestamptz", "-1", "1969-12-31 23:59:59.999+00:00"),
         (("timeFormat", "yyyyMMddHHmmss"), "timestamp", "20260131235900", "2026-01-31 23:59:00"),
+        (("timeFormat", "yyyy-MM-dd"), "timestamptz", fine, "2026-01-31 23:59:00.123456+00:00"),
+        (("timeFormat", "dd.MM.yyyy"), "timestamp", "\"31.01.2026 INFO\"", "2026-01-31 00:00:00"),
         (("timeZone", "GMT+8"), "timestamptz", "\"2026-01-01 08:00\"", "2026-01-01 00:00:00+00:00"),
         (("timeZone", "GMT+8"), "timestamp", "\"2026-01-01 08:00\"", "2026-01-01 08:00:00"),
         (("timeZone", "GMT+8"), "timestamp", "\"2026-01-01T00:00Z\"", "2026-01-01 08:00:00"),
@@ -165,6 +167,25 @@ fn a_field_without_a_column_is_counted_or_refused() {
         strict[..2],
         ["field \"b\" has no column; add one, or set unknownFields = ignore", "{\"a\":1}"]
     );
+}
+
+#[test]
+fn a_time_that_goes_as_text_is_rounded_down_and_counted() {
+    for (digits, time, expected) in [
+        ("0", "23:59:59.9", "23:59:59"),
+        ("2", "23:59:59.999+02", "23:59:59.99+02"),
+        ("1", "838:59:58.500", "838:59:58.500"),
+        ("0", "2026.01.31 24:00:00", "2026.01.31 24:00:00"),
+    ] {
+        let metadata = [(TIME_DIGITS.to_owned(), digits.to_owned())].into();
+        let schema = Schema::new(vec![Field::new("t", DataType::Utf8, true).with_metadata(metadata)]);
+        let events = Batch::of([format!(r#"{{"t":"{time}"}}"#)]);
+        assert_eq!(convert(&mapping(&[]), schema.clone(), &events), [format!(r#"{{"t":"{expected}"}}"#)]);
+        let (mut rows, tally) = (Rows::new(&mapping(&[]), schema.into()).unwrap(), Tally::default());
+        rows.push(events.get(0).unwrap(), 0).unwrap();
+        rows.report(&tally);
+        assert_eq!(tally.get("rounded_times"), u64::from(time != expected));
+    }
 }
 
 #[test]

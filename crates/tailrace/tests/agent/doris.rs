@@ -96,6 +96,21 @@ fn filtered_rows_are_found_and_the_rest_commit_together() -> Result<()> {
 }
 
 #[test]
+fn a_column_called_rest_keeps_the_fields_that_have_no_other() -> Result<()> {
+    let rest = serde_json::json!({"late": {"a": [1]}, "seq": 1});
+    for (column, expected) in [("_rest STRING", rest.to_string().into()), ("_rest JSON", rest)] {
+        let doris = Doris::start(&["seq BIGINT", column])?;
+        let (mut sink, mut journal) = (open(&doris, &[])?, MemoryJournal::default());
+        let bodies = [r#"{"late":{"a":[1]},"seq":1,"seq":2}"#, r#"{"seq":3}"#];
+        let intent = prepare(&mut *sink, &bodies, &mut journal)?;
+        sink.commit(&intent)?;
+        let expected = serde_json::json!([{"seq": 2, "_rest": expected}, {"seq": 3}]);
+        assert_eq!(doris.with_rows(|rows| serde_json::Value::from(rows)), expected);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_load_left_without_an_intent_is_aborted() -> Result<()> {
     let (doris, journal) = (Doris::start(&COLUMNS)?, &mut MemoryJournal::default());
     prepare(&mut *open(&doris, &[])?, &[r#"{"seq":1}"#], journal)?;

@@ -75,14 +75,14 @@ fn tls_checks_what_ssl_mode_says(server: &MariaDb) -> Result<()> {
 fn values_arrive_as_they_were_sent(server: &MariaDb) -> Result<()> {
     server.sql(
         "CREATE TABLE `a.b``c` (`odd `` ?:name` text, big bigint unsigned, d decimal(6,2), ok boolean, at timestamp(3) NULL, \
-         doc json, raw blob, level varchar(9) NOT NULL DEFAULT 'info', twice decimal(7,2) AS (d * 2))",
+         doc json, raw blob, level varchar(9) NOT NULL DEFAULT 'info', twice decimal(7,2) AS (d * 2), took time(1))",
     )?;
     let body = r#"{"odd ` ?:name":"');--\\\u0000😀\\","big":18446744073709551615,"d":12.5,"ok":true,
-        "at":"2026-01-01T01:00:00.250999999+01:00","doc":{"a":[1]},"raw":"AFwK","twice":1}"#;
+        "at":"2026-01-01T01:00:00.250999999+01:00","doc":{"a":[1]},"raw":"AFwK","twice":1,"took":"100:59:59.99"}"#;
     assert_letters(&server.deliver("logs.`a.b``c`", &[], &[body])?, &[]);
     assert_eq!(
         server.sql("SELECT * FROM `a.b``c`")?,
-        "');--\\\0😀\\\t18446744073709551615\t12.50\t1\t2026-01-01 00:00:00.250\t{\"a\":[1]}\t\0\\\n\tinfo\t25.00"
+        "');--\\\0😀\\\t18446744073709551615\t12.50\t1\t2026-01-01 00:00:00.250\t{\"a\":[1]}\t\0\\\n\tinfo\t25.00\t100:59:59.9"
     );
     Ok(())
 }

@@ -80,13 +80,15 @@ fn values_arrive_as_they_were_sent() -> Result<()> {
 #[test]
 fn times_are_rounded_down_and_rest_keeps_what_has_no_column() -> Result<()> {
     let database = Own::new("jdbc_rest")?;
-    database.sql("CREATE TABLE t (a timestamp(0), b timestamp(3), c timestamp, _rest jsonb)")?;
+    database.sql("CREATE TABLE t (a timestamp(0), b timestamp(3), c timestamp, d time(0), e timetz(2), f time, _rest jsonb)")?;
     let time = "2026-12-31 23:59:59.999999999";
-    let body = format!(r#"{{"a":"{time}","b":"{time}","c":"{time}","x":1,"x":2}}"#);
+    let body = format!(
+        r#"{{"a":"{time}","b":"{time}","c":"{time}","d":"11:59:59.9 PM","e":"23:59:59.999+02","f":"{time}","x":1,"x":2}}"#
+    );
     assert_letters(&database.deliver("t", &[], &[&body])?, &[]);
     assert_eq!(
         database.sql("SELECT * FROM t")?,
-        r#"2026-12-31 23:59:59|2026-12-31 23:59:59.999|2026-12-31 23:59:59.999999|{"x": 1, "x__2": 2}"#
+        r#"2026-12-31 23:59:59|2026-12-31 23:59:59.999|2026-12-31 23:59:59.999999|23:59:59|23:59:59.99+02|23:59:59.999999|{"x": 1, "x__2": 2}"#
     );
     Ok(())
 }
