@@ -16,8 +16,7 @@ const FIELDS_BEFORE_TIME_MAX: usize = 4;
 /// Longer than any host's name.
 const FIELD_BYTES_MAX: usize = 300;
 
-/// The time and the host, if the header has this layout and a time. Without one, the uptime (`2w3d:`) could
-/// be mistaken for the origin.
+/// The time and the host, if the header has this layout and a time.
 pub(super) fn read<'a>(header: &'a [u8], calendar: &Calendar) -> Option<Fields<'a>> {
     let mut rest = header.trim_ascii_start();
     // NX-OS and ASA leave the counter empty.
@@ -30,7 +29,7 @@ pub(super) fn read<'a>(header: &'a [u8], calendar: &Calendar) -> Option<Fields<'
             return None;
         }
         let field = take_field(&mut rest)?;
-        if origin.is_none() && !field.iter().all(u8::is_ascii_digit) {
+        if origin.is_none() && !field.iter().all(u8::is_ascii_digit) && !is_uptime(field) {
             origin = Some(field);
         }
         count += 1;
@@ -69,6 +68,12 @@ fn take_field<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let field = &input[..end];
     *input = input[end + 1..].trim_ascii_start();
     Some(field)
+}
+
+/// Whether a field is the time since the device started, such as `1d02h`, `2w3d` or `1y14w`.
+fn is_uptime(field: &[u8]) -> bool {
+    let units: Vec<u8> = field.iter().copied().filter(|byte| !byte.is_ascii_digit()).collect();
+    field.first().is_some_and(u8::is_ascii_digit) && matches!(&units[..], b"dh" | b"wd" | b"yw")
 }
 
 /// Whether a field ends in the name of an IOS XR node, such as `RP/0/RSP0/CPU0`.

@@ -66,19 +66,21 @@ impl<'a> Fields<'a> {
             let has_more_words = written.take_year_and_zone(&mut rest, calendar);
             let evidence = match written.style {
                 Style::Application => Evidence::Code,
-                _ if has_more_words || rest.starts_with(b"  ") => Evidence::Tag,
+                Style::MonthName if written.year.is_some() => Evidence::Tag,
+                _ if has_more_words || matches!(rest, [b' ', b' ', ..]) => Evidence::Tag,
                 _ => Evidence::Nothing,
             };
             let fields = Self { version, millis: calendar.millis(&written), ..Self::default() };
-            match after_space(rest).map(<[u8]>::trim_ascii_start) {
-                Some(words) if written.zone == Zone::Unstated && may_start_with_zone(words) => {
-                    Self { millis: None, ..fields }
-                }
-                Some(mut words) if host::starts_with_host(words, evidence) => {
-                    let host = scan::word(&mut words);
-                    Self { time: taken(rest), host, text: after_space(words)?, ..fields }
-                }
-                _ => fields,
+            let Some(mut words) = after_space(rest).map(<[u8]>::trim_ascii_start) else {
+                return Some(fields);
+            };
+            let name = scan::word(&mut words);
+            if matches!(written.zone, Zone::Unstated) && may_be_unknown_zone(name, words) {
+                Self { millis: None, ..fields }
+            } else if host::is_host(name, words, evidence) {
+                Self { time: taken(rest), host: name, text: after_space(words)?, ..fields }
+            } else {
+                fields
             }
         };
         // The `timestamp` header cannot stand in for a time that was not understood.
@@ -96,10 +98,16 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// Whether the words could be an unknown zone, a host and a tag, which leaves both time and host in doubt.
-fn may_start_with_zone(mut words: &[u8]) -> bool {
-    zone::may_be_name(scan::word(&mut words))
-        && host::starts_with_host(words.trim_ascii_start(), Evidence::Tag)
+/// Whether a word could be a zone that a host and a tag follow, which leaves both time and host in doubt.
+fn may_be_unknown_zone(word: &[u8], after: &[u8]) -> bool {
+    let mut rest = after.trim_ascii_start();
+    // As `date` writes it, the year follows the zone. Then the zone may have any name, such as `Beijing`.
+    let has_year =
+        matches!((word, rest), ([b'A'..=b'Z', ..], [b'2', b'0', b'0'..=b'9', b'0'..=b'9', b' ', ..]));
+    if has_year {
+        rest = rest["2026".len()..].trim_ascii_start();
+    }
+    (has_year || zone::may_be_name(word)) && host::is_host(scan::word(&mut rest), rest, Evidence::Tag)
 }
 
 fn take_version<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {

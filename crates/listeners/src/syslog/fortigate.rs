@@ -11,7 +11,7 @@ use super::time::{self, Calendar, Written};
 use super::zone::Zone;
 
 const FIRST_KEYS: [&[u8]; 3] = [b"date=", b"logver=", b"eventtime="];
-const KEYS: [&[u8]; 5] = [b"date", b"time", b"tz", b"eventtime", b"devname"];
+const KEYS: [&[u8]; 6] = [b"date", b"time", b"tz", b"timezone", b"eventtime", b"devname"];
 /// The device's own pairs come first. Later ones describe its traffic.
 const PAIRS_MAX: usize = 24;
 
@@ -27,7 +27,8 @@ pub(super) fn read<'a>(header: &'a [u8], calendar: &Calendar) -> Option<Fields<'
             values[index].get_or_insert(value);
         }
     }
-    let [date, clock, zone, since_1970, name] = values.map(Option::unwrap_or_default);
+    let [date, clock, tz, timezone, since_1970, name] = values.map(Option::unwrap_or_default);
+    let zone = if tz.is_empty() { timezone } else { tz };
     let since_1970 = time::epoch_millis(since_1970);
     let in_zone = |zone| {
         let mut written = Written::of_parts(date, clock)?;
@@ -37,7 +38,8 @@ pub(super) fn read<'a>(header: &'a [u8], calendar: &Calendar) -> Option<Fields<'
     let millis = match Zone::take_word(&mut { zone }) {
         Some(zone) => in_zone(zone).or(since_1970),
         // Older versions state no zone, and then only `eventtime` is sure.
-        None => since_1970.or_else(|| in_zone(Zone::Unstated)),
+        None if zone.is_empty() => since_1970.or_else(|| in_zone(Zone::Unstated)),
+        None => since_1970,
     };
     Some(Fields { host: if host::is_name(name) { name } else { b"" }, millis, ..Fields::default() })
 }

@@ -202,6 +202,7 @@ impl Framer {
     fn text_of<'a>(&self, piece: &'a [u8]) -> &'a [u8] {
         match (self.framing, self.trailers) {
             (Some(Framing::Trailed { .. }), Trailers::LineFeedOrNul) => without_trailer(piece),
+            (_, Trailers::LineFeedOrNul) if piece.ends_with(b"\r\n") => &piece[..piece.len() - 2],
             _ => piece.strip_suffix(b"\n").unwrap_or(piece),
         }
     }
@@ -270,6 +271,12 @@ mod tests {
     fn lines_and_counts_may_be_mixed() {
         let found = split(12, &[b"<1>a\n\n6 <2>b\nc5 <3>d\n404 no page\n<4>cut"]);
         assert_eq!(found, ["Whole <1>a", "Whole <2>b\nc", "Whole <3>d", "Whole 404 no page", "Head <4>cut"]);
+    }
+
+    #[test]
+    fn a_counted_message_loses_one_line_end_of_either_kind() {
+        let found = split(12, &[b"5 <1>a\n6 <2>b\r\n6 <3>c\n\n"]);
+        assert_eq!(found, ["Whole <1>a", "Whole <2>b", "Whole <3>c\n"]);
     }
 
     #[test]

@@ -8,12 +8,6 @@ use std::net::IpAddr;
 
 use super::scan;
 
-/// What logging libraries write after their time.
-const LEVELS: [&[u8]; 10] =
-    [b"TRACE", b"DEBUG", b"INFO", b"NOTICE", b"WARN", b"WARNING", b"ERROR", b"SEVERE", b"CRITICAL", b"FATAL"];
-/// What syslog daemons say themselves, with neither host nor tag.
-const DAEMON_PHRASES: [&[u8]; 4] =
-    [b"last message repeated ", b"Message forwarded from ", b"syslogd ", b"klogd "];
 const FACILITIES: [&[u8]; 12] = [
     b"kern",
     b"user",
@@ -28,10 +22,6 @@ const FACILITIES: [&[u8]; 12] = [
     b"cron",
     b"ftp",
 ];
-const SEVERITIES: [&[u8]; 9] =
-    [b"emerg", b"alert", b"crit", b"err", b"warn", b"warning", b"notice", b"info", b"debug"];
-/// The length of a container's default name, which is hexadecimal and so may have no letter.
-const CONTAINER_ID_BYTES: usize = 12;
 
 /// What must follow a name for it to count as the host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,21 +34,32 @@ pub(super) enum Evidence {
     Code,
 }
 
-/// Whether the first word of `text` is the host.
-pub(super) fn starts_with_host(text: &[u8], needed: Evidence) -> bool {
-    let mut rest = text;
-    let name = scan::word(&mut rest);
-    if rest.is_empty() || LEVELS.contains(&name) || is_selector(name) {
+/// Whether `name` is the host, given the words that follow it.
+pub(super) fn is_host(name: &[u8], after: &[u8], needed: Evidence) -> bool {
+    let next = || scan::word(&mut after.trim_ascii_start());
+    if after.is_empty() || is_selector(name) {
         return false;
     }
-    let next = scan::word(&mut rest.trim_ascii_start());
-    if DAEMON_PHRASES.iter().any(|phrase| text.starts_with(phrase)) && !next.contains(&b'[') {
-        return false;
+    match name {
+        // What syslog daemons say themselves, with neither host nor tag.
+        b"last" if after.starts_with(b" message repeated ") => return false,
+        b"Message" if after.starts_with(b" forwarded from ") => return false,
+        b"syslogd" | b"klogd" => return next().contains(&b'['),
+        // What logging libraries write after their time.
+        b"TRACE" | b"DEBUG" | b"INFO" | b"NOTICE" | b"WARN" | b"WARNING" | b"ERROR" | b"SEVERE"
+        | b"CRITICAL" | b"FATAL" => return false,
+        b"trace" | b"debug" | b"info" | b"warn" | b"warning" | b"error" | b"fatal" if !is_tag(next()) => {
+            return false;
+        }
+        _ => {}
     }
     match needed {
         Evidence::Nothing if is_name(name) => true,
-        Evidence::Nothing | Evidence::Tag => (is_name(name) || is_unusual_name(name)) && is_tag(next),
-        Evidence::Code => (is_name(name) || is_unusual_name(name)) && is_code(next),
+        Evidence::Nothing | Evidence::Tag if is_numbered_name(name) => {
+            is_tag(next()) && !next()[0].is_ascii_digit()
+        }
+        Evidence::Nothing | Evidence::Tag => (is_name(name) || is_unusual_name(name)) && is_tag(next()),
+        Evidence::Code => (is_name(name) || is_unusual_name(name)) && is_code(next()),
     }
 }
 
@@ -66,8 +67,7 @@ pub(super) fn starts_with_host(text: &[u8], needed: Evidence) -> bool {
 pub(super) fn is_name(word: &[u8]) -> bool {
     let is_spelt_so = word.first().is_some_and(|first| first.is_ascii_alphanumeric() || *first == b'_')
         && word.iter().all(is_in_names)
-        && (word.iter().any(u8::is_ascii_alphabetic)
-            || word.len() == CONTAINER_ID_BYTES && word.iter().all(u8::is_ascii_digit));
+        && word.iter().any(u8::is_ascii_alphabetic);
     is_spelt_so || is_address(word)
 }
 
@@ -80,14 +80,24 @@ pub(super) fn fits_rfc5424(word: &[u8]) -> bool {
 /// Whether a word is a message code of Cisco (`%LINK-3-UPDOWN:`) or Huawei (`%%01SHELL/5/LOGIN`, `WLAN/4/UP:`).
 pub(super) fn is_code(word: &[u8]) -> bool {
     match word {
-        [b'%', b'%' | b'A'..=b'Z', ..] => true,
+        // NX-OS puts `%$ VDC-1 %$` before the code.
+        [b'%', b'%' | b'$' | b'A'..=b'Z', ..] => true,
         [b'A'..=b'Z', ..] => word.windows(3).any(|three| matches!(three, [b'/', b'0'..=b'7', b'/'])),
         _ => false,
     }
 }
 
-fn is_tag(word: &[u8]) -> bool {
+/// Whether a word is a program's tag, such as `sshd[7]:`, or a message code.
+pub(super) fn is_tag(word: &[u8]) -> bool {
     is_code(word) || word.iter().any(|byte| b":[".contains(byte))
+}
+
+/// A name without letters, such as a shop's number or `10-0-0-1`, that is no year and starts with none.
+fn is_numbered_name(word: &[u8]) -> bool {
+    word.first().is_some_and(u8::is_ascii_digit)
+        && word.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'.' | b'_'))
+        && !matches!(scan::number(&mut { word }, 4..=4), Some(1900..=2199))
+        && !is_address(word)
 }
 
 /// A name in another script, or the `origin/relay` that syslog-ng writes with `chain_hostnames`.
@@ -98,7 +108,7 @@ fn is_unusual_name(word: &[u8]) -> bool {
 }
 
 fn is_in_names(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"_.@-".contains(byte)
+    matches!(byte, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'.' | b'@' | b'-')
 }
 
 fn is_address(word: &[u8]) -> bool {
@@ -109,6 +119,8 @@ fn is_address(word: &[u8]) -> bool {
 fn is_selector(word: &[u8]) -> bool {
     let Some(dot) = word.iter().position(|byte| *byte == b'.') else { return false };
     let (facility, severity) = (&word[..dot], &word[dot + 1..]);
-    SEVERITIES.contains(&severity)
-        && (FACILITIES.contains(&facility) || matches!(facility.strip_prefix(b"local"), Some([b'0'..=b'7'])))
+    matches!(
+        severity,
+        b"emerg" | b"alert" | b"crit" | b"err" | b"warn" | b"warning" | b"notice" | b"info" | b"debug"
+    ) && (FACILITIES.contains(&facility) || matches!(facility.strip_prefix(b"local"), Some([b'0'..=b'7'])))
 }

@@ -231,7 +231,8 @@ fn put_facility(priority: i32, to: &mut BatchBuilder) {
 /// data, and relays carry it into other layouts, where it follows the priority, the host or the tag.
 fn without_marks(message: &[u8]) -> Cow<'_, [u8]> {
     let words = || message.split_inclusive(|byte| b" >:]".contains(byte));
-    if message.is_ascii() || words().all(|word| without_mark(word).len() == word.len()) {
+    // A mark starts with this byte, which is rare in any language.
+    if memchr::memchr(0xef, message).is_none() || words().all(|word| without_mark(word).len() == word.len()) {
         return Cow::Borrowed(message);
     }
     Cow::Owned(words().flat_map(without_mark).copied().collect())

@@ -28,7 +28,7 @@ pub(super) fn one_of(input: &mut &[u8], choices: &[u8]) -> Option<u8> {
 
 /// Takes all the bytes at the front that are `wanted`, which may be none.
 pub(super) fn run<'a>(input: &mut &'a [u8], wanted: impl Fn(&u8) -> bool) -> &'a [u8] {
-    let (taken, rest) = input.split_at(input.iter().take_while(|byte| wanted(byte)).count());
+    let (taken, rest) = input.split_at(input.iter().position(|byte| !wanted(byte)).unwrap_or(input.len()));
     *input = rest;
     taken
 }
@@ -45,10 +45,18 @@ pub(super) fn word<'a>(input: &mut &'a [u8]) -> &'a [u8] {
 
 /// Takes a whole run of digits, if its length is within `width`, which is at most nine.
 pub(super) fn number(input: &mut &[u8], width: RangeInclusive<usize>) -> Option<i32> {
-    attempt(input, |input| {
-        let digits = run(input, u8::is_ascii_digit);
-        width.contains(&digits.len()).then(|| value(digits))
-    })
+    let (mut rest, mut number, mut digits) = (*input, 0, 0);
+    while let [digit @ b'0'..=b'9', after @ ..] = rest {
+        if digits == *width.end() {
+            return None;
+        }
+        (rest, number, digits) = (after, number * 10 + i32::from(digit - b'0'), digits + 1);
+    }
+    if digits < *width.start() {
+        return None;
+    }
+    *input = rest;
+    Some(number)
 }
 
 /// The value of at most nine digits.

@@ -5,15 +5,16 @@ use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{Timestamp, ToSpan};
 use tailrace_java::MONTHS;
 
+use super::host;
 use super::scan::{self, attempt};
 use super::zone::{self, Zone};
 
-const WEEKDAYS: [&[u8]; 7] = [b"Mon ", b"Tue ", b"Wed ", b"Thu ", b"Fri ", b"Sat ", b"Sun "];
+const WEEKDAYS: [&[u8]; 7] = [b"Mon", b"Tue", b"Wed", b"Thu", b"Fri", b"Sat", b"Sun"];
 
 /// A time as it was written. It need not exist.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Written<'a> {
-    year: Option<i16>,
+    pub(super) year: Option<i16>,
     month: i8,
     day: i8,
     clock: [i8; 3],
@@ -40,7 +41,10 @@ impl<'a> Written<'a> {
         attempt(input, |input| {
             // Cisco devices put one of these before the time while their clock is not synchronised.
             scan::one_of(input, b"*.");
-            let mut time = attempt(input, Self::date_in_numbers).or_else(|| Self::date_with_name(input))?;
+            let mut time = match input {
+                [_, _, _, _, b'-' | b'/', ..] => Self::date_in_numbers(input)?,
+                _ => Self::date_with_name(input)?,
+            };
             time.take_clock(input)?;
             time.zone = Zone::take_attached(input).unwrap_or_default();
             is_at_boundary(input).then_some(time)
@@ -57,6 +61,10 @@ impl<'a> Written<'a> {
     /// Takes the year and the zone that some senders write as words after the time, in either order.
     /// Returns whether there was any.
     pub(super) fn take_year_and_zone(&mut self, input: &mut &'a [u8], calendar: &Calendar) -> bool {
+        // Most messages go on with a host in lower case, which only `utc` and `gmt` could be taken for.
+        if matches!(input, [b' ', first @ b'a'..=b'z', ..] if !matches!(first, b'u' | b'g')) {
+            return false;
+        }
         let before = input.len();
         for _ in 0..3 {
             let extended = attempt(input, |input| {
@@ -77,6 +85,13 @@ impl<'a> Written<'a> {
             return is_year.then_some(Self { year: Some(year as i16), ..self });
         }
         let zone = Zone::take_word(input)?;
+        if let Zone::Named(name) = zone
+            && zone::is_also_host_name(name)
+            && input.starts_with(b" ")
+            && host::is_tag(scan::word(&mut input.trim_ascii_start()))
+        {
+            return None;
+        }
         match self.zone {
             // A relay's standard header: the word is the host, even if that is called WEST.
             Zone::Offset(_) if self.style == Style::Iso && zone != Zone::Named(b"DST") => None,
@@ -110,13 +125,15 @@ impl<'a> Written<'a> {
             Some(year as i16)
         };
         let year = attempt(input, take_year);
-        if let Some(rest) = WEEKDAYS.iter().find_map(|weekday| input.strip_prefix(*weekday)) {
-            *input = rest;
-        }
         let name = scan::run(input, u8::is_ascii_alphabetic);
-        let is_month =
-            |month: &[u8]| name.eq_ignore_ascii_case(&month[..3]) || name.eq_ignore_ascii_case(month);
-        let month = MONTHS.iter().position(|month| is_month(month.as_bytes()))? as i8 + 1;
+        let month = match month_number(name) {
+            Some(month) => month,
+            None if WEEKDAYS.contains(&name) => {
+                scan::spaces(input)?;
+                month_number(scan::run(input, u8::is_ascii_alphabetic))?
+            }
+            None => return None,
+        };
         scan::spaces(input)?;
         let day = scan::number(input, 1..=2)? as i8;
         scan::spaces(input)?;
@@ -129,6 +146,11 @@ impl<'a> Written<'a> {
         let minute = scan::number(input, 2..=2)?;
         scan::literal(input, b":")?;
         self.clock = [hour, minute, scan::number(input, 2..=2)?].map(|field| field as i8);
+        // H3C may put a colon before the milliseconds.
+        if let [b':', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b' ', ..] = **input {
+            self.millis = scan::value(&input[1..4]);
+            *input = &input[4..];
+        }
         // Cisco's call managers write `04:03:01 PM.688`.
         self.take_half_of_day(input);
         if let [separator @ (b'.' | b','), b'0'..=b'9', ..] = **input {
@@ -165,6 +187,16 @@ impl<'a> Written<'a> {
         let second = if second == 60 { 59 } else { second };
         DateTime::new(year, self.month, self.day, hour, minute, second, self.millis * 1_000_000).ok()
     }
+}
+
+/// The number of a month whose name is written in full or with three letters, in either case.
+fn month_number(name: &[u8]) -> Option<i8> {
+    let initial = name.first()?.to_ascii_uppercase();
+    let index = MONTHS.iter().position(|month| {
+        let month = month.as_bytes();
+        month[0] == initial && name.eq_ignore_ascii_case(if name.len() == 3 { &month[..3] } else { month })
+    })?;
+    Some(index as i8 + 1)
 }
 
 /// Whether a time may end before `rest`.

@@ -36,6 +36,12 @@ const NAMES: [(i32, &[&str]); 27] = [
 /// Abbreviations with several meanings. `CST` is both Chicago and Shanghai.
 const UNCLEAR_NAMES: [&str; 10] = ["CST", "IST", "AST", "GST", "SST", "NST", "AMT", "DST", "ET", "PT"];
 
+/// Words that look like an abbreviation, or are one, and that people also give their hosts as a name.
+const HOST_NAMES: [&str; 18] = [
+    "HOST", "TEST", "EAST", "WEST", "MGMT", "ROOT", "VAULT", "PRINT", "NET", "NAT", "EXT", "INT", "IOT",
+    "UAT", "SIT", "GIT", "CAT", "ART",
+];
+
 /// What a message says about its zone.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Zone<'a> {
@@ -51,7 +57,12 @@ impl<'a> Zone<'a> {
     pub(super) fn take_attached(input: &mut &[u8]) -> Option<Self> {
         match scan::one_of(input, b"Zz") {
             Some(_) => Some(Self::Offset(0)),
-            None => offset(input),
+            None => {
+                let zone = offset(input)?;
+                // Huawei's offset includes summer time, and may say so.
+                scan::literal(input, b"DST");
+                Some(zone)
+            }
         }
     }
 
@@ -84,10 +95,17 @@ pub(super) fn may_be_name(word: &[u8]) -> bool {
     match word {
         [b'+' | b'-', b'0'..=b'1', b'0'..=b'9'] => true,
         [letters @ .., b'T'] => {
-            (2..=4).contains(&letters.len()) && letters.iter().all(u8::is_ascii_uppercase)
+            (2..=4).contains(&letters.len())
+                && letters.iter().all(u8::is_ascii_uppercase)
+                && !is_also_host_name(word)
         }
         _ => false,
     }
+}
+
+/// Whether a word such as `WEST` is as likely a host as a zone.
+pub(super) fn is_also_host_name(word: &[u8]) -> bool {
+    is_among(word, &HOST_NAMES)
 }
 
 fn is_among(name: &[u8], names: &[&str]) -> bool {
