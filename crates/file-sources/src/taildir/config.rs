@@ -1,11 +1,14 @@
 //! The keys.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 use tailrace_core::settings::{Settings, Value};
 use tailrace_java::{Charset, Regex};
+use xxhash_rust::xxh3::Xxh3;
 
 use super::framing::{ContainerFormat, Dialect, Framing, Multiline};
 use super::pattern::{Pattern, covers};
@@ -20,6 +23,8 @@ const LINE_BYTES_MIN: usize = 64;
 pub struct Config {
     pub groups: Vec<Group>,
     pub exclude: Option<Regex>,
+    /// Folders that logs are rotated into. A relative one is counted from each log's folder.
+    pub olddirs: Vec<PathBuf>,
     pub position_file: Option<PathBuf>,
     pub write_positions_every: Duration,
     pub begin: Begin,
@@ -45,20 +50,23 @@ impl Config {
         let groups = read_groups(settings);
         let help = "A regex. Files whose whole name or whole path matches it are not picked up.";
         let exclude = settings.key("excludePattern", help).parsed("regex", Regex::new);
+        let help = "Folders that logs are rotated into, absolute or counted from the log's folder. Its own \
+                    subfolders are searched without this.";
+        let olddirs: Option<Vec<String>> = settings.key("olddir", help).optional();
         let help = "Flume's position file: imported at the first start, then kept up to date.";
         let position_file = settings.key("positionFile", help).path("~/.flume/taildir_position.json");
         let help = "Time between updates of the position file.";
         let write_positions_every = settings.key("writePosInterval", help).millis(3000);
         let help = "At the first start, skip what files without an imported position already hold.";
         let skip_to_end = settings.key("skipToEnd", help).flag(false);
-        let help = "After this much silence a file is closed, and a last line without a newline is sent.";
+        let help = "After this much silence a file is closed. A last line without a newline is then sent, unless a program still has the file open for writing.";
         let idle_timeout = settings.key("idleTimeout", help).millis(IDLE_TIMEOUT_MILLIS);
         let help = "List a folder only when it has changed. With false it is also listed every second.";
         let trust_folder_times = settings.key("cachePatternMatching", help).flag(true);
         let help = "Read files such as `app.log.2.gz` that were written and rotated away between two looks.";
         let read_unseen_rotations = settings.key("readUnseenRotations", help).flag(true);
         let max_open_files = settings
-            .key("maxOpenFiles", "The most files held open. Others are opened when they change.")
+            .key("maxOpenFiles", "The most files kept open, besides those that rotation may delete unread.")
             .shown_default("a quarter of `ulimit -n`, at most 1024")
             .within(1..=usize::MAX, default_open_files());
 
@@ -78,6 +86,7 @@ impl Config {
         Self {
             groups,
             exclude,
+            olddirs: olddirs.into_iter().flatten().map(PathBuf::from).collect(),
             position_file: Some(position_file),
             write_positions_every,
             begin: if skip_to_end { Begin::LastBytes(0) } else { Begin::Start },
@@ -98,6 +107,7 @@ impl Config {
         Self {
             groups: paths.iter().map(group).collect(),
             exclude: None,
+            olddirs: Vec::new(),
             position_file: None,
             write_positions_every: Duration::MAX,
             begin,
@@ -122,6 +132,29 @@ impl Config {
         self.exclude.as_ref().is_some_and(|regex| covers(regex, name) || covers(regex, path.as_os_str()))
     }
 
+    /// Whether this newly opened file may be kept beyond `maxOpenFiles`. The kernel gives out the lowest free
+    /// number, so this leaves the whole agent half of its descriptors, however many sources hold files.
+    pub fn has_room_for(&self, file: &File) -> bool {
+        (file.as_raw_fd() as usize) < (descriptor_limit() / 2).max(self.max_open_files)
+    }
+
+    /// A number that changes with the choice of files.
+    pub fn hash_of_patterns(&self) -> u64 {
+        let exclude = self.exclude.as_ref().map(|regex| regex.as_str().as_bytes());
+        let mut hash = Xxh3::new();
+        for text in self
+            .groups
+            .iter()
+            .map(|group| &group.pattern.text)
+            .map(|text| text.as_encoded_bytes())
+            .chain(exclude)
+        {
+            hash.update(text);
+            hash.update(b"\0");
+        }
+        hash.digest()
+    }
+
     /// Whether the source writes this file itself, and would never finish reading it.
     pub fn is_own_file(&self, path: &Path) -> bool {
         let Some(own) = &self.position_file else { return false };
@@ -131,7 +164,7 @@ impl Config {
 }
 
 /// How many descriptors the process may have.
-pub fn descriptor_limit() -> usize {
+fn descriptor_limit() -> usize {
     getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
 }
 
@@ -181,7 +214,7 @@ fn read_framing(settings: &mut Settings) -> Framing {
     let max_bytes = settings.key("maxLineBytes", help).within(LINE_BYTES_MIN..=32 << 20, 16 << 20);
     let charset = settings
         .key("inputCharset", "Convert from this charset to UTF-8. A byte order mark overrides it.")
-        .shown_default("bytes pass unchanged")
+        .shown_default("bytes pass unchanged, unless a mark says UTF-16")
         .parsed(Charset::KIND, |text| match Charset::parse(text)? {
             charset if charset.is_ascii_compatible() || charset.name().starts_with("UTF-16") => Ok(charset),
             _ => Err("its lines cannot be decoded one by one; convert the files first".to_owned()),

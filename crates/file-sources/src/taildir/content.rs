@@ -1,24 +1,29 @@
-//! A file's bytes by offset, whether it is plain or gzip, and the marks by which a file is recognised.
+//! A file's bytes by offset, whether it is plain or compressed, and the marks by which a file is recognised.
 
 use std::fs::{File, Metadata};
-use std::io::{self, Read, Seek};
+use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
-use std::time::SystemTime;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use flate2::read::MultiGzDecoder;
+use memchr::memmem;
 use rustix::buffer::spare_capacity;
 use rustix::fs::{OFlags, SeekFrom};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::framing::HOLE;
+use crate::compressed::{Format, MAGIC_BYTES, Unpacked};
+use crate::writers::Writers;
+
 /// The most bytes in a [`Sample`].
 pub const SAMPLE_BYTES: u64 = 1024;
 const SCAN_BYTES: u64 = 256 << 10;
 
 /// What the file system calls a file.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileId {
     pub device: u64,
     pub inode: u64,
@@ -49,6 +54,20 @@ impl Stat {
         Ok(Self::from(&path.metadata()?))
     }
 
+    pub fn of_file(file: &File) -> io::Result<Self> {
+        Ok(Self::from(&file.metadata()?))
+    }
+
+    /// How long ago the file was last written or renamed, by the clocks of its file system and of this host.
+    pub fn age(&self) -> Duration {
+        Duration::from_nanos(file_time_now().saturating_sub(self.changed).max(0) as u64)
+    }
+
+    /// The earliest time at which the file is known to have existed, or what it was copied from.
+    pub fn begun(&self) -> i64 {
+        self.id.born.map_or(self.modified, |born| born.min(self.modified))
+    }
+
     /// What to compare in order to notice that a folder has changed or a link leads elsewhere.
     pub fn landmark(path: &Path) -> Option<Self> {
         let metadata = path.metadata().ok()?;
@@ -76,8 +95,13 @@ impl From<&Metadata> for Stat {
     }
 }
 
+/// The time of day, as files are stamped with it.
+pub fn file_time_now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64)
+}
+
 /// The hash of a stretch of content. An empty one is found in any file.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sample {
     pub start: u64,
     pub len: u64,
@@ -89,9 +113,10 @@ impl Sample {
         Self { start, len: bytes.len() as u64, hash: xxh3_64(bytes) }
     }
 
-    /// The sample that ends where `bytes` do, which is at offset `end`.
+    /// The sample that ends where `bytes` do, which is at offset `end`. It covers no hole, which may yet be filled.
     pub fn ending(end: u64, bytes: &[u8]) -> Self {
         let bytes = &bytes[bytes.len().saturating_sub(SAMPLE_BYTES as usize)..];
+        let bytes = memmem::rfind(bytes, HOLE).map_or(bytes, |hole| &bytes[hole + HOLE.len()..]);
         Self::of(end.saturating_sub(bytes.len() as u64), bytes)
     }
 
@@ -117,16 +142,49 @@ pub struct Head {
     pub first_line: Sample,
 }
 
-/// An open file. Offsets in a gzip file count its bytes after inflating.
-pub struct Content {
-    file: File,
-    gzip: Option<Box<Gzip>>,
+impl Head {
+    /// Whether there is more than one line. A single one is often a banner that many files start with.
+    pub fn is_distinctive(self) -> bool {
+        self.whole.len > self.first_line.len
+    }
 }
 
-#[derive(Default)]
-struct Gzip {
-    decoder: Option<MultiGzDecoder<File>>,
-    /// The bytes inflated last, kept because each read starts a little before the previous one ended.
+/// The bytes that a [`Head`] is made of.
+#[derive(Debug, Clone, Default)]
+pub struct Opening {
+    pub start: u64,
+    pub bytes: Vec<u8>,
+}
+
+impl Opening {
+    pub fn head(&self) -> Head {
+        let line =
+            memchr::memchr(b'\n', &self.bytes).map_or(&self.bytes[..], |newline| &self.bytes[..=newline]);
+        Head { whole: Sample::of(self.start, &self.bytes), first_line: Sample::of(self.start, line) }
+    }
+
+    /// Whether the sample of the first line is as long as it will ever be.
+    pub fn has_first_line(&self) -> bool {
+        // In UTF-16 the sample may have lost a NUL at its end.
+        self.bytes.len() as u64 + 1 >= SAMPLE_BYTES || self.bytes.contains(&b'\n')
+    }
+}
+
+/// Opens a file for reading. A pipe that has taken its name does not block.
+pub fn open_file(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)
+}
+
+/// An open file. Offsets in a compressed one count its bytes after unpacking.
+pub struct Content {
+    file: Arc<File>,
+    packed: Option<Box<Packed>>,
+}
+
+struct Packed {
+    format: Format,
+    decoder: Option<Unpacked>,
+    /// The bytes unpacked last, kept because each read starts a little before the previous one ended.
     window: Vec<u8>,
     window_start: u64,
     /// The file's size, and the length of its content at that size.
@@ -135,44 +193,74 @@ struct Gzip {
 
 impl Content {
     pub fn open(path: &Path) -> io::Result<(Self, Stat)> {
-        // A pipe that has taken the file's name must not block the source.
-        let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
-        let mut content = Self { file, gzip: None };
+        Self::of(Arc::new(open_file(path)?))
+    }
+
+    pub fn of(file: Arc<File>) -> io::Result<(Self, Stat)> {
+        let mut content = Self { file, packed: None };
         let stat = content.stat()?;
-        if content.read(0, 3)? == [0x1f, 0x8b, 8] {
-            content.gzip = Some(Box::default());
+        if let Some(format) = content.format_now()? {
+            let packed =
+                Packed { format, decoder: None, window: Vec::new(), window_start: 0, measured: None };
+            content.packed = Some(Box::new(packed));
         }
         Ok((content, stat))
     }
 
+    pub fn file(&self) -> &Arc<File> {
+        &self.file
+    }
+
     pub fn stat(&self) -> io::Result<Stat> {
-        Ok(Stat::from(&self.file.metadata()?))
+        Stat::of_file(&self.file)
     }
 
-    pub fn is_gzip(&self) -> bool {
-        self.gzip.is_some()
+    pub fn is_deleted(&self) -> bool {
+        self.file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
     }
 
-    /// The length of the content. An unfinished gzip file gives `UnexpectedEof`.
+    pub fn writers(&self) -> Writers {
+        Writers::of(&self.file)
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.packed.is_some()
+    }
+
+    /// The compression that the file's first bytes show now. It may have been too short to tell when it was opened.
+    pub fn format_now(&self) -> io::Result<Option<Format>> {
+        Ok(Format::of(&self.read_raw(0, MAGIC_BYTES as u64)?))
+    }
+
+    /// Frees the memory that unpacking takes. The next read starts over.
+    pub fn drop_decoder(&mut self) {
+        if let Some(packed) = &mut self.packed {
+            (packed.decoder, packed.window, packed.window_start) = (None, Vec::new(), 0);
+        }
+    }
+
+    /// The length of the content. An unfinished compressed file gives `UnexpectedEof`.
     pub fn length(&mut self, stat: &Stat) -> io::Result<u64> {
-        let Some(gzip) = &mut self.gzip else { return Ok(stat.size) };
-        if let Some((_, length)) = gzip.measured.filter(|(size, _)| *size == stat.size) {
+        let Some(packed) = &mut self.packed else { return Ok(stat.size) };
+        if let Some((_, length)) = packed.measured.filter(|(size, _)| *size == stat.size) {
             return Ok(length);
         }
-        gzip.decoder = None;
-        gzip.fill(&self.file, u64::MAX, u64::MAX)?;
-        let length = gzip.window_end();
-        gzip.measured = Some((stat.size, length));
+        packed.decoder = None;
+        packed.fill(&self.file, u64::MAX, u64::MAX)?;
+        let length = packed.window_end();
+        packed.measured = Some((stat.size, length));
         Ok(length)
     }
 
     /// The `len` bytes at `offset`, or fewer at the end.
     pub fn read(&mut self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
-        if let Some(gzip) = &mut self.gzip {
-            gzip.fill(&self.file, offset, offset.saturating_add(len))?;
-            let bytes = gzip.window.get((offset - gzip.window_start) as usize..).unwrap_or_default();
-            return Ok(bytes[..bytes.len().min(len as usize)].to_vec());
-        }
+        let Some(packed) = &mut self.packed else { return self.read_raw(offset, len) };
+        packed.fill(&self.file, offset, offset.saturating_add(len))?;
+        let bytes = packed.window.get((offset - packed.window_start) as usize..).unwrap_or_default();
+        Ok(bytes[..bytes.len().min(len as usize)].to_vec())
+    }
+
+    fn read_raw(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(len as usize);
         while bytes.len() < len as usize {
             let at = offset + bytes.len() as u64;
@@ -197,20 +285,23 @@ impl Content {
     }
 
     pub fn head(&mut self) -> io::Result<Head> {
+        Ok(self.opening()?.head())
+    }
+
+    pub fn opening(&mut self) -> io::Result<Opening> {
         let (mut start, mut bytes) = (0, self.read(0, SAMPLE_BYTES)?);
         if bytes.first() == Some(&0) {
-            let Some(data) = self.next_data(0)? else { return Ok(Head::default()) };
+            let Some(data) = self.next_data(0)? else { return Ok(Opening::default()) };
             (start, bytes) = (data, self.read(data, SAMPLE_BYTES)?);
         }
-        let bytes = without_trailing_nuls(&bytes);
-        let line = memchr::memchr(b'\n', bytes).map_or(bytes, |newline| &bytes[..=newline]);
-        Ok(Head { whole: Sample::of(start, bytes), first_line: Sample::of(start, line) })
+        bytes.truncate(memmem::find(&bytes, HOLE).unwrap_or_else(|| without_trailing_nuls(&bytes).len()));
+        Ok(Opening { start, bytes })
     }
 
     /// The offset of the first byte from `offset` on that is not NUL.
     pub fn next_data(&mut self, mut offset: u64) -> io::Result<Option<u64>> {
         loop {
-            if !self.is_gzip() {
+            if !self.is_compressed() {
                 match rustix::fs::seek(&self.file, SeekFrom::Data(offset)) {
                     Ok(data) => offset = data,
                     Err(Errno::NXIO) => return Ok(None),
@@ -228,7 +319,7 @@ impl Content {
     }
 }
 
-impl Gzip {
+impl Packed {
     fn window_end(&self) -> u64 {
         self.window_start + self.window.len() as u64
     }
@@ -238,10 +329,8 @@ impl Gzip {
         let mut decoder = match self.decoder.take() {
             Some(decoder) if start >= self.window_start => decoder,
             _ => {
-                let mut file = file.try_clone()?;
-                file.rewind()?;
                 (self.window, self.window_start) = (Vec::new(), 0);
-                MultiGzDecoder::new(file)
+                self.format.open(file.try_clone()?)?
             }
         };
         while self.window_end() < end {

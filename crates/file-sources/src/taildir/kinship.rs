@@ -25,9 +25,8 @@ pub fn kin(stream: &Stream, content: &mut Content, stat: &Stat) -> io::Result<Ki
     let fits = length >= state.head.whole.end().max(state.witness.end()).max(stream.position);
     // A file that is too short to show all the marks may be a later generation that starts alike. A copy
     // can only be that short if it was begun before the last write that the stream saw.
-    let begun = stat.id.born.map_or(stat.modified, |born| born.min(stat.modified));
-    let is_later = begun > state.stat.modified || stat.id.is(state.stat.id);
-    if !has_head && length >= state.head.whole.end() || !fits && is_later {
+    let is_later = stat.begun() > state.stat.modified || stat.id.is(state.stat.id);
+    if (!has_head && length >= state.head.whole.end()) || (!fits && is_later) {
         return Ok(Kin::Stranger);
     }
     if length < stream.position {
@@ -41,7 +40,7 @@ pub fn kin(stream: &Stream, content: &mut Content, stat: &Stat) -> io::Result<Ki
 /// Whether `content` could become the stream's heir by growing, as while a file is being put back.
 pub fn may_become_heir(stream: &Stream, content: &mut Content, stat: &Stat) -> io::Result<bool> {
     let state = &stream.state;
-    if stat.size >= state.length || state.head.whole.is_empty() {
+    if stat.size >= state.length || state.head.whole.is_empty() || content.is_compressed() {
         return Ok(false);
     }
     for sample in [state.head.first_line, state.head.whole, state.tail] {

@@ -6,7 +6,8 @@
 //!
 //! Nothing depends on seeing a rotation happen. [`reconcile`] compares the stored streams with what the
 //! folders hold now, so running, being behind and having been stopped are one case. Notifications from
-//! the kernel only decide when to look.
+//! the kernel decide when to look, and which files to hold open until then: to a scan, a file that was
+//! deleted while it was held is as good as one in the folder.
 //!
 //! | Module | Its job |
 //! |---|---|
@@ -14,8 +15,10 @@
 //! | [`begin`] | where the very first start begins |
 //! | [`source`] | what to do next: scan, read or wait |
 //! | [`survey`], [`watch`] | what the folders hold, and when that changes |
+//! | [`hold`] | keeping files open until a scan has judged them |
 //! | [`reconcile`], [`kinship`], [`rotation`] | which file is which stream |
-//! | [`table`], [`stream`], [`state`] | the streams, reading one, and its stored form |
+//! | [`table`], [`stream`], [`state`] | the streams, one of them, and its stored form |
+//! | [`reading`], [`joins`] | a stream's turn, and events that span two generations |
 //! | [`content`], [`framing`] | from a file to bytes, and from bytes to events |
 //! | [`positions`] | Flume's position file |
 
@@ -23,9 +26,12 @@ mod begin;
 mod config;
 mod content;
 mod framing;
+mod hold;
+mod joins;
 mod kinship;
 mod pattern;
 mod positions;
+mod reading;
 mod reconcile;
 mod rotation;
 mod source;

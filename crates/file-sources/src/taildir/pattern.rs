@@ -11,6 +11,8 @@ use tailrace_java::Regex;
 /// Says which files belong to a group.
 #[derive(Debug)]
 pub struct Pattern {
+    /// The pattern as it was written.
+    pub text: OsString,
     /// The folders before the first wildcard.
     pub root: PathBuf,
     /// The folders from there on.
@@ -65,6 +67,7 @@ impl Pattern {
     }
 
     fn new(folder: &str, name: &str) -> Result<Self, String> {
+        let text = format!("{folder}{name}").into();
         let folder = std::path::absolute(Path::new(".").join(folder))
             .map_err(|cause| format!("the working folder is unknown: {cause}"))?;
         let (mut root, mut steps) = (PathBuf::new(), Vec::new());
@@ -75,7 +78,7 @@ impl Pattern {
                 glob => steps.push(Step::Folder(Regex::new(&glob_as_regex(glob))?)),
             }
         }
-        Ok(Self { root, steps, name: Name::Regex(Regex::new(name)?) })
+        Ok(Self { text, root, steps, name: Name::Regex(Regex::new(name)?) })
     }
 
     /// The pattern for this one path, whatever characters it has.
@@ -83,7 +86,8 @@ impl Pattern {
         // Without a working folder the path stays relative, and listing it reports the error.
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let name = Name::Exact(path.file_name().unwrap_or_default().to_owned());
-        Self { root: path.parent().unwrap_or(&path).to_owned(), steps: Vec::new(), name }
+        let root = path.parent().unwrap_or(&path).to_owned();
+        Self { text: path.into(), root, steps: Vec::new(), name }
     }
 
     /// Whether a file of this name, in a folder that matches, belongs to the group.
@@ -92,6 +96,11 @@ impl Pattern {
             Name::Regex(regex) => covers(regex, name),
             Name::Exact(exact) => exact == name,
         }
+    }
+
+    /// Whether the group's files may be in this folder or below it.
+    pub fn may_lead_through(&self, folder: &Path) -> bool {
+        self.root.starts_with(folder) || (!self.steps.is_empty() && folder.starts_with(&self.root))
     }
 
     /// Whether a file at this path belongs to the group.

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::{Context, Result};
+use tailrace_java::{Charset, to_utf8};
 
 use super::state::{Role, StreamId};
 use super::stream::Stream;
@@ -30,7 +31,8 @@ pub fn import(path: &Path) -> Result<Vec<Position<PathBuf>>> {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         read => read.context(|| format!("cannot read the position file {}", shown(path)))?,
     };
-    let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes).trim_ascii();
+    let text = to_utf8(&bytes, Charset::UTF_8);
+    let text = text.trim_ascii();
     let cause = match serde_json::from_slice(text) {
         Ok(positions) => return Ok(positions),
         Err(_) if text.is_empty() => return Ok(Vec::new()),
@@ -72,7 +74,7 @@ impl PositionFile {
         let listed = stream.filter(|stream| stream.is_matched && stream.state.role == Role::Followed);
         let entry =
             listed.filter(|stream| !stream.state.overwritten).map(|Stream { state, position, .. }| {
-                // Flume would take an offset into inflated bytes for a truncation, and read the file again.
+                // Flume would take an offset into unpacked bytes for a truncation, and read the file again.
                 let pos = if *position == state.length { state.stat.size.min(*position) } else { *position };
                 Position { inode: state.stat.id.inode, pos, file: state.label.clone() }
             });

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,15 +12,19 @@ use tailrace_core::stored::Stored;
 use tailrace_core::{Origin, Result};
 
 use super::config::Config;
-use super::content::{Content, Stat};
+use super::content::{Content, Stat, file_time_now};
+use super::hold::Held;
+use super::joins::Join;
 use super::positions::{self, PositionFile};
+use super::reading::{self, Circumstances, Events, Turn};
 use super::reconcile::{Occasion, Outcome, RETRY, Scan};
 use super::rotation::is_rotation;
-use super::state::{Start, StreamId, stream_name};
-use super::stream::{Events, Turn, Whereabouts, cursor};
+use super::state::{Role, Start, StreamId, stream_name};
+use super::stream::{Beyond, Whereabouts, cursor};
 use super::table::Table;
-use super::watch::{Hint, Watcher};
+use super::watch::Watcher;
 use crate::shown;
+use crate::writers::Writers;
 
 /// The time between rounds of polling.
 const TICK: Duration = Duration::from_millis(200);
@@ -30,7 +34,7 @@ const POLLS_PER_TICK: usize = 256;
 const SCAN_SHARE: u32 = 10;
 /// A folder's time is coarse, so a change just after a listing may not move it. A later listing settles that.
 const SECOND_LOOK: Duration = Duration::from_secs(2);
-/// How long a file that was renamed to an unrelated name is followed after its last write.
+/// How long a file under an unrelated name is followed after its last write, once its log has ended.
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 /// How often a finishing source scans before it gives up on files that keep changing.
 const FINISHING_SCANS: u32 = 16;
@@ -66,17 +70,22 @@ impl Taildir {
     pub fn open(config: Arc<Config>, mut context: SourceContext) -> Result<Self> {
         let now = context.host.now();
         let mut cursors = std::mem::take(&mut context.resume);
-        let start = cursors.remove(Start::STREAM);
-        let table = Table::resume(&cursors, &config, now)?;
+        let stored =
+            cursors.remove(Start::STREAM).map(|cursor| Start::from_bytes(&cursor.state)).transpose()?;
+        // What other patterns have passed over is history to these.
+        let fresh = Start { patterns: config.hash_of_patterns(), horizon: file_time_now() };
+        let start = stored.filter(|stored| stored.patterns == fresh.patterns).unwrap_or(fresh);
+        let table = Table::resume(&cursors, start, &config, now)?;
         let first_scan = match &config.position_file {
-            Some(file) if !context.has_history => Occasion::FirstEver(positions::import(file)?),
+            _ if stored.is_some() => Occasion::Resuming,
+            Some(file) if context.has_history => Occasion::Upgrading(Stat::of(file).ok()),
+            Some(file) => Occasion::FirstEver(positions::import(file)?),
             // The history of an `exec` source may be that of a process, which has no positions.
-            None if start.is_none() => Occasion::FirstEver(Vec::new()),
-            _ => Occasion::Resuming,
+            None => Occasion::FirstEver(Vec::new()),
         };
         let mut source = Self {
             table,
-            watcher: if context.until_idle { Watcher::disabled() } else { Watcher::new() },
+            watcher: if context.until_idle { Watcher::disabled() } else { Watcher::new(config.clone()) },
             positions: PositionFile::new(config.position_file.clone()),
             first_scan: Some(first_scan),
             last_scan: Outcome::default(),
@@ -140,7 +149,8 @@ impl Taildir {
     fn scan(&mut self) {
         let started = self.context.host.now();
         let occasion = self.first_scan.take().unwrap_or(Occasion::Routine);
-        let outcome = Scan::run(&self.config, &self.context, &mut self.table, &mut self.watcher, occasion);
+        let Self { config, context, table, watcher, last_scan, .. } = self;
+        let outcome = Scan::run(config, context, table, watcher, occasion, last_scan);
         for (path, cause) in
             outcome.troubles.iter().filter(|(path, _)| !self.last_scan.troubles.contains_key(*path))
         {
@@ -163,20 +173,27 @@ impl Taildir {
     }
 
     fn take_hints(&mut self, now: Duration) {
-        for hint in self.watcher.hints() {
-            match hint {
-                Hint::Written(path) => match self.table.at(&path) {
-                    // Files that are not read are left to polling, so that a busy one costs few scans.
-                    Some(id) => {
-                        // If the file is deleted before its turn, this is the only trace of the write.
-                        self.table.streams.entry(id).and_modify(|stream| stream.saw_end = false);
-                        self.table.enqueue(id);
-                    }
-                    None if self.last_scan.undecided.contains_key(&path) => self.scan_by(now),
-                    None => {}
-                },
-                Hint::Rearranged => self.scan_by(now),
+        let Self { config, table, last_scan, .. } = self;
+        let mut needs_scan = false;
+        let on_write = |path: &Path, held: Option<&Held>| {
+            // Files that are not read are left to polling, so that a busy one costs few scans.
+            let Some(id) = table.at(path) else {
+                needs_scan |= last_scan.undecided.contains_key(path);
+                return None;
+            };
+            table.enqueue(id);
+            let stream = table.streams.get_mut(&id)?;
+            stream.beyond = Beyond::Unknown;
+            let held = held.filter(|held| stream.is_read() && stream.owns(&held.stat))?;
+            if let Some(content) = &stream.content {
+                return Some(content.file().clone());
             }
+            table.hold(id, Content::of(held.file.clone()).ok()?.0, config.max_open_files);
+            Some(held.file.clone())
+        };
+        let is_rearranged = self.watcher.take_hints(on_write);
+        if is_rearranged || needs_scan {
+            self.scan_by(now);
         }
     }
 
@@ -234,57 +251,100 @@ impl Taildir {
             return;
         }
         if stream.is_missing() {
-            self.suspect(id, now);
-        } else if silence >= FORGET_AFTER
-            && stream.is_read()
-            && !stream.is_matched
-            && !is_rotation(&state.path, &state.home)
-        {
-            // No scan would pick it up again, so it need not be remembered.
-            self.table.retire(id);
+            return self.suspect(id, now);
+        }
+        let may_forget = silence >= FORGET_AFTER && stream.is_read() && !stream.is_matched;
+        let (path, home) = (state.path.clone(), state.home.clone());
+        // No scan would pick it up again, so it need not be remembered.
+        if may_forget && !is_rotation(&path, &home) && self.table.at(&home).is_none_or(|live| live == id) {
+            self.table.forget(id);
         } else {
             self.table.close(id);
         }
     }
 
     fn turn(&mut self, id: StreamId, now: Duration) -> Result<Option<Put>> {
+        let join = self.table.join_of(id);
         let Some(stream) = self.table.streams.get_mut(&id) else { return Ok(None) };
+        let (config, tally, finishing) = (&*self.config, &self.context.tally, self.context.until_idle);
         let unread = stream.unread_bytes();
-        let turn = stream.turn(&self.config, &self.context.tally, now, self.context.until_idle);
+        let turn = reading::turn(stream, Circumstances { config, tally, now, finishing, join });
         self.table.backlog_bytes = (self.table.backlog_bytes + stream.unread_bytes()).saturating_sub(unread);
-        stream.ahead_until = match turn {
-            Ok(Turn::Events(..) | Turn::Moved) => stream.ahead_until.min(stream.state.length),
-            _ => 0,
-        };
-        stream.saw_end = !matches!(turn, Ok(Turn::Replaced) | Err(_));
+
+        let has_advanced = matches!(turn, Ok(Turn::Events(_) | Turn::Moved));
+        stream.ahead_until = if has_advanced { stream.ahead_until.min(stream.state.length) } else { 0 };
+        if !matches!(turn, Ok(Turn::Replaced) | Err(_)) {
+            stream.beyond = Beyond::Nothing;
+        } else if stream.beyond == Beyond::Nothing {
+            stream.beyond = Beyond::Unknown;
+        }
         let was_failing = std::mem::replace(&mut stream.is_failing, turn.is_err());
         if let (Err(cause), false) = (&turn, was_failing) {
             let (path, position) = (shown(&stream.state.path), stream.position);
             tracing::warn!(
                 "cannot read {path} at offset {position}: {cause}; it will be tried again, and other files go on"
             );
-            self.context.tally.add("read_errors", 1);
+            tally.add("read_errors", 1);
         }
-        let unsaved = std::mem::take(&mut stream.unsaved);
-        let has_more = stream.unread_bytes() > 0 && matches!(turn, Ok(Turn::Events(_) | Turn::Moved));
-        self.table.inflating.take_if(|inflating| *inflating == id);
-        match stream.content.as_ref().map(Content::is_gzip) {
-            Some(true) if has_more => self.table.inflating = Some(id),
-            Some(false) => self.table.note_open(id, self.config.max_open_files),
-            _ => self.table.close(id),
+        // Events carry their cursor with them.
+        if std::mem::take(&mut stream.unsaved) && !matches!(turn, Ok(Turn::Events(_))) {
+            self.table.unsaved.insert(id);
         }
+        self.keep_or_close(id, has_advanced, now);
         self.alarms.remove(&id);
+
+        // The next generation waits until this one has ended, or cannot be read.
+        let has_ended = match turn {
+            Ok(Turn::Waiting(_)) => matches!(join, Join::Begun { .. }),
+            Ok(Turn::Carry(_)) | Err(_) => true,
+            _ => false,
+        };
+        let later = if has_ended { self.table.joins.end(id) } else { None };
+        if let Some(later) = later {
+            self.table.enqueue(later);
+        }
         match turn {
             Ok(Turn::Events(events)) => return self.events(id, *events).map(Some),
             Ok(Turn::Moved) => self.table.enqueue(id),
             Ok(Turn::Waiting(due)) => self.alarms.extend(due.map(|due| (id, due))),
+            Ok(Turn::AtHole(due)) => drop(self.alarms.insert(id, due)),
+            Ok(Turn::Behind) => self.table.enqueue(self.table.joins.earlier(id).unwrap_or(id)),
+            Ok(Turn::Carry(rest)) => {
+                if let Some((later, stream)) =
+                    later.and_then(|id| Some((id, self.table.streams.get_mut(&id)?)))
+                {
+                    stream.state.carried = rest;
+                    self.table.unsaved.insert(later);
+                }
+            }
             Ok(Turn::Replaced) => self.suspect(id, now),
             Err(_) => drop(self.alarms.insert(id, now + RETRY)),
         }
-        if unsaved {
-            self.table.unsaved.insert(id);
-        }
         Ok(None)
+    }
+
+    /// Decides after a turn whether the stream keeps its descriptor, and its decoder.
+    fn keep_or_close(&mut self, id: StreamId, has_advanced: bool, now: Duration) {
+        self.table.unpacking.take_if(|unpacking| *unpacking == id);
+        let Some(stream) = self.table.streams.get_mut(&id) else { return };
+        let (is_drained, is_missing) = (stream.unread_bytes() == 0, stream.is_missing());
+        let Some(content) = &mut stream.content else { return self.table.close(id) };
+        if is_drained && is_missing && content.is_deleted() && content.writers() == Writers::No {
+            // Nothing can add to it, unless a writer did so just before it left.
+            if content.stat().is_ok_and(|stat| stat.is_unwritten_since(&stream.state.stat)) {
+                return self.suspect(id, now);
+            }
+        }
+        if content.is_compressed() {
+            if is_drained && !is_missing {
+                return self.table.close(id);
+            } else if has_advanced && !is_drained {
+                self.table.unpacking = Some(id);
+            } else {
+                content.drop_decoder();
+            }
+        }
+        self.table.note_open(id, self.config.max_open_files);
     }
 
     fn events(&mut self, id: StreamId, Events { batch: mut events, before }: Events) -> Result<Put> {
@@ -309,6 +369,9 @@ impl Taildir {
         self.positions.note(self.receipt, id, Some(stream));
         if stream.unread_bytes() > 0 {
             self.table.enqueue(id);
+        } else if let Some(later) = self.table.joins.later(id) {
+            // It asks this stream for its end if it has bytes.
+            self.table.enqueue(later);
         }
         Ok(Put {
             batch: events.finish(),
@@ -323,9 +386,12 @@ impl Taildir {
     fn changes(&mut self) -> Result<Put> {
         self.receipt += 1;
         let mut put = Put { receipt: Some(self.receipt), ..Put::default() };
-        if self.receipt == 1 {
+        // Each retirement may have moved the horizon.
+        if self.receipt == 1 || !self.table.retired.is_empty() {
             put.cursors
-                .push((Start::STREAM.into(), Cursor { position: 0, state: Start::default().to_bytes()? }));
+                .push((Start::STREAM.into(), Cursor { position: 0, state: self.table.start.to_bytes()? }));
+        }
+        if self.receipt == 1 {
             self.table.streams.iter().for_each(|(id, stream)| self.positions.note(1, *id, Some(stream)));
         }
         for id in std::mem::take(&mut self.table.unsaved) {
@@ -341,11 +407,12 @@ impl Taildir {
         Ok(put)
     }
 
-    /// What has been written to the known files since the source was last polled, if that is long ago.
+    /// What has been written since the source was last polled: to files that are gone, and if that is long ago,
+    /// to the known ones.
     fn growth_while_waiting(&self) -> u64 {
-        let now = self.context.host.now();
+        let (now, removed) = (self.context.host.now(), self.watcher.bytes_of_removed_files());
         if self.context.until_idle || now < self.tick_at + GROWTH_EVERY {
-            return 0;
+            return removed;
         }
         if now >= self.growth.get().0 + GROWTH_EVERY {
             let present =
@@ -355,7 +422,7 @@ impl Taildir {
             });
             self.growth.set((now, grown.sum()));
         }
-        self.growth.get().1
+        self.growth.get().1 + removed
     }
 
     /// Reads what is there, and scans again only to settle what moved meanwhile.
@@ -365,11 +432,12 @@ impl Taildir {
                 return Ok(Poll::Put(put));
             }
             let now = self.context.host.now();
-            let has_orphans = || self.table.streams.values().any(|stream| stream.is_orphan());
-            let is_unsettled = self.scan_at.is_some_and(|due| due <= now)
-                && self.last_scan.again_at.is_some()
-                || self.table.streams.values().any(|stream| stream.whereabouts == Whereabouts::Suspect);
-            if self.scans >= FINISHING_SCANS || !(is_unsettled || self.scans == 1 && has_orphans()) {
+            let streams = || self.table.streams.values();
+            let has_orphans =
+                || streams().any(|stream| stream.is_orphan() && stream.state.role != Role::Gone);
+            let is_due = self.scan_at.is_some_and(|due| due <= now) && self.last_scan.again_at.is_some();
+            let is_unsettled = is_due || streams().any(|stream| stream.whereabouts == Whereabouts::Suspect);
+            if self.scans >= FINISHING_SCANS || !(is_unsettled || (self.scans == 1 && has_orphans())) {
                 return Ok(Poll::Finished);
             }
             self.scan();
@@ -381,6 +449,10 @@ impl Source for Taildir {
     fn poll(&mut self, wait: Duration) -> Result<Poll> {
         if self.context.until_idle {
             return self.finish();
+        }
+        // A caller that never waits wants all to happen on its own thread.
+        if !wait.is_zero() {
+            self.watcher.start_thread();
         }
         if let Some(put) = self.step()? {
             return Ok(Poll::Put(put));
@@ -399,6 +471,10 @@ impl Source for Taildir {
 
     fn close(&mut self) {
         self.positions.save();
+        if !self.context.until_idle {
+            let Self { config, context, table, watcher, last_scan, .. } = self;
+            Scan::count_what_a_stop_loses(config, context, table, watcher, last_scan);
+        }
     }
 
     fn backlog_bytes(&self) -> Option<u64> {

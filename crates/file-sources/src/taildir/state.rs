@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tailrace_core::stored::Stored;
+use tailrace_core::Result;
+use tailrace_core::stored::{Encoded, Stored};
 
 use super::content::{Head, Sample, Stat};
 use super::framing::Seam;
@@ -25,6 +26,11 @@ pub enum Role {
     CopyOf(StreamId),
     /// It was rotated away before the source first saw its log, and must not pass for a new generation.
     Old,
+    /// Its file is gone. It is remembered in case a copy turns up, as it does in a mirror that is being updated.
+    Gone,
+    /// It is compressed, and a release that did not know the format has read its bytes as text. What it holds was
+    /// delivered before it was compressed, or is history.
+    Misread,
 }
 
 /// All that is needed to find a stream's content again, under any name.
@@ -58,11 +64,84 @@ pub struct State {
     /// those events, so that a replay cuts them in the same place however the file has grown.
     pub cut: Option<u64>,
     pub seam: Seam,
+    pub lineage: Lineage,
+    /// The unfinished end of the generation before. It goes before the bytes at the position.
+    pub carried: Vec<u8>,
+}
+
+/// A generation's place in its log.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// Orders the generations of one log.
+    pub number: u64,
+    /// From this file time on, the log's rotations have been looked for under every name and in every place.
+    /// Those that are older and have no stream were either read and forgotten, or are history.
+    pub floor: i64,
+    pub gap: Gap,
+    /// Whether its writer went on from the generation before without noticing, as under `copytruncate`.
+    pub is_seamless: bool,
+}
+
+/// Whether generations that the source never saw may have come before this one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Gap {
+    #[default]
+    None,
+    /// Yes. It was first seen at this file time.
+    Until(i64),
+    /// Yes, and more may come: it is empty, so a rotation would leave no trace in it.
+    Open,
 }
 
 impl Stored for State {
     const NAME: &'static str = "taildir cursor";
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
+
+    fn migrate(older: Encoded<'_>) -> Result<Self> {
+        if older.version != 1 {
+            return Err(older.unknown());
+        }
+        let old: Version1 = older.read()?;
+        let gap = if old.head.whole.is_empty() { Gap::Open } else { Gap::None };
+        Ok(Self {
+            // Version 1 forgot a generation that went to another folder, and must not meet it as a new one.
+            lineage: Lineage { number: 0, floor: old.stat.modified, gap, is_seamless: false },
+            carried: Vec::new(),
+            role: old.role,
+            path: old.path,
+            home: old.home,
+            label: old.label,
+            since: old.since,
+            stat: old.stat,
+            overwritten: old.overwritten,
+            length: old.length,
+            head: old.head,
+            tail: old.tail,
+            witness: old.witness,
+            cut: old.cut,
+            seam: old.seam,
+        })
+    }
+}
+
+#[derive(Deserialize)]
+struct Version1 {
+    role: Role,
+    #[serde(with = "path_bytes")]
+    path: Arc<Path>,
+    #[serde(with = "path_bytes")]
+    home: Arc<Path>,
+    #[serde(with = "path_bytes")]
+    label: Arc<Path>,
+    since: i64,
+    stat: Stat,
+    overwritten: bool,
+    length: u64,
+    head: Head,
+    tail: Sample,
+    witness: Sample,
+    cut: Option<u64>,
+    seam: Seam,
 }
 
 /// The cursor that belongs to no file. It shows that the first start is over, even if that found no files.
@@ -92,11 +171,13 @@ mod path_bytes {
 
     use super::*;
 
-    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         serializer.serialize_bytes(path.as_os_str().as_bytes())
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Path>, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> std::result::Result<Arc<Path>, D::Error> {
         Ok(Path::new(OsStr::from_bytes(&Vec::deserialize(deserializer)?)).into())
     }
 }
@@ -130,6 +211,8 @@ mod tests {
             witness: Sample::default(),
             cut: Some(4),
             seam: Seam::Unterminated,
+            lineage: Lineage { floor: 5, ..Lineage::default() },
+            carried: Vec::new(),
         };
         assert_eq!(State::from_bytes(bytes), Ok(expected));
     }

@@ -1,6 +1,9 @@
 //! What the folders hold at one moment.
+//!
+//! Every survey lists the folders that a pattern or a stream leads to. A *search* adds the places that a log may
+//! have been rotated into: the subfolders of its folder, and `olddir`.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::fs::DirEntryExt;
@@ -10,7 +13,13 @@ use std::rc::Rc;
 use super::config::Config;
 use super::content::Stat;
 use super::pattern::{Step, covers};
-use super::watch::Watcher;
+use super::watch::{Interest, Watcher};
+
+/// How far below a log's folder or an `olddir` a search goes. `archive/2026/01/31` is this deep.
+const SEARCH_DEPTH: usize = 4;
+/// A search ends after this many subfolders, or files in them. The nearest come first.
+const SEARCH_FOLDERS: usize = 2_000;
+const SEARCH_FILES: usize = 50_000;
 
 /// A regular file.
 #[derive(Debug, Default)]
@@ -21,14 +30,14 @@ pub struct Entry {
 }
 
 /// A group's claim to a file.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Match {
     pub group: usize,
     /// The path as the pattern spells it, if that leads through a symbolic link.
     pub label: Option<PathBuf>,
 }
 
-/// The files in every folder that a pattern or a stream leads to, by their paths without symbolic links.
+/// The files in the folders, by their paths without symbolic links.
 #[derive(Debug, Default)]
 pub struct Survey {
     pub files: HashMap<PathBuf, Entry>,
@@ -36,7 +45,21 @@ pub struct Survey {
     pub unreadable: BTreeMap<PathBuf, io::Error>,
     /// Folders and links as they were before they were looked into. A change calls for a new survey.
     pub landmarks: BTreeMap<PathBuf, Option<Stat>>,
+    pub layout: Layout,
+    /// The folders that only the search has listed, if there was one.
+    pub searched: Option<HashSet<PathBuf>>,
+    /// Whether the search ended at a limit.
+    pub is_cut_short: bool,
     listings: HashMap<PathBuf, Rc<Listing>>,
+}
+
+/// How the folders belong together.
+#[derive(Debug, Default)]
+pub struct Layout {
+    /// The folders in which logs are written, with each group that looks there and its spelling of the folder.
+    log_folders: BTreeMap<PathBuf, Vec<(usize, PathBuf)>>,
+    /// For each `olddir`, the folders whose logs go there.
+    olddirs: BTreeMap<PathBuf, Vec<PathBuf>>,
 }
 
 #[derive(Debug, Default)]
@@ -47,26 +70,79 @@ struct Listing {
 }
 
 impl Survey {
-    /// Lists the groups' folders and `also`. Each is watched before it is listed, so no change slips by.
-    pub fn take(config: &Config, also: &BTreeSet<PathBuf>, watcher: &mut Watcher) -> Self {
+    /// Lists the groups' folders, those of the streams' `homes`, and `also`. Each is watched before it is listed,
+    /// so no change slips by.
+    pub fn take(config: &Config, homes: &BTreeSet<&Path>, also: &BTreeSet<&Path>, watcher: &Watcher) -> Self {
         let mut walk = Walk { survey: Self::default(), config, watcher };
         for (group, pattern) in config.groups.iter().map(|group| &group.pattern).enumerate() {
             walk.descend(group, &pattern.root, &pattern.steps);
         }
-        for folder in also {
+        for folder in homes.union(also) {
             walk.list(folder);
         }
-        let Walk { mut survey, watcher, .. } = walk;
-        watcher.keep_only(|folder| survey.listings.contains_key(folder));
-        survey.listings.clear();
-        survey
+        let Layout { log_folders, olddirs } = &mut walk.survey.layout;
+        for folder in homes {
+            log_folders.entry(folder.to_path_buf()).or_default();
+        }
+        for folder in log_folders.keys() {
+            for olddir in config.olddirs.iter().filter_map(|olddir| folder.join(olddir).canonicalize().ok()) {
+                olddirs.entry(olddir).or_default().push(folder.clone());
+            }
+        }
+        walk.survey
+    }
+
+    pub fn search(self, config: &Config, watcher: &Watcher) -> Self {
+        let mut walk = Walk { survey: self, config, watcher };
+        walk.search();
+        walk.survey
+    }
+
+    /// The folders listed so far.
+    pub fn folders(&self) -> BTreeSet<PathBuf> {
+        self.listings.keys().cloned().collect()
+    }
+
+    /// Ends the watches of the folders that are of no more interest.
+    pub fn finish(&mut self, watcher: &Watcher) {
+        let listings = std::mem::take(&mut self.listings);
+        watcher.keep_only(|folder, interest| {
+            listings.contains_key(folder) || (interest == Interest::Rotations && self.searched.is_none())
+        });
+    }
+}
+
+impl Layout {
+    /// The folders whose logs may have been rotated into this one, nearest first.
+    pub fn owners(&self, folder: &Path) -> Vec<PathBuf> {
+        let mut owners = Vec::new();
+        for above in folder.ancestors().take(SEARCH_DEPTH + 1) {
+            if above == folder || self.log_folders.contains_key(above) {
+                owners.push(above.to_owned());
+            }
+            owners.extend(self.olddirs.get(above).into_iter().flatten().cloned());
+        }
+        owners
+    }
+
+    /// The claim that a group would have to a file at this path, which need not exist.
+    pub fn claim_to(&self, config: &Config, path: &Path) -> Option<Match> {
+        let (folder, name) = (path.parent()?, path.file_name()?);
+        for (group, spelling) in self.log_folders.get(folder).into_iter().flatten() {
+            let label = spelling.join(name);
+            if config.groups[*group].pattern.matches_name(name) && !config.excludes(&label) {
+                return Some(Match { group: *group, label: Some(label) });
+            }
+        }
+        // The folder may have gone with the file.
+        config.group_of(path).map(|group| Match { group, label: Some(path.to_owned()) })
     }
 }
 
 struct Walk<'a> {
     survey: Survey,
     config: &'a Config,
-    watcher: &'a mut Watcher,
+    watcher: &'a Watcher,
 }
 
 impl Walk<'_> {
@@ -89,6 +165,7 @@ impl Walk<'_> {
 
     fn claim(&mut self, group: usize, folder: &Path, real: &Path, listing: &Listing) {
         let config = self.config;
+        self.survey.layout.log_folders.entry(real.to_owned()).or_default().push((group, folder.to_owned()));
         let is_wanted = |name: &&OsString| {
             config.groups[group].pattern.matches_name(name) && !config.excludes(&folder.join(name))
         };
@@ -100,7 +177,9 @@ impl Walk<'_> {
             self.mark(&link);
             let Ok(target) = link.canonicalize() else { continue };
             // The target is rotated in its own folder.
-            target.parent().and_then(|folder| self.list(folder));
+            if let Some((folder, _)) = target.parent().and_then(|folder| self.list(folder)) {
+                self.survey.layout.log_folders.entry(folder).or_default();
+            }
             if target.is_file() {
                 self.survey.files.entry(target.clone()).or_default();
                 self.add_match(&target, Match { group, label: Some(link) });
@@ -126,15 +205,48 @@ impl Walk<'_> {
         self.mark(folder);
         let real = folder.canonicalize().map_err(|cause| self.fail(folder, cause)).ok()?;
         if !self.survey.listings.contains_key(&real) {
-            self.watcher.watch(&real);
-            let listing = self.read(&real).map_err(|cause| self.fail(&real, cause)).ok()?;
-            self.survey.listings.insert(real.clone(), Rc::new(listing));
+            self.read(&real, Interest::Logs).map_err(|cause| self.fail(&real, cause)).ok()?;
         }
         let listing = self.survey.listings.get(&real)?.clone();
         Some((real, listing))
     }
 
-    fn read(&mut self, folder: &Path) -> io::Result<Listing> {
+    fn search(&mut self) {
+        let Layout { log_folders, olddirs } = &self.survey.layout;
+        let mut queue: VecDeque<_> =
+            olddirs.keys().chain(log_folders.keys()).map(|root| (root.clone(), 0)).collect();
+        let (mut searched, mut visited, mut files) = (HashSet::new(), HashSet::new(), 0);
+        while let Some((folder, depth)) = queue.pop_front() {
+            if !visited.insert(folder.clone()) {
+                continue;
+            }
+            if !self.survey.listings.contains_key(&folder) {
+                if depth > 0 && (searched.len() >= SEARCH_FOLDERS || files >= SEARCH_FILES) {
+                    self.survey.is_cut_short = true;
+                    break;
+                }
+                // Another volume may be slow or may hang, and nobody has asked for it.
+                let device = |folder: &Path| Stat::of(folder).ok().map(|stat| stat.id.device);
+                if depth > 0 && device(&folder) != folder.parent().and_then(device) {
+                    continue;
+                }
+                match self.read(&folder, Interest::Rotations) {
+                    Ok(listing) if depth > 0 => files += listing.files.len(),
+                    Err(cause) if depth == 0 => self.fail(&folder, cause),
+                    // A subfolder that cannot be read is someone else's, as `lost+found` is.
+                    _ => {}
+                }
+                searched.insert(folder.clone());
+            }
+            if let Some(listing) = self.survey.listings.get(&folder).filter(|_| depth < SEARCH_DEPTH) {
+                queue.extend(listing.folders.iter().map(|name| (folder.join(name), depth + 1)));
+            }
+        }
+        self.survey.searched = Some(searched);
+    }
+
+    fn read(&mut self, folder: &Path, interest: Interest) -> io::Result<Rc<Listing>> {
+        self.watcher.watch(folder, interest);
         let mut listing = Listing::default();
         for entry in folder.read_dir()? {
             let entry = entry?;
@@ -149,6 +261,8 @@ impl Walk<'_> {
                 _ => {}
             }
         }
+        let listing = Rc::new(listing);
+        self.survey.listings.insert(folder.to_owned(), listing.clone());
         Ok(listing)
     }
 

@@ -10,14 +10,17 @@ use tailrace_core::stored::Stored;
 use tailrace_core::{Error, Result};
 
 use super::config::Config;
-use super::content::Stat;
-use super::rotation::is_gzip_name;
-use super::state::{State, StreamId};
+use super::content::Content;
+use super::joins::{Join, Joins};
+use super::rotation::is_compressed_name;
+use super::state::{Start, State, StreamId};
 use super::stream::{Stream, Whereabouts};
+use crate::writers::Writers;
 
 #[derive(Default)]
 pub struct Table {
     pub streams: BTreeMap<StreamId, Stream>,
+    pub start: Start,
     /// Streams whose cursor the next put must carry.
     pub unsaved: BTreeSet<StreamId>,
     /// Streams that the next put must retire.
@@ -26,8 +29,9 @@ pub struct Table {
     pub retiring: HashSet<StreamId>,
     /// The streams that hold a descriptor, and some that did.
     pub open: BTreeSet<StreamId>,
-    /// The gzip file that is half read. Others wait for it, since each would hold large buffers.
-    pub inflating: Option<StreamId>,
+    /// The compressed file that is half read. Others wait for it, since each would hold large buffers.
+    pub unpacking: Option<StreamId>,
+    pub joins: Joins,
     pub backlog_bytes: u64,
     by_path: HashMap<Arc<Path>, StreamId>,
     queue: VecDeque<StreamId>,
@@ -37,8 +41,13 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn resume(cursors: &BTreeMap<StreamName, Cursor>, config: &Config, now: Duration) -> Result<Self> {
-        let mut table = Self::default();
+    pub fn resume(
+        cursors: &BTreeMap<StreamName, Cursor>,
+        start: Start,
+        config: &Config,
+        now: Duration,
+    ) -> Result<Self> {
+        let mut table = Self { start, ..Self::default() };
         for (name, cursor) in cursors {
             let id = StreamId::from_str_radix(name, 16).map_err(|_| {
                 Error::fatal(
@@ -58,6 +67,14 @@ impl Table {
     pub fn add(&mut self, id: StreamId, stream: Stream) {
         self.streams.insert(id, stream);
         self.unsaved.insert(id);
+    }
+
+    /// Retires a stream of a log that has ended. If the log starts again, files as old as this one are history.
+    pub fn forget(&mut self, id: StreamId) {
+        if let Some(stream) = self.streams.get(&id) {
+            self.start.horizon = self.start.horizon.max(stream.state.stat.modified);
+        }
+        self.retire(id);
     }
 
     pub fn retire(&mut self, id: StreamId) {
@@ -85,7 +102,7 @@ impl Table {
                 self.unsaved.insert(id);
             }
             if stream.is_read() && stream.position < stream.ahead_until {
-                elders.push((stream.state.stat.modified, id, stream.state.home.clone()));
+                elders.push((stream.order(), id, stream.state.home.clone()));
             }
             self.backlog_bytes += stream.unread_bytes();
         }
@@ -115,13 +132,20 @@ impl Table {
 
             let is_behind = |stream: &Stream| is_ready(stream) && stream.position < stream.ahead_until;
             let elder = self.elders.get_mut(&stream.state.home).and_then(|elders| {
-                elders.retain(|elder| self.streams.get(elder).is_some_and(is_behind));
+                while elders.pop_front_if(|elder| !self.streams.get(elder).is_some_and(is_behind)).is_some() {
+                }
                 elders.front().copied()
             });
             let mut turn = elder.unwrap_or(id);
-            if self.streams.get(&turn).is_some_and(|stream| is_gzip_name(&stream.state.path)) {
+            let is_compressed = |stream: &Stream| {
+                stream
+                    .content
+                    .as_ref()
+                    .map_or_else(|| is_compressed_name(&stream.state.path), Content::is_compressed)
+            };
+            if self.streams.get(&turn).is_some_and(is_compressed) {
                 turn = self
-                    .inflating
+                    .unpacking
                     .filter(|open| self.streams.get(open).is_some_and(is_ready))
                     .unwrap_or(turn);
             }
@@ -132,24 +156,61 @@ impl Table {
         }
     }
 
-    /// Notes that a stream holds a descriptor, and closes the one least needed if there are too many.
+    pub fn join_of(&mut self, id: StreamId) -> Join {
+        if let Some(earlier) = self.joins.earlier(id) {
+            if self
+                .streams
+                .get(&earlier)
+                .is_some_and(|earlier| !earlier.is_orphan() || earlier.unread_bytes() > 0)
+            {
+                return Join::Behind;
+            }
+            self.joins.end(earlier);
+        }
+        let Some(later) = self.joins.later(id).and_then(|later| self.streams.get_mut(&later)) else {
+            return Join::None;
+        };
+        let is_seamless = later.state.lineage.is_seamless;
+        if later.state.length > 0 {
+            return Join::Begun { is_seamless, carried: later.state.carried.len() };
+        }
+        let writers = later.with_content(false, |_, content, _| Ok(content.writers()));
+        Join::Awaited { is_seamless, writers: writers.ok().flatten().unwrap_or(Writers::Unknown) }
+    }
+
+    /// Gives a stream a descriptor, which keeps its lines if the file is deleted before their turn.
+    pub fn hold(&mut self, id: StreamId, mut content: Content, most: usize) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        content.drop_decoder();
+        stream.content = Some(content);
+        self.note_open(id, most);
+    }
+
+    /// Notes that a stream holds a descriptor, and closes those least needed if there are too many.
     pub fn note_open(&mut self, id: StreamId, most: usize) {
         if !self.open.insert(id) || self.open.len() <= most {
             return;
         }
         // The descriptor of a deleted file is the only way to its unread lines.
-        let spare = self.open.iter().filter_map(|open| Some((*open, self.streams.get(open)?))).filter(
-            |(open, stream)| {
-                let is_drained = |stat: Stat| stat.size <= stream.position;
-                *open != id
-                    && (!stream.is_missing()
-                        || stream.content.as_ref().is_none_or(|content| content.stat().is_ok_and(is_drained)))
-            },
-        );
-        let least_needed = spare.min_by_key(|(_, stream)| {
-            (stream.content.is_some(), stream.unread_bytes() > 0, stream.active_at)
-        });
-        if let Some((open, _)) = least_needed {
+        let is_spare = |stream: &Stream| match &stream.content {
+            Some(content) if stream.is_missing() => {
+                stream.unread_bytes() == 0
+                    && content.stat().is_ok_and(|now| now.is_unwritten_since(&stream.state.stat))
+            }
+            _ => true,
+        };
+        let open = self.open.iter().filter_map(|open| Some((*open, self.streams.get(open)?)));
+        let mut spare: Vec<_> = open
+            .filter(|(open, stream)| *open != id && is_spare(stream))
+            .map(|(open, stream)| {
+                (stream.content.is_some(), stream.unread_bytes() > 0, stream.active_at, open)
+            })
+            .collect();
+        let excess = self.open.len() - most;
+        if excess < spare.len() {
+            spare.select_nth_unstable(excess);
+        }
+        for (.., open) in spare.into_iter().take(excess) {
             self.close(open);
         }
     }

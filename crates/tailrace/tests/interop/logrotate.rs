@@ -19,7 +19,7 @@ enum Mode {
 }
 
 fn check(directives: &str) -> Result<()> {
-    for pattern in ["access[.]log", "access.*"] {
+    for pattern in ["access[.]log", "**/access.*"] {
         for mode in [Mode::Running, Mode::Behind, Mode::Killed] {
             rotate(directives, pattern, mode)
                 .map_err(|error| error.context(format!("{mode:?} with {pattern}")))?;
@@ -30,7 +30,8 @@ fn check(directives: &str) -> Result<()> {
 
 fn rotate(directives: &str, pattern: &str, mode: Mode) -> Result<()> {
     let keys = format!(
-        "agent.sources.src.filegroups.f1 = ${{env:WORK}}/in/{pattern}\nagent.sources.src.writePosInterval = 50"
+        "agent.sources.src.filegroups.f1 = ${{env:WORK}}/in/{pattern}\nagent.sources.src.writePosInterval = 50\n\
+         agent.sources.src.olddir = ../archive"
     );
     let agent = Agent::new(amend(BASELINE, &keys))?;
     let log = agent.write("in/access.log", workload::lines(0..BURST))?;
@@ -117,4 +118,24 @@ fn copytruncate_and_compress() -> Result<()> {
 #[test]
 fn number_before_the_extension() -> Result<()> {
     check("create, extension .log")
+}
+
+#[test]
+fn olddir_below_the_log() -> Result<()> {
+    check("copytruncate, olddir old, createolddir")
+}
+
+#[test]
+fn olddir_elsewhere() -> Result<()> {
+    check("create, compress, olddir ../archive, createolddir")
+}
+
+#[test]
+fn other_compressors() -> Result<()> {
+    for (tool, suffix) in [("xz", "xz"), ("zstd", "zst"), ("bzip2", "bz2"), ("zip", "zip")] {
+        check(&format!(
+            "create, compress, compresscmd /usr/bin/{tool}, compressoptions -q, compressext .{suffix}"
+        ))?;
+    }
+    Ok(())
 }

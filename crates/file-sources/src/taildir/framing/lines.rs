@@ -1,12 +1,12 @@
 //! Finding lines in a file's own encoding, and turning them into UTF-8.
 
 use memchr::memchr;
-use tailrace_java::{Charset, OnMalformed};
+use tailrace_java::{Charset, OnMalformed, without_mark};
 
 use super::{Dialect, Framed, Framing, Line, Seam};
 
 /// This many NUL bytes at the start of a line are a hole and not text.
-pub const HOLE_BYTES: usize = 16;
+pub const HOLE: &[u8] = &[0; 16];
 
 /// How one file's text is written.
 #[derive(Debug, Clone, Copy)]
@@ -22,27 +22,14 @@ pub struct Encoding {
 impl Encoding {
     /// The encoding of a file that starts with `start`. A byte order mark overrides a configured charset.
     pub fn of(configured: Option<Charset>, start: &[u8]) -> Self {
-        let (charset, mark_bytes) = match (configured, Self::marked(start)) {
-            (Some(_), Some((name, len))) => (Charset::named(name), len),
-            (Some(charset), None) if charset.name() == "UTF-16" => (Charset::named("UTF-16BE"), 0),
-            _ => (configured, 0),
-        };
+        let (charset, mark_bytes) = configured.unwrap_or(Charset::UTF_8).or_marked(start);
+        let charset = (configured.is_some() || charset != Charset::UTF_8).then_some(charset);
         let (line_feed, carriage_return): (&[u8], &[u8]) = match charset.map(Charset::name) {
             Some("UTF-16LE") => (b"\n\0", b"\r\0"),
             Some("UTF-16BE") => (b"\0\n", b"\0\r"),
             _ => (b"\n", b"\r"),
         };
         Self { charset, line_feed, carriage_return, mark_bytes }
-    }
-
-    /// The charset that a byte order mark at the start announces, and the mark's length.
-    pub fn marked(start: &[u8]) -> Option<(&'static str, usize)> {
-        match start {
-            [0xef, 0xbb, 0xbf, ..] => Some(("UTF-8", 3)),
-            [0xff, 0xfe, ..] => Some(("UTF-16LE", 2)),
-            [0xfe, 0xff, ..] => Some(("UTF-16BE", 2)),
-            _ => None,
-        }
     }
 
     /// The bytes in a code unit. Lines start at multiples of it.
@@ -117,7 +104,7 @@ pub(super) fn split(
 ) -> bool {
     let ending_bytes = 2 * encoding.unit();
     while let Some(rest) = buffer.get(start..).filter(|rest| !rest.is_empty()) {
-        if rest.starts_with(&[0; HOLE_BYTES]) {
+        if rest.starts_with(HOLE) {
             return true;
         }
         if framed.lines.len() == max_lines {
@@ -140,9 +127,11 @@ pub(super) fn split(
         } else {
             (body, raw, seam)
         };
+        // Files that were joined, or appended to by a program that writes a mark each time, have marks inside.
+        let text = if encoding.charset.is_none() { without_mark(&rest[..body]).len() } else { body };
         framed.lines.push(Line {
             raw: start..start + raw,
-            body: start..start + body,
+            body: start + body - text..start + body,
             seam,
             ..Line::default()
         });
@@ -151,7 +140,7 @@ pub(super) fn split(
     is_end
 }
 
-/// Converts the bodies to UTF-8, if a charset is configured.
+/// Converts the bodies to UTF-8, unless their bytes pass unchanged.
 pub(super) fn decode(framed: &mut Framed, buffer: &[u8], encoding: Encoding) {
     let Some(charset) = encoding.charset else { return };
     let (mut decoder, mut text) =
@@ -160,7 +149,7 @@ pub(super) fn decode(framed: &mut Framed, buffer: &[u8], encoding: Encoding) {
         let (start, replaced) = (text.len(), decoder.malformed_count());
         let outcome = decoder.decode(&buffer[line.body.clone()], true, &mut text);
         line.malformed = outcome.is_err() || decoder.malformed_count() > replaced;
-        line.body = start..text.len();
+        line.body = text.len() - without_mark(&text.as_bytes()[start..]).len()..text.len();
         text.push('\n');
     }
     framed.text = Some(text.into_bytes());

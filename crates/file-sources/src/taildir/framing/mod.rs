@@ -10,7 +10,7 @@ mod multiline;
 use std::ops::Range;
 
 pub use container::ContainerFormat;
-pub use lines::{Encoding, HOLE_BYTES};
+pub use lines::{Encoding, HOLE};
 pub use multiline::Multiline;
 use serde::{Deserialize, Serialize};
 use tailrace_core::{BatchBuilder, Tally};
@@ -44,6 +44,23 @@ pub enum Seam {
     Split,
     /// Without its newline, which may still come.
     Unterminated,
+}
+
+/// Where a buffer stands in its stream.
+#[derive(Debug, Clone, Copy)]
+pub struct Place {
+    /// How many bytes at its start come from the generation before.
+    pub carried: usize,
+    /// The offset of the byte after those.
+    pub base: u64,
+    /// How the event before the buffer's first one ended.
+    pub seam: Seam,
+}
+
+impl Place {
+    pub fn offset_of(self, index: usize) -> u64 {
+        self.base + index.saturating_sub(self.carried) as u64
+    }
 }
 
 /// A line on its way through the stages.
@@ -105,15 +122,8 @@ impl Framed {
         self.lines.last().map(|line| (line.raw.end, line.seam))
     }
 
-    /// The events. `buffer` was read at offset `base`, and the event before them ended in `seam`.
-    pub fn into_events(
-        self,
-        buffer: Vec<u8>,
-        base: u64,
-        mut seam: Seam,
-        dialect: Dialect,
-        tally: &Tally,
-    ) -> BatchBuilder {
+    /// The events. `place` says where `buffer` stands in its stream.
+    pub fn into_events(self, buffer: Vec<u8>, place: Place, dialect: Dialect, tally: &Tally) -> BatchBuilder {
         let Self { mut lines, text, times, .. } = self;
         let mut text = text.unwrap_or(buffer);
         tally.add("malformed_lines", lines.iter().filter(|line| line.malformed).count() as u64);
@@ -124,8 +134,15 @@ impl Framed {
             line.continues
         });
         let (mut events, mut splits) = (BatchBuilder::over(text), 0);
+        let (mut seam, mut next_offset) = (place.seam, place.base);
         for line in lines {
-            events.push_range(line.body, base + line.raw.start as u64);
+            let mut offset = place.offset_of(line.raw.start);
+            if place.carried > 0 {
+                // Events that began in the generation before have no offset here, and each needs an id of its own.
+                offset = offset.max(next_offset).min(place.offset_of(line.raw.end - 1));
+                next_offset = offset + 1;
+            }
+            events.push_range(line.body, offset);
             if let Some(output) = line.output {
                 events.header("stream", output.name());
                 events.header("time", &times[output.time]);

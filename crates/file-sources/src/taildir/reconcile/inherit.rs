@@ -1,195 +1,296 @@
 //! Moving a stream that has lost its file to another with the same content.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::adopt::{Families, open_seen};
+use super::stray::{Fate, LONG_WAIT, LONGEST_WAIT, Patience, Stray, open_seen};
 use super::{Scan, TIME_SLACK};
 use crate::taildir::content::{Content, Sample, Stat};
 use crate::taildir::kinship::{Kin, kin, may_become_heir, starts_with};
-use crate::taildir::rotation::{is_gzip_name, is_rotation};
+use crate::taildir::reading::BANNER_BYTES;
+use crate::taildir::rotation::{is_compressed_name, unpacked_path};
 use crate::taildir::state::{Role, StreamId};
-use crate::taildir::stream::Whereabouts;
+use crate::taildir::stream::{Beyond, Stream, Whereabouts};
 use crate::taildir::survey::Match;
+use crate::writers::Writers;
 
-/// How long a new file at a stream's path may take to catch up with the old content.
-const REFILL: Duration = Duration::from_secs(2);
+/// How long a file that is shorter than a stream's content may take to catch up with it.
+const REFILL: Patience = Patience { silence: Duration::from_secs(2), total: Duration::from_secs(30) };
+/// The same if it is hardly a new generation with the old banner, and may still have its writer.
+const LONG_REFILL: Patience = Patience { silence: LONG_WAIT, total: LONGEST_WAIT };
+/// How many nanoseconds before a stream's last known write a copy of it may have been finished.
+const COPY_SLACK: i64 = 60_000_000_000;
 
 /// The strays by what could connect them with a stream.
 #[derive(Default)]
 struct Index {
-    by_label: HashMap<PathBuf, PathBuf>,
-    by_original: HashMap<PathBuf, Vec<PathBuf>>,
-    by_folder: HashMap<PathBuf, Vec<PathBuf>>,
-    gzip_by_folder: HashMap<PathBuf, Vec<PathBuf>>,
+    by_path: HashMap<PathBuf, usize>,
+    by_label: HashMap<PathBuf, usize>,
+    /// By the first lines of the streams that have lost their files.
+    by_first_line: HashMap<Sample, Vec<usize>>,
+    /// The paths that compressed strays would have if they were unpacked.
+    being_compressed: HashSet<PathBuf>,
 }
 
 impl Scan<'_> {
-    pub(super) fn inherit(&mut self, families: &Families) {
+    pub(super) fn inherit(&mut self) {
         let missing = self.table.streams.iter().filter(|(_, stream)| stream.is_missing());
         // A stream that has read little would fit many files, so those with more evidence choose first.
-        let mut missing: Vec<_> = missing
-            .map(|(id, stream)| {
-                (
-                    matches!(stream.state.role, Role::CopyOf(_)),
-                    Reverse(stream.position),
-                    stream.state.stat.modified,
-                    *id,
-                )
-            })
-            .collect();
+        let rank = |stream: &Stream| {
+            let is_copy = matches!(stream.state.role, Role::CopyOf(_));
+            (stream.state.role == Role::Gone, is_copy, Reverse(stream.position), stream.state.stat.modified)
+        };
+        let mut missing: Vec<_> = missing.map(|(id, stream)| (rank(stream), *id)).collect();
+        missing.sort();
+        let missing: Vec<_> = missing.into_iter().map(|(_, id)| id).collect();
         if missing.is_empty() {
             return;
         }
-        missing.sort();
-        let index = self.index(families);
+        let index = self.index(&missing);
         let mut copies: HashMap<StreamId, Vec<(Reverse<u64>, StreamId)>> = HashMap::new();
         for (id, stream) in self.table.streams.iter().filter(|(_, stream)| !stream.is_missing()) {
             if let Role::CopyOf(original) = stream.state.role {
                 copies.entry(original).or_default().push((Reverse(stream.position), *id));
             }
         }
-        for (.., id) in missing {
-            let Some(stream) = self.table.streams.get(&id) else { continue };
-            // Behind a link, "the same path" may lead to another folder now.
-            let relinked =
-                index.by_label.get(&*stream.state.label).filter(|_| stream.state.path == stream.state.home);
-            let path = relinked.map_or_else(|| stream.state.path.to_path_buf(), PathBuf::clone);
-            if !stream.is_orphan() {
-                let _taken = self.offer_stray(id, &path)
-                    || self.rotations(id, &index).iter().any(|rotation| self.offer_stray(id, rotation));
-                continue;
-            }
+        for id in missing {
             let mut copies = copies.remove(&id).unwrap_or_default();
             copies.sort();
-            // Truncating and compressing leave the content in a rotation. Otherwise a new inode means that the
-            // files were restored, and the content is likeliest to be where it was.
-            let overwritten = stream.state.overwritten;
-            let is_compressed = |path: &Path| {
-                is_gzip_name(path) || self.strays.contains_key(&path.with_added_extension("gz"))
+            let copies: Vec<_> = copies.into_iter().map(|(_, copy)| copy).collect();
+            // An heir that has itself left the folders may have an heir in turn.
+            while self.find_heir(id, &index, &copies)
+                && self.table.streams.get(&id).is_some_and(Stream::is_missing)
+            {}
+        }
+        // Only now, since a file that may become one stream's heir can be another's already.
+        for at in 0..self.strays.len() {
+            let Stray { fate: Fate::Open, copy_of: None, refill: Some(patience), .. } = self.strays[at]
+            else {
+                continue;
             };
-            let (before, after): (Vec<_>, Vec<_>) = self
-                .rotations(id, &index)
-                .into_iter()
-                .partition(|rotation| overwritten || is_compressed(rotation));
-            let _taken = before.iter().any(|rotation| self.offer_stray(id, rotation))
-                || !overwritten && self.offer_stray(id, &path)
-                || after.iter().any(|rotation| self.offer_stray(id, rotation))
-                || copies.iter().any(|(_, copy)| self.offer_copy(id, *copy))
-                || overwritten && self.offer_stray(id, &path);
+            if self.doubt(at, patience) {
+                self.unreadable.push(self.strays[at].path.clone());
+            }
         }
     }
 
-    fn index(&self, families: &Families) -> Index {
+    /// Returns whether the stream has moved.
+    fn find_heir(&mut self, id: StreamId, index: &Index, copies: &[StreamId]) -> bool {
+        let Some(stream) = self.table.streams.get(&id) else { return false };
+        let state = &stream.state;
+        // If a later generation has just been truncated there, that file does not follow this one.
+        let is_latest =
+            state.role != Role::Gone && self.truncated.get(&state.home).is_none_or(|later| *later == id);
+        let successor = if state.path == state.home && is_latest {
+            // Behind a link, "the same path" may lead to another folder now.
+            index.by_label.get(&*state.label).or(index.by_path.get(&*state.path)).copied()
+        } else {
+            None
+        };
+        let candidates = index.by_first_line.get(&state.head.first_line).into_iter().flatten().copied();
+        let mut candidates: Vec<_> = candidates
+            .filter(|stray| Some(*stray) != successor && self.may_descend(stream, &self.strays[*stray]))
+            .collect();
+        // A file in the same place is the likeliest. After that, the generation is the oldest of those alike.
+        candidates.sort_by_key(|stray| {
+            let stray = &self.strays[*stray];
+            (stray.is_removed || *stray.path != *state.path, stray.stat.modified)
+        });
+
+        // Truncating and compressing leave the content in a rotation. Otherwise a new inode means that the
+        // files were restored, and the content is likeliest to be where it was.
+        let (overwritten, is_orphan) = (state.overwritten, stream.is_orphan());
+        let is_compressed = |path: &Path| is_compressed_name(path) || index.being_compressed.contains(path);
+        let (before, after): (Vec<_>, Vec<_>) = candidates
+            .into_iter()
+            .partition(|stray| is_orphan && (overwritten || is_compressed(&self.strays[*stray].path)));
+        let (early, late) = if overwritten { (None, successor) } else { (successor, None) };
+        before.into_iter().any(|stray| self.offer_stray(id, stray, false))
+            || early.is_some_and(|stray| self.offer_stray(id, stray, true))
+            || after.into_iter().any(|stray| self.offer_stray(id, stray, false))
+            || (is_orphan && copies.iter().any(|copy| self.offer_copy(id, *copy)))
+            || late.is_some_and(|stray| self.offer_stray(id, stray, true))
+    }
+
+    fn index(&mut self, missing: &[StreamId]) -> Index {
         let mut index = Index::default();
-        for (path, stray) in &self.strays {
+        let (mut homes, mut lengths, mut first_lines) = (HashSet::new(), BTreeSet::new(), HashSet::new());
+        let mut searched_from = i64::MAX;
+        for id in missing {
+            let Some(stream) = self.table.streams.get_mut(id) else { continue };
+            if stream.content.is_some() {
+                // The deleted file may hold more than had been seen of it. If this fails, so does its next turn.
+                stream
+                    .with_content(true, |stream, held, _| stream.with_longer_head(held, |_, _| Ok(Some(()))))
+                    .ok();
+            }
+            let stream = &self.table.streams[id];
+            let state = &stream.state;
+            homes.insert(state.home.clone());
+            if !state.head.first_line.is_empty() {
+                lengths.insert(state.head.first_line.len as usize);
+                first_lines.insert(state.head.first_line);
+            }
+            if self.is_searching(stream) {
+                searched_from = searched_from.min(state.stat.modified.saturating_sub(COPY_SLACK));
+            }
+        }
+        let oldest = missing
+            .iter()
+            .filter_map(|id| self.table.streams.get(id))
+            .map(|stream| stream.state.stat.modified);
+        let oldest = oldest.min().unwrap_or_default().saturating_sub(TIME_SLACK);
+
+        for at in 0..self.strays.len() {
+            let stray = &self.strays[at];
+            if !stray.is_removed {
+                index.by_path.insert(stray.path.clone(), at);
+            }
             if let Some(Match { label, .. }) = &stray.matched {
-                index.by_label.insert(label.as_ref().unwrap_or(path).clone(), path.clone());
+                index.by_label.insert(label.as_ref().unwrap_or(&stray.path).clone(), at);
             }
-            for original in &stray.originals {
-                index.by_original.entry(original.clone()).or_default().push(path.clone());
+            if is_compressed_name(&stray.path) {
+                index.being_compressed.insert(unpacked_path(&stray.path).to_owned());
             }
-            // Another log's files are never on offer, though they may well start alike.
-            if families.first_of(std::slice::from_ref(path)).or(families.first_of(&stray.originals)).is_some()
-            {
+            let family = self.families.of_stray(stray);
+            let is_related = family.is_some_and(|family| {
+                homes.contains(&family.home)
+                    && (stray.stat.modified >= oldest || !family.is_history(&stray.path, &stray.stat))
+            });
+            let is_asked_for = stray.matched.is_some() || stray.held.is_some();
+            if !(is_related || (family.is_none() && (is_asked_for || stray.stat.modified >= searched_from))) {
                 continue;
             }
-            let folder = path.parent().unwrap_or(path);
-            index.by_folder.entry(folder.to_owned()).or_default().push(path.clone());
-            if is_gzip_name(path) {
-                index.gzip_by_folder.entry(folder.to_owned()).or_default().push(path.clone());
+            match self.strays[at].opening() {
+                Ok(opening) => {
+                    for len in lengths.range(..=opening.bytes.len()) {
+                        let line = Sample::of(opening.start, &opening.bytes[..*len]);
+                        if first_lines.contains(&line) {
+                            index.by_first_line.entry(line).or_default().push(at);
+                        }
+                    }
+                }
+                Err(cause) if is_related => self.postpone(at, &cause),
+                // It may be anyone's file. If it is one to read, adopting it meets the error again.
+                Err(_) => {}
             }
         }
         index
     }
 
-    /// The strays that a rotation could have made of a stream's file, oldest first. A file that was
-    /// truncated was copied first, under any name. One that is gone was compressed, or keeps its name.
-    fn rotations(&self, id: StreamId, index: &Index) -> Vec<PathBuf> {
-        let Some(stream) = self.table.streams.get(&id) else { return Vec::new() };
+    /// Whether a stray that starts like a stream without a file can have been made from it.
+    pub(super) fn may_descend(&self, stream: &Stream, stray: &Stray) -> bool {
         let state = &stream.state;
-        let any_name = if stream.state.overwritten { &index.by_folder } else { &index.gzip_by_folder };
-        let lists = [
-            index.by_original.get(&*state.home),
-            index.by_original.get(&*state.path),
-            state.path.parent().and_then(|folder| any_name.get(folder)),
-        ];
-        let others = lists.into_iter().flatten().flatten().filter(|path| **path != *state.home);
-        let mut found: Vec<_> = others
-            .filter_map(|path| Some((self.strays.get(path)?.stat.modified, path)))
-            .filter(|(modified, _)| {
-                modified.saturating_add(TIME_SLACK) >= state.since.min(state.stat.modified)
-            })
-            .collect();
-        found.sort();
-        found.dedup();
-        found.into_iter().map(|(_, path)| path.clone()).collect()
+        // Another log's files are never on offer, though they may well start alike.
+        if let Some(family) = self.families.of_stray(stray) {
+            let is_new_generation = stray.was_rotated_from(&state.home) && state.path != state.home;
+            let is_being_written = *stray.path == *family.home && !stray.is_removed;
+            return family.home == state.home && !is_new_generation && !is_being_written;
+        }
+        let is_in_reach = stray.is_near(state) || stray.matched.is_some();
+        if is_in_reach && stray.is_named_for(state) {
+            return true;
+        }
+        // Under an unrelated name, the same content can also be another job's output.
+        let was_there_in_time = stream.deleted_at.is_none_or(|deleted| stray.stat.begun() <= deleted);
+        let is_rotation_likely =
+            stray.is_near(state) && (state.overwritten || is_compressed_name(&stray.path));
+        self.is_searching(stream)
+            && (is_rotation_likely || (is_in_reach && was_there_in_time && state.head.is_distinctive()))
     }
 
-    /// Returns whether the stream took the stray at `path`.
-    fn offer_stray(&mut self, id: StreamId, path: &Path) -> bool {
-        let Some(stat) = self.strays.get(path).map(|stray| stray.stat) else { return false };
-        if self.outcome.undecided.contains_key(path) {
+    /// Returns whether the stream took the stray. A successor is the file at the path where the log is written.
+    fn offer_stray(&mut self, id: StreamId, stray: usize, is_successor: bool) -> bool {
+        if self.strays[stray].fate != Fate::Open {
             return false;
         }
-        self.try_stray(id, path, stat).unwrap_or_else(|cause| {
-            self.postpone(path, stat, &cause);
+        self.try_stray(id, stray, is_successor).unwrap_or_else(|cause| {
+            self.postpone(stray, &cause);
             false
         })
     }
 
-    fn try_stray(&mut self, id: StreamId, path: &Path, seen: Stat) -> io::Result<bool> {
-        let Some(stream) = self.table.streams.get_mut(&id) else { return Ok(false) };
-        let (mut content, stat) = open_seen(path, seen)?;
-        let is_successor = *stream.state.path == *path && stream.state.path == stream.state.home;
-        if stream.content.is_some() {
-            // The deleted file may hold more than had been seen of it.
-            stream
-                .with_content(true, |stream, held, _| stream.with_longer_head(held, |_, _| Ok(Some(()))))?;
-        }
+    fn try_stray(&mut self, id: StreamId, at: usize, is_successor: bool) -> io::Result<bool> {
+        let (Some(stream), stray) = (self.table.streams.get_mut(&id), &self.strays[at]) else {
+            return Ok(false);
+        };
+        let (mut content, stat) = stray.open()?;
+        let was_seen_before = self.before.undecided.contains_key(&stray.path)
+            || stray.origin().is_some_and(|origin| *origin.path == *stream.state.home);
         let mut kin = kin(stream, &mut content, &stat)?;
+        let length = if kin == Kin::Stranger { 0 } else { content.length(&stat)? };
         // A copy that went on after it was noted may hold lines that its original no longer has.
-        if matches!(stream.state.role, Role::CopyOf(_))
+        if matches!(stream.state.role, Role::CopyOf(_)) && length != stream.state.length {
+            return Ok(false);
+        }
+        // What is only remembered must not take a copy of the generation that is being written.
+        if stream.state.role == Role::Gone
             && kin != Kin::Stranger
-            && content.length(&stat)? != stream.state.length
+            && let Ok((mut live, _)) = Content::open(&stream.state.home)
+            && starts_with(&mut live, &mut content, &stat)?
         {
             return Ok(false);
         }
+        let is_in_place = is_successor || (*stray.path == *stream.state.path && !stray.is_removed);
         if let Some(held) = stream.content.as_mut().filter(|_| kin == Kin::Heir) {
             let held_stat = held.stat()?;
             // A deleted file that is still open may still be written, so a mere copy cannot stand in for it.
-            let is_copy = is_rotation(path, &stream.state.home)
-                && *path != *stream.state.path
-                && content.length(&stat)? <= held_stat.size;
-            if is_copy || !starts_with(&mut content, held, &held_stat)? {
-                kin = Kin::Stranger;
+            if !is_in_place && length <= held.length(&held_stat)? {
+                if starts_with(held, &mut content, &stat)? {
+                    self.families.note_scheme(&stream.state.home, &stray.path);
+                    self.strays[at].copy_of = Some(id);
+                }
+                return Ok(false);
+            }
+            if !starts_with(&mut content, held, &held_stat)? {
+                return Ok(false);
             }
         }
         // The file that is written next must show every mark, since its length proves nothing.
-        let marks_end = stream.state.witness.end().max(stream.state.head.whole.end());
-        if kin == Kin::Heir && !(is_successor && content.length(&stat)? < marks_end) {
-            let length = content.length(&stat)?;
-            let matched = self.strays.remove(path).and_then(|stray| stray.matched);
-            self.move_to(id, path, stat, length, matched);
-            return Ok(true);
+        if is_successor && length < stream.state.witness.end().max(stream.state.head.whole.end()) {
+            kin = Kin::Stranger;
         }
-        if !is_successor {
-            let is_read = kin == Kin::EarlyCopy && is_rotation(path, &stream.state.home);
-            if let Some(stray) = self.strays.get_mut(path).filter(|_| is_read) {
-                stray.copy_of = Some(id);
+        match kin {
+            Kin::Heir => {
+                self.take_stray(id, at, content, stat, length);
+                return Ok(true);
             }
-        } else if let Whereabouts::Missing(since) = stream.whereabouts
-            && self.now < since + REFILL
-            && !self.context.until_idle
-            && may_become_heir(stream, &mut content, &stat)?
-        {
-            self.outcome.undecided.insert(path.to_owned(), stat);
-            self.again_at(since + REFILL);
+            Kin::EarlyCopy
+                if !is_successor && is_early_copy(stream, &mut content, &stat, was_seen_before)? =>
+            {
+                stream.beyond = Beyond::Nothing;
+                self.strays[at].copy_of = Some(id);
+            }
+            _ if (is_successor || stream.is_orphan()) && may_become_heir(stream, &mut content, &stat)? => {
+                let (is_distinctive, has_writer) =
+                    (stream.state.head.is_distinctive(), content.writers() != Writers::No);
+                if has_writer && (stat.size > BANNER_BYTES || (is_distinctive && !is_successor)) {
+                    self.strays[at].refill = Some(LONG_REFILL);
+                } else if has_writer || is_distinctive || is_successor {
+                    self.strays[at].refill.get_or_insert(REFILL);
+                }
+            }
+            _ => {}
         }
         Ok(false)
+    }
+
+    fn take_stray(&mut self, id: StreamId, at: usize, content: Content, stat: Stat, length: u64) {
+        let stray = &mut self.strays[at];
+        stray.fate = Fate::Taken;
+        let (path, matched, is_removed) = (stray.path.clone(), stray.matched.clone(), stray.is_removed);
+        self.move_to(id, &path, stat, length, matched);
+        let Some(stream) = self.table.streams.get_mut(&id) else { return };
+        if is_removed && stream.is_read() {
+            (stream.whereabouts, stream.ahead_until) = (Whereabouts::Missing(self.now), u64::MAX);
+            stream.active_at = self.now;
+            self.table.hold(id, content, self.config.max_open_files);
+        } else if is_removed {
+            stream.whereabouts = Whereabouts::Missing(self.now);
+        }
     }
 
     /// Returns whether the stream took the file of a copy that was noted earlier.
@@ -215,7 +316,7 @@ impl Scan<'_> {
             Ok((Some(_), _)) => {
                 // The copy holds nothing unread, and shows that this was a rotation.
                 if let Some(stream) = self.table.streams.get_mut(&id) {
-                    stream.saw_end = true;
+                    stream.beyond = Beyond::Nothing;
                 }
             }
             Ok((None, _)) => self.suspect(copy_id),
@@ -225,18 +326,10 @@ impl Scan<'_> {
         false
     }
 
-    /// Has the next scan, which follows at once, check a stream's file.
-    pub(super) fn suspect(&mut self, id: StreamId) {
-        if let Some(stream) = self.table.streams.get_mut(&id).filter(|stream| !stream.is_missing()) {
-            stream.whereabouts = Whereabouts::Suspect;
-        }
-        self.again_at(self.now);
-    }
-
     fn move_to(&mut self, id: StreamId, path: &Path, stat: Stat, length: u64, matched: Option<Match>) {
         let truncated = self.table.streams.get(&id).filter(|stream| stream.state.overwritten);
         if let Some(stream) = truncated.filter(|stream| length < stream.state.length) {
-            self.report_loss(stream, length);
+            self.report_loss(stream, stream.state.length - length);
         }
         self.table.close(id);
         let Some(stream) = self.table.streams.get_mut(&id) else { return };
@@ -244,12 +337,36 @@ impl Scan<'_> {
         if length < state.head.whole.end() {
             state.head.whole = state.head.first_line;
         }
+        if state.role == Role::Gone {
+            state.role = Role::Followed;
+        }
         (state.stat, state.length, state.witness) = (stat, length, Sample::default());
-        state.overwritten = false;
+        // The copy of a truncated file is a rotation, whatever it is called.
+        if std::mem::take(&mut state.overwritten) && *state.home != *path {
+            self.truncated.insert(std::mem::replace(&mut state.path, path.into()), id);
+            stream.active_at = self.now;
+        }
         state.cut.take_if(|cut| *cut > length);
-        (stream.unsaved, stream.saw_end, stream.stop_at) = (true, false, None);
+        (stream.unsaved, stream.beyond, stream.stop_at) = (true, Beyond::Unknown, None);
         stream.ahead_until = if *state.home == *path { 0 } else { length };
         self.settle(id, path, matched);
         self.stirred.push(id);
+        if let Some(stream) = self.table.streams.get(&id) {
+            self.families.note_name(stream);
+        }
+    }
+}
+
+/// Whether a file that starts like the stream, and ends before its position, is a copy of it. It could also be
+/// another generation with the same banner, if it was seen as the log or has been waiting to be judged.
+fn is_early_copy(
+    stream: &mut Stream,
+    content: &mut Content,
+    stat: &Stat,
+    was_seen_before: bool,
+) -> io::Result<bool> {
+    match &mut stream.content {
+        Some(held) => starts_with(held, content, stat),
+        None => Ok(stream.state.head.is_distinctive() || (stream.state.overwritten && !was_seen_before)),
     }
 }

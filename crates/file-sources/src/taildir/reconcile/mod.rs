@@ -1,41 +1,51 @@
 //! Deciding which file is which stream.
 //!
-//! A scan takes a [`Survey`] and goes from the strongest evidence to the weakest:
+//! A scan takes a [`Survey`] and the files that the watcher holds, and goes from the strongest evidence to the
+//! weakest:
 //!
 //! 1. [`locate`]: a stream stays with its inode, under whatever name, while that holds its content.
-//! 2. [`inherit`]: a stream without a file moves to one with its content, at its path or rotated from it.
-//! 3. [`adopt`]: what is left is a copy of a stream, history, or a new stream.
-//! 4. A stream that has found no file for a while is retired, and what it had not read is counted.
+//! 2. [`inherit`]: a stream without a file moves to a [`stray`] with its content.
+//! 3. [`adopt`]: what is left is one of the [`copies`] of a stream, history, or a new stream in some [`family`],
+//!    where it takes its place in the [`lineage`].
+//! 4. [`losses`]: a stream that has found no file for a while ends, and what it had not read is counted.
 //!
 //! Files change during a scan. So a file in doubt is left for the next one, and a stream outlives its file
 //! by a grace period. All that a scan decides goes into one put, which a crash keeps or drops as a whole.
 
 mod adopt;
+mod copies;
+mod family;
+mod import;
 mod inherit;
+mod lineage;
 mod locate;
+mod losses;
+mod stray;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use family::Families;
+use stray::{Doubt, Stray};
 use tailrace_core::source::SourceContext;
 
 use super::config::Config;
-use super::content::Stat;
+use super::content::{Content, FileId, Stat};
+use super::hold::{Held, Known};
+use super::joins::Joins;
 use super::positions::Position;
-use super::rotation::{is_gzip_name, is_rotation};
-use super::state::StreamId;
+use super::rotation::{is_named_after, is_rotation, words};
+use super::state::{Role, StreamId};
 use super::stream::{Stream, Whereabouts};
 use super::survey::{Match, Survey};
 use super::table::Table;
 use super::watch::Watcher;
-use crate::shown;
 
 /// How long a stream waits for its content to turn up again.
 const GRACE: Duration = Duration::from_secs(5);
-/// The same while its volume seems to be away or its heir unreadable. Forgetting it means reading it again.
-const LONG_GRACE: Duration = Duration::from_secs(24 * 3600);
 /// How long to wait after an error before trying a file or folder again.
 pub const RETRY: Duration = Duration::from_secs(5);
 /// Older than a family by this many nanoseconds is surely older, even where a tool rounds file times.
@@ -45,12 +55,14 @@ const TIME_SLACK: i64 = 2_000_000_000;
 pub enum Occasion {
     /// The source's very first, with the positions that Flume left.
     FirstEver(Vec<Position<PathBuf>>),
+    /// The first after a release that stored version 1 of the cursors, with the position file as that left it.
+    Upgrading(Option<Stat>),
     /// The first since the source was opened: any file may have changed.
     Resuming,
     Routine,
 }
 
-/// What a scan leaves for the source to do.
+/// What a scan leaves for the source to do, and for the next scan to know.
 #[derive(Default)]
 pub struct Outcome {
     /// Folders and links whose change calls for a new scan.
@@ -61,16 +73,13 @@ pub struct Outcome {
     pub troubles: BTreeMap<PathBuf, String>,
     /// When to scan again even if nothing changes.
     pub again_at: Option<Duration>,
-}
-
-/// A file that no stream has yet.
-struct Stray {
-    stat: Stat,
-    matched: Option<Match>,
-    /// The files of which it could be a rotation, going by its name.
-    originals: Vec<PathBuf>,
-    /// Set once it is known to repeat a stream.
-    copy_of: Option<StreamId>,
+    /// Files without a stream that reads them, which may yet be needed.
+    held: Vec<Held>,
+    doubts: HashMap<FileId, Doubt>,
+    /// The folders that were listed without a search.
+    folders: BTreeSet<PathBuf>,
+    /// Whether a search has ever ended at a limit.
+    has_warned: bool,
 }
 
 /// One scan in progress.
@@ -80,9 +89,19 @@ pub struct Scan<'a> {
     table: &'a mut Table,
     occasion: Occasion,
     now: Duration,
-    strays: BTreeMap<PathBuf, Stray>,
+    before: &'a Outcome,
+    families: Families,
+    strays: Vec<Stray>,
     /// Streams that may have something to read.
     stirred: Vec<StreamId>,
+    /// Streams that this scan has made.
+    added: HashSet<StreamId>,
+    /// Streams whose file this scan has found truncated, by the path of that file.
+    truncated: HashMap<Arc<Path>, StreamId>,
+    /// For each home, how many generations were found that the watcher had not held under that name.
+    recovered: HashMap<Arc<Path>, usize>,
+    /// Files that cannot be read yet, and may hold the content of a stream that has lost its own.
+    unreadable: Vec<PathBuf>,
     outcome: Outcome,
 }
 
@@ -91,82 +110,162 @@ impl<'a> Scan<'a> {
         config: &'a Config,
         context: &'a SourceContext,
         table: &'a mut Table,
-        watcher: &mut Watcher,
+        watcher: &Watcher,
         occasion: Occasion,
+        before: &'a Outcome,
     ) -> Outcome {
-        let folders: BTreeSet<&Path> =
-            table.streams.values().filter_map(|stream| stream.state.path.parent()).collect();
-        let mut survey = Survey::take(config, &folders.into_iter().map(Path::to_owned).collect(), watcher);
-        let outcome = Outcome { landmarks: std::mem::take(&mut survey.landmarks), ..Outcome::default() };
-        let (now, strays, stirred) = (context.host.now(), BTreeMap::new(), Vec::new());
-        let mut scan = Self { config, context, table, occasion, now, strays, stirred, outcome };
-        for (folder, cause) in &survey.unreadable {
-            scan.trouble(folder, cause);
-        }
-        scan.import(&survey);
-        let families = adopt::Families::of(scan.table, matches!(scan.occasion, Occasion::FirstEver(_)));
-        scan.locate(survey, &families);
-        scan.inherit(&families);
-        scan.adopt(families);
-        scan.retire();
-
-        let Self { table, mut stirred, outcome, .. } = scan;
-        table.reindex();
-        stirred.sort_by_cached_key(|id| table.streams.get(id).map(|stream| stream.state.stat.modified));
-        stirred.into_iter().for_each(|id| table.enqueue(id));
-        outcome
+        let mut scan = Self::new(config, context, table, occasion, before);
+        // Taken before the folders are listed, so that a held file which is not in them has really left.
+        let (sightings, needs_search) = watcher.begin_scan();
+        let searched = scan.match_files(sightings.held, needs_search, watcher);
+        scan.count_missed(sightings.missed);
+        scan.end_orphans();
+        scan.hold_files();
+        watcher.end_scan(|| scan.known());
+        scan.finish(&searched)
     }
 
-    fn retire(&mut self) {
-        let orphans = self.table.streams.iter().filter(|(_, stream)| stream.is_orphan());
-        for id in orphans.map(|(id, _)| *id).collect::<Vec<_>>() {
-            let Some(stream @ Stream { whereabouts: Whereabouts::Missing(since), .. }) =
-                self.table.streams.get(&id)
-            else {
+    fn new(
+        config: &'a Config,
+        context: &'a SourceContext,
+        table: &'a mut Table,
+        occasion: Occasion,
+        before: &'a Outcome,
+    ) -> Self {
+        Self {
+            config,
+            context,
+            table,
+            occasion,
+            now: context.host.now(),
+            before,
+            families: Families::default(),
+            strays: Vec::new(),
+            stirred: Vec::new(),
+            added: HashSet::new(),
+            truncated: HashMap::new(),
+            recovered: HashMap::new(),
+            unreadable: Vec::new(),
+            outcome: Outcome { has_warned: before.has_warned, ..Outcome::default() },
+        }
+    }
+
+    /// Takes the first three steps, and returns the folders that only a search has listed.
+    fn match_files(&mut self, held: Vec<Held>, needs_search: bool, watcher: &Watcher) -> HashSet<PathBuf> {
+        let mut survey = self.survey(needs_search, watcher);
+        self.import(&survey);
+        self.upgrade_floors();
+        self.families = Families::of(self.table, self.is_first_ever());
+        self.locate(&mut survey, held);
+        self.upgrade_misread();
+        self.inherit();
+        self.adopt();
+        survey.searched.unwrap_or_default()
+    }
+
+    fn survey(&mut self, needs_search: bool, watcher: &Watcher) -> Survey {
+        let live = || self.table.streams.values().filter(|stream| stream.state.role != Role::Gone);
+        let homes = live().filter_map(|stream| stream.state.home.parent()).collect();
+        let places = live().filter_map(|stream| stream.state.path.parent()).collect();
+        let mut survey = Survey::take(self.config, &homes, &places, watcher);
+        self.outcome.folders = survey.folders();
+
+        // Subfolders can be large, so they are listed only when something may have gone there.
+        let is_in_place = |stream: &Stream| match stream.whereabouts {
+            Whereabouts::Present => survey
+                .files
+                .get(&*stream.state.path)
+                .is_some_and(|entry| entry.inode == stream.state.stat.id.inode),
+            Whereabouts::Suspect => false,
+            Whereabouts::Missing(_) => !self.is_searching(stream),
+        };
+        let is_routine =
+            matches!(self.occasion, Occasion::Routine) && self.outcome.folders == self.before.folders;
+        let mut undecided = self.before.undecided.keys().filter_map(|path| path.parent());
+        let is_waiting = undecided.any(|folder| !self.outcome.folders.contains(folder));
+        if needs_search || is_waiting || !is_routine || !live().all(is_in_place) {
+            survey = survey.search(self.config, watcher);
+        }
+        survey.finish(watcher);
+        if survey.is_cut_short && !std::mem::replace(&mut self.outcome.has_warned, true) {
+            tracing::warn!(
+                "the logs' folders have too many subfolders or files to search them all for rotated logs; if logs \
+                 are rotated into one of them, name it in olddir"
+            );
+        }
+        self.outcome.landmarks = std::mem::take(&mut survey.landmarks);
+        for (folder, cause) in &survey.unreadable {
+            self.trouble(folder, cause);
+        }
+        survey
+    }
+
+    fn is_first_ever(&self) -> bool {
+        matches!(self.occasion, Occasion::FirstEver(_))
+    }
+
+    /// Whether a stream has lost its file so lately that any file nearby may be its heir.
+    fn is_searching(&self, stream: &Stream) -> bool {
+        let is_recent =
+            matches!(stream.whereabouts, Whereabouts::Missing(since) if self.now <= since + GRACE);
+        stream.state.role != Role::Gone && (is_recent || stream.is_orphan())
+    }
+
+    /// Opens the files that have unread lines, and keeps those that a later scan may need.
+    fn hold_files(&mut self) {
+        for id in &self.stirred {
+            let Some(stream) = self.table.streams.get(id).filter(|stream| !stream.is_missing()) else {
                 continue;
             };
-            // Its heir may be among the files that cannot be read yet.
-            let state = &stream.state;
-            let may_be_heir = |path: &PathBuf| **path == *state.path || is_rotation(path, &state.home);
-            let unfinished = self.outcome.undecided.keys().filter(|path| is_gzip_name(path));
-            let due = if is_volume_away(stream)
-                || self.outcome.troubles.keys().chain(unfinished).any(may_be_heir)
+            if stream.content.is_none()
+                && stream.unread_bytes() > 0
+                && self.table.open.len() < self.config.max_open_files
+                && let Ok((content, stat)) = Content::open(&stream.state.path)
+                && stream.owns(&stat)
             {
-                *since + LONG_GRACE
-            } else if self.context.until_idle && matches!(self.occasion, Occasion::Routine) {
-                self.now
-            } else {
-                *since + GRACE
-            };
-            if self.now < due {
-                self.again_at(due);
-            } else {
-                self.report_loss(stream, stream.position);
-                self.table.retire(id);
+                self.table.hold(*id, content, self.config.max_open_files);
             }
         }
+        self.keep_strays();
     }
 
-    /// Reports that a stream's content is gone from offset `from` on.
-    fn report_loss(&self, stream: &Stream, from: u64) {
-        let (path, tally) = (shown(&stream.state.path), &self.context.tally);
-        let fate = if stream.state.overwritten { "was truncated or overwritten" } else { "is gone" };
-        let lost = stream.state.length.saturating_sub(from);
-        if !stream.is_read() {
-        } else if lost > 0 {
-            tracing::error!(
-                "{path} {fate} and no copy in its folder holds the {lost} unread bytes from offset {from} on; they \
-                 are lost; rotate by renaming, and keep rotated files until they are read"
-            );
-            tally.add("lost_bytes", lost);
-            tally.add("lost_files", 1);
-        } else if stream.is_orphan() && !stream.saw_end && stream.state.path == stream.state.home {
-            tracing::warn!(
-                "{path} {fate} and left no copy in its folder; it was read to offset {from}, and anything written \
-                 after that is lost"
-            );
-            tally.add("vanished_files", 1);
+    fn known(&self) -> Known {
+        let mut known = Known::default();
+        for stream in self.table.streams.values().filter(|stream| stream.is_read()) {
+            for path in [&stream.state.home, &stream.state.path] {
+                if known.paths.insert(path.clone()) {
+                    known.words.extend(words(path).next().map(<[u8]>::to_vec));
+                }
+            }
         }
+        known.rotated = self.truncated.keys().chain(self.recovered.keys()).cloned().collect();
+        known
+    }
+
+    fn finish(mut self, searched: &HashSet<PathBuf>) -> Outcome {
+        // Writes in such a folder are noticed only once a scan has listed it for a stream's sake.
+        let mut places = self.stirred.iter().filter_map(|id| self.table.streams.get(id)?.state.path.parent());
+        if !self.context.until_idle && places.any(|folder| searched.contains(folder)) {
+            self.again_at(self.now);
+        }
+        let Self { config, context, table, now, mut stirred, outcome, .. } = self;
+        let can_end = |stream: &Stream| match stream.whereabouts {
+            Whereabouts::Missing(since) if stream.is_orphan() => {
+                stream.unread_bytes() > 0 && now < since + GRACE && !context.until_idle
+            }
+            _ => true,
+        };
+        let joins = Joins::of(&table.streams, config.framing.container.is_some(), can_end);
+        // Both those that wait now and those that need not wait any longer.
+        stirred.extend(table.joins.waiting().chain(joins.waiting()));
+        table.joins = joins;
+        table.reindex();
+        stirred
+            .sort_by_cached_key(|id| (table.streams.get(id).map(|stream| stream.state.stat.modified), *id));
+        for id in stirred {
+            table.enqueue(id);
+        }
+        outcome
     }
 
     fn again_at(&mut self, time: Duration) {
@@ -180,16 +279,17 @@ impl<'a> Scan<'a> {
         }
         self.outcome.troubles.insert(path.to_owned(), cause.to_string());
         if cause.raw_os_error().is_some() {
+            self.unreadable.push(path.to_owned());
             self.again_at(self.now + RETRY);
         }
     }
 
-    /// Leaves a stray for a later scan because of an error. Half a gzip file is normal during a rotation.
-    fn postpone(&mut self, path: &Path, stat: Stat, cause: &io::Error) {
-        self.outcome.undecided.insert(path.to_owned(), stat);
-        if cause.kind() != io::ErrorKind::UnexpectedEof || self.context.until_idle {
-            self.trouble(path, cause);
+    /// Has the next scan, which follows at once, check a stream's file.
+    fn suspect(&mut self, id: StreamId) {
+        if let Some(stream) = self.table.streams.get_mut(&id).filter(|stream| !stream.is_missing()) {
+            stream.whereabouts = Whereabouts::Suspect;
         }
+        self.again_at(self.now);
     }
 
     /// Records that a stream's content is at `path`, which `matched` says a group wants.
@@ -198,14 +298,14 @@ impl<'a> Scan<'a> {
         let state = &mut stream.state;
         if state.path.as_os_str() != path.as_os_str() {
             state.path = path.into();
-            if matched.is_some() && !is_rotation(path, &state.home) {
+            if matched.is_some() && state.role == Role::Followed && !stays_in_family(path, &state.home) {
                 state.home = state.path.clone();
             }
             (stream.unsaved, stream.active_at) = (true, self.now);
             stream.ahead_until = if state.path == state.home { 0 } else { u64::MAX };
             self.stirred.push(id);
         }
-        stream.whereabouts = Whereabouts::Present;
+        (stream.whereabouts, stream.deleted_at) = (Whereabouts::Present, None);
         stream.unsaved |=
             stream.is_matched != matched.is_some() && matches!(self.occasion, Occasion::Routine);
         stream.is_matched = matched.is_some();
@@ -220,12 +320,9 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// Whether the stream's folder is missing or empty, and what stands in its place is on another device.
-fn is_volume_away(stream: &Stream) -> bool {
-    let folder = stream.state.path.parent().unwrap_or(&stream.state.path);
-    let is_bare = folder.read_dir().map_or(true, |mut entries| entries.next().is_none());
-    let nearest = || folder.ancestors().find_map(|folder| Stat::of(folder).ok());
-    is_bare
-        && !stream.state.overwritten
-        && nearest().is_some_and(|stat| stat.id.device != stream.state.stat.id.device)
+/// Whether a move from `home` to `path` is a rotation, which adds to the name, and not a move of the log itself.
+fn stays_in_family(path: &Path, home: &Path) -> bool {
+    let is_longer = path.as_os_str().len() > home.as_os_str().len();
+    let is_near = home.parent().is_some_and(|folder| path.starts_with(folder));
+    is_rotation(path, home) || (is_named_after(path, home) && is_longer && is_near)
 }

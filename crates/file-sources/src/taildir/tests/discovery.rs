@@ -121,7 +121,7 @@ fn many_files_share_few_descriptors_and_are_forgotten_when_they_go() {
 }
 
 #[test]
-fn a_file_renamed_to_an_unrelated_name_is_forgotten_after_an_hour_of_silence() {
+fn the_last_file_of_a_log_is_forgotten_after_an_hour_of_silence_under_an_unrelated_name() {
     let mut rig = Rig::new("log");
     rig.append("log", "a\n");
     rig.drain();
@@ -162,7 +162,7 @@ fn gzip_files_are_inflated_one_at_a_time() {
     let mut rig = Rig::new(".*");
     for name in ["a", "b"] {
         rig.append(name, format!("{}\n", name.repeat(999)).repeat(1500));
-        rig.gzip(name, &format!("{name}.gz"));
+        rig.compress(name, &format!("{name}.gz"));
     }
     rig.drain();
     let mut lines = rig.lines();

@@ -126,6 +126,17 @@ fn charsets_become_utf_8() {
 }
 
 #[test]
+fn a_byte_order_mark_names_the_encoding_and_reaches_no_event() {
+    for charset in ["UTF-8", "UTF-16LE", "UTF-16BE"] {
+        let text = Charset::named(charset).unwrap().encode("\u{feff}日志\r\n\u{feff}上一\n");
+        check(&[], text, &["日志", "上一"]);
+    }
+    check(&[], "\u{feff}", &[]);
+    assert_eq!(check(&[], b"\xef\xbb\xbfa\xff\n", &["a\u{fffd}"]).events[0].body, b"a\xff");
+    check(&[("containerFormat", "cri")], "t stdout F \u{feff}a\n", &["a"]);
+}
+
+#[test]
 fn a_stack_trace_stays_whole_across_crashes() {
     let text = format!("2026 one\n{TRACE}\n2026 two\n{TRACE}\n");
     let records = ["2026 one", TRACE, "2026 two", TRACE];

@@ -3,19 +3,23 @@
 mod discovery;
 mod following;
 mod framing;
+mod generations;
+mod holding;
 mod mixed;
 mod positions;
 mod racing;
 mod rotation;
+mod story;
+mod unfinished;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use flate2::write::GzEncoder;
 use tailrace_core::Tally;
 use tailrace_core::channel::{SourceRecord, SourceUpdate, StreamUpdate};
 use tailrace_core::source::{Poll, Put, Source, SourceContext};
@@ -23,6 +27,7 @@ use tailrace_core::testing::{SimHost, configure, source_context};
 
 use super::state::Start;
 use super::{Begin, Follow, TAILDIR};
+use crate::compressed::tests::{READABLE, pack};
 
 /// A folder of logs, a source that reads it, and a channel that survives the source.
 struct Rig {
@@ -94,6 +99,26 @@ impl Rig {
             None => configure(&TAILDIR, &pairs).unwrap(),
         };
         self.source = Some((plan.open)(context).unwrap());
+        if self.record.is_none() {
+            self.let_file_time_pass();
+        }
+    }
+
+    /// Waits until files get later times than all that has happened so far. Their clock moves in steps.
+    fn let_file_time_pass(&self) {
+        let now = SystemTime::now();
+        while tempfile::tempfile_in(&self.dir).unwrap().metadata().unwrap().modified().unwrap() <= now {
+            std::thread::yield_now();
+        }
+    }
+
+    /// Does what the watcher's thread does while the channel is full.
+    fn watch(&self) {
+        self.source.as_ref().unwrap().backlog_bytes();
+    }
+
+    fn losses(&self) -> (u64, u64) {
+        (self.tally.get("lost_files"), self.tally.get("lost_bytes"))
     }
 
     fn crash(&mut self) {
@@ -214,10 +239,12 @@ impl Rig {
     }
 
     fn rename(&self, from: &str, to: &str) {
+        fs::create_dir_all(self.path(to).parent().unwrap()).unwrap();
         fs::rename(self.path(from), self.path(to)).unwrap();
     }
 
     fn copy(&self, from: &str, to: &str) {
+        fs::create_dir_all(self.path(to).parent().unwrap()).unwrap();
         fs::copy(self.path(from), self.path(to)).unwrap();
     }
 
@@ -234,14 +261,17 @@ impl Rig {
         self.rename("link.new", name);
     }
 
-    fn deflated(&self, name: &str) -> Vec<u8> {
-        let mut gzip = GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        gzip.write_all(&fs::read(self.path(name)).unwrap()).unwrap();
-        gzip.finish().unwrap()
+    fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
     }
 
-    fn gzip(&self, from: &str, to: &str) {
-        self.append(to, self.deflated(from));
+    /// Compresses in the format that the new name ends with.
+    fn compress(&self, from: &str, to: &str) {
+        self.append(to, pack(to.rsplit('.').next().unwrap(), &self.read(from)));
         self.remove(from);
+    }
+
+    fn set_modified(&self, name: &str, time: SystemTime) {
+        self.writer(name).set_modified(time).unwrap();
     }
 }

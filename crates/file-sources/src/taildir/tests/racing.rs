@@ -28,7 +28,7 @@ fn write_and_rotate(files: &Rig, style: Style, compress: bool) -> usize {
             files.truncate("app.log");
         }
         if compress {
-            files.gzip("app.log.1", "app.log.1.gz");
+            files.compress("app.log.1", "app.log.1.gz");
         }
         std::thread::sleep(Duration::from_micros(rotation as u64 % 5 * 700));
     }

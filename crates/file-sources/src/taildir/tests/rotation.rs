@@ -3,127 +3,8 @@
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 
+use super::story::*;
 use super::*;
-
-const LOG: &str = r"app\.log";
-const LOG_AND_ROTATIONS: &str = r"app\.log.*";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Mode {
-    /// It reads all there is after each step.
-    Running,
-    /// It has its files open, and reads nothing until the story ends.
-    Behind,
-    Stopped,
-    /// It is started anew after each step, and told to finish.
-    Batched,
-}
-
-const ALL: &[Mode] = &[Mode::Running, Mode::Behind, Mode::Stopped, Mode::Batched];
-
-/// Files being written and rotated, with a record of every line.
-struct Story {
-    rig: Rig,
-    mode: Mode,
-    written: Vec<String>,
-}
-
-impl Story {
-    fn text(&mut self, count: usize) -> String {
-        let first = self.written.len();
-        self.written.extend((first..first + count).map(|number| format!("line {number:04} of the story")));
-        self.written[first..].iter().map(|line| format!("{line}\n")).collect()
-    }
-
-    fn write(&mut self, name: &str, count: usize) {
-        let text = self.text(count);
-        self.act(|rig| rig.append(name, text));
-    }
-
-    fn banner(&mut self, name: &str) {
-        let banner = "=".repeat(1500);
-        self.act(|rig| rig.append(name, format!("{banner}\n")));
-        self.written.push(banner);
-    }
-
-    fn act(&mut self, action: impl FnOnce(&Rig)) {
-        action(&self.rig);
-        match self.mode {
-            Mode::Running => self.rig.drain(),
-            Mode::Batched => self.rig.run_until_idle(),
-            Mode::Behind | Mode::Stopped => {}
-        }
-    }
-
-    /// Ends the opening of the story: the source reads what is there, and then falls behind or stops.
-    fn catch_up(&mut self) {
-        self.rig.drain();
-        if matches!(self.mode, Mode::Stopped | Mode::Batched) {
-            self.rig.crash();
-        }
-    }
-
-    fn shift(&mut self, suffix: &str) {
-        for number in (1..5).rev() {
-            let (from, to) = (format!("app.log.{number}{suffix}"), format!("app.log.{}{suffix}", number + 1));
-            if self.rig.path(&from).exists() {
-                self.act(|rig| rig.rename(&from, &to));
-            }
-        }
-    }
-
-    fn rotate(&mut self) {
-        self.shift("");
-        self.act(|rig| rig.rename("app.log", "app.log.1"));
-        self.act(|rig| rig.append("app.log", ""));
-    }
-
-    fn copytruncate(&mut self) {
-        self.shift("");
-        self.act(|rig| rig.copy("app.log", "app.log.1"));
-        self.act(|rig| rig.truncate("app.log"));
-    }
-
-    fn compress(&mut self) {
-        self.shift(".gz");
-        let bytes = self.rig.deflated("app.log.1");
-        for half in bytes.chunks(bytes.len().div_ceil(2)) {
-            self.act(|rig| rig.append("app.log.1.gz", half));
-        }
-        self.act(|rig| rig.remove("app.log.1"));
-    }
-}
-
-/// Tells a story in each mode and with each pattern, and expects every line once.
-fn check(patterns: &[&str], modes: &[Mode], tell: impl Fn(&mut Story)) {
-    for (pattern, &mode) in patterns.iter().flat_map(|pattern| modes.iter().map(move |mode| (pattern, mode)))
-    {
-        let mut story = Story { rig: Rig::new(pattern), mode, written: Vec::new() };
-        tell(&mut story);
-        let Story { mut rig, mut written, .. } = story;
-        rig.settle();
-        rig.crash();
-        rig.settle();
-        let mut lines = rig.lines();
-        lines.sort();
-        written.sort();
-        let counts = (lines.len(), written.len());
-        assert!(lines == written, "{mode:?} with {pattern}: read and written are {counts:?}\n{lines:?}");
-        assert_eq!(rig.tally.get("lost_bytes"), 0, "{mode:?} with {pattern}");
-    }
-}
-
-/// Like [`check`], for a story that starts with a log of which a part is unread.
-fn check_log(modes: &[Mode], tell: impl Fn(&mut Story)) {
-    for opening in [0, 2, 100] {
-        check(&[LOG, LOG_AND_ROTATIONS], modes, |story| {
-            story.write("app.log", opening);
-            story.catch_up();
-            story.write("app.log", 70);
-            tell(story);
-        });
-    }
-}
 
 #[test]
 fn rename() {
@@ -261,7 +142,7 @@ fn a_large_gzip_is_resumed_in_its_middle() {
         rig.step();
     }
     rig.crash();
-    rig.gzip("app.log", "app.log.1.gz");
+    rig.compress("app.log", "app.log.1.gz");
     rig.step();
     rig.step();
     rig.crash();
@@ -274,7 +155,7 @@ fn a_large_gzip_is_resumed_in_its_middle() {
 fn history_is_not_read_even_when_it_is_compressed_later() {
     check(&[LOG], ALL, |story| {
         story.rig.append("app.log.1", "older\n");
-        story.rig.gzip("app.log.1", "app.log.1.gz");
+        story.rig.compress("app.log.1", "app.log.1.gz");
         story.rig.append("app.log.1", "old\n");
         story.rig.append("app.log.lck", "not a log\n");
         story.write("app.log", 3);
@@ -453,7 +334,7 @@ fn the_target_of_a_link_is_rotated_as_the_kubelet_does() {
             story.write("../pod/0.log", 5);
             story.act(|rig| rig.rename("../pod/0.log", name));
             story.write("../pod/0.log", 5);
-            story.act(|rig| rig.gzip(name, &format!("{name}.gz")));
+            story.act(|rig| rig.compress(name, &format!("{name}.gz")));
         }
     });
 }
@@ -500,7 +381,7 @@ fn what_vanished_unread_is_counted() {
     rig.append("unknown.log", "5\n");
     rig.truncate("unknown.log");
     rig.run_until_idle();
-    assert_eq!((rig.lines(), rig.tally.get("vanished_files"), rig.streams()), (vec!["4".into()], 1, 1));
+    assert_eq!((rig.lines(), rig.tally.get("vanished_files")), (vec!["4".into()], 1));
 }
 
 #[test]
@@ -513,7 +394,7 @@ fn a_closed_file_that_is_written_and_deleted_between_two_looks_is_counted() {
     rig.remove("written.log");
     rig.remove("quiet.log");
     rig.settle();
-    assert_eq!((rig.events.len(), rig.tally.get("vanished_files"), rig.streams()), (2, 1, 0));
+    assert_eq!((rig.events.len(), rig.losses(), rig.streams()), (2, (1, 0), 0));
 }
 
 #[test]
