@@ -41,7 +41,7 @@ pub trait Disk: Send + Sync {
     }
 
     /// Closes to other users the entries of a folder whose names `is_ours` accepts, with all that lies under
-    /// them. The folder itself is closed only if it holds nothing else, since it may be one that the user shares.
+    /// them. The folder itself is left as it is: the user chose it, and may share it or put output in it.
     fn make_private(&self, _dir: &Path, _is_ours: &dyn Fn(&str) -> bool) -> io::Result<()> {
         Ok(())
     }

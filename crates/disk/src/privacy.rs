@@ -14,18 +14,11 @@ const OTHERS: u32 = 0o077;
 /// See [`Disk::make_private`](crate::Disk::make_private). One entry's failure does not keep the rest open.
 pub(crate) fn make_private(dir: &Path, is_ours: &dyn Fn(&str) -> bool) -> io::Result<()> {
     let mut outcome = Ok(());
-    let mut holds_more = false;
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         if entry.file_name().to_str().is_some_and(is_ours) {
             outcome = outcome.and(close_entry(&entry.path()));
-        } else {
-            holds_more = true;
         }
-    }
-    if !holds_more {
-        // It may be a mount point that belongs to someone else. What it holds is private all the same.
-        _ = fs::metadata(dir).and_then(|metadata| close(dir, &metadata));
     }
     outcome
 }
@@ -33,7 +26,7 @@ pub(crate) fn make_private(dir: &Path, is_ours: &dyn Fn(&str) -> bool) -> io::Re
 fn close_entry(path: &Path) -> io::Result<()> {
     let outcome = fs::symlink_metadata(path).and_then(|metadata| {
         if metadata.is_dir() {
-            make_private(path, &|_| true)
+            close(path, &metadata).and(make_private(path, &|_| true))
         } else if metadata.is_file() {
             close(path, &metadata)
         } else {
@@ -61,7 +54,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn closes_what_is_ours_and_the_folder_only_if_that_is_all() {
+    fn closes_what_is_ours_and_never_the_folder() {
         let dir = tempfile::tempdir().unwrap();
         let path = |name: &str| dir.path().join(name);
         fs::create_dir(path("our-folder")).unwrap();
@@ -79,6 +72,6 @@ mod tests {
         assert_eq!(names.map(mode), [0o755, 0o700, 0o700, 0o700, 0o755]);
         fs::remove_file(path("theirs")).unwrap();
         make_private(dir.path(), &|name| name.starts_with("our-")).unwrap();
-        assert_eq!(mode(""), 0o700);
+        assert_eq!(mode(""), 0o755);
     }
 }

@@ -77,19 +77,14 @@ impl Staging {
         tally: Tally,
     ) -> Self {
         let (dir, address) = (dir.to_string_lossy().into_owned(), address.to_owned());
-        let has_answered = AtomicBool::new(false);
-        let staging = Self { dir, local: Local::private(), staged, bucket, address, has_answered, tally };
         // What is staged already stays there for as long as the bucket is unusable.
-        staging.make_private();
-        staging
-    }
-
-    fn make_private(&self) {
-        if let Err(error) = OsDisk.make_private(self.dir.as_ref(), &is_staged)
+        if let Err(error) = OsDisk.make_private(dir.as_ref(), &is_staged)
             && error.kind() != ErrorKind::NotFound
         {
-            tracing::warn!("other users may be able to read the events in {}: {error}", self.dir);
+            tracing::warn!("other users may be able to read the events in {dir}: {error}");
         }
+        let has_answered = AtomicBool::new(false);
+        Self { dir, local: Local::private(), staged, bucket, address, has_answered, tally }
     }
 
     /// The local file for a working path.
@@ -142,7 +137,6 @@ impl Storage for Staging {
         if !self.has_answered.load(Ordering::Relaxed) {
             self.bucket.walk(&join(dir, "_tailrace"))?;
             self.local.create_dir(&self.dir)?;
-            self.make_private();
             self.has_answered.store(true, Ordering::Relaxed);
         }
         Ok(())
@@ -231,7 +225,7 @@ mod tests {
         let disk = Access::default().objects(Location::LOCAL).unwrap();
         let staging = Staging::new(disk.clone(), disk, "s3a://logs", &path("staging"), Tally::default());
         staging.create("/new.tmp").unwrap().close().unwrap();
-        assert_eq!([mode("staging"), mode(&left), mode(&staging.file("/new.tmp"))], [0o700, 0o600, 0o600]);
+        assert_eq!([mode(&left), mode(&staging.file("/new.tmp"))], [0o600, 0o600]);
         staging.rename("/new.tmp", &path("bucket/new").to_string_lossy()).unwrap();
         assert_eq!(mode("bucket/new"), mode("usual"));
     }

@@ -85,7 +85,9 @@ impl Store {
         let (disk, position) = (&*options.disk, committed.unwrap_or_default());
         create_dir_all(disk, &dir).context(|| format!("cannot make {}", dir.display()))?;
         // The tables' library makes its files with the usual permissions, so the folder must keep others out.
-        if let Err(error) = disk.make_private(&dir, &|_| true) {
+        if let (Some(parent), Some(own_name)) = (dir.parent(), dir.file_name())
+            && let Err(error) = disk.make_private(parent, &|name| own_name == name)
+        {
             tracing::warn!("other users may be able to read the state in {}: {error}", dir.display());
         }
         let has_tables =
