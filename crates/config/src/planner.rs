@@ -277,13 +277,9 @@ impl Planner<'_> {
             };
             settings.label += &format!(" of {}", owner.label);
             let plan = self.configure(Kind::Interceptor, &self.registry.interceptors, &mut settings);
-            let kind =
-                settings.entries.get("type").map(|entry| entry.value.to_lowercase()).unwrap_or_default();
-            plans.extend(plan.map(|plan| (name, InterceptorPlan { kind, ..plan })));
-            let paths = settings.declarations.iter().filter(|key| key.kind == PathBuf::KIND);
-            for entry in paths.filter_map(|key| settings.entries.get(&key.name)) {
-                crate::read_bounded(entry.value.as_ref()).hash(hasher);
-            }
+            let fingerprint = interceptor_fingerprint(&settings);
+            fingerprint.hash(hasher);
+            plans.extend(plan.map(|plan| (name, InterceptorPlan { fingerprint, ..plan })));
             self.finish(settings);
         }
         strays::unlisted(owner, "interceptors", "interceptor", &names);
@@ -412,6 +408,24 @@ impl Planner<'_> {
         lint::values(&mut settings, self.secrets);
         self.problems.append(&mut settings.problems);
     }
+}
+
+/// It is stored, so it must not depend on the standard library's hashing, which may change.
+fn interceptor_fingerprint(settings: &Settings) -> u64 {
+    let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+    let mut add = |bytes: &[u8]| {
+        hasher.update(bytes);
+        hasher.update(b"\0");
+    };
+    for (key, entry) in &settings.entries {
+        add(key.as_bytes());
+        add(entry.value.as_bytes());
+    }
+    let paths = settings.declarations.iter().filter(|key| key.kind == PathBuf::KIND);
+    for entry in paths.filter_map(|key| settings.entries.get(&key.name)) {
+        add(&crate::read_bounded(entry.value.as_ref()).unwrap_or_default());
+    }
+    hasher.digest()
 }
 
 /// Covers the limit too, since a batch size that is clamped to it changes with it.

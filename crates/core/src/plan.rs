@@ -99,8 +99,8 @@ pub struct InterceptorPlan {
     pub open: Opener<InterceptorContext, dyn Interceptor>,
     /// Set if it keeps state, which it can do only in front of a sink. `open` then fails.
     pub stateful: Option<StatefulPlan>,
-    /// Its `type`, in lower case. The configuration fills this in.
-    pub kind: String,
+    /// A hash of its keys and of the files that they name, which dead letters store. The configuration fills it in.
+    pub fingerprint: u64,
 }
 
 /// A configured interceptor that keeps state.
@@ -127,7 +127,7 @@ impl StatefulPlan {
 impl From<StatefulPlan> for InterceptorPlan {
     fn from(plan: StatefulPlan) -> Self {
         let refusal = Error::fatal("this interceptor keeps state, so it runs only on a sink");
-        Self { open: Arc::new(move |_| Err(refusal.clone())), stateful: Some(plan), kind: String::new() }
+        Self { open: Arc::new(move |_| Err(refusal.clone())), stateful: Some(plan), fingerprint: 0 }
     }
 }
 
@@ -137,7 +137,7 @@ impl InterceptorPlan {
         open: impl Fn(InterceptorContext) -> Result<I> + Send + Sync + 'static,
     ) -> Self {
         let open: Opener<_, dyn Interceptor> = Arc::new(move |context| Ok(Box::new(open(context)?)));
-        Self { open, stateful: None, kind: String::new() }
+        Self { open, stateful: None, fingerprint: 0 }
     }
 }
 

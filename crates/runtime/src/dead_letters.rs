@@ -55,7 +55,7 @@ pub enum Rejecter {
     Source {
         /// The source's name.
         name: String,
-        /// The interceptors that they passed, and the one that rejected them.
+        /// The interceptors that they passed before that one.
         trail: String,
     },
 }

@@ -38,7 +38,10 @@ impl Port {
             tap: Tap::default(),
             last_stall: Mutex::default(),
         });
-        crate::router::empty_outboxes(&port).map_err(|error| error.within(format!("channel \"{name}\"")))?;
+        // The source tries again. The agent must start even on a full disk, since only its sinks can make room.
+        if let Err(error) = crate::router::empty_outboxes(&port) {
+            tracing::warn!("some rejected events wait in the channel to become dead letters: {error}");
+        }
         Ok(port)
     }
 

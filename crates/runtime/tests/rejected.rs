@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_channel::Config;
-use tailrace_core::plan::{ChannelNode, Input, InterceptorPlan, Selector, SourceNode, SourcePlan};
+use tailrace_core::plan::{
+    ChannelKind, ChannelNode, Input, InterceptorPlan, Selector, SourceNode, SourcePlan,
+};
 use tailrace_core::source::{Cursor, Failure, Interceptor, Poll, Positions, Progress, Put, Reject, Source};
 use tailrace_core::testing::SimHost;
 use tailrace_core::{Batch, Counts, Result, Tally};
@@ -63,11 +65,17 @@ struct World {
 impl World {
     /// `folder` exists on the real disk too, since the request for a replay is a real file.
     fn new(seed: u64, folder: &Path, names: &[&str]) -> Self {
+        Self::with(seed, folder, names, |_, _| {})
+    }
+
+    /// `adjust` gets each channel's name and settings.
+    fn with(seed: u64, folder: &Path, names: &[&str], adjust: impl Fn(&str, &mut Config)) -> Self {
         let disk = SimDisk::new(seed);
         let node = |name: &&str| {
             let dir = folder.join(name);
             std::fs::create_dir_all(&dir).unwrap();
-            let config = Config { minimum_free_bytes: 0, ..Config::file(vec![dir.clone()]) };
+            let mut config = Config { minimum_free_bytes: 0, ..Config::file(vec![dir.clone()]) };
+            adjust(name, &mut config);
             let plan = config.plan(Arc::new(disk.clone()), 100, Duration::ZERO);
             ((*name).to_owned(), ChannelNode { plan, default_dir: dir, fingerprint: 0 })
         };
@@ -93,6 +101,15 @@ impl World {
 
     fn open(&self) -> Result<Vec<Arc<Port>>> {
         self.channels.iter().map(|(name, node)| Port::open(name, node, self.host.clone())).collect()
+    }
+
+    /// Steps a source until it has finished or waits for room.
+    fn read_what_fits(&self, source: &SourceNode, ports: &[Arc<Port>]) {
+        let (host, tally) = (self.host.clone(), Tally::default());
+        let mut driver = SourceDriver::new("src", source, ports.to_vec(), true, host, tally).unwrap();
+        for _ in 0..100 {
+            driver.step(Mode::Run, Duration::ZERO).unwrap();
+        }
     }
 
     /// Runs `life` again after each crash, until it gets to its end.
@@ -187,4 +204,37 @@ fn each_is_a_dead_letter_once_and_a_replay_takes_it_through_the_interceptor_once
         world.read(&half_mended);
         world.check(9, &[("dead_lettered_in_a", 14 + 5), ("replayed_from_a", 14)], seed);
     }
+}
+
+#[test]
+fn a_replay_into_a_memory_channel_does_not_wait_for_a_sink_after_each_lot() {
+    let folder = tempfile::tempdir().unwrap();
+    let world = World::with(1, folder.path(), &["a"], |_, config| config.kind = ChannelKind::Memory);
+    let ports = world.open().unwrap();
+    world.read_what_fits(&world.source(1), &ports);
+    dead_letters::request_replay("a", &world.channels["a"], world.host.clone()).unwrap();
+
+    let mended = world.source(EVENTS);
+    let flows = Flows { sources: [("src", &mended)].into(), ports: [("a", &ports[0])].into() };
+    assert!(flows.replay_dead_letters().unwrap());
+    // Zero is a multiple of every number.
+    assert_eq!(ports[0].channel.status().queued, EVENTS - 1);
+}
+
+#[test]
+fn no_channel_gets_past_a_rejected_event_while_the_one_with_the_dead_letters_is_full() {
+    let folder = tempfile::tempdir().unwrap();
+    let world = World::with(1, folder.path(), &["a", "b"], |name, config| {
+        if name == "a" {
+            config.capacity = 7;
+        }
+    });
+    let mut ports = world.open().unwrap();
+    ports.reverse();
+    let source = SourceNode { channels: vec!["b".into(), "a".into()], ..world.source(3) };
+    world.read_what_fits(&source, &ports);
+
+    let [b, a] = [0, 1].map(|index| ports[index].channel.source("src").unwrap().streams["numbers"].mark);
+    assert!(a < EVENTS);
+    assert_eq!(b, a);
 }

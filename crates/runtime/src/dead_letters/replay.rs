@@ -15,7 +15,7 @@ use tailrace_core::channel::{Channel, REPLAY_SOURCE as REPLAY, Ticket};
 use tailrace_core::plan::SourceNode;
 use tailrace_core::source::{Cursor, Positions, Progress, Put};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, Context, Counts, Result, Tally};
+use tailrace_core::{Batch, BatchBuilder, Context, Counts, Result, Tally};
 
 use super::store::{cursor, deposit};
 use super::{CAUSE_HEADER, ID_PREFIX_LABEL, Rejecter, SINK_LABEL, SOURCE_LABEL, unlabel};
@@ -26,6 +26,8 @@ use crate::{Pipeline, Port};
 const ROUTE_LABELS: [&str; 3] = [SINK_LABEL, SOURCE_LABEL, ID_PREFIX_LABEL];
 /// The store's own stream, for letters that go back to its end.
 const KEPT_STREAM: &str = "kept";
+/// How much is moved before waiting for it to be safe. It goes into a channel even beyond its capacity.
+const ROUND_BYTES: usize = 1 << 20;
 
 /// The parts of an agent that a replay can send events through.
 pub struct Flows<'a> {
@@ -109,9 +111,7 @@ impl Replay<'_> {
                 return Ok(true);
             }
             // Look at the oldest letters, then take as many of them as their channels have.
-            let oldest = self.store.take(REPLAY, usize::MAX, Duration::ZERO)?.unwrap_or_default();
-            let first = self.store.next_checkpoint(REPLAY).spans.first().map_or(end, |span| span.start);
-            self.store.rollback(REPLAY);
+            let (first, oldest) = self.oldest()?;
             let oldest = oldest.slice(0..end.saturating_sub(first) as usize);
             if oldest.is_empty() {
                 return Ok(false);
@@ -136,9 +136,37 @@ impl Replay<'_> {
             if moved == 0 {
                 return Ok(true);
             }
-            let taken = self.store.take(REPLAY, moved, Duration::ZERO)?;
-            *self.home.dead_letters.unconfirmed.lock() = taken.map(|_| unconfirmed);
+            while moved > 0
+                && let Some(taken) = self.store.take(REPLAY, moved, Duration::ZERO)?
+            {
+                moved -= taken.len();
+            }
+            *self.home.dead_letters.unconfirmed.lock() = Some(unconfirmed);
         }
+    }
+
+    /// The first number and the events of the oldest consecutive letters, which are left in the store.
+    ///
+    /// Letters that came one at a time are in a frame each. They are joined, because in a memory channel each
+    /// round waits for a sink to commit.
+    fn oldest(&self) -> Result<(u64, Batch)> {
+        // A round that failed may have left some taken.
+        self.store.rollback(REPLAY);
+        let (mut first, mut joined) = (0, BatchBuilder::default());
+        while let Some(frame) = self.store.take(REPLAY, usize::MAX, Duration::ZERO)? {
+            let spans = self.store.next_checkpoint(REPLAY).spans;
+            // Damage can leave a gap in the numbers.
+            let [span] = &spans[..] else { break };
+            if !joined.is_empty() && joined.size() + frame.size() > ROUND_BYTES {
+                break;
+            }
+            first = span.start;
+            for event in frame.iter() {
+                joined.push_event(event);
+            }
+        }
+        self.store.rollback(REPLAY);
+        Ok((first, joined.finish()))
     }
 
     /// Removes the letters that were taken last from the store. Returns false while they are not yet safe.

@@ -346,6 +346,10 @@ impl Router {
         };
         if is_refusable {
             self.piece.parcels.make_contiguous().sort_by_cached_key(order);
+        } else if !self.piece.rejected.is_empty() {
+            // No channel may get past a rejected event before it is a dead letter. Were the script mended
+            // while the holder is full, there would be no letter, and that channel would never get the event.
+            self.piece.parcels.make_contiguous().sort_by_key(|parcel| parcel.target != self.holder);
         }
     }
 

@@ -31,7 +31,6 @@ impl Router {
             passage::add(counts, &count, rejected.len() as usize);
             // A holder that has the piece has its dead letters too.
             if !is_repeat[self.holder] {
-                self.tally.add(&count, rejected.len());
                 self.piece.rejected = rejected.finish();
             }
         }
@@ -57,7 +56,8 @@ impl Router {
         if let Some(parcel) = self.piece.parcels.iter_mut().find(|parcel| parcel.target == self.holder) {
             parcel.streams.push(update);
         }
-        self.piece.rejected = Batch::default();
+        let count = format!("{DEAD_LETTERED_IN}{}", holder.port.name);
+        self.tally.add(&count, std::mem::take(&mut self.piece.rejected).len() as u64);
         Ok(())
     }
 }

@@ -114,8 +114,9 @@ fn a_failed_script_makes_a_dead_letter_that_no_replay_takes_past_it() -> Result<
             dead_letters(&agent, "replay")?;
         }
 
-        // Under another name, the script must still get the event.
-        agent.configure(config.replace("once mask", "once hide").replace(".mask.", ".hide."))?;
+        // The two swap their names, and the event must still get the script and not the other.
+        let swapped = config.replace(".once.", ".x.").replace(".mask.", ".once.").replace(".x.", ".mask.");
+        agent.configure(swapped.replace("once mask", "mask once"))?;
         agent.write("mask.vrl", MENDED)?;
         agent.run_until_idle()?;
         assert_eq!(agent.lines("out"), [MASKED, MASKED, "card==****"]);
@@ -123,6 +124,32 @@ fn a_failed_script_makes_a_dead_letter_that_no_replay_takes_past_it() -> Result<
         assert!(ledger.balanced && ledger.dead_letters.is_empty(), "{ledger:#?}");
         assert_eq!(ledger.sources["src"].replayed + ledger.channels["ch"].replayed, 2);
     }
+    Ok(())
+}
+
+#[test]
+fn a_mask_that_takes_the_name_of_an_earlier_script_gets_the_replayed_event() -> Result<()> {
+    let scripts = |first: &str, second: &str| {
+        let keys = format!(
+            "agent.sources.src.interceptors = i1 i2
+            agent.sources.src.interceptors.i1.type = script
+            agent.sources.src.interceptors.i1.file = {first}
+            agent.sources.src.interceptors.i2.type = script
+            agent.sources.src.interceptors.i2.file = {second}"
+        );
+        amend(BASELINE, &keys)
+    };
+    let agent = Agent::new(scripts("tag.vrl", "mask.vrl"))?;
+    agent.write("tag.vrl", r#".body = "web " + .body"#)?;
+    agent.write("mask.vrl", MASK)?;
+    agent.write("in/app.log", "card=2222\n")?;
+    agent.run_until_idle()?;
+
+    agent.write("mask.vrl", MENDED)?;
+    agent.configure(scripts("mask.vrl", "tag.vrl"))?;
+    dead_letters(&agent, "replay")?;
+    agent.run_until_idle()?;
+    assert_eq!(agent.lines("out"), ["web card=****"]);
     Ok(())
 }
 
@@ -170,10 +197,12 @@ fn a_full_dead_letter_store_pauses_the_source_until_a_replay() -> Result<()> {
     running.wait_for_log("configuration reloaded")?;
     dead_letters(&agent, "replay")?;
     running.wait_for("both lines", || agent.lines("out").len() == 2)?;
-    running.terminate()?;
+    let log = running.terminate()?;
     let mut lines = agent.lines("out");
     lines.sort();
     assert_eq!(lines, ["**** a", "**** b"]);
+    // The line that waited for room was never a dead letter.
+    assert!(log.contains("dead_lettered_in_ch 1,"), "{log}");
     assert!(status(&agent)?.balanced);
     Ok(())
 }
