@@ -47,7 +47,7 @@ fn a_file_that_appears_after_the_first_start_is_read_whole() -> Result<()> {
 
 #[test]
 fn the_events_are_those_of_the_real_command() -> Result<()> {
-    let text = b"a\r\n\nb\rc\r\r\ncaf\xe9 \xc8\xd5\nd\n";
+    let text = b"\xef\xbb\xbfa\r\n\nb\rc\r\r\ncaf\xe9 \xc8\xd5\n\xef\xbb\xbfd\n";
     for command in ["tail -n +1 -F a", "tail -n +1 a"] {
         let agent = tailing(command)?;
         agent.write("a", text)?;
