@@ -155,8 +155,7 @@ fn a_mask_that_takes_the_name_of_an_earlier_script_gets_the_replayed_event() -> 
 
 #[test]
 fn a_sources_and_a_sinks_dead_letters_share_a_store_and_a_replay() -> Result<()> {
-    // A sink stores its dead letters when it commits.
-    let config = amend(&masking("agent.sources.src"), "agent.sinks.sink.hdfs.rollInterval = 1");
+    let config = masking("agent.sources.src");
     let agent = Agent::new(amend(&config, "agent.sinks.sink.hdfs.filePrefix = %Y"))?;
     agent.write("mask.vrl", MASK)?;
     agent.write("in/app.log", CARDS)?;
@@ -166,6 +165,7 @@ fn a_sources_and_a_sinks_dead_letters_share_a_store_and_a_replay() -> Result<()>
 
     agent.write("mask.vrl", MENDED)?;
     agent.configure(&config)?;
+    running.signal(Signal::HUP)?;
     running.wait_for_log("configuration reloaded")?;
     dead_letters(&agent, "replay")?;
     running.wait_for("the replay", || agent.lines("out").len() == 3)?;
