@@ -48,10 +48,10 @@ fn spooled_files_arrive_once_through_kills_and_reused_names() -> Result<()> {
 }
 
 #[test]
-fn a_memory_channel_loses_no_spooled_file() -> Result<()> {
+fn spooled_files_arrive_once_through_a_memory_channel() -> Result<()> {
     let memory =
         "agent.channels.ch.\nagent.channels.ch.type = memory\nagent.sinks.sink.checkpointInterval = 20ms";
-    spool_through_kills("immediate", memory)?.at_least_once()
+    spool_through_kills("immediate", memory)?.exactly_once()
 }
 
 #[test]
