@@ -62,9 +62,10 @@ impl Fixture {
         let Some(release) = std::env::var_os(RELEASE) else { return Self::restore(name) };
         let mut fixture = Self::empty(name)?;
         let today = fixture.agent.swap_binary(release.into());
+        let logs = fixture.mkdir("logs")?;
         history(&mut fixture)?;
         fixture.write(REPORT, serde_json::to_string_pretty(&fixture.inspect()?)? + "\n")?;
-        fs::remove_dir_all(fixture.path("logs"))?;
+        fs::remove_dir_all(logs)?;
         if !archive::exists(&fixture.archive) {
             archive::save(fixture.root(), &fixture.archive)?;
         }
@@ -196,9 +197,11 @@ impl Fixture {
         Ok(File::open(self.path(name))?.set_modified(time)?)
     }
 
-    /// Runs a line of shell in the folder.
+    /// Runs a line of shell in the agent's folder and environment.
     pub fn shell(&self, line: &str) -> Result<()> {
-        run(Command::new("sh").args(["-ec", line]).current_dir(self.root())).map(drop)
+        let mut shell = Command::new("sh");
+        self.prepare(shell.args(["-ec", line]));
+        run(&mut shell).map(drop)
     }
 
     /// Does `work` under a configuration with `changes`, as for [`amend`].

@@ -26,6 +26,24 @@ fn open_files_are_cut_to_their_records_and_published() -> Result<()> {
 }
 
 #[test]
+fn a_counter_that_ran_ahead_of_the_clock_is_not_used_again() -> Result<()> {
+    let fixture = Fixture::open("file-counter", |old| {
+        old.feed(LOG, lines(0..10))?;
+        // On a clock that stands still, the second file's number is ahead of it.
+        let clock = "NO_FAKE_STAT=1 faketime --exclude-monotonic -f '2100-01-01 00:00:00'";
+        old.shell(&format!("{clock} $TAILRACE_RELEASE agent -f flume.conf --until-idle"))
+    })?;
+    let last_name = fixture.files("out").pop();
+    fixture.shell("mv out collected")?;
+
+    fixture.append(LOG, lines(10..20))?;
+    fixture.carry_on()?;
+    assert_eq!(fixture.published("out")?, sorted(&lines(10..20)));
+    assert!(last_name.is_some_and(|last| fixture.files("out")[0] > last), "{:?}", fixture.files("out"));
+    Ok(())
+}
+
+#[test]
 fn a_hop_sends_its_intent_again_and_the_receiver_knows_it() -> Result<()> {
     let port = free_port()?;
     let mut fixture = Fixture::open("hop", |old| {
