@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, ErrorKind, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+
 use std::sync::Arc;
 
 use rawzip::{CompressionMethod, FileReader, RangeReader, ZipLocator};
@@ -53,16 +53,6 @@ pub enum Format {
     Zip,
     /// One that cannot be read, by the name of its tool.
     Unsupported(&'static str),
-}
-
-/// The content of a file that may or may not be compressed.
-pub fn unpacked(file: File) -> io::Result<Unpacked> {
-    let mut start = [0; MAGIC_BYTES];
-    let len = file.read_at(&mut start, 0)?;
-    match Format::of(&start[..len]) {
-        Some(format) => format.open(file),
-        None => Ok(Box::new(from_start(file))),
-    }
 }
 
 fn from_start(file: File) -> impl Read + Send {
@@ -273,7 +263,7 @@ pub mod tests {
     fn unpack(bytes: &[u8]) -> io::Result<Vec<u8>> {
         let mut file = tempfile::tempfile()?;
         file.write_all(bytes)?;
-        read_all(unpacked(file)?)
+        read_all(Format::of(bytes).unwrap().open(file)?)
     }
 
     #[test]
@@ -303,7 +293,7 @@ pub mod tests {
     #[test]
     fn text_that_starts_like_a_format_is_text() {
         for text in ["", "B", "BZh9 is a word\n", "PK\n", "LZIP failed\n", "Rar!\n"] {
-            assert_eq!(unpack(text.as_bytes()).unwrap(), text.as_bytes());
+            assert_eq!(Format::of(text.as_bytes()), None, "{text}");
         }
     }
 

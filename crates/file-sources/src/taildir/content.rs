@@ -175,6 +175,10 @@ pub fn open_file(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)
 }
 
+pub fn is_deleted(file: &File) -> bool {
+    file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
+}
+
 /// An open file. Offsets in a compressed one count its bytes after unpacking.
 pub struct Content {
     file: Arc<File>,
@@ -216,7 +220,7 @@ impl Content {
     }
 
     pub fn is_deleted(&self) -> bool {
-        self.file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
+        is_deleted(&self.file)
     }
 
     pub fn writers(&self) -> Writers {

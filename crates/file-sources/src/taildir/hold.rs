@@ -25,6 +25,8 @@ pub struct Held {
     /// The last name that it was seen under.
     pub path: PathBuf,
     pub origin: Option<Origin>,
+    /// Whether it is known to have lost that name.
+    pub is_removed: bool,
 }
 
 /// The first name that a file was seen under which may be a log's.
@@ -189,8 +191,13 @@ impl Holder {
             let size = std::mem::replace(known, stat).size;
             if tracked.is_new_here && Stat::of(&path).is_ok_and(|there| !there.id.is(stat.id)) {
                 // A rename came between a notification and the opening, so either file may be the one meant.
-                let held =
-                    Held { file: file.clone(), stat, path: path.clone(), origin: tracked.origin.clone() };
+                let held = Held {
+                    file: file.clone(),
+                    stat,
+                    path: path.clone(),
+                    origin: tracked.origin.clone(),
+                    is_removed: false,
+                };
                 self.removed.held.push(held);
                 tracked.open = open_if_room(&self.config, &path);
             } else if stat.size < size {
@@ -208,7 +215,13 @@ impl Holder {
             .get(path)
             .filter(|tracked| !tracked.is_new_here)
             .and_then(|tracked| tracked.open.clone());
-        let held = open.map(|(file, stat)| Held { file, stat, path: path.to_owned(), origin: None });
+        let held = open.map(|(file, stat)| Held {
+            file,
+            stat,
+            path: path.to_owned(),
+            origin: None,
+            is_removed: false,
+        });
         if let (Some(kept), Some(held)) = (take(held.as_ref()), held) {
             self.files.remove(path);
             self.lent.insert(held.path, Arc::downgrade(&kept));
@@ -221,7 +234,7 @@ impl Holder {
         self.lent.retain(|_, file| file.strong_count() > 0);
         for (path, tracked) in std::mem::take(&mut self.files) {
             if let Some((file, stat)) = tracked.open {
-                sightings.held.push(Held { file, stat, path, origin: tracked.origin });
+                sightings.held.push(Held { file, stat, path, origin: tracked.origin, is_removed: false });
             }
         }
         sightings
@@ -299,7 +312,7 @@ impl Holder {
         match (tracked.open, tracked.origin) {
             (Some((file, stat)), origin) => {
                 self.removed_bytes += if is_created { stat.size } else { 0 };
-                self.removed.held.push(Held { file, stat, path, origin });
+                self.removed.held.push(Held { file, stat, path, origin, is_removed: true });
             }
             (None, Some(origin)) if tracked.is_written => {
                 self.miss(origin.path, if is_created { Miss::WholeFile } else { Miss::LastWrite });

@@ -94,6 +94,11 @@ impl Scan<'_> {
         }
         let (mut content, stat) = stray.open()?;
         let opening = content.opening()?;
+        if stray.was_offered_without(&opening) && self.families.at(&stray.path).is_none() {
+            self.leave(at);
+            self.again_at(self.now);
+            return Ok(None);
+        }
         let mut file = Newcomer { at, content, stat, opening, family };
         if self.is_too_short(&file) {
             return Ok(None);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Scan;
 use super::family::Family;
 use super::stray::{LONGEST_WAIT, Patience};
-use crate::taildir::content::{Content, Opening, SAMPLE_BYTES, Sample, Stat};
+use crate::taildir::content::{Content, Opening, Sample, Stat};
 use crate::taildir::kinship::starts_with;
 use crate::taildir::rotation::are_named_alike;
 use crate::taildir::state::{Role, StreamId};
@@ -145,13 +145,10 @@ impl Scan<'_> {
         }
         let starts_alike = |stream: &Stream| {
             let known = stream.state.head;
-            let are_whole = known.whole.len == SAMPLE_BYTES && head.whole.len == SAMPLE_BYTES;
-            let is_partial =
-                !file.opening.has_first_line() || (!known.is_distinctive() && known.whole.len < SAMPLE_BYTES);
-            if are_whole {
-                known.whole == head.whole
+            if head.whole.len >= known.whole.len {
+                known.whole.start == head.whole.start && known.whole.begins(&file.opening.bytes)
             } else {
-                known.first_line == head.first_line || is_partial
+                known.first_line == head.first_line || !file.opening.has_first_line()
             }
         };
         // Two plain files that were both asked for, and there from the start, are two logs however alike.

@@ -4,14 +4,15 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::stray::{Fate, LONG_WAIT, LONGEST_WAIT, Patience, Stray, open_seen};
 use super::{Scan, TIME_SLACK};
-use crate::taildir::content::{Content, Sample, Stat};
+use crate::taildir::content::{Content, Opening, Sample, Stat};
 use crate::taildir::kinship::{Kin, kin, may_become_heir, starts_with};
 use crate::taildir::reading::BANNER_BYTES;
-use crate::taildir::rotation::{is_compressed_name, unpacked_path};
+use crate::taildir::rotation::{is_compressed_name, unpacked_path, words};
 use crate::taildir::state::{Role, StreamId};
 use crate::taildir::stream::{Beyond, Stream, Whereabouts};
 use crate::taildir::survey::Match;
@@ -24,13 +25,20 @@ const LONG_REFILL: Patience = Patience { silence: LONG_WAIT, total: LONGEST_WAIT
 /// How many nanoseconds before a stream's last known write a copy of it may have been finished.
 const COPY_SLACK: i64 = 60_000_000_000;
 
+/// How many files of no family are offered to a stream, by each kind of likeness. Thousands may start alike.
+const STRANGERS_MAX: usize = 16;
+
 /// The strays by what could connect them with a stream.
 #[derive(Default)]
 struct Index {
     by_path: HashMap<PathBuf, usize>,
     by_label: HashMap<PathBuf, usize>,
-    /// By the first lines of the streams that have lost their files.
-    by_first_line: HashMap<Sample, Vec<usize>>,
+    /// Those that have a family, by its home and by the first line of a stream that has lost its file.
+    by_home: HashMap<(Arc<Path>, Sample), Vec<usize>>,
+    /// The others, by such a first line and each word of their names.
+    by_word: HashMap<(Vec<u8>, Sample), Vec<usize>>,
+    /// The others again, by the whole head of such a stream.
+    by_head: HashMap<Sample, Vec<usize>>,
     /// The paths that compressed strays would have if they were unpacked.
     being_compressed: HashSet<PathBuf>,
 }
@@ -90,8 +98,20 @@ impl Scan<'_> {
         } else {
             None
         };
-        let candidates = index.by_first_line.get(&state.head.first_line).into_iter().flatten().copied();
+        let first_line = state.head.first_line;
+        let word = words(&state.home).next().unwrap_or_default().to_vec();
+        let mut candidates: BTreeSet<_> =
+            index.by_home.get(&(state.home.clone(), first_line)).into_iter().flatten().copied().collect();
+        for alike in [index.by_word.get(&(word, first_line)), index.by_head.get(&state.head.whole)]
+            .into_iter()
+            .flatten()
+        {
+            candidates.extend(
+                alike.iter().filter(|stray| self.strays[**stray].fate == Fate::Open).take(STRANGERS_MAX),
+            );
+        }
         let mut candidates: Vec<_> = candidates
+            .into_iter()
             .filter(|stray| Some(*stray) != successor && self.may_descend(stream, &self.strays[*stray]))
             .collect();
         // A file in the same place is the likeliest. After that, the generation is the oldest of those alike.
@@ -117,7 +137,7 @@ impl Scan<'_> {
 
     fn index(&mut self, missing: &[StreamId]) -> Index {
         let mut index = Index::default();
-        let (mut homes, mut lengths, mut first_lines) = (HashSet::new(), BTreeSet::new(), HashSet::new());
+        let (mut homes, mut first_lines, mut heads) = (HashSet::new(), HashSet::new(), HashSet::new());
         let mut searched_from = i64::MAX;
         for id in missing {
             let Some(stream) = self.table.streams.get_mut(id) else { continue };
@@ -131,7 +151,7 @@ impl Scan<'_> {
             let state = &stream.state;
             homes.insert(state.home.clone());
             if !state.head.first_line.is_empty() {
-                lengths.insert(state.head.first_line.len as usize);
+                heads.insert(state.head.whole);
                 first_lines.insert(state.head.first_line);
             }
             if self.is_searching(stream) {
@@ -143,6 +163,9 @@ impl Scan<'_> {
             .filter_map(|id| self.table.streams.get(id))
             .map(|stream| stream.state.stat.modified);
         let oldest = oldest.min().unwrap_or_default().saturating_sub(TIME_SLACK);
+
+        let lengths: BTreeSet<_> =
+            first_lines.iter().chain(&heads).map(|sample| sample.len as usize).collect();
 
         for at in 0..self.strays.len() {
             let stray = &self.strays[at];
@@ -164,18 +187,32 @@ impl Scan<'_> {
             if !(is_related || (family.is_none() && (is_asked_for || stray.stat.modified >= searched_from))) {
                 continue;
             }
-            match self.strays[at].opening() {
-                Ok(opening) => {
-                    for len in lengths.range(..=opening.bytes.len()) {
-                        let line = Sample::of(opening.start, &opening.bytes[..*len]);
-                        if first_lines.contains(&line) {
-                            index.by_first_line.entry(line).or_default().push(at);
+            let home = family.map(|family| family.home.clone());
+            let starts: Vec<_> = match self.strays[at].opening() {
+                Ok(Opening { start, bytes }) => {
+                    lengths.range(..=bytes.len()).map(|len| Sample::of(*start, &bytes[..*len])).collect()
+                }
+                Err(cause) => {
+                    // Otherwise it may be anyone's file.
+                    if is_related || self.strays[at].matched.is_some() {
+                        self.postpone(at, &cause);
+                    }
+                    continue;
+                }
+            };
+            for start in starts {
+                if home.is_none() && heads.contains(&start) {
+                    index.by_head.entry(start).or_default().push(at);
+                }
+                match &home {
+                    _ if !first_lines.contains(&start) => {}
+                    Some(home) => index.by_home.entry((home.clone(), start)).or_default().push(at),
+                    None => {
+                        for word in words(&self.strays[at].path) {
+                            index.by_word.entry((word.to_vec(), start)).or_default().push(at);
                         }
                     }
                 }
-                Err(cause) if is_related => self.postpone(at, &cause),
-                // It may be anyone's file. If it is one to read, adopting it meets the error again.
-                Err(_) => {}
             }
         }
         index
@@ -263,6 +300,15 @@ impl Scan<'_> {
             {
                 stream.beyond = Beyond::Nothing;
                 self.strays[at].copy_of = Some(id);
+            }
+            // It is being overwritten from its start, as by `rsync --inplace`, and still ends with the old lines.
+            _ if is_successor
+                && stream.state.overwritten
+                && stream.state.tail.start > 0
+                && !stream.state.tail.is_empty()
+                && content.holds(stream.state.tail)? =>
+            {
+                self.strays[at].refill = Some(REFILL);
             }
             _ if (is_successor || stream.is_orphan()) && may_become_heir(stream, &mut content, &stat)? => {
                 let (is_distinctive, has_writer) =

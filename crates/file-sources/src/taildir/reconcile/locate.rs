@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::stray::{Stray, originals_in};
 use super::{Occasion, Scan};
-use crate::taildir::content::{Content, FileId, Stat};
+use crate::taildir::content::{Content, FileId, Stat, is_deleted};
 use crate::taildir::hold::Held;
 use crate::taildir::state::{Role, StreamId};
 use crate::taildir::stream::{Beyond, Whereabouts};
@@ -158,12 +158,17 @@ impl Scan<'_> {
             self.strays.iter().enumerate().map(|(index, stray)| (stray.stat.id, index)).collect();
         for mut held in held {
             if present.contains_key(&held.stat.id) {
-                // It is kept if it is a copy that may be needed.
-                self.outcome.held.push(held);
+                self.held_by_streams.push(held);
                 continue;
             }
             let mut owners = displaced.get(&held.stat.id.inode).into_iter().flatten();
             if !strays.contains_key(&held.stat.id) && owners.any(|id| self.take_held(*id, &held)) {
+                continue;
+            }
+            if !strays.contains_key(&held.stat.id) && !held.is_removed && !is_deleted(&held.file) {
+                // It may have been renamed while its folder was being listed.
+                self.outcome.held.push(Held { is_removed: true, ..held });
+                self.again_at(self.now);
                 continue;
             }
             // The watcher goes by the name alone, and this decides whether a group would have read the file.

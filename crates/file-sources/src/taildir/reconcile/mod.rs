@@ -92,6 +92,8 @@ pub struct Scan<'a> {
     before: &'a Outcome,
     families: Families,
     strays: Vec<Stray>,
+    /// Held files that have a stream. Those of copies may be needed after they are deleted.
+    held_by_streams: Vec<Held>,
     /// Streams that may have something to read.
     stirred: Vec<StreamId>,
     /// Streams that this scan has made.
@@ -141,6 +143,7 @@ impl<'a> Scan<'a> {
             before,
             families: Families::default(),
             strays: Vec::new(),
+            held_by_streams: Vec::new(),
             stirred: Vec::new(),
             added: HashSet::new(),
             truncated: HashMap::new(),

@@ -113,6 +113,11 @@ impl Stray {
         is_compressed_name(&self.path) && !content.is_compressed() && self.stat.size < MAGIC_BYTES as u64
     }
 
+    /// Whether it started with other bytes, or fewer, when it was offered to the streams without a file.
+    pub fn was_offered_without(&self, opening: &Opening) -> bool {
+        self.opening.as_ref().is_some_and(|offered| offered.bytes != opening.bytes)
+    }
+
     /// The log's name that the watcher saw it under.
     pub fn origin(&self) -> Option<&Origin> {
         self.held.as_ref()?.origin.as_ref()
@@ -227,11 +232,13 @@ impl Scan<'_> {
             .filter(is_fresh)
             .map(|copy| copy.state.stat.id)
             .collect();
-        self.outcome.held.retain(|held| copies.contains(&held.stat.id));
+        self.outcome
+            .held
+            .extend(self.held_by_streams.drain(..).filter(|held| copies.contains(&held.stat.id)));
         for stray in std::mem::take(&mut self.strays) {
             let Some(mut held) = stray.held else { continue };
             if stray.fate == Fate::Later || copies.contains(&stray.stat.id) {
-                held.path = stray.path;
+                (held.path, held.is_removed) = (stray.path, stray.is_removed);
                 self.outcome.held.push(held);
             }
         }

@@ -137,6 +137,17 @@ fn a_mirror_that_is_updated_file_by_file() {
 }
 
 #[test]
+fn a_mirror_that_is_overwritten_in_place() {
+    check(&[LOG], &[Mode::Running], |story| {
+        story.write("app.log", 200);
+        let (text, mut file) =
+            (story.text(60), File::options().write(true).open(story.rig.path("app.log")).unwrap());
+        story.act(|_| file.write_all(text.as_bytes()).unwrap());
+        story.act(|_| file.set_len(text.len() as u64).unwrap());
+    });
+}
+
+#[test]
 fn a_log_that_comes_and_is_rotated_between_two_looks() {
     let mut rig = Rig::new(r".*\.log");
     rig.append("app.log.2", "history\n");
