@@ -36,20 +36,9 @@ impl Scan<'_> {
                 self.families.add(*id, stream, true);
             }
         }
-        // A log comes before its rotations, which need its family, and a file before its compressed or shorter copy.
-        let mut order: Vec<_> =
-            (0..self.strays.len()).filter(|at| self.strays[*at].fate == Fate::Open).collect();
-        order.sort_by_key(|at| {
-            let stray = &self.strays[*at];
-            let size = if stray.is_removed { stray.stat.size } else { 0 };
-            let is_log = stray.matched.is_some() || stray.claimed.is_some();
-            let is_new_log = stray.is_removed || self.families.at(&stray.path).is_none();
-            let rank = (stray.is_removed, is_new_log, stray.matched.is_none(), !is_log && !stray.is_removed);
-            (is_compressed_name(&stray.path), rank, Reverse(size), stray.path.as_os_str().len())
-        });
         let mut lookalikes = Lookalikes::default();
         let mut generations = HashMap::<Arc<Path>, Vec<StreamId>>::new();
-        for at in order {
+        for at in self.order_of_strays() {
             let id = match self.judge(at, &mut lookalikes) {
                 Ok(Some(id)) => id,
                 Ok(None) => continue,
@@ -66,6 +55,9 @@ impl Scan<'_> {
             if stream.state.role == Role::Followed {
                 let home = &stream.state.home;
                 generations.entry(home.clone()).or_default().push(id);
+                if self.strays[at].was_rotated_from(home) {
+                    self.watched.insert(id);
+                }
                 if !stream.is_at_home()
                     && self.strays[at].origin().is_none_or(|origin| *origin.path != **home)
                 {
@@ -79,6 +71,28 @@ impl Scan<'_> {
         if has_new_log {
             self.merge_families();
         }
+    }
+
+    /// A log comes before its rotations, which need its family, and a file before its compressed or shorter copy.
+    fn order_of_strays(&self) -> Vec<usize> {
+        let mut order: Vec<_> =
+            (0..self.strays.len()).filter(|at| self.strays[*at].fate == Fate::Open).collect();
+        order.sort_by_cached_key(|at| {
+            let stray = &self.strays[*at];
+            let rank = if stray.is_removed {
+                (4, Reverse(stray.stat.size))
+            } else if self.families.at(&stray.path).is_some() {
+                (0, Reverse(0))
+            } else if stray.matched.is_some() {
+                (1, Reverse(0))
+            } else if stray.claimed.is_some() {
+                (2, Reverse(0))
+            } else {
+                (3, Reverse(0))
+            };
+            (is_compressed_name(&stray.path), rank, stray.path.as_os_str().len())
+        });
+        order
     }
 
     fn judge(&mut self, at: usize, lookalikes: &mut Lookalikes) -> io::Result<Option<StreamId>> {

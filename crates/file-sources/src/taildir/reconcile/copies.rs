@@ -138,11 +138,17 @@ impl Scan<'_> {
     fn candidates(&self, file: &Newcomer, lookalikes: &mut Lookalikes) -> Vec<StreamId> {
         let (stray, head) = (&self.strays[file.at], file.opening.head());
         let home = file.family.as_ref().map(|family| &*family.home);
-        let is_generation = home
-            .is_some_and(|home| stray.was_rotated_from(home) || (*stray.path == *home && !stray.is_removed));
-        if is_generation || head.whole.is_empty() {
+        let is_being_written = home.is_some_and(|home| *stray.path == *home && !stray.is_removed);
+        if is_being_written || head.whole.is_empty() {
             return Vec::new();
         }
+        // A file that the watcher saw as the log repeats nothing, but a copy of it may have been adopted first.
+        let is_generation = home.is_some_and(|home| stray.was_rotated_from(home));
+        let may_be_its_copy = |id: &StreamId, stream: &Stream| {
+            stream.state.stat.id.born >= file.stat.id.born
+                && !stream.is_at_home()
+                && !self.watched.contains(id)
+        };
         let starts_alike = |stream: &Stream| {
             let known = stream.state.head;
             if head.whole.len >= known.whole.len {
@@ -161,12 +167,12 @@ impl Scan<'_> {
         let is_asked_for = stray.matched.is_some() || stray.claimed.is_some();
         let others = if is_asked_for { lookalikes.of(head.first_line, self.table) } else { &[] };
         let others = others.iter().filter(|id| !members.contains(id));
-        let is_candidate = |id: &&StreamId| {
-            self.table.streams.get(id).is_some_and(|stream| {
-                !stream.is_orphan()
-                    && !(is_own_log && self.added.contains(id))
-                    && (Some(**id) == live || starts_alike(stream))
-            })
+        let is_candidate = |id: &&StreamId| match self.table.streams.get(id) {
+            None => false,
+            Some(stream) if stream.is_orphan() => false,
+            Some(_) if is_own_log && self.added.contains(id) => false,
+            Some(stream) if is_generation => may_be_its_copy(id, stream) && starts_alike(stream),
+            Some(stream) => Some(**id) == live || starts_alike(stream),
         };
         members.iter().chain(others).filter(is_candidate).copied().collect()
     }

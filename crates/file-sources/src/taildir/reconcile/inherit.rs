@@ -223,7 +223,9 @@ impl Scan<'_> {
         let state = &stream.state;
         // Another log's files are never on offer, though they may well start alike.
         if let Some(family) = self.families.of_stray(stray) {
-            let is_new_generation = stray.was_rotated_from(&state.home) && state.path != state.home;
+            let is_new_generation = stray.was_rotated_from(&state.home)
+                && state.path != state.home
+                && state.stat.id.born <= stray.stat.id.born;
             let is_being_written = *stray.path == *family.home && !stray.is_removed;
             return family.home == state.home && !is_new_generation && !is_being_written;
         }

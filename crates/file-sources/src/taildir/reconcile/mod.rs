@@ -98,6 +98,8 @@ pub struct Scan<'a> {
     stirred: Vec<StreamId>,
     /// Streams that this scan has made.
     added: HashSet<StreamId>,
+    /// Those of them whose files the watcher saw being made under their log's name.
+    watched: HashSet<StreamId>,
     /// Streams whose file this scan has found truncated, by the path of that file.
     truncated: HashMap<Arc<Path>, StreamId>,
     /// For each home, how many generations were found that the watcher had not held under that name.
@@ -146,6 +148,7 @@ impl<'a> Scan<'a> {
             held_by_streams: Vec::new(),
             stirred: Vec::new(),
             added: HashSet::new(),
+            watched: HashSet::new(),
             truncated: HashMap::new(),
             recovered: HashMap::new(),
             unreadable: Vec::new(),

@@ -41,6 +41,20 @@ fn copies_that_come_and_go_while_the_channel_is_full() {
 }
 
 #[test]
+fn a_held_generation_and_the_copy_that_outlives_it_are_one() {
+    check(&[LOG, "**/.*"], &[Mode::Stalled], |story| {
+        story.write("app.log", 5);
+        story.catch_up();
+        for number in 1..4 {
+            story.act(|rig| rig.rename("app.log", "app.log.1"));
+            story.write("app.log", 5);
+            story.act(|rig| rig.copy("app.log.1", &format!("old/app.log.{number}")));
+            story.act(|rig| rig.remove("app.log.1"));
+        }
+    });
+}
+
+#[test]
 fn a_closed_file_and_a_new_folder_are_held_too() {
     check(&[r"**/.*\.log"], &[Mode::Stalled], |story| {
         story.write("quiet.log", 2);

@@ -354,12 +354,12 @@ impl World {
 fn check(seed: u64) -> Result<(), String> {
     let mut world = World::new(seed);
     world.trace.push(format!("{:?}, banner: {}", world.rig.keys, world.has_banner));
-    for log in 0..LOGS.len() {
+    for (log, name) in LOGS.into_iter().enumerate() {
         if ODD_NAMES.contains(&world.logs[log].naming) {
             world.write(log);
             world.catch_up();
             let rotated = world.next_name(log);
-            world.rig.rename(LOGS[log], &rotated);
+            world.rig.rename(name, &rotated);
             world.reopen(log);
             world.catch_up();
         }
