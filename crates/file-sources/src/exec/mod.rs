@@ -35,7 +35,7 @@ pub(crate) const EXEC: Component<SourcePlan> = Component {
     configure: |settings| {
         let config = Config::read(settings);
         if let Some(Tail { files, begin }) = config.tail {
-            let max_line_bytes = config.max_line_bytes.max(FOLLOWED_LINE_BYTES_MIN);
+            let max_line_bytes = config.max_line_bytes;
             return taildir::follow(Follow { paths: files, begin, charset: None, max_line_bytes });
         }
         let config = Arc::new(config);
@@ -45,9 +45,6 @@ pub(crate) const EXEC: Component<SourcePlan> = Component {
 
 /// The size at which a put is handed over.
 const PUT_BYTES: usize = 512 << 10;
-
-/// The lowest limit on a line that [`Follow`] takes.
-const FOLLOWED_LINE_BYTES_MIN: usize = 64;
 
 /// How long a command has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);

@@ -111,7 +111,7 @@ impl Config {
                 .key(
                     "lateWriteTimeout",
                     "Where the kernel cannot say whether a file has a writer, a finished file is watched \
-                     until it has not changed for this long.",
+                     until it has not changed for this long. A file that ends in zero bytes waits as long.",
                 )
                 .millis(600_000),
             file_header: header(settings, "fileHeader", "absolute path", "file"),

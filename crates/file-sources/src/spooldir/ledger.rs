@@ -169,10 +169,16 @@ impl Ledger {
         if let Some(old_path) = inodes.get(&stamp.inode).filter(|_| !self.files.contains_key(path)) {
             self.follow_rename(old_path, path, stamp);
         }
-        match self.files.get_mut(path).map(|entry| &mut entry.status) {
-            None | Some(Status::Ready) => true,
-            Some(Status::Sent(_) | Status::Watched) => false,
-            Some(Status::Aside { seen, until }) => {
+        let Some(entry) = self.files.get_mut(path) else { return true };
+        match &mut entry.status {
+            Status::Ready => true,
+            // A receipt takes as long as the sink does, and by then a third file may have taken this name.
+            Status::Sent(_) if stamp != entry.place.stamp => {
+                entry.status = Status::Ready;
+                true
+            }
+            Status::Sent(_) | Status::Watched => false,
+            Status::Aside { seen, until } => {
                 if *seen != stamp {
                     (*seen, *until) = (stamp, now + REST);
                 }

@@ -197,10 +197,11 @@ impl Spooldir {
         match self.next_listing {
             Some(_) if is_drained && self.queue.is_partial => Some(Duration::ZERO),
             Some(_) if self.context.until_idle => None,
+            Some(due) if is_drained => Some(due.saturating_sub(self.context.host.now())),
             // A new file goes to the front under `youngest`, but not while the front one settles:
             // a steady producer would then keep every file waiting.
-            Some(due) if is_drained || self.config.order == Order::Youngest && self.queue.is_begun => {
-                Some(due.saturating_sub(self.context.host.now()))
+            Some(due) if self.config.order == Order::Youngest && self.queue.is_begun => {
+                Some(due.max(self.queue.closed_until).saturating_sub(self.context.host.now()))
             }
             Some(_) => None,
             None => Some(Duration::ZERO),
@@ -252,6 +253,10 @@ impl Spooldir {
             reading.release_unfinished();
             left = Duration::ZERO;
         }
+        // The files behind it get as much time again. Otherwise, under `youngest`, each wait would be
+        // followed by that of a newer file.
+        let closed_until = self.context.host.now().saturating_add(left.saturating_mul(2));
+        self.queue.closed_until = self.queue.closed_until.max(closed_until);
         self.reading = Some(reading);
         left
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,14 +11,17 @@ use tailrace_core::Result;
 use tailrace_core::source::Put;
 
 use super::Spooldir;
+use super::config::Deserializer;
 use super::folder::Marker;
 use super::ledger::Entry;
 use super::place::{Place, Stamp};
 use super::reading::Reading;
 use crate::writers::Writers;
 
-/// A file that is open for writing and has been quiet for this long is worth a warning.
+/// A file that is being written and has been quiet for this long is worth a warning.
 const STALLED_AFTER: Duration = Duration::from_secs(60);
+/// No text, archive or Avro container ordinarily ends in this many zero bytes.
+const UNFILLED_BYTES: usize = 32;
 
 impl Spooldir {
     /// Opens a file, or returns the put that stands for it if it has already been read.
@@ -29,11 +33,8 @@ impl Spooldir {
         };
         let seen_at = if stamp == listed { self.listed_at } else { self.context.host.now() };
         if writers == Writers::Yes {
-            // A copy in progress is ordinary, and the next listing finds the file again.
-            if self.context.until_idle || self.quiet_for(stamp.modified_nanos, seen_at) >= STALLED_AFTER {
-                let problem = "a program has it open for writing; it will be read once that closes it";
-                self.ledger.set_aside(&path, stamp, Duration::ZERO, problem.to_owned());
-            }
+            let problem = "a program has it open for writing; it will be read once that closes it";
+            self.leave_to_writer(&path, stamp, seen_at, problem);
             return Ok(None);
         }
         if stamp != listed && !self.unsettled_for(stamp).is_zero() {
@@ -50,10 +51,42 @@ impl Spooldir {
                 return Ok(Some(Put { cursors, receipt: Some(self.await_safety(path)), ..Put::default() }));
             }
         }
+        if self.is_being_filled(&file, writers, stamp, seen_at) {
+            let problem = "it ends in zero bytes, as an unfinished copy does; it will be read once they are \
+                           overwritten, or once it has not changed for lateWriteTimeout";
+            self.leave_to_writer(&path, stamp, seen_at, problem);
+            return Ok(None);
+        }
         match self.open_file(&path, file, stamp, seen_at) {
             Ok(()) => Ok(None),
             Err(cause) => self.fail(&path, stamp, &cause),
         }
+    }
+
+    /// A copy in progress is ordinary, and the next listing finds the file again. Only a stalled one is reported.
+    fn leave_to_writer(&mut self, path: &Path, stamp: Stamp, seen_at: Duration, problem: &str) {
+        if self.context.until_idle || self.quiet_for(stamp.modified_nanos, seen_at) >= STALLED_AFTER {
+            self.ledger.set_aside(path, stamp, Duration::ZERO, problem.to_owned());
+        }
+    }
+
+    /// Whether a file seems to have been given its full size ahead of its content, as in a copy from Windows.
+    fn is_being_filled(&self, file: &File, writers: Writers, stamp: Stamp, seen_at: Duration) -> bool {
+        // A blob may end in anything.
+        if matches!(self.config.deserializer, Deserializer::Blob { .. }) {
+            return false;
+        }
+        let Some(offset) = stamp.size.checked_sub(UNFILLED_BYTES as u64) else { return false };
+        let mut end = [0; UNFILLED_BYTES];
+        // Reading the file will meet the same error, and report it.
+        if file.read_exact_at(&mut end, offset).is_err() || end != [0; UNFILLED_BYTES] {
+            return false;
+        }
+        let mut quiet = self.untouched_for(file, seen_at);
+        if writers == Writers::No {
+            quiet = quiet.max(self.quiet_for(stamp.modified_nanos, seen_at));
+        }
+        quiet < self.config.late_write_timeout
     }
 
     /// Opens a file and asks about its writers. `None` if it is gone.

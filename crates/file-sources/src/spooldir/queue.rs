@@ -1,6 +1,7 @@
 //! The files that are next, in `consumeOrder`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::config::Order;
 use super::place::Stamp;
@@ -16,6 +17,8 @@ pub(super) struct Queue {
     pub is_partial: bool,
     /// Whether a file has been taken.
     pub is_begun: bool,
+    /// Until then, no younger file goes ahead of these.
+    pub closed_until: Duration,
     /// The size of all that were listed and not yet taken, left out or not.
     pub bytes: u64,
 }

@@ -136,10 +136,15 @@ impl Reading {
         let id_prefix =
             format!("{}:{inode:x}-{:x}-{modified_nanos:x}", context.host.name(), born_nanos.unwrap_or(0));
         events.origin(Origin { id_prefix, offset_header: None, id_header: config.id_header.clone() });
-        Ok(Some((
-            events.finish(),
-            Place { stamp: self.stamp, position, checksum, is_complete, ..from.clone() },
-        )))
+        let batch = events.finish();
+        let is_one_line = from.position == 0
+            && is_complete
+            && batch.len() == 1
+            && matches!(config.deserializer, Deserializer::Line { .. });
+        if is_one_line && batch.iter().any(|event| event.body().contains(&b'\r')) {
+            tracing::warn!("{} is one event, since a CR without an LF does not end a line", shown(&path));
+        }
+        Ok(Some((batch, Place { stamp: self.stamp, position, checksum, is_complete, ..from.clone() })))
     }
 
     /// A compressed file counts in full until it has been read, since its decoder does not say how far it is.

@@ -87,6 +87,63 @@ fn a_blob_that_is_copied_slowly_is_one_event() {
 }
 
 #[test]
+fn a_file_that_gets_its_size_before_its_content_waits_and_holds_up_no_other() {
+    let kernels: [fn(&File) -> Writers; 2] = [|_| Writers::No, |_| Writers::Unknown];
+    for writers_of in kernels {
+        let mut rig = Rig::with_writers(writers_of, &[("deletePolicy", "immediate")]);
+        let (mut writer, rest) = (File::create(rig.path("a")).unwrap(), "2".repeat(99));
+        writer.set_len(102).unwrap();
+        writer.write_all(b"1\n").unwrap();
+        rig.drop_in("b", "b\n");
+        // These zeros are never overwritten.
+        let zeros = "\0".repeat(99);
+        rig.drop_in("c", format!("c\n{zeros}"));
+        assert_eq!(rig.run_for(120 * SECOND), ["b"]);
+        writeln!(writer, "{rest}").unwrap();
+        assert_eq!(rig.run(), ["b", "1", &rest]);
+        // The simulated clock starts long before the real times of the files.
+        rig.host.advance(std::time::UNIX_EPOCH.elapsed().unwrap());
+        assert_eq!(rig.run_for(HOUR)[3..], ["c", &zeros]);
+    }
+}
+
+#[test]
+fn a_name_that_is_used_again_is_read_while_the_sink_is_behind() {
+    let mut rig = Rig::new(&[("deletePolicy", "immediate")]);
+    let look = |rig: &mut Rig| {
+        rig.host.advance(SECOND);
+        while rig.step() {}
+    };
+    for text in ["1\n", "2\n"] {
+        rig.drop_in("a", text);
+        look(&mut rig);
+    }
+    // These two overwrite the file in place.
+    for text in ["33\n", "444\n"] {
+        fs::write(rig.path("a"), text).unwrap();
+        look(&mut rig);
+    }
+    assert_eq!(rig.run(), ["1", "2", "33", "444"]);
+    assert_eq!((rig.names().len(), rig.record().streams.len()), (0, 0));
+}
+
+#[test]
+fn a_steady_flow_of_files_without_a_last_line_end_is_kept_up_with() {
+    for order in ["oldest", "youngest", "random"] {
+        let mut rig = Rig::with_writers(|_| Writers::No, &[("consumeOrder", order)]);
+        for number in 0..60 {
+            let mut writer = rig.writer(&number.to_string());
+            writer.write_all(b"x").unwrap();
+            let now = Duration::from_millis(tailrace_core::Host::unix_millis(&*rig.host) as u64);
+            writer.set_modified(std::time::UNIX_EPOCH + now).unwrap();
+            while rig.step() {}
+            rig.host.advance(SECOND);
+        }
+        assert!(rig.bodies().len() >= 45, "{order}: {}", rig.bodies().len());
+    }
+}
+
+#[test]
 fn every_line_of_unseen_writers_arrives_once_through_crashes() {
     for seed in 0..60 {
         let mut rng = fastrand::Rng::with_seed(seed);
