@@ -264,7 +264,8 @@ impl Content {
         Ok(bytes[..bytes.len().min(len as usize)].to_vec())
     }
 
-    fn read_raw(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
+    /// Like [`read`](Self::read), but without unpacking.
+    pub fn read_raw(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(len as usize);
         while bytes.len() < len as usize {
             let at = offset + bytes.len() as u64;

@@ -5,11 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::family::Family;
-use super::stray::open_seen;
+use super::stray::{Fate, open_seen};
 use super::{Occasion, Scan};
 use crate::compressed::Format;
 use crate::shown;
-use crate::taildir::content::{Sample, Stat};
+use crate::taildir::content::{Content, SAMPLE_BYTES, Sample, Stat};
 use crate::taildir::positions::Position;
 use crate::taildir::rotation::{is_compressed_name, originals};
 use crate::taildir::state::Role;
@@ -109,10 +109,14 @@ impl Scan<'_> {
         if !matches!(self.occasion, Occasion::Upgrading(_)) {
             return;
         }
+        for at in 0..self.strays.len() {
+            // A stray that cannot be opened is reported when it is judged.
+            let _ = self.find_misread_stream(at);
+        }
         for stream in self.table.streams.values_mut().filter(|stream| !stream.is_missing()) {
             // A file that cannot be opened now is reported at its turn.
             let _ = stream.with_content(false, |stream, content, _| {
-                if content.format_now()?.is_some_and(|format| format != Format::Gzip) {
+                if was_misread(content)? {
                     let state = &mut stream.state;
                     (state.role, state.tail, state.witness) =
                         (Role::Misread, Sample::default(), Sample::default());
@@ -122,4 +126,34 @@ impl Scan<'_> {
             });
         }
     }
+
+    /// Gives such a file back to its stream if it has a new inode, as after a restore. The stream knows it by its
+    /// compressed bytes, which no other step looks at.
+    fn find_misread_stream(&mut self, at: usize) -> io::Result<()> {
+        let stray = &self.strays[at];
+        if stray.matched.is_none() {
+            return Ok(());
+        }
+        let (content, stat) = stray.open()?;
+        if !was_misread(&content)? {
+            return Ok(());
+        }
+        let start = content.read_raw(0, SAMPLE_BYTES)?;
+        let is_owner = |stream: &Stream| {
+            let head = stream.state.head.whole;
+            stream.is_missing() && !head.is_empty() && head.begins(&start)
+        };
+        let Some((&id, stream)) = self.table.streams.iter_mut().find(|(_, stream)| is_owner(stream)) else {
+            return Ok(());
+        };
+        (stream.state.stat, stream.state.overwritten) = (stat, false);
+        let (path, matched) = (stray.path.clone(), stray.matched.clone());
+        self.strays[at].fate = Fate::Taken;
+        self.settle(id, &path, matched);
+        Ok(())
+    }
+}
+
+fn was_misread(content: &Content) -> io::Result<bool> {
+    Ok(content.format_now()?.is_some_and(|format| format != Format::Gzip))
 }
