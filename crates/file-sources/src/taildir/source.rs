@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -60,6 +60,8 @@ pub struct Taildir {
     /// Where the last round of polling stopped.
     polled: (StreamId, PathBuf),
     receipt: u64,
+    /// The positions and lengths in the last put, which a stop may keep from being stored.
+    in_flight: Vec<(StreamId, Range<u64>)>,
     /// Retired streams by the receipt of the put that said so.
     retirements: VecDeque<(u64, StreamId)>,
     /// When the files' growth was last measured without a poll, and how many bytes it was.
@@ -98,6 +100,7 @@ impl Taildir {
             alarms: BTreeMap::new(),
             polled: Default::default(),
             receipt: 0,
+            in_flight: Vec::new(),
             retirements: VecDeque::new(),
             config,
             context,
@@ -365,6 +368,7 @@ impl Taildir {
         });
         let before = before.map(|(position, state)| cursor(position, &state)).transpose()?;
         let end = cursor(stream.position, &stream.state)?;
+        self.in_flight.push((id, stream.position..stream.state.length));
         self.receipt += 1;
         self.positions.note(self.receipt, id, Some(stream));
         if stream.unread_bytes() > 0 {
@@ -397,6 +401,7 @@ impl Taildir {
         for id in std::mem::take(&mut self.table.unsaved) {
             let Some(stream) = self.table.streams.get(&id) else { continue };
             put.cursors.push((stream_name(id), cursor(stream.position, &stream.state)?));
+            self.in_flight.push((id, stream.position..stream.state.length));
             self.positions.note(self.receipt, id, Some(stream));
         }
         for id in self.table.retired.drain(..) {
@@ -405,6 +410,14 @@ impl Taildir {
             self.retirements.push_back((self.receipt, id));
         }
         Ok(put)
+    }
+
+    fn note_last_put_stored(&mut self) {
+        for (id, stored) in self.in_flight.drain(..) {
+            if let Some(stream) = self.table.streams.get_mut(&id) {
+                stream.stored = stored;
+            }
+        }
     }
 
     /// What has been written since the source was last polled: to files that are gone, and if that is long ago,
@@ -447,6 +460,8 @@ impl Taildir {
 
 impl Source for Taildir {
     fn poll(&mut self, wait: Duration) -> Result<Poll> {
+        // A source is polled only once its last put is stored.
+        self.note_last_put_stored();
         if self.context.until_idle {
             return self.finish();
         }
@@ -463,6 +478,9 @@ impl Source for Taildir {
     }
 
     fn on_safe(&mut self, receipt: u64) {
+        if receipt == self.receipt {
+            self.note_last_put_stored();
+        }
         self.positions.on_safe(receipt);
         while let Some((_, id)) = self.retirements.pop_front_if(|(carrier, _)| *carrier <= receipt) {
             self.table.retiring.remove(&id);

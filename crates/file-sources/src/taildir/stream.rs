@@ -1,6 +1,7 @@
 //! One run of content: what is known about it, and whether a file still holds it.
 
 use std::io;
+use std::ops::Range;
 use std::time::Duration;
 
 use tailrace_core::Result;
@@ -41,6 +42,8 @@ pub struct Stream {
     pub stop_at: Option<u64>,
     /// Whether the state has changed in a way that must be stored even without events.
     pub unsaved: bool,
+    /// The position and the length in the last cursor that the channels are known to have.
+    pub stored: Range<u64>,
     pub beyond: Beyond,
     /// The file time at which its open file was deleted.
     pub deleted_at: Option<i64>,
@@ -78,6 +81,7 @@ impl Stream {
             active_at: now,
             stop_at: None,
             unsaved: false,
+            stored: 0..0,
             beyond: Beyond::Unknown,
             deleted_at: None,
             is_failing: false,

@@ -59,7 +59,8 @@ impl Table {
                 *path = state.path.clone();
             }
             let group = config.group_of(&state.label);
-            table.streams.insert(id, Stream::new(state, cursor.position, group, now));
+            let stored = cursor.position..state.length;
+            table.streams.insert(id, Stream { stored, ..Stream::new(state, cursor.position, group, now) });
         }
         Ok(table)
     }

@@ -52,11 +52,9 @@ fn a_stop_during_the_outage_counts_the_deleted_generations() -> Result<()> {
     let delivered: usize = lines.iter().map(|line| line.len() + 1).sum();
     let missing = (workload::lines(0..GENERATIONS * LINES).len() - delivered) as u64;
     let lost = &status(&agent)?.sources["src"].lost;
-    assert_eq!(lost["lost_files"], GENERATIONS - lines.len() as u64 / LINES);
-    // A generation that the channel took in part counts from its stored cursor, which is before those lines.
-    assert!(
-        (missing..missing + workload::lines(0..LINES).len() as u64).contains(&lost["lost_bytes"]),
-        "{lost:?}"
-    );
+    let files = GENERATIONS - lines.len() as u64 / LINES;
+    // The stop cannot know whether its last put was stored, so the next start may count that put's files again.
+    assert!((files..=2 * files).contains(&lost["lost_files"]), "{files} files: {lost:?}");
+    assert!((missing..=2 * missing).contains(&lost["lost_bytes"]), "{missing} bytes: {lost:?}");
     Ok(())
 }

@@ -215,13 +215,13 @@ impl<'a> Scan<'a> {
         before: &'a Outcome,
     ) {
         let (sightings, _) = watcher.begin_scan();
-        let is_deleted = |stream: &Stream| stream.content.as_ref().is_some_and(Content::is_deleted);
-        if sightings.held.is_empty() && sightings.missed.is_empty() && !table.streams.values().any(is_deleted)
+        let is_at_risk = |stream: &Stream| {
+            stream.is_read() && stream.content.as_ref().map_or(stream.is_missing(), Content::is_deleted)
+        };
+        if sightings.held.is_empty() && sightings.missed.is_empty() && !table.streams.values().any(is_at_risk)
         {
             return;
         }
-        let stored: HashMap<StreamId, u64> =
-            table.streams.iter().map(|(id, stream)| (*id, stream.state.length)).collect();
         let mut scan = Self::new(config, context, table, Occasion::Routine, before);
         scan.match_files(sightings.held, true, watcher);
         scan.count_missed(sightings.missed);
@@ -233,17 +233,16 @@ impl<'a> Scan<'a> {
             )
             .collect();
         let (mut files, mut bytes, mut example) = (0, 0, None);
-        for (id, stream) in scan.table.streams.iter_mut().filter(|(id, _)| !copied.contains(id)) {
-            let (is_read, known) = (stream.is_read(), stored.get(id).copied().unwrap_or(0));
-            let Some(content) = stream.content.as_mut().filter(|content| is_read && content.is_deleted())
-            else {
+        for (id, stream) in &mut scan.table.streams {
+            if copied.contains(id) || !is_at_risk(stream) {
                 continue;
-            };
-            let length = content.stat().and_then(|stat| content.length(&stat)).unwrap_or(known);
-            if length > known {
+            }
+            let held = stream.content.as_mut().and_then(|content| content.length(&content.stat().ok()?).ok());
+            let length = held.unwrap_or(stream.state.length);
+            if length > stream.stored.end {
                 // The next start counts the file itself if its cursor shows unread bytes.
-                files += u64::from(stream.position >= known);
-                bytes += length - known;
+                files += u64::from(stream.stored.is_empty());
+                bytes += length - stream.stored.end;
                 example = Some(shown(&stream.state.home));
             }
         }

@@ -141,16 +141,21 @@ fn what_is_truncated_away_while_the_channel_is_full_is_counted() {
 
 #[test]
 fn held_files_that_a_stop_lets_go_are_counted() {
-    let mut rig = Rig::new(LOG);
-    rig.append("app.log", "0\n");
-    rig.drain();
-    for number in 1..=4 {
-        rig.append("app.log", "x\n");
-        rig.rename("app.log", "app.log.1");
-        rig.append("app.log", format!("{number}\n"));
-        rig.watch();
+    for is_announcement_dropped in [false, true] {
+        let mut rig = Rig::new(LOG);
+        rig.append("app.log", "0\n");
+        rig.drain();
+        for number in 1..=4 {
+            rig.append("app.log", "x\n");
+            rig.rename("app.log", "app.log.1");
+            rig.append("app.log", format!("{number}\n"));
+            rig.watch();
+        }
+        if is_announcement_dropped {
+            rig.poll();
+        }
+        rig.stop();
+        rig.settle();
+        assert_eq!((rig.lines().join(""), rig.losses()), ("03x4".into(), (3, 10)));
     }
-    rig.stop();
-    rig.settle();
-    assert_eq!((rig.lines().join(""), rig.losses()), ("03x4".into(), (3, 10)));
 }
