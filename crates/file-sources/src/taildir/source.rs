@@ -79,6 +79,7 @@ impl Taildir {
         let start = stored.filter(|stored| stored.patterns == fresh.patterns).unwrap_or(fresh);
         let table = Table::resume(&cursors, start, &config, now)?;
         let first_scan = match &config.position_file {
+            None if stored.is_some_and(|stored| stored.patterns != start.patterns) => Occasion::Redirected,
             _ if stored.is_some() => Occasion::Resuming,
             Some(file) if context.has_history => Occasion::Upgrading(Stat::of(file).ok()),
             Some(file) => Occasion::FirstEver(positions::import(file)?),

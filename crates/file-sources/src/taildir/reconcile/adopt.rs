@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Scan;
 use super::copies::{Lookalikes, Newcomer, Verdict};
 use super::family::{Family, fits_gap};
 use super::stray::{Fate, Patience};
+use super::{Occasion, Scan};
 use crate::taildir::content::{Content, Head, Sample, Stat, file_time_now};
 use crate::taildir::framing::{Encoding, Seam};
 use crate::taildir::rotation::{is_compressed_name, unpacked_path};
@@ -132,8 +132,10 @@ impl Scan<'_> {
             return Ok(None);
         }
         let length = file.content.length(&stat)?;
+        let is_newly_named = matches!(self.occasion, Occasion::Redirected)
+            && file.family.as_ref().is_none_or(|family| family.is_new);
         let position = match role {
-            Role::Followed if self.is_first_ever() => {
+            Role::Followed if self.is_first_ever() || is_newly_named => {
                 let encoding = Encoding::of(self.config.framing.charset, &file.content.read(0, 3)?);
                 self.config.begin.offset(&mut file.content, length, encoding)?
             }

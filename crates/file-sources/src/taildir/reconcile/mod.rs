@@ -59,6 +59,8 @@ pub enum Occasion {
     Upgrading(Option<Stat>),
     /// The first since the source was opened: any file may have changed.
     Resuming,
+    /// Like `Resuming`, and a `tail` command names other files than it did.
+    Redirected,
     Routine,
 }
 

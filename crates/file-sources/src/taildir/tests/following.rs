@@ -43,6 +43,18 @@ fn a_file_that_appears_after_the_first_start_is_read_whole() {
 }
 
 #[test]
+fn a_file_that_the_command_is_changed_to_begins_where_tail_would() {
+    let mut rig = following(Begin::LastLines(1));
+    rig.append("a*[1]/app.log", "0\n1\n");
+    rig.append("other.log", "old\n2\n");
+    rig.settle();
+    rig.crash();
+    rig.follow = Some((rig.path("other.log"), Begin::LastLines(1)));
+    rig.settle();
+    assert_eq!(rig.lines(), ["1", "2"]);
+}
+
+#[test]
 fn lines_end_and_are_split_as_in_a_commands_output() {
     let mut rig = following(Begin::Start);
     for byte in format!("a\rb\r\n\r{}\nc\n", "x".repeat(130)).bytes() {
