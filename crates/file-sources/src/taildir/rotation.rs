@@ -31,7 +31,7 @@ const CALENDAR: [&str; 19] = [
     "sunday",
 ];
 /// A word of this many hex digits is a date, a time or an id.
-const STAMP_DIGITS: usize = 6;
+pub const STAMP_DIGITS: usize = 6;
 
 fn name(path: &Path) -> &[u8] {
     path.file_name().unwrap_or_default().as_bytes()
@@ -80,6 +80,16 @@ fn find_stem(name: &[u8], home: &Path) -> Option<std::ops::Range<usize>> {
 /// Whether the name of `path` mentions the log, as `app-2.log` and `.app.log.Xq3f9a` do `app.log`.
 pub fn is_named_after(path: &Path, home: &Path) -> bool {
     find_stem(name(path), home).is_some()
+}
+
+/// Whether `path` is named as tools name a copy of the log, and programs do not name a log of their own: with
+/// something after the log's whole name, or hidden.
+pub fn is_named_as_copy(path: &Path, home: &Path) -> bool {
+    let is_hidden = |path: &Path| name(path).starts_with(b".");
+    let is_in_hidden_folder = path.parent() != home.parent() && path.parent().is_some_and(is_hidden);
+    let has_suffix =
+        memchr::memmem::find(name(path), name(home)).is_some() && !name(path).ends_with(name(home));
+    has_suffix || is_hidden(path) || is_in_hidden_folder
 }
 
 /// The path without what changes from one generation to the next: numbers, dates, ids and compression.

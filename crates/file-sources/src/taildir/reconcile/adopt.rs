@@ -13,9 +13,10 @@ use super::copies::{Lookalikes, Newcomer, Verdict};
 use super::family::{Family, fits_gap};
 use super::stray::{Fate, Patience};
 use super::{Occasion, Scan};
+use crate::taildir::begin::Begin;
 use crate::taildir::content::{Content, Head, Sample, Stat, file_time_now};
 use crate::taildir::framing::{Encoding, Seam};
-use crate::taildir::rotation::{is_compressed_name, unpacked_path};
+use crate::taildir::rotation::{is_compressed_name, outline, unpacked_path};
 use crate::taildir::state::{Gap, Lineage, Role, State, StreamId};
 use crate::taildir::stream::{Beyond, Stream, Whereabouts};
 use crate::taildir::survey::Match;
@@ -200,7 +201,7 @@ impl Scan<'_> {
                 && packed.stat.id.born < file.stat.id.born
                 && family.is_history(&packed.path, &packed.stat)
         });
-        if is_unpacked_history {
+        if is_unpacked_history || self.may_be_foreign(file, family) {
             return false;
         }
         if family.is_new {
@@ -208,6 +209,40 @@ impl Scan<'_> {
         }
         let live = self.families.live(&family.home, self.table).map(|(_, live)| live);
         fits_gap(live, &file.stat, file.opening.head())
+    }
+
+    /// Whether a file with a rotation's name is in a subfolder that may as well be another program's.
+    fn may_be_foreign(&self, file: &Newcomer, family: &Family) -> bool {
+        let path = &self.strays[file.at].path;
+        let (Some(folder), Some(log_folder)) = (path.parent(), family.home.parent()) else { return false };
+        let mut olddirs =
+            self.config.olddirs.iter().filter_map(|olddir| log_folder.join(olddir).canonicalize().ok());
+        if folder == log_folder || olddirs.any(|olddir| folder.starts_with(olddir)) {
+            return false;
+        }
+        // The generations that are known show where this log is rotated to.
+        let mut goes_elsewhere = false;
+        for id in self.families.members(&family.home) {
+            let Some(State { role, path, home, .. }) = self.table.streams.get(id).map(|member| &member.state)
+            else {
+                continue;
+            };
+            if *role == Role::Old || path == home {
+                continue;
+            }
+            if path.parent().is_some_and(|known| outline(known) == outline(folder)) {
+                return false;
+            }
+            goes_elsewhere |= *role == Role::Followed && !self.added.contains(id);
+        }
+        if goes_elsewhere || file.content.writers() == Writers::Yes {
+            return true;
+        }
+        // None is known, so the log itself must show that it may have been rotated since.
+        let Some((_, live)) = self.families.live(&family.home, self.table) else { return false };
+        let is_unrotated = live.state.lineage.gap == Gap::None && live.state.head.is_distinctive();
+        let is_untouched = Stat::of(&family.home).is_ok_and(|log| log.modified <= family.floor);
+        !family.is_new && (is_unrotated || (is_untouched && !matches!(live.state.lineage.gap, Gap::Until(_))))
     }
 
     /// The family for a file that was under a matching name for too short a time to be seen there.
@@ -282,7 +317,9 @@ impl Scan<'_> {
             let last = content.read(position.saturating_sub(2), position.min(2))?;
             let encoding = Encoding::of(self.config.framing.charset, &content.read(0, 3)?);
             let last_unit = &last[last.len().saturating_sub(encoding.unit())..];
-            if !last.ends_with(b"\n") && encoding.find_line_feed(last_unit).is_none() {
+            // As in `tail -c`, the rest of a line is a line even if it is empty.
+            let counts_bytes = matches!(self.config.begin, Begin::LastBytes(_) | Begin::FromByte(_));
+            if !counts_bytes && !last.ends_with(b"\n") && encoding.find_line_feed(last_unit).is_none() {
                 state.seam = Seam::Unterminated;
             }
         }

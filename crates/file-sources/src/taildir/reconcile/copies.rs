@@ -1,18 +1,19 @@
 //! Telling whether a new file repeats the file of a stream.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::time::Duration;
 
 use super::Scan;
 use super::family::Family;
-use super::stray::{LONGEST_WAIT, Patience};
-use crate::taildir::content::{Content, Opening, Sample, Stat};
+use super::stray::{LONG_WAIT, LONGEST_WAIT, Patience};
+use crate::taildir::content::{Content, Opening, SAMPLE_BYTES, Sample, Stat};
 use crate::taildir::kinship::starts_with;
-use crate::taildir::rotation::are_named_alike;
+use crate::taildir::rotation::{are_named_alike, is_named_as_copy};
 use crate::taildir::state::{Role, StreamId};
 use crate::taildir::stream::Stream;
 use crate::taildir::table::Table;
+use crate::writers::Writers;
 
 /// With how many streams of other logs a new file is compared, if they all start with its first line.
 const LOOKALIKES_MAX: usize = 16;
@@ -20,6 +21,8 @@ const LOOKALIKES_MAX: usize = 16;
 const TRUNCATION_WAIT: Duration = Duration::from_secs(2);
 /// The slowest rate at which a copy is synced before that, in bytes a second.
 const SYNC_RATE: u64 = 10 << 20;
+/// Two logs hardly start with this many different lines by chance. A W3C header has four.
+const TELLING_LINES: usize = 5;
 
 /// The streams by their first lines, the most lately written last.
 #[derive(Default)]
@@ -91,8 +94,15 @@ impl Scan<'_> {
             let Some(stream) = self.table.streams.get(&id) else { continue };
             let stray = &self.strays[file.at];
             let is_member = file.family.as_ref().is_some_and(|family| family.home == stream.state.home);
-            let is_named = is_member || (file.family.is_none() && stray.is_named_for(&stream.state));
+            let is_mentioned = file.family.is_none() && stray.is_named_for(&stream.state);
             let head = stream.state.head;
+            // `app-2.log` and `worker/app.log` may be logs of their own, so their content must show more.
+            let may_be_own_log = is_mentioned
+                && stray.matched.is_some()
+                && !file.content.is_compressed()
+                && !is_named_as_copy(&stray.path, &stream.state.home);
+            let shared = &file.opening.bytes[..file.opening.bytes.len().min(head.whole.len as usize)];
+            let is_named = is_member || (is_mentioned && (!may_be_own_log || is_telling(shared)));
             let sync = TRUNCATION_WAIT + Duration::from_secs(stream.state.stat.size / SYNC_RATE);
             let briefly = Patience { silence: sync, total: 2 * sync };
             match overlap {
@@ -116,7 +126,16 @@ impl Scan<'_> {
                 }
                 // A mirror is about to put it in the place of the shorter version.
                 Overlap::Longer if is_named && head.is_distinctive() && !self.is_first_ever() => {
-                    patience = Some(Patience { silence: LONGEST_WAIT, total: LONGEST_WAIT });
+                    let wait = if may_be_own_log { LONG_WAIT } else { LONGEST_WAIT };
+                    patience = Some(Patience { silence: wait, total: wait });
+                }
+                // A finishing source waits for no truncation, so it leaves what may be half a copy to its next run.
+                Overlap::Part
+                    if may_be_own_log
+                        && self.context.until_idle
+                        && file.content.writers() == Writers::Yes =>
+                {
+                    patience = Some(Patience { silence: LONG_WAIT, total: LONG_WAIT });
                 }
                 // Only a truncation would show that it is a rotation, and not another program's log.
                 Overlap::Part | Overlap::Longer => {
@@ -241,4 +260,12 @@ impl Scan<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether two files that start with these bytes have more in common than a header or a line that repeats.
+fn is_telling(start: &[u8]) -> bool {
+    let lines: HashSet<_> =
+        start.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n")).collect();
+    // Few long lines fill a sample.
+    lines.len() >= if start.len() as u64 == SAMPLE_BYTES { 2 } else { TELLING_LINES }
 }

@@ -229,6 +229,20 @@ impl Scan<'_> {
             let is_being_written = *stray.path == *family.home && !stray.is_removed;
             return family.home == state.home && !is_new_generation && !is_being_written;
         }
+        // Nobody has asked for this file, and all that it shares with the stream may be a header.
+        let is_asked_for = stray.matched.is_some() || stray.origin().is_some();
+        if !is_asked_for && !state.head.is_distinctive() && !stray.starts_with_time() {
+            let has_rotated_name =
+                stray.is_named_for(state) && stray.path.file_name() != state.home.file_name();
+            let is_new = stray.stat.id.born.is_none_or(|born| born >= state.stat.modified);
+            // A file that was deleted while it was open has shown all that it held.
+            let is_too_long = stream.deleted_at.is_some()
+                && stray.stat.size > state.length
+                && !is_compressed_name(&stray.path);
+            if !has_rotated_name || !is_new || is_too_long {
+                return false;
+            }
+        }
         let is_in_reach = stray.is_near(state) || stray.matched.is_some();
         if is_in_reach && stray.is_named_for(state) {
             return true;

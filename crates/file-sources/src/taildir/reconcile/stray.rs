@@ -10,7 +10,7 @@ use super::Scan;
 use crate::compressed::MAGIC_BYTES;
 use crate::taildir::content::{Content, Opening, Stat};
 use crate::taildir::hold::{Held, Origin};
-use crate::taildir::rotation::{is_compressed_name, is_named_after, originals};
+use crate::taildir::rotation::{STAMP_DIGITS, is_compressed_name, is_named_after, originals};
 use crate::taildir::state::{Role, State, StreamId};
 use crate::taildir::stream::Stream;
 use crate::taildir::survey::Match;
@@ -116,6 +116,12 @@ impl Stray {
     /// Whether it started with other bytes, or fewer, when it was offered to the streams without a file.
     pub fn was_offered_without(&self, opening: &Opening) -> bool {
         self.opening.as_ref().is_some_and(|offered| offered.bytes != opening.bytes)
+    }
+
+    /// Whether its first line has enough digits to hold a time, which a header has not.
+    pub fn starts_with_time(&self) -> bool {
+        let bytes = self.opening.iter().flat_map(|opening| &opening.bytes);
+        bytes.take_while(|byte| **byte != b'\n').filter(|byte| byte.is_ascii_digit()).count() >= STAMP_DIGITS
     }
 
     /// The log's name that the watcher saw it under.

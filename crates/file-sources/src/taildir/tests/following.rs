@@ -15,6 +15,7 @@ fn the_first_start_begins_where_tail_would_and_a_crash_does_not_move_it() {
         (Begin::LastLines(0), "4"),
         (Begin::LastLines(9), "11 2 3 4"),
         (Begin::LastBytes(4), "2 3 4"),
+        (Begin::LastBytes(3), " 3 4"),
         (Begin::FromLine(3), "3 4"),
         (Begin::FromLine(9), "4"),
         (Begin::FromByte(2), "1 2 3 4"),

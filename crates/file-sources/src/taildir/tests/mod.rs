@@ -6,6 +6,7 @@ mod framing;
 mod generations;
 mod holding;
 mod mixed;
+mod neighbours;
 mod positions;
 mod racing;
 mod rotation;
