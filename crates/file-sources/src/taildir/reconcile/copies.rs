@@ -124,6 +124,9 @@ impl Scan<'_> {
                 Overlap::Part if stream.is_missing() && self.may_descend(stream, stray) => {
                     verdict = Verdict::CopyOf(id)
                 }
+                // Part of a line shows nothing, and a rotation that waited could be read after a younger one.
+                Overlap::Longer if is_member && !shared.contains(&b'\n') && head.whole.len < SAMPLE_BYTES => {
+                }
                 // A mirror is about to put it in the place of the shorter version.
                 Overlap::Longer if is_named && head.is_distinctive() && !self.is_first_ever() => {
                     let wait = if may_be_own_log { LONG_WAIT } else { LONGEST_WAIT };

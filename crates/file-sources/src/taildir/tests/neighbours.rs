@@ -92,3 +92,14 @@ fn a_log_that_was_empty_is_first_rotated_into_a_subfolder_and_compressed_later()
         story.act(|rig| rig.compress("old/app.log.1", "old/app.log.1.gz"));
     });
 }
+
+#[test]
+fn an_unseen_rotation_does_not_wait_for_a_log_that_holds_part_of_a_line() {
+    let mut rig = Rig::new(LOG);
+    rig.append("app.log", "");
+    rig.run_until_idle();
+    rig.append("app.log.1", "line 1\n");
+    rig.append("app.log", "line");
+    rig.drain();
+    assert_eq!(rig.lines(), ["line 1"]);
+}
