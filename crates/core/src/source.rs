@@ -32,8 +32,14 @@ pub trait Source: Send {
 
     /// Asks the source to take no new input. It is polled until it returns anything but a put, so
     /// that it can hand over what it has read and cannot read again. A source that can read
-    /// everything again is not polled after this.
+    /// everything again is not polled after this, unless it [has begun a rescue](Self::begin_rescue).
     fn stop(&mut self) {}
+
+    /// Asks a source that can usually read again whether a stop would lose input all the same, such as a
+    /// deleted file that it holds open. If so, its next puts are that input, and go in beyond any capacity.
+    fn begin_rescue(&mut self) -> bool {
+        false
+    }
 
     /// The last call, made after the last [`on_safe`](Self::on_safe).
     fn close(&mut self) {}

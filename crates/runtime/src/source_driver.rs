@@ -28,6 +28,8 @@ pub struct SourceDriver {
     backoff: Backoff,
     losses_due: Duration,
     told_to_stop: bool,
+    /// Whether a replayable source is handing over what it could not read again.
+    is_rescuing: bool,
     finished: bool,
 }
 
@@ -58,17 +60,24 @@ impl SourceDriver {
             backoff: Backoff::default(),
             losses_due: Duration::ZERO,
             told_to_stop: false,
+            is_rescuing: false,
             finished: false,
         })
     }
 
     /// Does the next thing, waiting at most about `wait`. An error needs a person.
     pub fn step(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
-        if mode == Mode::Stop || (mode == Mode::Drain && self.plan.input == Input::Replayable) {
+        if mode == Mode::Drain && self.plan.input == Input::Replayable && !self.told_to_stop {
+            // A channel without a disk would only carry the input from one memory to another.
+            let source = self.source.as_mut().filter(|_| !self.router.has_volatile_channel());
+            self.is_rescuing = source.is_some_and(|source| source.begin_rescue());
+        }
+        let can_read_again = self.plan.input == Input::Replayable && !self.is_rescuing;
+        if mode == Mode::Stop || (mode == Mode::Drain && can_read_again) {
             self.give_up();
             return Ok(Step::Done);
         }
-        if mode == Mode::Drain && self.plan.input == Input::Fleeting {
+        if mode == Mode::Drain && (self.plan.input == Input::Fleeting || self.is_rescuing) {
             // What it has read exists nowhere else, and a sink that is down would never make room.
             self.router.overfill();
         }

@@ -20,7 +20,7 @@ use super::reading::{self, Circumstances, Events, Turn};
 use super::reconcile::{Occasion, Outcome, RETRY, Scan};
 use super::rotation::is_rotation;
 use super::state::{Role, Start, StreamId, stream_name};
-use super::stream::{Beyond, Whereabouts, cursor};
+use super::stream::{Beyond, Stream, Whereabouts, cursor};
 use super::table::Table;
 use super::watch::Watcher;
 use crate::shown;
@@ -66,6 +66,8 @@ pub struct Taildir {
     retirements: VecDeque<(u64, StreamId)>,
     /// When the files' growth was last measured without a poll, and how many bytes it was.
     growth: Cell<(Duration, u64)>,
+    /// At a stop, the streams that are still to be read because no file will hold their lines afterwards.
+    rescue: Option<VecDeque<StreamId>>,
 }
 
 impl Taildir {
@@ -96,6 +98,7 @@ impl Taildir {
             scan_at: None,
             no_scan_before: now,
             growth: Cell::default(),
+            rescue: None,
             tick_at: now + TICK,
             save_at: now.saturating_add(config.write_positions_every),
             alarms: BTreeMap::new(),
@@ -270,7 +273,8 @@ impl Taildir {
     fn turn(&mut self, id: StreamId, now: Duration) -> Result<Option<Put>> {
         let join = self.table.join_of(id);
         let Some(stream) = self.table.streams.get_mut(&id) else { return Ok(None) };
-        let (config, tally, finishing) = (&*self.config, &self.context.tally, self.context.until_idle);
+        let (config, tally) = (&*self.config, &self.context.tally);
+        let finishing = self.context.until_idle || self.rescue.is_some();
         let unread = stream.unread_bytes();
         let turn = reading::turn(stream, Circumstances { config, tally, now, finishing, join });
         self.table.backlog_bytes = (self.table.backlog_bytes + stream.unread_bytes()).saturating_sub(unread);
@@ -457,12 +461,38 @@ impl Taildir {
             self.scan();
         }
     }
+
+    /// Reads the streams that a stop would lose, each as far as it can be read now.
+    fn go_on_with_rescue(&mut self) -> Result<Poll> {
+        loop {
+            if !self.table.unsaved.is_empty() {
+                return self.changes().map(Poll::Put);
+            }
+            let Some(&id) = self.rescue.as_ref().and_then(VecDeque::front) else { return Ok(Poll::Idle) };
+            let progress = |table: &Table| {
+                let stream = table.streams.get(&id).filter(|stream| stream.content.is_some())?;
+                Some((stream.position, stream.state.cut))
+            };
+            let before = progress(&self.table);
+            if before.is_some()
+                && let Some(put) = self.turn(id, self.context.host.now())?
+            {
+                return Ok(Poll::Put(put));
+            }
+            if progress(&self.table) == before {
+                self.rescue.as_mut().and_then(VecDeque::pop_front);
+            }
+        }
+    }
 }
 
 impl Source for Taildir {
     fn poll(&mut self, wait: Duration) -> Result<Poll> {
         // A source is polled only once its last put is stored.
         self.note_last_put_stored();
+        if self.rescue.is_some() {
+            return self.go_on_with_rescue();
+        }
         if self.context.until_idle {
             return self.finish();
         }
@@ -486,6 +516,24 @@ impl Source for Taildir {
         while let Some((_, id)) = self.retirements.pop_front_if(|(carrier, _)| *carrier <= receipt) {
             self.table.retiring.remove(&id);
         }
+    }
+
+    fn begin_rescue(&mut self) -> bool {
+        let is_unstored = |stream: &Stream| {
+            let held = stream.content.as_ref().and_then(|content| content.stat().ok());
+            stream.is_at_risk()
+                && (stream.position > stream.stored.start
+                    || held.is_some_and(|stat| {
+                        stream.unread_bytes() > 0 || !stat.is_unwritten_since(&stream.state.stat)
+                    }))
+        };
+        if self.watcher.bytes_of_removed_files() == 0 && !self.table.streams.values().any(is_unstored) {
+            return false;
+        }
+        self.take_hints(self.context.host.now());
+        self.scan();
+        self.rescue = Some(self.table.last_copies().into());
+        true
     }
 
     fn close(&mut self) {

@@ -117,6 +117,11 @@ impl Stream {
         (self.is_at_home(), self.state.lineage.number, self.state.stat.modified)
     }
 
+    /// Whether it is read from a file that has been deleted, so that a later start will not find it.
+    pub fn is_at_risk(&self) -> bool {
+        self.is_read() && self.content.as_ref().map_or(self.is_missing(), Content::is_deleted)
+    }
+
     /// Whether it has neither a file nor a descriptor.
     pub fn is_orphan(&self) -> bool {
         self.is_missing() && self.content.is_none()

@@ -13,7 +13,7 @@ use super::config::Config;
 use super::content::Content;
 use super::joins::{Join, Joins};
 use super::rotation::is_compressed_name;
-use super::state::{Start, State, StreamId};
+use super::state::{Role, Start, State, StreamId};
 use super::stream::{Stream, Whereabouts};
 use crate::writers::Writers;
 
@@ -84,6 +84,20 @@ impl Table {
         self.open.remove(&id);
         self.retired.push(id);
         self.retiring.insert(id);
+    }
+
+    /// The streams whose files are deleted and have left no copy, oldest first.
+    pub fn last_copies(&self) -> Vec<StreamId> {
+        let present = self.streams.values().filter(|stream| !stream.is_missing());
+        let copied: HashSet<_> = present
+            .filter_map(
+                |copy| if let Role::CopyOf(original) = copy.state.role { Some(original) } else { None },
+            )
+            .collect();
+        let mut streams: Vec<_> =
+            self.streams.iter().filter(|(id, stream)| stream.is_at_risk() && !copied.contains(id)).collect();
+        streams.sort_by_key(|(_, stream)| stream.order());
+        streams.into_iter().map(|(id, _)| *id).collect()
     }
 
     pub fn at(&self, path: &Path) -> Option<StreamId> {

@@ -54,6 +54,10 @@ impl Source for Metered {
         self.inner.stop();
     }
 
+    fn begin_rescue(&mut self) -> bool {
+        self.inner.begin_rescue()
+    }
+
     fn close(&mut self) {
         self.inner.close();
     }

@@ -213,6 +213,11 @@ impl Router {
         }
     }
 
+    /// Whether a channel that must have the events loses them when the process ends.
+    pub fn has_volatile_channel(&self) -> bool {
+        self.keepers().any(|target| target.port.is_volatile())
+    }
+
     /// From now on, what a channel must have goes in even beyond its capacity.
     pub fn overfill(&mut self) {
         self.targets.iter_mut().for_each(|target| target.may_overfill = target.keeps_position);

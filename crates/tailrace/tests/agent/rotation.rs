@@ -42,19 +42,13 @@ fn generations_that_come_and_go_during_an_outage_arrive() -> Result<()> {
 }
 
 #[test]
-fn a_stop_during_the_outage_counts_the_deleted_generations() -> Result<()> {
+fn a_stop_during_the_outage_keeps_the_deleted_generations() -> Result<()> {
     let (agent, process) = rotate_during_an_outage()?;
     process.terminate()?;
+    let queued = status(&agent)?.channels["ch"].queued;
+    assert_eq!(queued, (GENERATIONS - 2) * LINES, "the two files that are left wait for the next start");
     fs::remove_file(agent.path("out"))?;
     agent.run_until_idle()?;
-
-    let lines = agent.lines("out");
-    let delivered: usize = lines.iter().map(|line| line.len() + 1).sum();
-    let missing = (workload::lines(0..GENERATIONS * LINES).len() - delivered) as u64;
-    let lost = &status(&agent)?.sources["src"].lost;
-    let files = GENERATIONS - lines.len() as u64 / LINES;
-    // The stop cannot know whether its last put was stored, so the next start may count that put's files again.
-    assert!((files..=2 * files).contains(&lost["lost_files"]), "{files} files: {lost:?}");
-    assert!((missing..=2 * missing).contains(&lost["lost_bytes"]), "{missing} bytes: {lost:?}");
-    Ok(())
+    assert_eq!(status(&agent)?.sources["src"].lost, Default::default());
+    Audit::of_folder(GENERATIONS * LINES, agent.path("out"))?.exactly_once()
 }

@@ -1,7 +1,7 @@
 //! Ending the streams whose content is gone, and counting what vanished unread.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tailrace_core::source::SourceContext;
 use super::{GRACE, Occasion, Outcome, Scan};
 use crate::shown;
 use crate::taildir::config::Config;
-use crate::taildir::content::{Content, Stat};
+use crate::taildir::content::Stat;
 use crate::taildir::hold::{Miss, Missed};
 use crate::taildir::rotation::is_named_after;
 use crate::taildir::state::{Role, StreamId};
@@ -215,10 +215,9 @@ impl<'a> Scan<'a> {
         before: &'a Outcome,
     ) {
         let (sightings, _) = watcher.begin_scan();
-        let is_at_risk = |stream: &Stream| {
-            stream.is_read() && stream.content.as_ref().map_or(stream.is_missing(), Content::is_deleted)
-        };
-        if sightings.held.is_empty() && sightings.missed.is_empty() && !table.streams.values().any(is_at_risk)
+        if sightings.held.is_empty()
+            && sightings.missed.is_empty()
+            && !table.streams.values().any(Stream::is_at_risk)
         {
             return;
         }
@@ -226,17 +225,9 @@ impl<'a> Scan<'a> {
         scan.match_files(sightings.held, true, watcher);
         scan.count_missed(sightings.missed);
 
-        let copies = scan.table.streams.values().filter(|stream| !stream.is_missing());
-        let copied: HashSet<_> = copies
-            .filter_map(
-                |copy| if let Role::CopyOf(original) = copy.state.role { Some(original) } else { None },
-            )
-            .collect();
         let (mut files, mut bytes, mut example) = (0, 0, None);
-        for (id, stream) in &mut scan.table.streams {
-            if copied.contains(id) || !is_at_risk(stream) {
-                continue;
-            }
+        for id in scan.table.last_copies() {
+            let Some(stream) = scan.table.streams.get_mut(&id) else { continue };
             let held = stream.content.as_mut().and_then(|content| content.length(&content.stat().ok()?).ok());
             let length = held.unwrap_or(stream.state.length);
             if length > stream.stored.end {

@@ -159,3 +159,53 @@ fn held_files_that_a_stop_lets_go_are_counted() {
         assert_eq!((rig.lines().join(""), rig.losses()), ("03x4".into(), (3, 10)));
     }
 }
+
+#[test]
+fn a_stop_rescues_held_files_and_leaves_the_others_to_the_next_start() {
+    for polls in 0..6 {
+        let mut rig = Rig::new(LOG);
+        rig.append("app.log", "0\n");
+        rig.drain();
+        assert!(!rig.source.as_mut().unwrap().begin_rescue());
+        for number in 1..=4 {
+            rig.append("app.log", "x");
+            rig.rename("app.log", "app.log.1");
+            rig.append("app.log", format!("{number}\n"));
+            rig.watch();
+        }
+        // The last of these puts is in hand when the stop comes.
+        let mut in_hand = None;
+        for _ in 0..polls {
+            in_hand.take().into_iter().for_each(|put| rig.store(put, None));
+            in_hand = rig.poll();
+        }
+        assert!(rig.source.as_mut().unwrap().begin_rescue());
+        in_hand.into_iter().for_each(|put| rig.store(put, None));
+        while rig.step() {}
+        if polls == 0 {
+            assert_eq!(rig.lines().join(" "), "0 x 1 x 2 x");
+        }
+        rig.stop();
+        rig.settle();
+        let mut lines = rig.lines();
+        lines.sort();
+        assert_eq!((lines.join(""), rig.losses()), ("01234xxxx".into(), (0, 0)), "{polls}");
+    }
+}
+
+#[test]
+fn a_stop_rescues_no_file_that_has_left_a_copy() {
+    let mut rig = Rig::new(LOG);
+    rig.append("app.log", "0\n");
+    rig.drain();
+    rig.append("app.log", "1\n");
+    rig.compress("app.log", "app.log.1.gz");
+    rig.append("app.log", "2\n");
+    rig.watch();
+    rig.source.as_mut().unwrap().begin_rescue();
+    while rig.step() {}
+    assert_eq!(rig.lines(), ["0"]);
+    rig.stop();
+    rig.settle();
+    assert_eq!((rig.lines().join(""), rig.losses()), ("012".into(), (0, 0)));
+}
