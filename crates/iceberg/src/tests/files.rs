@@ -76,7 +76,8 @@ fn a_spent_budget_or_a_full_file_brings_the_checkpoint_forward() {
     for limit in limits {
         let mut rig = Rig::new(&format!("{PADDED}\nthreads = 1"));
         limit(&mut rig);
-        assert!((0..10).any(|n| rig.write(&padded(n * 1100..(n + 1) * 1100, 1)) == Urgency::Now));
+        // More jobs than may wait for the thread, so that it has done some however seldom it runs.
+        assert!((0..30).any(|n| rig.write(&padded(n * 1100..(n + 1) * 1100, 1)) == Urgency::Now));
         rig.commit();
         assert_eq!(rig.write(&Batch::default()), Urgency::Normal);
     }
