@@ -49,9 +49,10 @@ pub fn is_stopped(process: &Process) -> Result<bool> {
     Ok(status.lines().any(|line| line.starts_with("State:\tT")))
 }
 
-/// Whether the agent has a file of its own open: anything below `state/` or its home folder.
+/// Whether the agent has a file of its own open: anything below `state/`, its home folder or a spool's tracker.
 pub fn has_state_open(agent: &Agent, process: &Process) -> bool {
     let descriptors = fs::read_dir(format!("/proc/{}/fd", process.id())).into_iter().flatten().flatten();
     let mut targets = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok());
-    targets.any(|target| target.starts_with(agent.path("state")) || target.starts_with(agent.path("home")))
+    let folders = ["state", "home", "in/.flumespool"].map(|folder| agent.path(folder));
+    targets.any(|target| folders.iter().any(|folder| target.starts_with(folder)))
 }
