@@ -35,6 +35,13 @@ impl Scan<'_> {
             let Some(stream) = self.table.streams.get_mut(&id) else { continue };
             stream.state.lineage.number = number;
             stream.state.lineage.is_seamless |= is_seamless;
+            // A rotation with content has found its place, which a later scan must not change.
+            if Some(id) != live
+                && stream.state.lineage.gap == Gap::Open
+                && !stream.state.head.whole.is_empty()
+            {
+                stream.state.lineage.gap = Gap::Until(stream.state.stat.changed);
+            }
             stream.unsaved = true;
         }
     }

@@ -401,3 +401,9 @@ fn every_line_arrives_once() {
     let headlines: Vec<_> = failures.iter().filter_map(|failure| failure.lines().next()).collect();
     assert!(failures.is_empty(), "{}\n\n{}", failures[0], headlines.join("\n"));
 }
+
+/// The log was empty at the last look that a power cut left, and is rotated again before its turn.
+#[test]
+fn a_rotation_that_is_still_unread_keeps_its_place_among_the_generations() {
+    check(516).unwrap();
+}
