@@ -235,7 +235,10 @@ impl Scan<'_> {
             }
             goes_elsewhere |= *role == Role::Followed && !self.added.contains(id);
         }
-        if goes_elsewhere || file.content.writers() == Writers::Yes {
+        // The log's own writer stays with a rotation until it has opened the next generation.
+        let has_writer_moved_on =
+            Stat::of(&family.home).is_ok_and(|log| log.size > 0 || log.id.born < file.stat.id.born);
+        if goes_elsewhere || (has_writer_moved_on && file.content.writers() == Writers::Yes) {
             return true;
         }
         // None is known, so the log itself must show that it may have been rotated since.

@@ -407,3 +407,9 @@ fn every_line_arrives_once() {
 fn a_rotation_that_is_still_unread_keeps_its_place_among_the_generations() {
     check(516).unwrap();
 }
+
+/// The source starts between a rename into a subfolder and the writer's opening of the next file.
+#[test]
+fn an_unseen_rotation_that_the_writer_has_yet_to_leave_is_read() {
+    check(830).unwrap();
+}
