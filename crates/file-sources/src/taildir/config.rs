@@ -89,7 +89,7 @@ impl Config {
             olddirs: olddirs.into_iter().flatten().map(PathBuf::from).collect(),
             position_file: Some(position_file),
             write_positions_every,
-            begin: if skip_to_end { Begin::LastBytes(0) } else { Begin::Start },
+            begin: if skip_to_end { Begin::LastLines(0) } else { Begin::Start },
             idle_timeout,
             trust_folder_times,
             read_unseen_rotations,

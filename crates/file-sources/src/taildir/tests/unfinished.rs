@@ -128,3 +128,13 @@ fn a_hole_that_is_filled_after_it_was_skipped_is_counted_and_repeats_nothing() {
     rig.settle();
     assert_eq!((rig.lines().join(" "), rig.losses()), ("one two three".into(), (0, 20)));
 }
+
+#[test]
+fn the_late_newline_of_a_line_that_was_skipped_is_no_event() {
+    let mut rig = Rig::new(LOG).with("skipToEnd", "true");
+    rig.append("app.log", "old");
+    rig.drain();
+    rig.append("app.log", "\nnew\n");
+    rig.drain();
+    assert_eq!(rig.lines(), ["new"]);
+}
