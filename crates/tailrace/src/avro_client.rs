@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use tailrace_avro_thrift::Client;
 use tailrace_config::{Document, Purpose};
 use tailrace_core::BatchBuilder;
 use tailrace_core::settings::{Settings, Severity};
 use tailrace_file_sources::Writers;
 use tailrace_java::without_mark;
-use tailrace_rpc::Client;
 
 use crate::launcher;
 use crate::utf8_reader::Utf8Reader;

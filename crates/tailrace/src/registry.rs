@@ -5,7 +5,7 @@ use tailrace_core::plan::Registry;
 /// Every component in this build.
 pub fn registry() -> Registry {
     let mut registry = Registry::default();
-    tailrace_basic::register(&mut registry);
+    tailrace_debug::register(&mut registry);
     tailrace_channel::register(&mut registry);
     #[cfg(feature = "doris")]
     tailrace_doris::register(&mut registry);
@@ -16,17 +16,17 @@ pub fn registry() -> Registry {
     tailrace_http::register(&mut registry);
     #[cfg(feature = "iceberg")]
     tailrace_iceberg::register(&mut registry);
-    tailrace_interceptors::register(&mut registry);
+    tailrace_builtin_interceptors::register(&mut registry);
     #[cfg(feature = "jdbc")]
     tailrace_jdbc::register(&mut registry);
     #[cfg(feature = "kafka")]
     tailrace_kafka::register(&mut registry);
-    tailrace_listeners::register(&mut registry);
+    tailrace_syslog_netcat_beats::register(&mut registry);
     #[cfg(feature = "paimon")]
     tailrace_paimon::register(&mut registry);
     #[cfg(feature = "rocketmq")]
     tailrace_rocketmq::register(&mut registry);
-    tailrace_rpc::register(&mut registry);
+    tailrace_avro_thrift::register(&mut registry);
     #[cfg(feature = "script")]
     tailrace_script::register(&mut registry);
     #[cfg(feature = "stateful")]

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use tailrace_config::{Purpose, Request};
 use tailrace_core::printable;
 use tailrace_core::settings::parse_duration;
-use tailrace_forecast::{Agent, Load, forecast};
+use tailrace_sizing::{Agent, Load, forecast};
 
 use crate::options::{self, ConfigArgs, Format};
 

@@ -1,8 +1,8 @@
 //! A forecast for people to read.
 
 use tailrace_core::printable;
-use tailrace_forecast::{AgentForecast, ChannelForecast, Files, Forecast, Load, SinkForecast, Trigger};
 use tailrace_monitor::words::{bytes, number, rate, time};
+use tailrace_sizing::{AgentForecast, ChannelForecast, Files, Forecast, Load, SinkForecast, Trigger};
 
 use crate::options::counted;
 

@@ -221,7 +221,8 @@ fn an_imbalance_is_shown_and_fails_the_command() -> Result<()> {
 #[test]
 fn a_channel_of_release_0_1_raises_no_alarm() -> Result<()> {
     let agent = Agent::new(config(&[]))?;
-    for file in files_under(&PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../channel/fixtures/v1")) {
+    for file in files_under(&PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../engine/channel/fixtures/v1"))
+    {
         let name = file.file_name().unwrap_or_default().display();
         agent.write(format!("state/data/{name}"), std::fs::read(&file)?)?;
     }

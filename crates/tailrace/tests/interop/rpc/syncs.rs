@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::process::Command;
 
+use tailrace_avro_thrift::Client;
 use tailrace_core::Batch;
 use tailrace_core::settings::Settings;
-use tailrace_rpc::Client;
 use tailrace_testkit::{Agent, Process, Result, free_port};
 
 const CLIENTS: usize = 64;

@@ -1,0 +1,131 @@
+//! The `doris` sink, which writes with Stream Load. See `docs/doris.md`.
+//!
+//! A checkpoint is one load. `prepare` leaves it pre-committed, the intent holds its transaction id,
+//! and `commit` and `resolve` both ask Doris to commit it.
+
+mod api;
+mod load;
+mod schema;
+mod sink;
+
+use std::time::Duration;
+
+use sink::DorisSink;
+use tailrace_core::channel::Destination;
+use tailrace_core::plan::{Component, Delivery, Registry, SinkPlan};
+use tailrace_core::settings::Settings;
+use tailrace_core::sink::Outcome;
+use tailrace_http_client::{Cluster, HeaderMap, HeaderName, HeaderValue};
+use tailrace_rows::Mapping;
+
+/// The sink.
+pub const COMPONENT: Component<SinkPlan> = Component {
+    name: "doris",
+    classes: &[],
+    summary: "Loads rows into an existing Apache Doris table with Stream Load.",
+    configure,
+};
+
+/// Adds the components.
+pub fn register(registry: &mut Registry) {
+    registry.sinks.push(COMPONENT);
+}
+
+/// Stream Load options that would break the commit, change the format, or let rows vanish uncounted.
+const RESERVED: &str = "label two_phase_commit txn_id txn_operation group_commit format compress_type read_json_by_line \
+                        strip_outer_array line_delimiter fuzzy_parse strict_mode max_filter_ratio where authorization \
+                        expect host content-length transfer-encoding";
+
+#[derive(Clone)]
+struct Config {
+    cluster: Cluster,
+    database: String,
+    table: String,
+    mapping: Mapping,
+    exactly_once: bool,
+    label_prefix: String,
+    batch_bytes: usize,
+    options: HeaderMap,
+    allows_plain_redirect: bool,
+    /// What to assume of a transaction that Doris no longer knows. `None` stops the agent.
+    if_forgotten: Option<Outcome>,
+}
+
+fn configure(settings: &mut Settings) -> SinkPlan {
+    let cluster = Cluster::declare(settings, &["fenodes"], 8030);
+    if !settings.has("user") && !settings.has("username") {
+        settings.error("user", "user is required");
+    }
+    let table = settings.key("table", "The table, as `database.name`. It must exist.").needed().parsed(
+        "table name",
+        |text| {
+            let parts = text
+                .split_once('.')
+                .map(|(database, name)| [database, name].map(|part| part.trim_matches('`').to_owned()));
+            parts
+                .filter(|parts| parts.iter().all(|part| !part.is_empty()))
+                .ok_or("it must be database.name".into())
+        },
+    );
+    let [database, table] = table.unwrap_or_default();
+    let mapping = Mapping::declare(settings);
+    let config = Config {
+        cluster,
+        database,
+        table,
+        mapping,
+        exactly_once: settings
+            .key("exactlyOnce", "Use two-phase commit. If false, a crash may repeat a load.")
+            .protection(true),
+        label_prefix: label_prefix(settings),
+        batch_bytes: settings
+            .key("batchBytes", "A load of this many bytes brings the checkpoint forward.")
+            .within(1..=96 << 20, 32 << 20),
+        options: options(settings),
+        allows_plain_redirect: settings
+            .key(
+                "allowPlainRedirect",
+                "Follow an https frontend to an http backend, which sends the password unencrypted.",
+            )
+            .flag(false),
+        if_forgotten: settings
+            .key(
+                "forgottenCommit",
+                "If Doris has forgotten a commit that was in doubt: stop, load its events again, or go on.",
+            )
+            .choice([("stop", None), ("resend", Some(Outcome::Aborted)), ("skip", Some(Outcome::Committed))]),
+    };
+    let interval = settings.checkpoint_interval(Duration::from_secs(5));
+    // A transaction belongs to the database, so a change of table leaves nothing behind.
+    let destination =
+        Destination { kind: "doris".into(), address: format!("{}/{}", config.cluster, config.database) };
+    let delivery = if config.exactly_once { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce };
+    SinkPlan::new(delivery, destination, interval, move |context| DorisSink::open(&config, context))
+}
+
+fn label_prefix(settings: &mut Settings) -> String {
+    let key = settings.key("labelPrefix", "The start of each load's label.").shown_default("tailrace");
+    let prefix = key.parsed("text", |text| {
+        let fits = text.len() <= 40 && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        fits.then(|| text.to_owned()).ok_or("it must be at most 40 letters, digits, - and _".into())
+    });
+    prefix.unwrap_or("tailrace".into())
+}
+
+fn options(settings: &mut Settings) -> HeaderMap {
+    let mut options = HeaderMap::new();
+    for (name, value) in
+        settings.family("properties.<name>", "A Stream Load option, such as `columns` or `timeout`.")
+    {
+        let key = format!("properties.{name}");
+        match (name.parse::<HeaderName>(), HeaderValue::from_bytes(value.as_bytes())) {
+            (Ok(name), _) if RESERVED.split_whitespace().any(|reserved| name == reserved) => {
+                settings
+                    .error(&key, format!("{key} cannot be set, because the sink's promises depend on it"));
+            }
+            (Ok(name), Ok(value)) => _ = options.insert(name, value),
+            _ => _ = settings.error(&key, format!("{key} cannot be sent as an HTTP header")),
+        }
+    }
+    options
+}
