@@ -15,7 +15,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{
-    Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
+    Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Error, Result};
@@ -230,22 +230,22 @@ impl RpcSink {
 }
 
 impl Sink for RpcSink {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         if !std::mem::replace(&mut self.has_written, true) {
             self.refresh()?;
         }
         match self.connection.terms {
-            Some(terms) => self.hop.hold(batch, terms, journal),
+            Some(terms) => self.hop.hold(batch, terms, recorder),
             None => self.call(|calls, link| calls.append(batch, link)),
         }
     }
 
-    fn poll(&mut self, idle: bool, _: &mut dyn Journal) -> Result<Urgency> {
+    fn poll(&mut self, idle: bool, _: &mut dyn Recorder) -> Result<Urgency> {
         // What Java has stored is repeated by a crash until it is released.
         Ok(if (idle && self.has_written) || self.calls.stored > 0 { Urgency::Now } else { Urgency::Normal })
     }
 
-    fn prepare(&mut self, _: &Checkpoint, _: bool, _: &mut dyn Journal) -> Result<Prepared> {
+    fn prepare(&mut self, _: &Checkpoint, _: bool, _: &mut dyn Recorder) -> Result<Prepared> {
         if !std::mem::take(&mut self.has_written) {
             return Ok(Prepared::default());
         }
@@ -289,7 +289,7 @@ impl Sink for RpcSink {
         Ok(Outcome::Committed)
     }
 
-    fn recover(&mut self, state: &State, _: &mut dyn Journal) -> Result<()> {
+    fn recover(&mut self, state: &State, _: &mut dyn Recorder) -> Result<()> {
         self.hop.recover(state)
     }
 }

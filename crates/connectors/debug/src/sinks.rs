@@ -5,7 +5,7 @@ use std::time::Duration;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, SinkPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::sink::{Journal, Sink};
+use tailrace_core::sink::{Recorder, Sink};
 use tailrace_core::{Batch, Event, Result, printable};
 
 pub(crate) const LOGGER: Component<SinkPlan> = Component {
@@ -46,7 +46,7 @@ struct Logger {
 }
 
 impl Sink for Logger {
-    fn write(&mut self, batch: &Batch, _: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, _: &mut dyn Recorder) -> Result<()> {
         for event in batch.iter() {
             tracing::info!("Event: {}", dump(event, self.max_bytes));
         }
@@ -78,7 +78,7 @@ struct Null {
 }
 
 impl Sink for Null {
-    fn write(&mut self, batch: &Batch, _: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, _: &mut dyn Recorder) -> Result<()> {
         let periods = self.discarded / self.log_every;
         self.discarded += batch.len() as u64;
         if self.discarded / self.log_every > periods {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
-use tailrace_core::sink::Journal;
+use tailrace_core::sink::Recorder;
 use tailrace_core::{Batch, Error, Host, Result};
 use tailrace_rows::write_sparse_json;
 
@@ -61,7 +61,7 @@ impl Loader<'_> {
     ///
     /// Doris does not say which rows it filtered, so they are found by halving. Those trial loads are
     /// aborted, and the good rows then go in one transaction, which commits or fails as a whole.
-    pub fn deliver(mut self, lines: Lines, journal: &mut dyn Journal) -> Result<Option<i64>> {
+    pub fn deliver(mut self, lines: Lines, recorder: &mut dyn Recorder) -> Result<Option<i64>> {
         let Lines { text, rows, .. } = lines;
         let (text, mut good) = (Bytes::from(text), Vec::new());
         let mut due: Vec<_> = std::iter::once(0..rows.len()).filter(|all| !all.is_empty()).collect();
@@ -78,7 +78,7 @@ impl Loader<'_> {
                     rows[part]
                         .iter()
                         .flat_map(|(event, _)| event.iter())
-                        .for_each(|event| journal.reject(event, &reason));
+                        .for_each(|event| recorder.reject(event, &reason));
                 }
                 Loaded::Filtered(..) => {
                     let middle = part.start.midpoint(part.end);

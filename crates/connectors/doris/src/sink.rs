@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::sink::{
-    Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, Urgency,
+    Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, Urgency,
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Error, Result};
@@ -61,12 +61,12 @@ impl DorisSink {
 }
 
 impl Sink for DorisSink {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let (now, mut events) = (self.context.host.unix_millis(), Vec::new());
         for (at, event) in batch.iter().enumerate() {
             match self.rows.push(event, now) {
                 Ok(()) => events.push(batch.slice(at..at + 1)),
-                Err(misfit) => journal.reject(event, &misfit.to_string()),
+                Err(misfit) => recorder.reject(event, &misfit.to_string()),
             }
         }
         self.rows.report(&self.context.tally);
@@ -74,7 +74,7 @@ impl Sink for DorisSink {
         Ok(())
     }
 
-    fn poll(&mut self, _idle: bool, _journal: &mut dyn Journal) -> Result<Urgency> {
+    fn poll(&mut self, _idle: bool, _recorder: &mut dyn Recorder) -> Result<Urgency> {
         Ok(if self.lines.is_full(self.config.batch_bytes) { Urgency::Now } else { Urgency::Normal })
     }
 
@@ -82,11 +82,11 @@ impl Sink for DorisSink {
         &mut self,
         checkpoint: &Checkpoint,
         _last: bool,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<Prepared> {
         let (label, two_phase) = (self.label(checkpoint), self.config.exactly_once);
         let loader = Loader { api: &mut self.api, host: &*self.context.host, label, two_phase };
-        let transaction = loader.deliver(std::mem::take(&mut self.lines), journal)?.filter(|_| two_phase);
+        let transaction = loader.deliver(std::mem::take(&mut self.lines), recorder)?.filter(|_| two_phase);
         let value = transaction.map(|transaction| Precommitted { transaction }.to_bytes()).transpose()?;
         Ok(Prepared { value: value.unwrap_or_default(), ..Prepared::default() })
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use tailrace_core::sink::Journal;
+use tailrace_core::sink::Recorder;
 use tailrace_core::{Batch, Error, Result, Tally};
 use tailrace_http_client::header::{CONTENT_TYPE, EXPECT};
 use tailrace_http_client::{Client, HeaderMap, HeaderValue, Method, Request, StatusCode};
@@ -40,7 +40,7 @@ impl Bulk {
         self.items.len()
     }
 
-    pub fn deliver(self, client: &mut Client, tally: &Tally, journal: &mut dyn Journal) -> Result<()> {
+    pub fn deliver(self, client: &mut Client, tally: &Tally, recorder: &mut dyn Recorder) -> Result<()> {
         let (mut due, mut pauses): (Vec<_>, _) = (self.items.iter().collect(), PAUSES.iter());
         while !due.is_empty() {
             let verdicts = self.send(&due, client)?;
@@ -49,7 +49,7 @@ impl Bulk {
                 match verdict {
                     Verdict::Stored => {}
                     Verdict::Bad(reason) => {
-                        item.event.iter().for_each(|event| journal.reject(event, &reason))
+                        item.event.iter().for_each(|event| recorder.reject(event, &reason))
                     }
                     Verdict::Later(why) => {
                         obstacle = Some(why);

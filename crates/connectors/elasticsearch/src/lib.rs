@@ -17,7 +17,7 @@ use index::IndexName;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Registry, SinkPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::sink::{Checkpoint, Journal, Prepared, Sink, SinkContext, Urgency};
+use tailrace_core::sink::{Checkpoint, Recorder, Prepared, Sink, SinkContext, Urgency};
 use tailrace_core::{Batch, Event, Result};
 use tailrace_http_client::{Client, Cluster, secret_header};
 
@@ -150,13 +150,13 @@ impl ElasticSink {
         Ok(())
     }
 
-    fn flush(&mut self, journal: &mut dyn Journal) -> Result<()> {
-        std::mem::take(&mut self.bulk).deliver(&mut self.client, &self.context.tally, journal)
+    fn flush(&mut self, recorder: &mut dyn Recorder) -> Result<()> {
+        std::mem::take(&mut self.bulk).deliver(&mut self.client, &self.context.tally, recorder)
     }
 }
 
 impl Sink for ElasticSink {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let now = self.context.host.unix_millis();
         for (at, event) in batch.iter().enumerate() {
             let start = self.bulk.text.len();
@@ -164,19 +164,19 @@ impl Sink for ElasticSink {
                 Ok(()) => self.bulk.add(batch.slice(at..at + 1), start),
                 Err(reason) => {
                     self.bulk.text.truncate(start);
-                    journal.reject(event, &reason);
+                    recorder.reject(event, &reason);
                 }
             }
             if self.bulk.len() >= self.config.batch_size || self.bulk.text.len() >= self.config.batch_bytes {
-                self.flush(journal)?;
+                self.flush(recorder)?;
             }
         }
         Ok(())
     }
 
-    fn poll(&mut self, idle: bool, journal: &mut dyn Journal) -> Result<Urgency> {
+    fn poll(&mut self, idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency> {
         if idle {
-            self.flush(journal)?;
+            self.flush(recorder)?;
         }
         Ok(Urgency::Normal)
     }
@@ -185,8 +185,8 @@ impl Sink for ElasticSink {
         &mut self,
         _checkpoint: &Checkpoint,
         _last: bool,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<Prepared> {
-        self.flush(journal).map(|()| Prepared::default())
+        self.flush(recorder).map(|()| Prepared::default())
     }
 }

@@ -1,13 +1,13 @@
 //! The folders that a sink has on record.
 //!
 //! A file must be named in the channel before it is made, or a crash could abandon it. One record names
-//! them all: "every file in this folder with these marks". So a roll costs no journal write.
+//! them all: "every file in this folder with these marks". So a roll costs no write to the channel.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tailrace_core::Result;
-use tailrace_core::sink::{Changes, Journal};
+use tailrace_core::sink::{Changes, Recorder};
 use tailrace_core::stored::Stored;
 use tailrace_storage::{Storage, concurrently, split};
 
@@ -51,7 +51,7 @@ impl Folders {
         files: impl Iterator<Item = &'a Draft>,
         marks: &Marks,
         storage: &dyn Storage,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<()> {
         let wanted = files.filter(|file| !file.is_made()).map(|file| split(&file.working_path).0);
         let new: BTreeSet<_> = wanted.filter(|dir| !self.ready.contains_key(*dir)).collect();
@@ -61,7 +61,7 @@ impl Folders {
         // In this order a destination that is down costs the channel nothing.
         concurrently(storage, &new, |dir| storage.create_dir(dir))?;
         let record = marks.to_bytes()?;
-        journal
+        recorder
             .record(new.iter().map(|dir| (format!("{FOLDER_KEY}{dir}"), Some(record.clone()))).collect())?;
         for dir in new {
             self.inherited.remove(dir);

@@ -11,7 +11,7 @@
 
 use std::collections::BTreeSet;
 
-use tailrace_core::sink::{Changes, Journal, State};
+use tailrace_core::sink::{Changes, Recorder, State};
 use tailrace_core::stored::Stored;
 use tailrace_core::{Result, Tally};
 use tailrace_storage::{Storage, concurrently, join};
@@ -38,7 +38,7 @@ struct Loss {
 pub(crate) fn recover(
     storage: &dyn Storage,
     state: &State,
-    journal: &mut dyn Journal,
+    recorder: &mut dyn Recorder,
     tally: &Tally,
 ) -> Result<BTreeSet<String>> {
     let files = records::<FileRecord>(state, FILE_KEY)?;
@@ -55,7 +55,7 @@ pub(crate) fn recover(
     }
     // Before the record that forgets them, so that a crash may repeat the report but cannot hide it.
     losses.iter().for_each(|loss| loss.report(tally));
-    journal.record(sealed)?;
+    recorder.record(sealed)?;
     tally.add("files", ended as u64);
 
     let is_kept = |path: &String| state.contains_key(&format!("{FILE_KEY}{path}"));
@@ -67,7 +67,7 @@ pub(crate) fn recover(
     concurrently(storage, &strays, |path| storage.remove(path))?;
     rename_all(storage, &renames, folders.iter().map(|(dir, _)| *dir).collect())?;
 
-    journal.record(renames.publish.iter().map(|(path, _)| (format!("{FILE_KEY}{path}"), None)).collect())?;
+    recorder.record(renames.publish.iter().map(|(path, _)| (format!("{FILE_KEY}{path}"), None)).collect())?;
     if files.len() + strays.len() > 0 {
         tracing::info!(
             "finished {} files that were left open, and removed {} whose events are still in the channel",

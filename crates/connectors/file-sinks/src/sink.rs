@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::sink::{
-    Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
+    Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Event, Host, Result, Tally};
@@ -145,12 +145,12 @@ impl FileSink {
         key: &str,
         mut events: Batch,
         now: Duration,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<()> {
         while !events.is_empty() {
             let Some(file) = self.open.get_mut(key) else {
                 if let Err(reason) = self.begin_file(key, now)? {
-                    events.iter().for_each(|event| journal.reject(event, &reason));
+                    events.iter().for_each(|event| recorder.reject(event, &reason));
                     break;
                 }
                 continue;
@@ -159,7 +159,7 @@ impl FileSink {
             let rest = events.slice(count..events.len());
             let part = events.slice(0..count);
             if file.would_overflow(&part) {
-                self.folders.provide([&*file].into_iter(), &self.working.marks, &*self.storage, journal)?;
+                self.folders.provide([&*file].into_iter(), &self.working.marks, &*self.storage, recorder)?;
                 file.make(&*self.storage)?;
             }
             file.write(&part)?;
@@ -226,7 +226,7 @@ impl FileSink {
         &mut self,
         wanted: impl Fn(&Draft) -> bool,
         close: bool,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
         on_open: impl Fn(&mut Draft, &dyn Storage) -> Result<()> + Sync,
     ) -> Result<()> {
         let (storage, trailer) = (&*self.storage, self.format.trailer());
@@ -237,7 +237,7 @@ impl FileSink {
             rolled.filter(|file| close || (counts_as_open && wanted(file))).map(|file| (file, close));
         let open = self.open.values_mut().filter(|file| wanted(file)).map(|file| (file, false));
         let files: Vec<_> = rolled.chain(open).collect();
-        self.folders.provide(files.iter().map(|(file, _)| &**file), &self.working.marks, storage, journal)?;
+        self.folders.provide(files.iter().map(|(file, _)| &**file), &self.working.marks, storage, recorder)?;
         let work = |(file, close): (&mut Draft, bool)| {
             if close { file.close(storage, trailer) } else { on_open(file, storage) }
         };
@@ -245,7 +245,7 @@ impl FileSink {
     }
 
     /// Frees the memory that many files hold between them.
-    fn relieve(&mut self, journal: &mut dyn Journal) -> Result<()> {
+    fn relieve(&mut self, recorder: &mut dyn Recorder) -> Result<()> {
         self.held_bytes = 0;
         let holding =
             self.open.values().chain(&self.rolled).filter(|file| file.is_dirty && !file.is_closed());
@@ -254,12 +254,12 @@ impl FileSink {
         }
         let empty =
             |file: &mut Draft, storage: &dyn Storage| file.end_block().and_then(|()| file.flush(storage));
-        self.for_files(|file| file.is_dirty, true, journal, empty)
+        self.for_files(|file| file.is_dirty, true, recorder, empty)
     }
 
-    fn flush(&mut self, now: Duration, journal: &mut dyn Journal) -> Result<()> {
+    fn flush(&mut self, now: Duration, recorder: &mut dyn Recorder) -> Result<()> {
         // Nobody reads an addition.
-        self.for_files(|file| file.is_unflushed && file.addition.is_none(), false, journal, Draft::flush)?;
+        self.for_files(|file| file.is_unflushed && file.addition.is_none(), false, recorder, Draft::flush)?;
         self.is_unflushed = false;
         let took = self.host.now().saturating_sub(now);
         self.next_flush = if took > QUICK_FLUSH { now + took * 4 } else { now };
@@ -295,7 +295,7 @@ impl FileSink {
 }
 
 impl Sink for FileSink {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let (now, unix_millis) = (self.host.now(), self.host.unix_millis());
         self.roll_expired(now);
         let is_uniform = self.naming.is_uniform(batch) && self.format.admits_all(batch);
@@ -307,26 +307,26 @@ impl Sink for FileSink {
             if verdict.is_ok() && key == run_key {
                 continue;
             }
-            self.write_run(&run_key, batch.slice(start..index), now, journal)?;
+            self.write_run(&run_key, batch.slice(start..index), now, recorder)?;
             start = index;
             match verdict {
                 Ok(()) => std::mem::swap(&mut key, &mut run_key),
                 Err(reason) => {
                     start += step;
-                    batch.slice(index..start).iter().for_each(|event| journal.reject(event, &reason));
+                    batch.slice(index..start).iter().for_each(|event| recorder.reject(event, &reason));
                 }
             }
         }
-        self.write_run(&run_key, batch.slice(start..batch.len()), now, journal)?;
+        self.write_run(&run_key, batch.slice(start..batch.len()), now, recorder)?;
         self.is_unflushed = true;
         self.held_bytes += batch.size();
         if self.held_bytes > HELD_BYTES_MAX {
-            self.relieve(journal)?;
+            self.relieve(recorder)?;
         }
         Ok(())
     }
 
-    fn poll(&mut self, idle: bool, journal: &mut dyn Journal) -> Result<Urgency> {
+    fn poll(&mut self, idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency> {
         let now = self.host.now();
         self.roll_expired(now);
         let should_claim = idle && self.wants_claim && self.rolled.is_empty();
@@ -335,18 +335,18 @@ impl Sink for FileSink {
             return Ok(Urgency::Now);
         }
         if idle && self.is_unflushed && now >= self.next_flush {
-            self.flush(now, journal)?;
+            self.flush(now, recorder)?;
         }
         Ok(Urgency::Normal)
     }
 
-    fn prepare(&mut self, _: &Checkpoint, last: bool, journal: &mut dyn Journal) -> Result<Prepared> {
+    fn prepare(&mut self, _: &Checkpoint, last: bool, recorder: &mut dyn Recorder) -> Result<Prepared> {
         self.last_checkpoint = self.host.now();
         if last {
             self.rolled.extend(std::mem::take(&mut self.open).into_values());
         }
         let trailer = self.format.trailer();
-        self.for_files(|file| file.is_dirty, true, journal, |file, storage| file.sync(storage, trailer))?;
+        self.for_files(|file| file.is_dirty, true, recorder, |file, storage| file.sync(storage, trailer))?;
         self.rolled.extend(self.open.extract_if(.., |_, file| file.is_closed()).map(|(_, file)| file));
 
         let (storage, files) = (&*self.storage, self.open.values().chain(&self.rolled));
@@ -417,11 +417,11 @@ impl Sink for FileSink {
         rename_all(&*self.storage, &renames, BTreeSet::new()).map(|_| Outcome::Committed)
     }
 
-    fn recover(&mut self, state: &State, journal: &mut dyn Journal) -> Result<()> {
+    fn recover(&mut self, state: &State, recorder: &mut dyn Recorder) -> Result<()> {
         if let Some(counter) = state.get(COUNTER_KEY) {
             self.naming.avoid(Counter::from_bytes(counter)?.0);
         }
-        self.folders.inherited = recovery::recover(&*self.storage, state, journal, &self.tally)?;
+        self.folders.inherited = recovery::recover(&*self.storage, state, recorder, &self.tally)?;
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use tailrace_core::sink::{Journal, SinkContext};
+use tailrace_core::sink::{Recorder, SinkContext};
 use tailrace_core::{Batch, Error, Result};
 
 use crate::draft::{Draft, Try, Unfit};
@@ -57,25 +57,25 @@ impl Intake {
     }
 
     /// Takes a batch. It blocks while the threads have enough to do.
-    pub fn write(&mut self, batch: &Batch, tables: &mut Tables, journal: &mut dyn Journal) -> Result<()> {
-        self.route(batch, journal);
+    pub fn write(&mut self, batch: &Batch, tables: &mut Tables, recorder: &mut dyn Recorder) -> Result<()> {
+        self.route(batch, recorder);
         self.waiting_bytes += batch.size() + BATCH_BYTES;
         if self.waiting_bytes >= JOB_BYTES {
-            self.hand_over(tables, journal)?;
+            self.hand_over(tables, recorder)?;
         }
         Ok(())
     }
 
     /// Deals with what the threads have done, and says whether the checkpoint should come now.
-    pub fn tend(&mut self, tables: &mut Tables, journal: &mut dyn Journal) -> Result<bool> {
+    pub fn tend(&mut self, tables: &mut Tables, recorder: &mut dyn Recorder) -> Result<bool> {
         while let Some(unfit) = self.jobs.front().and_then(|(_, task)| task.poll()) {
-            self.end_oldest_job(unfit?, journal);
+            self.end_oldest_job(unfit?, recorder);
         }
         if !self.too_wide.is_empty() {
-            self.add_columns(tables, journal)?;
+            self.add_columns(tables, recorder)?;
         }
         if self.budget.rows.is_spent() {
-            self.wait_for_jobs(0, journal)?;
+            self.wait_for_jobs(0, recorder)?;
             let spills: Vec<_> =
                 self.drafts.values().flat_map(|draft| draft.writer.spill(&self.pool)).collect();
             spills.iter().try_for_each(Task::wait)?;
@@ -88,23 +88,23 @@ impl Intake {
     pub fn drain(
         &mut self,
         tables: &mut Tables,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<BTreeMap<String, Draft>> {
-        self.hand_over(tables, journal)?;
+        self.hand_over(tables, recorder)?;
         while !(self.jobs.is_empty() && self.too_wide.is_empty()) {
-            self.add_columns(tables, journal)?;
+            self.add_columns(tables, recorder)?;
         }
         Ok(std::mem::take(&mut self.drafts))
     }
 
     /// Opens or creates a table and checks that events can go to it, unless it has to be inferred from them.
-    pub fn try_table(&self, name: &str, tables: &mut Tables, journal: &mut dyn Journal) -> Result<()> {
-        self.start_draft(name, &[], tables, journal)
+    pub fn try_table(&self, name: &str, tables: &mut Tables, recorder: &mut dyn Recorder) -> Result<()> {
+        self.start_draft(name, &[], tables, recorder)
             .map(drop)
             .or_else(|obstacle| self.reason(obstacle).map(drop))
     }
 
-    fn route(&mut self, batch: &Batch, journal: &mut dyn Journal) {
+    fn route(&mut self, batch: &Batch, recorder: &mut dyn Recorder) {
         let (millis, mut name) = (self.context.host.unix_millis(), String::new());
         if let Some(first) = batch.get(0)
             && self.table_name.is_shared_by(batch)
@@ -117,7 +117,7 @@ impl Intake {
             match self.table_name.expand(event, millis, &mut name).map(|()| picked.get_mut(&name)) {
                 Ok(Some(indexes)) => indexes.push(index),
                 Ok(None) => _ = picked.insert(name.clone(), vec![index]),
-                Err(why) => journal.reject(event, &why),
+                Err(why) => recorder.reject(event, &why),
             }
         }
         for (name, indexes) in picked {
@@ -125,20 +125,20 @@ impl Intake {
         }
     }
 
-    fn hand_over(&mut self, tables: &mut Tables, journal: &mut dyn Journal) -> Result<()> {
+    fn hand_over(&mut self, tables: &mut Tables, recorder: &mut dyn Recorder) -> Result<()> {
         self.waiting_bytes = 0;
         for (name, runs) in std::mem::take(&mut self.waiting) {
             if !self.drafts.contains_key(&name) {
-                match self.start_draft(&name, &runs, tables, journal) {
+                match self.start_draft(&name, &runs, tables, recorder) {
                     Ok(draft) => _ = self.drafts.insert(name.clone(), draft),
                     Err(obstacle) => {
                         let why = self.reason(obstacle)?;
-                        runs.iter().flat_map(Run::events).for_each(|event| journal.reject(event, &why));
+                        runs.iter().flat_map(Run::events).for_each(|event| recorder.reject(event, &why));
                         continue;
                     }
                 }
             }
-            self.submit(name, runs, Try::First, journal)?;
+            self.submit(name, runs, Try::First, recorder)?;
         }
         Ok(())
     }
@@ -148,9 +148,9 @@ impl Intake {
         name: &str,
         runs: &[Run],
         tables: &mut Tables,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<Draft, Obstacle> {
-        let open = tables.provide(name, runs.iter().flat_map(Run::events), journal)?;
+        let open = tables.provide(name, runs.iter().flat_map(Run::events), recorder)?;
         Draft::start(name, open, &self.config, &self.budget, &self.context.tally)
     }
 
@@ -169,9 +169,9 @@ impl Intake {
         name: String,
         runs: Vec<Run>,
         attempt: Try,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<()> {
-        self.wait_for_jobs(self.config.threads * JOBS_PER_THREAD - 1, journal)?;
+        self.wait_for_jobs(self.config.threads * JOBS_PER_THREAD - 1, recorder)?;
         let draft =
             self.drafts.get(&name).ok_or_else(|| Error::retry(format!("{name} has no open files")))?;
         self.jobs.push_back((name, draft.submit(runs, attempt, &self.pool, &self.context.tally)));
@@ -179,28 +179,28 @@ impl Intake {
     }
 
     /// Waits until at most `left` jobs remain.
-    fn wait_for_jobs(&mut self, left: usize, journal: &mut dyn Journal) -> Result<()> {
+    fn wait_for_jobs(&mut self, left: usize, recorder: &mut dyn Recorder) -> Result<()> {
         while let Some((_, task)) = self.jobs.front().filter(|_| self.jobs.len() > left) {
             let unfit = task.wait()?;
-            self.end_oldest_job(unfit, journal);
+            self.end_oldest_job(unfit, recorder);
         }
         Ok(())
     }
 
-    fn end_oldest_job(&mut self, unfit: Vec<Unfit>, journal: &mut dyn Journal) {
+    fn end_oldest_job(&mut self, unfit: Vec<Unfit>, recorder: &mut dyn Recorder) {
         let Some((name, _)) = self.jobs.pop_front() else { return };
         for (run, misfit) in unfit {
             if misfit.needs_columns() {
                 self.too_wide.entry(name.clone()).or_default().push(run);
             } else {
-                run.events().for_each(|event| journal.reject(event, &misfit.to_string()));
+                run.events().for_each(|event| recorder.reject(event, &misfit.to_string()));
             }
         }
     }
 
     /// Grows the tables for the events that wait for a column, and gives those their last try.
-    fn add_columns(&mut self, tables: &mut Tables, journal: &mut dyn Journal) -> Result<()> {
-        self.wait_for_jobs(0, journal)?;
+    fn add_columns(&mut self, tables: &mut Tables, recorder: &mut dyn Recorder) -> Result<()> {
+        self.wait_for_jobs(0, recorder)?;
         for (name, runs) in std::mem::take(&mut self.too_wide) {
             if let Some(draft) = self.drafts.get_mut(&name) {
                 let events: Vec<_> = runs.iter().flat_map(Run::events).collect();
@@ -209,7 +209,7 @@ impl Intake {
                 // A table that has become unusable keeps its draft, where the events fit or are refused.
                 grown.or_else(|obstacle| self.reason(obstacle).map(drop))?;
             }
-            self.submit(name, runs, Try::Last, journal)?;
+            self.submit(name, runs, Try::Last, recorder)?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use tailrace_core::sink::{
-    Changes, Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
+    Changes, Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
     apply_changes,
 };
 use tailrace_core::stored::Stored;
@@ -96,22 +96,22 @@ impl IcebergSink {
 }
 
 impl Sink for IcebergSink {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
-        self.intake.write(batch, &mut self.tables, journal)
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
+        self.intake.write(batch, &mut self.tables, recorder)
     }
 
-    fn poll(&mut self, _idle: bool, journal: &mut dyn Journal) -> Result<Urgency> {
-        Ok(if self.intake.tend(&mut self.tables, journal)? { Urgency::Now } else { Urgency::Normal })
+    fn poll(&mut self, _idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency> {
+        Ok(if self.intake.tend(&mut self.tables, recorder)? { Urgency::Now } else { Urgency::Normal })
     }
 
     fn prepare(
         &mut self,
         checkpoint: &Checkpoint,
         _last: bool,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<Prepared> {
         let mut appends = Appends::default();
-        for (name, draft) in self.intake.drain(&mut self.tables, journal)? {
+        for (name, draft) in self.intake.drain(&mut self.tables, recorder)? {
             let staged = draft.stage(&self.tables.get(&name)?.table, checkpoint, &self.tally)?;
             appends.0.extend(staged.map(|(rows, staged)| Append { table: name, rows, staged }));
         }
@@ -154,14 +154,14 @@ impl Sink for IcebergSink {
         }
     }
 
-    fn recover(&mut self, state: &State, journal: &mut dyn Journal) -> Result<()> {
+    fn recover(&mut self, state: &State, recorder: &mut dyn Recorder) -> Result<()> {
         let mut state = state.clone();
         if !self.unmoved.is_empty() {
-            journal.record(self.unmoved.clone())?;
+            recorder.record(self.unmoved.clone())?;
             apply_changes(&mut state, std::mem::take(&mut self.unmoved));
         }
         self.tables.remember(&state)?;
-        self.fixed.as_ref().map_or(Ok(()), |name| self.intake.try_table(name, &mut self.tables, journal))
+        self.fixed.as_ref().map_or(Ok(()), |name| self.intake.try_table(name, &mut self.tables, recorder))
     }
 
     fn claim(&mut self, claim: &Claim) -> Result<u64> {

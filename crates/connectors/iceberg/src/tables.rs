@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use iceberg::TableIdent;
-use tailrace_core::sink::{Journal, Outcome, SinkContext, Span, State};
+use tailrace_core::sink::{Recorder, Outcome, SinkContext, Span, State};
 use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Error, Event, Result};
@@ -85,7 +85,7 @@ impl Tables {
         &mut self,
         name: &str,
         sample: impl Iterator<Item = Event<'a>>,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<&mut Open, Obstacle> {
         if let Some(open) = self.open.get(name) {
             // Someone may have changed its columns or partitions while the sink was idle.
@@ -106,7 +106,7 @@ impl Tables {
         {
             self.give_up(name, mark)?;
             self.given_up.retain(|other| other != name);
-            journal.record([(intent::mark_key(name), None)].into())?;
+            recorder.record([(intent::mark_key(name), None)].into())?;
             self.marks.remove(name);
         }
         let loaded = match found {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use tailrace_core::sink::Journal;
+use tailrace_core::sink::Recorder;
 use tailrace_core::{Batch, Context, Error, Result};
 
 use crate::chunk::{Chunk, Refused};
@@ -39,8 +39,8 @@ impl Sender {
     }
 
     /// Waits for the chunk before this one, then starts to send this one.
-    pub fn send(&mut self, chunk: Chunk, origins: Origins, journal: &mut dyn Journal) -> Result<()> {
-        self.wait(journal)?;
+    pub fn send(&mut self, chunk: Chunk, origins: Origins, recorder: &mut dyn Recorder) -> Result<()> {
+        self.wait(recorder)?;
         let mut session = self.session.take().ok_or_else(lost)?;
         let (table, commits) = (self.table.clone(), self.commits_each_chunk);
         let thread = std::thread::Builder::new().name("jdbc".into()).spawn(move || {
@@ -55,13 +55,13 @@ impl Sender {
     }
 
     /// Waits for the last chunk, and rejects the events whose rows were refused.
-    pub fn wait(&mut self, journal: &mut dyn Journal) -> Result<()> {
+    pub fn wait(&mut self, recorder: &mut dyn Recorder) -> Result<()> {
         let Some((thread, origins)) = self.flight.take() else { return Ok(()) };
         let (session, refused) = thread.join().map_err(|_| lost())??;
         self.session = Some(session);
         for (row, reason) in refused {
             let (batch, index) = origins.rows[row];
-            origins.batches[batch].get(index).into_iter().for_each(|event| journal.reject(event, &reason));
+            origins.batches[batch].get(index).into_iter().for_each(|event| recorder.reject(event, &reason));
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::sink::{
-    Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
+    Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;
@@ -89,7 +89,7 @@ impl JdbcSink {
         })
     }
 
-    fn flush(&mut self, journal: &mut dyn Journal) -> Result<()> {
+    fn flush(&mut self, recorder: &mut dyn Recorder) -> Result<()> {
         let origins = std::mem::take(&mut self.origins);
         self.pending_bytes = 0;
         if self.rows.is_empty() {
@@ -97,7 +97,7 @@ impl JdbcSink {
         }
         let chunk = Chunk::encode(&self.rows.finish()?, &self.table, self.dialect);
         self.statements += chunk.statements();
-        self.sender.send(chunk, origins, journal)
+        self.sender.send(chunk, origins, recorder)
     }
 
     fn own_name(&self) -> String {
@@ -121,13 +121,13 @@ impl JdbcSink {
 }
 
 impl Sink for JdbcSink {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let (now, mut is_listed) = (self.context.host.unix_millis(), false);
         let event_bytes = batch.size() / batch.len().max(1);
         for (index, event) in batch.iter().enumerate() {
             self.pending_bytes += event_bytes;
             if let Err(misfit) = self.rows.push(event, now) {
-                journal.reject(event, &misfit.to_string());
+                recorder.reject(event, &misfit.to_string());
                 continue;
             }
             if !std::mem::replace(&mut is_listed, true) {
@@ -135,7 +135,7 @@ impl Sink for JdbcSink {
             }
             self.origins.rows.push((self.origins.batches.len() - 1, index));
             if self.rows.len() >= self.batch_size || self.pending_bytes >= CHUNK_BYTES {
-                self.flush(journal)?;
+                self.flush(recorder)?;
                 is_listed = false;
             }
         }
@@ -143,12 +143,12 @@ impl Sink for JdbcSink {
         Ok(())
     }
 
-    fn poll(&mut self, idle: bool, journal: &mut dyn Journal) -> Result<Urgency> {
+    fn poll(&mut self, idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency> {
         if !self.exactly_once && (idle || !self.sender.is_busy()) {
-            self.flush(journal)?;
+            self.flush(recorder)?;
         }
         if !self.sender.is_busy() {
-            self.sender.wait(journal)?;
+            self.sender.wait(recorder)?;
             if self.context.host.now() >= self.next_ping {
                 self.next_ping = self.context.host.now() + PING_EVERY;
                 self.sender.session()?.ping()?;
@@ -162,10 +162,10 @@ impl Sink for JdbcSink {
         &mut self,
         checkpoint: &Checkpoint,
         _last: bool,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<Prepared> {
-        self.flush(journal)?;
-        self.sender.wait(journal)?;
+        self.flush(recorder)?;
+        self.sender.wait(recorder)?;
         let is_empty = std::mem::take(&mut self.statements) == 0 && checkpoint.spans.is_empty();
         if is_empty || !self.exactly_once {
             return Ok(Prepared::default());
@@ -206,7 +206,7 @@ impl Sink for JdbcSink {
         Ok(if held.position == to { Outcome::Committed } else { Outcome::Aborted })
     }
 
-    fn recover(&mut self, state: &State, _journal: &mut dyn Journal) -> Result<()> {
+    fn recover(&mut self, state: &State, _recorder: &mut dyn Recorder) -> Result<()> {
         if self.exactly_once {
             let (name, session) = (self.own_name(), self.sender.session()?);
             self.own = Some(match state.get(LAST_STEP) {

@@ -8,7 +8,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Output, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{
-    Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
+    Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Context, Error, Result};
@@ -121,16 +121,16 @@ impl PaimonSink {
 }
 
 impl Sink for PaimonSink {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let writer = match &mut self.writer {
             Some(writer) => writer,
             None => self.writer.insert(Writer::new(&self.table()?, &self.config.mapping)?),
         };
-        let outcome = self.runtime.block_on(writer.write(batch, &self.context, journal));
+        let outcome = self.runtime.block_on(writer.write(batch, &self.context, recorder));
         outcome.context(|| self.cannot("write to"))
     }
 
-    fn poll(&mut self, _idle: bool, _journal: &mut dyn Journal) -> Result<Urgency> {
+    fn poll(&mut self, _idle: bool, _recorder: &mut dyn Recorder) -> Result<Urgency> {
         let is_full = self.writer.as_ref().is_some_and(|writer| writer.bytes >= CHECKPOINT_BYTES);
         Ok(if is_full { Urgency::Now } else { Urgency::Normal })
     }
@@ -139,7 +139,7 @@ impl Sink for PaimonSink {
         &mut self,
         checkpoint: &Checkpoint,
         _last: bool,
-        _journal: &mut dyn Journal,
+        _recorder: &mut dyn Recorder,
     ) -> Result<Prepared> {
         let Some(writer) = self.writer.take() else { return Ok(Prepared::default()) };
         let (root, buckets) = (&self.config.root, writer.buckets);
@@ -170,7 +170,7 @@ impl Sink for PaimonSink {
         Ok(Outcome::Aborted)
     }
 
-    fn recover(&mut self, _state: &State, _journal: &mut dyn Journal) -> Result<()> {
+    fn recover(&mut self, _state: &State, _recorder: &mut dyn Recorder) -> Result<()> {
         self.history.remove_tickets().context(|| self.cannot("tidy"))
     }
 }

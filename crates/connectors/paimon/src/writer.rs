@@ -4,7 +4,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use paimon::arrow::build_target_arrow_schema;
 use paimon::{CommitMessage, Table, TableWrite};
-use tailrace_core::sink::{Journal, SinkContext};
+use tailrace_core::sink::{Recorder, SinkContext};
 use tailrace_core::{Batch, Context, Error, Result};
 use tailrace_rows::{Mapping, Rows};
 
@@ -40,12 +40,12 @@ impl Writer {
         &mut self,
         batch: &Batch,
         context: &SinkContext,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<()> {
         let now = context.host.unix_millis();
         for event in batch.iter() {
             if let Err(misfit) = self.rows.push(event, now) {
-                journal.reject(event, &misfit.to_string());
+                recorder.reject(event, &misfit.to_string());
             }
         }
         if self.rows.bytes() >= PIECE_BYTES { self.flush().await } else { Ok(()) }

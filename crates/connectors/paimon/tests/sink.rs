@@ -124,7 +124,7 @@ fn a_partition_value_stays_a_value() -> Result<()> {
     let rows: Vec<_> =
         hosts.iter().enumerate().map(|(seq, host)| format!(r#"{{"seq":{seq},"host":"{host}"}}"#)).collect();
     driver.commit(&rows)?;
-    assert_eq!((numbers(&work)?, driver.journal.rejected.len()), (vec![0, 1, 2, 3], 1));
+    assert_eq!((numbers(&work)?, driver.recorder.rejected.len()), (vec![0, 1, 2, 3], 1));
     assert!(work.files("").iter().all(|file| file.starts_with(table(&work))));
     Ok(())
 }

@@ -27,11 +27,11 @@ use crate::{Batch, Event, Host, Result, Tally};
 /// Delivers events. It runs on a thread of its own and may block, within its own timeouts.
 pub trait Sink: Send {
     /// Stages or sends events.
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()>;
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()>;
 
     /// Runs timers, and says whether a checkpoint should come before its time. It is called after
     /// every write, and with `idle` set when the channel runs empty and every 100 ms while it stays so.
-    fn poll(&mut self, _idle: bool, _journal: &mut dyn Journal) -> Result<Urgency> {
+    fn poll(&mut self, _idle: bool, _recorder: &mut dyn Recorder) -> Result<Urgency> {
         Ok(Urgency::Normal)
     }
 
@@ -41,7 +41,7 @@ pub trait Sink: Send {
         &mut self,
         _checkpoint: &Checkpoint,
         _last: bool,
-        _journal: &mut dyn Journal,
+        _recorder: &mut dyn Recorder,
     ) -> Result<Prepared> {
         Ok(Prepared::default())
     }
@@ -59,7 +59,7 @@ pub trait Sink: Send {
     }
 
     /// Tidies up after the previous instance, from the state that it left. No intent is open.
-    fn recover(&mut self, _state: &State, _journal: &mut dyn Journal) -> Result<()> {
+    fn recover(&mut self, _state: &State, _recorder: &mut dyn Recorder) -> Result<()> {
         Ok(())
     }
 
@@ -90,7 +90,7 @@ pub struct SinkContext {
 }
 
 /// The sink's share of its channel's log.
-pub trait Journal {
+pub trait Recorder {
     /// Changes the sink's state now, outside any checkpoint, and returns once that is synced. Use it
     /// to name a thing before making it. Changes that change nothing cost nothing.
     fn record(&mut self, changes: Changes) -> Result<()>;

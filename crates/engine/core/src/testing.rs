@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::plan::{Component, InterceptorPlan};
 use crate::settings::{Settings, Severity};
-use crate::sink::{Changes, Journal, SinkContext, State};
+use crate::sink::{Changes, Recorder, SinkContext, State};
 use crate::source::{InterceptorContext, SourceContext};
 use crate::{Batch, Counts, Error, Event, Host, Result, Tally};
 
@@ -93,9 +93,9 @@ pub fn shown(batch: &Batch) -> Vec<String> {
     batch.iter().map(show).collect()
 }
 
-/// A sink's journal, in memory.
+/// A sink's recorder, in memory.
 #[derive(Debug, Default)]
-pub struct MemoryJournal {
+pub struct MemoryRecorder {
     /// The state recorded so far.
     pub state: State,
     /// How many calls changed it.
@@ -104,7 +104,7 @@ pub struct MemoryJournal {
     pub rejected: Vec<(Vec<u8>, String)>,
 }
 
-impl Journal for MemoryJournal {
+impl Recorder for MemoryRecorder {
     fn record(&mut self, changes: Changes) -> Result<()> {
         self.writes += usize::from(changes.iter().any(|(key, value)| self.state.get(key) != value.as_ref()));
         crate::sink::apply_changes(&mut self.state, changes);

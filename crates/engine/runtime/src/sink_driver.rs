@@ -14,7 +14,7 @@ use fates::Fates;
 pub use fates::is_fate;
 use tailrace_core::channel::{Channel, Destination, Proposal, add_counts, is_loss};
 use tailrace_core::plan::{Delivery, GroupPolicy, SinkPlan, writer_name};
-use tailrace_core::sink::{Changes, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, Urgency};
+use tailrace_core::sink::{Changes, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, Urgency};
 use tailrace_core::takeover::{Move, Partitioned};
 use tailrace_core::{Batch, Counts, Event, Host, Result, Tally};
 
@@ -140,7 +140,7 @@ impl SinkDriver {
             self.settle(intent.checkpoint.number, &proposal, outcome)?;
         }
         let state = record(self).state;
-        let recovered = sink.recover(&chain::own_state(&self.plan, state.clone()), &mut self.journal());
+        let recovered = sink.recover(&chain::own_state(&self.plan, state.clone()), &mut self.recorder());
         self.save_losses().and(recovered)?;
         // A sink that is opened only to finish may run on another's plan, and must not touch that one's folders.
         let chain =
@@ -163,7 +163,7 @@ impl SinkDriver {
             || (mode == Mode::Drain && batch.is_none() && self.channel().status().queued == 0);
         if is_last {
             if mode == Mode::Drain {
-                chain.drain(&mut *sink, &mut self.journal())?;
+                chain.drain(&mut *sink, &mut self.recorder())?;
             }
             self.checkpoint(&mut *sink, &mut chain, true)?;
             self.stand(Standing::Ready);
@@ -176,7 +176,7 @@ impl SinkDriver {
             batch = self.take(wait.min(LINGER))?;
         }
         if batch.is_none() {
-            urgency = sink.poll(true, &mut chain.journal(&mut self.journal()))?;
+            urgency = sink.poll(true, &mut chain.recorder(&mut self.recorder()))?;
             if urgency == Urgency::Normal {
                 batch = self.take(self.until_checkpoint().map_or(wait, |rest| rest.min(wait)))?;
             }
@@ -186,8 +186,8 @@ impl SinkDriver {
             self.staged.events += batch.len() as u64;
             self.staged.bytes += batch.size();
             self.partitioned().inspect(|shared| sink.turn_to(shared.taken_from(&self.name)));
-            chain.write(batch, &mut *sink, &mut self.journal())?;
-            urgency = sink.poll(false, &mut chain.journal(&mut self.journal()))?;
+            chain.write(batch, &mut *sink, &mut self.recorder())?;
+            urgency = sink.poll(false, &mut chain.recorder(&mut self.recorder()))?;
         }
         let is_large = self.staged.rejected.size() >= REJECTED_BYTES
             || (self.plan.delivery == Delivery::Hop && self.staged.bytes >= HOP_BYTES)
@@ -244,7 +244,7 @@ impl SinkDriver {
     fn checkpoint(&mut self, sink: &mut dyn Sink, chain: &mut Chain, last: bool) -> Result<()> {
         self.stand(Standing::Busy);
         let checkpoint = self.channel().next_checkpoint(&self.name);
-        let mut prepared = sink.prepare(&checkpoint, last, &mut chain.journal(&mut self.journal()))?;
+        let mut prepared = sink.prepare(&checkpoint, last, &mut chain.recorder(&mut self.recorder()))?;
         chain.prepare(checkpoint.number, &mut prepared.changes)?;
         let Staged { events, rejected, .. } = std::mem::take(&mut self.staged);
 
@@ -336,9 +336,9 @@ impl SinkDriver {
         &*self.port.channel
     }
 
-    fn journal(&mut self) -> SinkJournal<'_> {
+    fn recorder(&mut self) -> SinkRecorder<'_> {
         let (channel, destination) = (&*self.port.channel, &self.plan.destination);
-        SinkJournal {
+        SinkRecorder {
             channel,
             sink: &self.name,
             destination,
@@ -348,7 +348,7 @@ impl SinkDriver {
     }
 }
 
-struct SinkJournal<'a> {
+struct SinkRecorder<'a> {
     channel: &'a dyn Channel,
     sink: &'a str,
     destination: &'a Destination,
@@ -356,7 +356,7 @@ struct SinkJournal<'a> {
     rejected: &'a mut Rejected,
 }
 
-impl Journal for SinkJournal<'_> {
+impl Recorder for SinkRecorder<'_> {
     fn record(&mut self, changes: Changes) -> Result<()> {
         self.channel.record(self.sink, self.destination, changes)
     }

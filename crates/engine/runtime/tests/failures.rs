@@ -10,7 +10,7 @@ use tailrace_core::channel::{Deposit, Destination};
 use tailrace_core::plan::{
     AgentPlan, ChannelNode, Delivery, Group, GroupPolicy, Input, Selector, SinkPlan, SourceNode, SourcePlan,
 };
-use tailrace_core::sink::{Intent, Journal, Sink};
+use tailrace_core::sink::{Intent, Recorder, Sink};
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::testing::SimHost;
 use tailrace_core::{Batch, Error, RealHost, Result, Tally};
@@ -37,7 +37,7 @@ fn fail_if(flag: &AtomicBool) -> Result<()> {
 }
 
 impl Sink for Remote {
-    fn write(&mut self, _: &Batch, _: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, _: &Batch, _: &mut dyn Recorder) -> Result<()> {
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use tailrace_conformance::Subject;
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink};
-use tailrace_core::testing::{MemoryJournal, SimHost, configure, sink_context};
+use tailrace_core::testing::{MemoryRecorder, SimHost, configure, sink_context};
 use tailrace_core::{Batch, BatchBuilder};
 use tailrace_testkit::doris::Doris;
 use tailrace_testkit::{Agent, Audit, BASELINE, Result, amend, workload};
@@ -21,10 +21,10 @@ fn open(doris: &Doris, keys: &[(&str, &str)]) -> Result<Box<dyn Sink>> {
     Ok((plan(doris, keys)?.open)(sink_context(SimHost::new(1)))?)
 }
 
-fn prepare(sink: &mut dyn Sink, bodies: &[&str], journal: &mut MemoryJournal) -> Result<Intent> {
-    sink.write(&Batch::of(bodies), journal)?;
+fn prepare(sink: &mut dyn Sink, bodies: &[&str], recorder: &mut MemoryRecorder) -> Result<Intent> {
+    sink.write(&Batch::of(bodies), recorder)?;
     let checkpoint = Checkpoint { number: 1, ..Checkpoint::default() };
-    Ok(Intent { prepared: sink.prepare(&checkpoint, false, journal)?, checkpoint })
+    Ok(Intent { prepared: sink.prepare(&checkpoint, false, recorder)?, checkpoint })
 }
 
 fn numbers(doris: &Doris) -> Vec<u64> {
@@ -75,7 +75,7 @@ fn conforms() -> Result<()> {
 
 #[test]
 fn filtered_rows_are_found_and_the_rest_commit_together() -> Result<()> {
-    let (doris, mut journal) = (Doris::start(&COLUMNS)?, MemoryJournal::default());
+    let (doris, mut recorder) = (Doris::start(&COLUMNS)?, MemoryRecorder::default());
     let mut sink = open(&doris, &[])?;
     let bodies = [
         r#"{"seq":1,"at":"2026-01-01T01:00:00+01:00","doc":{"a":[1]}}"#,
@@ -84,13 +84,13 @@ fn filtered_rows_are_found_and_the_rest_commit_together() -> Result<()> {
         r#"{"seq":3,"name":"longer"}"#,
         "no",
     ];
-    let intent = prepare(&mut *sink, &bodies, &mut journal)?;
+    let intent = prepare(&mut *sink, &bodies, &mut recorder)?;
     assert_eq!((numbers(&doris), doris.open_transactions()), (vec![], 1));
     sink.commit(&intent)?;
     let expected =
         serde_json::json!([{"seq": 1, "at": "2026-01-01 00:00:00", "doc": {"a": [1]}}, {"seq": 2}]);
     assert_eq!(doris.with_rows(|rows| serde_json::Value::from(rows)), expected);
-    let rejected: Vec<_> = journal.rejected.iter().map(|(body, _)| &body[..]).collect();
+    let rejected: Vec<_> = recorder.rejected.iter().map(|(body, _)| &body[..]).collect();
     assert_eq!(rejected, [bodies[4], bodies[1], bodies[3]].map(str::as_bytes));
     Ok(())
 }
@@ -100,9 +100,9 @@ fn a_column_called_rest_keeps_the_fields_that_have_no_other() -> Result<()> {
     let rest = serde_json::json!({"late": {"a": [1]}, "seq": 1});
     for (column, expected) in [("_rest STRING", rest.to_string().into()), ("_rest JSON", rest)] {
         let doris = Doris::start(&["seq BIGINT", column])?;
-        let (mut sink, mut journal) = (open(&doris, &[])?, MemoryJournal::default());
+        let (mut sink, mut recorder) = (open(&doris, &[])?, MemoryRecorder::default());
         let bodies = [r#"{"late":{"a":[1]},"seq":1,"seq":2}"#, r#"{"seq":3}"#];
-        let intent = prepare(&mut *sink, &bodies, &mut journal)?;
+        let intent = prepare(&mut *sink, &bodies, &mut recorder)?;
         sink.commit(&intent)?;
         let expected = serde_json::json!([{"seq": 2, "_rest": expected}, {"seq": 3}]);
         assert_eq!(doris.with_rows(|rows| serde_json::Value::from(rows)), expected);
@@ -112,10 +112,10 @@ fn a_column_called_rest_keeps_the_fields_that_have_no_other() -> Result<()> {
 
 #[test]
 fn a_load_left_without_an_intent_is_aborted() -> Result<()> {
-    let (doris, journal) = (Doris::start(&COLUMNS)?, &mut MemoryJournal::default());
-    prepare(&mut *open(&doris, &[])?, &[r#"{"seq":1}"#], journal)?;
+    let (doris, recorder) = (Doris::start(&COLUMNS)?, &mut MemoryRecorder::default());
+    prepare(&mut *open(&doris, &[])?, &[r#"{"seq":1}"#], recorder)?;
     let mut sink = open(&doris, &[])?;
-    let intent = prepare(&mut *sink, &[r#"{"seq":1}"#, r#"{"seq":2}"#], journal)?;
+    let intent = prepare(&mut *sink, &[r#"{"seq":1}"#, r#"{"seq":2}"#], recorder)?;
     sink.commit(&intent)?;
     assert_eq!((numbers(&doris), doris.open_transactions()), (vec![1, 2], 0));
     Ok(())
@@ -126,7 +126,7 @@ fn plain_loads_under_one_checkpoint_number_have_labels_of_their_own() -> Result<
     let doris = Doris::start(&COLUMNS)?;
     let mut sink = open(&doris, &[("exactlyOnce", "false")])?;
     for body in [r#"{"seq":1}"#, r#"{"seq":2}"#] {
-        prepare(&mut *sink, &[body], &mut MemoryJournal::default())?;
+        prepare(&mut *sink, &[body], &mut MemoryRecorder::default())?;
     }
     assert_eq!((numbers(&doris), doris.refused_labels()), (vec![1, 2], 0));
     Ok(())
@@ -136,7 +136,7 @@ fn plain_loads_under_one_checkpoint_number_have_labels_of_their_own() -> Result<
 fn a_commit_that_timed_out_is_taken_again_and_a_forgotten_one_needs_a_person() -> Result<()> {
     let doris = Doris::start(&COLUMNS)?;
     let mut sink = open(&doris, &[])?;
-    let intent = prepare(&mut *sink, &[r#"{"seq":1}"#], &mut MemoryJournal::default())?;
+    let intent = prepare(&mut *sink, &[r#"{"seq":1}"#], &mut MemoryRecorder::default())?;
     doris.time_out();
     assert!(sink.commit(&intent).unwrap_err().is_retryable());
     assert_eq!(open(&doris, &[])?.resolve(&intent, &mut NoEvents)?, Outcome::Aborted);

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tailrace_conformance::Subject;
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::sink::Checkpoint;
-use tailrace_core::testing::{MemoryJournal, SimHost, configure, sink_context};
+use tailrace_core::testing::{MemoryRecorder, SimHost, configure, sink_context};
 use tailrace_core::{Batch, BatchBuilder};
 use tailrace_testkit::opensearch::OpenSearch;
 use tailrace_testkit::{
@@ -17,11 +17,11 @@ fn plan(url: &str, keys: &[(&str, &str)]) -> Result<SinkPlan> {
 
 /// Delivers `bodies` with ids that start with `stream`, and returns the reasons of the dead letters.
 fn deliver(url: &str, keys: &[(&str, &str)], stream: &str, bodies: &[&str]) -> Result<Vec<String>> {
-    let (mut sink, mut journal) =
-        ((plan(url, keys)?.open)(sink_context(SimHost::new(1)))?, MemoryJournal::default());
-    sink.write(&Batch::of(bodies).numbered(stream, 0), &mut journal)?;
-    sink.prepare(&Checkpoint::default(), false, &mut journal)?;
-    Ok(journal.rejected.into_iter().map(|(_, reason)| reason).collect())
+    let (mut sink, mut recorder) =
+        ((plan(url, keys)?.open)(sink_context(SimHost::new(1)))?, MemoryRecorder::default());
+    sink.write(&Batch::of(bodies).numbered(stream, 0), &mut recorder)?;
+    sink.prepare(&Checkpoint::default(), false, &mut recorder)?;
+    Ok(recorder.rejected.into_iter().map(|(_, reason)| reason).collect())
 }
 
 fn numbers(node: &OpenSearch, pattern: &str) -> Result<Vec<u64>> {

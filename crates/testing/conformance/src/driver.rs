@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use tailrace_core::plan::{Delivery, SinkPlan};
 use tailrace_core::sink::{
-    Changes, Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, Span, Urgency,
+    Changes, Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, Span, Urgency,
     apply_changes,
 };
 use tailrace_core::takeover::Claim;
-use tailrace_core::testing::{MemoryJournal, sink_context};
+use tailrace_core::testing::{MemoryRecorder, sink_context};
 use tailrace_core::{Batch, Error, Event, Host, RealHost, Result};
 
 /// The steps of a checkpoint, in order.
@@ -30,7 +30,7 @@ pub struct Driver {
     pub context: SinkContext,
     pub sink: Option<Box<dyn Sink>>,
     pub intent: Option<Intent>,
-    pub journal: FailingJournal,
+    pub recorder: FailingRecorder,
     /// The body and reason of each event that a committed checkpoint rejected.
     pub dead_letters: Vec<(Vec<u8>, String)>,
     /// How often a sink was dropped with work under way.
@@ -60,7 +60,7 @@ impl Driver {
             context: SinkContext { channel_id, ..sink_context(host) },
             sink: None,
             intent: None,
-            journal: FailingJournal::default(),
+            recorder: FailingRecorder::default(),
             dead_letters: Vec::new(),
             crashes: 0,
             skips_writes: false,
@@ -82,7 +82,7 @@ impl Driver {
     pub fn crash(&mut self) -> Option<Box<dyn Sink>> {
         self.crashes += 1;
         self.taken = 0;
-        self.journal.memory.rejected.clear();
+        self.recorder.memory.rejected.clear();
         self.sink.take()
     }
 
@@ -158,7 +158,7 @@ impl Driver {
             self.released += span_len(&intent);
             self.committed = intent.checkpoint.number;
             self.dead_letters.extend(letters);
-            apply_changes(&mut self.journal.memory.state, intent.prepared.changes);
+            apply_changes(&mut self.recorder.memory.state, intent.prepared.changes);
         }
     }
 
@@ -169,7 +169,7 @@ impl Driver {
     fn open(&mut self) -> Result<()> {
         let (mut sink, outcome) = self.resolve()?;
         outcome.into_iter().for_each(|outcome| self.settle(outcome));
-        sink.recover(&self.journal.memory.state.clone(), &mut self.journal)?;
+        sink.recover(&self.recorder.memory.state.clone(), &mut self.recorder)?;
         if let Some(log) = self.log.clone() {
             self.released = sink.claim(&Claim { log, partition: 0, offset: self.released as u64 })? as usize;
         }
@@ -184,8 +184,8 @@ impl Driver {
             self.taken += batch.len();
             let Some(sink) = self.sink.as_mut().filter(|_| !self.skips_writes) else { continue };
             self.log.iter().for_each(|_| sink.turn_to(0));
-            sink.write(&batch, &mut self.journal)?;
-            if sink.poll(false, &mut self.journal)? == Urgency::Now {
+            sink.write(&batch, &mut self.recorder)?;
+            if sink.poll(false, &mut self.recorder)? == Urgency::Now {
                 break;
             }
         }
@@ -198,19 +198,19 @@ impl Driver {
             Span { partition: 0, start: self.released as u64, end: (self.released + self.taken) as u64 };
         let spans = Vec::from_iter(Some(span).filter(|_| self.taken > 0));
         let checkpoint = Checkpoint { number: self.attempted + 1, previous: self.committed, spans };
-        let prepared = sink.prepare(&checkpoint, last, &mut self.journal)?;
+        let prepared = sink.prepare(&checkpoint, last, &mut self.recorder)?;
         if end == Step::Prepare {
             return Ok(());
         }
         let taken = std::mem::take(&mut self.taken);
         let has_nothing_to_commit =
-            prepared == Prepared::default() && self.journal.memory.rejected.is_empty() && !self.skips_writes;
+            prepared == Prepared::default() && self.recorder.memory.rejected.is_empty() && !self.skips_writes;
         if has_nothing_to_commit && (taken == 0 || self.plan.delivery == Delivery::AtLeastOnce) {
             self.released += if end == Step::Release { taken } else { 0 };
             return Ok(());
         }
         self.attempted += 1;
-        self.intended_letters = std::mem::take(&mut self.journal.memory.rejected);
+        self.intended_letters = std::mem::take(&mut self.recorder.memory.rejected);
         let intent = self.intent.insert(Intent { checkpoint, prepared });
         if end >= Step::Commit {
             sink.commit(intent)?;
@@ -241,15 +241,15 @@ fn span_len(intent: &Intent) -> usize {
     intent.checkpoint.spans.iter().map(|span| (span.end - span.start) as usize).sum()
 }
 
-/// A journal whose next record can be made to fail.
+/// A recorder whose next record can be made to fail.
 #[derive(Default)]
-pub struct FailingJournal {
-    memory: MemoryJournal,
+pub struct FailingRecorder {
+    memory: MemoryRecorder,
     /// If set, the next record fails; with `true`, after it has been applied.
     pub fails_next: Option<bool>,
 }
 
-impl Journal for FailingJournal {
+impl Recorder for FailingRecorder {
     fn record(&mut self, changes: Changes) -> Result<()> {
         let Some(is_applied) = self.fails_next.take() else { return self.memory.record(changes) };
         if is_applied {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tailrace_core::plan::{AgentPlan, SinkPlan, SourcePlan, StatefulPlan};
-use tailrace_core::sink::{Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, State};
+use tailrace_core::sink::{Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, State};
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::stateful::{Outlet, Stateful};
 use tailrace_core::{Batch, Error, Result, Tally};
@@ -105,18 +105,18 @@ struct BuggySink {
 }
 
 impl Sink for BuggySink {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         self.tally.add("dropped_odd", u64::from(self.bug == Bug::Miscounts && batch.len() == 7));
-        self.inner.write(batch, journal)
+        self.inner.write(batch, recorder)
     }
 
     fn prepare(
         &mut self,
         checkpoint: &Checkpoint,
         last: bool,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<Prepared> {
-        self.inner.prepare(checkpoint, last, journal)
+        self.inner.prepare(checkpoint, last, recorder)
     }
 
     fn commit(&mut self, intent: &Intent) -> Result<()> {
@@ -131,8 +131,8 @@ impl Sink for BuggySink {
         }
     }
 
-    fn recover(&mut self, state: &State, journal: &mut dyn Journal) -> Result<()> {
-        self.inner.recover(state, journal)
+    fn recover(&mut self, state: &State, recorder: &mut dyn Recorder) -> Result<()> {
+        self.inner.recover(state, recorder)
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Delivery, SinkPlan};
-use tailrace_core::sink::{Checkpoint, Intent, Journal, Outcome, Replay, Sink, SinkContext};
+use tailrace_core::sink::{Checkpoint, Intent, Recorder, Outcome, Replay, Sink, SinkContext};
 use tailrace_core::{Batch, Error, Result};
 
 #[derive(Default)]
@@ -132,11 +132,11 @@ impl RemoteSink {
 }
 
 impl Sink for RemoteSink {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let mut rows = Vec::new();
         for event in batch.iter() {
             match event.header("kind").as_deref() {
-                Some("nine") => journal.reject(event, "nine"),
+                Some("nine") => recorder.reject(event, "nine"),
                 _ => rows.push(String::from_utf8_lossy(event.body()).into_owned()),
             }
         }

@@ -1,7 +1,7 @@
 //! The sending side of a hop.
 
 use serde::{Deserialize, Serialize};
-use tailrace_core::sink::{Changes, Journal, Replay, State};
+use tailrace_core::sink::{Changes, Recorder, Replay, State};
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Event, Host, Result};
 
@@ -63,10 +63,10 @@ impl Sender {
 
     /// Numbers events and keeps them for the commit. One that the receiver would refuse for ever
     /// becomes a dead letter, and keeps its number.
-    pub fn hold(&mut self, batch: &Batch, terms: Terms, journal: &mut dyn Journal) -> Result<()> {
+    pub fn hold(&mut self, batch: &Batch, terms: Terms, recorder: &mut dyn Recorder) -> Result<()> {
         let mut reject = |event: Event<'_>| {
             let limit = terms.frame_limit;
-            journal.reject(
+            recorder.reject(
                 event,
                 &format!("it exceeds the receiver's maxFrameBytes ({limit}) or has too many headers"),
             );

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tailrace_avro_thrift::{AVRO_SINK, AVRO_SOURCE};
 use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink, State, apply_changes};
-use tailrace_core::testing::MemoryJournal;
+use tailrace_core::testing::MemoryRecorder;
 use tailrace_core::{Batch, BatchBuilder, Result};
 
 use crate::collector::Collector;
@@ -32,18 +32,18 @@ impl Disk {
             assert_eq!(sink.resolve(&intent, &mut events).unwrap(), Outcome::Committed);
             apply_changes(&mut self.state, intent.prepared.changes);
         }
-        sink.recover(&self.state, &mut MemoryJournal::default()).unwrap();
+        sink.recover(&self.state, &mut MemoryRecorder::default()).unwrap();
         sink
     }
 
     /// Returns how many events were rejected. A replay will cut the events differently.
     fn intend(&mut self, sink: &mut dyn Sink, batch: &Batch) -> Result<usize> {
-        let mut journal = MemoryJournal::default();
-        sink.write(batch, &mut journal)?;
-        let prepared = sink.prepare(&Checkpoint::default(), false, &mut journal)?;
+        let mut recorder = MemoryRecorder::default();
+        sink.write(batch, &mut recorder)?;
+        let prepared = sink.prepare(&Checkpoint::default(), false, &mut recorder)?;
         let events = (0..batch.len()).step_by(2).map(|at| (at as u64, batch.slice(at..at + 2))).collect();
         self.open = Some((Intent { prepared, ..Intent::default() }, Events(events)));
-        Ok(journal.rejected.len())
+        Ok(recorder.rejected.len())
     }
 
     fn commit(&mut self, sink: &mut dyn Sink) -> Result<()> {

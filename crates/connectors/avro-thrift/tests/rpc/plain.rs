@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tailrace_avro_thrift::{AVRO_SINK, AVRO_SOURCE, Client, THRIFT_SINK, THRIFT_SOURCE};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{Checkpoint, Intent};
-use tailrace_core::testing::{MemoryJournal, configure};
+use tailrace_core::testing::{MemoryRecorder, configure};
 use tailrace_core::{Batch, Result};
 
 use crate::collector::Collector;
@@ -22,9 +22,9 @@ fn small_writes_are_gathered_into_calls_of_the_batch_size() {
     for protocol in ["compact", "binary"] {
         let collector = Collector::start(&THRIFT_SOURCE, &[]);
         let mut sink = collector.sink(&THRIFT_SINK, &[("protocol", protocol), ("batch-size", "3")]).unwrap();
-        let mut journal = MemoryJournal::default();
-        (0..4).for_each(|_| sink.write(&Batch::of(["a", "b"]), &mut journal).unwrap());
-        sink.prepare(&Checkpoint::default(), false, &mut journal).unwrap();
+        let mut recorder = MemoryRecorder::default();
+        (0..4).for_each(|_| sink.write(&Batch::of(["a", "b"]), &mut recorder).unwrap());
+        sink.prepare(&Checkpoint::default(), false, &mut recorder).unwrap();
         assert_eq!(collector.stored.lock().batches.iter().map(Batch::len).collect::<Vec<_>>(), [3, 3, 2]);
     }
 }
@@ -44,10 +44,10 @@ fn a_sink_follows_the_keys_of_flumes_client() {
             ("hosts.a", &address),
             ("reset-connection-interval", "-1"),
         ];
-        let (mut sink, mut journal) = (unused.sink(&AVRO_SINK, &keys).unwrap(), MemoryJournal::default());
+        let (mut sink, mut recorder) = (unused.sink(&AVRO_SINK, &keys).unwrap(), MemoryRecorder::default());
         let body = "x".repeat(300_000);
-        sink.write(&Batch::of([&body]), &mut journal).unwrap();
-        let prepared = sink.prepare(&Checkpoint::default(), false, &mut journal).unwrap();
+        sink.write(&Batch::of([&body]), &mut recorder).unwrap();
+        let prepared = sink.prepare(&Checkpoint::default(), false, &mut recorder).unwrap();
         sink.commit(&Intent { prepared, ..Intent::default() }).unwrap();
         assert!(collector.bodies() == [body], "{kind}");
     }
@@ -91,7 +91,7 @@ fn an_old_connection_is_reset() {
         (plan.unwrap().open)(tailrace_core::testing::sink_context(Arc::clone(&collector.host) as _)).unwrap();
     collector.host.advance(std::time::Duration::from_secs(60));
     // The second connection shows in being one too many.
-    sink.write(&Batch::of(["a"]), &mut MemoryJournal::default()).unwrap_err();
+    sink.write(&Batch::of(["a"]), &mut MemoryRecorder::default()).unwrap_err();
     assert_eq!(collector.tally.get("refused_connections"), 1);
 }
 

@@ -202,7 +202,7 @@ fn old_files_are_finished_in_their_old_format_after_the_settings_change() -> Res
     sink.checkpoint(true)?;
     assert_eq!(only_path(&disk).extension().unwrap(), "lzo");
     assert_eq!(disk.files("/out").into_values().next().unwrap(), [&committed[..], &[0; 4]].concat());
-    assert!(sink.journal.state.keys().all(|key| key == "counter"), "{:?}", sink.journal.state);
+    assert!(sink.recorder.state.keys().all(|key| key == "counter"), "{:?}", sink.recorder.state);
     Ok(())
 }
 
@@ -215,7 +215,7 @@ fn a_sink_that_keeps_failing_writes_to_the_journal_once() {
         sink.checkpoint(false).unwrap_err();
         sink.idle(1000).unwrap();
     }
-    assert_eq!(sink.journal.writes, 1);
+    assert_eq!(sink.recorder.writes, 1);
     assert_files(&disk, &[]);
 }
 

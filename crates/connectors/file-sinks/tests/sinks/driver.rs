@@ -1,4 +1,4 @@
-//! The runtime's side of the commit protocol, with a journal that survives every crash.
+//! The runtime's side of the commit protocol, with a recorder that survives every crash.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::settings::{Settings, Severity};
 use tailrace_core::sink::{Checkpoint, Intent, Replay, Sink, SinkContext, Urgency, apply_changes};
-use tailrace_core::testing::{MemoryJournal, SimHost, sink_context};
+use tailrace_core::testing::{MemoryRecorder, SimHost, sink_context};
 use tailrace_core::{Batch, BatchBuilder, Result};
 use tailrace_disk::SimDisk;
 
@@ -24,7 +24,7 @@ pub struct Driver {
     pub plan: SinkPlan,
     pub host: Arc<SimHost>,
     pub context: SinkContext,
-    pub journal: MemoryJournal,
+    pub recorder: MemoryRecorder,
     /// How many events are covered by an intent.
     pub committed: usize,
     written: usize,
@@ -53,8 +53,8 @@ impl Driver {
     pub fn new(plan: SinkPlan, channel_id: u64) -> Self {
         let host = SimHost::new(channel_id);
         let context = SinkContext { channel_id: channel_id.into(), ..sink_context(host.clone()) };
-        let journal = MemoryJournal::default();
-        Self { plan, host, context, journal, committed: 0, written: 0, intent: None, sink: None }
+        let recorder = MemoryRecorder::default();
+        Self { plan, host, context, recorder, committed: 0, written: 0, intent: None, sink: None }
     }
 
     /// The number of the next event to write.
@@ -74,20 +74,20 @@ impl Driver {
     pub fn write(&mut self, batch: &Batch) -> Result<()> {
         self.with_sink(|driver, sink| {
             driver.written += batch.len();
-            sink.write(batch, &mut driver.journal)
+            sink.write(batch, &mut driver.recorder)
         })
     }
 
     /// Lets time pass with an empty channel.
     pub fn idle(&mut self, millis: u64) -> Result<Urgency> {
         self.host.advance(Duration::from_millis(millis));
-        self.with_sink(|driver, sink| sink.poll(true, &mut driver.journal))
+        self.with_sink(|driver, sink| sink.poll(true, &mut driver.recorder))
     }
 
     /// Goes as far as the intent.
     pub fn prepare(&mut self, last: bool) -> Result<()> {
         self.with_sink(|driver, sink| {
-            let prepared = sink.prepare(&Checkpoint::default(), last, &mut driver.journal)?;
+            let prepared = sink.prepare(&Checkpoint::default(), last, &mut driver.recorder)?;
             driver.intent = Some(Intent { prepared, ..Intent::default() });
             driver.committed += std::mem::take(&mut driver.written);
             Ok(())
@@ -106,7 +106,7 @@ impl Driver {
     fn settle(&mut self, how: impl FnOnce(&Intent) -> Result<()>) -> Result<()> {
         if let Some(intent) = &self.intent {
             how(intent)?;
-            apply_changes(&mut self.journal.state, self.intent.take().unwrap().prepared.changes);
+            apply_changes(&mut self.recorder.state, self.intent.take().unwrap().prepared.changes);
         }
         Ok(())
     }
@@ -117,7 +117,7 @@ impl Driver {
             None => {
                 let mut sink = (self.plan.open)(self.context.clone())?;
                 self.settle(|intent| sink.resolve(intent, &mut NoEvents).map(drop))?;
-                sink.recover(&self.journal.state.clone(), &mut self.journal)?;
+                sink.recover(&self.recorder.state.clone(), &mut self.recorder)?;
                 sink
             }
         };

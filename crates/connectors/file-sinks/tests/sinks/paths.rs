@@ -22,7 +22,7 @@ fn time_is_rounded_in_the_given_zone_and_a_bad_one_is_rejected() -> Result<()> {
     let expected =
         [("/out/19700101/0800/FlumeData.T001", "a\nc\n"), ("/out/19700101/0810/FlumeData.T002", "d\n")];
     assert_files(&disk, &expected);
-    let rejected = &sink.journal.rejected;
+    let rejected = &sink.recorder.rejected;
     assert_eq!(rejected.iter().map(|(body, _)| &body[..]).collect::<Vec<_>>(), [b"b", b"e", b"f"]);
     assert!(rejected.iter().all(|(_, reason)| reason.contains("timestamp")));
     Ok(())
@@ -37,7 +37,7 @@ fn a_header_cannot_leave_the_root_or_block_the_sink() -> Result<()> {
     sink.write(&with_header("to", &events))?;
     sink.checkpoint(true)?;
     assert_files(&disk, &[("/out/etc/etc.T001", "good\n")]);
-    assert_eq!(sink.journal.rejected.len(), bad.len());
+    assert_eq!(sink.recorder.rejected.len(), bad.len());
     Ok(())
 }
 
@@ -50,14 +50,14 @@ fn a_file_in_a_folders_place_rejects_events_only_if_a_header_names_it() -> Resul
     let events = with_header("to", &[("file", "a"), ("file/below", "b"), ("dir/new", "c"), ("new", "d")]);
     std::fs::write(&root, "").unwrap();
     assert!(sink.write(&events).and_then(|()| sink.checkpoint(true)).is_err());
-    assert!(sink.journal.rejected.is_empty());
+    assert!(sink.recorder.rejected.is_empty());
 
     std::fs::remove_file(&root).unwrap();
     std::fs::create_dir_all(root.join("to-dir")).unwrap();
     std::fs::write(root.join("to-file"), "").unwrap();
     sink.write(&events)?;
     sink.checkpoint(true)?;
-    assert_eq!(sink.journal.rejected.iter().map(|(body, _)| &body[..]).collect::<Vec<_>>(), [b"a", b"b"]);
+    assert_eq!(sink.recorder.rejected.iter().map(|(body, _)| &body[..]).collect::<Vec<_>>(), [b"a", b"b"]);
     assert_eq!(["to-dir/new", "to-new"].map(|dir| root.join(dir).read_dir().unwrap().count()), [1, 1]);
     Ok(())
 }

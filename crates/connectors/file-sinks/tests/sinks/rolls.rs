@@ -19,7 +19,7 @@ fn by_count_across_batches_with_one_journal_write() -> Result<()> {
         ("/out/FlumeData.T003", "5\n"),
     ];
     assert_files(&disk, &expected);
-    assert_eq!((sink.journal.writes, sink.journal.state.len()), (1, 0));
+    assert_eq!((sink.recorder.writes, sink.recorder.state.len()), (1, 0));
     Ok(())
 }
 

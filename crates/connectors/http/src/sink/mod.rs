@@ -13,7 +13,7 @@ use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue}
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, SinkPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::sink::{Journal, Sink};
+use tailrace_core::sink::{Recorder, Sink};
 use tailrace_core::{Batch, Error, Result, Tally};
 use tailrace_net::ClientTls;
 use verdict::{Verdict, Verdicts};
@@ -75,7 +75,7 @@ struct HttpSink {
 }
 
 impl Sink for HttpSink {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         for event in batch.iter() {
             if event.body().is_empty() {
                 self.tally.add("dropped_empty", 1);
@@ -85,7 +85,7 @@ impl Sink for HttpSink {
             let answer = || format!("{} answered {status}", self.client.endpoint());
             match self.verdicts.of(status) {
                 Verdict::Delivered => {}
-                Verdict::Rejected => journal.reject(event, &answer()),
+                Verdict::Rejected => recorder.reject(event, &answer()),
                 Verdict::Retry => {
                     let advice =
                         format!("the event is sent again unless rollback.{} = false", status.as_u16());

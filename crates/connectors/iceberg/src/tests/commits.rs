@@ -123,10 +123,10 @@ fn a_mishap_that_struck_two_tables_can_be_accepted() {
         }
         let start = |rig: &mut Rig| {
             rig.restart(Some(&intent).filter(|_| is_dropped))?;
-            let (sink, journal) = rig.parts();
-            sink.write(&numbered(5..6).with_header("name", "a"), journal)?;
-            sink.write(&numbered(6..7).with_header("name", "b"), journal)?;
-            sink.prepare(&intent.checkpoint, false, journal)
+            let (sink, recorder) = rig.parts();
+            sink.write(&numbered(5..6).with_header("name", "a"), recorder)?;
+            sink.write(&numbered(6..7).with_header("name", "b"), recorder)?;
+            sink.prepare(&intent.checkpoint, false, recorder)
         };
         for _ in 0..2 {
             let error = start(&mut rig).unwrap_err();
@@ -146,17 +146,17 @@ fn a_partition_claimed_before_its_table_is_inferred_is_fenced_once_it_is() {
     second.context.channel_id = 2;
     assert_eq!([&mut first, &mut second].map(|rig| rig.parts().0.claim(&claim)), [Ok(0), Ok(0)]);
 
-    let (sink, journal) = first.parts();
+    let (sink, recorder) = first.parts();
     for (batch, checkpoint) in
         [(Batch::of(["not JSON"]), checkpoint(0, 1)), (numbered(1..3), checkpoint(1, 3))]
     {
-        sink.write(&batch, journal).unwrap();
-        let prepared = sink.prepare(&checkpoint, false, journal).unwrap();
+        sink.write(&batch, recorder).unwrap();
+        let prepared = sink.prepare(&checkpoint, false, recorder).unwrap();
         sink.commit(&Intent { checkpoint, prepared }).unwrap();
     }
     second.write(&numbered(0..3));
-    let (sink, journal) = second.parts();
-    assert!(sink.prepare(&checkpoint(0, 3), false, journal).unwrap_err().is_retryable());
+    let (sink, recorder) = second.parts();
+    assert!(sink.prepare(&checkpoint(0, 3), false, recorder).unwrap_err().is_retryable());
     second.restart(None).unwrap();
     assert_eq!((second.parts().0.claim(&claim), first.seqs(TABLE)), (Ok(3), vec![1, 2]));
 }
@@ -169,7 +169,7 @@ fn an_intent_is_settled_in_a_warehouse_that_is_no_longer_configured() {
     let address = plan(rig.warehouse.path().to_str().unwrap()).destination.address;
     let mut sink = plan("/nowhere").open_at.unwrap()((rig.context.clone(), address)).unwrap();
     assert_eq!(sink.resolve(&intent, &mut NoReplay), Ok(Outcome::Committed));
-    sink.recover(&rig.journal.state, &mut MemoryJournal::default()).unwrap();
+    sink.recover(&rig.recorder.state, &mut MemoryRecorder::default()).unwrap();
     assert_eq!([rig.seqs("db.a"), rig.seqs("db.b")], [vec![0, 1], vec![2, 3, 4]]);
     assert!(load(rig.warehouse.path(), "db.new").is_none());
 }

@@ -14,7 +14,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde_json::Value;
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink, SinkContext, Urgency, apply_changes};
-use tailrace_core::testing::{MemoryJournal, sink_context};
+use tailrace_core::testing::{MemoryRecorder, sink_context};
 use tailrace_core::{Batch, RealHost, Result};
 use tailrace_iceberg_catalog::{CatalogConfig, Loaded, table_ident};
 use tempfile::TempDir;
@@ -32,7 +32,7 @@ struct Rig {
     keys: Vec<(String, String)>,
     budget: Budget,
     context: SinkContext,
-    journal: MemoryJournal,
+    recorder: MemoryRecorder,
     number: u64,
 }
 
@@ -41,8 +41,8 @@ impl Rig {
     fn new(keys: &str) -> Self {
         let warehouse = TempDir::new().unwrap();
         let context = sink_context(Arc::new(RealHost::default()));
-        let (keys_so_far, budget, journal) = Default::default();
-        let mut rig = Self { sink: None, warehouse, keys: keys_so_far, budget, context, journal, number: 0 };
+        let (keys_so_far, budget, recorder) = Default::default();
+        let mut rig = Self { sink: None, warehouse, keys: keys_so_far, budget, context, recorder, number: 0 };
         let path = rig.warehouse.path().display().to_string();
         rig.set(&format!("warehouse={path}\ntable={TABLE}\nformat=json\nupkeep=false\nthreads=3\n{keys}"));
         rig
@@ -65,36 +65,36 @@ impl Rig {
         let mut sink = IcebergSink::within(self.budget.clone(), config, catalog, self.context.clone())?;
         let outcome = open.map(|intent| sink.resolve(intent, &mut NoReplay)).transpose()?;
         if let (Some(intent), Some(Outcome::Committed)) = (open, outcome) {
-            apply_changes(&mut self.journal.state, intent.prepared.changes.clone());
+            apply_changes(&mut self.recorder.state, intent.prepared.changes.clone());
         }
-        sink.recover(&self.journal.state.clone(), &mut self.journal)?;
+        sink.recover(&self.recorder.state.clone(), &mut self.recorder)?;
         self.sink = Some(sink);
         Ok(outcome)
     }
 
-    fn parts(&mut self) -> (&mut IcebergSink, &mut MemoryJournal) {
+    fn parts(&mut self) -> (&mut IcebergSink, &mut MemoryRecorder) {
         if self.sink.is_none() {
             self.restart(None).unwrap();
         }
-        (self.sink.as_mut().unwrap(), &mut self.journal)
+        (self.sink.as_mut().unwrap(), &mut self.recorder)
     }
 
     fn write(&mut self, batch: &Batch) -> Urgency {
-        let (sink, journal) = self.parts();
-        sink.write(batch, journal).and_then(|()| sink.poll(false, journal)).unwrap()
+        let (sink, recorder) = self.parts();
+        sink.write(batch, recorder).and_then(|()| sink.poll(false, recorder)).unwrap()
     }
 
     fn prepare(&mut self) -> Intent {
         self.number += 1;
         let checkpoint = Checkpoint { number: self.number, previous: self.number - 1, spans: Vec::new() };
-        let (sink, journal) = self.parts();
-        Intent { prepared: sink.prepare(&checkpoint, false, journal).unwrap(), checkpoint }
+        let (sink, recorder) = self.parts();
+        Intent { prepared: sink.prepare(&checkpoint, false, recorder).unwrap(), checkpoint }
     }
 
     fn commit(&mut self) {
         let intent = self.prepare();
         self.parts().0.commit(&intent).unwrap();
-        apply_changes(&mut self.journal.state, intent.prepared.changes);
+        apply_changes(&mut self.recorder.state, intent.prepared.changes);
     }
 
     fn deliver(&mut self, bodies: impl IntoIterator<Item = impl AsRef<[u8]>>) {
@@ -111,7 +111,7 @@ impl Rig {
     }
 
     fn reasons(&self) -> Vec<&str> {
-        self.journal.rejected.iter().map(|(_, reason)| reason.as_str()).collect()
+        self.recorder.rejected.iter().map(|(_, reason)| reason.as_str()).collect()
     }
 }
 

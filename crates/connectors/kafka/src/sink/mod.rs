@@ -19,7 +19,7 @@ use producer::Producer;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, SinkPlan};
 use tailrace_core::settings::{Settings, Severity};
-use tailrace_core::sink::Journal;
+use tailrace_core::sink::Recorder;
 use tailrace_core::{Batch, Result};
 use tailrace_java::{Escapes, default_zone};
 use transactional::Transactional;
@@ -189,7 +189,7 @@ fn send(
     producer: &mut Producer,
     encoding: &mut Encoding,
     batch: &Batch,
-    journal: &mut dyn Journal,
+    recorder: &mut dyn Recorder,
 ) -> Result<bool> {
     let mut has_rejected = false;
     for event in batch.iter() {
@@ -198,7 +198,7 @@ fn send(
             Err(why) => Err(why),
         };
         if let Err(why) = outcome {
-            journal.reject(event, &why);
+            recorder.reject(event, &why);
             has_rejected = true;
         }
     }

@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use tailrace_core::sink::{Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, Urgency};
+use tailrace_core::sink::{Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, Urgency};
 use tailrace_core::{Batch, Event, Result};
 
 use super::encode::Encoding;
@@ -31,7 +31,7 @@ impl Plain {
 }
 
 impl Sink for Plain {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let Config { cluster, learned, marker_topic, .. } = &*self.config;
         let producer = match &mut self.producer {
             Some(producer) => producer,
@@ -51,7 +51,7 @@ impl Sink for Plain {
         let failed_topic = learned.failed_topic.lock().clone();
         (self.has_written, self.is_retrying) = (true, failed_topic.is_some());
         let Some(topic) = failed_topic else {
-            return send(producer, &mut self.encoding, batch, journal).map(drop);
+            return send(producer, &mut self.encoding, batch, recorder).map(drop);
         };
 
         let mut is_doubtful =
@@ -64,19 +64,19 @@ impl Sink for Plain {
                 let why = "it does not exist, or this client may not see it";
                 return Err(cluster.error(format!("write to topic {topic}"), why));
             }
-            send(producer, &mut self.encoding, &doubtful, journal)?;
+            send(producer, &mut self.encoding, &doubtful, recorder)?;
             producer.flush()?;
             *learned.failed_topic.lock() = None;
         }
-        send(producer, &mut self.encoding, &others, journal).map(drop)
+        send(producer, &mut self.encoding, &others, recorder).map(drop)
     }
 
-    fn poll(&mut self, idle: bool, _journal: &mut dyn Journal) -> Result<Urgency> {
+    fn poll(&mut self, idle: bool, _recorder: &mut dyn Recorder) -> Result<Urgency> {
         let is_urgent = self.has_written && (idle || self.is_retrying);
         Ok(if is_urgent { Urgency::Now } else { Urgency::Normal })
     }
 
-    fn prepare(&mut self, _: &Checkpoint, _last: bool, _journal: &mut dyn Journal) -> Result<Prepared> {
+    fn prepare(&mut self, _: &Checkpoint, _last: bool, _recorder: &mut dyn Recorder) -> Result<Prepared> {
         self.has_written = false;
         self.producer.iter().try_for_each(Producer::flush).map(|()| Prepared::default())
     }

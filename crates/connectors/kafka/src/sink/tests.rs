@@ -8,7 +8,7 @@ use rdkafka::producer::DefaultProducerContext;
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::sink::{Checkpoint, Sink, Urgency};
-use tailrace_core::testing::{MemoryJournal, SimHost, configure, sink_context};
+use tailrace_core::testing::{MemoryRecorder, SimHost, configure, sink_context};
 use tailrace_core::{Batch, BatchBuilder, Result};
 
 use super::COMPONENT;
@@ -57,9 +57,9 @@ fn addressed_to(topics: &[&str]) -> Batch {
 }
 
 fn deliver(sink: &mut dyn Sink, batch: &Batch) -> Result<()> {
-    let mut journal = MemoryJournal::default();
-    sink.write(batch, &mut journal)?;
-    sink.prepare(&Checkpoint::default(), false, &mut journal).map(drop)
+    let mut recorder = MemoryRecorder::default();
+    sink.write(batch, &mut recorder)?;
+    sink.prepare(&Checkpoint::default(), false, &mut recorder).map(drop)
 }
 
 #[test]
@@ -71,10 +71,10 @@ fn an_unusable_topic_does_not_repeat_its_neighbours_at_every_retry() -> Result<(
     deliver(&mut *open(&plan)?, &addressed_to(&["other"])).unwrap_err();
 
     // Earlier events are committed at once, so that the next failure does not take them back.
-    let (mut sink, mut journal) = (open(&plan)?, MemoryJournal::default());
-    sink.write(&addressed_to(&["in"]), &mut journal)?;
-    assert_eq!(sink.poll(false, &mut journal)?, Urgency::Now);
-    sink.prepare(&Checkpoint::default(), false, &mut journal)?;
+    let (mut sink, mut recorder) = (open(&plan)?, MemoryRecorder::default());
+    sink.write(&addressed_to(&["in"]), &mut recorder)?;
+    assert_eq!(sink.poll(false, &mut recorder)?, Urgency::Now);
+    sink.prepare(&Checkpoint::default(), false, &mut recorder)?;
 
     let mixed = addressed_to(&["out", "other"]);
     for _ in 0..3 {
@@ -93,7 +93,7 @@ fn an_unusable_topic_does_not_repeat_its_neighbours_at_every_retry() -> Result<(
     let mut sink = open(&plan)?;
     deliver(&mut *sink, &mixed)?;
     assert_eq!(kafka.sizes(), [1, 1, 1]);
-    sink.write(&mixed, &mut journal)?;
-    assert_eq!(sink.poll(false, &mut journal)?, Urgency::Normal);
+    sink.write(&mixed, &mut recorder)?;
+    assert_eq!(sink.poll(false, &mut recorder)?, Urgency::Normal);
     Ok(())
 }

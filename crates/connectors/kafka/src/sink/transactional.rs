@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::sink::{
-    Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
+    Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;
@@ -78,7 +78,7 @@ impl Transactional {
 }
 
 impl Sink for Transactional {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         if self.current.is_none() && self.lanes.is_empty() {
             self.lanes.insert(None, self.open_own_lane()?);
         }
@@ -86,13 +86,13 @@ impl Sink for Transactional {
             self.lanes.get_mut(&self.current).ok_or_else(|| Error::retry("the partition is not claimed"))?;
         self.encoding.note_input(batch, &mut lane.producer)?;
         lane.begin()?;
-        self.has_rejected = send(&mut lane.producer, &mut self.encoding, batch, journal)?;
+        self.has_rejected = send(&mut lane.producer, &mut self.encoding, batch, recorder)?;
         Ok(())
     }
 
     /// Dead letters count only if the whole checkpoint commits. So a partition that has some ends the
     /// checkpoint, and commits last.
-    fn poll(&mut self, _idle: bool, _journal: &mut dyn Journal) -> Result<Urgency> {
+    fn poll(&mut self, _idle: bool, _recorder: &mut dyn Recorder) -> Result<Urgency> {
         self.lanes.values_mut().try_for_each(Lane::renew_if_due)?;
         let is_urgent = std::mem::take(&mut self.has_rejected) && self.lanes.len() > 1;
         Ok(if is_urgent { Urgency::Now } else { Urgency::Normal })
@@ -102,7 +102,7 @@ impl Sink for Transactional {
         &mut self,
         checkpoint: &Checkpoint,
         _last: bool,
-        _journal: &mut dyn Journal,
+        _recorder: &mut dyn Recorder,
     ) -> Result<Prepared> {
         let mut ends = BTreeMap::new();
         for span in &checkpoint.spans {
@@ -150,7 +150,7 @@ impl Sink for Transactional {
         resolve(&self.config, intent)
     }
 
-    fn recover(&mut self, state: &State, _journal: &mut dyn Journal) -> Result<()> {
+    fn recover(&mut self, state: &State, _recorder: &mut dyn Recorder) -> Result<()> {
         let last = state.get(LAST).map(|bytes| Swaps::from_bytes(bytes)).transpose()?;
         let lanes = last
             .filter(|last| last.topic == self.config.marker_topic)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink, SinkContext};
-use tailrace_core::testing::{MemoryJournal, SimHost, configure, sink_context};
+use tailrace_core::testing::{MemoryRecorder, SimHost, configure, sink_context};
 use tailrace_core::{Batch, Result};
 use tailrace_testkit::Scratch;
 
@@ -28,7 +28,7 @@ pub fn numbered(numbers: std::ops::Range<u64>) -> Vec<String> {
 /// A sink and its checkpoint numbers.
 pub struct Driver {
     pub sink: Box<dyn Sink>,
-    pub journal: MemoryJournal,
+    pub recorder: MemoryRecorder,
     plan: SinkPlan,
     context: SinkContext,
     number: u64,
@@ -46,14 +46,14 @@ impl Driver {
     pub fn open(plan: &SinkPlan, name: &str) -> Result<Self> {
         let context = SinkContext { name: name.into(), ..sink_context(SimHost::new(1)) };
         let sink = (plan.open)(context.clone())?;
-        Ok(Self { sink, journal: MemoryJournal::default(), plan: plan.clone(), context, number: 0 })
+        Ok(Self { sink, recorder: MemoryRecorder::default(), plan: plan.clone(), context, number: 0 })
     }
 
     pub fn prepare(&mut self, bodies: &[impl AsRef<[u8]>]) -> Result<Intent> {
         self.number += 1;
         let checkpoint = Checkpoint { number: self.number, ..Checkpoint::default() };
-        self.sink.write(&Batch::of(bodies), &mut self.journal)?;
-        let prepared = self.sink.prepare(&checkpoint, false, &mut self.journal)?;
+        self.sink.write(&Batch::of(bodies), &mut self.recorder)?;
+        let prepared = self.sink.prepare(&checkpoint, false, &mut self.recorder)?;
         Ok(Intent { checkpoint, prepared })
     }
 

@@ -32,7 +32,7 @@ fn paimon_reads_every_type_from_a_partitioned_table() -> Result<()> {
         "b|null|null|null|null|null|null|null|null",
     ];
     assert_eq!(Paimon::shared()?.rows(&table(&work))?, expected);
-    assert_eq!(driver.journal.rejected.len(), 1);
+    assert_eq!(driver.recorder.rejected.len(), 1);
     Ok(())
 }
 
@@ -62,7 +62,7 @@ fn paimon_keeps_the_last_row_of_a_key_whoever_wrote_it() -> Result<()> {
     ])?;
     other.commit(&[row(1, "d")])?;
     assert_eq!(java.rows(&table(&work))?, ["1|d", "2|b", "3|a"]);
-    assert_eq!(one.journal.rejected.len(), 1);
+    assert_eq!(one.recorder.rejected.len(), 1);
     let changes = ["+I 1|a", "+I 1|b", "+I 1|c", "+I 1|d", "+I 2|a", "+I 2|b", "+I 3|a"];
     assert_eq!(java.changes(&table(&work))?, changes);
 
@@ -85,7 +85,7 @@ fn paimon_joins_two_streams_in_a_table_of_its_own_making() -> Result<()> {
     ])?;
     payments.commit(&[r#"{"id":1,"paid":5}"#, r#"{"id":3,"paid":7}"#])?;
     orders.sink.commit(&ordered)?;
-    assert_eq!(orders.journal.rejected.len(), 1, "item is a VARCHAR(5)");
+    assert_eq!(orders.recorder.rejected.len(), 1, "item is a VARCHAR(5)");
     assert_eq!(java.rows(&table(&work))?, ["1|tea|5", "2|jam|null", "3|null|7"]);
     assert_eq!(
         java.changes(&table(&work))?,

@@ -9,7 +9,7 @@ use encode::{Encoding, Message};
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, SinkPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::sink::{Journal, Sink, SinkContext};
+use tailrace_core::sink::{Recorder, Sink, SinkContext};
 use tailrace_core::{Batch, Error, Result};
 
 use crate::client::{Client, Cluster, Queue, Reply, Request, ask, check_name, code};
@@ -49,7 +49,7 @@ struct RocketSink {
 }
 
 impl Sink for RocketSink {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         self.client.refresh();
         let queues = self.client.route().writable.len().max(1);
         let mut lanes: BTreeMap<Option<usize>, Vec<Message<'_>>> = BTreeMap::new();
@@ -64,13 +64,13 @@ impl Sink for RocketSink {
                         .or_default()
                         .push(message);
                 }
-                Err(reason) => journal.reject(event, &reason),
+                Err(reason) => recorder.reject(event, &reason),
             }
         }
         for (lane, messages) in &lanes {
             for part in cut(messages, BATCH_BYTES.min(self.encoding.max_bytes)) {
                 self.turn = self.turn.wrapping_add(1);
-                self.deliver(lane.unwrap_or(self.turn), part, journal)?;
+                self.deliver(lane.unwrap_or(self.turn), part, recorder)?;
             }
         }
         self.context.tally.add("dropped_empty", empty);
@@ -97,7 +97,7 @@ impl RocketSink {
         &mut self,
         place: usize,
         mut messages: &[Message<'_>],
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<()> {
         let mut failed = Vec::new();
         let mut failure = None;
@@ -107,7 +107,7 @@ impl RocketSink {
                 self.context.tally.add("failovers", 1);
             }
             let started = Instant::now();
-            let Err(error) = self.send(&queue, &mut messages, journal) else { return Ok(()) };
+            let Err(error) = self.send(&queue, &mut messages, recorder) else { return Ok(()) };
             self.client.rest(&queue.broker, started.elapsed());
             failed.push(queue.broker);
             failure = Some(error);
@@ -136,7 +136,7 @@ impl RocketSink {
         &mut self,
         queue: &Queue,
         messages: &mut &[Message<'_>],
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<()> {
         if messages.len() > 1 {
             let mut body = Vec::new();
@@ -156,7 +156,7 @@ impl RocketSink {
                 code::SUCCESS => {}
                 code::MESSAGE_ILLEGAL => {
                     let reason = format!("RocketMQ refused its {} bytes: {}", body.len(), reply.refusal());
-                    journal.reject(message.event, &reason);
+                    recorder.reject(message.event, &reason);
                 }
                 _ => return Err(self.client.refused("a message for", queue, &reply)),
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::plan::SinkPlan;
-use tailrace_core::sink::{Checkpoint, Intent, Journal, Outcome, Prepared, Replay, Sink, State, Urgency};
+use tailrace_core::sink::{Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, State, Urgency};
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Batch, Result};
 
@@ -48,7 +48,7 @@ impl Metered {
 // A method left to its default would hide the wrapped sink's.
 #[warn(clippy::missing_trait_methods)]
 impl Sink for Metered {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         self.go_on(false);
         self.is_staging = true;
         self.meter.tap.offer(batch);
@@ -59,11 +59,11 @@ impl Sink for Metered {
             reading.events += batch.len() as u64;
             reading.bytes += batch.size() as u64;
         });
-        self.meter.time(true, || self.inner.write(batch, journal)).map(drop)
+        self.meter.time(true, || self.inner.write(batch, recorder)).map(drop)
     }
 
-    fn poll(&mut self, idle: bool, journal: &mut dyn Journal) -> Result<Urgency> {
-        let (urgency, _) = self.meter.time(self.is_staging, || self.inner.poll(idle, journal))?;
+    fn poll(&mut self, idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency> {
+        let (urgency, _) = self.meter.time(self.is_staging, || self.inner.poll(idle, recorder))?;
         self.go_on(idle);
         self.meter.update(|reading| reading.idle_polls += u64::from(idle));
         Ok(urgency)
@@ -73,12 +73,12 @@ impl Sink for Metered {
         &mut self,
         checkpoint: &Checkpoint,
         last: bool,
-        journal: &mut dyn Journal,
+        recorder: &mut dyn Recorder,
     ) -> Result<Prepared> {
         self.go_on(false);
         self.meter.unstage().inspect(|staged| self.meter.update(|reading| reading.last_staged = *staged));
         let (prepared, took) =
-            self.meter.time(self.is_staging, || self.inner.prepare(checkpoint, last, journal))?;
+            self.meter.time(self.is_staging, || self.inner.prepare(checkpoint, last, recorder))?;
         (self.checkpoint, self.has_delivered) = (Some(took), std::mem::take(&mut self.is_staging));
         Ok(prepared)
     }
@@ -96,8 +96,8 @@ impl Sink for Metered {
         Ok(outcome)
     }
 
-    fn recover(&mut self, state: &State, journal: &mut dyn Journal) -> Result<()> {
-        self.meter.time(false, || self.inner.recover(state, journal)).map(drop)
+    fn recover(&mut self, state: &State, recorder: &mut dyn Recorder) -> Result<()> {
+        self.meter.time(false, || self.inner.recover(state, recorder)).map(drop)
     }
 
     fn claim(&mut self, claim: &Claim) -> Result<u64> {

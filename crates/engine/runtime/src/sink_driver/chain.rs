@@ -4,7 +4,7 @@
 //! state with the same intent, so it counts only if that checkpoint commits.
 
 use tailrace_core::plan::SinkPlan;
-use tailrace_core::sink::{Changes, Journal, Sink, SinkContext, State};
+use tailrace_core::sink::{Changes, Recorder, Sink, SinkContext, State};
 use tailrace_core::source::{Failure, Interceptor, InterceptorContext};
 use tailrace_core::stateful::{Outlet, Stateful, StatefulContext};
 use tailrace_core::{Batch, BatchBuilder, Counts, Event, Origin, Result};
@@ -86,18 +86,18 @@ impl Chain {
     }
 
     /// Sends events from the channel through every interceptor to the sink.
-    pub fn write(&mut self, batch: Batch, sink: &mut dyn Sink, journal: &mut dyn Journal) -> Result<()> {
+    pub fn write(&mut self, batch: Batch, sink: &mut dyn Sink, recorder: &mut dyn Recorder) -> Result<()> {
         let is_fresh = || {
             batch.shares_header(RESUME_HEADER)
                 && batch.get(0).is_none_or(|e| e.header(RESUME_HEADER).is_none())
         };
         if self.links.is_empty() || is_fresh() {
-            return self.rest(0, sink, journal).pass(batch);
+            return self.rest(0, sink, recorder).pass(batch);
         }
         let passed: Vec<_> = batch.iter().map(|event| self.passed_by(event)).collect();
         let (batch, mut start) = (batch.without_headers(|name| name == RESUME_HEADER), 0);
         for run in passed.chunk_by(|a, b| a == b) {
-            Rest { passed: &run[0], ..self.rest(0, sink, journal) }
+            Rest { passed: &run[0], ..self.rest(0, sink, recorder) }
                 .pass(batch.slice(start..start + run.len()))?;
             start += run.len();
         }
@@ -105,14 +105,14 @@ impl Chain {
     }
 
     /// Tells each interceptor in turn that the input has run out.
-    pub fn drain(&mut self, sink: &mut dyn Sink, journal: &mut dyn Journal) -> Result<()> {
-        (0..self.links.len()).try_for_each(|at| self.rest(at, sink, journal).enter(None))
+    pub fn drain(&mut self, sink: &mut dyn Sink, recorder: &mut dyn Recorder) -> Result<()> {
+        (0..self.links.len()).try_for_each(|at| self.rest(at, sink, recorder).enter(None))
     }
 
-    /// The journal to give the sink.
-    pub fn journal<'a>(&'a self, journal: &'a mut dyn Journal) -> impl Journal + 'a {
+    /// The recorder to give the sink.
+    pub fn recorder<'a>(&'a self, recorder: &'a mut dyn Recorder) -> impl Recorder + 'a {
         Marking {
-            journal,
+            recorder,
             token: Some(self.token.as_str()).filter(|_| !self.links.is_empty()),
             place: AT_SINK,
         }
@@ -171,10 +171,10 @@ impl Chain {
         vec![true; named.unwrap_or_else(|| index.parse().unwrap_or(0).min(self.links.len()))]
     }
 
-    fn rest<'a>(&'a mut self, from: usize, sink: &'a mut dyn Sink, journal: &'a mut dyn Journal) -> Rest<'a> {
+    fn rest<'a>(&'a mut self, from: usize, sink: &'a mut dyn Sink, recorder: &'a mut dyn Recorder) -> Rest<'a> {
         let token = Some(self.token.as_str()).filter(|_| !self.links.is_empty());
         let (write_limit, written) = (self.write_limit.max(1), &mut self.written);
-        Rest { links: &mut self.links[from..], passed: &[], sink, journal, token, write_limit, written }
+        Rest { links: &mut self.links[from..], passed: &[], sink, recorder, token, write_limit, written }
     }
 }
 
@@ -197,7 +197,7 @@ struct Rest<'a> {
     /// Which of the links the events have already passed, if they are replayed dead letters.
     passed: &'a [bool],
     sink: &'a mut dyn Sink,
-    journal: &'a mut dyn Journal,
+    recorder: &'a mut dyn Recorder,
     token: Option<&'a str>,
     write_limit: usize,
     written: &'a mut u64,
@@ -213,9 +213,9 @@ impl Rest<'_> {
         let Some((Link { name, place, step, counts, .. }, links)) = self.links.split_first_mut() else {
             return batch.map_or(Ok(()), |batch| self.write(&batch));
         };
-        let (sink, journal, written) = (&mut *self.sink, &mut *self.journal, &mut *self.written);
+        let (sink, recorder, written) = (&mut *self.sink, &mut *self.recorder, &mut *self.written);
         let (token, write_limit) = (self.token, self.write_limit);
-        let mut rest = Rest { links, passed: &[], sink, journal, token, write_limit, written };
+        let mut rest = Rest { links, passed: &[], sink, recorder, token, write_limit, written };
         if let Some((&is_passed, later)) = self.passed.split_first() {
             // A stateful link may also give out the results of other events, which have passed nothing.
             if is_passed || matches!(step, Step::Plain(_)) {
@@ -244,9 +244,9 @@ impl Rest<'_> {
 
     fn write(&mut self, batch: &Batch) -> Result<()> {
         *self.written += batch.len() as u64;
-        let mut journal = Marking { journal: &mut *self.journal, token: self.token, place: AT_SINK };
+        let mut recorder = Marking { recorder: &mut *self.recorder, token: self.token, place: AT_SINK };
         (0..batch.len()).step_by(self.write_limit).try_for_each(|start| {
-            self.sink.write(&batch.slice(start..start.saturating_add(self.write_limit)), &mut journal)
+            self.sink.write(&batch.slice(start..start.saturating_add(self.write_limit)), &mut recorder)
         })
     }
 }
@@ -261,10 +261,10 @@ struct LinkOutlet<'a> {
 impl LinkOutlet<'_> {
     fn reject_for(&mut self, event: Event<'_>, failure: Failure<'_>) {
         *self.counts.entry(DEAD_LETTERED.to_owned()).or_default() += 1;
-        let mut journal =
-            Marking { journal: &mut *self.rest.journal, token: self.rest.token, place: self.place };
+        let mut recorder =
+            Marking { recorder: &mut *self.rest.recorder, token: self.rest.token, place: self.place };
         let reason = format!("interceptor \"{}\": {}", self.name, failure.reason);
-        journal.reject_for(event, Failure { reason: &reason, ..failure });
+        recorder.reject_for(event, Failure { reason: &reason, ..failure });
     }
 }
 
@@ -286,7 +286,7 @@ impl Outlet for LinkOutlet<'_> {
 
 /// Gives dead letters their [`RESUME_HEADER`], if there are interceptors.
 struct Marking<'a> {
-    journal: &'a mut dyn Journal,
+    recorder: &'a mut dyn Recorder,
     token: Option<&'a str>,
     /// What follows the token.
     place: &'a str,
@@ -294,7 +294,7 @@ struct Marking<'a> {
 
 impl Marking<'_> {
     fn reject_for(&mut self, event: Event<'_>, Failure { reason, detail }: Failure<'_>) {
-        let Some(token) = self.token else { return self.journal.reject(event, reason) };
+        let Some(token) = self.token else { return self.recorder.reject(event, reason) };
         let id_prefix = event.id().rsplit_once(':').map_or("", |(prefix, _)| prefix).to_owned();
         let mut marked = BatchBuilder::default();
         marked.origin(Origin { id_prefix, ..Origin::default() });
@@ -303,13 +303,13 @@ impl Marking<'_> {
         if let Some(detail) = detail {
             marked.header(CAUSE_HEADER, detail);
         }
-        marked.finish().iter().for_each(|event| self.journal.reject(event, reason));
+        marked.finish().iter().for_each(|event| self.recorder.reject(event, reason));
     }
 }
 
-impl Journal for Marking<'_> {
+impl Recorder for Marking<'_> {
     fn record(&mut self, changes: Changes) -> Result<()> {
-        self.journal.record(changes)
+        self.recorder.record(changes)
     }
 
     fn reject(&mut self, event: Event<'_>, reason: &str) {

@@ -11,7 +11,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{
     AgentPlan, ChannelNode, Delivery, Input, Selector, SinkNode, SinkPlan, SourceNode, SourcePlan,
 };
-use tailrace_core::sink::{Checkpoint, Journal, Prepared, Sink};
+use tailrace_core::sink::{Checkpoint, Recorder, Prepared, Sink};
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::{Batch, Context, RealHost};
 use tailrace_disk::{Appender, Disk, Existing, Reader, SimDisk};
@@ -93,11 +93,11 @@ impl Source for Trickle {
 struct Output(Box<dyn Appender>);
 
 impl Sink for Output {
-    fn write(&mut self, batch: &Batch, _: &mut dyn Journal) -> tailrace_core::Result<()> {
+    fn write(&mut self, batch: &Batch, _: &mut dyn Recorder) -> tailrace_core::Result<()> {
         batch.iter().try_for_each(|event| self.0.append(event.body())).context(|| "cannot write")
     }
 
-    fn prepare(&mut self, _: &Checkpoint, _: bool, _: &mut dyn Journal) -> tailrace_core::Result<Prepared> {
+    fn prepare(&mut self, _: &Checkpoint, _: bool, _: &mut dyn Recorder) -> tailrace_core::Result<Prepared> {
         self.0.sync().map(|()| Prepared::default()).context(|| "cannot sync")
     }
 }

@@ -1,6 +1,6 @@
 use tailrace_core::Batch;
 use tailrace_core::sink::Checkpoint;
-use tailrace_core::testing::MemoryJournal;
+use tailrace_core::testing::MemoryRecorder;
 use tailrace_testkit::mariadb::MariaDb;
 use tailrace_testkit::{Result, Scratch, certify};
 
@@ -89,11 +89,11 @@ fn values_arrive_as_they_were_sent(server: &MariaDb) -> Result<()> {
 
 fn only_the_rows_own_fault_makes_a_dead_letter(server: &MariaDb) -> Result<()> {
     server.sql("CREATE TABLE grown (n int)")?;
-    let (mut sink, mut journal) = (server.open("grown", &[])?, MemoryJournal::default());
+    let (mut sink, mut recorder) = (server.open("grown", &[])?, MemoryRecorder::default());
     server.sql("ALTER TABLE grown ADD m int NOT NULL")?;
     let body = r#"{"n":1,"m":2}"#;
-    sink.write(&Batch::of([body]), &mut journal)?;
-    assert!(sink.prepare(&Checkpoint::default(), false, &mut journal).unwrap_err().is_retryable());
+    sink.write(&Batch::of([body]), &mut recorder)?;
+    assert!(sink.prepare(&Checkpoint::default(), false, &mut recorder).unwrap_err().is_retryable());
     assert_letters(&server.deliver("grown", &[], &[body])?, &[]);
     server.sql(
         "CREATE TRIGGER guard BEFORE INSERT ON grown FOR EACH ROW SIGNAL SQLSTATE '45000' SET MYSQL_ERRNO = 30001",

@@ -6,7 +6,7 @@ mod postgres;
 use tailrace_conformance::Subject;
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::sink::{Checkpoint, Intent, Sink, State};
-use tailrace_core::testing::{MemoryJournal, SimHost, configure, sink_context};
+use tailrace_core::testing::{MemoryRecorder, SimHost, configure, sink_context};
 use tailrace_core::{Batch, BatchBuilder};
 use tailrace_testkit::Result;
 use tailrace_testkit::postgres::Postgres;
@@ -25,20 +25,20 @@ trait Database {
 
     fn open(&self, table: &str, keys: &[(&str, &str)]) -> Result<Box<dyn Sink>> {
         let mut sink = (self.plan(table, keys)?.open)(sink_context(SimHost::new(1)))?;
-        sink.recover(&State::new(), &mut MemoryJournal::default())?;
+        sink.recover(&State::new(), &mut MemoryRecorder::default())?;
         Ok(sink)
     }
 
     /// Commits `bodies` as one checkpoint, and returns the place of each dead letter with its reason.
     fn deliver(&self, table: &str, keys: &[(&str, &str)], bodies: &[&str]) -> Result<Vec<(usize, String)>> {
-        let (mut sink, mut journal) = (self.open(table, keys)?, MemoryJournal::default());
-        sink.write(&Batch::of(bodies), &mut journal)?;
+        let (mut sink, mut recorder) = (self.open(table, keys)?, MemoryRecorder::default());
+        sink.write(&Batch::of(bodies), &mut recorder)?;
         let checkpoint = Checkpoint { number: 1, ..Checkpoint::default() };
-        let prepared = sink.prepare(&checkpoint, false, &mut journal)?;
+        let prepared = sink.prepare(&checkpoint, false, &mut recorder)?;
         sink.commit(&Intent { checkpoint, prepared })?;
         let place = |body: &[u8]| bodies.iter().position(|sent| sent.as_bytes() == body).unwrap();
         let mut letters: Vec<_> =
-            journal.rejected.into_iter().map(|(body, why)| (place(&body), why)).collect();
+            recorder.rejected.into_iter().map(|(body, why)| (place(&body), why)).collect();
         letters.sort();
         Ok(letters)
     }
@@ -111,20 +111,20 @@ fn upserts_in_order(database: &dyn Database) -> Result<()> {
 
 fn stops_when_its_marker_is_wrong(database: &dyn Database) -> Result<()> {
     database.sql("CREATE TABLE restored (seq int)")?;
-    let (keys, mut journal) = ([("markerTable", "marks")], MemoryJournal::default());
+    let (keys, mut recorder) = ([("markerTable", "marks")], MemoryRecorder::default());
     let mut sink = database.open("restored", &keys)?;
-    sink.write(&Batch::of([r#"{"seq":1}"#]), &mut journal)?;
+    sink.write(&Batch::of([r#"{"seq":1}"#]), &mut recorder)?;
     let checkpoint = Checkpoint { number: 7, ..Checkpoint::default() };
-    let intent = Intent { prepared: sink.prepare(&checkpoint, false, &mut journal)?, checkpoint };
+    let intent = Intent { prepared: sink.prepare(&checkpoint, false, &mut recorder)?, checkpoint };
     sink.commit(&intent)?;
-    tailrace_core::sink::apply_changes(&mut journal.state, intent.prepared.changes);
+    tailrace_core::sink::apply_changes(&mut recorder.state, intent.prepared.changes);
     for damage in ["DELETE FROM marks", "UPDATE marks SET reached = 3"] {
         database.sql(damage)?;
         let mut sink = (database.plan("restored", &keys)?.open)(sink_context(SimHost::new(1)))?;
-        let error = sink.recover(&journal.state, &mut MemoryJournal::default()).unwrap_err();
+        let error = sink.recover(&recorder.state, &mut MemoryRecorder::default()).unwrap_err();
         assert!(!error.is_retryable() && error.to_string().contains("should be at 7"), "{error}");
         database.sql(error.to_string().split_once("run: ").unwrap().1)?;
-        sink.recover(&journal.state, &mut MemoryJournal::default())?;
+        sink.recover(&recorder.state, &mut MemoryRecorder::default())?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 use tailrace_core::Batch;
 use tailrace_core::sink::Checkpoint;
-use tailrace_core::testing::MemoryJournal;
+use tailrace_core::testing::MemoryRecorder;
 use tailrace_testkit::postgres::Postgres;
 use tailrace_testkit::{Agent, Audit, BASELINE, Result, Scratch, amend, certify, workload};
 
@@ -159,11 +159,11 @@ fn a_fault_of_the_table_makes_no_dead_letter() -> Result<()> {
     assert!(error.to_string().contains("reached maximum value"), "{error}");
 
     database.sql("CREATE TABLE grown (n int)")?;
-    let (mut sink, mut journal) = (database.open("grown", &[])?, MemoryJournal::default());
+    let (mut sink, mut recorder) = (database.open("grown", &[])?, MemoryRecorder::default());
     database.sql("ALTER TABLE grown ADD m int NOT NULL")?;
     let body = r#"{"n":1,"m":2}"#;
-    sink.write(&Batch::of([body]), &mut journal)?;
-    assert!(sink.prepare(&Checkpoint::default(), false, &mut journal).unwrap_err().is_retryable());
+    sink.write(&Batch::of([body]), &mut recorder)?;
+    assert!(sink.prepare(&Checkpoint::default(), false, &mut recorder).unwrap_err().is_retryable());
     drop(sink);
     assert_letters(&database.deliver("grown", &[], &[body])?, &[]);
     Ok(())

@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tailrace_conformance::{Check, Subject, check};
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Delivery, SinkPlan};
-use tailrace_core::sink::{Intent, Journal, Outcome, Replay, Sink, SinkContext};
+use tailrace_core::sink::{Intent, Recorder, Outcome, Replay, Sink, SinkContext};
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Batch, BatchBuilder, Error, Result};
 
@@ -55,14 +55,14 @@ impl TableSink {
 }
 
 impl Sink for TableSink {
-    fn write(&mut self, batch: &Batch, journal: &mut dyn Journal) -> Result<()> {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         for event in batch.iter() {
             match String::from_utf8_lossy(event.body()).parse() {
                 Ok(number) if self.flaw == Flaw::WritesThrough => self.connect()?.rows.push(number),
                 Ok(number) => self.staged.push(number),
                 Err(_) if self.flaw == Flaw::DropsBadEvents => {}
                 Err(_) => {
-                    journal.reject(event, "not a number");
+                    recorder.reject(event, "not a number");
                     self.staged.extend((self.flaw == Flaw::AlsoDeliversBadEvents).then_some(9999));
                 }
             }
