@@ -10,6 +10,7 @@ tests:
       - { series: 'tailrace_ready{instance="bad"}', values: 1+0x9 0+0x110 }
       - { series: 'tailrace_channel_lost_total{instance="good",channel="c"}', values: 0+0x120 }
       - { series: 'tailrace_sink_lost_total{instance="bad",sink="k",what="bytes"}', values: _x10 7+0x110 }
+      - { series: 'tailrace_sink_possibly_lost_total{instance="bad",sink="k",what="possible_losses"}', values: _x10 7+0x110 }
       - { series: 'tailrace_channel_imbalance{instance="good",channel="c"}', values: 0+0x120 }
       - { series: 'tailrace_channel_imbalance{instance="bad",channel="c"}', values: 0+0x9 -1+0x110 }
       - { series: 'tailrace_channel_fill_ratio{instance="good",channel="c"}', values: 0.3+0x120 }
@@ -26,10 +27,10 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 50m
-        exp_samples: [{ labels: '{instance="bad"}', value: 10 }]
+        exp_samples: [{ labels: '{instance="bad"}', value: 11 }]
       - expr: ALERTS
         eval_time: 9m
         exp_samples: []
-      - expr: ALERTS{alertname="TailraceLostData"}
+      - expr: ALERTS{alertname=~"Tailrace(Possibly)?LostData"}
         eval_time: 80m
         exp_samples: []

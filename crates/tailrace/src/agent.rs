@@ -24,7 +24,7 @@ use tracing::{error, info, warn};
 use crate::options::{self, ConfigArgs};
 use crate::summary::{Progress, Waiting, summary};
 use crate::watch::Watch;
-use crate::{logging, resident, status};
+use crate::{logging, status};
 
 /// How often the main thread summarises repeated log lines, tries a taken monitoring port again, and
 /// looks why `--until-idle` waits.
@@ -107,7 +107,6 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
         return Ok(());
     }
 
-    resident::release_start_up_pages();
     let (started, _repeats) = (Instant::now(), logging::summarise_repeats());
     let on_end = Arc::new(move || drop(wake.send(Wake::Stop)));
     let options = Options {

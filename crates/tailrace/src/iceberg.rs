@@ -7,10 +7,11 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use tailrace_config::{Loaded, Purpose};
+use tailrace_core::printable;
 use tailrace_core::settings::{Settings, Severity};
-use tailrace_core::{Counts, printable};
 use tailrace_iceberg::table::{self, Finish, Status};
 use tailrace_iceberg::{COMPONENT, Target};
+use tailrace_monitor::snapshot::Counts;
 use tailrace_monitor::words::{self, number};
 
 use crate::options::{self, ConfigArgs, Format};

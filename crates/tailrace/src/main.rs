@@ -15,7 +15,6 @@ mod manual;
 mod options;
 mod plan;
 mod registry;
-mod resident;
 mod status;
 mod summary;
 mod tap;

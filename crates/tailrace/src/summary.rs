@@ -1,13 +1,13 @@
 //! What a run has done: a progress bar while it lasts, and a summary at its end.
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
-use tailrace_core::{Counts, printable};
+use tailrace_core::{Count, Fate, printable};
 use tailrace_runtime::Report;
 use tailrace_runtime::instruments::Readings;
-use tailrace_runtime::passage::DEAD_LETTERED_IN;
 
 use crate::logging;
 use crate::options::counted;
@@ -15,37 +15,37 @@ use crate::options::counted;
 /// One line for each component, and one for the whole run.
 pub fn summary(report: &Report, elapsed: Duration) -> Vec<String> {
     let mut lines = Vec::new();
-    let mut add = |kind, name: &str, main: &str, count: u64, others: &Counts, skipped: &[&str]| {
-        let shown = others
-            .iter()
-            .filter(|(name, count)| **count > 0 && *name != main && !skipped.contains(&name.as_str()));
-        let others: String = shown.map(|(name, count)| format!(", {name} {count}")).collect();
+    let mut add = |kind, name: &str, main: &str, mut amounts: BTreeMap<String, u64>| {
+        let count = amounts.remove(main).unwrap_or(0);
+        amounts.retain(|_, count| *count > 0);
+        let others: String = amounts.iter().map(|(name, count)| format!(", {name} {count}")).collect();
         lines.push(printable(format!("{kind} {name}: {main} {count}{others}")));
     };
     for (name, source) in &report.sources {
-        add("source", name, "accepted", count(&source.counts, "accepted"), &source.counts, &[]);
+        add("source", name, "accepted", source.counts.by_name());
     }
     for (name, channel) in &report.channels {
-        // These two count over the channel's life, and would be taken for this run's.
-        add(
-            "channel",
-            name,
-            "queued",
-            channel.queued + channel.taken,
-            &channel.counts,
-            &["accepted", "released"],
-        );
+        let mut amounts = channel.counts.by_name();
+        let own = [
+            ("queued", channel.queued + channel.taken),
+            ("lost", channel.lost),
+            ("forgotten", channel.forgotten),
+        ];
+        amounts.extend(own.map(|(name, count)| (name.to_owned(), count)));
+        add("channel", name, "queued", amounts);
     }
     for (name, counts) in &report.sinks {
-        add("sink", name, "delivered", count(counts, "delivered"), counts, &[]);
+        add("sink", name, "delivered", counts.by_name());
     }
     lines.push(format!(
         "delivered {} in {:.2} s",
-        counted(total(report, "delivered"), "event"),
+        counted(total(report, Fate::Delivered), "event"),
         elapsed.as_secs_f64()
     ));
     let mut source_counts = report.sources.values().flat_map(|source| source.counts.keys());
-    if total(report, "dead_lettered") > 0 || source_counts.any(|name| name.starts_with(DEAD_LETTERED_IN)) {
+    if total(report, Fate::DeadLettered) > 0
+        || source_counts.any(|count| matches!(count, Count::Fate(Fate::DeadLetteredIn(_))))
+    {
         lines.push("`tailrace dead-letters list` says why some events could not be delivered".to_owned());
     }
     lines
@@ -106,7 +106,7 @@ impl Progress {
     pub fn show(&mut self, report: &Report) {
         let unread: u64 = report.sources.values().filter_map(|source| source.backlog_bytes).sum();
         self.input_bytes = self.input_bytes.max(unread);
-        let delivered = total(report, "delivered");
+        let delivered = total(report, Fate::Delivered);
         let queued: u64 = report.channels.values().map(|channel| channel.queued).sum();
         let taken: u64 = report.channels.values().map(|channel| channel.taken).sum();
         let share = |done: u64, left: u64| if left == 0 { 1.0 } else { done as f64 / (done + left) as f64 };
@@ -121,10 +121,6 @@ impl Progress {
     }
 }
 
-fn total(report: &Report, name: &str) -> u64 {
-    report.sinks.values().map(|counts| count(counts, name)).sum()
-}
-
-fn count(counts: &Counts, name: &str) -> u64 {
-    counts.get(name).copied().unwrap_or(0)
+fn total(report: &Report, fate: Fate) -> u64 {
+    report.sinks.values().map(|counts| counts.get(fate.clone())).sum()
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use tailrace_config::{Purpose, Secrets};
 use tailrace_core::plan::{AgentPlan, SinkPlan};
-use tailrace_core::{BatchBuilder, Counts, Event, Host, Origin, RealHost, Tally, printable};
+use tailrace_core::{BatchBuilder, Count, Counts, Event, Fate, Host, Origin, RealHost, Tally, printable};
 use tailrace_java::without_mark;
 use tailrace_runtime::Pipeline;
 
@@ -58,7 +58,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     let (host, tally) = (Arc::new(RealHost::default()), Tally::default());
     let mut pipeline = Pipeline::open(source, host.clone(), tally.clone())?;
     let (mut input, mut output) = (Utf8Reader::new(io::stdin().lock()), io::stdout().lock());
-    let (mut line, mut offset, mut seen) = (Vec::new(), 0, Counts::new());
+    let (mut line, mut offset, mut seen) = (Vec::new(), 0, Counts::default());
     // One line a batch, so that a count which rises belongs to that line.
     for number in 1_u64.. {
         line.clear();
@@ -100,7 +100,11 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
                 Format::Json => printable_json(&json!({ "line": number, "dead_letter": cause }).to_string()),
             });
         } else if batch.is_empty() {
-            let by = counts.keys().find_map(|name| name.strip_prefix("dropped_by_")).unwrap_or_default();
+            let by = counts.keys().find_map(|count| match count {
+                Count::Fate(Fate::DroppedBy(interceptor)) => Some(interceptor.as_str()),
+                _ => None,
+            });
+            let by = by.unwrap_or_default();
             shown.push(match args.format {
                 Format::Text => format!("line {number}: dropped by interceptor {}", printable(by)),
                 Format::Json => json!({ "line": number, "dropped_by": by }).to_string(),

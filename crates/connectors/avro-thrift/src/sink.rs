@@ -15,7 +15,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{
-    Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
+    Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, State, Urgency,
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Error, Result};

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::sink::{
-    Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, Urgency,
+    Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, Urgency,
 };
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, Count, Error, Repeat, Result};
 use tailrace_rows::Rows;
 
 use crate::Config;
@@ -110,7 +110,10 @@ impl Sink for DorisSink {
                     "Doris has forgotten transaction {transaction}; forgottenCommit takes it as {outcome:?}"
                 );
                 let events = intent.checkpoint.spans.iter().map(|span| span.end - span.start).sum();
-                let count = if outcome == Outcome::Aborted { "possible_repeats" } else { "possible_losses" };
+                let count = match outcome {
+                    Outcome::Aborted => Count::Repeat(Repeat::Possible),
+                    Outcome::Committed => Count::PossibleLoss("possible_losses".into()),
+                };
                 self.context.tally.add(count, events);
                 Ok(outcome)
             }

@@ -60,7 +60,7 @@ impl Bulk {
             if let Some(why) = obstacle {
                 let stuck = || Error::retry(format!("{client} does not take {} documents: {why}", due.len()));
                 std::thread::sleep(Duration::from_millis(*pauses.next().ok_or_else(stuck)?));
-                tally.add("resent", due.len() as u64);
+                tally.add_figure("resent", due.len() as u64);
             }
         }
         Ok(())

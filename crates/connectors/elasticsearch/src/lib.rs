@@ -17,7 +17,7 @@ use index::IndexName;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Registry, SinkPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::sink::{Checkpoint, Recorder, Prepared, Sink, SinkContext, Urgency};
+use tailrace_core::sink::{Checkpoint, Prepared, Recorder, Sink, SinkContext, Urgency};
 use tailrace_core::{Batch, Event, Result};
 use tailrace_http_client::{Client, Cluster, secret_header};
 

@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 
 use tailrace_core::sink::{Changes, Recorder, State};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Result, Tally};
+use tailrace_core::{Count, Result, Tally};
 use tailrace_storage::{Storage, concurrently, join};
 
 use crate::publish::rename_all;
@@ -56,7 +56,7 @@ pub(crate) fn recover(
     // Before the record that forgets them, so that a crash may repeat the report but cannot hide it.
     losses.iter().for_each(|loss| loss.report(tally));
     recorder.record(sealed)?;
-    tally.add("files", ended as u64);
+    tally.add(Count::FILES, ended as u64);
 
     let is_kept = |path: &String| state.contains_key(&format!("{FILE_KEY}{path}"));
     let strays = concurrently(storage, &folders, |(dir, marks)| {
@@ -107,7 +107,7 @@ impl Loss {
             "{path} held {committed} committed bytes and {now}; they are lost unless something moved \
              the file while it was in use. Keep other jobs away from open files"
         );
-        tally.add("lost_files", 1);
-        tally.add("lost_bytes", committed - found.unwrap_or(0));
+        tally.add_loss("files", 1);
+        tally.add_loss("bytes", committed - found.unwrap_or(0));
     }
 }

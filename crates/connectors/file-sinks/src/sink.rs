@@ -19,10 +19,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::sink::{
-    Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
+    Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, State, Urgency,
 };
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, Event, Host, Result, Tally};
+use tailrace_core::{Batch, Count, Event, Host, Result, Tally};
 use tailrace_formats::{Admission, Format};
 use tailrace_storage::{Output, Renamed, Storage, concurrently, split};
 
@@ -237,7 +237,12 @@ impl FileSink {
             rolled.filter(|file| close || (counts_as_open && wanted(file))).map(|file| (file, close));
         let open = self.open.values_mut().filter(|file| wanted(file)).map(|file| (file, false));
         let files: Vec<_> = rolled.chain(open).collect();
-        self.folders.provide(files.iter().map(|(file, _)| &**file), &self.working.marks, storage, recorder)?;
+        self.folders.provide(
+            files.iter().map(|(file, _)| &**file),
+            &self.working.marks,
+            storage,
+            recorder,
+        )?;
         let work = |(file, close): (&mut Draft, bool)| {
             if close { file.close(storage, trailer) } else { on_open(file, storage) }
         };
@@ -366,7 +371,7 @@ impl Sink for FileSink {
         let mut prepared = Prepared { value: Vec::new(), changes };
         let counter = self.naming.ahead_of(self.host.unix_millis()).map(|number| Counter(number).to_bytes());
         prepared.changes.insert(COUNTER_KEY.to_owned(), counter.transpose()?);
-        self.tally.add("files", self.rolled.len() as u64);
+        self.tally.add(Count::FILES, self.rolled.len() as u64);
         self.describe_files(additions, &mut prepared)?;
         (self.publish_at, self.held_bytes) = (Duration::MAX, 0);
         (self.is_unflushed, self.wants_claim, self.wants_append) = (false, false, false);
@@ -381,7 +386,7 @@ impl Sink for FileSink {
             // Unlike `resolve`, this is the first attempt, so a missing file is not our own doing.
             if renamed == Renamed::SourceMissing && !self.storage.exists(&name.path())? {
                 tracing::error!("{from} was moved or removed just before it could be published");
-                self.tally.add("lost_files", 1);
+                self.tally.add_loss("files", 1);
             }
         }
         let claiming = self.open.values_mut().filter(|file| matches!(file.claim, Claim::Wanted { .. }));

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use tailrace_core::Count;
 use tailrace_core::plan::{Component, Input, Registry, SourcePlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::source::{Poll, Source, SourceContext};
@@ -49,7 +50,7 @@ fn all_output_arrives_and_a_failure_is_counted() {
     let mut source = open(r"seq 200000; printf '\377end'; exit 3", &[], context.clone());
     let expected = (1..=200_000).map(|n| n.to_string()).chain([r"\xffend".to_owned()]);
     assert!(until_finished(&mut *source).into_iter().eq(expected));
-    assert_eq!(context.tally.get("commands_failed"), 1);
+    assert_eq!(context.tally.get(Count::figure("commands_failed")), 1);
 }
 
 #[test]

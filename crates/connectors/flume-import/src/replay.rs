@@ -80,7 +80,7 @@ impl Replay {
                      will be repeated",
                     log.path.display()
                 );
-                tally.add("lost_bytes", offset - good_until);
+                tally.add_loss("bytes", offset - good_until);
             }
             if record.write_order > self.after {
                 self.apply(

@@ -97,7 +97,7 @@ impl Backlog {
                  back and restart to import them",
                 offsets.len()
             );
-            context.tally.add("lost_events", offsets.len() as u64);
+            context.tally.add_loss("events", offsets.len() as u64);
         }
         let events: usize = unread.values().map(|log| log.offsets.len()).sum();
         tracing::info!("importing {events} events from Flume's file channel");
@@ -126,7 +126,7 @@ impl Backlog {
                         "the event at byte {offset} of {} is damaged, and lost",
                         log.path.display()
                     );
-                    self.context.tally.add("lost_events", 1);
+                    self.context.tally.add_loss("events", 1);
                 }
             }
             offsets.pop_front();

@@ -9,7 +9,7 @@ use tailrace_core::handover::FindWritten;
 use tailrace_core::source::{Cursor, Poll, Source, SourceContext};
 use tailrace_core::stored::Stored;
 use tailrace_core::testing::{SimHost, source_context};
-use tailrace_core::{Batch, Counts, Error, Result};
+use tailrace_core::{Batch, Error, Result};
 
 use crate::folders::Folders;
 use crate::source::{Backlog, Written};
@@ -68,7 +68,11 @@ impl Flume {
     }
 
     /// Imports at most `puts` puts. Returns the bodies and the counts, and moves the cursors.
-    fn import(&self, cursors: &mut BTreeMap<String, Cursor>, puts: usize) -> Result<(String, Counts)> {
+    fn import(
+        &self,
+        cursors: &mut BTreeMap<String, Cursor>,
+        puts: usize,
+    ) -> Result<(String, BTreeMap<String, u64>)> {
         let dir = tempfile::tempdir().unwrap();
         for (id, log) in &self.logs {
             fs::write(dir.path().join(format!("log-{id}")), [log, &[0x80; 100][..]].concat()).unwrap();
@@ -103,10 +107,10 @@ impl Flume {
             bodies.extend(put.batch.iter().map(|event| String::from_utf8_lossy(event.body())));
             cursors.extend(put.cursors.into_iter().chain(put.progress.map(|it| (it.stream, it.end))));
         }
-        Ok((bodies, context.tally.counts()))
+        Ok((bodies, context.tally.counts().by_name()))
     }
 
-    fn import_all(&self) -> (String, Counts) {
+    fn import_all(&self) -> (String, BTreeMap<String, u64>) {
         self.import(&mut BTreeMap::new(), usize::MAX).unwrap()
     }
 }
@@ -123,7 +127,7 @@ fn only_committed_puts_and_takes_count() {
     flume.put(2, 4, "d");
     flume.record(3, 4, 4, &fixed32(1, 1));
     flume.put(3, 5, "never committed");
-    assert_eq!(flume.import_all(), ("bcd".to_owned(), Counts::new()));
+    assert_eq!(flume.import_all(), ("bcd".to_owned(), BTreeMap::new()));
 }
 
 #[test]
@@ -212,7 +216,7 @@ fn a_torn_end_is_no_loss_and_damage_is_counted() {
     let offsets = ["a", "b", "c", "d", "e"].map(|body| flume.put_alone(1, body) as usize);
     let log = flume.logs.get_mut(&1).unwrap();
     log.truncate(offsets[4] + 20);
-    assert_eq!(flume.import_all(), ("abcd".to_owned(), Counts::new()));
+    assert_eq!(flume.import_all(), ("abcd".to_owned(), BTreeMap::new()));
     let log = flume.logs.get_mut(&1).unwrap();
     log[offsets[1] + 34] = b'B';
     log[offsets[2]] = 0x55;

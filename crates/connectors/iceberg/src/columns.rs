@@ -91,7 +91,7 @@ pub(crate) fn grow(table: &Table, config: &Config, events: &[Event<'_>], tally: 
     })?;
     if !added.is_empty() {
         tracing::info!("added to table {} the columns {}", loaded.ident, printable(added.join(", ")));
-        tally.add("columns_added", added.len() as u64);
+        tally.add_figure("columns_added", added.len() as u64);
     }
     for column in &widened {
         tracing::info!("widened the column {} of table {}", printable(column), loaded.ident);

@@ -6,7 +6,7 @@ use arrow_schema::SchemaRef;
 use iceberg::spec::DataFile;
 use parking_lot::Mutex;
 use tailrace_core::sink::Checkpoint;
-use tailrace_core::{Error, Event, Result, Tally};
+use tailrace_core::{Count, Error, Event, Result, Tally};
 use tailrace_iceberg_table::{Layout, Staged, Table};
 use tailrace_rows::{Growth, Mapping, Misfit, Rows};
 
@@ -156,8 +156,8 @@ impl Draft {
         let (count, rows, bytes) =
             (total(|_| 1), total(DataFile::record_count), total(DataFile::file_size_in_bytes));
         let staged = table.stage(checkpoint, &self.writer.layout, files)?;
-        tally.add("files", count);
-        tally.add("bytes_written", bytes);
+        tally.add(Count::FILES, count);
+        tally.add_figure("bytes_written", bytes);
         Ok(Some((rows, staged)))
     }
 

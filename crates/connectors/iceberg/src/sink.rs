@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use tailrace_core::sink::{
-    Changes, Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
+    Changes, Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, State, Urgency,
     apply_changes,
 };
 use tailrace_core::stored::Stored;
@@ -87,7 +87,7 @@ impl IcebergSink {
             ))));
         }
         tracing::error!("lost {rows} rows of the last checkpoint for {names}, as acceptTableState allows");
-        self.tally.add("lost_rows", rows);
+        self.tally.add_loss("rows", rows);
         for Append { table, staged, .. } in aborted {
             self.unmoved.insert(mark_key(table), Some(staged.base().to_bytes()?));
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use iceberg::TableIdent;
-use tailrace_core::sink::{Recorder, Outcome, SinkContext, Span, State};
+use tailrace_core::sink::{Outcome, Recorder, SinkContext, Span, State};
 use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Error, Event, Result};

@@ -8,10 +8,10 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Output, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{
-    Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
+    Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, State, Urgency,
 };
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, Context, Error, Result};
+use tailrace_core::{Batch, Context, Count, Error, Result};
 use tokio::runtime::Runtime;
 
 use crate::history::{Fate, History};
@@ -153,7 +153,9 @@ impl Sink for PaimonSink {
             .and_then(|()| self.history.issue_ticket(checkpoint.number))
             .and_then(|()| self.history.latest())
             .context(|| self.cannot("write to"))?;
-        self.context.tally.add("files", messages.iter().map(|message| message.new_files.len() as u64).sum());
+        self.context
+            .tally
+            .add(Count::FILES, messages.iter().map(|message| message.new_files.len() as u64).sum());
         Ok(Prepared {
             value: Staged::new(root, base, buckets, &files, &messages)?.to_bytes()?,
             ..Prepared::default()

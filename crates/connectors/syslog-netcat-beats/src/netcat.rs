@@ -61,9 +61,9 @@ impl Netcat {
             Client { reader: Reader::new(socket, &intake), charset: self.charset, is_deaf: false };
         let mut lines = Lines::new(self.charset, self.line_length_max);
         let outcome = self.converse(&mut client, &mut lines, &intake).await;
-        intake.tally().add("malformed_characters", lines.text.malformed_count());
+        intake.tally().add_figure("malformed_characters", lines.text.malformed_count());
         if !lines.pending.is_empty() {
-            intake.tally().add("lost_bytes", lines.pending.len() as u64);
+            intake.tally().add_loss("bytes", lines.pending.len() as u64);
             if outcome.as_ref().err().is_none_or(tailrace_net::is_hang_up) {
                 intake.warn("a connection was cut in the middle of a line, which is not stored");
             }

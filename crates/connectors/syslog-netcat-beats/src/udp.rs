@@ -142,7 +142,7 @@ impl<D: Datagrams> Receiver<D> {
         self.datagrams.report(&self.intake);
         let events = builder.len() as u64;
         if events > 0 && !self.intake.inbox().try_send(builder.finish()) {
-            self.intake.tally().add("lost_channel_full", events);
+            self.intake.tally().add_loss("channel_full", events);
             self.intake.warn("events are being lost: the channel is full, and UDP senders cannot be slowed");
         }
     }
@@ -151,7 +151,7 @@ impl<D: Datagrams> Receiver<D> {
         let total = kernel_drops(&self.socket).unwrap_or(self.drops_counted);
         let lost = total.wrapping_sub(std::mem::replace(&mut self.drops_counted, total));
         if lost > 0 {
-            self.intake.tally().add("lost_in_kernel", lost.into());
+            self.intake.tally().add_loss("in_kernel", lost.into());
             tracing::warn!(
                 "the kernel dropped {lost} datagrams; raise receiveBufferBytes and net.core.rmem_max"
             );

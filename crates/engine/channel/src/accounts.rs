@@ -14,7 +14,8 @@ use crate::recovery;
 
 impl Books {
     pub fn accounts(&self) -> Accounts {
-        let sources = self.sources.iter().filter(|(name, _)| *name != REPLAY_SOURCE);
+        // Names with this prefix are the runtime's own, and no configured name has a dot.
+        let sources = self.sources.iter().filter(|(name, _)| !name.starts_with("tailrace."));
         let sinks = self.sinks.iter().map(|(name, record)| {
             let in_doubt = self.intended(name).iter().map(|span| self.done.missing_from(events(span)).len());
             (name.clone(), SinkAccount { counts: record.counts.clone(), in_doubt: in_doubt.sum() })

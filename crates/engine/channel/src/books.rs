@@ -10,11 +10,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tailrace_core::channel::{
-    Destination, Proposal, SinkRecord, SourceRecord, SourceUpdate, WRITTEN_OFF, add_counts,
-};
+use tailrace_core::channel::{Destination, Proposal, SinkRecord, SourceRecord, SourceUpdate};
 use tailrace_core::sink::{Changes, Checkpoint, Outcome, Span, apply_changes};
-use tailrace_core::{Batch, Counts, Error, Result};
+use tailrace_core::{Batch, Counts, Error, Fate, Repeat, Result};
 
 use crate::frame::{Kind, Payload};
 use crate::ranges::Ranges;
@@ -102,14 +100,14 @@ impl Books {
             Record::Settle { sink, number, outcome } => self.settle(&sink, number, outcome),
             Record::Release { sink, spans, counts } => {
                 spans.iter().for_each(|span| self.done.insert(events(span)));
-                add_counts(&mut self.sinks.entry(sink).or_default().counts, &counts);
+                self.sinks.entry(sink).or_default().counts.add_all(&counts);
             }
             Record::HandOver { sink } => {
                 if let Some((checkpoint, proposal)) =
                     self.sinks.get_mut(&sink).and_then(|sink| sink.open.as_mut())
                 {
                     let handed = checkpoint.spans.drain(..).map(|span| span.end - span.start).sum();
-                    proposal.counts = Counts::from([("possible_repeats".to_owned(), handed)]);
+                    proposal.counts = Counts::of(Repeat::Possible, handed);
                     proposal.dead_letters = None;
                 }
             }
@@ -127,13 +125,11 @@ impl Books {
         if let (Some((checkpoint, proposal)), Outcome::Committed) = (settled, outcome) {
             let gone = |span: &Span| span.end - span.start - self.done.missing_from(events(span)).len();
             let written_off: u64 = checkpoint.spans.iter().map(gone).sum();
-            if written_off > 0 {
-                *sink.counts.entry(WRITTEN_OFF.to_owned()).or_default() += written_off;
-            }
+            sink.counts.add(Fate::WrittenOff, written_off);
             checkpoint.spans.iter().for_each(|span| self.done.insert(events(span)));
             sink.committed = number;
             apply_changes(&mut sink.state, proposal.prepared.changes);
-            add_counts(&mut sink.counts, &proposal.counts);
+            sink.counts.add_all(&proposal.counts);
         }
     }
 

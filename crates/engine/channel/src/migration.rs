@@ -5,7 +5,7 @@
 //!
 //! | Version | What it changed |
 //! |---|---|
-//! | 2 | The summary says which events are only in memory, and counts forgotten events apart from lost ones. |
+//! | 2 | The summary says which events are only in memory, and counts forgotten events apart from lost ones. A count states its type, which [`Count`](tailrace_core::Count) works out for the bare names of version 1. |
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use accounts::{Accounts, Gauges, Latency, REPLAY_SOURCE, SinkAccount, WRITTEN_OFF};
+pub use accounts::{Accounts, Gauges, Latency, REPLAY_SOURCE, SinkAccount};
 use serde::{Deserialize, Serialize};
 
 use crate::sink::{Changes, Checkpoint, Intent, Outcome, Prepared, State};
@@ -192,20 +192,7 @@ impl SourceRecord {
                 StreamUpdate::Retire => drop(self.streams.remove(name)),
             }
         }
-        add_counts(&mut self.counts, &update.counts);
-    }
-}
-
-/// Whether a count reports a known loss.
-pub fn is_loss(name: &str) -> bool {
-    name.starts_with("lost")
-}
-
-/// Adds `increases` to `counts`.
-pub fn add_counts(counts: &mut Counts, increases: &Counts) {
-    for (name, increase) in increases {
-        let count = counts.entry(name.clone()).or_default();
-        *count = count.saturating_add(*increase);
+        self.counts.add_all(&update.counts);
     }
 }
 
@@ -254,7 +241,12 @@ pub struct Status {
     pub queued: u64,
     /// Events that sinks have taken and not yet released.
     pub taken: u64,
-    /// Over the channel's life: `accepted`, `released`, `lost` to damage, and `forgotten`, which were only in
-    /// memory when the process ended.
+    /// Events that were put, over the channel's life.
+    pub accepted: u64,
+    /// Those of them that damage destroyed.
+    pub lost: u64,
+    /// Those of them that were only in memory when a process ended.
+    pub forgotten: u64,
+    /// Other counts, since the channel was opened.
     pub counts: Counts,
 }

@@ -7,6 +7,7 @@
 
 mod batch;
 pub mod channel;
+mod count;
 mod error;
 pub mod handover;
 mod host;
@@ -24,8 +25,9 @@ mod trouble;
 pub mod varint;
 
 pub use batch::{Batch, BatchBuilder, Edit, Event, Origin};
+pub use count::{Count, Counts, Fate, Label, Repeat};
 pub use error::{Context, Error, Result};
 pub use host::{Host, RealHost};
-pub use tally::{Counts, Tally};
+pub use tally::Tally;
 pub use text::printable;
 pub use trouble::Trouble;

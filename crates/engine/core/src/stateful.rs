@@ -43,9 +43,19 @@ pub trait Outlet {
     /// Sends an event to the dead-letter store. `reason` holds no event text.
     fn reject(&mut self, event: Event<'_>, reason: &str);
 
-    /// Raises the count `WHAT_by_NAME`, if the checkpoint commits. The ledger reads `dropped` and
-    /// `merged`.
-    fn count(&mut self, what: &str, events: u64);
+    /// Counts events under the interceptor's name, if the checkpoint commits.
+    fn count(&mut self, effect: Effect, events: u64);
+}
+
+/// What a [`Stateful`] interceptor counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    /// It removed the events.
+    Dropped,
+    /// It took them in, and will pass on results in their place.
+    Merged,
+    /// A plain figure, shown as `WHAT_by_NAME`. The events get a fate besides.
+    Noted(&'static str),
 }
 
 /// What a [`Stateful`] interceptor gets when it is opened.

@@ -1,37 +1,37 @@
-//! Named counts of what happened to events.
+//! The counts that a running component keeps.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// Counts by name, such as `accepted` or `lost_bytes`.
-pub type Counts = BTreeMap<String, u64>;
+use crate::{Count, Counts};
 
 /// One component's counts since the agent started. Clones share them.
 ///
 /// The runtime also saves each increase in the component's channel, and the agent prints the counts
-/// when it ends. Add once per batch, not per event. A name that starts with `lost` reports data that
-/// is gone; one that starts with `dropped` reports events that a rule removed.
+/// when it ends. Add once per batch, not per event.
 #[derive(Debug, Clone, Default)]
 pub struct Tally(Arc<Mutex<Counts>>);
 
 impl Tally {
-    /// Raises the count called `name`.
-    pub fn add(&self, name: &str, amount: u64) {
-        if amount == 0 {
-            return;
-        }
-        let mut counts = self.0.lock();
-        match counts.get_mut(name) {
-            Some(count) => *count = count.saturating_add(amount),
-            None => drop(counts.insert(name.to_owned(), amount)),
-        }
+    /// Raises a count.
+    pub fn add(&self, count: impl Into<Count>, amount: u64) {
+        self.0.lock().add(count, amount);
     }
 
-    /// The count called `name`, or 0.
-    pub fn get(&self, name: &str) -> u64 {
-        self.0.lock().get(name).copied().unwrap_or(0)
+    /// Raises a [plain figure](Count::Figure).
+    pub fn add_figure(&self, name: &'static str, amount: u64) {
+        self.add(Count::figure(name), amount);
+    }
+
+    /// Raises a [known loss](Count::Loss), which users see as `lost_WHAT`.
+    pub fn add_loss(&self, what: &'static str, amount: u64) {
+        self.add(Count::loss(what), amount);
+    }
+
+    /// The amount of one count, or 0.
+    pub fn get(&self, count: impl Into<Count>) -> u64 {
+        self.0.lock().get(count)
     }
 
     /// Every count.
@@ -41,14 +41,11 @@ impl Tally {
 
     /// The increases since `seen`, which is brought up to date.
     pub fn since(&self, seen: &mut Counts) -> Counts {
-        let mut increases = Counts::new();
-        for (name, &count) in self.0.lock().iter() {
-            let before = seen.get(name).copied().unwrap_or(0);
-            if count > before {
-                increases.insert(name.clone(), count - before);
-                seen.insert(name.clone(), count);
-            }
+        let mut increases = Counts::default();
+        for (count, amount) in self.0.lock().iter() {
+            increases.add(count.clone(), amount.saturating_sub(seen.get(count.clone())));
         }
+        seen.add_all(&increases);
         increases
     }
 }

@@ -1,5 +1,6 @@
 //! Stand-ins for testing a component without the runtime.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use crate::plan::{Component, InterceptorPlan};
 use crate::settings::{Settings, Severity};
 use crate::sink::{Changes, Recorder, SinkContext, State};
 use crate::source::{InterceptorContext, SourceContext};
-use crate::{Batch, Counts, Error, Event, Host, Result, Tally};
+use crate::{Batch, Error, Event, Fate, Host, Result, Tally};
 
 /// A host whose clock moves only when told to, and whose randomness comes from a seed.
 #[derive(Debug)]
@@ -76,11 +77,11 @@ pub fn sink_context(host: Arc<dyn Host>) -> SinkContext {
 }
 
 /// What an interceptor called `i` makes of a batch, and what it counts. Rejected events are `dead_lettered`.
-pub fn intercept(plan: &InterceptorPlan, batch: Batch) -> Result<(Batch, Counts)> {
+pub fn intercept(plan: &InterceptorPlan, batch: Batch) -> Result<(Batch, BTreeMap<String, u64>)> {
     let tally = Tally::default();
     let context = InterceptorContext { name: "i".into(), host: SimHost::new(1), tally: tally.clone() };
-    let kept = (plan.open)(context)?.intercept(batch, &mut |_, _| tally.add("dead_lettered", 1));
-    Ok((kept, tally.counts()))
+    let kept = (plan.open)(context)?.intercept(batch, &mut |_, _| tally.add(Fate::DeadLettered, 1));
+    Ok((kept, tally.counts().by_name()))
 }
 
 /// Each event as `a=1 b=2 | body`, its headers sorted.

@@ -2,17 +2,16 @@
 
 use std::time::Duration;
 
-use crate::Event;
 use crate::source::InterceptorContext;
+use crate::{Count, Event};
 
 impl InterceptorContext {
     /// Starts a count called `KIND_in_NAME`. `what` tells the log what is wrong and what becomes of the event.
     pub fn trouble(&self, kind: &str, what: &str) -> Trouble {
-        let (count_name, what) = (format!("{kind}_in_{}", self.name), what.to_owned());
         Trouble {
             context: self.clone(),
-            count_name,
-            what,
+            count: Count::figure(format!("{kind}_in_{}", self.name)),
+            what: what.to_owned(),
             events: 0,
             example: None,
             next_log: Duration::ZERO,
@@ -23,7 +22,7 @@ impl InterceptorContext {
 /// Counts events that an interceptor cannot handle, and logs one of them a minute.
 pub struct Trouble {
     context: InterceptorContext,
-    count_name: String,
+    count: Count,
     what: String,
     events: u64,
     example: Option<String>,
@@ -46,10 +45,10 @@ impl Trouble {
     pub fn flush(&mut self) {
         let Some(example) = self.example.take() else { return };
         let InterceptorContext { name, host, tally } = &self.context;
-        tally.add(&self.count_name, std::mem::take(&mut self.events));
+        tally.add(self.count.clone(), std::mem::take(&mut self.events));
         if host.now() >= self.next_log {
             self.next_log = host.now() + Duration::from_secs(60);
-            let total = tally.get(&self.count_name);
+            let total = tally.get(self.count.clone());
             tracing::warn!("interceptor \"{name}\": {} ({total} so far, such as event {example})", self.what);
         }
     }

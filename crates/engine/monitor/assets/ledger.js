@@ -29,7 +29,7 @@ function sourceRow(name, source) {
     [source.dead_lettered, "dead-lettered"],
     unexplained(source),
   ]);
-  const beside = some([...losses(source.lost), [source.ignored_repeats, "repeats ignored"]]);
+  const beside = some([...losses(source.lost), ...losses(source.possibly_lost), [source.ignored_repeats, "repeats ignored"]]);
   return row(source.removed ? "removed source" : "source", name, [...terms(left, "", "+"), ...terms(right, "=", "+"), ...terms(beside, "·", "·")], source);
 }
 
@@ -42,13 +42,12 @@ function channelRow(name, channel) {
     [channel.dead_lettered, "dead-lettered"],
     [channel.lost, "lost", true],
     [channel.forgotten, "forgotten in a restart", true],
-    [channel.inherited, "miscounted by release 0.1"],
     unexplained(channel),
   ]);
   right.splice(1, 0, [channel.queued, "queued"]);
   const beside = some([
     [channel.possible_repeats, "possible repeats", true],
-    [channel.counts.lost_to_retention ?? 0, "lost to retention", true],
+    ...losses(channel.lost_in_broker),
     [channel.in_memory_only ? channel.queued : 0, "only in memory (persist = false)", true],
   ]);
   return row("channel", name, [...terms(left, "", "+"), ...terms(right, "=", "+"), ...terms(beside, "·", "·")], channel);
@@ -64,6 +63,7 @@ function sinkRow(name, sink) {
     [sink.counts.files ?? 0, "files"],
     [sink.possible_repeats, "possible repeats", true],
     ...losses(sink.lost),
+    ...losses(sink.possibly_lost),
   ]);
   return row(sink.removed ? "removed sink" : "sink", name, terms(all, "", "·"));
 }

@@ -41,6 +41,7 @@ interface Source {
   passed: number;
   imbalance: number;
   lost: Counts;
+  possibly_lost: Counts;
   ignored_repeats: number;
   rate: number;
   lag_bytes: number | null;
@@ -60,8 +61,7 @@ interface Channel {
   lost: number;
   forgotten: number;
   in_memory_only: boolean;
-  inherited: number;
-  counts: Counts;
+  lost_in_broker: Counts;
   imbalance: number;
   possible_repeats: number;
   capacity: number;
@@ -83,6 +83,7 @@ interface Sink {
   dead_lettered: number;
   possible_repeats: number;
   lost: Counts;
+  possibly_lost: Counts;
   counts: Counts;
   rate: number;
   busy: number;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tailrace_core::{RealHost, Result};
+use tailrace_core::{Count, Fate, RealHost, Result};
 use tailrace_runtime::dead_letters::list;
 
 use crate::Snapshot;
@@ -108,9 +108,8 @@ impl Summary {
 /// How many dead letters a channel holds, going by the ledger.
 pub(crate) fn held(snapshot: &Snapshot, channel: &str) -> u64 {
     let sinks = snapshot.sinks.values().filter(|sink| sink.channel == channel);
-    let rejected: u64 = sinks
-        .map(|sink| sink.dead_lettered + crate::ledger::get(&sink.counts, "results_dead_lettered"))
-        .sum();
+    let rejected: u64 =
+        sinks.map(|sink| sink.dead_lettered + sink.count(&Count::Results(Fate::DeadLettered))).sum();
     let Some(channel) = snapshot.channels.get(channel) else { return rejected };
     rejected.saturating_sub(channel.replayed) + channel.source_dead_letters
 }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use tailrace_core::Count;
 use tailrace_core::channel::Accounts;
 use tailrace_core::plan::{ChannelNode, SinkNode};
 use tailrace_runtime::instruments::{Reading, Stretch};
 
-use crate::ledger::{fill, get};
+use crate::ledger::fill;
 use crate::snapshot::{Channel, Condition, Diagnosis, Snapshot};
 use crate::topology::Topology;
 use crate::window::{Series, Window};
@@ -155,20 +156,20 @@ impl Taker<'_> {
     fn small_files(&self) -> Option<Diagnosis> {
         let output = self.node.plan.output.clone().unwrap_or_default();
         let (first, last) = (self.series.first, self.series.last);
-        let files = get(&last.counts, "files").saturating_sub(get(&first.counts, "files"));
+        let files = last.counts.get(Count::FILES).saturating_sub(first.counts.get(Count::FILES));
         if self.series.seconds < LEAST_SECONDS || files < MANY_FILES || output.merged_to_bytes.is_some() {
             return None;
         }
         // Over the whole run, since the files that close now were written before the window.
         let size = last
             .bytes
-            .checked_div(get(&last.counts, "files"))?
+            .checked_div(last.counts.get(Count::FILES))?
             .max(last.bytes.saturating_sub(first.bytes) / files);
         let is_steady = self
             .series
             .all
             .windows(2)
-            .filter(|pair| get(&pair[1].counts, "files") > get(&pair[0].counts, "files"))
+            .filter(|pair| pair[1].counts.get(Count::FILES) > pair[0].counts.get(Count::FILES))
             .count()
             >= 2;
         let finding = format!(

@@ -3,12 +3,10 @@
 use std::collections::BTreeMap;
 
 use tailrace_core::channel::Accounts;
+use tailrace_core::{Count, Fate};
 use tailrace_runtime::instruments::Reading;
-use tailrace_runtime::is_fate;
-use tailrace_runtime::passage::ACCEPTED;
 
 use crate::connections;
-use crate::ledger::get;
 use crate::monitor::View;
 use crate::snapshot::Channel;
 use crate::topology::Topology;
@@ -61,10 +59,10 @@ fn entry(counts: impl IntoIterator<Item = (&'static str, u64)>) -> Entry {
 }
 
 fn source(kind: &str, reading: &Reading, clients: u64) -> Entry {
-    let refused = get(&reading.counts, "refused_puts");
+    let refused = reading.counts.get(Count::figure("refused_puts"));
     let common = [
         ("EventReceivedCount", reading.events),
-        ("EventAcceptedCount", get(&reading.counts, ACCEPTED)),
+        ("EventAcceptedCount", reading.counts.get(Fate::Accepted)),
         // Events always move in batches.
         ("AppendReceivedCount", 0),
         ("AppendAcceptedCount", 0),
@@ -79,7 +77,10 @@ fn source(kind: &str, reading: &Reading, clients: u64) -> Entry {
             ("KafkaEmptyCount", reading.idle_polls),
         ],
         _ => [
-            ("EventReadFail", reading.failures - reading.failed_opens + get(&reading.counts, "read_errors")),
+            (
+                "EventReadFail",
+                reading.failures - reading.failed_opens + reading.counts.get(Count::figure("read_errors")),
+            ),
             ("ChannelWriteFail", refused),
             ("GenericProcessingFail", reading.failed_opens),
         ],
@@ -127,7 +128,7 @@ fn channel(ledger: &Channel, accounts: &Accounts, writer: Option<&Reading>, take
 
 fn sink(kind: &str, reading: &Reading) -> Entry {
     // To Flume's file sinks a connection is a file.
-    let files = ["hdfs", "file_roll"].contains(&kind).then(|| get(&reading.counts, "files"));
+    let files = ["hdfs", "file_roll"].contains(&kind).then(|| reading.counts.get(Count::FILES));
     let common = [
         (
             "ConnectionCreatedCount",
@@ -139,7 +140,7 @@ fn sink(kind: &str, reading: &Reading) -> Entry {
         ("BatchUnderflowCount", reading.batches - reading.full_batches),
         ("BatchCompleteCount", reading.full_batches),
         ("EventDrainAttemptCount", reading.events),
-        ("EventDrainSuccessCount", get(&reading.counts, "delivered")),
+        ("EventDrainSuccessCount", reading.counts.get(Fate::Delivered)),
     ];
     let own = match kind {
         KAFKA => [("KafkaEventSendTimer", millis(reading.busy)), ("RollbackCount", reading.failures)],
@@ -150,7 +151,7 @@ fn sink(kind: &str, reading: &Reading) -> Entry {
 
 /// The events that a sink has taken for good.
 fn released(reading: &Reading) -> u64 {
-    reading.counts.iter().filter(|(name, _)| is_fate(name)).map(|(_, count)| count).sum()
+    reading.counts.sum(Count::is_release)
 }
 
 fn millis(time: std::time::Duration) -> u64 {

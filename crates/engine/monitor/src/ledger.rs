@@ -7,16 +7,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tailrace_core::channel::{Accounts, SinkAccount, WRITTEN_OFF, is_loss};
+use tailrace_core::channel::{Accounts, SinkAccount};
 use tailrace_core::plan::{ChannelKind, ChannelNode, Durability, Input};
-use tailrace_core::{Counts, Host, RealHost, Result};
+use tailrace_core::{Count, Counts, Fate, Host, RealHost, Repeat, Result};
 use tailrace_disk::{Disk, OsDisk};
 use tailrace_runtime::instruments::Readings;
-use tailrace_runtime::passage::{
-    self, ACCEPTED, ADDED_BY, DEAD_LETTERED_IN, DROPPED_BY, OVERSIZED, REPEATS, REPLAYED_FROM, SKIPPED,
-    UNROUTED,
-};
-use tailrace_runtime::upgrade;
 
 use crate::snapshot::{Channel, Sink, Snapshot, Source, State};
 use crate::topology::{Topology, channel_kind};
@@ -52,7 +47,7 @@ pub(crate) fn ledger(topology: &Topology, readings: &Readings, state: State) -> 
     let unopened = Accounts::default();
     for (name, node) in &topology.plan.channels {
         let accounts = readings.channels.get(name).unwrap_or(&unopened);
-        let sinks = sinks(topology, name, accounts);
+        let sinks = sinks(topology, name, accounts, readings);
         let mut channel = channel(topology, name, node, accounts, &sinks);
         channel.source_dead_letters = source_dead_letters(name, accounts, readings);
         snapshot.channels.insert(name.clone(), channel);
@@ -60,17 +55,6 @@ pub(crate) fn ledger(topology: &Topology, readings: &Readings, state: State) -> 
             let has_moved = entry.removed && topology.plan.sinks.contains_key(&sink);
             (if has_moved { format!("{sink}@{name}") } else { sink }, entry)
         }));
-    }
-    for (name, sink) in &mut snapshot.sinks {
-        // A loss may not be saved yet, as when the channel cannot be written.
-        let running = readings
-            .sinks
-            .get(name)
-            .into_iter()
-            .flat_map(|reading| &reading.counts)
-            .filter(|(name, _)| is_loss(name))
-            .collect();
-        raise(&mut sink.lost, running);
     }
     snapshot.balanced = snapshot.sources.values().all(|source| source.imbalance == 0)
         && snapshot.channels.values().all(|channel| channel.imbalance == 0);
@@ -102,14 +86,14 @@ fn channel(
         accepted: accounts.numbered.saturating_sub(accounts.replayed),
         replayed: accounts.replayed,
         queued: accounts.queued,
-        inherited: upgrade::difference(name, node, accounts),
         possible_repeats: sinks.values().map(|sink| sink.possible_repeats).sum(),
         waiting: accounts.waiting,
         capacity: node.plan.capacity,
         fill: fill(node, accounts),
         oldest_seconds: oldest_seconds(accounts),
         lag_events: accounts.lag_events,
-        counts: accounts.counts.clone(),
+        lost_in_broker: accounts.counts.clone().extract(Count::is_bad_news).by_name(),
+        counts: accounts.counts.by_name(),
         ..Channel::default()
     };
     for (sink, entry) in sinks.iter().filter(|(sink, _)| !topology.takes_from_topic(name, sink)) {
@@ -119,13 +103,13 @@ fn channel(
         channel.dropped.extend(entry.dropped.iter().map(|(rule, count)| (format!("{sink}.{rule}"), *count)));
     }
     // A source's counts die with events that were only in memory, or with a damaged frame.
-    let attributed: u64 = accounts.sources.values().map(|counts| get(counts, ACCEPTED)).sum();
+    let attributed: u64 = accounts.sources.values().map(|counts| counts.get(Fate::Accepted)).sum();
     let unattributed = channel.accepted.saturating_sub(attributed);
     channel.counts.extend((unattributed > 0).then(|| ("unattributed".to_owned(), unattributed)));
     channel.lost = accounts.gone - accounts.forgotten;
     if accounts.forgotten > 0 {
         // A commit that the next run finished did deliver its events.
-        let finished: u64 = accounts.sinks.values().map(|sink| get(&sink.counts, WRITTEN_OFF)).sum();
+        let finished: u64 = accounts.sinks.values().map(|sink| sink.counts.get(Fate::WrittenOff)).sum();
         channel.forgotten = accounts.forgotten.saturating_sub(finished);
         channel.lost = channel.lost.saturating_sub(finished.saturating_sub(accounts.forgotten));
     }
@@ -144,7 +128,7 @@ fn channel(
         + dead_lettered
         + lost
         + forgotten;
-    channel.imbalance = (channel.accepted + channel.replayed) as i64 - explained as i64 - channel.inherited;
+    channel.imbalance = (channel.accepted + channel.replayed) as i64 - explained as i64;
     channel
 }
 
@@ -154,43 +138,64 @@ fn source_dead_letters(channel: &str, accounts: &Accounts, readings: &Readings) 
     for (source, counts) in &accounts.sources {
         // A replay is counted in the channels that the source has by then, which may be others.
         let records = readings.channels.values().filter_map(|accounts| accounts.sources.get(source));
-        let replayed = records.map(|counts| get(counts, &format!("{REPLAYED_FROM}{channel}"))).max();
-        held += get(counts, &format!("{DEAD_LETTERED_IN}{channel}")).saturating_sub(replayed.unwrap_or(0));
+        let replayed = records.map(|counts| counts.get(Fate::ReplayedFrom(channel.to_owned()))).max();
+        held += counts.get(Fate::DeadLetteredIn(channel.to_owned())).saturating_sub(replayed.unwrap_or(0));
     }
     held
 }
 
 /// The sinks that a channel has or has had.
-fn sinks(topology: &Topology, channel: &str, accounts: &Accounts) -> BTreeMap<String, Sink> {
+fn sinks(
+    topology: &Topology,
+    channel: &str,
+    accounts: &Accounts,
+    readings: &Readings,
+) -> BTreeMap<String, Sink> {
+    let configured = || topology.plan.sinks.iter().filter(|(_, node)| node.channel == channel);
+    let mut known = accounts.sinks.clone();
+    known.retain(|_, account| *account != SinkAccount::default());
+    for (name, _) in configured() {
+        let account = known.entry(name.clone()).or_default();
+        // A loss may not be saved yet, as when the channel cannot be written.
+        if let Some(reading) = readings.sinks.get(name) {
+            raise(&mut account.counts, &reading.counts, Count::is_bad_news);
+        }
+    }
     let entry = |account| Sink { channel: channel.to_owned(), ..sink(account, accounts.forgotten > 0) };
-    let known = accounts.sinks.iter().filter(|(_, account)| **account != SinkAccount::default());
-    let mut sinks: BTreeMap<_, _> = known.map(|(name, account)| (name.clone(), entry(account))).collect();
-    for (name, node) in topology.plan.sinks.iter().filter(|(_, node)| node.channel == channel) {
+    let mut sinks: BTreeMap<_, _> =
+        known.iter().map(|(name, account)| (name.clone(), entry(account))).collect();
+    for (name, node) in configured() {
         let sink = sinks.entry(name.clone()).or_default();
         let group = topology.plan.groups.iter().find(|(_, group)| group.sinks.contains(name));
-        (sink.removed, sink.group) = (false, group.map(|(group, _)| group.clone()));
-        (sink.kind, sink.channel) = (node.plan.destination.kind.clone(), channel.to_owned());
+        sink.group = group.map(|(group, _)| group.clone());
+        sink.kind.clone_from(&node.plan.destination.kind);
+        sink.removed = false;
     }
     sinks
 }
 
 fn sink(account: &SinkAccount, has_forgotten: bool) -> Sink {
     let mut sink = Sink { removed: true, in_doubt: account.in_doubt, ..Sink::default() };
-    for (name, &count) in &account.counts {
-        match name.as_str() {
-            "delivered" => sink.delivered = count,
-            "dead_lettered" => sink.dead_lettered = count,
-            "possible_repeats" => sink.possible_repeats = count,
-            WRITTEN_OFF => {}
-            _ if name.starts_with("dropped") => *sink.dropped.entry(rule(name)).or_default() += count,
-            _ if name.starts_with("merged_by_") => sink.merged += count,
-            _ if is_loss(name) => _ = sink.lost.insert(name.clone(), count),
-            _ => _ = sink.counts.insert(name.clone(), count),
+    for (count, &amount) in account.counts.iter() {
+        match count {
+            Count::Fate(Fate::Delivered) => sink.delivered = amount,
+            Count::Fate(Fate::DeadLettered) => sink.dead_lettered = amount,
+            Count::Fate(Fate::Dropped(rule)) => add(&mut sink.dropped, rule, amount),
+            Count::Fate(Fate::DroppedBy(interceptor)) => add(&mut sink.dropped, interceptor, amount),
+            Count::Fate(Fate::MergedBy(_)) => sink.merged += amount,
+            Count::Fate(Fate::WrittenOff) => {}
+            Count::Repeat(Repeat::Possible) => sink.possible_repeats = amount,
+            Count::Loss(_) => add(&mut sink.lost, count, amount),
+            Count::PossibleLoss(_) => {
+                add(&mut sink.possibly_lost, count, amount);
+                add(&mut sink.counts, count, amount);
+            }
+            _ => add(&mut sink.counts, count, amount),
         }
     }
     if !has_forgotten {
         // Damage took them before the commit could be sent again, so they may not have arrived.
-        sink.delivered = sink.delivered.saturating_sub(get(&account.counts, WRITTEN_OFF));
+        sink.delivered = sink.delivered.saturating_sub(account.counts.get(Fate::WrittenOff));
     }
     sink
 }
@@ -201,8 +206,7 @@ fn sources(topology: &Topology, readings: &Readings) -> BTreeMap<String, Source>
     for (channel, accounts) in
         readings.channels.iter().filter(|(name, _)| topology.plan.channels.contains_key(*name))
     {
-        let known = accounts.sources.iter().filter(|(name, _)| *name != upgrade::SOURCE);
-        for (name, counts) in known.filter(|(_, counts)| !counts.is_empty()) {
+        for (name, counts) in accounts.sources.iter().filter(|(_, counts)| !counts.is_empty()) {
             records.entry(name).or_default().push((channel.as_str(), counts));
         }
     }
@@ -223,55 +227,61 @@ fn sources(topology: &Topology, readings: &Readings) -> BTreeMap<String, Source>
 /// `running` has this run's counts, of which some may not be saved yet.
 fn source(records: &[(&str, &Counts)], running: Option<&Counts>) -> Source {
     let mut source = Source::default();
-    let mut beside = Counts::new();
-    raise(&mut beside, running.into_iter().flatten().filter(|(name, _)| !passage::is_term(name)).collect());
+    let mut beside = Counts::default();
+    if let Some(running) = running {
+        raise(&mut beside, running, |count| !count.is_source_term());
+    }
     for (channel, counts) in records {
-        source.channels.insert((*channel).to_owned(), get(counts, ACCEPTED));
-        let is_beside =
-            |name: &str| !passage::is_term(name) || name == OVERSIZED || name.starts_with(SKIPPED);
-        raise(&mut beside, counts.iter().filter(|(name, _)| is_beside(name)).collect());
+        source.channels.insert((*channel).to_owned(), counts.get(Fate::Accepted));
+        raise(&mut beside, counts, |_| true);
         if source.imbalance == 0 {
-            source.imbalance = passage::read(counts, channel) as i64 - passage::explained(counts, channel);
+            source.imbalance = counts.get(Fate::Read) as i64 - counts.explained_reads(channel);
         }
     }
-    source.ignored_repeats = beside.remove(REPEATS).unwrap_or(0);
-    (source.lost, source.counts) = beside.into_iter().partition(|(name, _)| is_loss(name));
-    if let Some((channel, counts)) =
-        records.iter().max_by_key(|(channel, counts)| passage::read(counts, channel))
-    {
-        for (name, &count) in *counts {
-            if let Some(interceptor) = name.strip_prefix(ADDED_BY) {
-                source.added.insert(interceptor.to_owned(), count);
-            } else if name.starts_with(DROPPED_BY) || name == UNROUTED {
-                *source.dropped.entry(rule(name)).or_default() += count;
-            } else if name.starts_with(DEAD_LETTERED_IN) {
-                source.dead_lettered += count;
-            } else if name.starts_with(REPLAYED_FROM) {
-                source.replayed += count;
+    for (count, &amount) in beside.iter() {
+        match count {
+            Count::Repeat(Repeat::Ignored) => source.ignored_repeats = amount,
+            Count::Loss(_) => add(&mut source.lost, count, amount),
+            Count::PossibleLoss(_) => {
+                add(&mut source.possibly_lost, count, amount);
+                add(&mut source.counts, count, amount);
             }
+            Count::Fate(Fate::SkippedOptional(channel)) => {
+                add(&mut source.skipped, channel, amount);
+                add(&mut source.counts, count, amount);
+            }
+            Count::Fate(_) => {}
+            _ => add(&mut source.counts, count, amount),
         }
-        let added = source.added.values().sum::<u64>() + source.replayed;
-        let removed = source.dropped.values().sum::<u64>() + source.dead_lettered;
-        source.accepted = passage::read(counts, channel);
-        source.passed =
-            added.saturating_add_signed(passage::explained(counts, channel)).saturating_sub(removed);
     }
+    let Some((channel, counts)) = records.iter().max_by_key(|(_, counts)| counts.get(Fate::Read)) else {
+        return source;
+    };
+    for (count, &amount) in counts.iter() {
+        match count {
+            Count::Fate(Fate::AddedBy(interceptor)) => add(&mut source.added, interceptor, amount),
+            Count::Fate(Fate::DroppedBy(interceptor)) => add(&mut source.dropped, interceptor, amount),
+            Count::Fate(Fate::Dropped(rule)) => add(&mut source.dropped, rule, amount),
+            Count::Fate(Fate::DeadLetteredIn(_)) => source.dead_lettered += amount,
+            Count::Fate(Fate::ReplayedFrom(_)) => source.replayed += amount,
+            _ => {}
+        }
+    }
+    let added = source.added.values().sum::<u64>() + source.replayed;
+    let removed = source.dropped.values().sum::<u64>() + source.dead_lettered;
+    source.accepted = counts.get(Fate::Read);
+    source.passed = added.saturating_add_signed(counts.explained_reads(channel)).saturating_sub(removed);
     source
 }
 
-/// `dropped_by_noise` is the rule `noise`, and `dropped_empty` the rule `empty`.
-pub(crate) fn rule(count: &str) -> String {
-    [DROPPED_BY, "dropped_"].iter().find_map(|prefix| count.strip_prefix(prefix)).unwrap_or(count).to_owned()
+fn add(amounts: &mut BTreeMap<String, u64>, name: impl ToString, amount: u64) {
+    *amounts.entry(name.to_string()).or_default() += amount;
 }
 
-pub(crate) fn get(counts: &Counts, name: &str) -> u64 {
-    counts.get(name).copied().unwrap_or(0)
-}
-
-/// Makes each count at least as high as the other of its name.
-fn raise(counts: &mut Counts, others: Vec<(&String, &u64)>) {
-    for (name, other) in others {
-        let count = counts.entry(name.clone()).or_default();
-        *count = *other.max(count);
+/// Makes each wanted count at least as high as it is in `others`.
+fn raise(counts: &mut Counts, others: &Counts, is_wanted: impl Fn(&Count) -> bool) {
+    for (count, other) in others.iter().filter(|(count, _)| is_wanted(count)) {
+        let amount = counts.entry(count.clone()).or_default();
+        *amount = *other.max(amount);
     }
 }

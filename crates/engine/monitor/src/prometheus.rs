@@ -8,12 +8,13 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use tailrace_core::channel::Latency;
-use tailrace_core::{Context, Counts, Result};
-use tailrace_runtime::passage::SKIPPED;
+use tailrace_core::{Context, Count, Result};
 
 use crate::dead_letters::held;
-use crate::ledger::{get, rule};
 use crate::monitor::View;
+use crate::snapshot::Counts;
+
+const POSSIBLY_LOST: &str = "Data that may be gone, in the unit of the count that `what` names.";
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -67,9 +68,8 @@ fn sources(metrics: &mut Metrics, View { snapshot, sample }: &View) {
     let is_open = |channel| sample.readings.channels.contains_key(channel);
     for (name, source) in snapshot.sources.iter().filter(|(_, source)| source.channels.keys().all(is_open)) {
         let mut of = metrics.of(vec![("source", name.clone())]);
-        let skipped = source.counts.iter().filter(|(name, _)| name.starts_with(SKIPPED));
-        let dropped =
-            source.dropped.clone().into_iter().chain(skipped.map(|(name, count)| (rule(name), *count)));
+        let skipped = source.skipped.iter().map(|(channel, count)| (format!("optional_{channel}"), *count));
+        let dropped = source.dropped.clone().into_iter().chain(skipped);
         of.counter("source_accepted", "Events read.", source.accepted);
         of.counters("source_dropped", "Events that a rule removed.", "rule", dropped.collect());
         of.counter("source_dead_lettered", "Events that an interceptor rejected.", source.dead_lettered);
@@ -79,6 +79,7 @@ fn sources(metrics: &mut Metrics, View { snapshot, sample }: &View) {
             "what",
             losses(&source.lost),
         );
+        of.counters("source_possibly_lost", POSSIBLY_LOST, "what", source.possibly_lost.clone());
         of.counter(
             "source_ignored_repeats",
             "Events that came again and were recognised.",
@@ -96,7 +97,7 @@ fn channels(metrics: &mut Metrics, View { snapshot, sample }: &View) {
         // A channel that is not open yet would read as one whose counts have started anew.
         let Some(accounts) = sample.readings.channels.get(name) else { continue };
         let mut of = metrics.of(vec![("channel", name.clone())]);
-        let lost = channel.lost + get(&channel.counts, "lost_to_retention");
+        let lost = channel.lost + channel.lost_in_broker.values().sum::<u64>();
         of.counter("channel_accepted", "Events that sources put.", channel.accepted);
         of.counter("channel_replayed", "Dead letters put back.", channel.replayed);
         of.counter("channel_lost", "Events lost to damage or to a topic's retention.", lost);
@@ -140,7 +141,8 @@ fn sinks(metrics: &mut Metrics, View { snapshot, sample }: &View) {
             sink.possible_repeats,
         );
         of.counters("sink_lost", "Known losses, in the unit that `what` names.", "what", losses(&sink.lost));
-        of.counter("sink_files", "Files written and closed.", get(&sink.counts, "files"));
+        of.counters("sink_possibly_lost", POSSIBLY_LOST, "what", sink.possibly_lost.clone());
+        of.counter("sink_files", "Files written and closed.", sink.count(&Count::FILES));
         let Some(reading) = sample.readings.sinks.get(name).filter(|_| !sink.removed) else { continue };
         of.flag("sink_failing", "Whether the sink is failing.", reading.failing.is_some());
         of.counter("sink_failures", "Failed attempts since the agent started.", reading.failures);

@@ -5,7 +5,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tailrace_core::Counts;
+use tailrace_core::Count;
+
+/// Amounts by the name of a count, a rule or a component.
+pub type Counts = BTreeMap<String, u64>;
 
 /// An agent at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -88,6 +91,10 @@ pub struct Source {
     pub imbalance: i64,
     /// Known losses beside the equation, by count name, such as `lost_bytes`.
     pub lost: Counts,
+    /// Data that may be gone, by count name, such as `vanished_files`. These are in `counts` too.
+    pub possibly_lost: Counts,
+    /// Events that went past a full optional channel, by channel. These are in `counts` too.
+    pub skipped: Counts,
     /// Events that came again and were recognised.
     pub ignored_repeats: u64,
     /// Its other counts.
@@ -103,8 +110,7 @@ pub struct Source {
 }
 
 /// A channel.
-/// `accepted + replayed = delivered + queued + dropped + merged + dead_lettered + lost + forgotten +
-/// inherited + imbalance`.
+/// `accepted + replayed = delivered + queued + dropped + merged + dead_lettered + lost + forgotten + imbalance`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Channel {
@@ -132,8 +138,6 @@ pub struct Channel {
     pub lost: u64,
     /// Events that were only in memory when the agent ended. Sources that can read them again do.
     pub forgotten: u64,
-    /// What release 0.1 left uncounted, or below zero, counted twice. It never changes.
-    pub inherited: i64,
     /// What the equation leaves over. Zero unless something is wrong.
     pub imbalance: i64,
     /// Events that may have been delivered twice.
@@ -156,7 +160,9 @@ pub struct Channel {
     pub fsync_seconds: Option<f64>,
     /// For a Kafka channel, how far this agent's sinks are behind the topic.
     pub lag_events: Option<u64>,
-    /// Its other counts, such as `lost_to_retention`.
+    /// Known losses beside the equation, by count name, such as `lost_to_retention`. These are in `counts` too.
+    pub lost_in_broker: Counts,
+    /// Its other counts.
     pub counts: Counts,
 }
 
@@ -186,6 +192,8 @@ pub struct Sink {
     pub possible_repeats: u64,
     /// Known losses, by count name, such as `lost_files`.
     pub lost: Counts,
+    /// Data that may be gone, by count name, such as `possible_losses`. These are in `counts` too.
+    pub possibly_lost: Counts,
     /// Its other counts, such as `files`.
     pub counts: Counts,
     /// Events written a second. While it fails, only those that it commits count.
@@ -198,6 +206,13 @@ pub struct Sink {
     pub checkpoint_age_seconds: Option<f64>,
     /// For how long it has been failing.
     pub failing_seconds: Option<f64>,
+}
+
+impl Sink {
+    /// The amount of one of its other [`counts`](Self::counts), or 0.
+    pub fn count(&self, count: &Count) -> u64 {
+        self.counts.get(&count.to_string()).copied().unwrap_or(0)
+    }
 }
 
 /// One path through the agent.

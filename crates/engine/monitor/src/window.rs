@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use tailrace_core::Fate;
 use tailrace_core::channel::{Accounts, Latency};
 use tailrace_runtime::instruments::{Reading, Readings};
-use tailrace_runtime::passage::ACCEPTED;
 
-use crate::ledger::{get, oldest_seconds};
+use crate::ledger::oldest_seconds;
 use crate::snapshot::{History, Snapshot};
 use crate::topology::Topology;
 
@@ -92,13 +92,13 @@ impl<T> Series<'_, T> {
 
 impl Series<'_, Reading> {
     pub fn accepted_rate(&self) -> f64 {
-        self.rate(|reading| get(&reading.counts, ACCEPTED))
+        self.rate(|reading| reading.counts.get(Fate::Accepted))
     }
 
     /// Commits come in lumps, so writes are counted, unless failures make the sink repeat them.
     pub fn written_rate(&self) -> f64 {
         match self.last.failing.is_some() || self.last.failures > self.first.failures {
-            true => self.rate(|reading| get(&reading.counts, "delivered")),
+            true => self.rate(|reading| reading.counts.get(Fate::Delivered)),
             false => self.rate(|reading| reading.events),
         }
     }

@@ -4,13 +4,13 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use tailrace_channel::Config;
-use tailrace_core::channel::{Channel, Deposit, Destination, Proposal, SourceUpdate};
+use tailrace_core::channel::{Channel, Deposit, Destination, Proposal};
 use tailrace_core::plan::{
     AgentPlan, ChannelNode, Durability, Input, InterceptorPlan, Selector, SourceNode, SourcePlan,
 };
 use tailrace_core::sink::Outcome;
 use tailrace_core::source::{Interceptor, Poll, Reject, Source};
-use tailrace_core::{Batch, Counts, RealHost, Result};
+use tailrace_core::{Batch, Counts, Fate, RealHost, Result};
 use tailrace_disk::SimDisk;
 use tailrace_monitor::{Monitor, Snapshot, Topology};
 use tailrace_runtime::{Agent, Options, Port};
@@ -68,24 +68,13 @@ fn ledger_after(node: ChannelNode, lines: &'static [&str]) -> Result<Snapshot> {
     Ok(monitor.snapshot())
 }
 
-fn counts<const N: usize>(pairs: [(&str, u64); N]) -> Counts {
-    pairs.into_iter().map(|(name, count)| (name.to_owned(), count)).collect()
-}
-
 #[test]
-fn split_events_add_up_on_top_of_counts_from_release_0_1() -> Result<()> {
+fn split_events_add_up() -> Result<()> {
     let node = channel(Config::file(Vec::new()));
-    let update = SourceUpdate {
-        counts: counts([("accepted", 2), ("dropped_by_noise", 5)]),
-        ..SourceUpdate::default()
-    };
-    in_a_run(&node, |old| {
-        old.put("src", &Deposit { batch: Batch::of(["x", "y"]), update }, Duration::ZERO).map(drop)
-    })?;
     let ledger = ledger_after(node, &["a b c", "d"])?;
     let source = &ledger.sources["src"];
-    assert_eq!((source.accepted, source.passed, ledger.channels["ch"].queued), (9, 6, 6));
-    assert_eq!((&source.added, &source.dropped), (&counts([("words", 2)]), &counts([("noise", 5)])));
+    assert_eq!((source.accepted, source.passed, ledger.channels["ch"].queued), (2, 4, 4));
+    assert_eq!(source.added, [("words".to_owned(), 2)].into());
     assert!(ledger.balanced);
     Ok(())
 }
@@ -100,41 +89,12 @@ fn a_commit_that_outlives_a_memory_channel_is_delivered_and_not_forgotten() -> R
             Duration::ZERO,
         )?;
         first.take("sink", 2, Duration::ZERO)?;
-        let proposal = Proposal { counts: counts([("delivered", 2)]), ..Proposal::default() };
+        let proposal = Proposal { counts: Counts::of(Fate::Delivered, 2), ..Proposal::default() };
         first.intend("sink", &Destination::default(), proposal).map(drop)
     })?;
     in_a_run(&node, |second| second.settle("sink", Outcome::Committed))?;
     let ledger = ledger_after(node, &[])?;
     let channel = &ledger.channels["ch"];
     assert_eq!((channel.accepted, channel.delivered, channel.forgotten, channel.imbalance), (3, 2, 1, 0));
-    assert_eq!(channel.inherited, 0);
-    Ok(())
-}
-
-#[test]
-fn what_release_0_1_counted_twice_is_set_apart_and_hides_no_later_fault() -> Result<()> {
-    for config in [Config::file(Vec::new()), Config::memory(Vec::new())] {
-        let node = channel(config);
-        let release = |channel: &dyn Channel, counts| {
-            channel.put(
-                "src",
-                &Deposit { batch: Batch::of(["", "", "c"]), ..Deposit::default() },
-                Duration::ZERO,
-            )?;
-            channel.take("sink", 3, Duration::ZERO)?;
-            channel.release("sink", counts)
-        };
-        in_a_run(&node, |old| release(old, counts([("delivered", 3), ("dropped_empty", 2)])))?;
-        for _ in 0..2 {
-            let ledger = ledger_after(node.clone(), &["a b c"])?;
-            assert_eq!(
-                (ledger.channels["ch"].inherited, ledger.balanced, ledger.sources.len()),
-                (-2, true, 1)
-            );
-        }
-        in_a_run(&node, |faulty| release(faulty, Counts::new()))?;
-        let channel = &ledger_after(node, &[])?.channels["ch"];
-        assert!(channel.inherited == -2 && channel.imbalance > 0, "{channel:?}");
-    }
     Ok(())
 }

@@ -10,7 +10,6 @@ pub mod dead_letters;
 mod group;
 pub mod instruments;
 mod orphans;
-pub mod passage;
 mod pipeline;
 mod port;
 mod router;
@@ -18,7 +17,6 @@ mod running;
 mod sink_driver;
 mod source_driver;
 mod trail;
-pub mod upgrade;
 mod worker;
 
 use std::time::Duration;
@@ -27,7 +25,7 @@ pub use agent::{Agent, Options, Report, SourceReport};
 pub use group::Gate;
 pub use pipeline::Pipeline;
 pub use port::Port;
-pub use sink_driver::{SinkDriver, is_fate};
+pub use sink_driver::SinkDriver;
 pub use source_driver::SourceDriver;
 
 /// What is asked of a driver.

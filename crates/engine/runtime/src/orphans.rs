@@ -6,7 +6,7 @@ use std::time::Duration;
 use tailrace_core::channel::SinkRecord;
 use tailrace_core::plan::{AgentPlan, SinkPlan};
 use tailrace_core::sink::Outcome;
-use tailrace_core::{Error, Result, Tally};
+use tailrace_core::{Counts, Error, Repeat, Result, Tally};
 
 use crate::sink_driver::INTERCEPTOR_KEYS;
 use crate::{Mode, Options, Port, SinkDriver, Step};
@@ -112,6 +112,5 @@ fn abandon(port: &Port, sink: &str) -> Result<()> {
         "abandoned; {events} events of its last commit will be delivered again and may be doubled"
     );
     port.channel.settle(sink, Outcome::Aborted)?;
-    port.channel
-        .release(sink, [("possible_repeats".to_owned(), events)].into_iter().filter(|_| events > 0).collect())
+    port.channel.release(sink, Counts::of(Repeat::Possible, events))
 }

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use tailrace_core::plan::{Selector, SourceNode};
 use tailrace_core::source::{Failure, Interceptor, InterceptorContext, Reject};
-use tailrace_core::{Batch, Counts, Event, Host, Result, Tally};
+use tailrace_core::{Batch, Counts, Event, Fate, Host, Result, Tally};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::passage::{self, ADDED_BY, DROPPED_BY, UNROUTED};
 use crate::trail;
 
 /// What lies between a source and its channels.
@@ -102,10 +101,12 @@ impl Pipeline {
 
     /// Runs the interceptors.
     pub fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch {
-        self.intercept_counting(batch, &mut Counts::new(), &mut |event, failure, _| reject(event, failure))
+        self.intercept_counting(batch, &mut Counts::default(), &mut |event, failure, _| {
+            reject(event, failure)
+        })
     }
 
-    /// Runs the interceptors, and counts what they add and drop in `counts` too, as terms of the [`passage`].
+    /// Runs the interceptors, and counts what they add and drop in `counts` too, as terms of the source's sum.
     pub(crate) fn intercept_counting(
         &mut self,
         mut batch: Batch,
@@ -123,9 +124,10 @@ impl Pipeline {
                 reject(event, Failure { reason: &reason, ..failure }, trail);
             });
             if batch.len() != unrejected {
-                let count = format!("{}{name}", if batch.len() < unrejected { DROPPED_BY } else { ADDED_BY });
-                self.tally.add(&count, unrejected.abs_diff(batch.len()) as u64);
-                passage::add(counts, &count, unrejected.abs_diff(batch.len()));
+                let fate = if batch.len() < unrejected { Fate::DroppedBy } else { Fate::AddedBy };
+                let events = unrejected.abs_diff(batch.len()) as u64;
+                self.tally.add(fate(name.clone()), events);
+                counts.add(fate(name.clone()), events);
             }
         }
         batch
@@ -158,7 +160,7 @@ impl Pipeline {
         let leads_nowhere =
             |route: &&usize| (0..self.channels.len()).all(|at| self.role(**route, at) == Role::Unused);
         let unrouted = routes.iter().filter(leads_nowhere).count() * if is_uniform { batch.len() } else { 1 };
-        self.tally.add(UNROUTED, unrouted as u64);
+        self.tally.add(Fate::UNROUTED, unrouted as u64);
 
         let share = |channel| {
             let roles = || routes.iter().map(move |route| self.role(*route, channel));

@@ -13,7 +13,7 @@ use crate::dead_letters::Flows;
 use crate::instruments::{Instruments, Stage, metered_sink, metered_source};
 use crate::worker::{Board, TICK, Worker};
 use crate::{
-    Gate, Mode, Options, Port, Report, SinkDriver, SourceDriver, SourceReport, Step, group, orphans, upgrade,
+    Gate, Mode, Options, Port, Report, SinkDriver, SourceDriver, SourceReport, Step, group, orphans,
 };
 
 /// How long a stop waits for events that are in a source or a memory channel to move on, at each of two stages.
@@ -172,7 +172,6 @@ impl Running {
             if !self.channels.contains_key(name) {
                 let span = tracing::error_span!("channel", name);
                 let port = span.in_scope(|| Port::open(name, node, self.options.host.clone()))?;
-                upgrade::store(&port)?;
                 self.channels.insert(name.clone(), (port.clone(), self.maintain(port.clone(), span)?));
                 self.instruments.add_channel(&port);
             }

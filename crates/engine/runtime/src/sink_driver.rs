@@ -11,12 +11,11 @@ use std::time::Duration;
 
 use chain::Chain;
 use fates::Fates;
-pub use fates::is_fate;
-use tailrace_core::channel::{Channel, Destination, Proposal, add_counts, is_loss};
+use tailrace_core::channel::{Channel, Destination, Proposal};
 use tailrace_core::plan::{Delivery, GroupPolicy, SinkPlan, writer_name};
-use tailrace_core::sink::{Changes, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, Urgency};
+use tailrace_core::sink::{Changes, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, Urgency};
 use tailrace_core::takeover::{Move, Partitioned};
-use tailrace_core::{Batch, Counts, Event, Host, Result, Tally};
+use tailrace_core::{Batch, Counts, Event, Host, Repeat, Result, Tally};
 
 use crate::backoff::Backoff;
 use crate::dead_letters::Rejected;
@@ -119,7 +118,7 @@ impl SinkDriver {
             self.channel().rollback(&self.name);
             self.staged = Staged::default();
             // The sink will drop these events again, and they must be counted once.
-            self.saved.extend(self.tally.counts().into_iter().filter(|(name, _)| fates::is_dropped(name)));
+            self.saved.append(&mut self.tally.counts().extract(fates::is_dropped_by_sink));
         })?;
         Ok(if matches!(self.life, Life::Closed) { Step::Done } else { Step::Busy })
     }
@@ -250,7 +249,7 @@ impl SinkDriver {
 
         let mut saved = self.saved.clone();
         let mut counts = self.tally.since(&mut saved);
-        counts.retain(|name, _| !is_loss(name));
+        counts.retain(|name, _| !name.is_bad_news());
         let (intercepted, written) = chain.take_counts();
         Fates { taken: events, intercepted, written, rejected: rejected.len() }.add_to(&mut counts);
 
@@ -283,7 +282,7 @@ impl SinkDriver {
     fn save_losses(&mut self) -> Result<()> {
         let mut searched = self.searched.clone();
         let mut losses = self.tally.since(&mut searched);
-        losses.retain(|name, _| is_loss(name));
+        losses.retain(|name, _| name.is_bad_news());
         if !losses.is_empty() {
             self.channel().release(&self.name, losses)?;
         }
@@ -309,8 +308,10 @@ impl SinkDriver {
 
     /// Raises counts that the channel already has.
     fn count_as_saved(&mut self, counts: &Counts) {
-        counts.iter().for_each(|(name, count)| self.tally.add(name, *count));
-        add_counts(&mut self.saved, counts);
+        for (count, amount) in counts.iter() {
+            self.tally.add(count.clone(), *amount);
+        }
+        self.saved.add_all(counts);
     }
 
     /// Lets the rest of the group have the events that this member may or may not have delivered.
@@ -322,7 +323,7 @@ impl SinkDriver {
                 tracing::warn!(
                     "handing {events} events to the rest of the group; they may be delivered twice"
                 );
-                self.count_as_saved(&Counts::from([("possible_repeats".to_owned(), events)]));
+                self.count_as_saved(&Counts::of(Repeat::Possible, events));
             }
         }
         Ok(())

@@ -169,7 +169,7 @@ impl SourceDriver {
             tracing::error!(
                 "{lost} events are lost: their channel could not store them when the source had to stop"
             );
-            self.tally.add("lost_at_stop", lost as u64);
+            self.tally.add_loss("at_stop", lost as u64);
         }
     }
 }

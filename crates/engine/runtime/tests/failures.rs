@@ -13,7 +13,7 @@ use tailrace_core::plan::{
 use tailrace_core::sink::{Intent, Recorder, Sink};
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::testing::SimHost;
-use tailrace_core::{Batch, Error, RealHost, Result, Tally};
+use tailrace_core::{Batch, Error, Fate, RealHost, Repeat, Result, Tally};
 use tailrace_disk::SimDisk;
 use tailrace_runtime::{Agent, Gate, Mode, Options, Port, SinkDriver};
 
@@ -78,9 +78,9 @@ fn a_commit_in_doubt_is_handed_over_only_when_overdue_and_another_member_works()
                 host.advance(Duration::from_secs(1));
             }
             [
-                first_tally.get("delivered"),
-                first_tally.get("possible_repeats"),
-                standby_tally.get("delivered"),
+                first_tally.get(Fate::Delivered),
+                first_tally.get(Repeat::Possible),
+                standby_tally.get(Fate::Delivered),
             ]
         };
         first.is_silent.store(true, Ordering::SeqCst);

@@ -11,10 +11,10 @@ use tailrace_core::plan::{
 };
 use tailrace_core::source::{Cursor, Failure, Interceptor, Poll, Positions, Progress, Put, Reject, Source};
 use tailrace_core::testing::SimHost;
-use tailrace_core::{Batch, Counts, Result, Tally};
+use tailrace_core::{Batch, Counts, Fate, Result, Tally};
 use tailrace_disk::{Fault, SimDisk};
 use tailrace_runtime::dead_letters::{self, Flows};
-use tailrace_runtime::{Mode, Port, SourceDriver, Step, passage};
+use tailrace_runtime::{Mode, Port, SourceDriver, Step};
 
 const EVENTS: u64 = 40;
 
@@ -178,9 +178,9 @@ impl World {
             }
             assert_eq!(sorted(held), sorted(passed.iter().map(|n| format!("{n}*")).collect()), "seed {seed}");
             let counts: Counts = port.channel.accounts().sources.remove("src").unwrap();
-            assert_eq!((counts["read"], passage::explained(&counts, &port.name)), (EVENTS, EVENTS as i64));
+            assert_eq!((counts.get(Fate::Read), counts.explained_reads(&port.name)), (EVENTS, EVENTS as i64));
             for (name, count) in expected_counts {
-                assert_eq!(counts.get(*name).copied().unwrap_or(0), *count, "{name}, seed {seed}");
+                assert_eq!(counts.by_name().get(*name).copied().unwrap_or(0), *count, "{name}, seed {seed}");
             }
         }
         let letters = dead_letters::list("a", &self.channels["a"], self.host.clone()).unwrap();

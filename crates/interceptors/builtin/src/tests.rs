@@ -1,12 +1,12 @@
 use std::collections::BTreeSet;
 
+use tailrace_core::Result;
 use tailrace_core::testing::{SimHost, configure, intercept, shown};
-use tailrace_core::{Counts, Result};
 
 use super::*;
 
 /// `keys` starts with the type, and goes on with one `key = value` a line.
-fn run(keys: &str, batch: Batch) -> Result<(Batch, Counts)> {
+fn run(keys: &str, batch: Batch) -> Result<(Batch, std::collections::BTreeMap<String, u64>)> {
     let mut registry = Registry::default();
     register(&mut registry);
     let mut lines = keys.lines().map(str::trim);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tailrace_core::plan::{Component, InterceptorPlan, StatefulPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::stateful::{Outlet, Stateful, StatefulContext};
+use tailrace_core::stateful::{Effect, Outlet, Stateful, StatefulContext};
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Event, Host, Result};
 use tailrace_disk::{Disk, OsDisk};
@@ -95,8 +95,8 @@ impl Stateful for Dedup {
             keeps.push(!has_key || self.is_new(&key, now)?);
         }
         let kept = keeps.iter().filter(|keep| **keep).count();
-        outlet.count("keyless", keyless);
-        outlet.count("dropped", (batch.len() - kept) as u64);
+        outlet.count(Effect::Noted("keyless"), keyless);
+        outlet.count(Effect::Dropped, (batch.len() - kept) as u64);
         self.sweep(kept, now)?;
         let mut keeps = keeps.into_iter();
         outlet.pass(if kept == batch.len() {

@@ -2,9 +2,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::plan::{Component, InterceptorPlan, StatefulPlan};
-use tailrace_core::stateful::{Outlet, Stateful, StatefulContext};
+use tailrace_core::stateful::{Effect, Outlet, Stateful, StatefulContext};
 use tailrace_core::testing::{SimHost, configure};
-use tailrace_core::{Batch, Counts, Event, Result};
+use tailrace_core::{Batch, Event, Result};
 
 use crate::{DEDUP, WINDOW};
 
@@ -23,7 +23,7 @@ struct Seen {
     bodies: Vec<String>,
     ids: Vec<String>,
     reasons: Vec<String>,
-    counts: Counts,
+    counts: std::collections::BTreeMap<Effect, u64>,
 }
 
 impl Outlet for Seen {
@@ -37,8 +37,8 @@ impl Outlet for Seen {
         self.reasons.push(reason.to_owned());
     }
 
-    fn count(&mut self, what: &str, events: u64) {
-        *self.counts.entry(what.to_owned()).or_default() += events;
+    fn count(&mut self, effect: Effect, events: u64) {
+        *self.counts.entry(effect).or_default() += events;
     }
 }
 
@@ -102,7 +102,7 @@ fn dedup_goes_by_id_and_not_by_body() {
     bench.abort(&Batch::of(["b"]).numbered("web", 2));
     assert_eq!(bench.send(&Batch::of(["a", "b"]).numbered("web", 1)), ["b"]);
     assert_eq!(bench.send(&Batch::of(["c"]).numbered("other", 1)), ["c"]);
-    assert_eq!(bench.seen.counts["dropped"], 1);
+    assert_eq!(bench.seen.counts[&Effect::Dropped], 1);
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn dedup_passes_events_without_a_key() {
     assert_eq!(bench.send(&Batch::of(kept)), kept);
     assert_eq!(bench.send(&Batch::of([r#"{"a":{"id":null}}"#; 2])).len(), 2);
     assert!(bench.send(&Batch::of([r#"{"a":{"id":"\u00e9"},"retry":1}"#, &long(2)])).is_empty());
-    assert_eq!((bench.seen.counts["keyless"], bench.seen.counts["dropped"]), (6, 2));
+    assert_eq!((bench.seen.counts[&Effect::Noted("keyless")], bench.seen.counts[&Effect::Dropped]), (6, 2));
 }
 
 #[test]
@@ -166,8 +166,13 @@ fn late_and_unreadable_events_are_counted_and_diverted() {
     assert_eq!(bench.send(&times([100, 1499, 200, 1500, 300])), [counted(0, 2)]);
     bench.send(&Batch::of(["junk", "{}"]));
     assert_eq!(bench.seen.reasons, ["it is late: its window is closed"]);
-    let expected = [("merged", 4), ("late", 1), ("unreadable", 2), ("dropped", 2)];
-    assert_eq!(bench.seen.counts, expected.map(|(name, count)| (name.to_owned(), count)).into());
+    let expected = [
+        (Effect::Merged, 4),
+        (Effect::Noted("late"), 1),
+        (Effect::Noted("unreadable"), 2),
+        (Effect::Dropped, 2),
+    ];
+    assert_eq!(bench.seen.counts, expected.into());
 }
 
 #[test]
@@ -199,7 +204,7 @@ fn windows_close_at_idle_only_if_asked() {
     assert_eq!(bench.drain(), [counted(0, 1)]);
     bench.step = None;
     assert!(bench.drain().is_empty() && bench.send(&times([200])).is_empty());
-    assert_eq!(bench.seen.counts["late"], 1);
+    assert_eq!(bench.seen.counts[&Effect::Noted("late")], 1);
 }
 
 #[test]
@@ -225,7 +230,7 @@ fn results_depend_on_neither_batches_nor_aborts_nor_memory() {
     assert_eq!(calm.drain(), rough.drain());
     assert!(
         rough.dir.path().join("tables").is_dir()
-            && calm.seen.counts["late"] > 0
+            && calm.seen.counts[&Effect::Noted("late")] > 0
             && calm.seen.ids.len() > 4000
     );
     assert!(calm.seen == rough.seen);

@@ -176,7 +176,7 @@ impl Drop for Listener {
         let lost = self.intake.inbox().close();
         if lost > 0 {
             tracing::warn!("{lost} events were received, but the source ended before they were stored");
-            self.intake.tally().add("lost_at_stop", lost);
+            self.intake.tally().add_loss("at_stop", lost);
         }
     }
 }
@@ -269,7 +269,7 @@ impl Intake {
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
         let Ok(seat) = self.0.connections.clone().try_acquire_owned() else {
-            self.tally().add("refused_connections", 1);
+            self.tally().add_figure("refused_connections", 1);
             return self.warn(format_args!(
                 "refused {peer}: maxConnections ({}) are open",
                 self.0.limits.connections
@@ -285,7 +285,7 @@ impl Intake {
                 // Health checks and killed clients end like this.
                 Err(cause) if crate::is_hang_up(&cause) => tracing::debug!("{peer} hung up: {cause}"),
                 Err(cause) => {
-                    intake.tally().add("failed_connections", 1);
+                    intake.tally().add_figure("failed_connections", 1);
                     intake.warn(format_args!("closed the connection from {peer}: {cause}"));
                 }
             }

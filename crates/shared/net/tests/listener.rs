@@ -5,9 +5,9 @@ use std::net::{SocketAddr, TcpStream};
 use std::pin::pin;
 use std::time::Duration;
 
-use tailrace_core::Batch;
 use tailrace_core::source::{Poll, Source, SourceContext};
 use tailrace_core::testing::{SimHost, source_context};
+use tailrace_core::{Batch, Count};
 use tailrace_net::{Connection, Limits, Listener, Reader};
 
 fn lines(context: &SourceContext, limits: Limits) -> (Listener, SocketAddr) {
@@ -87,7 +87,7 @@ fn small_puts_are_merged_and_a_full_inbox_takes_no_more() {
     let merged = next(&mut listener).unwrap().len();
     assert!(merged > 100, "{merged}");
     drop(listener);
-    assert_eq!(context.tally.get("lost_at_stop"), (queued - merged) as u64);
+    assert_eq!(context.tally.get(Count::loss("at_stop")), (queued - merged) as u64);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn connections_beyond_the_limit_are_closed() {
     assert!(connect(address).is_none());
     drop(admitted);
     while connect(address).is_none() {}
-    assert!(context.tally.get("refused_connections") >= 1);
+    assert!(context.tally.get(Count::figure("refused_connections")) >= 1);
 }
 
 #[test]

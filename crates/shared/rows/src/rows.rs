@@ -4,7 +4,7 @@ use std::mem::take;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
 use arrow_schema::{Fields, SchemaRef};
-use tailrace_core::{Counts, Error, Event, Result, Tally};
+use tailrace_core::{Count, Error, Event, Result, Tally};
 
 use crate::column::finish_all;
 use crate::cursor::Cursor;
@@ -37,7 +37,7 @@ pub struct Rows {
     growth: Growth,
     room: Room,
     /// The values that finished rows have in each sibling, until they are reported.
-    sibling_values: Counts,
+    sibling_values: std::collections::BTreeMap<String, u64>,
     len: usize,
 }
 
@@ -257,9 +257,9 @@ impl Rows {
     /// fields that are left out. Values in siblings are known once their rows are finished.
     pub fn report(&mut self, tally: &Tally) {
         let counts = take(&mut self.reading.counts);
-        tally.add("ignored_fields", counts.ignored);
-        tally.add("fields_in_rest", counts.in_rest);
-        tally.add("rounded_times", take(&mut self.reading.times.rounded));
+        tally.add_figure("ignored_fields", counts.ignored);
+        tally.add_figure("fields_in_rest", counts.in_rest);
+        tally.add_figure("rounded_times", take(&mut self.reading.times.rounded));
         for (column, values) in take(&mut self.sibling_values) {
             count_column(tally, "values_in_sibling", &column, values);
         }
@@ -274,8 +274,8 @@ impl Rows {
 }
 
 /// Raises the count `WHAT:COLUMN`, or just `WHAT` once the tally has many names.
-pub fn count_column(tally: &Tally, what: &str, column: &str, amount: u64) {
-    let name = format!("{what}:{}", shown_name(column));
-    let has_room = amount == 0 || tally.get(&name) > 0 || tally.counts().len() < COUNT_NAMES_MAX;
-    tally.add(if has_room { &name } else { what }, amount);
+pub fn count_column(tally: &Tally, what: &'static str, column: &str, amount: u64) {
+    let count = Count::figure(format!("{what}:{}", shown_name(column)));
+    let has_room = amount == 0 || tally.get(count.clone()) > 0 || tally.counts().len() < COUNT_NAMES_MAX;
+    tally.add(if has_room { count } else { Count::figure(what) }, amount);
 }

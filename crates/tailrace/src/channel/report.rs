@@ -44,12 +44,12 @@ pub fn object(contents: &Contents) -> Value {
         .map(|(path, bytes)| json!({ "file": path.to_string_lossy(), "bytes": bytes }));
     let sources = contents.sources.iter().map(|(name, source)| {
         let positions: Value = source.streams.iter().map(|(name, stream)| (name, stream.mark)).collect();
-        (name, json!({ "positions": positions, "counts": source.counts }))
+        (name, json!({ "positions": positions, "counts": source.counts.by_name() }))
     });
     let sinks = contents.sinks.iter().map(|(name, sink)| {
         let open = sink.open.as_ref().map(|(checkpoint, _)| checkpoint);
         let open = open.map(|open| json!({ "checkpoint": open.number, "events": events_of(open), "spans": open.spans }));
-        (name, json!({ "destination": sink.destination, "committed": sink.committed, "unsettled": open, "counts": sink.counts }))
+        (name, json!({ "destination": sink.destination, "committed": sink.committed, "unsettled": open, "counts": sink.counts.by_name() }))
     });
     json!({
         "stored": true,

@@ -1,8 +1,8 @@
 //! The ledger as text: one sum for each source and channel.
 
-use tailrace_core::{Counts, printable};
+use tailrace_core::printable;
 use tailrace_monitor::Snapshot;
-use tailrace_monitor::snapshot::{Channel, Sink, Source, State};
+use tailrace_monitor::snapshot::{Channel, Counts, Sink, Source, State};
 use tailrace_monitor::words::{bytes, number, rate, time};
 
 const MOST_ERRORS: usize = 5;
@@ -83,7 +83,7 @@ impl Page {
         self.signed(source.imbalance, UNEXPLAINED);
         self.rows('!', &source.lost, str::to_owned);
         self.some(' ', source.ignored_repeats, "repeats ignored");
-        self.rows(' ', &source.counts, str::to_owned);
+        self.others(&source.counts, &source.possibly_lost);
     }
 
     fn channel(&mut self, name: &str, channel: &Channel) {
@@ -112,10 +112,9 @@ impl Page {
             channel.forgotten,
             "in memory when the agent ended: lost, unless their source reads them again",
         );
-        self.signed(channel.inherited, "miscounted by release 0.1");
         self.signed(channel.imbalance, UNEXPLAINED);
         self.some('!', channel.possible_repeats, "possibly delivered twice");
-        self.rows(' ', &channel.counts, str::to_owned);
+        self.others(&channel.counts, &channel.lost_in_broker);
         if channel.in_memory_only {
             self.lines.push(NOT_PERSISTED.to_owned());
         }
@@ -138,7 +137,7 @@ impl Page {
         self.some(' ', sink.in_doubt, "in a commit that is not yet settled");
         self.some('!', sink.possible_repeats, "possibly delivered twice");
         self.rows('!', &sink.lost, str::to_owned);
-        self.rows(' ', &sink.counts, str::to_owned);
+        self.others(&sink.counts, &sink.possibly_lost);
     }
 
     fn live(&self, fact: String) -> Option<String> {
@@ -174,6 +173,13 @@ impl Page {
 
     fn rows(&mut self, sign: char, counts: &Counts, what: impl Fn(&str) -> String) {
         counts.iter().for_each(|(name, count)| self.some(sign, *count, &what(name)));
+    }
+
+    /// A component's other counts, with a `!` on those that are also in `alarming`.
+    fn others(&mut self, counts: &Counts, alarming: &Counts) {
+        for (name, count) in counts {
+            self.some(if alarming.contains_key(name) { '!' } else { ' ' }, *count, name);
+        }
     }
 
     fn signed(&mut self, count: i64, what: &str) {

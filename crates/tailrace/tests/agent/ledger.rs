@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use tailrace_core::Counts;
 use tailrace_core::plan::ChannelKind;
 use tailrace_monitor::snapshot::State;
 use tailrace_testkit::{Agent, BASELINE, Result, amend, files_under, run, workload};
@@ -38,7 +37,7 @@ fn fed(changes: &[&str], lines: u64) -> Result<Agent> {
     Ok(agent)
 }
 
-fn counts<const N: usize>(pairs: [(&str, u64); N]) -> Counts {
+fn counts<const N: usize>(pairs: [(&str, u64); N]) -> tailrace_monitor::snapshot::Counts {
     pairs.into_iter().map(|(name, count)| (name.to_owned(), count)).collect()
 }
 
@@ -209,25 +208,12 @@ fn an_imbalance_is_shown_and_fails_the_command() -> Result<()> {
     let channel =
         tailrace_channel::LocalChannel::open(os_disk(), tailrace_core::testing::SimHost::new(1), config)?;
     channel.take("faulty", 10, std::time::Duration::ZERO)?;
-    channel.release("faulty", Counts::new())?;
+    channel.release("faulty", Default::default())?;
     channel.close()?;
     let output = agent.command(["status", "-f", "flume.conf"]).output()?;
     let text = String::from_utf8(output.stdout)?;
     assert_eq!(output.status.code(), Some(3));
     assert!(text.contains("DOES NOT BALANCE") && text.contains(" 10  UNEXPLAINED"), "{text}");
-    Ok(())
-}
-
-#[test]
-fn a_channel_of_release_0_1_raises_no_alarm() -> Result<()> {
-    let agent = Agent::new(config(&[]))?;
-    for file in files_under(&PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../engine/channel/fixtures/v1"))
-    {
-        let name = file.file_name().unwrap_or_default().display();
-        agent.write(format!("state/data/{name}"), std::fs::read(&file)?)?;
-    }
-    let ledger = status(&agent)?;
-    assert!(ledger.channels["ch"].inherited != 0 && ledger.diagnoses.is_empty(), "{ledger:?}");
     Ok(())
 }
 

@@ -24,7 +24,7 @@ pub enum Check {
     Redelivery,
     /// A second commit delivers nothing more, and every resolve gives the same answer.
     RepeatedCommit,
-    /// The sink is dropped after each step, then again during its recovery; and its journal fails.
+    /// The sink is dropped after each step, then again during its recovery; and its recorder fails.
     CrashAtEveryStep,
     /// An old instance commits after a new one has resolved its intent.
     LateCommit,
@@ -134,7 +134,7 @@ impl Story<'_> {
         self.driver.crash();
         for is_applied in [false, true] {
             self.put();
-            self.driver.journal.fails_next = Some(is_applied);
+            self.driver.recorder.fails_next = Some(is_applied);
             self.driver.deliver(true, self.patience)?;
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tailrace_core::plan::{Delivery, SinkPlan};
 use tailrace_core::sink::{
-    Changes, Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, Span, Urgency,
+    Changes, Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, Span, Urgency,
     apply_changes,
 };
 use tailrace_core::takeover::Claim;

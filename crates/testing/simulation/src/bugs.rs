@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tailrace_core::plan::{AgentPlan, SinkPlan, SourcePlan, StatefulPlan};
-use tailrace_core::sink::{Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, State};
+use tailrace_core::sink::{Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, State};
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::stateful::{Outlet, Stateful};
-use tailrace_core::{Batch, Error, Result, Tally};
+use tailrace_core::{Batch, Error, Fate, Result, Tally};
 
 /// A deliberate fault in the agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -106,7 +106,8 @@ struct BuggySink {
 
 impl Sink for BuggySink {
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
-        self.tally.add("dropped_odd", u64::from(self.bug == Bug::Miscounts && batch.len() == 7));
+        self.tally
+            .add(Fate::Dropped("odd".into()), u64::from(self.bug == Bug::Miscounts && batch.len() == 7));
         self.inner.write(batch, recorder)
     }
 

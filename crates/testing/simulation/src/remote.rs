@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Delivery, SinkPlan};
-use tailrace_core::sink::{Checkpoint, Intent, Recorder, Outcome, Replay, Sink, SinkContext};
+use tailrace_core::sink::{Checkpoint, Intent, Outcome, Recorder, Replay, Sink, SinkContext};
 use tailrace_core::{Batch, Error, Result};
 
 #[derive(Default)]

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use tailrace_core::channel::Accounts;
 use tailrace_core::plan::{Durability, Selector};
+use tailrace_core::{Count, Fate, Repeat};
 
 use crate::ledger::total;
 use crate::sources::{self, Offered};
@@ -56,13 +57,16 @@ impl Ending<'_> {
             false => Err(format!("the ledger counts {counted:?} {what}, and there are {}", found.len())),
         };
         if !self.is_damaged {
-            let delivered = total(&self.accounts["a"], &["delivered"]);
+            let delivered = total(&self.accounts["a"], |count| *count == Count::Fate(Fate::Delivered));
             agree("lines", delivered..=delivered, &self.lines)?;
         }
         let Some(b) = self.accounts.get("b") else { return Ok(()) };
-        let delivered = total(b, &["delivered", "results_delivered"]);
-        let dead = total(b, &["dead_lettered", "results_dead_lettered"]);
-        let repeats = total(b, &["possible_repeats"]);
+        let delivered =
+            total(b, |count| matches!(count, Count::Fate(Fate::Delivered) | Count::Results(Fate::Delivered)));
+        let dead = total(b, |count| {
+            matches!(count, Count::Fate(Fate::DeadLettered) | Count::Results(Fate::DeadLettered))
+        });
+        let repeats = total(b, |count| *count == Count::Repeat(Repeat::Possible));
         let most = if self.topology.flow == RemoteFlow::Plain { u64::MAX } else { delivered + repeats };
         agree("rows", delivered..=most, &self.rows)?;
         agree("dead letters", dead..=dead + repeats, &self.dead_letters)

@@ -279,7 +279,7 @@ impl World {
         }
         for port in self.stop(process)?.values() {
             let status = port.channel.status();
-            let has_lost = status.counts.get("lost").is_some_and(|lost| *lost > 0);
+            let has_lost = status.lost > 0;
             if status.queued + status.taken > 0 || (has_lost && !self.is_damaged) {
                 return Err(Error::fatal(format!("channel {} ends with {status:?}", port.name)));
             }

@@ -53,7 +53,7 @@ fn configure(settings: &mut Settings) -> SourcePlan {
 impl Server {
     async fn serve(self: Arc<Self>, Connection { socket, peer, intake }: Connection) -> io::Result<()> {
         if !self.filter.admits(peer.ip()).await {
-            intake.tally().add("refused_connections", 1);
+            intake.tally().add_figure("refused_connections", 1);
             intake.warn(format_args!("refused {peer} by ipFilterRules"));
             return Ok(());
         }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tailrace_core::source::{Cursor, Positions, Progress, Put, SourceContext, StreamName};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Host, Result};
+use tailrace_core::{Host, Repeat, Result};
 use tailrace_net::{Intake, Reader, Receipt, Stream};
 use tokio::sync::oneshot;
 
@@ -181,7 +181,7 @@ impl Receiver {
         (entry.position, entry.used_millis) = (Some(end), now);
         // If it goes on, then the successor was a clone's.
         entry.has_successor &= end == reached;
-        intake.tally().add("ignored_repeats", repeats);
+        intake.tally().add(Repeat::Ignored, repeats);
         // Even a put with nothing new is queued: its answer follows the sync of the first copy.
         let batch = batch.slice(repeats as usize..batch.len());
         let positions = Positions::From(end - batch.len() as u64);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tailrace_avro_thrift::{AVRO_SINK, AVRO_SOURCE};
 use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink, State, apply_changes};
 use tailrace_core::testing::MemoryRecorder;
-use tailrace_core::{Batch, BatchBuilder, Result};
+use tailrace_core::{Batch, BatchBuilder, Repeat, Result};
 
 use crate::collector::Collector;
 
@@ -88,7 +88,7 @@ fn a_lost_reply_repeats_nothing_even_across_a_restart_of_the_receiver() {
     let mut sink = disk.start(&collector);
     disk.send(&mut *sink, &["e"]).unwrap();
     assert_eq!(collector.bodies(), ["a", "b", "c", "d", "e"]);
-    assert_eq!(collector.tally.get("ignored_repeats"), 3);
+    assert_eq!(collector.tally.get(Repeat::Ignored), 3);
     assert_eq!(collector.stored.lock().cursors.len(), 1, "the first run's stream is retired");
 }
 

@@ -6,7 +6,7 @@ use tailrace_avro_thrift::{AVRO_SINK, AVRO_SOURCE, Client, THRIFT_SINK, THRIFT_S
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{Checkpoint, Intent};
 use tailrace_core::testing::{MemoryRecorder, configure};
-use tailrace_core::{Batch, Result};
+use tailrace_core::{Batch, Count, Result};
 
 use crate::collector::Collector;
 
@@ -75,7 +75,7 @@ fn rules_decide_who_may_connect() {
     for (rules, is_admitted) in [("allow:name:localhost,deny:ip:*", true), ("deny:ip:127.*", false)] {
         let collector = Collector::start(&AVRO_SOURCE, &[("ipFilter", "true"), ("ipFilterRules", rules)]);
         assert_eq!(append(&collector, &[], b"a").is_ok(), is_admitted, "{rules}");
-        assert_eq!(collector.tally.get("refused_connections"), u64::from(!is_admitted));
+        assert_eq!(collector.tally.get(Count::figure("refused_connections")), u64::from(!is_admitted));
     }
 }
 
@@ -92,7 +92,7 @@ fn an_old_connection_is_reset() {
     collector.host.advance(std::time::Duration::from_secs(60));
     // The second connection shows in being one too many.
     sink.write(&Batch::of(["a"]), &mut MemoryRecorder::default()).unwrap_err();
-    assert_eq!(collector.tally.get("refused_connections"), 1);
+    assert_eq!(collector.tally.get(Count::figure("refused_connections")), 1);
 }
 
 #[test]

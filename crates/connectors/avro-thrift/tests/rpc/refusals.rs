@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use tailrace_avro_thrift::{AVRO_SOURCE, THRIFT_SOURCE};
+use tailrace_core::Count;
 use tailrace_core::plan::{Component, SourcePlan};
 use tailrace_testkit::{PATIENCE, wait_for};
 
@@ -22,7 +23,7 @@ fn check(source: &Component<SourcePlan>, keys: &[(&str, &str)], inputs: &[&[u8]]
         bad.set_read_timeout(Some(PATIENCE)).unwrap();
         let ended = bad.write_all(input).and_then(|()| bad.read_to_end(&mut Vec::new()));
         assert!(ended.map_or_else(|cause| tailrace_net::is_hang_up(&cause), |_| true), "input {count}");
-        wait_for("the count", || collector.tally.get("failed_connections") == count).unwrap();
+        wait_for("the count", || collector.tally.get(Count::figure("failed_connections")) == count).unwrap();
         append(&collector, &[&[("client.type", kind)], keys].concat(), b"good").unwrap();
     }
     assert_eq!(collector.bodies(), vec!["good"; inputs.len()]);

@@ -125,7 +125,7 @@ impl Staging {
                  moved the object. Keep {STAGING_DIR} on a disk that outlives the agent",
                 self.address
             );
-            self.tally.add("lost_files", 1);
+            self.tally.add_loss("files", 1);
         }
         Ok(())
     }
@@ -242,9 +242,12 @@ mod tests {
         assert_eq!(staging.list("/").unwrap(), ["a.1.tmp"]);
         for _ in 0..2 {
             staging.rename("/a.1.tmp", &object).unwrap();
-            assert_eq!((std::fs::read(&object).unwrap(), tally.get("lost_files")), (b"one\n".to_vec(), 0));
+            assert_eq!(
+                (std::fs::read(&object).unwrap(), tally.get(tailrace_core::Count::loss("files"))),
+                (b"one\n".to_vec(), 0)
+            );
         }
         staging.rename("/a.2.tmp", &format!("{object}0")).unwrap();
-        assert_eq!(tally.get("lost_files"), 1);
+        assert_eq!(tally.get(tailrace_core::Count::loss("files")), 1);
     }
 }

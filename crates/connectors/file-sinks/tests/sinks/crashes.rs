@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use tailrace_core::{Batch, Result};
+use tailrace_core::{Batch, Count, Result};
 use tailrace_disk::{Disk, Existing, Fault, SimDisk};
 
 use crate::driver::{Driver, assert_files, files, plan, simulated, with_header};
@@ -73,7 +73,7 @@ fn story(seed: u64, skipped_sync: Option<&str>) -> Result<SimDisk, String> {
     {
         return Err(format!("a reader saw {text:?} in {path}, and that was taken back"));
     }
-    match agents.iter().find(|agent| agent.context.tally.get("lost_files") > 0) {
+    match agents.iter().find(|agent| agent.context.tally.get(Count::loss("files")) > 0) {
         Some(_) => Err("a loss was reported".to_owned()),
         None => Ok(disk),
     }
@@ -118,7 +118,7 @@ fn a_file_that_a_later_checkpoint_does_not_mention_is_still_finished() -> Result
     sink.crash();
     sink.start()?;
     assert_files(&disk, &[("/out/x/FlumeData.T001", "kept\n"), ("/out/y/FlumeData.T002", "kept\n")]);
-    assert_eq!(sink.context.tally.get("files"), 2);
+    assert_eq!(sink.context.tally.get(Count::FILES), 2);
     Ok(())
 }
 
@@ -131,7 +131,7 @@ fn a_published_file_that_was_moved_away_is_not_written_again() -> Result<()> {
     disk.rename(&only_path(&disk), "/out/taken".as_ref(), Existing::Keep).unwrap();
     sink.start()?;
     assert_files(&disk, &[("/out/taken", "one\n")]);
-    assert_eq!(sink.context.tally.get("lost_files"), 0);
+    assert_eq!(sink.context.tally.get(Count::loss("files")), 0);
     Ok(())
 }
 
@@ -150,7 +150,7 @@ fn an_open_file_that_is_missing_or_short_is_a_counted_loss() -> Result<()> {
         let text: String = files(&disk).into_values().collect();
         assert_eq!(text, if is_missing { "three\n" } else { "one\nthree\n" });
         let tally = &sink.context.tally;
-        assert_eq!((tally.get("lost_files"), tally.get("lost_bytes")), (1, lost_bytes));
+        assert_eq!((tally.get(Count::loss("files")), tally.get(Count::loss("bytes"))), (1, lost_bytes));
     }
     Ok(())
 }

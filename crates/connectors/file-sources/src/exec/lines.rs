@@ -48,7 +48,7 @@ impl Lines {
                 self.end_line();
                 self.whole.header("split", "more");
                 self.is_rest = true;
-                self.tally.add("lines_split", 1);
+                self.tally.add_figure("lines_split", 1);
                 bytes = rest;
             } else if let Some((&terminator, rest)) = rest.split_first() {
                 self.end_line();

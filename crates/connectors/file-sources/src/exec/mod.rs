@@ -149,7 +149,7 @@ impl Exec {
             Some(status) => {
                 let advice = if self.config.log_stderr { "" } else { "; set logStdErr = true to see why" };
                 tracing::warn!("{program} failed ({status}){advice}");
-                self.context.tally.add("commands_failed", 1);
+                self.context.tally.add_figure("commands_failed", 1);
             }
             None => tracing::warn!("{program} closed its output without exiting, and is being ended"),
         }

@@ -79,7 +79,7 @@ impl Spooldir {
             }
             let may_have_writer = writers == Writers::Unknown && !watch_for.is_zero();
             let new_path = self.folder.complete(&place, &stream, may_have_writer)?;
-            self.context.tally.add("files_completed", 1);
+            self.context.tally.add_figure("files_completed", 1);
             let Some(new_path) = new_path else {
                 self.ledger.forget(&path);
                 return Ok(());

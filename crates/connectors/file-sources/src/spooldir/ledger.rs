@@ -145,7 +145,7 @@ impl Ledger {
                 name += &format!(", renamed to {},", shown(path));
             }
             tracing::warn!("{name} is set aside: {problem}");
-            self.tally.add("files_set_aside", 1);
+            self.tally.add_figure("files_set_aside", 1);
             entry.problem = Some(problem);
         }
     }
@@ -213,7 +213,7 @@ impl Ledger {
             if entry.stream.is_some() && !entry.place.is_complete {
                 let (path, read) = (shown(&root.join(path)), entry.place.position);
                 tracing::error!("{path} was removed after {read} bytes of it were read; the rest is lost");
-                self.tally.add("lost_files", 1);
+                self.tally.add_loss("files", 1);
             }
             self.ended.extend(entry.stream);
         }

@@ -281,7 +281,7 @@ impl Spooldir {
                     tracing::warn!(
                         "{path} was replaced before all of it was read; reading the new one from its start"
                     );
-                    self.context.tally.add("files_replaced", 1);
+                    self.context.tally.add_figure("files_replaced", 1);
                 }
                 let earlier = entry.place.clone();
                 return match self.start_over(reading, &earlier) {

@@ -86,7 +86,7 @@ impl Records {
         {
             self.fill();
         }
-        tally.add("malformed_characters", self.content.malformed_count() - malformed_before);
+        tally.add_figure("malformed_characters", self.content.malformed_count() - malformed_before);
 
         let output = match self.deserializer {
             Deserializer::Line { output, .. } => Some(output).filter(|output| *output != Charset::UTF_8),
@@ -120,7 +120,7 @@ impl Records {
         self.advance(used);
         self.pending = rest.to_vec();
         self.has_split |= splits > 0;
-        tally.add("lines_split", splits);
+        tally.add_figure("lines_split", splits);
         if at == 0 {
             self.end.take_if(|end| end.is_err()).transpose()?;
         }

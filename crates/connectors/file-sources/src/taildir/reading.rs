@@ -222,7 +222,7 @@ impl Reading<'_> {
                  text that is there now is lost",
                 hole.start
             );
-            self.at.tally.add("lost_bytes", bytes);
+            self.at.tally.add_loss("bytes", bytes);
             holes.skipped = None;
         }
         Ok(())
@@ -301,7 +301,7 @@ impl Reading<'_> {
         // A truncation since the read must not leave the old head with a tail from the new content.
         if before.len() as u64 == len && self.stream.is_intact(self.content, &self.stat)? {
             if is_hole {
-                self.at.tally.add("skipped_nul_bytes", to - position);
+                self.at.tally.add_figure("skipped_nul_bytes", to - position);
                 self.stream.holes.skipped = (to - position >= HOLE.len() as u64).then_some(position..to);
             }
             self.stream.advance(Sample::ending(to, &before), Seam::Whole);

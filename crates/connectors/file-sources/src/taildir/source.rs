@@ -165,7 +165,7 @@ impl Taildir {
                 "cannot read {}: {cause}; it will be tried again, and other files go on",
                 shown(path)
             );
-            self.context.tally.add("read_errors", 1);
+            self.context.tally.add_figure("read_errors", 1);
         }
         let now = self.context.host.now();
         self.no_scan_before = now + (now - started).saturating_mul(SCAN_SHARE - 1).min(SECOND_LOOK);
@@ -292,7 +292,7 @@ impl Taildir {
             tracing::warn!(
                 "cannot read {path} at offset {position}: {cause}; it will be tried again, and other files go on"
             );
-            tally.add("read_errors", 1);
+            tally.add_figure("read_errors", 1);
         }
         // Events carry their cursor with them.
         if std::mem::take(&mut stream.unsaved) && !matches!(turn, Ok(Turn::Events(_))) {

@@ -14,7 +14,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{Recorder, Sink};
-use tailrace_core::{Batch, Error, Result, Tally};
+use tailrace_core::{Batch, Error, Fate, Result, Tally};
 use tailrace_net::ClientTls;
 use verdict::{Verdict, Verdicts};
 
@@ -78,7 +78,7 @@ impl Sink for HttpSink {
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         for event in batch.iter() {
             if event.body().is_empty() {
-                self.tally.add("dropped_empty", 1);
+                self.tally.add(Fate::Dropped("empty".into()), 1);
                 continue;
             }
             let status = self.client.post(event)?;

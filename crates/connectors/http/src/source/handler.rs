@@ -72,7 +72,7 @@ impl Handler {
         if self.kind == Kind::Json {
             let charset = charset(content_type.as_deref().unwrap_or_default())?;
             let text = to_text(&body, charset).unwrap_or_else(|_| {
-                tally.add("requests_with_malformed_text", 1);
+                tally.add_figure("requests_with_malformed_text", 1);
                 String::from_utf8_lossy(&to_utf8(&body, charset)).into_owned().into()
             });
             return flume_json(&text, grown);

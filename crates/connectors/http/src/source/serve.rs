@@ -15,6 +15,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tailrace_core::Count;
 use tailrace_net::{Acceptor, Connection, Intake};
 
 use super::{Config, Refusal, body};
@@ -66,7 +67,7 @@ async fn respond(
     let Err(Refusal(status, why)) = store(request, intake, config).await else {
         return Ok(Response::default());
     };
-    intake.tally().add(&format!("refused_{}", status.as_u16()), 1);
+    intake.tally().add(Count::figure(format!("refused_{}", status.as_u16())), 1);
     intake.warn(format_args!("answered {} to {peer}: {why}", status.as_u16()));
     let mut response = Response::new(Full::from(why + "\n"));
     *response.status_mut() = status;

@@ -110,7 +110,7 @@ impl Shared {
 
     fn report(&self, error: Error) {
         if !self.job.is_stopping() {
-            self.job.tally.add("upkeep_errors", 1);
+            self.job.tally.add_figure("upkeep_errors", 1);
             tracing::warn!("{}; upkeep will try again, and delivery goes on", self.job.handle.name(error));
         }
     }

@@ -48,7 +48,7 @@ fn expire_oldest(job: &Job) -> Result<usize> {
     let (Some(before), after) = (before, job.handle.view().loaded) else { return Ok(0) };
     // An attempt that failed may have named snapshots that were tagged before the next.
     removed.retain(|id, _| after.metadata.snapshot_by_id(*id).is_none());
-    job.tally.add("expired_snapshots", removed.len() as u64);
+    job.tally.add_figure("expired_snapshots", removed.len() as u64);
     if !may_delete(&after.metadata) {
         return Ok(0);
     }
@@ -58,7 +58,7 @@ fn expire_oldest(job: &Job) -> Result<usize> {
     freed.retain(|path| {
         [after.metadata.location(), &names.data, &names.metadata].iter().any(|it| is_in(path, it))
     });
-    job.tally.add("deleted_files", delete(&after, freed)?);
+    job.tally.add_figure("deleted_files", delete(&after, freed)?);
     Ok(removed.len())
 }
 

@@ -15,11 +15,12 @@ mod policy;
 mod retention;
 mod rewrite;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use iceberg::TableIdent;
-use tailrace_core::{Counts, Error, Result, Tally};
+use tailrace_core::{Error, Result, Tally};
 use tailrace_iceberg_catalog::Catalog;
 
 pub(crate) use self::background::Background;
@@ -66,11 +67,11 @@ pub fn maintain(
     ident: &TableIdent,
     options: &TableOptions,
     finish: Finish,
-) -> Result<Counts> {
+) -> Result<BTreeMap<String, u64>> {
     let handle = Arc::new(Handle::load(catalog, ident)?);
     let job = Job { handle, options: options.clone(), tally: Tally::default(), stopping: false.into() };
     run_once(&job, finish).map_err(|error| job.handle.name(error))?;
-    Ok(job.tally.counts())
+    Ok(job.tally.counts().by_name())
 }
 
 fn run_once(job: &Job, finish: Finish) -> Result<()> {

@@ -60,7 +60,7 @@ pub(super) fn check_catalog(job: &Job) -> Result<()> {
 pub(super) fn delete(job: &Job, orphans: Vec<String>) -> Result<()> {
     let loaded = job.handle.refresh()?.loaded;
     if expiry::may_delete(&loaded.metadata) {
-        job.tally.add("deleted_orphans", expiry::delete(&loaded, orphans)?);
+        job.tally.add_figure("deleted_orphans", expiry::delete(&loaded, orphans)?);
     }
     Ok(())
 }

@@ -58,13 +58,16 @@ impl Rewrite<'_> {
         if !is_committed {
             // The outputs wait for the sweep: an attempt whose reply was lost may have been applied,
             // and its snapshot expired since.
-            job.tally.add("abandoned_merges", 1);
+            job.tally.add_figure("abandoned_merges", 1);
             return Ok(Round::Abandoned);
         }
-        job.tally.add("merges", draft.added.files);
-        job.tally.add("merged_files", draft.removed.files);
-        job.tally.add("merged_bytes", draft.added.bytes);
-        job.tally.add("merged_manifests", if self.merged.is_empty() { self.sources.len() as u64 } else { 0 });
+        job.tally.add_figure("merges", draft.added.files);
+        job.tally.add_figure("merged_files", draft.removed.files);
+        job.tally.add_figure("merged_bytes", draft.added.bytes);
+        job.tally.add_figure(
+            "merged_manifests",
+            if self.merged.is_empty() { self.sources.len() as u64 } else { 0 },
+        );
         Ok(Round::Committed)
     }
 

@@ -18,7 +18,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{Checkpoint, SinkContext};
-use tailrace_core::{Counts, Error, RealHost, Result, Tally};
+use tailrace_core::{Error, RealHost, Result, Tally};
 use tailrace_iceberg_catalog::{Catalog, CatalogConfig, CommitError, Loaded, table_ident};
 use tailrace_iceberg_table::{Finish, Layout, Staged, Table, TableOptions, maintain};
 use tempfile::TempDir;
@@ -140,11 +140,11 @@ impl Fixture {
         table
     }
 
-    pub fn try_maintain(&self, keys: &[(&str, &str)]) -> Result<Counts> {
+    pub fn try_maintain(&self, keys: &[(&str, &str)]) -> Result<std::collections::BTreeMap<String, u64>> {
         maintain(&(self.catalog.clone() as Arc<dyn Catalog>), &ident(), &options(keys), Finish::All)
     }
 
-    pub fn maintain(&self, keys: &[(&str, &str)]) -> Counts {
+    pub fn maintain(&self, keys: &[(&str, &str)]) -> std::collections::BTreeMap<String, u64> {
         self.try_maintain(keys).unwrap()
     }
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use tailrace_core::Count;
 use tailrace_core::sink::{Prepared, Span};
 use tailrace_core::takeover::Claim;
 use tailrace_core::testing::configure;
@@ -82,7 +83,7 @@ fn a_checkpoint_that_can_reach_only_one_table_is_never_lost_in_silence() {
     assert!(error.to_string().contains("their 3 rows"), "{error}");
     accept(&mut rig, &error);
     assert_eq!(rig.restart(Some(&intent)), Ok(Some(Outcome::Committed)));
-    assert_eq!((rig.seqs("db.a"), rig.context.tally.get("lost_rows")), (vec![0, 1], 3));
+    assert_eq!((rig.seqs("db.a"), rig.context.tally.get(Count::loss("rows"))), (vec![0, 1], 3));
     rig.restart(None).unwrap();
     rig.write(&numbered(5..6).with_header("name", "b"));
     rig.commit();

@@ -8,6 +8,7 @@ use parquet::basic::Compression;
 
 use super::*;
 use crate::write::Allowance;
+use tailrace_core::Count;
 
 /// About 1 KB each, with a key below `keys`.
 fn padded(numbers: Range<u64>, keys: u64) -> Batch {
@@ -30,9 +31,9 @@ fn assert_one_file_for_each_key(rig: &Rig, keys: u64, events: u64) {
     }
     seqs.sort_unstable();
     assert!(seqs.into_iter().eq(0..events));
-    assert_eq!(rig.context.tally.get("files"), keys);
+    assert_eq!(rig.context.tally.get(Count::FILES), keys);
     assert_eq!(
-        rig.context.tally.get("bytes_written"),
+        rig.context.tally.get(Count::figure("bytes_written")),
         files.iter().map(DataFile::file_size_in_bytes).sum::<u64>()
     );
 }

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::*;
 use crate::columns::ORIGIN;
+use tailrace_core::Count;
 
 /// Makes the table look as if its creator had not set these properties.
 fn remove_properties(rig: &mut Rig, keys: &[&str]) {
@@ -26,8 +27,8 @@ fn late_fields_and_other_types_get_columns_in_the_checkpoint_that_brings_them() 
     });
     assert_eq!((rig.seqs(TABLE), &rows(&table)[2]), (vec![0, 1, 2], &expected));
     let tally = &rig.context.tally;
-    let counts =
-        ["columns_added", "values_in_sibling:price__double", "fields_in_rest"].map(|name| tally.get(name));
+    let counts = ["columns_added", "values_in_sibling:price__double", "fields_in_rest"]
+        .map(|name| tally.counts().by_name().get(name).copied().unwrap_or(0));
     assert_eq!(counts, [4, 1, 1]);
 }
 
@@ -77,7 +78,7 @@ fn a_schema_can_be_the_start_of_an_inferred_table_whose_columns_then_widen() {
     );
     rig.deliver([r#"{"seq":0,"n":1,"p":1}"#, r#"{"seq":1,"n":4294967296,"p":4294967296}"#]);
     assert_eq!(columns(&rig.table(TABLE)), ["seq long", "n long", "p int", "p__long long"]);
-    assert_eq!((rig.seqs(TABLE), rig.context.tally.get("widened:n")), (vec![0, 1], 1));
+    assert_eq!((rig.seqs(TABLE), rig.context.tally.get(Count::figure("widened:n"))), (vec![0, 1], 1));
 }
 
 #[test]

@@ -20,7 +20,7 @@ use books::Taken;
 pub use keys::COMPONENT;
 use parking_lot::Mutex;
 use tailrace_core::channel::{
-    Accounts, Channel, Deposit, Destination, Proposal, SinkRecord, SourceRecord, Status, Ticket, add_counts,
+    Accounts, Channel, Deposit, Destination, Proposal, SinkRecord, SourceRecord, Status, Ticket,
 };
 use tailrace_core::plan::writer_name;
 use tailrace_core::sink::{Changes, Checkpoint, Intent, Outcome};
@@ -101,8 +101,8 @@ impl KafkaChannel {
 
     /// How many of the journal's events have reached Kafka. The one writer takes them in order.
     fn written(&self) -> u64 {
-        let Status { queued, taken, counts } = self.journal.status();
-        counts.get("accepted").map_or(0, |accepted| accepted.saturating_sub(queued + taken))
+        let Status { queued, taken, accepted, .. } = self.journal.status();
+        accepted.saturating_sub(queued + taken)
     }
 
     fn acknowledge(&self) {
@@ -304,7 +304,7 @@ impl Channel for KafkaChannel {
                      lost unless its receiver already has them",
                     taken.topic
                 );
-                self.tally.add("lost_to_retention", lost - counted);
+                self.tally.add_loss("to_retention", lost - counted);
             }
             self.if_taking(sink, |taker| taker.replayed.clone_from(&batches));
         }
@@ -335,7 +335,7 @@ impl Channel for KafkaChannel {
             status.queued +=
                 gauge.lag.map_or(1, |(lag, _, then)| lag.max(u64::from(is_writing || then != written)));
         }
-        add_counts(&mut status.counts, &self.tally.counts());
+        status.counts.add_all(&self.tally.counts());
         status
     }
 

@@ -22,7 +22,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use survey::Surveyor;
 pub use survey::{Reset, Subscription, Topics};
-use tailrace_core::{Batch, BatchBuilder, Error, Result, Tally};
+use tailrace_core::{Batch, BatchBuilder, Count, Error, Result, Tally};
 use zookeeper::ZooKeeper;
 
 const BATCH_BYTES: usize = 512 << 10;
@@ -222,10 +222,10 @@ impl Reader {
                 runs.last_mut().map_or(0, |(_, builder)| u64::from(!decoding.push(&record, builder)));
             bytes += record.payload_len() + record.key_len() + 64;
         }
-        if malformed > 0 && self.tally.get("malformed") == 0 {
+        if malformed > 0 && self.tally.get(Count::figure("malformed")) == 0 {
             tracing::warn!("some records are not in Flume's event format; each is passed on whole as a body");
         }
-        self.tally.add("malformed", malformed);
+        self.tally.add_figure("malformed", malformed);
         for (partition, builder) in runs {
             let batch = builder.finish();
             if let Some((fetched, end)) = self.owned.get_mut(&partition).zip(end_of(&batch)) {

@@ -47,7 +47,7 @@ impl Reader {
                     "{partition} belongs to a topic that was deleted and created again; the new one is read from \
                      its start, and anything unread in the old one is lost"
                 );
-                self.tally.add("recreated_partitions", 1);
+                self.tally.add_figure("recreated_partitions", 1);
             }
             let is_first_start = of_group.is_none() && !is_stale && kin.clone().next().is_none();
             if let Some(address) = zookeeper.as_ref().filter(|_| *migrates && is_first_start) {
@@ -94,7 +94,7 @@ impl Reader {
                 "offsets {offset} to {} of {partition} were deleted before they were read",
                 first - 1
             );
-            self.tally.add("lost_to_retention", first - std::mem::replace(offset, first));
+            self.tally.add_loss("to_retention", first - std::mem::replace(offset, first));
         }
         let partitions =
             list(offsets.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset as i64))));

@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use tailrace_core::sink::{Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, Urgency};
+use tailrace_core::sink::{Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, Urgency};
 use tailrace_core::{Batch, Event, Result};
 
 use super::encode::Encoding;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::sink::{
-    Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency,
+    Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, State, Urgency,
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;

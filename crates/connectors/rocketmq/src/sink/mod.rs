@@ -10,7 +10,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{Recorder, Sink, SinkContext};
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, Error, Fate, Result};
 
 use crate::client::{Client, Cluster, Queue, Reply, Request, ask, check_name, code};
 
@@ -73,8 +73,8 @@ impl Sink for RocketSink {
                 self.deliver(lane.unwrap_or(self.turn), part, recorder)?;
             }
         }
-        self.context.tally.add("dropped_empty", empty);
-        self.context.tally.add("reserved_headers", reserved);
+        self.context.tally.add(Fate::Dropped("empty".into()), empty);
+        self.context.tally.add_figure("reserved_headers", reserved);
         Ok(())
     }
 }
@@ -104,7 +104,7 @@ impl RocketSink {
         while let Some(queue) = self.choose(place, &failed) {
             if let Some(error) = failure.take() {
                 tracing::warn!("sink \"{}\": {error}; sending to {queue} instead", self.context.name);
-                self.context.tally.add("failovers", 1);
+                self.context.tally.add_figure("failovers", 1);
             }
             let started = Instant::now();
             let Err(error) = self.send(&queue, &mut messages, recorder) else { return Ok(()) };

@@ -50,10 +50,10 @@ pub fn batch(
                 "message {} in {queue} of topic {topic} is passed on as stored: {why}",
                 message.offset
             );
-            tally.add("malformed", 1);
+            tally.add_figure("malformed", 1);
         }
     }
-    tally.add("skipped_by_tags", skipped);
+    tally.add_figure("skipped_by_tags", skipped);
     report_loss(topic, queue, missing, moved.offset, tally);
     *place = moved;
     Ok(builder.finish())
@@ -65,7 +65,7 @@ pub fn report_loss(topic: &str, queue: &Queue, messages: u64, below: u64, tally:
         tracing::error!(
             "{messages} messages below offset {below} in {queue} of topic {topic} were deleted unread"
         );
-        tally.add("lost_to_retention", messages);
+        tally.add_loss("to_retention", messages);
     }
 }
 

@@ -131,7 +131,7 @@ impl RocketSource {
 
     fn give_up_on(&mut self, broker: &str, started: Instant, error: &Error) {
         tracing::warn!("source \"{}\": {error}", self.name);
-        self.reader.tally.add("broker_failures", 1);
+        self.reader.tally.add_figure("broker_failures", 1);
         self.reader.client.rest(broker, started.elapsed());
         self.reader.doubt(broker);
     }

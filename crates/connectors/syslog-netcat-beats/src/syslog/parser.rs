@@ -88,8 +88,8 @@ pub(super) struct Flaws {
 
 impl Flaws {
     pub(super) fn report(&mut self, tally: &Tally) {
-        tally.add("invalid", std::mem::take(&mut self.invalid));
-        tally.add("incomplete", std::mem::take(&mut self.incomplete));
+        tally.add_figure("invalid", std::mem::take(&mut self.invalid));
+        tally.add_figure("incomplete", std::mem::take(&mut self.incomplete));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tailrace_core::channel::{Accounts, Gauges, REPLAY_SOURCE, add_counts};
+use tailrace_core::channel::{Accounts, Gauges, REPLAY_SOURCE};
 
 use super::state::State;
 use crate::accounts::replayed;
@@ -75,7 +75,7 @@ impl State {
         let mut accounts = Accounts { waiting: self.queue.waiting(), ..self.books.accounts() };
         for (source, update) in self.pending_updates().filter(|(source, _)| *source != REPLAY_SOURCE) {
             match accounts.sources.get_mut(source) {
-                Some(counts) => add_counts(counts, &update.counts),
+                Some(counts) => counts.add_all(&update.counts),
                 None => drop(accounts.sources.insert(source.clone(), update.counts.clone())),
             }
         }

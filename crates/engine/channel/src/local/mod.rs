@@ -347,11 +347,8 @@ impl Channel for LocalChannel {
         let state = self.state.lock();
         let Books { next_event: accepted, lost, forgotten, .. } = state.books;
         let (done, queued) = (state.books.done.len(), state.queue.waiting());
-        let released = done.saturating_sub(lost + forgotten);
-        let counts =
-            [("accepted", accepted), ("released", released), ("lost", lost), ("forgotten", forgotten)];
-        let counts = counts.into_iter().map(|(name, count)| (name.to_owned(), count)).collect();
-        Status { queued, taken: accepted.saturating_sub(done + queued), counts }
+        let taken = accepted.saturating_sub(done + queued);
+        Status { queued, taken, accepted, lost, forgotten, counts: Counts::default() }
     }
 
     fn accounts(&self) -> Accounts {

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use tailrace_core::Result;
-use tailrace_core::channel::{Deposit, SourceRecord, SourceUpdate, StreamUpdate, add_counts, is_loss};
+use tailrace_core::channel::{Deposit, SourceRecord, SourceUpdate, StreamUpdate};
 
 use super::state::State;
 use crate::books::Record;
@@ -85,7 +85,8 @@ impl State {
         let Deposit { batch, update } = deposit;
         let end = self.books.next_event + batch.len() as u64;
         let mut update = update.clone();
-        let is_about_losses = !update.counts.is_empty() && update.counts.keys().all(|name| is_loss(name));
+        let is_about_losses =
+            !update.counts.is_empty() && update.counts.keys().all(|name| name.is_bad_news());
         if batch.is_empty() && update.streams.is_empty() && is_about_losses {
             // They are lost whatever becomes of the events before them.
             return self.record(Record::Source { source: source.to_owned(), update });
@@ -152,7 +153,7 @@ fn merge(earlier: &mut SourceUpdate, later: SourceUpdate) {
         earlier.streams.retain(|old| !outdone(old));
         earlier.streams.push((name, change));
     }
-    add_counts(&mut earlier.counts, &later.counts);
+    earlier.counts.add_all(&later.counts);
 }
 
 #[cfg(test)]

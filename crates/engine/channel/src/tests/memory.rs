@@ -95,7 +95,7 @@ fn a_source_keeps_its_input_until_the_events_are_delivered() {
     channel.sync().unwrap();
     for is_safe in [false, true] {
         take(&channel, "k", 1);
-        channel.release("k", Counts::new()).unwrap();
+        channel.release("k", Counts::default()).unwrap();
         assert_eq!(channel.is_safe(ticket), is_safe);
     }
 }
@@ -129,7 +129,7 @@ fn its_disk_stays_bounded_while_events_pass() {
         // The capacity of 100 events with their frames, and a segment at each end.
         assert!((100_000..220_000).contains(&story.bytes()), "{}", story.bytes());
         take(&channel, "k", 100);
-        channel.release("k", Counts::new()).unwrap();
+        channel.release("k", Counts::default()).unwrap();
     }
 }
 
@@ -139,12 +139,12 @@ fn without_persist_it_keeps_only_the_cursor_of_what_was_delivered() {
     let channel = story.open();
     let tickets = ["first second", "third"].map(|words| put(&channel, words).unwrap());
     take(&channel, "k", 2);
-    channel.release("k", Counts::new()).unwrap();
+    channel.release("k", Counts::default()).unwrap();
     channel.sync().unwrap();
     assert_eq!(tickets.map(|ticket| channel.is_safe(ticket)), [true, false]);
     assert_eq!(position(&channel), Some(3));
     story.disk.power_cut();
     let channel = story.open();
     assert_eq!((position(&channel), take(&channel, "k", 9).as_str()), (Some(2), ""));
-    assert_eq!((channel.status().counts["forgotten"], channel.status().counts["lost"]), (1, 0));
+    assert_eq!((channel.status().forgotten, channel.status().lost), (1, 0));
 }

@@ -12,7 +12,7 @@ use tailrace_core::plan::Durability;
 use tailrace_core::sink::{Outcome, Prepared};
 use tailrace_core::source::Cursor;
 use tailrace_core::testing::SimHost;
-use tailrace_core::{Batch, Counts, Result};
+use tailrace_core::{Batch, Counts, Fate, Result};
 use tailrace_disk::{Disk, Fault, OsDisk, SimDisk};
 
 use crate::frame::FORMAT_VERSION;
@@ -87,8 +87,10 @@ impl Story {
 fn put(channel: &LocalChannel, words: &str) -> Option<Ticket> {
     let batch = Batch::of(words.split(' '));
     let cursor = Cursor { position: channel.latest().events + batch.len() as u64, state: b"state".to_vec() };
-    let update =
-        SourceUpdate { streams: vec![("file".into(), StreamUpdate::Cursor(cursor))], counts: Counts::new() };
+    let update = SourceUpdate {
+        streams: vec![("file".into(), StreamUpdate::Cursor(cursor))],
+        counts: Counts::default(),
+    };
     channel.put("src", &Deposit { batch, update }, NOW).unwrap()
 }
 
@@ -122,7 +124,7 @@ fn competing_sinks_get_different_events_and_a_rollback_restores_the_order() {
     put(&channel, "a b c d e");
     assert_eq!([take(&channel, "k1", 2), take(&channel, "k2", 2)], ["a b", "c d"]);
     channel.rollback("k1");
-    channel.release("k2", Counts::new()).unwrap();
+    channel.release("k2", Counts::default()).unwrap();
     assert_eq!(take(&channel, "k2", 9), "a b e");
 }
 
@@ -209,7 +211,7 @@ fn damage_is_set_aside_and_counted_and_the_rest_is_delivered() {
         story.flip(&events.remove(victim));
         let channel = story.open();
         assert_eq!(take(&channel, "k", 99), events.join(" "));
-        assert_eq!(channel.status().counts["lost"], 1);
+        assert_eq!(channel.status().lost, 1);
         assert_eq!(
             story.disk.files("/").keys().filter(|path| path.extension() == Some("damaged".as_ref())).count(),
             1
@@ -228,7 +230,7 @@ fn no_single_flipped_bit_costs_more_than_its_frame() {
         story.disk.damage(&story.segments()[0], |bytes| bytes[at] ^= 0x10).unwrap();
         let channel = story.open();
         let delivered = take(&channel, "k", 9).split(' ').count() as u64;
-        assert!(delivered >= 2 && delivered + channel.status().counts["lost"] == 3, "byte {at}");
+        assert!(delivered >= 2 && delivered + channel.status().lost == 3, "byte {at}");
     }
 }
 
@@ -254,7 +256,7 @@ fn segments_go_round_the_folders_and_are_deleted_once_delivered() {
     assert_eq!(folders, [true, false, true]);
     let channel = story.open();
     assert_eq!(take(&channel, "k", 99), numbered(60).join(" "));
-    channel.release("k", Counts::new()).unwrap();
+    channel.release("k", Counts::default()).unwrap();
     channel.close().unwrap();
     assert_eq!(story.segments().len(), 1);
 }
@@ -281,7 +283,7 @@ fn a_missing_folder_or_segment_refuses_the_start() {
     story.disk.create(&oldest).unwrap();
     let channel = story.open();
     let delivered = take(&channel, "k", 99).split(' ').count() as u64;
-    assert!(delivered < 60 && delivered + channel.status().counts["lost"] == 60);
+    assert!(delivered < 60 && delivered + channel.status().lost == 60);
 }
 
 #[test]
@@ -360,11 +362,11 @@ fn write_sample(channel: &LocalChannel) -> Result<()> {
     let streams = vec![("file".into(), StreamUpdate::Mark(9)), ("old".into(), StreamUpdate::Retire)];
     channel.put(
         "src",
-        &Deposit { update: SourceUpdate { streams, counts: Counts::new() }, ..Deposit::default() },
+        &Deposit { update: SourceUpdate { streams, counts: Counts::default() }, ..Deposit::default() },
         NOW,
     )?;
     take(channel, "plain", 1);
-    channel.release("plain", Counts::from([("delivered".into(), 1)]))?;
+    channel.release("plain", Counts::of(Fate::Delivered, 1))?;
     channel.record("k", &destination, changes("recorded"))?;
     take(channel, "k", 1);
     channel.intend("k", &destination, proposal("committed"))?;
@@ -383,7 +385,10 @@ fn check_sample(dir: &Path) {
     let (stream, sinks) = (&channel.source("src").unwrap().streams["file"], channel.sinks());
     assert_eq!((stream.cursor.position, &stream.cursor.state[..], stream.mark), (4, &b"state"[..], 9));
     assert_eq!(sinks["k"].state.keys().collect::<Vec<_>>(), ["committed", "recorded"]);
-    assert_eq!((sinks["k"].attempted, sinks["k"].committed, sinks["plain"].counts["delivered"]), (2, 1, 1));
+    assert_eq!(
+        (sinks["k"].attempted, sinks["k"].committed, sinks["plain"].counts.get(Fate::Delivered)),
+        (2, 1, 1)
+    );
     assert_eq!(channel.replay("k", 0).unwrap().unwrap().1.get(0).unwrap().body(), b"intended");
     assert_eq!(take(&channel, "plain", 1), "handed");
     let batch = channel.take("plain", 9, NOW).unwrap().unwrap();

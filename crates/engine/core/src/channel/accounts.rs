@@ -8,8 +8,6 @@ use crate::Counts;
 
 /// The source name under which dead letters are put back. No configured name has a dot.
 pub const REPLAY_SOURCE: &str = "tailrace.replay";
-/// A sink's count of events that were already counted as lost or forgotten when their commit was settled.
-pub const WRITTEN_OFF: &str = "written_off";
 
 /// A channel's counts over its life, all taken at the same moment.
 #[derive(Debug, Clone, Default, PartialEq)]

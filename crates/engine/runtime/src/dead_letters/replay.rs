@@ -185,7 +185,7 @@ impl Replay<'_> {
                 return Ok(false);
             }
         }
-        self.store.release(REPLAY, Counts::new())?;
+        self.store.release(REPLAY, Counts::default())?;
         *slot.lock() = None;
         self.store.sync()?;
         self.store.maintain(Duration::ZERO)?;

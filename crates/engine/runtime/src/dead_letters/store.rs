@@ -138,5 +138,5 @@ pub(super) fn cursor(channel: &dyn Channel, sender: &str, stream: &str) -> Curso
 
 pub(super) fn deposit(batch: Batch, stream: &str, cursor: Cursor) -> Deposit {
     let streams = vec![(stream.to_owned(), StreamUpdate::Cursor(cursor))];
-    Deposit { batch, update: SourceUpdate { streams, counts: Counts::new() } }
+    Deposit { batch, update: SourceUpdate { streams, counts: Counts::default() } }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::plan::SinkPlan;
-use tailrace_core::sink::{Checkpoint, Intent, Recorder, Outcome, Prepared, Replay, Sink, State, Urgency};
+use tailrace_core::sink::{Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, State, Urgency};
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Batch, Result};
 

@@ -24,10 +24,9 @@ pub(crate) use outbox::{empty_outboxes, runtime_stream};
 use parking_lot::Mutex;
 use tailrace_core::channel::{StreamUpdate, Ticket};
 use tailrace_core::source::{Ack, Cursor, Positions, Put, StreamName};
-use tailrace_core::{Batch, Counts, Error, Host, Result, Tally};
+use tailrace_core::{Batch, Count, Counts, Error, Fate, Host, Repeat, Result, Tally};
 use target::{Parcel, Target};
 
-use crate::passage::{self, ACCEPTED, ELSEWHERE, OVERSIZED, READ, REPEATS, REPLAYED_FROM, SKIPPED, UNROUTED};
 use crate::pipeline::Share;
 use crate::{Pipeline, Port};
 
@@ -43,8 +42,8 @@ pub(crate) struct Router {
     /// The target whose channel keeps the source's dead letters.
     holder: usize,
     outbox: Outbox,
-    /// The term of the [`passage`] that counts the events as they come in.
-    intake: String,
+    /// The term of the source's sum that counts the events as they come in.
+    intake: Fate,
     host: Arc<dyn Host>,
     tally: Tally,
     /// The ids of events that come without one.
@@ -100,7 +99,7 @@ impl Router {
             targets,
             holder,
             outbox: Outbox::of_source(),
-            intake: READ.to_owned(),
+            intake: Fate::Read,
             pipeline,
             ids: (format!("{}:{:016x}", host.name(), host.random()), 0),
             host,
@@ -115,7 +114,7 @@ impl Router {
     /// Makes this the router of a replay from the dead letters of `channel`, beside the source's own.
     pub fn for_replay_from(mut self, channel: &str) -> Self {
         self.outbox = Outbox::of_replay();
-        self.intake = format!("{REPLAYED_FROM}{channel}");
+        self.intake = Fate::ReplayedFrom(channel.to_owned());
         // A full store pauses the sinks, which fills the channels, so room might never come.
         for target in &mut self.targets {
             target.may_overfill = true;
@@ -197,7 +196,7 @@ impl Router {
                 }
                 continue;
             }
-            self.tally.add(ACCEPTED, std::mem::take(&mut self.piece.events) as u64);
+            self.tally.add(Fate::Accepted, std::mem::take(&mut self.piece.events) as u64);
             let Some((put, cut)) = self.put.take() else { return Ok(true) };
             if cut >= put.batch.len() && put.progress.is_none() {
                 self.finish(put);
@@ -232,8 +231,8 @@ impl Router {
             Some(ack) => ack.send(Err(Error::retry(why))),
             None => return unsent,
         }
-        self.tally.add("refused", unsent as u64);
-        self.tally.add("refused_puts", 1);
+        self.tally.add_figure("refused", unsent as u64);
+        self.tally.add_figure("refused_puts", 1);
         0
     }
 
@@ -269,7 +268,7 @@ impl Router {
     /// Leaves the counts of losses to [`Self::save_losses`]. With events they would wait for room, and in a
     /// memory channel for delivery.
     pub fn keep_losses_apart(&mut self) {
-        self.targets.iter_mut().for_each(|target| target.losses = Some(Counts::new()));
+        self.targets.iter_mut().for_each(|target| target.losses = Some(Counts::default()));
     }
 
     /// Stores the losses that are kept apart, even in a full channel.
@@ -323,22 +322,22 @@ impl Router {
 
         let mut batch = rest.slice(0..len);
         if is_repeat.iter().all(|is_repeat| *is_repeat) {
-            self.tally.add(REPEATS, std::mem::take(&mut batch).len() as u64);
+            self.tally.add(Repeat::Ignored, std::mem::take(&mut batch).len() as u64);
         }
         self.piece.events = batch.len();
-        let mut counts = Counts::new();
+        let mut counts = Counts::default();
         let is_refusable = put.refusable_since.is_some();
-        passage::add(&mut counts, &self.intake, batch.len());
+        counts.add(self.intake.clone(), batch.len() as u64);
         let batch = self.intercept(batch, &mut counts, &is_repeat);
         let (shares, unrouted) = self.pipeline.select(&batch);
-        passage::add(&mut counts, UNROUTED, unrouted);
+        counts.add(Fate::UNROUTED, unrouted as u64);
         for (target, (share, is_repeat)) in shares.into_iter().zip(is_repeat).enumerate() {
             let mut parcel = Parcel::without_events(target, streams.clone());
             if is_repeat {
-                passage::add(&mut parcel.counts, REPEATS, self.piece.events);
+                parcel.counts.add(Repeat::Ignored, self.piece.events as u64);
             } else {
                 parcel.counts.clone_from(&counts);
-                passage::add(&mut parcel.counts, ELSEWHERE, batch.len() - unrouted - share.all.len());
+                parcel.counts.add(Fate::RoutedElsewhere, (batch.len() - unrouted - share.all.len()) as u64);
                 parcel.share = share;
             }
             self.piece.parcels.push_back(parcel);
@@ -377,9 +376,9 @@ impl Router {
             }
             if let Some(required) = parcel.share.required.take() {
                 let skipped = parcel.share.all.len().saturating_sub(required.len());
-                let count = format!("{SKIPPED}{name}");
-                self.tally.add(&count, skipped as u64);
-                passage::add(&mut parcel.counts, &count, skipped);
+                let fate = Fate::SkippedOptional(name.clone());
+                self.tally.add(fate.clone(), skipped as u64);
+                parcel.counts.add(fate, skipped as u64);
                 parcel.share.all = required;
                 return Ok(true);
             }
@@ -397,7 +396,7 @@ impl Router {
             }
             let lost =
                 self.abandon(&format!("channel \"{name}\" is full; its sinks are slower than its sources"));
-            self.tally.add("lost_channel_full", lost as u64);
+            self.tally.add_loss("channel_full", lost as u64);
             return Ok(true);
         }
         self.piece.parcels.pop_front();
@@ -411,7 +410,7 @@ impl Router {
             && parcel.share.all.size() > Batch::MAX_BYTES
         {
             let events = std::mem::take(&mut parcel.share.all).len();
-            passage::add(&mut parcel.counts, OVERSIZED, events);
+            parcel.counts.add(Count::OVERSIZED, events as u64);
             self.report_oversized(events);
         }
     }
@@ -419,7 +418,7 @@ impl Router {
     fn report_oversized(&mut self, events: usize) {
         let limit = Batch::MAX_BYTES;
         tracing::error!("{events} events are lost: together they are above the limit of {limit} bytes");
-        self.tally.add(OVERSIZED, events as u64);
+        self.tally.add(Count::OVERSIZED, events as u64);
         if let Some(ack) = self.put.as_mut().and_then(|(put, _)| put.ack.take()) {
             ack.send(Err(Error::retry(format!("the batch is above the limit of {limit} bytes"))));
         }
@@ -461,7 +460,7 @@ impl Parcel {
             target,
             share: Share { all: Batch::default(), required: None },
             streams,
-            counts: Counts::new(),
+            counts: Counts::default(),
         }
     }
 }

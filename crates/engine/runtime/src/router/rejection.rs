@@ -1,10 +1,9 @@
 //! What the router does with the events that its interceptors reject.
 
-use tailrace_core::{Batch, Counts, Event, Result};
+use tailrace_core::{Batch, Count, Counts, Event, Fate, Result};
 
 use super::Router;
 use crate::dead_letters::Rejected;
-use crate::passage::{self, DEAD_LETTERED_IN, OVERSIZED};
 
 impl Router {
     /// Runs the interceptors on a piece, counts what they do, and keeps what they reject with the piece.
@@ -21,14 +20,14 @@ impl Router {
             }
         });
         if oversized > 0 {
-            passage::add(counts, OVERSIZED, oversized);
+            counts.add(Count::OVERSIZED, oversized as u64);
             self.report_oversized(oversized);
         }
         if rejected.len() > 0
             && let Some(holder) = self.targets.get(self.holder)
         {
-            let count = format!("{DEAD_LETTERED_IN}{}", holder.port.name);
-            passage::add(counts, &count, rejected.len() as usize);
+            let count = Fate::DeadLetteredIn(holder.port.name.clone());
+            counts.add(count, rejected.len());
             // A holder that has the piece has its dead letters too.
             if !is_repeat[self.holder] {
                 self.piece.rejected = rejected.finish();
@@ -56,8 +55,8 @@ impl Router {
         if let Some(parcel) = self.piece.parcels.iter_mut().find(|parcel| parcel.target == self.holder) {
             parcel.streams.push(update);
         }
-        let count = format!("{DEAD_LETTERED_IN}{}", holder.port.name);
-        self.tally.add(&count, std::mem::take(&mut self.piece.rejected).len() as u64);
+        let count = Fate::DeadLetteredIn(holder.port.name.clone());
+        self.tally.add(count, std::mem::take(&mut self.piece.rejected).len() as u64);
         Ok(())
     }
 }

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::channel::{Deposit, SourceRecord, Stream, StreamUpdate, Ticket, add_counts, is_loss};
+use tailrace_core::channel::{Deposit, SourceRecord, Stream, StreamUpdate, Ticket};
 use tailrace_core::source::StreamName;
-use tailrace_core::{Batch, Counts, Result, Tally};
+use tailrace_core::{Batch, Count, Counts, Fate, Result, Tally};
 
 use super::outbox::is_runtime_stream;
 use crate::Port;
-use crate::passage::{self, ACCEPTED, ELSEWHERE, READ, SKIPPED};
 use crate::pipeline::Share;
 
 pub(super) struct Target {
@@ -38,17 +37,13 @@ pub(super) struct Parcel {
     pub target: usize,
     pub share: Share,
     pub streams: Vec<(StreamName, StreamUpdate)>,
-    /// The terms of the [`passage`] for the piece, but for `accepted`.
+    /// The terms of the source's sum for the piece, but for `accepted`.
     pub counts: Counts,
 }
 
 impl Target {
     pub fn new(port: Arc<Port>, keeps_position: bool, record: SourceRecord, tally: &Tally) -> Self {
         let (ticket, seen) = (port.channel.latest(), tally.counts());
-        let mut unsaved = Counts::new();
-        if !record.counts.contains_key(READ) {
-            passage::add(&mut unsaved, READ, passage::read(&record.counts, &port.name) as usize);
-        }
         Self {
             port,
             keeps_position,
@@ -59,7 +54,7 @@ impl Target {
             may_overfill: false,
             losses: None,
             seen,
-            unsaved,
+            unsaved: Counts::default(),
         }
     }
 
@@ -87,9 +82,9 @@ impl Target {
         let mut deposit = Deposit { batch: parcel.share.all.clone(), ..Deposit::default() };
         deposit.update.streams.clone_from(&parcel.streams);
         deposit.update.counts.clone_from(&self.unsaved);
-        add_counts(&mut deposit.update.counts, &parcel.counts);
-        passage::add(&mut deposit.update.counts, ACCEPTED, deposit.batch.len());
-        let is_mere_news = |name: &String| name == READ || name == ELSEWHERE;
+        deposit.update.counts.add_all(&parcel.counts);
+        deposit.update.counts.add(Fate::Accepted, deposit.batch.len() as u64);
+        let is_mere_news = |count: &Count| matches!(count, Count::Fate(Fate::Read | Fate::RoutedElsewhere));
         if deposit.update.streams.is_empty() && deposit.update.counts.keys().all(is_mere_news) {
             return self.tell(source, deposit).map(|()| true);
         }
@@ -120,11 +115,11 @@ impl Target {
 
     fn collect(&mut self, tally: &Tally) {
         let mut increases = tally.since(&mut self.seen);
-        increases.retain(|name, _| !passage::is_term(name));
+        increases.retain(|count, _| !count.is_source_term());
         if let Some(losses) = &mut self.losses {
-            add_counts(losses, &increases.extract_if(.., |name, _| is_loss(name)).collect());
+            losses.add_all(&increases.extract(Count::is_bad_news));
         }
-        add_counts(&mut self.unsaved, &increases);
+        self.unsaved.add_all(&increases);
     }
 
     /// Passes on counts of events that went elsewhere. Neither the source nor its client waits for that.
@@ -141,7 +136,7 @@ impl Target {
 
     /// Keeps the counts of a parcel that an optional channel never gets, for its next deposit.
     pub fn pass_over(&mut self, parcel: &Parcel) {
-        add_counts(&mut self.unsaved, &parcel.counts);
-        passage::add(&mut self.unsaved, &format!("{SKIPPED}{}", self.port.name), parcel.share.all.len());
+        self.unsaved.add_all(&parcel.counts);
+        self.unsaved.add(Fate::SkippedOptional(self.port.name.clone()), parcel.share.all.len() as u64);
     }
 }

@@ -6,11 +6,10 @@
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::sink::{Changes, Recorder, Sink, SinkContext, State};
 use tailrace_core::source::{Failure, Interceptor, InterceptorContext};
-use tailrace_core::stateful::{Outlet, Stateful, StatefulContext};
-use tailrace_core::{Batch, BatchBuilder, Counts, Event, Origin, Result};
+use tailrace_core::stateful::{Effect, Outlet, Stateful, StatefulContext};
+use tailrace_core::{Batch, BatchBuilder, Count, Counts, Event, Fate, Origin, Result};
 
 use super::INTERCEPTOR_KEYS;
-use super::fates::DEAD_LETTERED;
 use crate::dead_letters::CAUSE_HEADER;
 use crate::trail;
 
@@ -74,7 +73,7 @@ impl Chain {
             };
             let step = step.map_err(|error| error.within(format!("interceptor \"{name}\"")))?;
             let place = format!(":{trail}");
-            links.push(Link { name, place, step, counts: Counts::new(), has_prepared: false });
+            links.push(Link { name, place, step, counts: Counts::default(), has_prepared: false });
         }
         Ok(Self {
             links,
@@ -149,8 +148,8 @@ impl Chain {
     }
 
     /// Since the last call: the counts of each interceptor in order, and how many events reached the sink.
-    pub fn take_counts(&mut self) -> (Vec<(String, u64)>, u64) {
-        let counts = self.links.iter_mut().flat_map(|link| std::mem::take(&mut link.counts));
+    pub fn take_counts(&mut self) -> (Vec<Counts>, u64) {
+        let counts = self.links.iter_mut().map(|link| std::mem::take(&mut link.counts));
         (counts.collect(), std::mem::take(&mut self.written))
     }
 
@@ -171,7 +170,12 @@ impl Chain {
         vec![true; named.unwrap_or_else(|| index.parse().unwrap_or(0).min(self.links.len()))]
     }
 
-    fn rest<'a>(&'a mut self, from: usize, sink: &'a mut dyn Sink, recorder: &'a mut dyn Recorder) -> Rest<'a> {
+    fn rest<'a>(
+        &'a mut self,
+        from: usize,
+        sink: &'a mut dyn Sink,
+        recorder: &'a mut dyn Recorder,
+    ) -> Rest<'a> {
         let token = Some(self.token.as_str()).filter(|_| !self.links.is_empty());
         let (write_limit, written) = (self.write_limit.max(1), &mut self.written);
         Rest { links: &mut self.links[from..], passed: &[], sink, recorder, token, write_limit, written }
@@ -235,7 +239,7 @@ impl Rest<'_> {
                     unrejected = unrejected.saturating_sub(1);
                     outlet.reject_for(event, failure);
                 });
-                outlet.count("dropped", unrejected.saturating_sub(kept.len()) as u64);
+                outlet.count(Effect::Dropped, unrejected.saturating_sub(kept.len()) as u64);
                 outlet.pass(kept)
             }
             (Step::Plain(_), None) => Ok(()),
@@ -260,7 +264,7 @@ struct LinkOutlet<'a> {
 
 impl LinkOutlet<'_> {
     fn reject_for(&mut self, event: Event<'_>, failure: Failure<'_>) {
-        *self.counts.entry(DEAD_LETTERED.to_owned()).or_default() += 1;
+        self.counts.add(Fate::DeadLettered, 1);
         let mut recorder =
             Marking { recorder: &mut *self.rest.recorder, token: self.rest.token, place: self.place };
         let reason = format!("interceptor \"{}\": {}", self.name, failure.reason);
@@ -277,10 +281,14 @@ impl Outlet for LinkOutlet<'_> {
         self.reject_for(event, Failure { reason, detail: None });
     }
 
-    fn count(&mut self, what: &str, events: u64) {
-        if events > 0 {
-            *self.counts.entry(format!("{what}_by_{}", self.name)).or_default() += events;
-        }
+    fn count(&mut self, effect: Effect, events: u64) {
+        let name = self.name.to_owned();
+        let count = match effect {
+            Effect::Dropped => Count::Fate(Fate::DroppedBy(name)),
+            Effect::Merged => Count::Fate(Fate::MergedBy(name)),
+            Effect::Noted(what) => Count::Noted(format!("{what}_by_{name}").into()),
+        };
+        self.counts.add(count, events);
     }
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tailrace_core::plan::{Component, InterceptorPlan, StatefulPlan};
 use tailrace_core::settings::{Settings, parse_duration};
-use tailrace_core::stateful::{Outlet, Stateful, StatefulContext};
+use tailrace_core::stateful::{Effect, Outlet, Stateful, StatefulContext};
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, BatchBuilder, Error, Event, Origin, Result};
 use tailrace_disk::{Disk, OsDisk};
@@ -117,13 +117,13 @@ impl Stateful for Window {
                 merged += 1;
                 continue;
             };
-            outlet.count(count, 1);
+            outlet.count(Effect::Noted(count), 1);
             match diversion {
                 Diversion::DeadLetter => outlet.reject(event, &why),
-                Diversion::Drop => outlet.count("dropped", 1),
+                Diversion::Drop => outlet.count(Effect::Dropped, 1),
             }
         }
-        outlet.count("merged", merged);
+        outlet.count(Effect::Merged, merged);
         self.pass_results(was_open_from, outlet)?;
         self.sweep(2 * batch.len())
     }

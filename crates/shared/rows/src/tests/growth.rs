@@ -1,5 +1,6 @@
 //! Tables whose columns follow the events, and `_rest`.
 
+use tailrace_core::Count;
 use tailrace_json::Decimal;
 
 use super::*;
@@ -127,7 +128,7 @@ fn a_narrow_column_is_widened_unless_the_table_is_partitioned_by_it() {
     );
     assert_eq!(table.row(body), body.replace("\"p\"", "\"p__long\""));
     table.has("i long, f double, d decimal(38,2), l list<long>, p int, p__long long");
-    assert_eq!(table.tally.get("values_in_sibling:p__long"), 1);
+    assert_eq!(table.tally.get(Count::figure("values_in_sibling:p__long")), 1);
 }
 
 #[test]
@@ -211,7 +212,7 @@ fn a_stated_table_is_a_projection_that_fills_rest_if_it_has_that() {
     assert_eq!(table.row(body), format!(r#"{{"n":7,"o":{{"a":1}},"m":{{"k":2}},"_rest":"{rest}"}}"#));
     assert_eq!(table.row(r#"{"n":0.5}"#), "field \"n\" is not a whole number that its column can hold");
     table.has(columns);
-    assert_eq!(table.tally.get("fields_in_rest"), 4);
+    assert_eq!(table.tally.get(Count::figure("fields_in_rest")), 4);
 
     assert_eq!(Table::stated(&[("unknownFields", "ignore")], columns).row(r#"{"n":1,"x":2}"#), r#"{"n":1}"#);
     assert_eq!(
@@ -221,7 +222,7 @@ fn a_stated_table_is_a_projection_that_fills_rest_if_it_has_that() {
     let mut table = Table::stated(&[], "n long");
     assert_eq!(table.row(r#"{"n":1,"n":1,"x":2}"#), r#"{"n":1}"#);
     assert!(table.row(r#"{"n":1,"n":2}"#).starts_with("field \"n\" appears twice"));
-    assert_eq!(table.tally.get("ignored_fields"), 1);
+    assert_eq!(table.tally.get(Count::figure("ignored_fields")), 1);
 }
 
 #[test]

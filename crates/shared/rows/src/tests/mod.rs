@@ -3,7 +3,7 @@ mod growth;
 use arrow_schema::{DataType, Field, Schema};
 use serde_json::Value;
 use tailrace_core::settings::Settings;
-use tailrace_core::{Batch, BatchBuilder, Tally};
+use tailrace_core::{Batch, BatchBuilder, Count, Tally};
 
 use super::*;
 
@@ -161,7 +161,7 @@ fn a_field_without_a_column_is_counted_or_refused() {
     let (mut rows, tally) = (Rows::new(&mapping(&[]), schema.clone().into()).unwrap(), Tally::default());
     assert_eq!(events.iter().filter(|event| rows.push(*event, 0).is_ok()).count(), 2);
     rows.report(&tally);
-    assert_eq!(tally.get("ignored_fields"), 1);
+    assert_eq!(tally.get(Count::figure("ignored_fields")), 1);
     let strict = convert(&mapping(&[("unknownFields", "reject")]), schema, &events);
     assert_eq!(
         strict[..2],
@@ -184,7 +184,7 @@ fn a_time_that_goes_as_text_is_rounded_down_and_counted() {
         let (mut rows, tally) = (Rows::new(&mapping(&[]), schema.into()).unwrap(), Tally::default());
         rows.push(events.get(0).unwrap(), 0).unwrap();
         rows.report(&tally);
-        assert_eq!(tally.get("rounded_times"), u64::from(time != expected));
+        assert_eq!(tally.get(Count::figure("rounded_times")), u64::from(time != expected));
     }
 }
 
@@ -239,7 +239,7 @@ fn a_time_that_is_finer_than_its_column_is_rounded_down_and_counted() {
     let (mut rows, tally) = (Rows::new(&mapping(&[]), schema.clone().into()).unwrap(), Tally::default());
     assert_eq!(events.iter().filter(|event| rows.push(*event, 0).is_ok()).count(), 2);
     rows.report(&tally);
-    assert_eq!(tally.get("rounded_times"), 3);
+    assert_eq!(tally.get(Count::figure("rounded_times")), 3);
     assert!(convert(&mapping(&[("roundTimes", "false")]), schema, &events)[0].contains("is a finer time"));
 }
 

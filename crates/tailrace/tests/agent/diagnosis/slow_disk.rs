@@ -11,7 +11,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{
     AgentPlan, ChannelNode, Delivery, Input, Selector, SinkNode, SinkPlan, SourceNode, SourcePlan,
 };
-use tailrace_core::sink::{Checkpoint, Recorder, Prepared, Sink};
+use tailrace_core::sink::{Checkpoint, Prepared, Recorder, Sink};
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::{Batch, Context, RealHost};
 use tailrace_disk::{Appender, Disk, Existing, Reader, SimDisk};

@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tailrace_conformance::{Check, Subject, check};
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Delivery, SinkPlan};
-use tailrace_core::sink::{Intent, Recorder, Outcome, Replay, Sink, SinkContext};
+use tailrace_core::sink::{Intent, Outcome, Recorder, Replay, Sink, SinkContext};
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Batch, BatchBuilder, Error, Result};
 

@@ -9,7 +9,7 @@ use std::io::Write;
 use tailrace_core::channel::{SourceRecord, SourceUpdate, StreamUpdate};
 use tailrace_core::settings::Settings;
 use tailrace_core::testing::{SimHost, source_context};
-use tailrace_core::{Batch, Tally};
+use tailrace_core::{Batch, Count, Tally};
 use tailrace_formats::avro::{put_bytes, put_long};
 
 use super::*;
@@ -253,7 +253,10 @@ fn a_bad_file_waits_while_others_go_on_and_continues_once_mended() {
     rig.drop_in("b", "b1\n");
     rig.drop_in("c", &zipped[..5]);
     assert_eq!(rig.run(), ["a1", "b1"]);
-    assert_eq!((rig.names().join(" "), rig.tally.get("files_set_aside")), ("a b.COMPLETED c".to_owned(), 2));
+    assert_eq!(
+        (rig.names().join(" "), rig.tally.get(Count::figure("files_set_aside"))),
+        ("a b.COMPLETED c".to_owned(), 2)
+    );
     rig.crash(0);
     rig.drop_in("a", "a1\na2\na3\n");
     assert_eq!(rig.run()[2..], ["a2", "a3"]);
@@ -268,7 +271,7 @@ fn a_file_that_grows_or_is_renamed_continues_where_it_was() {
     rig.step();
     rig.append("a.part", "2\n");
     while rig.step() {}
-    assert_eq!((rig.batches().count(), rig.tally.get("files_set_aside")), (0, 1));
+    assert_eq!((rig.batches().count(), rig.tally.get(Count::figure("files_set_aside"))), (0, 1));
     while rig.batches().count() == 0 {
         rig.host.advance(REST);
         rig.step();
@@ -286,7 +289,7 @@ fn removing_a_half_read_file_is_counted() {
     rig.run();
     fs::remove_file(rig.path("a")).unwrap();
     rig.run();
-    assert_eq!((rig.tally.get("lost_files"), rig.record().streams.len()), (1, 0));
+    assert_eq!((rig.tally.get(Count::loss("files")), rig.record().streams.len()), (1, 0));
 }
 
 #[test]
@@ -370,6 +373,6 @@ fn every_line_arrives_once_through_crashes_and_reused_names() {
         written.sort();
         assert!(read == written, "seed {seed}: read {} of {}", read.len(), written.len());
         assert_eq!(rig.names().len(), if seed % 2 == 0 { files } else { 0 }, "seed {seed}");
-        assert_eq!((rig.record().streams.len(), rig.tally.get("lost_files")), (0, 0), "seed {seed}");
+        assert_eq!((rig.record().streams.len(), rig.tally.get(Count::loss("files"))), (0, 0), "seed {seed}");
     }
 }

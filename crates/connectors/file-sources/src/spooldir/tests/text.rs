@@ -1,5 +1,6 @@
 //! From a file's bytes to its lines.
 
+use tailrace_core::Count;
 use tailrace_java::Charset;
 
 use super::*;
@@ -60,7 +61,10 @@ fn compressed_bytes_never_become_events() {
     let mut read = rig.run();
     read.sort();
     assert_eq!(read, ["bz2", "gz", "xz", "zip", "zst"]);
-    assert_eq!((rig.tally.get("files_completed"), rig.tally.get("files_set_aside")), (5, 6));
+    assert_eq!(
+        (rig.tally.get(Count::figure("files_completed")), rig.tally.get(Count::figure("files_set_aside"))),
+        (5, 6)
+    );
 }
 
 #[test]
@@ -81,7 +85,10 @@ fn bad_bytes_are_kept_and_counted_unless_a_policy_is_set() {
     rig.drop_in("a", b"caf\xe9\n\x80\x80\x80\x80\x80\nend\xe6");
     rig.run();
     assert_eq!(rig.bodies(), [&b"caf\xe9"[..], b"\x80\x80\x80\x80", b"\x80", b"end\xe6"]);
-    assert_eq!((rig.tally.get("malformed_characters"), rig.names()), (7, vec!["a.COMPLETED".to_owned()]));
+    assert_eq!(
+        (rig.tally.get(Count::figure("malformed_characters")), rig.names()),
+        (7, vec!["a.COMPLETED".to_owned()])
+    );
     assert_eq!(events_of(b"a\xff\nb\n", &[("inputCharset", "GBK")]), ["a\u{fffd}", "b"]);
     assert_eq!(events_of(b"a\xffb\xe6", &[("decodeErrorPolicy", "ignore")]), ["ab"]);
 

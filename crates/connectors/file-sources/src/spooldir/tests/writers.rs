@@ -1,6 +1,7 @@
 //! Files that are written in the folder.
 
 use super::*;
+use tailrace_core::Count;
 
 const POLICIES: [(&str, &str); 3] =
     [("deletePolicy", "never"), ("deletePolicy", "immediate"), ("trackingPolicy", "tracker_dir")];
@@ -176,6 +177,6 @@ fn every_line_of_unseen_writers_arrives_once_through_crashes() {
         read.sort();
         assert_eq!(read, written, "seed {seed}");
         assert_eq!(rig.names().is_empty(), policy.1 == "immediate", "seed {seed}");
-        assert_eq!((rig.record().streams.len(), rig.tally.get("lost_files")), (0, 0), "seed {seed}");
+        assert_eq!((rig.record().streams.len(), rig.tally.get(Count::loss("files"))), (0, 0), "seed {seed}");
     }
 }

@@ -126,7 +126,7 @@ impl Framed {
     pub fn into_events(self, buffer: Vec<u8>, place: Place, dialect: Dialect, tally: &Tally) -> BatchBuilder {
         let Self { mut lines, text, times, .. } = self;
         let mut text = text.unwrap_or(buffer);
-        tally.add("malformed_lines", lines.iter().filter(|line| line.malformed).count() as u64);
+        tally.add_figure("malformed_lines", lines.iter().filter(|line| line.malformed).count() as u64);
         lines.dedup_by(|line, record| {
             if line.continues {
                 record.append(line, &mut text);
@@ -155,7 +155,7 @@ impl Framed {
             }
             seam = line.seam;
         }
-        tally.add("lines_split", splits);
+        tally.add_figure("lines_split", splits);
         events
     }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tailrace_core::Count;
 use tailrace_core::source::SourceContext;
 
 use super::{GRACE, Occasion, Outcome, Scan};
@@ -102,8 +103,8 @@ impl<'a> Scan<'a> {
              lines are lost; {ADVICE}"
         );
         let size = |how: &Miss| if let Miss::Truncated(size) = how { *size } else { 0 };
-        self.context.tally.add("lost_files", files as u64);
-        self.context.tally.add("lost_bytes", misses.iter().map(size).sum());
+        self.context.tally.add_loss("files", files as u64);
+        self.context.tally.add_loss("bytes", misses.iter().map(size).sum());
     }
 
     /// Ends the streams that have been without a file for too long.
@@ -180,7 +181,7 @@ impl<'a> Scan<'a> {
                     fate(stream),
                     stream.position
                 );
-                self.context.tally.add("vanished_files", 1);
+                self.context.tally.add(Count::PossibleLoss("vanished_files".into()), 1);
             }
             Beyond::Unknown | Beyond::Nothing => {}
         }
@@ -201,8 +202,8 @@ impl<'a> Scan<'a> {
             shown(&stream.state.path),
             fate(stream)
         );
-        self.context.tally.add("lost_bytes", bytes);
-        self.context.tally.add("lost_files", 1);
+        self.context.tally.add_loss("bytes", bytes);
+        self.context.tally.add_loss("files", 1);
     }
 
     /// Counts the unread lines of deleted files that only this process still holds, as far as the stored cursors
@@ -242,8 +243,8 @@ impl<'a> Scan<'a> {
                 "the source is stopping with {bytes} unread bytes in files that were deleted while its channel was \
                  full, such as a generation of {path}; they are lost; keep rotated files until they are read"
             );
-            context.tally.add("lost_files", files);
-            context.tally.add("lost_bytes", bytes);
+            context.tally.add_loss("files", files);
+            context.tally.add_loss("bytes", bytes);
         }
     }
 }

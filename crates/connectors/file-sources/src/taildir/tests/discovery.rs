@@ -1,5 +1,6 @@
 //! Which files are read, in what turns, and what is remembered about them.
 
+use tailrace_core::Count;
 use tailrace_core::settings::{Settings, Severity};
 
 use super::*;
@@ -117,7 +118,7 @@ fn many_files_share_few_descriptors_and_are_forgotten_when_they_go() {
     }
     rig.settle();
     assert_eq!((rig.events.len(), rig.streams(), held(&rig)), (1500, 0, 0));
-    assert_eq!(rig.tally.counts(), BTreeMap::new());
+    assert_eq!(rig.tally.counts().by_name(), BTreeMap::new());
 }
 
 #[test]
@@ -176,5 +177,5 @@ fn a_damaged_gzip_file_is_reported_and_the_others_go_on() {
     rig.append("bad.gz", b"\x1f\x8b\x08\0\0\0\0\0\0\x03\xff\xff\xff\xff\xff\xff");
     rig.append("good", "a\n");
     rig.settle();
-    assert_eq!((rig.lines(), rig.tally.get("read_errors")), (vec!["a".into()], 1));
+    assert_eq!((rig.lines(), rig.tally.get(Count::figure("read_errors"))), (vec!["a".into()], 1));
 }

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
+use tailrace_core::Count;
 use tailrace_java::Charset;
 
 use super::*;
@@ -85,7 +86,7 @@ fn a_line_above_the_limit_is_split_between_characters_and_flagged() {
     let pieces = [&exact, &long[..63], &long[63..126], &long[126..], "end"];
     let rig = check(&[("maxLineBytes", "64")], format!("{exact}\r\n{long}\nend\n"), &pieces);
     assert_eq!(rig.header("split"), ["", "true", "true", "", ""]);
-    assert_eq!(rig.tally.get("lines_split"), 2);
+    assert_eq!(rig.tally.get(Count::figure("lines_split")), 2);
 }
 
 #[test]
@@ -100,7 +101,7 @@ fn holes_are_skipped_and_reserved_room_is_read_once_filled() {
     file.write_all_at(b"three\n", 4 << 30).unwrap();
     rig.settle();
     assert_eq!(rig.lines(), ["one", "two", "three"]);
-    assert_eq!(rig.tally.get("skipped_nul_bytes"), (4 << 30) - 8);
+    assert_eq!(rig.tally.get(Count::figure("skipped_nul_bytes")), (4 << 30) - 8);
 }
 
 #[test]
@@ -115,7 +116,7 @@ fn charsets_become_utf_8() {
         check(&[("inputCharset", configured)], encoded(actual, &format!("\u{feff}{text}")), &lines);
     }
     let rig = check(&[("inputCharset", "GBK")], b"\x81\nok\n", &["\u{fffd}", "ok"]);
-    assert_eq!(rig.tally.get("malformed_lines"), 1);
+    assert_eq!(rig.tally.get(Count::figure("malformed_lines")), 1);
 
     let long = format!("x{}", "日".repeat(40));
     check(
@@ -194,7 +195,7 @@ fn cri_parts_are_joined_for_each_output() {
         check(&[("containerFormat", "cri")], text, &["plain", "one two", "error", "", "not cri", "open"]);
     assert_eq!(rig.header("stream"), ["stdout", "stdout", "stderr", "stdout", "", "stdout"]);
     assert_eq!(rig.header("time"), ["t1", "t2", "t3", "t6", "", "t7"]);
-    assert_eq!(rig.tally.get("malformed_lines"), 1);
+    assert_eq!(rig.tally.get(Count::figure("malformed_lines")), 1);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use super::story::*;
 use super::*;
+use tailrace_core::Count;
 
 const EVERYTHING: &str = "**/.*";
 
@@ -85,7 +86,10 @@ fn compressed_bytes_are_no_events_whatever_the_name() {
         rig.drain();
     }
     rig.settle();
-    assert_eq!((rig.lines(), rig.losses(), rig.tally.get("read_errors")), (vec!["a".into()], (0, 0), 1));
+    assert_eq!(
+        (rig.lines(), rig.losses(), rig.tally.get(Count::figure("read_errors"))),
+        (vec!["a".into()], (0, 0), 1)
+    );
 }
 
 #[test]

@@ -21,10 +21,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tailrace_core::Tally;
 use tailrace_core::channel::{SourceRecord, SourceUpdate, StreamUpdate};
 use tailrace_core::source::{Poll, Put, Source, SourceContext};
 use tailrace_core::testing::{SimHost, configure, source_context};
+use tailrace_core::{Count, Tally};
 
 use super::state::Start;
 use super::{Begin, Follow, TAILDIR};
@@ -119,7 +119,7 @@ impl Rig {
     }
 
     fn losses(&self) -> (u64, u64) {
-        (self.tally.get("lost_files"), self.tally.get("lost_bytes"))
+        (self.tally.get(Count::loss("files")), self.tally.get(Count::loss("bytes")))
     }
 
     fn crash(&mut self) {

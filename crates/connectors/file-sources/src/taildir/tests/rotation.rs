@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use super::story::*;
 use super::*;
+use tailrace_core::Count;
 
 #[test]
 fn rename() {
@@ -375,13 +376,16 @@ fn what_vanished_unread_is_counted() {
     rig.remove("behind.log");
     rig.append("unknown.log", "4\n");
     rig.settle();
-    assert_eq!((rig.tally.get("lost_bytes"), rig.tally.get("lost_files")), (6, 1));
+    assert_eq!((rig.tally.get(Count::loss("bytes")), rig.tally.get(Count::loss("files"))), (6, 1));
 
     rig.crash();
     rig.append("unknown.log", "5\n");
     rig.truncate("unknown.log");
     rig.run_until_idle();
-    assert_eq!((rig.lines(), rig.tally.get("vanished_files")), (vec!["4".into()], 1));
+    assert_eq!(
+        (rig.lines(), rig.tally.get(Count::PossibleLoss("vanished_files".into()))),
+        (vec!["4".into()], 1)
+    );
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn a_compressed_file_that_the_release_took_for_text_is_left_alone() {
     rig.crash();
     rig.rename("app.log.1.zst", "app.log.2.zst");
     rig.settle();
-    assert_eq!((rig.events.len(), rig.tally.counts()), (0, BTreeMap::new()));
+    assert_eq!((rig.events.len(), rig.tally.counts().by_name()), (0, BTreeMap::new()));
 }
 
 #[test]
