@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tailrace_core::handover::{FindWritten, LastTakes};
+use tailrace_core::flume_takes::{FindWritten, LastTakes};
 use tailrace_core::{Batch, Context, Event, Host, Result};
 use tailrace_formats::Format;
 use tailrace_storage::{Storage, join, split};

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::SystemTime;
 
-use tailrace_core::handover::{FindWritten, LastTakes};
+use tailrace_core::flume_takes::{FindWritten, LastTakes};
 use tailrace_core::source::SourceContext;
 use tailrace_core::{Batch, BatchBuilder, Result};
 

@@ -19,7 +19,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use folders::Folders;
 use tailrace_core::Result;
-use tailrace_core::handover::FindWritten;
+use tailrace_core::flume_takes::FindWritten;
 use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelPlan, Input, Selector, SourceNode, SourcePlan};
 
 /// Adds a source to each file channel whose folders hold Flume's logs. Call it before starting or

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tailrace_core::handover::FindWritten;
+use tailrace_core::flume_takes::FindWritten;
 use tailrace_core::source::{Cursor, Poll, Positions, Progress, Put, Source, SourceContext, StreamName};
 use tailrace_core::stored::Stored;
 use tailrace_core::{BatchBuilder, Origin, Result};

@@ -5,7 +5,7 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::handover::FindWritten;
+use tailrace_core::flume_takes::FindWritten;
 use tailrace_core::source::{Cursor, Poll, Source, SourceContext};
 use tailrace_core::stored::Stored;
 use tailrace_core::testing::{SimHost, source_context};

@@ -9,7 +9,7 @@ mod batch;
 pub mod channel;
 mod count;
 mod error;
-pub mod handover;
+pub mod flume_takes;
 mod host;
 pub mod plan;
 pub mod settings;

@@ -1,51 +1,25 @@
 //! What a configuration means: components that are checked and ready to open.
 //!
+//! A [`Component`] of the [`Registry`] reads its keys and returns one of the plans in this file. The
+//! configuration then joins those plans into an [`AgentPlan`].
+//!
 //! Making a plan reads no network, writes nothing and runs no command, so `check` and `agent` share it.
 
-use std::collections::BTreeMap;
+mod registry;
+mod topology;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use registry::{Component, Registry};
+pub use topology::{AgentPlan, ChannelNode, Group, GroupPolicy, Selector, SinkNode, SourceNode};
+
 use crate::channel::{Channel, ChannelContext, Destination};
-use crate::settings::Settings;
 use crate::sink::{Sink, SinkContext};
 use crate::source::{Interceptor, InterceptorContext, Source, SourceContext};
 use crate::stateful::{Stateful, StatefulContext};
 use crate::{Error, Result};
-
-/// A type that a configuration can name.
-pub struct Component<P> {
-    /// The value of `type`, in any letter case.
-    pub name: &'static str,
-    /// Java class names that mean the same.
-    pub classes: &'static [&'static str],
-    /// One sentence for the reference page.
-    pub summary: &'static str,
-    /// Declares and reads every key, whatever their values, and returns the plan. If it reports an
-    /// error to the settings, the plan is never opened.
-    pub configure: fn(&mut Settings) -> P,
-}
-
-impl<P> Component<P> {
-    /// Whether this value of `type` names it.
-    pub fn is_called(&self, written: &str) -> bool {
-        self.name.eq_ignore_ascii_case(written) || self.classes.contains(&written)
-    }
-}
-
-/// Every component in a build.
-#[derive(Default)]
-pub struct Registry {
-    /// The sources.
-    pub sources: Vec<Component<SourcePlan>>,
-    /// The channels.
-    pub channels: Vec<Component<ChannelPlan>>,
-    /// The sinks.
-    pub sinks: Vec<Component<SinkPlan>>,
-    /// The interceptors.
-    pub interceptors: Vec<Component<InterceptorPlan>>,
-}
 
 /// Opens a component, as often as the runtime needs a new instance.
 pub type Opener<C, T> = Arc<dyn Fn(C) -> Result<Box<T>> + Send + Sync>;
@@ -215,7 +189,7 @@ pub struct SinkPlan {
     /// Says where an event would go, for `tailrace test`.
     pub describe: Option<Describe>,
     /// Looks in the output of the Flume sink that it replaces, for the import of a backlog.
-    pub find_written: Option<crate::handover::FindWritten>,
+    pub find_written: Option<crate::flume_takes::FindWritten>,
     /// Whether its destination holds the offsets of the partitions that it [claims](Sink::claim).
     pub holds_offsets: bool,
     /// The header that overrides its configured topic.
@@ -290,119 +264,4 @@ pub enum Delivery {
     Hop,
     /// It delivers as it goes, so a crash repeats what was not yet released.
     AtLeastOnce,
-}
-
-/// A whole agent. Every name that one part uses for another exists.
-#[derive(Clone, Default)]
-pub struct AgentPlan {
-    /// The agent's name.
-    pub name: String,
-    /// The sources by name.
-    pub sources: BTreeMap<String, SourceNode>,
-    /// The channels by name.
-    pub channels: BTreeMap<String, ChannelNode>,
-    /// The sinks by name.
-    pub sinks: BTreeMap<String, SinkNode>,
-    /// The sink groups by name. A sink is in at most one.
-    pub groups: BTreeMap<String, Group>,
-}
-
-/// A source in its place.
-#[derive(Clone)]
-pub struct SourceNode {
-    /// The source.
-    pub plan: SourcePlan,
-    /// Its interceptors by name, in order.
-    pub interceptors: Vec<(String, InterceptorPlan)>,
-    /// Its channels.
-    pub channels: Vec<String>,
-    /// Which of them get each event.
-    pub selector: Selector,
-    /// A hash of all its keys. A reload restarts it only if this differs.
-    pub fingerprint: u64,
-}
-
-/// A channel in its place.
-#[derive(Clone)]
-pub struct ChannelNode {
-    /// The channel.
-    pub plan: ChannelPlan,
-    /// See [`ChannelContext::default_dir`].
-    pub default_dir: PathBuf,
-    /// See [`SourceNode::fingerprint`].
-    pub fingerprint: u64,
-}
-
-impl ChannelNode {
-    /// The channel's first folder, which also holds its dead letters.
-    pub fn dir(&self) -> &std::path::Path {
-        self.plan.data_dirs.first().unwrap_or(&self.default_dir)
-    }
-
-    /// All of its folders.
-    pub fn dirs(&self) -> &[PathBuf] {
-        match &self.plan.data_dirs[..] {
-            [] => std::slice::from_ref(&self.default_dir),
-            dirs => dirs,
-        }
-    }
-}
-
-/// A sink in its place.
-#[derive(Clone)]
-pub struct SinkNode {
-    /// The sink.
-    pub plan: SinkPlan,
-    /// Its channel.
-    pub channel: String,
-    /// See [`SourceNode::fingerprint`].
-    pub fingerprint: u64,
-}
-
-/// Chooses channels for each event. Every name is one of the source's channels.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Selector {
-    /// Every channel gets every event.
-    Replicating {
-        /// Channels that are skipped while full.
-        optional: Vec<String>,
-    },
-    /// A header's value decides.
-    Multiplexing {
-        /// The header.
-        header: String,
-        /// Required channels by value.
-        mapping: BTreeMap<String, Vec<String>>,
-        /// Channels that are skipped while full, by value.
-        optional: BTreeMap<String, Vec<String>>,
-        /// Required channels for a value without a mapping. If empty, such events are dropped.
-        default: Vec<String>,
-    },
-    /// One channel gets each event, chosen from its id so that a replay chooses the same.
-    LoadBalancing,
-}
-
-/// Sinks that stand in for each other.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Group {
-    /// The members. Under failover the most preferred comes first.
-    pub sinks: Vec<String>,
-    /// Who takes events.
-    pub policy: GroupPolicy,
-    /// The ceiling of a failed member's pause, which starts at 2 s and doubles. `None` keeps the
-    /// shorter pauses of a lone sink.
-    pub max_backoff: Option<Duration>,
-    /// How long a failing member keeps events whose commit is in doubt before the others get them.
-    pub hand_over_after: Duration,
-}
-
-/// Which member of a group takes events.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum GroupPolicy {
-    /// The first that is not failing.
-    Failover,
-    /// Those that are not failing, in turn.
-    RoundRobin,
-    /// Those that are not failing, at random.
-    Random,
 }

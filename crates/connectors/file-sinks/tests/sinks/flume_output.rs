@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tailrace_core::handover::LastTakes;
+use tailrace_core::flume_takes::LastTakes;
 use tailrace_core::testing::{SimHost, configure};
 use tailrace_core::{Batch, BatchBuilder, Host};
 use tailrace_file_sinks::{FILE_ROLL, HDFS};

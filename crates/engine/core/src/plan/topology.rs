@@ -1,0 +1,122 @@
+//! An agent's components in their places, and what connects them.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{ChannelPlan, InterceptorPlan, SinkPlan, SourcePlan};
+
+/// A whole agent. Every name that one part uses for another exists.
+#[derive(Clone, Default)]
+pub struct AgentPlan {
+    /// The agent's name.
+    pub name: String,
+    /// The sources by name.
+    pub sources: BTreeMap<String, SourceNode>,
+    /// The channels by name.
+    pub channels: BTreeMap<String, ChannelNode>,
+    /// The sinks by name.
+    pub sinks: BTreeMap<String, SinkNode>,
+    /// The sink groups by name. A sink is in at most one.
+    pub groups: BTreeMap<String, Group>,
+}
+
+/// A source in its place.
+#[derive(Clone)]
+pub struct SourceNode {
+    /// The source.
+    pub plan: SourcePlan,
+    /// Its interceptors by name, in order.
+    pub interceptors: Vec<(String, InterceptorPlan)>,
+    /// Its channels.
+    pub channels: Vec<String>,
+    /// Which of them get each event.
+    pub selector: Selector,
+    /// A hash of all its keys. A reload restarts it only if this differs.
+    pub fingerprint: u64,
+}
+
+/// A channel in its place.
+#[derive(Clone)]
+pub struct ChannelNode {
+    /// The channel.
+    pub plan: ChannelPlan,
+    /// See [`ChannelContext::default_dir`](crate::channel::ChannelContext::default_dir).
+    pub default_dir: PathBuf,
+    /// See [`SourceNode::fingerprint`].
+    pub fingerprint: u64,
+}
+
+impl ChannelNode {
+    /// The channel's first folder, which also holds its dead letters.
+    pub fn dir(&self) -> &Path {
+        self.plan.data_dirs.first().unwrap_or(&self.default_dir)
+    }
+
+    /// All of its folders.
+    pub fn dirs(&self) -> &[PathBuf] {
+        match &self.plan.data_dirs[..] {
+            [] => std::slice::from_ref(&self.default_dir),
+            dirs => dirs,
+        }
+    }
+}
+
+/// A sink in its place.
+#[derive(Clone)]
+pub struct SinkNode {
+    /// The sink.
+    pub plan: SinkPlan,
+    /// Its channel.
+    pub channel: String,
+    /// See [`SourceNode::fingerprint`].
+    pub fingerprint: u64,
+}
+
+/// Chooses channels for each event. Every name is one of the source's channels.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Selector {
+    /// Every channel gets every event.
+    Replicating {
+        /// Channels that are skipped while full.
+        optional: Vec<String>,
+    },
+    /// A header's value decides.
+    Multiplexing {
+        /// The header.
+        header: String,
+        /// Required channels by value.
+        mapping: BTreeMap<String, Vec<String>>,
+        /// Channels that are skipped while full, by value.
+        optional: BTreeMap<String, Vec<String>>,
+        /// Required channels for a value without a mapping. If empty, such events are dropped.
+        default: Vec<String>,
+    },
+    /// One channel gets each event, chosen from its id so that a replay chooses the same.
+    LoadBalancing,
+}
+
+/// Sinks that stand in for each other.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Group {
+    /// The members. Under failover the most preferred comes first.
+    pub sinks: Vec<String>,
+    /// Who takes events.
+    pub policy: GroupPolicy,
+    /// The ceiling of a failed member's pause, which starts at 2 s and doubles. `None` keeps the
+    /// shorter pauses of a lone sink.
+    pub max_backoff: Option<Duration>,
+    /// How long a failing member keeps events whose commit is in doubt before the others get them.
+    pub hand_over_after: Duration,
+}
+
+/// Which member of a group takes events.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GroupPolicy {
+    /// The first that is not failing.
+    Failover,
+    /// Those that are not failing, in turn.
+    RoundRobin,
+    /// Those that are not failing, at random.
+    Random,
+}
