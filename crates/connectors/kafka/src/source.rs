@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tailrace_core::Result;
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::source::{Cursor, Poll, Positions, Progress, Put, Source, SourceContext};
+use tailrace_core::source::{Backlog, Cursor, Poll, Positions, Progress, Put, Source, SourceContext};
 use tailrace_java::Regex;
 
 use crate::client;
@@ -163,7 +163,7 @@ impl Source for KafkaSource {
         self.commit();
     }
 
-    fn backlog_events(&self) -> Option<u64> {
-        self.reader.known_lag()
+    fn backlog(&self) -> Option<Backlog> {
+        self.reader.known_lag().map(Backlog::Events)
     }
 }

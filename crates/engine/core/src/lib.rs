@@ -11,6 +11,7 @@ mod count;
 mod error;
 pub mod flume_takes;
 mod host;
+pub mod interceptor;
 pub mod plan;
 pub mod settings;
 pub mod sink;

@@ -16,8 +16,9 @@ pub use registry::{Component, Registry};
 pub use topology::{AgentPlan, ChannelNode, Group, GroupPolicy, Selector, SinkNode, SourceNode};
 
 use crate::channel::{Channel, ChannelContext, Destination};
+use crate::interceptor::{Interceptor, InterceptorContext};
 use crate::sink::{Sink, SinkContext};
-use crate::source::{Interceptor, InterceptorContext, Source, SourceContext};
+use crate::source::{Source, SourceContext};
 use crate::stateful::{Stateful, StatefulContext};
 use crate::{Error, Result};
 

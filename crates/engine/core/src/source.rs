@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Event, Host, Result, Tally};
+use crate::{Batch, Host, Result, Tally};
 
 /// Reads events. It runs on a thread of its own. After an error the runtime drops it, backs off and
 /// opens a new one.
@@ -44,14 +44,25 @@ pub trait Source: Send {
     /// The last call, made after the last [`on_safe`](Self::on_safe).
     fn close(&mut self) {}
 
-    /// How many bytes of input are known to be unread, for progress and lag. It must be cheap.
-    fn backlog_bytes(&self) -> Option<u64> {
+    /// How much input is known to be unread, for progress and lag. It must be cheap.
+    fn backlog(&self) -> Option<Backlog> {
         None
     }
+}
 
-    /// About how many events are unread, for a source that knows that and not their bytes. It must be cheap.
-    fn backlog_events(&self) -> Option<u64> {
-        None
+/// Unread input, in the unit that the source knows it in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Backlog {
+    /// This many bytes.
+    Bytes(u64),
+    /// About this many events.
+    Events(u64),
+}
+
+impl Backlog {
+    /// The bytes, if that is the unit.
+    pub fn bytes(self) -> Option<u64> {
+        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
     }
 }
 
@@ -168,36 +179,4 @@ impl std::fmt::Debug for Ack {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Ack")
     }
-}
-
-/// Changes or drops events, behind a source or in front of a sink.
-///
-/// One event never fails its batch. An event that the interceptor may have had to mask or withhold, and could
-/// not, must not go on: it is rejected, and so becomes a dead letter.
-pub trait Interceptor: Send {
-    /// Returns the events to keep. Of the rest, those not given to `reject` are counted as `dropped_by_NAME`.
-    fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch;
-}
-
-/// Makes a dead letter of an event as the interceptor got it. A replay brings it to that interceptor again.
-pub type Reject<'a> = &'a mut dyn FnMut(Event<'_>, Failure<'_>);
-
-/// Why an interceptor rejects an event.
-#[derive(Debug, Clone, Copy)]
-pub struct Failure<'a> {
-    /// For logs and summaries, so it holds no event text.
-    pub reason: &'a str,
-    /// Further words, which may quote the event. They are shown only with the event itself.
-    pub detail: Option<&'a str>,
-}
-
-/// What an interceptor gets when it is opened.
-#[derive(Clone)]
-pub struct InterceptorContext {
-    /// The interceptor's name in the configuration.
-    pub name: String,
-    /// Time and randomness.
-    pub host: Arc<dyn Host>,
-    /// The counts of the source that it belongs to.
-    pub tally: Tally,
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::interceptor::InterceptorContext;
 use crate::plan::{Component, InterceptorPlan};
 use crate::settings::{Settings, Severity};
 use crate::sink::{Changes, Recorder, SinkContext, State};
-use crate::source::{InterceptorContext, SourceContext};
+use crate::source::SourceContext;
 use crate::{Batch, Error, Event, Fate, Host, Result, Tally};
 
 /// A host whose clock moves only when told to, and whose randomness comes from a seed.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::source::InterceptorContext;
+use crate::interceptor::InterceptorContext;
 use crate::{Count, Event};
 
 impl InterceptorContext {

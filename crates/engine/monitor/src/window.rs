@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use tailrace_core::Fate;
 use tailrace_core::channel::{Accounts, Latency};
+use tailrace_core::source::Backlog;
 use tailrace_runtime::instruments::{Reading, Readings};
 
 use crate::ledger::oldest_seconds;
@@ -114,7 +115,11 @@ pub(crate) fn measure(snapshot: &mut Snapshot, window: Window<'_>) {
     for (name, source) in snapshot.sources.iter_mut().filter(|(_, source)| !source.removed) {
         let Some(series) = recent.source(name) else { continue };
         source.rate = series.accepted_rate();
-        (source.lag_bytes, source.lag_events) = (series.last.backlog_bytes, series.last.backlog_events);
+        match series.last.backlog {
+            Some(Backlog::Bytes(bytes)) => source.lag_bytes = Some(bytes),
+            Some(Backlog::Events(events)) => source.lag_events = Some(events),
+            None => {}
+        }
         source.failing_seconds = series.last.failing.map(|time| time.as_secs_f64());
     }
     for (name, channel) in &mut snapshot.channels {
@@ -162,7 +167,9 @@ pub(crate) fn record(history: &mut History, topology: &Topology, window: Window<
                 series.drain(..series.len().saturating_sub(points));
             }
         };
-    let lag = |reading: &Reading| Some(reading.backlog_events.or(reading.backlog_bytes)? as f64);
+    let lag = |reading: &Reading| match reading.backlog? {
+        Backlog::Bytes(lag) | Backlog::Events(lag) => Some(lag as f64),
+    };
     extend(&mut history.source_rate, plan.sources.keys().collect(), &|name| {
         Some(step.source(name)?.accepted_rate())
     });

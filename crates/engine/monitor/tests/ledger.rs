@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use tailrace_channel::Config;
 use tailrace_core::channel::{Channel, Deposit, Destination, Proposal};
+use tailrace_core::interceptor::{Interceptor, Reject};
 use tailrace_core::plan::{
     AgentPlan, ChannelNode, Durability, Input, InterceptorPlan, Selector, SourceNode, SourcePlan,
 };
 use tailrace_core::sink::Outcome;
-use tailrace_core::source::{Interceptor, Poll, Reject, Source};
+use tailrace_core::source::{Poll, Source};
 use tailrace_core::{Batch, Counts, Fate, RealHost, Result};
 use tailrace_disk::SimDisk;
 use tailrace_monitor::{Monitor, Snapshot, Topology};

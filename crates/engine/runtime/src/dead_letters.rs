@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 pub use replay::Flows;
 pub use store::Store;
+use tailrace_core::interceptor::Failure;
 use tailrace_core::plan::ChannelNode;
-use tailrace_core::source::Failure;
 use tailrace_core::{Batch, BatchBuilder, Context, Event, Host, Origin, Result};
 
 use crate::port;

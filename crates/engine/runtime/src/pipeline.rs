@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tailrace_core::interceptor::{Failure, Interceptor, InterceptorContext, Reject};
 use tailrace_core::plan::{Selector, SourceNode};
-use tailrace_core::source::{Failure, Interceptor, InterceptorContext, Reject};
 use tailrace_core::{Batch, Counts, Event, Fate, Host, Result, Tally};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tailrace_core::plan::{AgentPlan, Delivery, SinkNode, SourceNode};
+use tailrace_core::source::Backlog;
 use tailrace_core::{Error, Result};
 
 use crate::backoff::Backoff;
@@ -242,8 +243,8 @@ impl Running {
         let driver = driver.map_err(|error| error.within(&label))?;
         let step = move |driver: &mut SourceDriver, mode| {
             // Here, since a source that waits for room is not polled.
-            let backlog = (driver.backlog_bytes(), driver.backlog_events());
-            meter.update(|reading| (reading.backlog_bytes, reading.backlog_events) = backlog);
+            let backlog = driver.backlog();
+            meter.update(|reading| reading.backlog = backlog);
             driver.step(mode, TICK).inspect(|step| meter.note_step(*step))
         };
         let worker = Worker::spawn(label, span, self.board.clone(), driver, step)?;
@@ -295,7 +296,8 @@ impl Running {
     pub fn report(&self) -> Report {
         let (mut report, readings) = (self.closed.clone(), self.instruments.read());
         for (name, reading) in readings.sources {
-            let backlog_bytes = reading.backlog_bytes.filter(|_| self.sources.contains_key(&name));
+            let backlog_bytes =
+                reading.backlog.and_then(Backlog::bytes).filter(|_| self.sources.contains_key(&name));
             report.sources.insert(name, SourceReport { counts: reading.counts, backlog_bytes });
         }
         report

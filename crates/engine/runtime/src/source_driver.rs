@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::plan::{Input, SourceNode, SourcePlan};
-use tailrace_core::source::{Poll, Source, SourceContext};
+use tailrace_core::source::{Backlog, Poll, Source, SourceContext};
 use tailrace_core::{Host, Result, Tally};
 
 use crate::backoff::Backoff;
@@ -87,14 +87,9 @@ impl SourceDriver {
         self.advance(mode, wait).or_else(|error| self.backoff.fail(error, self.host.now()).map(Step::Failing))
     }
 
-    /// How many bytes of input are known to be unread.
-    pub fn backlog_bytes(&self) -> Option<u64> {
-        self.source.as_ref()?.backlog_bytes()
-    }
-
-    /// About how many events are unread.
-    pub fn backlog_events(&self) -> Option<u64> {
-        self.source.as_ref()?.backlog_events()
+    /// How much input is known to be unread.
+    pub fn backlog(&self) -> Option<Backlog> {
+        self.source.as_ref()?.backlog()
     }
 
     /// Ends the source. Call it after the sinks have stopped and the channels are synced, so that the

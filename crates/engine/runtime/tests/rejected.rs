@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_channel::Config;
+use tailrace_core::interceptor::{Failure, Interceptor, Reject};
 use tailrace_core::plan::{
     ChannelKind, ChannelNode, Input, InterceptorPlan, Selector, SourceNode, SourcePlan,
 };
-use tailrace_core::source::{Cursor, Failure, Interceptor, Poll, Positions, Progress, Put, Reject, Source};
+use tailrace_core::source::{Cursor, Poll, Positions, Progress, Put, Source};
 use tailrace_core::testing::SimHost;
 use tailrace_core::{Batch, Counts, Fate, Result, Tally};
 use tailrace_disk::{Fault, SimDisk};

@@ -2,9 +2,9 @@
 
 use memchr::memmem::Finder;
 use tailrace_core::Batch;
+use tailrace_core::interceptor::Reject;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::source::Reject;
 use tailrace_java::{Regex, TooComplex};
 
 use crate::{GaveUp, preserve_existing, rejecting_plan};

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use tailrace_core::Batch;
+use tailrace_core::interceptor::Reject;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::source::Reject;
 use tailrace_java::{Regex, local_host};
 
 use crate::{GaveUp, plan, preserve_existing, rejecting_plan};

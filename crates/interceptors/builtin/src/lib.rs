@@ -12,9 +12,9 @@ mod search_replace;
 #[cfg(test)]
 mod tests;
 
+use tailrace_core::interceptor::{Failure, Interceptor, InterceptorContext, Reject};
 use tailrace_core::plan::{InterceptorPlan, Registry};
 use tailrace_core::settings::Settings;
-use tailrace_core::source::{Failure, Interceptor, InterceptorContext, Reject};
 use tailrace_core::{Batch, Error, Event, Trouble};
 
 /// Adds this crate's interceptors.

@@ -1,9 +1,9 @@
 //! Copying the groups of a regex into headers.
 
 use tailrace_core::Batch;
+use tailrace_core::interceptor::Reject;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::source::Reject;
 use tailrace_java::{Captures, DatePattern, Regex, default_zone};
 
 use crate::{GaveUp, rejecting_plan};

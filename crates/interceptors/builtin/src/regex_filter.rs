@@ -1,9 +1,9 @@
 //! Keeping or dropping events by regex.
 
 use tailrace_core::Batch;
+use tailrace_core::interceptor::Reject;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::source::Reject;
 use tailrace_java::{Charset, Regex};
 
 use crate::search_replace::as_utf8;

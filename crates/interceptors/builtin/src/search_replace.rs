@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use tailrace_core::Batch;
+use tailrace_core::interceptor::Reject;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::source::Reject;
 use tailrace_java::{Captures, Charset, OnMalformed, Regex, Replacement};
 
 use crate::{GaveUp, rejecting_plan};

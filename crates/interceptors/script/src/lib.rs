@@ -10,9 +10,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tailrace_core::interceptor::{Failure, Interceptor, Reject};
 use tailrace_core::plan::{Component, InterceptorPlan, Registry};
 use tailrace_core::settings::{Settings, Severity};
-use tailrace_core::source::{Failure, Interceptor, Reject};
 use tailrace_core::{Batch, Edit, Error, Event, Trouble, printable};
 use vrl::compiler::runtime::{Runtime, Terminate};
 use vrl::compiler::state::ExternalEnv;

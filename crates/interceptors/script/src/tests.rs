@@ -1,5 +1,5 @@
 use tailrace_core::Tally;
-use tailrace_core::source::InterceptorContext;
+use tailrace_core::interceptor::InterceptorContext;
 use tailrace_core::testing::{SimHost, configure, intercept, shown};
 
 use super::*;

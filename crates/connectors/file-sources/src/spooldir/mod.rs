@@ -44,7 +44,7 @@ use place::{Place, Stamp};
 use queue::{Queue, Rank};
 use reading::{Comparison, Reading};
 use tailrace_core::plan::{Component, Input, SourcePlan};
-use tailrace_core::source::{Poll, Positions, Progress, Put, Source, SourceContext};
+use tailrace_core::source::{Backlog, Poll, Positions, Progress, Put, Source, SourceContext};
 use tailrace_core::{Error, Result};
 
 use crate::shown;
@@ -413,7 +413,9 @@ impl Source for Spooldir {
         }
     }
 
-    fn backlog_bytes(&self) -> Option<u64> {
-        Some(self.queue.bytes.saturating_add(self.reading.as_ref().map_or(0, Reading::unread_bytes)))
+    fn backlog(&self) -> Option<Backlog> {
+        Some(Backlog::Bytes(
+            self.queue.bytes.saturating_add(self.reading.as_ref().map_or(0, Reading::unread_bytes)),
+        ))
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::source::{Cursor, Poll, Positions, Progress, Put, Source, SourceContext};
+use tailrace_core::source::{Backlog, Cursor, Poll, Positions, Progress, Put, Source, SourceContext};
 use tailrace_core::stored::Stored;
 use tailrace_core::{Origin, Result};
 
@@ -544,8 +544,8 @@ impl Source for Taildir {
         }
     }
 
-    fn backlog_bytes(&self) -> Option<u64> {
-        Some(self.table.backlog_bytes + self.growth_while_waiting())
+    fn backlog(&self) -> Option<Backlog> {
+        Some(Backlog::Bytes(self.table.backlog_bytes + self.growth_while_waiting()))
     }
 }
 

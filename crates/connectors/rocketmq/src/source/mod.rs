@@ -15,7 +15,7 @@ use place::Place;
 use reader::Reader;
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::source::{Poll, Put, Source, SourceContext, StreamName};
+use tailrace_core::source::{Backlog, Poll, Put, Source, SourceContext, StreamName};
 use tailrace_core::{Error, Result};
 
 use crate::client::{Client, Queue};
@@ -147,7 +147,9 @@ impl RocketSource {
         }
         match failure {
             Some(error) if !reached_a_broker => Err(error),
-            None if self.until_idle && !found && self.backlog_events() == Some(0) => Ok(Poll::Finished),
+            None if self.until_idle && !found && self.backlog() == Some(Backlog::Events(0)) => {
+                Ok(Poll::Finished)
+            }
             _ => Ok(Poll::Idle),
         }
     }
@@ -206,9 +208,10 @@ impl Source for RocketSource {
         self.commit();
     }
 
-    fn backlog_events(&self) -> Option<u64> {
+    fn backlog(&self) -> Option<Backlog> {
         let readable = &self.reader.client.route().readable;
         let places = self.reader.places.iter().filter(|(queue, _)| readable.binary_search(queue).is_ok());
-        places.map(|(_, place)| Some(place.end?.saturating_sub(place.offset))).sum()
+        let unread = places.map(|(_, place)| Some(place.end?.saturating_sub(place.offset)));
+        unread.sum::<Option<u64>>().map(Backlog::Events)
     }
 }

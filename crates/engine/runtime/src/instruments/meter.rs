@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tailrace_core::channel::Latency;
+use tailrace_core::source::Backlog;
 use tailrace_core::{Counts, Host, Result, Tally};
 
 use super::Tap;
@@ -45,10 +46,8 @@ pub struct Reading {
     pub staged: Stretch,
     /// What its last checkpoint with events had.
     pub last_staged: Stretch,
-    /// A source's unread bytes.
-    pub backlog_bytes: Option<u64>,
-    /// A source's unread events.
-    pub backlog_events: Option<u64>,
+    /// A source's unread input.
+    pub backlog: Option<Backlog>,
 }
 
 /// The events between two checkpoints.

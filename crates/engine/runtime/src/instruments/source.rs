@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tailrace_core::Result;
 use tailrace_core::plan::SourcePlan;
-use tailrace_core::source::{Poll, Source};
+use tailrace_core::source::{Backlog, Poll, Source};
 
 use super::Meter;
 
@@ -62,11 +62,7 @@ impl Source for Metered {
         self.inner.close();
     }
 
-    fn backlog_bytes(&self) -> Option<u64> {
-        self.inner.backlog_bytes()
-    }
-
-    fn backlog_events(&self) -> Option<u64> {
-        self.inner.backlog_events()
+    fn backlog(&self) -> Option<Backlog> {
+        self.inner.backlog()
     }
 }

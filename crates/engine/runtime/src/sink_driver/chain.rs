@@ -3,9 +3,9 @@
 //! The chain lives and dies with its sink. What a stateful interceptor prepares goes into the sink's
 //! state with the same intent, so it counts only if that checkpoint commits.
 
+use tailrace_core::interceptor::{Failure, Interceptor, InterceptorContext};
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::sink::{Changes, Recorder, Sink, SinkContext, State};
-use tailrace_core::source::{Failure, Interceptor, InterceptorContext};
 use tailrace_core::stateful::{Effect, Outlet, Stateful, StatefulContext};
 use tailrace_core::{Batch, BatchBuilder, Count, Counts, Event, Fate, Origin, Result};
 

@@ -1,8 +1,8 @@
 //! Copying JSON fields into headers.
 
+use tailrace_core::interceptor::InterceptorContext;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::source::InterceptorContext;
 use tailrace_core::{Batch, Edit, Event, Trouble};
 
 use crate::{plan, preserve_existing};

@@ -86,7 +86,7 @@ fn a_busy_file_starves_no_other() {
         rig.step();
     }
     assert!(rig.lines().contains(&"here".to_owned()));
-    assert!(rig.source.unwrap().backlog_bytes().unwrap() > 4_000_000);
+    assert!(rig.source.unwrap().backlog().unwrap().bytes() > Some(4_000_000));
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn generations_that_come_and_go_while_the_channel_is_full_arrive_in_order() {
             rig.append("app.log", format!("{number}\n"));
             rig.watch();
         }
-        assert!(rig.source.as_ref().unwrap().backlog_bytes() > Some(80));
+        assert!(rig.source.as_ref().unwrap().backlog().unwrap().bytes() > Some(80));
         rig.settle();
         assert_eq!(rig.lines(), (0..=40).map(|number| number.to_string()).collect::<Vec<_>>(), "{rotated}");
         assert_eq!(rig.losses(), (0, 0));

@@ -115,7 +115,7 @@ impl Rig {
 
     /// Does what the watcher's thread does while the channel is full.
     fn watch(&self) {
-        self.source.as_ref().unwrap().backlog_bytes();
+        self.source.as_ref().unwrap().backlog();
     }
 
     fn losses(&self) -> (u64, u64) {
