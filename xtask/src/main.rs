@@ -4,6 +4,7 @@ mod bench;
 mod cargo;
 mod crash;
 mod dist;
+mod figures;
 mod input;
 mod probe;
 mod scenario;
@@ -35,6 +36,8 @@ enum Task {
     Bench(scenario::Options),
     /// Build a tarball and a Debian package
     Dist(dist::Options),
+    /// Draw docs/images/figures.svg from the tables of docs/performance.md
+    Figures,
     /// Write a file of numbered lines
     Workload {
         lines: u64,
@@ -61,10 +64,13 @@ fn run(task: Task) -> Result<()> {
         Task::Crash(options) => scenario::main("crash", &crash::ALL.concat(), &options),
         Task::Bench(options) => scenario::main("bench", &bench::ALL.concat(), &options),
         Task::Dist(options) => dist::main(options),
+        Task::Figures => figures::main(),
         Task::Workload { lines, file, format } => workload::write_file(&file, 0..lines, format.generator()),
         Task::Audit { lines, folder } => {
             let audit = Audit::of_folder(lines, folder)?;
-            audit.exactly_once().inspect(|()| println!("{audit}"))
+            audit.exactly_once()?;
+            println!("{audit}");
+            Ok(())
         }
         Task::Limit { input, folder } => bench::limit::main(&input, &folder),
     }

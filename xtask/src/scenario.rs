@@ -32,6 +32,13 @@ pub struct Scenario {
     pub run: fn(&mut Run) -> Result<()>,
 }
 
+impl Scenario {
+    /// A scenario on the reference flow's input.
+    pub const fn new(name: &'static str, about: &'static str, run: fn(&mut Run) -> Result<()>) -> Self {
+        Self { name, about, lines: 1_000_000, format: Format::Text, run }
+    }
+}
+
 /// The command line of `crash` and `bench`.
 #[derive(clap::Args)]
 pub struct Options {
@@ -61,9 +68,9 @@ pub struct Options {
     /// Leave out real Flume, and the targets that compare with it
     #[arg(long)]
     pub no_flume: bool,
-    /// A peer's program, such as `fluent-bit=/opt/bin/fluent-bit`; peers not given are reported as absent
+    /// A program to compare with: `fluent-bit=FILE`, or `tailrace=FILE` for another build
     #[arg(long, value_name = "NAME=FILE")]
-    pub peer: Vec<String>,
+    peer: Vec<String>,
     /// Decides where kills land [default: random, and printed]
     #[arg(long)]
     pub seed: Option<u64>,
@@ -88,6 +95,11 @@ impl Run<'_> {
             self.binary = cargo::release_build_with(feature)?;
         }
         Ok(())
+    }
+
+    /// The program that `--peer NAME=FILE` gave for this `name`.
+    pub fn peer(&self, name: &str) -> Option<&str> {
+        self.options.peer.iter().find_map(|peer| peer.strip_prefix(name)?.strip_prefix('='))
     }
 
     /// Decides where kills land. Prints the option that repeats the choice.
@@ -151,13 +163,13 @@ impl Run<'_> {
     pub fn exactly_once(&mut self, folder: &Path) -> Result<()> {
         let audit = self.audit(folder)?;
         println!("output: {}", folder.display());
-        self.judge(
-            "audit",
-            &audit,
-            "none lost, repeated, damaged or unfinished",
-            audit.exactly_once().is_ok(),
-        );
+        self.judge_audit("audit", &audit);
         Ok(())
+    }
+
+    /// Judges that an audit found every line once.
+    pub fn judge_audit(&mut self, what: &str, audit: &Audit) {
+        self.judge(what, audit, "none lost, repeated, damaged or unfinished", audit.exactly_once().is_ok());
     }
 }
 

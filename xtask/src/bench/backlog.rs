@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tailrace_testkit::{Agent, BASELINE, Process, amend, wait_for};
 
+use super::reference::RESIDENT_MIB_MAX;
 use crate::input::Format;
 use crate::probe;
 use crate::scenario::{Run, Scenario};
@@ -67,7 +68,7 @@ fn held(run: &mut Run) -> Result<()> {
         "filling: {filling}; the channel holds {} MB",
         probe::bytes_in(&agent.path("state")) / 1_000_000
     );
-    run.at_most("resident memory while filling", filling.peak_mib, 40.0, "MiB");
+    run.at_most("resident memory while filling", filling.resident_mib, RESIDENT_MIB_MAX, "MiB");
 
     fs::remove_file(agent.path("in/access.log"))?;
     fs::remove_file(agent.path("out"))?;
@@ -80,7 +81,7 @@ fn held(run: &mut Run) -> Result<()> {
     run.at_most("first delivery after kill -9, from a cold cache", process.age().as_secs_f64(), 1.0, "s");
     let draining = process.measure()?;
     println!("draining: {draining}");
-    run.at_most("resident memory while draining", draining.peak_mib, 40.0, "MiB");
+    run.at_most("resident memory while draining", draining.resident_mib, RESIDENT_MIB_MAX, "MiB");
     run.exactly_once(&agent.path("out"))
 }
 

@@ -4,16 +4,10 @@ use anyhow::Result;
 use tailrace_testkit::{BASELINE, amend};
 
 use super::timing::compare;
-use crate::input::Format;
 use crate::scenario::{Run, Scenario};
 
-pub const SCENARIO: Scenario = Scenario {
-    name: "batch-size",
-    about: "the reference flow with batches of 100 and of 10,000",
-    lines: 1_000_000,
-    format: Format::Text,
-    run,
-};
+pub const SCENARIO: Scenario =
+    Scenario::new("batch-size", "the reference flow with batches of 100 and of 10,000", run);
 
 const LARGE: &str = "
     agent.sources.src.batchSize = 10000

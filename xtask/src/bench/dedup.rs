@@ -57,7 +57,7 @@ fn run(run: &mut Run) -> Result<()> {
     let (lines, checksum) = digest(&agent)?;
     let is_exact = (lines, checksum) == (total, (0..total).map(|key| hash(line(key).as_bytes())).sum());
     run.judge("audit", format!("{lines} lines"), format!("each of {total} keys once"), is_exact);
-    run.at_most("memory", usage.peak_mib.max(late.peak_mib), 256.0, "MiB");
+    run.at_most("memory", usage.resident_mib.max(late.resident_mib), 256.0, "MiB");
     run.at_most(
         "a late checkpoint's bytes",
         late.bytes as f64 / early.bytes as f64,
@@ -77,7 +77,7 @@ fn run(run: &mut Run) -> Result<()> {
 struct Cost {
     bytes: u64,
     time: Duration,
-    peak_mib: f64,
+    resident_mib: f64,
 }
 
 /// Sends new keys from `first` on, a file and so a checkpoint at a time.
@@ -97,11 +97,11 @@ fn checkpoints(agent: &Agent, config: &str, first: u64) -> Result<Cost> {
         times.push(started.elapsed());
         bytes.push(probe::bytes_written(&process)? - written);
     }
-    let peak_mib = process.usage()?.peak_mib;
+    let resident_mib = process.usage()?.resident_mib;
     process.terminate()?;
     bytes.sort_unstable();
     times.sort_unstable();
-    Ok(Cost { bytes: bytes[bytes.len() / 2], time: times[times.len() / 2], peak_mib })
+    Ok(Cost { bytes: bytes[bytes.len() / 2], time: times[times.len() / 2], resident_mib })
 }
 
 fn append(agent: &Agent, keys: Range<u64>, has_repeats: bool) -> Result<()> {

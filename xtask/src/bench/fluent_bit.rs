@@ -43,8 +43,7 @@ pub enum Tuning {
 
 /// Starts it in an agent's folder, or says that it is absent.
 pub fn start(run: &Run, folder: &Agent, tuning: Tuning) -> Result<Option<Process>> {
-    let given = run.options.peer.iter().find_map(|peer| peer.strip_prefix("fluent-bit="));
-    let Some(program) = given else {
+    let Some(program) = run.peer("fluent-bit") else {
         println!("ABSENT Fluent Bit; pass --peer fluent-bit=FILE");
         return Ok(None);
     };

@@ -9,17 +9,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tailrace_testkit::{BASELINE, Usage, free_port, workload};
 
 use super::timing::{time_tailrace, typical};
-use crate::input::Format;
 use crate::scenario::{Run, Scenario};
 use crate::{probe, tiers};
 
-pub const ONE_HOP: Scenario = Scenario {
-    name: "hop",
-    about: "the reference flow over two agents, beside one",
-    lines: 1_000_000,
-    format: Format::Text,
-    run: one_hop,
-};
+pub const ONE_HOP: Scenario = Scenario::new("hop", "the reference flow over two agents, beside one", one_hop);
 
 pub const CONNECTIONS: Scenario = Scenario {
     name: "connections",
@@ -58,11 +51,8 @@ fn time_pair(run: &Run) -> Result<Usage> {
     receiving.wait_for("the last line", || probe::bytes_in(&collector.path("out")) >= run.input.bytes)?;
     let receiver = receiving.usage()?;
     receiving.terminate()?;
-    Ok(Usage {
-        wall: start.elapsed(),
-        cpu: sender.cpu + receiver.cpu,
-        peak_mib: sender.peak_mib.max(receiver.peak_mib),
-    })
+    // Memory is that of the larger agent.
+    Ok(Usage { wall: start.elapsed(), cpu: sender.cpu + receiver.cpu, ..typical(&[sender, receiver])? })
 }
 
 fn connections(run: &mut Run) -> Result<()> {
@@ -82,7 +72,9 @@ fn connections(run: &mut Run) -> Result<()> {
     process.wait_for("every line", || collector.lines("out").len() >= clients.len())?;
     let open = clients.iter().filter(|client| is_open(client)).count();
     run.at_least("connections still open", open as f64, clients.len() as f64, "clients");
-    run.at_most("resident memory", process.usage()?.peak_mib, 100.0, "MiB");
+    let usage = process.usage()?;
+    println!("the collector: {usage}");
+    run.at_most("resident memory", usage.resident_mib, 100.0, "MiB");
     process.terminate()?;
     run.exactly_once(&collector.path("out"))
 }

@@ -5,16 +5,10 @@ use tailrace_testkit::kafka::{JARS, Kafka};
 use tailrace_testkit::{BASELINE, Java, amend, run as output};
 
 use super::timing::time_tailrace;
-use crate::input::Format;
 use crate::scenario::{Run, Scenario};
 
-pub const SCENARIO: Scenario = Scenario {
-    name: "kafka",
-    about: "the Kafka sink and source against Kafka's producer and consumer tools",
-    lines: 1_000_000,
-    format: Format::Text,
-    run: compare,
-};
+pub const SCENARIO: Scenario =
+    Scenario::new("kafka", "the Kafka sink and source against Kafka's producer and consumer tools", compare);
 
 const PRODUCER: [&str; 4] = ["acks=all", "enable.idempotence=true", "linger.ms=5", "batch.size=262144"];
 /// The producer holds this many lines of the input in memory, and picks one for each record.

@@ -8,17 +8,14 @@ use anyhow::{Result, ensure};
 use tailrace_testkit::{Agent, BASELINE, PATIENCE, Process};
 
 use super::fluent_bit::{self, Tuning};
-use crate::input::Format;
 use crate::probe;
 use crate::scenario::{Run, Scenario};
 
-pub const SCENARIO: Scenario = Scenario {
-    name: "percentiles",
-    about: "latency from an append to the output file at 5,000 and 100,000 events/s",
-    lines: 1_000_000,
-    format: Format::Text,
+pub const SCENARIO: Scenario = Scenario::new(
+    "percentiles",
+    "latency from an append to the output file at 5,000 and 100,000 events/s",
     run,
-};
+);
 
 const LONGEST: Duration = Duration::from_secs(10);
 

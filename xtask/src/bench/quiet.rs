@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tailrace_testkit::{Agent, BASELINE, Process};
+use tailrace_testkit::{Agent, BASELINE, Process, Usage};
 
 use crate::input::{Feed, Format};
 use crate::probe;
@@ -29,13 +29,20 @@ const SAMPLES: u64 = 60;
 
 fn idle(run: &mut Run) -> Result<()> {
     let (agent, process, _) = caught_up(run, run.input.lines)?;
+    watch_idle(run, &process, 0.5)?;
+    process.terminate()?;
+    run.exactly_once(&agent.path("out"))
+}
+
+/// Judges that an idle agent uses under `percent_max` of a core, and returns what it has used in all.
+pub fn watch_idle(run: &mut Run, process: &Process, percent_max: f64) -> Result<Usage> {
     let before = process.usage()?;
     sleep(Duration::from_secs(run.options.watch));
     let after = process.usage()?;
     let percent = 100.0 * (after.cpu - before.cpu).div_duration_f64(after.wall - before.wall);
-    run.judge("idle CPU", format!("{percent:.2}% of a core"), "under 0.5%", percent < 0.5);
-    process.terminate()?;
-    run.exactly_once(&agent.path("out"))
+    println!("after idling: {after}");
+    run.at_most("idle CPU", percent, percent_max, "% of a core");
+    Ok(after)
 }
 
 fn latency(run: &mut Run) -> Result<()> {

@@ -13,21 +13,14 @@ use super::timing::{time_tailrace, typical};
 use crate::input::{Format, Input};
 use crate::scenario::{Run, Scenario};
 
-pub const SIZES: Scenario = Scenario {
-    name: "sizes",
-    about: "the reference flow's bytes as events of 100 B, 400 B, 1.2 KB and 64 KB",
-    lines: 1_000_000,
-    format: Format::Text,
-    run: sizes,
-};
+pub const SIZES: Scenario =
+    Scenario::new("sizes", "the reference flow's bytes as events of 100 B, 400 B, 1.2 KB and 64 KB", sizes);
 
-pub const SCALE: Scenario = Scenario {
-    name: "scale",
-    about: "ten times the reference input, in at most 11 times the time and the same memory",
-    lines: 1_000_000,
-    format: Format::Text,
-    run: scale,
-};
+pub const SCALE: Scenario = Scenario::new(
+    "scale",
+    "ten times the reference input, in at most 11 times the time and the same memory",
+    scale,
+);
 
 fn sizes(run: &mut Run) -> Result<()> {
     let bytes = run.input.bytes;
@@ -38,10 +31,10 @@ fn sizes(run: &mut Run) -> Result<()> {
         println!("-- events of {size} bytes");
         let ours = time_rounds(run)?;
         let limit = time_limit(run, &Scratch::kept(&run.folder.path("limit"))?)?;
-        println!("limit: {limit}");
+        println!("bare I/O: {limit}");
         fluent_bit::time(run)?;
         run.exactly_once(&run.folder.path("tailrace/out"))?;
-        run.at_most(&format!("{size} B"), ours.wall.div_duration_f64(limit.wall), 1.5, "times the limit");
+        run.at_most(&format!("{size} B"), ours.wall.div_duration_f64(limit.wall), 1.5, "times the bare I/O");
     }
     Ok(())
 }
@@ -52,7 +45,12 @@ fn scale(run: &mut Run) -> Result<()> {
     let large = time_rounds(run)?;
     run.exactly_once(&run.folder.path("tailrace/out"))?;
     run.at_most("wall time", large.wall.div_duration_f64(usual.wall), 11.0, "times that of the usual input");
-    run.at_most("resident memory", large.peak_mib / usual.peak_mib, 1.1, "times that of the usual input");
+    run.at_most(
+        "resident memory",
+        large.resident_mib / usual.resident_mib,
+        1.1,
+        "times that of the usual input",
+    );
     Ok(())
 }
 

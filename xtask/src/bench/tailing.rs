@@ -34,13 +34,8 @@ pub const CHURN: Scenario = Scenario {
     run: churn,
 };
 
-pub const MULTILINE: Scenario = Scenario {
-    name: "multiline",
-    about: "lines joined into records, beside the plain flow",
-    lines: 1_000_000,
-    format: Format::Text,
-    run: multiline,
-};
+pub const MULTILINE: Scenario =
+    Scenario::new("multiline", "lines joined into records, beside the plain flow", multiline);
 
 const FILES: u64 = 10_000;
 const ACTIVE: u64 = 100;
@@ -60,18 +55,14 @@ fn many_files(run: &mut Run) -> Result<()> {
     }
     dealer.wait(&agent, &mut process)?;
 
-    let before = process.usage()?;
-    sleep(Duration::from_secs(run.options.watch));
-    let after = process.usage()?;
-    let percent = 100.0 * (after.cpu - before.cpu).div_duration_f64(after.wall - before.wall);
-    run.judge("idle CPU", format!("{percent:.2}% of a core"), "under 2%", percent < 2.0);
-    run.at_most("memory", after.peak_mib, 64.0, "MiB");
+    let after = super::quiet::watch_idle(run, &process, 2.0)?;
+    run.at_most("memory", after.resident_mib, 64.0, "MiB");
     process.terminate()?;
 
     // A restart holds every stored cursor at once.
     let restart = agent.start_with(&["--until-idle"])?.measure()?;
     println!("restart: {restart}");
-    run.at_most("memory after a restart", restart.peak_mib, 64.0, "MiB");
+    run.at_most("memory after a restart", restart.resident_mib, 64.0, "MiB");
     run.exactly_once(&agent.path("out"))
 }
 

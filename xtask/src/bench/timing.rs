@@ -32,8 +32,9 @@ pub fn typical(runs: &[Usage]) -> Result<Usage> {
         times.sort();
         times.get(times.len() / 2).copied().context("nothing was timed")
     };
-    let peak_mib = runs.iter().map(|run| run.peak_mib).fold(0.0, f64::max);
-    Ok(Usage { wall: median(|run| run.wall)?, cpu: median(|run| run.cpu)?, peak_mib })
+    let resident_mib = runs.iter().map(|run| run.resident_mib).fold(0.0, f64::max);
+    let anonymous_mib = runs.iter().map(|run| run.anonymous_mib).fold(0.0, f64::max);
+    Ok(Usage { wall: median(|run| run.wall)?, cpu: median(|run| run.cpu)?, resident_mib, anonymous_mib })
 }
 
 /// Times two configurations on the same input, each in a sub-folder of the given name, and returns what is

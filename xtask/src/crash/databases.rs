@@ -86,7 +86,7 @@ fn crash(run: &mut Run, server: impl Server) -> Result<()> {
     })?;
     let mut audit = Audit::new(run.input.lines);
     lock(&server).audit(&mut audit)?;
-    run.judge("audit", &audit, "none lost, repeated or damaged", audit.exactly_once().is_ok());
+    run.judge_audit("audit", &audit);
     Ok(())
 }
 

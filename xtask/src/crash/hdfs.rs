@@ -5,16 +5,10 @@ use tailrace_testkit::hdfs::Hdfs;
 use tailrace_testkit::{BASELINE, amend};
 
 use super::kills::Kills;
-use crate::input::Format;
 use crate::scenario::{Run, Scenario};
 
-pub const SCENARIO: Scenario = Scenario {
-    name: "hdfs",
-    about: "10 kills and a NameNode restart while writing to HDFS",
-    lines: 1_000_000,
-    format: Format::Text,
-    run,
-};
+pub const SCENARIO: Scenario =
+    Scenario::new("hdfs", "10 kills and a NameNode restart while writing to HDFS", run);
 
 fn run(run: &mut Run) -> Result<()> {
     let mut hdfs = Hdfs::start()?;

@@ -2,40 +2,35 @@
 
 use anyhow::Result;
 use tailrace_testkit::kafka::{JARS, Kafka, takeover};
-use tailrace_testkit::{Audit, BASELINE, Java, amend};
+use tailrace_testkit::{BASELINE, Java, amend};
 
 use super::consumer::{Broker, kill_and_audit};
 use super::kills::Kills;
-use crate::input::Format;
 use crate::scenario::{Run, Scenario};
 
 const KILLS: u64 = 20;
 const TOPIC: &str = "events";
 
-const fn scenario(name: &'static str, about: &'static str, run: fn(&mut Run) -> Result<()>) -> Scenario {
-    Scenario { name, about, lines: 1_000_000, format: Format::Text, run }
-}
-
 pub const SINK: Scenario =
-    scenario("kafka-sink", "taildir to Kafka with exactlyOnce: 20 kills and a broker's", |run| {
+    Scenario::new("kafka-sink", "taildir to Kafka with exactlyOnce: 20 kills and a broker's", |run| {
         into_kafka(run, "agent.sinks.sink", "agent.sinks.sink.checkpointInterval = 100ms")
     });
 
-pub const CHANNEL: Scenario = scenario("kafka-channel", "the same into a Kafka channel", |run| {
+pub const CHANNEL: Scenario = Scenario::new("kafka-channel", "the same into a Kafka channel", |run| {
     let changes = "agent.sinks\nagent.channels.ch.parseAsFlumeEvent = false";
     into_kafka(run, "agent.channels.ch", changes)
 });
 
 pub const SOURCE: Scenario =
-    scenario("kafka-source", "Kafka to a file channel to gzip: 20 kills and a broker's", out_of_kafka);
+    Scenario::new("kafka-source", "Kafka to a file channel to gzip: 20 kills and a broker's", out_of_kafka);
 
 pub const TAKEOVER: Scenario =
-    scenario("kafka-takeover", "three agents on a Kafka channel: one dies, one freezes", |run| {
+    Scenario::new("kafka-takeover", "three agents on a Kafka channel: one dies, one freezes", |run| {
         let kafka = start()?;
         let agent = |name| run.agent(name, &takeover::config(&kafka));
         let (audit, log) = takeover::run(
             &kafka,
-            &[agent("survivor")?, agent("doomed")?, agent("frozen")?],
+            &[agent("survivor")?, agent("killed")?, agent("frozen")?],
             run.input.lines,
         )?;
         let fenced = log.lines().filter(|line| line.to_lowercase().contains("fenced")).count();
@@ -45,22 +40,13 @@ pub const TAKEOVER: Scenario =
             "caught in a transaction",
             fenced > 0,
         );
-        judge(run, &audit);
+        run.judge_audit("audit with read_committed", &audit);
         Ok(())
     });
 
 fn start() -> Result<Kafka> {
     let kafka = Kafka::start(Java::with(&JARS)?)?;
     kafka.create(TOPIC, 4).map(|()| kafka)
-}
-
-fn judge(run: &mut Run, audit: &Audit) {
-    run.judge(
-        "audit with read_committed",
-        audit,
-        "none lost, repeated or damaged",
-        audit.exactly_once().is_ok(),
-    );
 }
 
 fn into_kafka(run: &mut Run, component: &str, changes: &str) -> Result<()> {
@@ -78,7 +64,7 @@ fn into_kafka(run: &mut Run, component: &str, changes: &str) -> Result<()> {
         kafka.start_broker()
     })?;
     kills.finish(run)?;
-    judge(run, &kafka.audit(run.input.lines, TOPIC)?);
+    run.judge_audit("audit with read_committed", &kafka.audit(run.input.lines, TOPIC)?);
     Ok(())
 }
 

@@ -57,6 +57,8 @@ fn into_table(run: &mut Run, changes: &str) -> Result<()> {
 
 fn judge(run: &mut Run, what: &str, rows: &[String]) {
     let mut audit = Audit::new(run.input.lines);
-    rows.iter().for_each(|row| audit.add_event(row.split_once('|').unwrap_or_default().1.as_bytes()));
-    run.judge(what, &audit, "none lost, repeated or damaged", audit.exactly_once().is_ok());
+    for row in rows {
+        audit.add_event(row.split_once('|').unwrap_or_default().1.as_bytes());
+    }
+    run.judge_audit(what, &audit);
 }

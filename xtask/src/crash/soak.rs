@@ -69,7 +69,7 @@ fn run(run: &mut Run) -> Result<()> {
 
     println!("{kills} kills, {} rotations, {reloads} reloads in the last life", seconds / ROTATE_SECONDS);
     run.at_least("reloads", reloads as f64, (seconds / RELOAD_SECONDS / 2) as f64, "in the last life");
-    run.judge("audit", &audit, "none lost, repeated, damaged or unfinished", audit.exactly_once().is_ok());
+    run.judge_audit("audit", &audit);
     for (at, (what, slack)) in GAUGES.into_iter().enumerate() {
         let (earlier, last) = (peaks[1][at], peaks[2][at]);
         run.judge(

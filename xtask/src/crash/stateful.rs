@@ -4,16 +4,10 @@ use anyhow::Result;
 use tailrace_testkit::{Agent, BASELINE, amend};
 
 use super::kills::Kills;
-use crate::input::Format;
 use crate::scenario::{Run, Scenario};
 
-pub const ALL: &[Scenario] = &[Scenario {
-    name: "stateful",
-    about: "20 kills of dedup and window, beside a run with none",
-    lines: 1_000_000,
-    format: Format::Text,
-    run,
-}];
+pub const ALL: &[Scenario] =
+    &[Scenario::new("stateful", "20 kills of dedup and window, beside a run with none", run)];
 
 /// Two sources read every line into two channels. One sink removes the repeats, and the other then
 /// also sums. A line's number stands for its time, and there is so little memory that both use their tables.

@@ -10,17 +10,15 @@ use fastrand::Rng;
 use tailrace_testkit::{Audit, Process, Signal, amend, free_port};
 
 use super::relay::Relay;
-use crate::input::{Feed, Format};
+use crate::input::Feed;
 use crate::scenario::{Run, Scenario};
 use crate::{probe, tiers};
 
-pub const HOP: Scenario = Scenario {
-    name: "tiers",
-    about: "20 kills over an edge with two competing avro sinks and its collector, and 10 lost replies",
-    lines: 1_000_000,
-    format: Format::Text,
-    run: hop,
-};
+pub const HOP: Scenario = Scenario::new(
+    "tiers",
+    "20 kills over an edge with two competing avro sinks and its collector, and 10 lost replies",
+    hop,
+);
 
 pub const FAILOVER: Scenario = Scenario {
     name: "collector-down",
@@ -85,9 +83,9 @@ fn collector_down(run: &mut Run) -> Result<()> {
         "agent.sinkgroups = g\nagent.sinkgroups.g.sinks = k0 k1\nagent.sinkgroups.g.processor.type = failover
         agent.sinkgroups.g.processor.priority.k0 = 2\nagent.sinkgroups.g.processor.priority.k1 = 1";
     let edge = run.agent("edge", &amend(&tiers::edge(&[relay_port, ports[1]]), group))?;
-    let doomed = run.agent("doomed", &tiers::collector(ports[0]))?;
+    let killed = run.agent("killed", &tiers::collector(ports[0]))?;
     let survivor = run.agent("survivor", &tiers::collector(ports[1]))?;
-    let (dying, surviving) = (tiers::start(&doomed, ports[0])?, tiers::start(&survivor, ports[1])?);
+    let (dying, surviving) = (tiers::start(&killed, ports[0])?, tiers::start(&survivor, ports[1])?);
     let (mut feed, mut sending) = (run.input.feed(&edge.path("in/access.log"))?, edge.start()?);
     burst(&mut sending, &mut feed, run.input.lines / 2, &relay, &mut rng)?;
     dying.kill()?;
@@ -99,12 +97,12 @@ fn collector_down(run: &mut Run) -> Result<()> {
 
     let audit = || {
         let mut audit = Audit::of_folder(run.input.lines, survivor.path("out"))?;
-        audit.add_folder(&doomed.path("out")).map(|()| audit)
+        audit.add_folder(&killed.path("out")).map(|()| audit)
     };
     println!("without the dead collector's unfinished work: {}", audit()?);
     // Its disk is read on another port, so that the edge can add nothing to it.
-    doomed.configure(tiers::collector(free_port()?))?;
-    doomed.run_until_idle()?;
+    killed.configure(tiers::collector(free_port()?))?;
+    killed.run_until_idle()?;
     let audit = audit()?;
     run.judge(
         "audit with what its disk holds",

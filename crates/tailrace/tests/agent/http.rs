@@ -117,7 +117,7 @@ fn bad_clients_are_refused_while_others_go_on() -> Result<()> {
     assert_eq!((status(stalled_body)?, status(stalled_head)?), (408, 0));
     assert_eq!(post(port, "", "\"last\"")?, 200);
     let after = running.usage()?;
-    assert!(after.peak_mib < before.peak_mib + 100.0, "{before:?} then {after:?}");
+    assert!(after.resident_mib < before.resident_mib + 100.0, "{before:?} then {after:?}");
     running.terminate()?;
     agent.run_until_idle()?;
     assert_eq!(agent.lines("out"), ["\"first\"", "\"last\""]);

@@ -68,7 +68,7 @@ impl Agent {
     }
 
     /// Uses another binary from here on, and returns the former one.
-    pub(crate) fn swap_binary(&mut self, binary: PathBuf) -> PathBuf {
+    pub fn swap_binary(&mut self, binary: PathBuf) -> PathBuf {
         std::mem::replace(&mut self.binary, binary)
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::usage::Usage;
+use crate::usage::{Meter, Usage};
 use crate::wait::{PATIENCE, poll};
 
 /// A running program whose standard output and error go to one log file. Killed on drop.
@@ -19,7 +19,7 @@ use crate::wait::{PATIENCE, poll};
 pub struct Process {
     child: Child,
     log: PathBuf,
-    started: Instant,
+    meter: Meter,
 }
 
 impl Process {
@@ -33,7 +33,7 @@ impl Process {
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
         let started = Instant::now();
         let child = command.spawn().with_context(|| cannot_run(command))?;
-        Ok(Self { child, log, started })
+        Ok(Self { meter: Meter::start(child.id(), started)?, child, log })
     }
 
     /// The process id.
@@ -43,7 +43,7 @@ impl Process {
 
     /// The time since just before it was started.
     pub fn age(&self) -> Duration {
-        self.started.elapsed()
+        self.meter.started.elapsed()
     }
 
     /// All that it has printed so far.
@@ -126,12 +126,12 @@ impl Process {
 
     /// What the running process has used so far.
     pub fn usage(&self) -> Result<Usage> {
-        Usage::so_far(self.id(), self.started).map_err(|error| self.explain(error))
+        self.meter.so_far().map_err(|error| self.explain(error))
     }
 
     /// Waits without limit or polling for exit status 0, and returns what the process used in its life.
     pub fn measure(self) -> Result<Usage> {
-        let usage = Usage::at_exit(self.id(), self.started)?;
+        let usage = self.meter.at_exit()?;
         self.finish()?;
         Ok(usage)
     }

@@ -43,7 +43,8 @@ pub fn at_default(run: &mut Run) -> Result<()> {
     );
     run.at_most("99% of rows are queryable within", percentile(&ages, 99), 6.0, "s");
     flow.process.terminate()?;
-    audit(run, "the table", &flow.table)
+    run.judge_audit("the table", &flow.table.audit(Reader::Python, lines)?);
+    Ok(())
 }
 
 pub fn at_four_intervals(run: &mut Run) -> Result<()> {
@@ -72,7 +73,7 @@ pub fn at_four_intervals(run: &mut Run) -> Result<()> {
             "| {interval} | {freshness} | {written} | {live} | {:.2} times | {redone} events | {recovery:.2} s |\n",
             write_amplification(&commits)
         );
-        audit(run, &format!("the table at {interval}"), &table)?;
+        run.judge_audit(&format!("the table at {interval}"), &table.audit(Reader::Python, run.input.lines)?);
     }
     println!("{report}");
     Ok(())
@@ -149,11 +150,4 @@ fn ages(appended: &[Moment], seen: &[Moment]) -> Result<Vec<u64>> {
 /// In seconds.
 fn percentile(ages: &[u64], percent: usize) -> f64 {
     ages[(ages.len() * percent).div_ceil(100).max(1) - 1] as f64 / 1000.0
-}
-
-fn audit(run: &mut Run, what: &str, table: &Table) -> Result<()> {
-    let audit = table.audit(Reader::Python, run.input.lines)?;
-    let figure = format!("lost={} repeated={} damaged={}", audit.lost, audit.repeated, audit.damaged);
-    run.judge(what, figure, "each seq once", audit.exactly_once().is_ok());
-    Ok(())
 }

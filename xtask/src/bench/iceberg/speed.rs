@@ -35,18 +35,19 @@ pub fn run(run: &mut Run) -> Result<()> {
         }
     }
     fs::remove_file(&log.path)?;
-    let peak_mib = rounds.iter().map(|(_, usage)| usage.peak_mib).fold(0.0, f64::max);
-    rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (rate, usage) = rounds[rounds.len() / 2];
+    let (mut rates, usages): (Vec<f64>, Vec<Usage>) = rounds.into_iter().unzip();
+    rates.sort_by(f64::total_cmp);
+    let rate = rates[rates.len() / 2];
+    let usage = timing::typical(&usages)?;
     run.at_least("sustained for", usage.wall.as_secs_f64(), SUSTAINED_SECONDS as f64, "s");
-    run.at_most("resident memory", peak_mib, 256.0, "MiB");
+    run.at_most("resident memory", usage.resident_mib, 256.0, "MiB");
 
     let (duckdb_rate, duckdb) = peers::time_duckdb(run)?;
     println!("DuckDB, one file and no table: {duckdb_rate:.0} rows/s; {duckdb}");
     let (flink_rate, flink) = peers::time_flink(run)?;
     println!("Flink once warm: {flink_rate:.0} rows/s; {flink}");
     println!("median of Tailrace: {rate:.0} rows/s; {usage}");
-    let (speed, memory) = (rate / flink_rate, peak_mib / flink.peak_mib);
+    let (speed, memory) = (rate / flink_rate, usage.resident_mib / flink.resident_mib);
     run.at_least("speed", speed, 1.5, "times Flink's warm rate");
     let verdict = if speed >= 2.0 && memory <= 0.2 { "met" } else { "not met" };
     println!("twice Flink's rate in a fifth of its memory: {verdict} ({speed:.2} times, in {memory:.2})");

@@ -55,9 +55,7 @@ fn rest_config(rest: &Rest, changes: &str) -> String {
 
 fn audit(run: &mut Run, table: &Table) -> Result<()> {
     for reader in Reader::BOTH {
-        let audit = table.audit(reader, run.input.lines)?;
-        let figure = format!("lost={} repeated={} damaged={}", audit.lost, audit.repeated, audit.damaged);
-        run.judge(&format!("read by {reader:?}"), figure, "each seq once", audit.exactly_once().is_ok());
+        run.judge_audit(&format!("read by {reader:?}"), &table.audit(reader, run.input.lines)?);
     }
     Ok(())
 }

@@ -21,7 +21,7 @@ pub fn run(run: &mut Run) -> Result<()> {
     // Long enough that both faults, which come straight after new input, find rows uncommitted.
     let config = amend(&super::rest_config(&rest, "checkpointInterval = 3s"), &changes);
     let agents =
-        [run.agent("survivor", &config)?, run.agent("doomed", &config)?, run.agent("frozen", &config)?];
+        [run.agent("survivor", &config)?, run.agent("killed", &config)?, run.agent("frozen", &config)?];
 
     let (lines, part_file) = (run.input.lines, run.folder.path("part"));
     let upto = |parts: u64| lines * parts / PARTS;
@@ -40,13 +40,13 @@ pub fn run(run: &mut Run) -> Result<()> {
         };
         agent.wait_for(&format!("{members} agents to deliver {parts} of {PARTS} parts"), is_settled)
     };
-    let [mut survivor, doomed, mut frozen] = [agents[0].start()?, agents[1].start()?, agents[2].start()?];
+    let [mut survivor, killed, mut frozen] = [agents[0].start()?, agents[1].start()?, agents[2].start()?];
     settle(&mut survivor, 3, 0)?;
     send(1)?;
     settle(&mut survivor, 3, 1)?;
 
     send(2)?;
-    doomed.kill()?;
+    killed.kill()?;
     let open_at_kill = upto(2) - kafka.committed(TOPIC)?;
     settle(&mut survivor, 2, 2)?;
 
