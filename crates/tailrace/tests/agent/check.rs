@@ -334,12 +334,14 @@ fn secrets_are_masked_in_messages_and_shown_lines() -> Result<()> {
 }
 
 #[test]
-fn the_documented_example_is_exactly_once() -> Result<()> {
-    let page = std::fs::read_to_string(tailrace_testkit::workspace_root().join("docs/configuration.md"))?;
-    let example = page.split("```").find_map(|block| block.strip_prefix("properties")).unwrap();
-    let report = report(&Agent::new(example)?, &[])?;
-    assert_eq!(report["flows"][0]["guarantee"], "exactly-once", "{report:#}");
-    assert!(problems(&report).iter().all(|problem| problem.contains("/var/log/app")), "{report:#}");
+fn the_documented_examples_are_exactly_once() -> Result<()> {
+    for name in ["README.md", "docs/configuration.md"] {
+        let page = std::fs::read_to_string(tailrace_testkit::workspace_root().join(name))?;
+        let example = page.split("```").find_map(|block| block.strip_prefix("properties")).unwrap();
+        let report = report(&Agent::new(example)?, &[])?;
+        assert_eq!(report["flows"][0]["guarantee"], "exactly-once", "{report:#}");
+        assert!(problems(&report).iter().all(|problem| problem.contains("on this host")), "{report:#}");
+    }
     Ok(())
 }
 
