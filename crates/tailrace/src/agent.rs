@@ -2,6 +2,7 @@
 
 #[cfg(feature = "iceberg")]
 mod embedded;
+mod java_only;
 mod monitoring;
 mod systemd;
 
@@ -9,13 +10,14 @@ use std::io::Write;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 #[cfg(feature = "iceberg")]
 pub use embedded::{Embedded, embed};
+use java_only::JavaOnly;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tailrace_config::{Purpose, Request};
+use tailrace_core::RealHost;
 use tailrace_core::settings::Severity;
-use tailrace_core::{RealHost, printable};
 use tailrace_monitor::snapshot::State;
 use tailrace_monitor::{Monitor, Topology};
 use tailrace_runtime::{Agent, Options};
@@ -53,51 +55,15 @@ pub struct Args {
     java: JavaOnly,
 }
 
-/// Options of `flume-ng` that only a JVM could obey.
-#[derive(clap::Args)]
-struct JavaOnly {
-    #[arg(long, hide = true)]
-    plugins_path: Option<String>,
-    #[arg(short, long, hide = true)]
-    backup_directory: Option<String>,
-    #[arg(short, long, hide = true)]
-    auth_provider: Option<String>,
-    #[arg(long, hide = true)]
-    conf_user: Option<String>,
-    #[arg(long, hide = true)]
-    conf_password: Option<String>,
-    #[arg(short = 'z', long = "zkConnString", hide = true)]
-    zookeeper: Option<String>,
-    #[arg(short = 'p', long = "zkBasePath", hide = true)]
-    zookeeper_path: Option<String>,
-    #[arg(long, hide = true)]
-    conf_provider: Option<String>,
-    /// Flume ignores words that belong to no option, as in `-Dflume.root.logger=INFO, console`.
-    #[arg(hide = true)]
-    strays: Vec<String>,
-}
-
-/// Why the main thread wakes.
-enum Wake {
-    Reload,
-    Stop,
-}
-
 pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
-    if args.java.zookeeper.is_some() || args.java.conf_provider.is_some() {
-        bail!(
-            "Tailrace reads no configuration from ZooKeeper or a Java provider; save it as a file and pass that with -f"
-        );
-    }
+    args.java.refuse_providers()?;
     let mut request = args.config.request(jvm_options, Purpose::Run)?;
-    report_without_effect(&args.java, &request);
+    args.java.warn_of_the_rest(&request.environment);
     let (wake, wakes) = mpsc::channel();
     forward_signals(wake.clone()).context("cannot handle signals")?;
-    let mut watch = (!args.no_reload_conf && args.poll_interval > 0).then(|| {
-        Watch::new(
-            [&request.files[..], &request.class_maps].concat(),
-            Duration::from_secs(args.poll_interval.into()),
-        )
+    let watch = (!args.no_reload_conf && args.poll_interval > 0).then(|| {
+        let files = [&request.files[..], &request.class_maps].concat();
+        Watch::new(files, Duration::from_secs(args.poll_interval.into()))
     });
     let topology = prepare(&request)?;
     let name = request.agent.insert(topology.plan.name.clone()).clone();
@@ -107,51 +73,87 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
         return Ok(());
     }
 
-    let (started, _repeats) = (Instant::now(), logging::summarise_repeats());
-    let on_end = Arc::new(move || drop(wake.send(Wake::Stop)));
+    let started = Instant::now();
+    let _repeats = logging::summarise_repeats();
     let options = Options {
         host: Arc::new(RealHost::default()),
         until_idle: args.until_idle,
         abandon: args.abandon.clone(),
-        on_end,
+        on_end: Arc::new(move || drop(wake.send(Wake::Stop))),
     };
     let monitor = Monitor::start(topology.clone(), logging::mask)?;
-    let mut server = port.map(|port| monitoring::Serving::start(&monitor, port, &topology));
+    let server = port.map(|port| monitoring::Serving::start(&monitor, port, &topology));
     let agent = start(attach(topology)?, options, &monitor)?;
     info!("agent \"{name}\" started");
     systemd::ready();
-    let mut progress = args.until_idle.then(Progress::on_terminal).flatten();
-    let mut waiting = args.until_idle.then(Waiting::default);
-    loop {
-        let timers = [watch.as_ref().map(Watch::wait), progress.as_ref().map(|_| Progress::INTERVAL)];
-        let wanted = match wakes.recv_timeout(timers.into_iter().flatten().fold(CHORES, Duration::min)) {
-            Ok(Wake::Reload) => true,
-            Err(mpsc::RecvTimeoutError::Timeout) => watch.as_mut().is_some_and(Watch::changed),
-            Ok(Wake::Stop) | Err(mpsc::RecvTimeoutError::Disconnected) => break,
-        };
-        if wanted {
-            watch.iter_mut().for_each(Watch::loading);
-            reload(&agent, &monitor, &request);
-        }
-        progress.iter_mut().for_each(|progress| progress.show(&agent.report()));
-        waiting.iter_mut().for_each(|waiting| waiting.explain(&monitor.instruments().read()));
-        server.iter_mut().for_each(monitoring::Serving::try_to_open);
-        logging::report_repeats();
+    let progress = args.until_idle.then(Progress::on_terminal).flatten();
+    let mut chores = Chores { watch, server, progress, waiting: args.until_idle.then(Waiting::default) };
+    while let Wake::Reload = chores.run_until_woken(&wakes, &agent, &monitor) {
+        reload(&agent, &monitor, &request);
     }
+
     systemd::stopping();
     monitor.set_state(State::Stopping);
     let (report, outcome) = agent.stop();
-    drop(progress);
+    drop(chores);
     let lines = summary(&report, started.elapsed());
     if args.until_idle {
         // A closed pipe must not hide how the run ended.
         drop(writeln!(std::io::stdout(), "{}", lines.join("\n")));
     } else {
-        lines.iter().for_each(|line| info!("{line}"));
+        for line in lines {
+            info!("{line}");
+        }
     }
     outcome?;
     info!("agent \"{name}\" stopped");
     Ok(())
+}
+
+/// Why the main thread wakes.
+enum Wake {
+    Reload,
+    Stop,
+}
+
+/// What the main thread looks after while the agent runs.
+struct Chores {
+    watch: Option<Watch>,
+    server: Option<monitoring::Serving>,
+    progress: Option<Progress>,
+    waiting: Option<Waiting>,
+}
+
+impl Chores {
+    /// Returns once the configuration is to be loaded again, or the agent is to stop.
+    fn run_until_woken(&mut self, wakes: &mpsc::Receiver<Wake>, agent: &Agent, monitor: &Monitor) -> Wake {
+        loop {
+            let timers =
+                [self.watch.as_ref().map(Watch::wait), self.progress.as_ref().map(|_| Progress::INTERVAL)];
+            let is_reload = match wakes.recv_timeout(timers.into_iter().flatten().fold(CHORES, Duration::min))
+            {
+                Ok(Wake::Reload) => true,
+                Err(mpsc::RecvTimeoutError::Timeout) => self.watch.as_mut().is_some_and(Watch::changed),
+                Ok(Wake::Stop) | Err(mpsc::RecvTimeoutError::Disconnected) => return Wake::Stop,
+            };
+            if let Some(progress) = &mut self.progress {
+                progress.show(&agent.report());
+            }
+            if let Some(waiting) = &mut self.waiting {
+                waiting.explain(&monitor.instruments().read());
+            }
+            if let Some(server) = &mut self.server {
+                server.try_to_open();
+            }
+            logging::report_repeats();
+            if is_reload {
+                if let Some(watch) = &mut self.watch {
+                    watch.loading();
+                }
+                return Wake::Reload;
+            }
+        }
+    }
 }
 
 fn start(topology: Topology, options: Options, monitor: &Arc<Monitor>) -> Result<Agent> {
@@ -196,28 +198,6 @@ fn prepare(request: &Request) -> Result<Topology> {
 fn attach(mut topology: Topology) -> Result<Topology> {
     tailrace_flume_import::attach(&mut topology.plan)?;
     Ok(topology)
-}
-
-fn report_without_effect(java: &JavaOnly, request: &Request) {
-    for word in &java.strays {
-        // After `-D NAME=VALUE` the value may be a secret.
-        let name = word.split('=').next().unwrap_or_default();
-        warn!("\"{}\" belongs to no option and is ignored; -DNAME=VALUE takes no spaces", printable(name));
-    }
-    let property = |name| request.environment.properties.get(name);
-    for (option, value, why) in [
-        ("--plugins-path", java.plugins_path.as_ref(), "Java classes do not run; see --class-map"),
-        ("--backup-directory", java.backup_directory.as_ref(), "the configuration is always a local file"),
-        ("--auth-provider", java.auth_provider.as_ref(), "the configuration is always a local file"),
-        ("--conf-user", java.conf_user.as_ref(), "the configuration is always a local file"),
-        ("--conf-password", java.conf_password.as_ref(), "the configuration is always a local file"),
-        ("--zkBasePath", java.zookeeper_path.as_ref(), "the configuration is always a local file"),
-        ("-Dlookups", property("lookups"), "only the built-in ${...} prefixes exist"),
-    ] {
-        if value.is_some() {
-            warn!("{option} has no effect: {why}");
-        }
-    }
 }
 
 fn forward_signals(wake: mpsc::Sender<Wake>) -> std::io::Result<()> {

@@ -1,10 +1,12 @@
 //! The only list of connectors.
 
-use tailrace_core::plan::Registry;
+use tailrace_core::plan::Kind::{Channel, Filter, Interceptor, Sink, Source};
+use tailrace_core::plan::{Kind, Optional, Registry};
 
 /// Every component in this build.
 pub fn registry() -> Registry {
-    let mut registry = Registry::default();
+    let mut registry =
+        Registry { optional: OPTIONAL, class_map_examples: CLASS_MAP_EXAMPLES, ..Registry::default() };
     tailrace_debug::register(&mut registry);
     tailrace_channel::register(&mut registry);
     #[cfg(feature = "doris")]
@@ -33,3 +35,35 @@ pub fn registry() -> Registry {
     tailrace_stateful::register(&mut registry);
     registry
 }
+
+/// What each feature adds. A build without the feature lacks the crate that declares the component, so the name
+/// stands here, and `check` can say which feature is missing.
+const OPTIONAL: &[Optional] = &[
+    Optional { kind: Source, name: "kafka", class: Some("KafkaSource"), feature: "kafka" },
+    Optional { kind: Source, name: "rocketmq", class: None, feature: "rocketmq" },
+    Optional { kind: Channel, name: "kafka", class: Some("KafkaChannel"), feature: "kafka" },
+    Optional { kind: Sink, name: "doris", class: None, feature: "doris" },
+    Optional {
+        kind: Sink,
+        name: "elasticsearch",
+        class: Some("ElasticSearchSink"),
+        feature: "elasticsearch",
+    },
+    Optional { kind: Sink, name: "iceberg", class: None, feature: "iceberg" },
+    Optional { kind: Sink, name: "jdbc", class: None, feature: "jdbc" },
+    Optional { kind: Sink, name: "kafka", class: Some("KafkaSink"), feature: "kafka" },
+    Optional { kind: Sink, name: "paimon", class: None, feature: "paimon" },
+    Optional { kind: Sink, name: "rocketmq", class: None, feature: "rocketmq" },
+    Optional { kind: Interceptor, name: "dedup", class: None, feature: "stateful" },
+    Optional { kind: Interceptor, name: "script", class: None, feature: "script" },
+    Optional { kind: Interceptor, name: "window", class: None, feature: "stateful" },
+];
+
+/// For each kind, the built-in that most often replaces a Java class.
+const CLASS_MAP_EXAMPLES: &[(Kind, &[&str])] = &[
+    (Interceptor, &["type = json_header", "timeField = ts"]),
+    (Source, &["type = taildir", "filegroups = f1", "filegroups.f1 = /var/log/app/.*log"]),
+    (Channel, &["type = file"]),
+    (Sink, &["type = file_roll", "sink.directory = /var/log/collected"]),
+    (Filter, &["type = external", "command = /usr/local/bin/get-secret"]),
+];

@@ -12,8 +12,8 @@ use tailrace_monitor::snapshot::{Flow, History};
 use tailrace_monitor::{Client, Topology};
 pub use text::render;
 
+use crate::logging;
 use crate::options::{self, ConfigArgs, Format};
-use crate::{logging, registry};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,7 +39,9 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
         _ => tailrace_monitor::stopped(&topology(plan, &loaded))?,
     };
     snapshot.history = History::default();
-    snapshot.dead_letters.iter_mut().for_each(|row| row.reason = logging::mask(&row.reason));
+    for row in &mut snapshot.dead_letters {
+        row.reason = logging::mask(&row.reason);
+    }
     let report = match args.format {
         Format::Text => render(&snapshot),
         Format::Json => logging::printable_json(&serde_json::to_string_pretty(&snapshot)?),
@@ -70,16 +72,5 @@ pub fn topology(plan: AgentPlan, loaded: &Loaded) -> Topology {
         guarantee: flow.guarantee.to_string(),
         reason: flow.reason.clone(),
     };
-    let value =
-        |source: &str, key: &str| Some(loaded.value(&plan.name, &format!("sources.{source}.{key}"))?.trim());
-    let known = registry::registry().sources;
-    let kind = |name: &String| {
-        let written = value(name, "type")?;
-        let found = known.iter().find(|kind| kind.is_called(written));
-        Some((name.clone(), found?.name.to_owned()))
-    };
-    let source_kinds = plan.sources.keys().filter_map(kind).collect();
-    let port = |name: &String| Some((name.clone(), value(name, "port")?.parse().ok()?));
-    let source_ports = plan.sources.keys().filter_map(port).collect();
-    Topology { flows: loaded.flows().iter().map(flow).collect(), source_kinds, source_ports, plan }
+    Topology { flows: loaded.flows().iter().map(flow).collect(), plan }
 }

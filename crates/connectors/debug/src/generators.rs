@@ -18,7 +18,7 @@ pub(crate) const SEQ: Component<SourcePlan> = Component {
     summary: "Makes events whose bodies count up from 0.",
     configure: |settings| {
         let total = limit(settings, "totalEvents", "Stop after this many events.");
-        plan(settings, Body::Number, total, 0)
+        SourcePlan { reads_bare_lines: true, ..plan(settings, Body::Number, total, 0) }
     },
 };
 

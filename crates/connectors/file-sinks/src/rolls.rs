@@ -27,6 +27,7 @@ impl Rolls {
             roll_bytes: Some(self.body_bytes).filter(|bytes| *bytes > 0),
             roll_events: Some(self.events).filter(|events| *events > 0),
             idle_timeout: Some(self.idle).filter(|time| !time.is_zero()),
+            files_are_connections: true,
             ..Output::default()
         }
     }

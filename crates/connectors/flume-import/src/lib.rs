@@ -26,8 +26,7 @@ use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelPlan, Input, Selector, 
 /// reloading an agent. It writes nothing, and fails if Flume is running or a log is encrypted.
 pub fn attach(plan: &mut AgentPlan) -> Result<()> {
     for (channel, node) in &plan.channels {
-        let sinks = plan.sinks.values().filter(|sink| sink.channel == *channel);
-        let sinks = sinks.filter_map(|sink| sink.plan.find_written.clone()).collect();
+        let sinks = plan.sinks_of(channel).filter_map(|(_, sink)| sink.plan.find_written.clone()).collect();
         let source = source_for(channel, &node.plan, sinks);
         plan.sources.extend(source.map_err(|error| error.within(format!("channel \"{channel}\"")))?);
     }
@@ -47,6 +46,8 @@ fn source_for(
     let name =
         folders.source_name()?.unwrap_or_else(|| format!("flume-backlog-{channel}-{}", oldest.identity));
     let node = SourceNode {
+        kind: "",
+        listens_on: None,
         fingerprint: BuildHasherDefault::<DefaultHasher>::new().hash_one((channel, &folders)),
         plan: SourcePlan::new(Input::Replayable, move |context| {
             source::Backlog::open(&folders, &sinks, context)

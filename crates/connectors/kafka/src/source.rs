@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tailrace_core::Result;
-use tailrace_core::plan::{Component, Input, SourcePlan};
+use tailrace_core::plan::{Component, FlumeCounters, Input, Measure, SourcePlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::source::{Backlog, Cursor, Poll, Positions, Progress, Put, Source, SourceContext};
 use tailrace_java::Regex;
@@ -27,6 +27,12 @@ pub const COMPONENT: Component<SourcePlan> = Component {
     summary: "Reads Kafka topics as a member of a consumer group.",
     configure,
 };
+
+const FLUME_COUNTERS: FlumeCounters = &[
+    ("KafkaEventGetTimer", Measure::BusyMillis),
+    ("KafkaCommitTimer", Measure::Zero),
+    ("KafkaEmptyCount", Measure::IdlePolls),
+];
 
 fn configure(settings: &mut Settings) -> SourcePlan {
     let servers = client::servers(settings, &[], Some("zookeeperConnect"));
@@ -58,7 +64,8 @@ fn configure(settings: &mut Settings) -> SourcePlan {
          is repeated",
     );
     let open = move |context| KafkaSource::open(&subscription, context);
-    SourcePlan { topic_header, repeats, caveat, ..SourcePlan::new(Input::Replayable, open) }
+    let flume_counters = Some(FLUME_COUNTERS);
+    SourcePlan { topic_header, repeats, caveat, flume_counters, ..SourcePlan::new(Input::Replayable, open) }
 }
 
 struct KafkaSource {

@@ -48,11 +48,12 @@ fn configure_tcp(settings: &mut Settings) -> SourcePlan {
     };
     let limits = Limits::configure(settings);
     crate::refuse_tls(settings);
-    SourcePlan::new(Input::Fleeting, move |context| {
+    let plan = SourcePlan::new(Input::Fleeting, move |context| {
         let listener = Listener::new(&context, limits)?;
         listener.serve_tcp(&host, port, move |connection| netcat.serve(connection))?;
         Ok(listener)
-    })
+    });
+    SourcePlan { reads_bare_lines: true, ..plan }
 }
 
 impl Netcat {
@@ -190,9 +191,10 @@ fn configure_udp(settings: &mut Settings) -> SourcePlan {
     let help = "A header for the sender, as `/address:port`.";
     let sender_header: Option<String> =
         settings.key("remoteAddress", help).alias("remoteAddressHeader").optional();
-    SourcePlan::new(Input::Fleeting, move |context| {
+    let plan = SourcePlan::new(Input::Fleeting, move |context| {
         udp.open(&context, UdpLines { sender_header: sender_header.clone() })
-    })
+    });
+    SourcePlan { reads_bare_lines: true, ..plan }
 }
 
 struct UdpLines {

@@ -46,7 +46,7 @@ pub(crate) struct Udp {
 impl Udp {
     pub(crate) fn configure(settings: &mut Settings, host_key: &str) -> Self {
         let host = settings.key(host_key, "The address to listen on.").text("0.0.0.0");
-        let port = settings.key("port", "The UDP port to listen on.").required();
+        let port = settings.listening_port(&host, "The UDP port to listen on.");
         crate::refuse_tls(settings);
         let help = "The kernel's buffer for bursts. `net.core.rmem_max` caps it, unless the agent has `CAP_NET_ADMIN`.";
         let bytes = settings.key("receiveBufferBytes", help).within(4096..=1 << 30, BUFFER_BYTES);

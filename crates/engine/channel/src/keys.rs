@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::channel::ChannelContext;
-use tailrace_core::plan::{ChannelKind, ChannelPlan, Component, Durability, Registry};
+use tailrace_core::plan::{ByteCapacity, ChannelKind, ChannelPlan, Component, Durability, Registry};
 use tailrace_core::settings::{Settings, Severity, Value};
 use tailrace_disk::{Disk, OsDisk};
 
@@ -97,13 +97,14 @@ impl Config {
             kind,
             durability,
             capacity,
+            byte_capacity: None,
+            spare_disk_bytes: self.segment_bytes.saturating_add(self.minimum_free_bytes),
             transaction_capacity,
             keep_alive,
             data_dirs,
             checkpoint_dir,
             open,
-            writer: None,
-            repeats: None,
+            broker: None,
             open_dead_letters,
             read_dead_letters: Arc::new(move |context| {
                 let folders = Folders::look(disk.clone(), &self.dead_letters(&context).dirs)?;
@@ -203,7 +204,9 @@ fn memory(settings: &mut Settings) -> ChannelPlan {
         // The log then holds only positions and commits.
         (config.segment_bytes, config.minimum_free_bytes) = (1 << 20, 0);
     }
-    finish(settings, config, 100, keep_alive)
+    let byte_capacity =
+        Some(ByteCapacity { bytes: (bytes > 0).then_some(bytes), held_back_percent: held_back });
+    ChannelPlan { byte_capacity, ..finish(settings, config, 100, keep_alive) }
 }
 
 fn spillable(settings: &mut Settings) -> ChannelPlan {

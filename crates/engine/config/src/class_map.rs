@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use tailrace_core::settings::{Entry, Environment, Problem, Severity};
 
 use crate::document::Document;
-use crate::planner::{Entries, take_prefix};
+use crate::entries::{Entries, take_prefix};
 use crate::substitute::substitute;
 
 /// The stand-in's keys, `type` among them, by class.

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use tailrace_core::plan::{
-    AgentPlan, ChannelKind, ChannelPlan, Delivery, Durability, Input, InterceptorPlan, Selector, SinkPlan,
-    SourceNode, writer_name,
+    AgentPlan, ChannelKind, ChannelPlan, Delivery, Durability, Input, SourceNode, writer_name,
 };
 use tailrace_core::settings::{Entry, Place, Problem, Severity};
 
-use crate::planner::Entries;
-use crate::routing::names;
+use crate::entries::Entries;
+use crate::lists::names;
+use crate::routing::{Route, feeding, route};
 
 /// One path from a source through a channel to a sink.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,32 +45,6 @@ impl fmt::Display for Guarantee {
             Self::AtLeastOnce => "at-least-once",
             Self::ExactlyOnce => "exactly-once",
         })
-    }
-}
-
-/// How a selector treats one of its source's channels.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Route {
-    Required,
-    /// Some or all events skip it while it is full.
-    Optional,
-    Never,
-}
-
-pub fn route(selector: &Selector, channel: &String) -> Route {
-    match selector {
-        Selector::Replicating { optional } if optional.contains(channel) => Route::Optional,
-        Selector::Replicating { .. } | Selector::LoadBalancing => Route::Required,
-        Selector::Multiplexing { mapping, optional, default, .. } => {
-            let required = |value| mapping.get(value).unwrap_or(default).contains(channel);
-            if optional.iter().any(|(value, channels)| channels.contains(channel) && !required(value)) {
-                Route::Optional
-            } else if mapping.values().chain([default]).any(|channels| channels.contains(channel)) {
-                Route::Required
-            } else {
-                Route::Never
-            }
-        }
     }
 }
 
@@ -118,51 +92,47 @@ fn flows(plan: &AgentPlan) -> Vec<Flow> {
     }
     let mut flows = Vec::new();
     for (channel, node) in &plan.channels {
-        let feeds = |source: &SourceNode| {
-            source.channels.contains(channel) && route(&source.selector, channel) != Route::Never
-        };
-        let takers = plan.sinks.iter().filter(|(_, sink)| sink.channel == *channel).map(|(name, _)| name);
-        let sinks = or_none(takers.filter(|name| **name != writer_name(channel)));
-        for source in or_none(plan.sources.iter().filter(|(_, source)| feeds(source))) {
-            for sink in &sinks {
-                let mut limits =
-                    source.map_or_else(Vec::new, |(_, source)| of_source(source, channel, &node.plan));
-                limits.extend(sink.and_then(|sink| of_sink(plan, sink)));
-                if let Some(writer) = &node.plan.writer {
-                    let sink = sink.and_then(|sink| plan.sinks.get(sink)).map(|sink| &sink.plan);
-                    limits.extend(of_shared_channel(source.map(|_| writer), sink));
-                }
-                let repeats =
-                    [source.and_then(|(_, source)| source.plan.repeats), sink.and(node.plan.repeats)];
-                limits.extend(repeats.into_iter().flatten().map(|why| (Guarantee::AtLeastOnce, why)));
-                let guarantee =
-                    limits.iter().map(|(limit, _)| *limit).min().unwrap_or(Guarantee::ExactlyOnce);
-                limits.retain(|(limit, _)| *limit == guarantee);
-                let reason = match (source, sink) {
-                    _ if !limits.is_empty() => limits.iter().map(|(_, why)| *why).collect::<Vec<_>>().join("; "),
-                    (_, Some(_)) if node.plan.writer.is_some() => "the destination holds each partition's offset, and a new owner fences the last".to_owned(),
-                    (_, None) if node.plan.writer.is_some() => "events reach the topic once, for readers with read_committed".to_owned(),
-                    (None, _) => "the sink commits through the channel, which has no source".to_owned(),
-                    (_, None) => "events are stored once, and wait until the channel has a sink".to_owned(),
-                    _ => "the source's position is stored with its events, and the sink commits through the channel".to_owned(),
-                };
-                let reason = match source.and_then(|(_, source)| source.plan.caveat) {
-                    Some(caveat) if limits.is_empty() => format!("{reason}; {caveat}"),
-                    _ => reason,
-                };
-                let dedup = sink.and_then(|sink| dedup_of(&plan.sinks.get(sink)?.plan));
-                let reason = match dedup.filter(|_| guarantee == Guarantee::AtLeastOnce) {
-                    Some(name) => format!(
-                        "{reason}; interceptor \"{name}\" drops the repeats that reach it with the same id"
-                    ),
-                    None => reason,
-                };
-                let source = source.map(|(name, _)| name.clone());
-                flows.push(Flow { source, channel: channel.clone(), sink: sink.cloned(), guarantee, reason });
-            }
+        let sinks = plan.sinks_of(channel).map(|(name, _)| name);
+        let sinks = or_none(sinks.filter(|name| **name != writer_name(channel)));
+        for source in or_none(feeding(plan, channel).map(|(name, _)| name)) {
+            flows.extend(sinks.iter().map(|sink| flow(plan, source, channel, &node.plan, *sink)));
         }
     }
     flows
+}
+
+fn flow(
+    plan: &AgentPlan,
+    source: Option<&String>,
+    channel: &String,
+    channel_plan: &ChannelPlan,
+    sink: Option<&String>,
+) -> Flow {
+    let source_node = source.map(|name| &plan.sources[name]);
+    let mut limits = source_node.map_or_else(Vec::new, |source| of_source(source, channel, channel_plan));
+    limits.extend(repeats(plan, source_node, channel, sink).map(|why| (Guarantee::AtLeastOnce, why)));
+    let guarantee = limits.iter().map(|(limit, _)| *limit).min().unwrap_or(Guarantee::ExactlyOnce);
+    let mut reasons: Vec<_> =
+        limits.iter().filter(|(limit, _)| *limit == guarantee).map(|(_, why)| *why).collect();
+    if guarantee == Guarantee::ExactlyOnce {
+        reasons.push(match (source, &channel_plan.broker, sink) {
+            (_, Some(_), Some(_)) => {
+                "the destination holds each partition's offset, and a new owner fences the last"
+            }
+            (_, Some(broker), None) => broker.promise,
+            (None, None, _) => "the sink commits through the channel, which has no source",
+            (_, None, None) => "events are stored once, and wait until the channel has a sink",
+            _ => "the source's position is stored with its events, and the sink commits through the channel",
+        });
+        reasons.extend(source_node.and_then(|source| source.plan.caveat));
+    }
+    let mut reason = reasons.join("; ");
+    if guarantee == Guarantee::AtLeastOnce
+        && let Some(name) = sink.and_then(|sink| repeat_remover(plan, sink))
+    {
+        reason += &format!("; interceptor \"{name}\" drops the repeats that reach it with the same id");
+    }
+    Flow { source: source.cloned(), channel: channel.clone(), sink: sink.cloned(), guarantee, reason }
 }
 
 /// Each thing about a source and its channel that rules out exactly once.
@@ -206,34 +176,45 @@ fn of_source(source: &SourceNode, channel: &String, plan: &ChannelPlan) -> Vec<(
     [input, storage, routing].into_iter().flatten().collect()
 }
 
-/// What rules out exactly once on the way into a channel that agents share, and on the way out.
-fn of_shared_channel(writer: Option<&SinkPlan>, sink: Option<&SinkPlan>) -> Vec<(Guarantee, &'static str)> {
-    let writing = writer
-        .filter(|writer| writer.delivery != Delivery::ExactlyOnce)
-        .map(|_| "without exactlyOnce the channel sends its last events again after a crash");
-    let taking =
-        sink.filter(|sink| sink.delivery == Delivery::ExactlyOnce && !sink.holds_offsets).map(|_| {
-            "exact across a restart, but the destination holds no offsets, so when a dead or stalled agent's \
-         partitions move, what it delivered after its last commit to the group is repeated"
-        });
-    [writing, taking].into_iter().flatten().map(|why| (Guarantee::AtLeastOnce, why)).collect()
+/// The other reasons why a flow may repeat events: its sink, its channel's broker, and what its source reads.
+fn repeats(
+    plan: &AgentPlan,
+    source: Option<&SourceNode>,
+    channel: &str,
+    sink: Option<&String>,
+) -> impl Iterator<Item = &'static str> {
+    let broker = plan.broker_of(channel);
+    let putting = source.and(broker).and_then(|broker| broker.put_repeats);
+    let taking = sink.and(broker).and_then(|broker| broker.take_repeats);
+    let sink_plan = sink.map(|name| &plan.sinks[name].plan);
+    let loses_offsets =
+        sink_plan.is_some_and(|sink| sink.delivery == Delivery::ExactlyOnce && !sink.holds_offsets);
+    let moving = (broker.is_some() && loses_offsets).then_some(
+        "exact across a restart, but the destination holds no offsets, so when a dead or stalled agent's \
+         partitions move, what it delivered after its last commit to the group is repeated",
+    );
+    let delivering = sink.and_then(|sink| sink_repeats(plan, sink));
+    let reading = source.and_then(|source| source.plan.repeats);
+    [delivering, putting, moving, reading, taking].into_iter().flatten()
+}
+
+fn sink_repeats(plan: &AgentPlan, sink: &String) -> Option<&'static str> {
+    if plan.groups.values().any(|group| group.sinks.contains(sink)) {
+        return Some("the sink's group hands events whose commit is in doubt to another member");
+    }
+    match plan.sinks[sink].plan.delivery {
+        Delivery::AtLeastOnce => Some("the sink cannot tell after a crash what it had already delivered"),
+        Delivery::Hop => {
+            Some("the hop is exactly once to a Tailrace receiver; Flume stores a resent batch twice")
+        }
+        Delivery::ExactlyOnce => None,
+    }
 }
 
 /// The first interceptor of a sink that removes repeats by id.
-fn dedup_of(sink: &SinkPlan) -> Option<&String> {
-    let removes_repeats =
-        |plan: &InterceptorPlan| plan.stateful.as_ref().is_some_and(|plan| plan.removes_repeats);
-    sink.interceptors.iter().find(|(_, plan)| removes_repeats(plan)).map(|(name, _)| name)
-}
-
-fn of_sink(plan: &AgentPlan, name: &String) -> Option<(Guarantee, &'static str)> {
-    let why = match plan.sinks.get(name)?.plan.delivery {
-        _ if plan.groups.values().any(|group| group.sinks.contains(name)) => {
-            "the sink's group hands events whose commit is in doubt to another member"
-        }
-        Delivery::AtLeastOnce => "the sink cannot tell after a crash what it had already delivered",
-        Delivery::Hop => "the hop is exactly once to a Tailrace receiver; Flume stores a resent batch twice",
-        Delivery::ExactlyOnce => return None,
-    };
-    Some((Guarantee::AtLeastOnce, why))
+fn repeat_remover<'a>(plan: &'a AgentPlan, sink: &str) -> Option<&'a String> {
+    let mut interceptors = plan.sinks[sink].plan.interceptors.iter();
+    let (name, _) =
+        interceptors.find(|(_, plan)| plan.stateful.as_ref().is_some_and(|plan| plan.removes_repeats))?;
+    Some(name)
 }

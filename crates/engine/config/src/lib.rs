@@ -7,12 +7,18 @@
 mod catalog;
 mod class_map;
 mod document;
+mod entries;
 mod filters;
+mod fingerprint;
 mod flows;
+mod folders;
+mod lacking;
 mod lint;
+mod lists;
 mod placement;
 mod planner;
 mod properties;
+mod reader;
 mod reference;
 mod render;
 mod routing;
@@ -21,8 +27,7 @@ mod strays;
 mod substitute;
 mod suggest;
 mod text;
-mod traps;
-mod zones;
+mod wiring;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -30,8 +35,9 @@ use std::sync::Arc;
 
 use class_map::ClassMap;
 pub use document::{Document, read_bounded};
+use entries::Entries;
 pub use flows::{Flow, Guarantee};
-use planner::{Entries, Planner};
+use reader::Reader;
 pub use reference::reference;
 pub use secrets::Secrets;
 use tailrace_core::plan::{AgentPlan, Registry};
@@ -77,7 +83,12 @@ pub struct Loaded {
 impl Loaded {
     /// The first agent's plan, unless there is an error.
     pub fn plan(&self) -> Option<&AgentPlan> {
-        self.agents.first().filter(|_| self.count(Severity::Error) == 0)
+        self.plans().first()
+    }
+
+    /// Every agent's plan, or none if there is an error.
+    pub fn plans(&self) -> &[AgentPlan] {
+        if self.count(Severity::Error) == 0 { &self.agents } else { &[] }
     }
 
     /// The number of problems of this severity.
@@ -106,18 +117,21 @@ pub fn load(request: &Request, registry: &Registry) -> Loaded {
     for property in [&document, &map].into_iter().flat_map(|d| d.properties.values().chain(&d.replaced)) {
         secrets.guess(&property.key, &property.entry);
     }
-    if let (Some(main_file), true) = (request.files.first(), problems.is_empty()) {
+    if problems.is_empty()
+        && let Some(main_file) = request.files.first()
+    {
         let environment = &request.environment;
         let class_map = ClassMap::new(&map, environment, problems);
         let found = document.agents();
-        report_lines_of_no_agent(&document, &found, problems);
+        if !found.is_empty() {
+            report_lines_of_no_agent(&document, &found, problems);
+        }
         for name in choose(request, &found, problems) {
             let earlier = problems.len();
             let mut entries = entries_of(name, &document, environment, problems, secrets);
             class_map.apply(&mut entries);
-            let purpose = request.purpose;
-            let mut planner = Planner { registry, environment, purpose, main_file, problems, secrets };
-            let plan = planner.plan(name, entries.clone());
+            let reader = Reader { registry, problems, secrets };
+            let plan = planner::plan(name, entries.clone(), request, main_file, reader);
             let sound = flows::sound_flows(&plan, &entries, &problems[earlier..]);
             flows.extend(sound.into_iter().map(|flow| (name.clone(), flow)));
             agents.push(plan);
@@ -188,7 +202,7 @@ fn entries_of(
 fn report_lines_of_no_agent(document: &Document, agents: &[String], problems: &mut Vec<Problem>) {
     let values = || document.properties.values().map(|property| &property.entry.value);
     let with_placeholders: Vec<_> = values().filter(|value| value.contains("${")).collect();
-    for property in document.properties.values().filter(|_| !agents.is_empty()) {
+    for property in document.properties.values() {
         let key = &property.key;
         if key.split_once('.').is_some_and(|(first, _)| agents.iter().any(|agent| agent == first)) {
             continue;

@@ -34,12 +34,12 @@ pub fn of_sink(sink: &SinkNode, plan: &AgentPlan, rivals: &[&String], settings: 
             .error(KEY, message)
             .help("put it on a source, or on a sink of the agent that receives the events");
     }
-    if plan.channels.get(channel).is_some_and(|node| node.plan.writer.is_some()) {
+    if let Some(broker) = plan.broker_of(channel) {
         let message = format!(
             "interceptor \"{first}\" cannot run on a sink of channel \"{channel}\", whose partitions move \
              between agents"
         );
-        settings.error(KEY, message).help("read the topic with a kafka source into a file channel");
+        settings.error(KEY, message).help(broker.alternative);
     }
     let mut seen = BTreeSet::new();
     for name in stateful(interceptors) {
@@ -53,18 +53,6 @@ pub fn of_sink(sink: &SinkNode, plan: &AgentPlan, rivals: &[&String], settings: 
                  events that sink \"{rival}\" takes"
             );
             settings.warn(KEY, message).help("give the sink a channel of its own");
-        }
-    }
-}
-
-/// Gives each sink the folder for its interceptors, under its channel's.
-pub fn assign_folders(plan: &mut AgentPlan) {
-    for (name, sink) in &mut plan.sinks {
-        if let Some(channel) = plan.channels.get(&sink.channel) {
-            let mut dirs = channel.plan.data_dirs.iter().map(|dir| dir.join("interceptors"));
-            // The data folders may have been listed in another order when the state was made.
-            let dir = dirs.find(|dir| dir.is_dir()).unwrap_or_else(|| channel.dir().join("interceptors"));
-            sink.plan.interceptors_dir = dir.join(name.replace('%', "%25").replace('/', "%2F"));
         }
     }
 }

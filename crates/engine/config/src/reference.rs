@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tailrace_core::plan::Registry;
 use tailrace_core::settings::{Declaration, Effect, Settings};
 
-use crate::{catalog, planner, routing};
+use crate::{catalog, lists, routing};
 
 const INTRODUCTION: &str = "\
 # Component reference
@@ -36,12 +36,12 @@ pub fn reference(registry: &Registry) -> String {
         declare(&mut settings);
         page += &format!("\n## {title}\n\nUnder `{prefix}`\n{}", tables(&settings.declarations));
     };
-    common("Agent", "AGENT.", |settings| drop(planner::Lists::read(settings)));
+    common("Agent", "AGENT.", |settings| drop(lists::Lists::read(settings)));
     common("Every source", "AGENT.sources.NAME.", |settings| {
-        planner::source_wiring(settings, &[]);
+        lists::source_wiring(settings, &[]);
         routing::selector(settings, &[]);
     });
-    common("Every sink", "AGENT.sinks.NAME.", |settings| drop(planner::sink_wiring(settings, &[])));
+    common("Every sink", "AGENT.sinks.NAME.", |settings| drop(lists::sink_wiring(settings, &[])));
     common("Sink groups", "AGENT.sinkgroups.NAME.", |settings| drop(routing::group(settings, &[])));
     for component in &components {
         page += &format!("\n## {} {}\n\n{}\n", component.name, component.kind, component.summary);

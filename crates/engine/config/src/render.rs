@@ -26,9 +26,9 @@ impl Loaded {
                 printable(line.chars().take(column.saturating_sub(1) as usize).collect::<String>()).len()
             };
             let kind = if role.is_some() { AnnotationKind::Context } else { AnnotationKind::Primary };
-            let mark = kind.span(offset(place.column)..offset(place.column + place.width)).label(role);
+            let annotation = kind.span(offset(place.column)..offset(place.column + place.width)).label(role);
             let snippet = Snippet::source(printable(&line)).line_start(place.line as usize);
-            group = group.element(snippet.path(printable(&*place.file)).annotation(mark));
+            group = group.element(snippet.path(printable(&*place.file)).annotation(annotation));
         }
         if let Some(help) = &problem.help {
             let lines: Vec<_> = help.lines().map(|line| self.safe(line)).collect();

@@ -3,48 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tailrace_core::plan::{Group, GroupPolicy, Selector};
+use tailrace_core::plan::{AgentPlan, Group, GroupPolicy, Selector, SourceNode};
 use tailrace_core::settings::{Settings, Severity};
 
-use crate::suggest::nearest;
-
-/// The names in a list, once each and without a trailing comment.
-pub fn names(list: &str) -> Vec<String> {
-    let mut seen = std::collections::BTreeSet::new();
-    let words = list.split_whitespace().take_while(|word| !word.starts_with('#') && !word.starts_with("//"));
-    words.filter(|word| seen.insert(*word)).map(str::to_owned).collect()
-}
-
-/// Declares and reads a list of names.
-pub fn list(settings: &mut Settings, key: &str, help: &str, required: bool) -> Vec<String> {
-    let key = settings.key(key, help);
-    let key = if required { key.needed() } else { key };
-    let parse = |text: &str| match names(text) {
-        names if names.is_empty() && required => Err("it names nothing".to_owned()),
-        names => Ok(names),
-    };
-    key.parsed("list", parse).unwrap_or_default()
-}
-
-/// Keeps the names that are `known`, and reports the others, which are not `what`.
-pub fn keep_known(
-    settings: &mut Settings,
-    key: &str,
-    mut names: Vec<String>,
-    known: &[String],
-    what: &str,
-) -> Vec<String> {
-    for name in names.extract_if(.., |name| !known.contains(name)) {
-        let help = match nearest(&name, known.iter().map(String::as_str)) {
-            _ if name.contains(',') => "separate names with spaces, not commas".to_owned(),
-            Some(meant) => format!("did you mean \"{meant}\"? If not, add \"{name}\" to {what}"),
-            None if known.is_empty() => "add it there".to_owned(),
-            None => format!("add it there, or choose from: {}", known.join(" ")),
-        };
-        settings.error(key, format!("{key} names \"{name}\", which is not in {what}")).help(help);
-    }
-    names
-}
+use crate::lists::{keep_known, list, names};
 
 /// Reads a source's `selector.` keys.
 pub fn selector(settings: &mut Settings, channels: &[String]) -> Selector {
@@ -96,6 +58,40 @@ pub fn selector(settings: &mut Settings, channels: &[String]) -> Selector {
         Selector::LoadBalancing
     };
     read_one_of(settings, "selector.", kind, &TYPES, [&replicating, &multiplexing, &load_balancing])
+}
+
+/// How a selector treats one of its source's channels.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Required,
+    /// Some or all events skip it while it is full.
+    Optional,
+    Never,
+}
+
+pub fn route(selector: &Selector, channel: &String) -> Route {
+    match selector {
+        Selector::Replicating { optional } if optional.contains(channel) => Route::Optional,
+        Selector::Replicating { .. } | Selector::LoadBalancing => Route::Required,
+        Selector::Multiplexing { mapping, optional, default, .. } => {
+            let required = |value| mapping.get(value).unwrap_or(default).contains(channel);
+            if optional.iter().any(|(value, channels)| channels.contains(channel) && !required(value)) {
+                Route::Optional
+            } else if mapping.values().chain([default]).any(|channels| channels.contains(channel)) {
+                Route::Required
+            } else {
+                Route::Never
+            }
+        }
+    }
+}
+
+/// The sources whose selectors send events to a channel.
+pub fn feeding<'a>(
+    plan: &'a AgentPlan,
+    channel: &'a String,
+) -> impl Iterator<Item = (&'a String, &'a SourceNode)> {
+    plan.sources_of(channel).filter(|(_, source)| route(&source.selector, channel) != Route::Never)
 }
 
 /// Reads a sink group's keys. A group of the `default` type is no group at all.
@@ -184,13 +180,15 @@ fn by_priority(settings: &mut Settings, sinks: &[String]) -> Vec<String> {
 /// The index of the type that `key` names, by alias or class. The first is the default.
 fn type_of(settings: &mut Settings, key: &str, help: &str, types: &[(&str, &str); 3]) -> Option<usize> {
     let words = types.map(|(alias, _)| alias).join(", ");
-    let parse = |text: &str| {
-        types.iter().position(|(alias, class)| alias.eq_ignore_ascii_case(text) || *class == text).ok_or_else(|| {
-            match text.contains('.') {
-                true => format!("Tailrace cannot run Java; add \"{text}.type = ...\" to a --class-map file, with one of {words}"),
-                false => format!("it must be one of {words}"),
-            }
-        })
+    let parse = |text: &str| match types
+        .iter()
+        .position(|(alias, class)| alias.eq_ignore_ascii_case(text) || *class == text)
+    {
+        Some(index) => Ok(index),
+        None if text.contains('.') => Err(format!(
+            "Tailrace cannot run Java; add \"{text}.type = ...\" to a --class-map file, with one of {words}"
+        )),
+        None => Err(format!("it must be one of {words}")),
     };
     let unset = !settings.has(key);
     settings.key(key, help).shown_default(types[0].0).parsed(&words, parse).or(unset.then_some(0))

@@ -6,7 +6,8 @@ use tailrace_core::plan::Registry;
 use tailrace_core::settings::{Declaration, Effect, Entry, Problem, Settings, Severity};
 
 use crate::catalog::{Described, describe};
-use crate::planner::Lists;
+use crate::entries::take_prefix;
+use crate::lists::Lists;
 use crate::properties::Property;
 use crate::secrets::Secrets;
 use crate::suggest::{nearest, nearest_key};
@@ -32,9 +33,10 @@ pub fn of_component(settings: &mut Settings, registry: &Registry, secrets: &mut 
         };
         let protects = (asks_for_protection(&key) || meant.as_deref().is_some_and(asks_for_protection))
             && !entry.value.eq_ignore_ascii_case("false");
-        let (severity, verdict) = match protects {
-            true => (Severity::Error, "and a key that asks for protection is never ignored"),
-            false => (Severity::Warning, "so it is ignored"),
+        let (severity, verdict) = if protects {
+            (Severity::Error, "and a key that asks for protection is never ignored")
+        } else {
+            (Severity::Warning, "so it is ignored")
         };
         let message = format!("{} has no key \"{key}\", {verdict}", settings.label);
         settings.problems.push(Problem { help, ..Problem::new(severity, entry.key_place, message) });
@@ -66,7 +68,7 @@ pub fn of_agent(agent: &mut Settings, name: &str, lists: &Lists) {
 /// Takes the keys under `list` whose component is not in it, and warns once for each component.
 pub fn unlisted(parent: &mut Settings, list: &str, what: &str, listed: &[String]) {
     let mut components = BTreeMap::<String, Vec<(String, Entry)>>::new();
-    for (key, entry) in crate::planner::take_prefix(&mut parent.entries, &format!("{list}.")) {
+    for (key, entry) in take_prefix(&mut parent.entries, &format!("{list}.")) {
         components
             .entry(key.split('.').next().unwrap_or_default().to_owned())
             .or_default()

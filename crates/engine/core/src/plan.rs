@@ -5,6 +5,7 @@
 //!
 //! Making a plan reads no network, writes nothing and runs no command, so `check` and `agent` share it.
 
+mod flume_counters;
 mod registry;
 mod topology;
 
@@ -12,11 +13,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use registry::{Component, Registry};
+pub use flume_counters::{FlumeCounters, Measure};
+pub use registry::{Component, Kind, Optional, Registry};
 pub use topology::{AgentPlan, ChannelNode, Group, GroupPolicy, Selector, SinkNode, SourceNode};
 
 use crate::channel::{Channel, ChannelContext, Destination};
 use crate::interceptor::{Interceptor, InterceptorContext};
+use crate::settings::TimeField;
 use crate::sink::{Sink, SinkContext};
 use crate::source::{Source, SourceContext};
 use crate::stateful::{Stateful, StatefulContext};
@@ -35,22 +38,39 @@ pub struct SourcePlan {
     pub state_dir: Option<PathBuf>,
     /// The header in which it names the topic that an event was read from.
     pub topic_header: Option<String>,
+    /// Whether its events are bare lines, whose only headers are fixed ones that hold no time, and those that its
+    /// keys name.
+    pub reads_bare_lines: bool,
     /// Why what it reads may already hold repeats, which rules out exactly once.
     pub repeats: Option<&'static str>,
     /// An exception that `check` adds when it calls a flow exactly once.
     pub caveat: Option<&'static str>,
+    /// What Flume's `/metrics` shows for it in place of the usual counters of failures.
+    pub flume_counters: Option<FlumeCounters>,
+    /// Whether Flume's `/metrics` counts its open connections. It shows 0 for other sources.
+    pub counts_clients: bool,
     /// Opens it.
     pub open: Opener<SourceContext, dyn Source>,
 }
 
 impl SourcePlan {
-    /// A plan without a state folder.
+    /// A plan that declares nothing but its input.
     pub fn new<S: Source + 'static>(
         input: Input,
         open: impl Fn(SourceContext) -> Result<S> + Send + Sync + 'static,
     ) -> Self {
         let open: Opener<_, dyn Source> = Arc::new(move |context| Ok(Box::new(open(context)?)));
-        Self { input, state_dir: None, topic_header: None, repeats: None, caveat: None, open }
+        Self {
+            input,
+            state_dir: None,
+            topic_header: None,
+            reads_bare_lines: false,
+            repeats: None,
+            caveat: None,
+            flume_counters: None,
+            counts_clients: false,
+            open,
+        }
     }
 }
 
@@ -74,6 +94,10 @@ pub struct InterceptorPlan {
     pub open: Opener<InterceptorContext, dyn Interceptor>,
     /// Set if it keeps state, which it can do only in front of a sink. `open` then fails.
     pub stateful: Option<StatefulPlan>,
+    /// Whether it may set a header that none of its keys names.
+    pub sets_unnamed_headers: bool,
+    /// The field of a JSON body that it reads as a time, if that may lack an offset.
+    pub time_field: Option<TimeField>,
     /// A hash of its keys and of the files that they name, which dead letters store. The configuration fills it in.
     pub fingerprint: u64,
 }
@@ -102,7 +126,7 @@ impl StatefulPlan {
 impl From<StatefulPlan> for InterceptorPlan {
     fn from(plan: StatefulPlan) -> Self {
         let refusal = Error::fatal("this interceptor keeps state, so it runs only on a sink");
-        Self { open: Arc::new(move |_| Err(refusal.clone())), stateful: Some(plan), fingerprint: 0 }
+        Self { stateful: Some(plan), ..Self::opened_by(Arc::new(move |_| Err(refusal.clone()))) }
     }
 }
 
@@ -111,8 +135,11 @@ impl InterceptorPlan {
     pub fn new<I: Interceptor + 'static>(
         open: impl Fn(InterceptorContext) -> Result<I> + Send + Sync + 'static,
     ) -> Self {
-        let open: Opener<_, dyn Interceptor> = Arc::new(move |context| Ok(Box::new(open(context)?)));
-        Self { open, stateful: None, fingerprint: 0 }
+        Self::opened_by(Arc::new(move |context| Ok(Box::new(open(context)?))))
+    }
+
+    fn opened_by(open: Opener<InterceptorContext, dyn Interceptor>) -> Self {
+        Self { open, stateful: None, sets_unnamed_headers: false, time_field: None, fingerprint: 0 }
     }
 }
 
@@ -125,6 +152,10 @@ pub struct ChannelPlan {
     pub durability: Durability,
     /// The most events that wait to be taken.
     pub capacity: u64,
+    /// For a memory channel, the bound on the bytes that wait to be taken.
+    pub byte_capacity: Option<ByteCapacity>,
+    /// The disk space that it needs beyond its events: a segment of delivered ones, and what it keeps free.
+    pub spare_disk_bytes: u64,
     /// The bound on the batch sizes of its sources and sinks.
     pub transaction_capacity: u64,
     /// How long a client's put waits for room.
@@ -135,18 +166,42 @@ pub struct ChannelPlan {
     pub checkpoint_dir: Option<PathBuf>,
     /// Opens it.
     pub open: Opener<ChannelContext, dyn Channel>,
-    /// For a channel that agents share, the sink that carries puts from the local log to the shared
-    /// one. It runs like any other sink, under the name that [`writer_name`] gives.
-    pub writer: Option<SinkPlan>,
-    /// Why what its sinks take may already hold repeats, which rules out exactly once.
-    pub repeats: Option<&'static str>,
+    /// Set if its events are kept in a broker. The local log is then only a journal.
+    pub broker: Option<Broker>,
     /// Opens its dead-letter store, a channel of its own that no sink takes from.
     pub open_dead_letters: Opener<ChannelContext, dyn Channel>,
     /// Lists its dead letters without writing or locking, so also while an agent runs.
     pub read_dead_letters: Opener<ChannelContext, dyn Iterator<Item = Result<(u64, crate::Batch)>>>,
 }
 
-/// The name of a channel's [`writer`](ChannelPlan::writer). No configured name holds a dot.
+/// A memory channel's `byteCapacity`.
+#[derive(Debug, Clone, Copy)]
+pub struct ByteCapacity {
+    /// The bound, or `None` for no limit.
+    pub bytes: Option<u64>,
+    /// The share of it that is held back for headers.
+    pub held_back_percent: u64,
+}
+
+/// The side of a channel that agents share: a topic, whose partitions they divide.
+#[derive(Clone)]
+pub struct Broker {
+    /// The sink that carries puts from the journal to the topic. It runs like any other sink, under the name
+    /// that [`writer_name`] gives.
+    pub writer: SinkPlan,
+    /// Why a put may reach the topic twice, which rules out exactly once.
+    pub put_repeats: Option<&'static str>,
+    /// Why what its sinks take may already hold repeats, which rules out exactly once.
+    pub take_repeats: Option<&'static str>,
+    /// What `check` says of an exactly-once flow that ends in the topic.
+    pub promise: &'static str,
+    /// How else to read the topic, for a sink that cannot run on partitions that move.
+    pub alternative: &'static str,
+    /// What Flume's `/metrics` shows for the channel beside the counters that all have.
+    pub flume_counters: FlumeCounters,
+}
+
+/// The name of a channel's [`writer`](Broker::writer). No configured name holds a dot.
 pub fn writer_name(channel: &str) -> String {
     format!("{channel}.writer")
 }
@@ -193,8 +248,8 @@ pub struct SinkPlan {
     pub find_written: Option<crate::flume_takes::FindWritten>,
     /// Whether its destination holds the offsets of the partitions that it [claims](Sink::claim).
     pub holds_offsets: bool,
-    /// The header that overrides its configured topic.
-    pub topic_header: Option<String>,
+    /// What Flume's `/metrics` shows for it in place of the usual counters of failures.
+    pub flume_counters: Option<FlumeCounters>,
     /// How it cuts its output into files, if it writes any.
     pub output: Option<Output>,
     /// Whether [`Sink::resolve`] reads the intent's events again. The channel holds them as they were
@@ -223,6 +278,12 @@ pub struct Output {
     pub compressed: bool,
     /// The size up to which the sink later merges its small files.
     pub merged_to_bytes: Option<u64>,
+    /// Whether Flume's `/metrics` counts each file as a connection.
+    pub files_are_connections: bool,
+    /// Which keys to set if it makes too many small files.
+    pub small_files_advice: Option<&'static str>,
+    /// The key whose time escapes choose the folder, and the flag that fills them from the clock.
+    pub time_keys: Option<(&'static str, &'static str)>,
 }
 
 /// Returns an event's output path or the like, or the reason why the sink would reject it.
@@ -247,7 +308,7 @@ impl SinkPlan {
             describe: None,
             find_written: None,
             holds_offsets: false,
-            topic_header: None,
+            flume_counters: None,
             output: None,
             replays: delivery == Delivery::Hop,
             interceptors: Vec::new(),

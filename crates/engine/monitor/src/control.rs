@@ -1,4 +1,4 @@
-//! The control socket, for the agent's own user and root.
+//! The protocol of the control socket, which is for the agent's own user and root.
 //!
 //! It is an abstract Unix socket for each channel, named after the device and inode of the channel's
 //! folder. The folder's lock makes that unique, a crash leaves no file behind, and a client finds it
@@ -7,27 +7,17 @@
 //!
 //! A client sends one [`Request`] as a line of JSON, and gets lines that each hold a `Result`.
 
-use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::linux::net::SocketAddrExt;
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::sync::{Arc, Weak};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use rustix::net::{Shutdown, sockopt};
+use rustix::net::sockopt;
 use serde::{Deserialize, Serialize};
 use tailrace_core::plan::AgentPlan;
 
-use crate::Monitor;
-use crate::snapshot::{Sampled, State};
-
 /// How long either end waits for the other.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
-const REQUEST_BYTES: u64 = 4096;
-const MOST_CLIENTS: usize = 32;
-/// How often an idle tap tells its client that the agent is alive, and so learns whether the client is.
-const HEARTBEAT: Duration = Duration::from_millis(500);
 
 /// What a client asks for.
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,7 +25,7 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 pub(crate) enum Request {
     /// Answered by a `Snapshot`.
     Snapshot,
-    /// Answered by an empty list of [`Sampled`], and then by further lists.
+    /// Answered by an empty list of `Sampled`, and then by further lists.
     Tap { component: String, per_second: u32 },
 }
 
@@ -55,100 +45,4 @@ pub(crate) fn send(mut stream: &UnixStream, message: &impl Serialize) -> io::Res
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     stream.write_all(&line)
-}
-
-/// The sockets that are open.
-#[derive(Default)]
-pub(crate) struct Sockets(BTreeMap<String, Socket>);
-
-struct Socket(Arc<UnixListener>);
-
-impl Sockets {
-    /// Opens and closes sockets to match a plan. The agent runs on without one that cannot be opened.
-    pub fn follow(&mut self, plan: &AgentPlan, monitor: &Arc<Monitor>) {
-        let mut old = std::mem::take(&mut self.0);
-        for (name, _) in names(plan) {
-            match old.remove(&name).map_or_else(|| Socket::open(&name, Arc::downgrade(monitor)), Ok) {
-                Ok(socket) => _ = self.0.insert(name, socket),
-                Err(cause) => tracing::warn!(
-                    "cannot open the control socket @{name}: {cause}; `status`, `top` and `tap` may not find this agent"
-                ),
-            }
-        }
-    }
-}
-
-impl Socket {
-    fn open(name: &str, monitor: Weak<Monitor>) -> io::Result<Self> {
-        let listener = Arc::new(UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?);
-        let accepting = listener.clone();
-        std::thread::Builder::new().name("control".into()).spawn(move || accept(&accepting, &monitor))?;
-        Ok(Self(listener))
-    }
-}
-
-impl Drop for Socket {
-    fn drop(&mut self) {
-        // This fails the thread's `accept`.
-        _ = rustix::net::shutdown(&self.0, Shutdown::Both);
-    }
-}
-
-fn accept(listener: &UnixListener, monitor: &Weak<Monitor>) {
-    let clients = Arc::new(());
-    loop {
-        match (listener.accept(), monitor.upgrade()) {
-            (Ok((stream, _)), Some(monitor)) => _ = admit(stream, monitor, clients.clone()),
-            (Err(cause), Some(_)) if cause.kind() != io::ErrorKind::InvalidInput => {
-                std::thread::sleep(HEARTBEAT)
-            }
-            _ => return,
-        }
-    }
-}
-
-/// `place` is held for as long as the client is served.
-fn admit(stream: UnixStream, monitor: Arc<Monitor>, place: Arc<()>) -> io::Result<()> {
-    stream.set_read_timeout(Some(PATIENCE))?;
-    if !is_trusted(&stream, None)? {
-        return refuse(&stream, "the agent belongs to another user; run this as that user or as root");
-    }
-    if Arc::strong_count(&place) > MOST_CLIENTS + 1 {
-        return refuse(
-            &stream,
-            &format!("the agent already serves {MOST_CLIENTS} clients; end a `tap` first"),
-        );
-    }
-    let serve = move || {
-        _ = serve(&stream, &monitor);
-        drop(place);
-    };
-    std::thread::Builder::new().name("control".into()).spawn(serve).map(drop)
-}
-
-fn refuse(stream: &UnixStream, why: &str) -> io::Result<()> {
-    send(stream, &Err::<(), _>(why))
-}
-
-fn serve(stream: &UnixStream, monitor: &Monitor) -> io::Result<()> {
-    let mut line = String::new();
-    BufReader::new(stream.take(REQUEST_BYTES)).read_line(&mut line)?;
-    let events = |events: Vec<Sampled>| send(stream, &Ok::<_, ()>(events));
-    match serde_json::from_str(&line) {
-        Ok(Request::Snapshot) => send(stream, &Ok::<_, ()>(monitor.snapshot())),
-        Ok(Request::Tap { component, per_second }) => {
-            let mut tap = match monitor.tap(&component, per_second) {
-                Ok(tap) => tap,
-                Err(error) => return refuse(stream, &error.to_string()),
-            };
-            events(Vec::new())?;
-            while let Some(next) = tap.next(HEARTBEAT).filter(|_| monitor.state() != State::Stopped) {
-                events(next)?;
-            }
-            Ok(())
-        }
-        Err(_) => {
-            refuse(stream, "the agent does not know this request; use the release of Tailrace that it runs")
-        }
-    }
 }

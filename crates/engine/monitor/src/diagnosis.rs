@@ -29,22 +29,23 @@ const LONG_INTERVAL: Duration = Duration::from_secs(10);
 /// From this fill on, sources wait for room.
 const FULL: f64 = 0.9;
 
-/// Everything that is wrong, the most urgent first.
+/// What limits or stops the flow, the most urgent first.
 pub(crate) fn diagnose(topology: &Topology, snapshot: &Snapshot, window: Window<'_>) -> Vec<Diagnosis> {
-    let mut found = imbalances(snapshot);
-    found.extend(
-        topology.plan.sources.keys().filter_map(|name| failing_source(name, window.source(name)?.last)),
-    );
+    let sources = topology.plan.sources.keys();
+    let mut found: Vec<_> =
+        sources.filter_map(|name| failing_source(name, window.source(name)?.last)).collect();
     for (name, node) in &topology.plan.channels {
         let Some((series, ledger)) = window.channel(name).zip(snapshot.channels.get(name)) else { continue };
         let channel = Queue { name, node, series, ledger };
         let disk = channel.failing_disk().or_else(|| channel.slow_disk());
-        for (sink, node) in topology.plan.sinks.iter().filter(|(_, sink)| sink.channel == *name) {
+        for (sink, node) in topology.plan.sinks_of(name) {
             let Some(series) = window.sink(sink) else { continue };
-            let from_topic = topology.takes_from_topic(name, sink);
+            let from_topic = topology.plan.takes_from_topic(name, sink);
             let sink = Taker { name: sink, node, series, channel: &channel, from_topic };
             // A sink waits for its channel's syncs, so on a bad disk it is slow through no fault of its own.
-            let slow = || sink.slow_commits().or_else(|| sink.slow_destination()).filter(|_| disk.is_none());
+            let slow = || {
+                if disk.is_some() { None } else { sink.slow_commits().or_else(|| sink.slow_destination()) }
+            };
             found.extend(
                 sink.failing().or_else(|| sink.small_files()).or_else(slow).or_else(|| sink.rare_commits()),
             );
@@ -53,29 +54,6 @@ pub(crate) fn diagnose(topology: &Topology, snapshot: &Snapshot, window: Window<
     }
     found.sort_by_key(|diagnosis| diagnosis.condition);
     found
-}
-
-/// The sources and channels whose equation does not hold.
-pub(crate) fn imbalances(snapshot: &Snapshot) -> Vec<Diagnosis> {
-    let sources = snapshot.sources.iter().map(|(name, source)| (format!("source {name}"), source.imbalance));
-    let channels =
-        snapshot.channels.iter().map(|(name, channel)| (format!("channel {name}"), channel.imbalance));
-    let diagnosis = |(component, imbalance): (String, i64)| {
-        let what = if imbalance > 0 {
-            "went in and are not accounted for"
-        } else {
-            "more are accounted for than went in"
-        };
-        Diagnosis {
-            condition: Condition::Imbalance,
-            component,
-            finding: format!("{} events {what}.", number(imbalance.unsigned_abs())),
-            advice: "Look in the log for damage to the channel, and compare the destination with the input. \
-                     Without damage this is a bug in Tailrace."
-                .to_owned(),
-        }
-    };
-    sources.chain(channels).filter(|(_, imbalance)| *imbalance != 0).map(diagnosis).collect()
 }
 
 fn failing_source(name: &str, reading: &Reading) -> Option<Diagnosis> {
@@ -156,35 +134,23 @@ impl Taker<'_> {
     fn small_files(&self) -> Option<Diagnosis> {
         let output = self.node.plan.output.clone().unwrap_or_default();
         let (first, last) = (self.series.first, self.series.last);
-        let files = last.counts.get(Count::FILES).saturating_sub(first.counts.get(Count::FILES));
+        let closed = |reading: &Reading| reading.counts.get(Count::FILES);
+        let files = closed(last).saturating_sub(closed(first));
         if self.series.seconds < LEAST_SECONDS || files < MANY_FILES || output.merged_to_bytes.is_some() {
             return None;
         }
         // Over the whole run, since the files that close now were written before the window.
-        let size = last
-            .bytes
-            .checked_div(last.counts.get(Count::FILES))?
-            .max(last.bytes.saturating_sub(first.bytes) / files);
-        let is_steady = self
-            .series
-            .all
-            .windows(2)
-            .filter(|pair| pair[1].counts.get(Count::FILES) > pair[0].counts.get(Count::FILES))
-            .count()
-            >= 2;
+        let size = last.bytes.checked_div(closed(last))?.max(last.bytes.saturating_sub(first.bytes) / files);
+        let is_steady =
+            self.series.all.windows(2).filter(|pair| closed(pair[1]) > closed(pair[0])).count() >= 2;
         let finding = format!(
             "It closes {} files a second, of about {} each: {} a day at this rate.",
             rate(files as f64 / self.series.seconds),
             bytes(size),
             number((files as f64 / self.series.seconds * 86_400.0) as u64)
         );
-        let advice = match self.node.plan.destination.kind.as_str() {
-            "hdfs" => {
-                "Set hdfs.rollCount = 0, hdfs.rollSize = 134217728 and hdfs.rollInterval = 600, and use \
-                       fewer folders in hdfs.path or a higher hdfs.maxOpenFiles."
-            }
-            _ => "Roll less often, and spread the events over fewer folders.",
-        };
+        let advice =
+            output.small_files_advice.unwrap_or("Roll less often, and spread the events over fewer folders.");
         (size < SMALL_FILE_BYTES && is_steady).then(|| self.diagnosis(Condition::SmallFiles, finding, advice))
     }
 

@@ -3,20 +3,19 @@
 use std::collections::BTreeMap;
 
 use tailrace_core::channel::Accounts;
+use tailrace_core::plan::{AgentPlan, FlumeCounters, Measure, SinkPlan, SourceNode, writer_name};
 use tailrace_core::{Count, Fate};
-use tailrace_runtime::instruments::Reading;
+use tailrace_runtime::instruments::{Reading, Readings};
 
 use crate::connections;
 use crate::monitor::View;
 use crate::snapshot::Channel;
-use crate::topology::Topology;
-
-const KAFKA: &str = "kafka";
 
 type Entry = BTreeMap<&'static str, String>;
 
-pub(crate) fn metrics(topology: &Topology, View { snapshot, sample }: &View) -> BTreeMap<String, Entry> {
-    let (readings, mut metrics) = (&sample.readings, BTreeMap::new());
+pub(crate) fn metrics(plan: &AgentPlan, View { snapshot, sample }: &View) -> BTreeMap<String, Entry> {
+    let readings = &sample.readings;
+    let mut metrics = BTreeMap::new();
     let mut add = |kind: &str, name: &str, mut entry: Entry| {
         let started = snapshot.started_unix_millis.unwrap_or(0);
         entry.extend([
@@ -26,30 +25,21 @@ pub(crate) fn metrics(topology: &Topology, View { snapshot, sample }: &View) -> 
         ]);
         metrics.insert(format!("{kind}.{name}"), entry);
     };
-    for (name, ledger) in snapshot.sources.iter().filter(|(_, source)| !source.removed) {
-        // Flume counts the connections of no other source.
-        let port = topology.source_ports.get(name).filter(|_| ledger.kind == "avro");
-        let clients = port.copied().map_or(0, connections::open_to);
-        readings
-            .sources
-            .get(name)
-            .inspect(|reading| add("SOURCE", name, source(&ledger.kind, reading, clients)));
-    }
-    let is_writer = |sink: &str, channel: &str| sink == tailrace_core::plan::writer_name(channel);
-    for (name, ledger) in &snapshot.channels {
-        let sinks = snapshot.sinks.iter().filter(|(_, sink)| sink.channel == *name && !sink.removed);
-        let sinks = sinks.filter_map(|(sink, _)| Some((is_writer(sink, name), readings.sinks.get(sink)?)));
-        let (writers, takers): (Vec<_>, Vec<_>) = sinks.partition(|(is_writer, _)| *is_writer);
-        let (writer, takers) =
-            (writers.first().map(|(_, writer)| *writer), takers.iter().map(|(_, taker)| *taker));
-        if let Some(accounts) = readings.channels.get(name) {
-            add("CHANNEL", name, channel(ledger, accounts, writer, &takers.collect::<Vec<_>>()));
+    for (name, node) in &plan.sources {
+        if let Some(reading) = readings.sources.get(name) {
+            add("SOURCE", name, source(node, reading));
         }
     }
-    for (name, ledger) in
-        snapshot.sinks.iter().filter(|(name, sink)| !sink.removed && !is_writer(name, &sink.channel))
-    {
-        readings.sinks.get(name).inspect(|reading| add("SINK", name, sink(&ledger.kind, reading)));
+    for (name, ledger) in &snapshot.channels {
+        if let Some(accounts) = readings.channels.get(name) {
+            add("CHANNEL", name, channel(plan, name, ledger, accounts, readings));
+        }
+    }
+    // Flume counts what a channel's writer does under the channel.
+    for (name, node) in plan.sinks.iter().filter(|(name, node)| **name != writer_name(&node.channel)) {
+        if let Some(reading) = readings.sinks.get(name) {
+            add("SINK", name, sink(&node.plan, reading));
+        }
     }
     metrics
 }
@@ -58,9 +48,25 @@ fn entry(counts: impl IntoIterator<Item = (&'static str, u64)>) -> Entry {
     counts.into_iter().map(|(name, count)| (name, count.to_string())).collect()
 }
 
-fn source(kind: &str, reading: &Reading, clients: u64) -> Entry {
+/// The counters that a component declares. For a channel, `own` is its writer and `sinks` are the others.
+fn declared(counters: FlumeCounters, own: &Reading, sinks: &[&Reading]) -> Entry {
+    let amount = |measure| match measure {
+        Measure::Zero => 0,
+        Measure::BusyMillis => own.busy.as_millis() as u64,
+        Measure::IdlePolls => own.idle_polls,
+        Measure::Failures => own.failures + sinks.iter().map(|sink| sink.failures).sum::<u64>(),
+        Measure::SinksCommitMillis => sinks.iter().map(|sink| sink.commits.total.as_millis() as u64).sum(),
+    };
+    entry(counters.iter().map(|&(name, measure)| (name, amount(measure))))
+}
+
+fn source(node: &SourceNode, reading: &Reading) -> Entry {
+    let clients = match &node.listens_on {
+        Some(address) if node.plan.counts_clients => connections::open_to(address.port),
+        _ => 0,
+    };
     let refused = reading.counts.get(Count::figure("refused_puts"));
-    let common = [
+    let mut all = entry([
         ("EventReceivedCount", reading.events),
         ("EventAcceptedCount", reading.counts.get(Fate::Accepted)),
         // Events always move in batches.
@@ -69,48 +75,47 @@ fn source(kind: &str, reading: &Reading, clients: u64) -> Entry {
         ("AppendBatchReceivedCount", reading.batches),
         ("AppendBatchAcceptedCount", reading.batches.saturating_sub(refused)),
         ("OpenConnectionCount", clients),
-    ];
-    let own = match kind {
-        KAFKA => [
-            ("KafkaEventGetTimer", millis(reading.busy)),
-            ("KafkaCommitTimer", 0),
-            ("KafkaEmptyCount", reading.idle_polls),
-        ],
-        _ => [
-            (
-                "EventReadFail",
-                reading.failures - reading.failed_opens + reading.counts.get(Count::figure("read_errors")),
-            ),
+    ]);
+    let read_errors = reading.counts.get(Count::figure("read_errors"));
+    all.extend(match node.plan.flume_counters {
+        Some(counters) => declared(counters, reading, &[]),
+        None => entry([
+            ("EventReadFail", reading.failures - reading.failed_opens + read_errors),
             ("ChannelWriteFail", refused),
             ("GenericProcessingFail", reading.failed_opens),
-        ],
-    };
-    entry(common.into_iter().chain(own))
+        ]),
+    });
+    all
 }
 
-fn channel(ledger: &Channel, accounts: &Accounts, writer: Option<&Reading>, takers: &[&Reading]) -> Entry {
-    let (gauges, sum) =
-        (&accounts.gauges, |count: fn(&Reading) -> u64| takers.iter().copied().map(count).sum());
-    let (size, capacity) = if writer.is_some() { (0, 0) } else { (ledger.waiting, ledger.capacity) };
-    let attempts =
-        if writer.is_some() { sum(|taker| taker.events) } else { gauges.taken + gauges.empty_takes };
+fn channel(
+    plan: &AgentPlan,
+    name: &str,
+    ledger: &Channel,
+    accounts: &Accounts,
+    readings: &Readings,
+) -> Entry {
+    let gauges = &accounts.gauges;
+    let writer = plan.broker_of(name).zip(readings.sinks.get(&writer_name(name)));
+    let takers = plan.sinks_of(name).filter(|(sink, _)| **sink != writer_name(name));
+    let takers: Vec<_> = takers.filter_map(|(sink, _)| readings.sinks.get(sink)).collect();
+    // Flume gives a channel in a broker neither a size nor a capacity.
+    let (size, capacity, attempts) = match writer {
+        Some(_) => (0, 0, takers.iter().map(|taker| taker.events).sum()),
+        None => (ledger.waiting, ledger.capacity, gauges.taken + gauges.empty_takes),
+    };
     let mut all = entry([
         ("ChannelSize", size),
         ("ChannelCapacity", capacity),
         ("EventPutAttemptCount", gauges.put + gauges.unstored),
         ("EventPutSuccessCount", gauges.put),
         ("EventTakeAttemptCount", attempts),
-        ("EventTakeSuccessCount", sum(released)),
+        ("EventTakeSuccessCount", takers.iter().map(|taker| taker.counts.sum(Count::is_release)).sum()),
     ]);
     let fill = if capacity == 0 { f64::MAX } else { size as f64 / capacity as f64 * 100.0 };
     all.insert("ChannelFillPercentage", java_double(fill));
-    if let Some(writer) = writer {
-        all.extend(entry([
-            ("KafkaEventGetTimer", 0),
-            ("KafkaEventSendTimer", millis(writer.busy)),
-            ("KafkaCommitTimer", sum(|taker| millis(taker.commits.total))),
-            ("RollbackCount", sum(|taker| taker.failures) + writer.failures),
-        ]));
+    if let Some((broker, writer)) = writer {
+        all.extend(declared(broker.flume_counters, writer, &takers));
     } else if ledger.kind == "file" {
         all.insert("Open", "true".to_owned());
         all.extend(entry([
@@ -126,36 +131,29 @@ fn channel(ledger: &Channel, accounts: &Accounts, writer: Option<&Reading>, take
     all
 }
 
-fn sink(kind: &str, reading: &Reading) -> Entry {
-    // To Flume's file sinks a connection is a file.
-    let files = ["hdfs", "file_roll"].contains(&kind).then(|| reading.counts.get(Count::FILES));
-    let common = [
-        (
-            "ConnectionCreatedCount",
-            files.map_or(reading.opened, |files| files + u64::from(reading.events > 0)),
-        ),
-        ("ConnectionClosedCount", files.unwrap_or(reading.closed)),
+fn sink(plan: &SinkPlan, reading: &Reading) -> Entry {
+    let (created, closed) = if plan.output.as_ref().is_some_and(|output| output.files_are_connections) {
+        // Only closed files are counted, and a sink that has written has one more open.
+        let files = reading.counts.get(Count::FILES);
+        (files + u64::from(reading.events > 0), files)
+    } else {
+        (reading.opened, reading.closed)
+    };
+    let mut all = entry([
+        ("ConnectionCreatedCount", created),
+        ("ConnectionClosedCount", closed),
         ("ConnectionFailedCount", reading.failures),
         ("BatchEmptyCount", reading.idle_polls),
         ("BatchUnderflowCount", reading.batches - reading.full_batches),
         ("BatchCompleteCount", reading.full_batches),
         ("EventDrainAttemptCount", reading.events),
         ("EventDrainSuccessCount", reading.counts.get(Fate::Delivered)),
-    ];
-    let own = match kind {
-        KAFKA => [("KafkaEventSendTimer", millis(reading.busy)), ("RollbackCount", reading.failures)],
-        _ => [("EventWriteFail", reading.failures - reading.failed_opens), ("ChannelReadFail", 0)],
-    };
-    entry(common.into_iter().chain(own))
-}
-
-/// The events that a sink has taken for good.
-fn released(reading: &Reading) -> u64 {
-    reading.counts.sum(Count::is_release)
-}
-
-fn millis(time: std::time::Duration) -> u64 {
-    time.as_millis() as u64
+    ]);
+    all.extend(match plan.flume_counters {
+        Some(counters) => declared(counters, reading, &[]),
+        None => entry([("EventWriteFail", reading.failures - reading.failed_opens), ("ChannelReadFail", 0)]),
+    });
+    all
 }
 
 /// As Java's `Double.toString` writes it.

@@ -142,7 +142,7 @@ impl Site {
             shown.zip(self.token.as_ref()).is_some_and(|(shown, token)| shown.ct_eq(token.as_bytes()).into());
         match request.uri().path() {
             path if path.eq_ignore_ascii_case("/metrics") => {
-                json(&flume::metrics(&monitor.topology(), &monitor.view()))
+                json(&flume::metrics(&monitor.topology().plan, &monitor.view()))
             }
             "/metrics/prometheus" => Ok(body(prometheus::CONTENT_TYPE, prometheus::metrics(monitor.view())?)),
             "/ready" => Ok(match monitor.view().snapshot.why_not_ready() {
@@ -185,7 +185,8 @@ impl Site {
                 .ok_or_else(|| Error::fatal("name the component, as in /api/tap?component=k1"))?;
         let (most, end) = (TAP.0, Instant::now() + TAP.1);
         let (mut tap, mut events) = (self.monitor.tap(&component, most as u32)?, Vec::new());
-        while let Some(wait) = end.checked_duration_since(Instant::now()).filter(|_| events.len() < most)
+        while events.len() < most
+            && let Some(wait) = end.checked_duration_since(Instant::now())
             && let Some(next) = tap.next(wait)
         {
             events.extend(next);

@@ -13,9 +13,10 @@ use tailrace_core::{Count, Counts, Fate, Host, RealHost, Repeat, Result};
 use tailrace_disk::{Disk, OsDisk};
 use tailrace_runtime::instruments::Readings;
 
-use crate::snapshot::{Channel, Sink, Snapshot, Source, State};
-use crate::topology::{Topology, channel_kind};
-use crate::{dead_letters, diagnosis};
+use crate::dead_letters;
+use crate::snapshot::{Channel, Condition, Diagnosis, Sink, Snapshot, Source, State};
+use crate::topology::Topology;
+use crate::words::number;
 
 /// The snapshot of an agent that does not run, from its folders. It locks and changes nothing.
 pub fn stopped(topology: &Topology) -> Result<Snapshot> {
@@ -28,7 +29,6 @@ pub fn stopped(topology: &Topology) -> Result<Snapshot> {
     }
     let mut snapshot = ledger(topology, &readings, State::Stopped);
     snapshot.dead_letters = dead_letters::summarise(topology)?;
-    snapshot.diagnoses = diagnosis::imbalances(&snapshot);
     Ok(snapshot)
 }
 
@@ -56,9 +56,32 @@ pub(crate) fn ledger(topology: &Topology, readings: &Readings, state: State) -> 
             (if has_moved { format!("{sink}@{name}") } else { sink }, entry)
         }));
     }
-    snapshot.balanced = snapshot.sources.values().all(|source| source.imbalance == 0)
-        && snapshot.channels.values().all(|channel| channel.imbalance == 0);
+    snapshot.diagnoses = imbalances(&snapshot);
+    snapshot.balanced = snapshot.diagnoses.is_empty();
     snapshot
+}
+
+/// The sources and channels whose equation does not hold.
+fn imbalances(snapshot: &Snapshot) -> Vec<Diagnosis> {
+    let sources = snapshot.sources.iter().map(|(name, source)| (format!("source {name}"), source.imbalance));
+    let channels =
+        snapshot.channels.iter().map(|(name, channel)| (format!("channel {name}"), channel.imbalance));
+    let diagnosis = |(component, imbalance): (String, i64)| {
+        let what = if imbalance > 0 {
+            "went in and are not accounted for"
+        } else {
+            "more are accounted for than went in"
+        };
+        Diagnosis {
+            condition: Condition::Imbalance,
+            component,
+            finding: format!("{} events {what}.", number(imbalance.unsigned_abs())),
+            advice: "Look in the log for damage to the channel, and compare the destination with the input. \
+                     Without damage this is a bug in Tailrace."
+                .to_owned(),
+        }
+    };
+    sources.chain(channels).filter(|(_, imbalance)| *imbalance != 0).map(diagnosis).collect()
 }
 
 /// The least age of a channel's oldest queued event.
@@ -80,8 +103,13 @@ fn channel(
     accounts: &Accounts,
     sinks: &BTreeMap<String, Sink>,
 ) -> Channel {
+    let kind = match (&node.plan.broker, node.plan.kind) {
+        (Some(broker), _) => broker.writer.destination.kind.as_str(),
+        (None, ChannelKind::Memory) => "memory",
+        (None, ChannelKind::File) => "file",
+    };
     let mut channel = Channel {
-        kind: channel_kind(node).to_owned(),
+        kind: kind.to_owned(),
         in_memory_only: node.plan.durability == Durability::Volatile,
         accepted: accounts.numbered.saturating_sub(accounts.replayed),
         replayed: accounts.replayed,
@@ -96,7 +124,7 @@ fn channel(
         counts: accounts.counts.by_name(),
         ..Channel::default()
     };
-    for (sink, entry) in sinks.iter().filter(|(sink, _)| !topology.takes_from_topic(name, sink)) {
+    for (sink, entry) in sinks.iter().filter(|(sink, _)| !topology.plan.takes_from_topic(name, sink)) {
         channel.delivered += entry.delivered;
         channel.merged += entry.merged;
         channel.dead_lettered += entry.dead_lettered;
@@ -113,12 +141,10 @@ fn channel(
         channel.forgotten = accounts.forgotten.saturating_sub(finished);
         channel.lost = channel.lost.saturating_sub(finished.saturating_sub(accounts.forgotten));
     }
-    if node.plan.kind == ChannelKind::Memory {
-        let mut feeders =
-            topology.plan.sources.values().filter(|source| source.channels.iter().any(|to| to == name));
-        if feeders.any(|source| source.plan.input == Input::Replayable) {
-            channel.possible_repeats += unattributed.saturating_sub(channel.forgotten + channel.lost);
-        }
+    let is_read_again =
+        topology.plan.sources_of(name).any(|(_, source)| source.plan.input == Input::Replayable);
+    if node.plan.kind == ChannelKind::Memory && is_read_again {
+        channel.possible_repeats += unattributed.saturating_sub(channel.forgotten + channel.lost);
     }
     let Channel { delivered, queued, merged, dead_lettered, lost, forgotten, .. } = channel;
     let explained = delivered
@@ -151,10 +177,9 @@ fn sinks(
     accounts: &Accounts,
     readings: &Readings,
 ) -> BTreeMap<String, Sink> {
-    let configured = || topology.plan.sinks.iter().filter(|(_, node)| node.channel == channel);
     let mut known = accounts.sinks.clone();
     known.retain(|_, account| *account != SinkAccount::default());
-    for (name, _) in configured() {
+    for (name, _) in topology.plan.sinks_of(channel) {
         let account = known.entry(name.clone()).or_default();
         // A loss may not be saved yet, as when the channel cannot be written.
         if let Some(reading) = readings.sinks.get(name) {
@@ -164,7 +189,7 @@ fn sinks(
     let entry = |account| Sink { channel: channel.to_owned(), ..sink(account, accounts.forgotten > 0) };
     let mut sinks: BTreeMap<_, _> =
         known.iter().map(|(name, account)| (name.clone(), entry(account))).collect();
-    for (name, node) in configured() {
+    for (name, node) in topology.plan.sinks_of(channel) {
         let sink = sinks.entry(name.clone()).or_default();
         let group = topology.plan.groups.iter().find(|(_, group)| group.sinks.contains(name));
         sink.group = group.map(|(group, _)| group.clone());
@@ -212,11 +237,13 @@ fn sources(topology: &Topology, readings: &Readings) -> BTreeMap<String, Source>
     }
     let entry = |(name, records): (&String, Vec<_>)| {
         let mut source = source(&records, readings.sources.get(name).map(|reading| &reading.counts));
-        source.kind = topology.source_kinds.get(name).cloned().unwrap_or_default();
         source.removed = !topology.plan.sources.contains_key(name);
         if let Some(node) = topology.plan.sources.get(name) {
+            source.kind = node.kind.to_owned();
             source.interceptors = node.interceptors.iter().map(|(name, _)| name.clone()).collect();
-            node.channels.iter().for_each(|channel| _ = source.channels.entry(channel.clone()).or_default());
+            for channel in &node.channels {
+                source.channels.entry(channel.clone()).or_default();
+            }
         }
         (name.clone(), source)
     };

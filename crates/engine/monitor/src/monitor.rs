@@ -1,14 +1,16 @@
 //! Watching a running agent.
 
+mod sockets;
+
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use sockets::Sockets;
 use tailrace_core::{Context, Host, RealHost, Result};
 use tailrace_runtime::instruments::Instruments;
 
-use crate::control::Sockets;
 use crate::dead_letters::{self, Summary};
 use crate::snapshot::{Condition, History, Sampled, Snapshot, State};
 use crate::tap::Tap;
@@ -96,7 +98,9 @@ impl Monitor {
         snapshot.errors = recent::recent();
         snapshot.history = self.watched.lock().history.clone();
         snapshot.dead_letters = self.dead_letters.lock().rows(&self.topology(), &snapshot);
-        snapshot.dead_letters.iter_mut().for_each(|row| row.reason = (self.mask)(&row.reason));
+        for row in &mut snapshot.dead_letters {
+            row.reason = (self.mask)(&row.reason);
+        }
         snapshot
     }
 
@@ -109,12 +113,11 @@ impl Monitor {
         let sample = Arc::new(Sample { at: Instant::now(), readings: self.instruments.read() });
         samples.push(sample.clone());
         let mut snapshot = ledger::ledger(&topology, &sample.readings, state);
-        if state == State::Stopped {
-            snapshot.diagnoses = diagnosis::imbalances(&snapshot);
-        } else {
+        if state != State::Stopped {
             snapshot.started_unix_millis = Some(self.started_unix_millis);
             window::measure(&mut snapshot, Window(&samples));
-            snapshot.diagnoses = diagnosis::diagnose(&topology, &snapshot, Window(&samples));
+            // The ledger has put its imbalances there, and nothing is more urgent.
+            snapshot.diagnoses.extend(diagnosis::diagnose(&topology, &snapshot, Window(&samples)));
         }
         View { snapshot, sample }
     }

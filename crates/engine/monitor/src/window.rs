@@ -98,9 +98,10 @@ impl Series<'_, Reading> {
 
     /// Commits come in lumps, so writes are counted, unless failures make the sink repeat them.
     pub fn written_rate(&self) -> f64 {
-        match self.last.failing.is_some() || self.last.failures > self.first.failures {
-            true => self.rate(|reading| reading.counts.get(Fate::Delivered)),
-            false => self.rate(|reading| reading.events),
+        if self.last.failing.is_some() || self.last.failures > self.first.failures {
+            self.rate(|reading| reading.counts.get(Fate::Delivered))
+        } else {
+            self.rate(|reading| reading.events)
         }
     }
 
@@ -149,7 +150,7 @@ fn full_in_seconds(series: &Series<'_, Accounts>, capacity: u64) -> Option<f64> 
     let by_events = until_full(&|accounts| accounts.waiting as f64 / capacity.max(1) as f64);
     let by_bytes = until_full(&|accounts| accounts.gauges.byte_fill);
     let is_filling = rises >= 2 && series.all.iter().rev().take(3).all(|accounts| accounts.waiting > 0);
-    by_events.into_iter().chain(by_bytes).reduce(f64::min).filter(|_| is_filling)
+    if is_filling { by_events.into_iter().chain(by_bytes).reduce(f64::min) } else { None }
 }
 
 /// Adds the point that ends a window.

@@ -48,6 +48,8 @@ fn in_a_run(node: &ChannelNode, act: impl FnOnce(&dyn Channel) -> Result<()>) ->
 /// The ledger once the source `src` has split these lines into words.
 fn ledger_after(node: ChannelNode, lines: &'static [&str]) -> Result<Snapshot> {
     let source = SourceNode {
+        kind: "",
+        listens_on: None,
         plan: SourcePlan::new(Input::Fleeting, move |_| Ok(Once(Some(Batch::of(lines))))),
         interceptors: vec![("words".into(), InterceptorPlan::new(|_| Ok(Words)))],
         channels: vec!["ch".into()],

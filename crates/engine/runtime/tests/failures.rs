@@ -108,6 +108,8 @@ fn a_reload_while_the_disk_fails_leaves_the_agent_and_its_events_alone() -> Resu
     let (disk, (feed, fed)) = (SimDisk::new(1), mpsc::sync_channel(0));
     let fed = Arc::new(Mutex::new(fed));
     let source = SourceNode {
+        kind: "",
+        listens_on: None,
         plan: SourcePlan::new(Input::Fleeting, move |_| Ok(Fed(fed.clone()))),
         interceptors: Vec::new(),
         channels: vec!["ch".into()],

@@ -86,6 +86,8 @@ impl World {
 
     fn source(&self, rejects_multiples_of: u64) -> SourceNode {
         SourceNode {
+            kind: "",
+            listens_on: None,
             plan: SourcePlan::new(Input::Replayable, |context| {
                 assert!(context.resume.keys().all(|stream| stream == "numbers"));
                 Ok(Numbers(context.resume.get("numbers").map(|cursor| cursor.position)))
@@ -232,7 +234,8 @@ fn no_channel_gets_past_a_rejected_event_while_the_one_with_the_dead_letters_is_
     });
     let mut ports = world.open().unwrap();
     ports.reverse();
-    let source = SourceNode { channels: vec!["b".into(), "a".into()], ..world.source(3) };
+    let source =
+        SourceNode { kind: "", listens_on: None, channels: vec!["b".into(), "a".into()], ..world.source(3) };
     world.read_what_fits(&source, &ports);
 
     let [b, a] = [0, 1].map(|index| ports[index].channel.source("src").unwrap().streams["numbers"].mark);

@@ -1,8 +1,7 @@
 //! What a channel needs in order to outlast an outage.
 
 use serde::Serialize;
-use tailrace_channel::Config;
-use tailrace_core::plan::{ChannelKind, Durability, Input};
+use tailrace_core::plan::{ByteCapacity, Durability, Input};
 
 use crate::{Agent, Load};
 
@@ -79,11 +78,10 @@ impl ChannelForecast {
         load: &Load,
     ) -> Self {
         let plan = &agent.plan.channels[name].plan;
-        let number = |key: &str| (agent.value)(&format!("channels.{name}.{key}"))?.parse::<u64>().ok();
         let rate = peak.map_or(normal, |(rate, _)| rate);
         // A failing sink gives back what it took since its last checkpoint.
-        let sinks = agent.plan.sinks.values().filter(|sink| sink.channel == name);
-        let given_back = sinks.map(|sink| sink.plan.checkpoint_interval).max().unwrap_or_default();
+        let intervals = agent.plan.sinks_of(name).map(|(_, sink)| sink.plan.checkpoint_interval);
+        let given_back = intervals.max().unwrap_or_default();
         let backlog = (rate * (load.outage + given_back).as_secs_f64()).ceil() as u64;
         let spare = load.drain_rate.unwrap_or(2.0 * rate) - rate;
         let mut forecast = Self {
@@ -105,7 +103,7 @@ impl ChannelForecast {
             memory: None,
             retained_bytes: None,
         };
-        if plan.writer.is_some() {
+        if plan.broker.is_some() {
             return Self {
                 retained_bytes: Some(backlog.saturating_mul(load.size)),
                 capacity_needed: 0,
@@ -113,14 +111,13 @@ impl ChannelForecast {
             };
         }
         let mut room = plan.capacity;
-        let mut defaults = Config::file(Vec::new());
-        if plan.kind == ChannelKind::Memory {
-            let (memory, events) = Memory::new(backlog, load, number);
-            (forecast.memory, room) = (Some(memory), room.min(events));
-            defaults = Config::memory(Vec::new());
+        if let Some(byte_capacity) = plan.byte_capacity {
+            let (memory, events) = Memory::new(backlog, load.size, byte_capacity);
+            forecast.memory = Some(memory);
+            room = room.min(events);
         }
         if plan.durability != Durability::Volatile {
-            forecast.disk = Some(Disk::new(backlog, room, rate, load.size, &defaults, number));
+            forecast.disk = Some(Disk::new(backlog, room, rate, load.size, plan.spare_disk_bytes));
         }
         let full_after = (room as f64 / rate - given_back.as_secs_f64()).max(0.0);
         Self {
@@ -132,21 +129,12 @@ impl ChannelForecast {
 }
 
 impl Disk {
-    fn new(
-        backlog: u64,
-        capacity: u64,
-        rate: f64,
-        size: u64,
-        defaults: &Config,
-        number: impl Fn(&str) -> Option<u64>,
-    ) -> Self {
-        let segment = number("maxFileSize").unwrap_or(u64::MAX).min(defaults.segment_bytes);
-        let kept_free = number("minimumRequiredSpace").unwrap_or(defaults.minimum_free_bytes);
+    fn new(backlog: u64, capacity: u64, rate: f64, size: u64, spare_bytes: u64) -> Self {
         let each = encoded_bytes(size) + FRAME_BYTES / (rate / FRAMES_PER_SECOND).max(1.0);
         let backlog_bytes = (backlog as f64 * each) as u64;
         Self {
             backlog_bytes,
-            needed_bytes: backlog_bytes.saturating_add(segment).saturating_add(kept_free),
+            needed_bytes: backlog_bytes.saturating_add(spare_bytes),
             at_capacity_bytes: (capacity as f64 * each) as u64,
         }
     }
@@ -154,25 +142,21 @@ impl Disk {
 
 impl Memory {
     /// The figures, and how many events the configured `byteCapacity` admits.
-    fn new(backlog: u64, load: &Load, number: impl Fn(&str) -> Option<u64>) -> (Self, u64) {
-        let default = load.max_heap.unwrap_or(256 << 20) / 5 * 4;
-        let byte_capacity = Some(number("byteCapacity").unwrap_or(default)).filter(|bytes| *bytes > 0);
-        let usable = (100 - number("byteCapacityBufferPercentage").unwrap_or(20).min(99)) as f64 / 100.0;
-        let each = load.size.max(1).next_multiple_of(100) as f64 / usable;
+    fn new(backlog: u64, size: u64, limit: ByteCapacity) -> (Self, u64) {
+        let usable = (100 - limit.held_back_percent) as f64 / 100.0;
+        let each = size.max(1).next_multiple_of(100) as f64 / usable;
         let memory = Self {
-            backlog_bytes: backlog.saturating_mul(load.size),
+            backlog_bytes: backlog.saturating_mul(size),
             byte_capacity_needed: (backlog as f64 * each).ceil() as u64,
-            byte_capacity,
+            byte_capacity: limit.bytes,
         };
-        (memory, byte_capacity.map_or(u64::MAX, |bytes| (bytes as f64 / each) as u64))
+        (memory, limit.bytes.map_or(u64::MAX, |bytes| (bytes as f64 / each) as u64))
     }
 }
 
 /// What the least patient of a channel's sources does when it is full.
 fn when_full(agent: &Agent, channel: &str) -> &'static str {
-    let feeding =
-        agent.plan.sources.values().filter(|source| source.channels.iter().any(|name| name == channel));
-    let inputs: Vec<_> = feeding.map(|source| source.plan.input).collect();
+    let inputs: Vec<_> = agent.plan.sources_of(channel).map(|(_, source)| source.plan.input).collect();
     if inputs.contains(&Input::Fleeting) {
         "sources wait, and what cannot wait for them is lost"
     } else if inputs.iter().any(|input| *input != Input::Replayable) {

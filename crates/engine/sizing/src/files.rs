@@ -127,6 +127,9 @@ mod tests {
         bucket: None,
         compressed: false,
         merged_to_bytes: None,
+        files_are_connections: false,
+        small_files_advice: None,
+        time_keys: None,
     };
 
     fn seconds(count: u64) -> Option<Duration> {
@@ -142,7 +145,6 @@ mod tests {
             drain_rate: None,
             compression: 5.0,
             partitions,
-            max_heap: None,
             hops: Default::default(),
         };
         Files::new(&output, rate, &load)

@@ -98,10 +98,9 @@ fn listeners(agents: &[Agent], sender: usize, sink: &SinkNode) -> Vec<Place> {
     let address = &sink.plan.destination.address;
     let wanted = address.rsplit_once(':').and_then(|(_, rest)| rest.split('/').next());
     let mut found = Vec::new();
-    for (index, Agent { plan, value, .. }) in agents.iter().enumerate().filter(|(index, _)| *index != sender)
-    {
+    for (index, Agent { plan, .. }) in agents.iter().enumerate().filter(|(index, _)| *index != sender) {
         for (source, node) in &plan.sources {
-            let port = value(&format!("sources.{source}.port"));
+            let port = node.listens_on.as_ref().map(|address| address.port.to_string());
             let acknowledges = matches!(node.plan.input, Input::Hop | Input::Acknowledged);
             if acknowledges && port.is_some() && port.as_deref() == wanted {
                 found.push((index, source.clone()));
@@ -123,8 +122,11 @@ fn host_of(sink: &SinkNode) -> &str {
 /// Of several sources with one port, those bound to `host` or in an agent that is named after it.
 fn narrow(agents: &[Agent], found: Vec<Place>, host: &str) -> Vec<Place> {
     let is_named = |(agent, source): &&Place| {
-        let Agent { plan, value, .. } = &agents[*agent];
-        value(&format!("sources.{source}.bind")).is_some_and(|bind| bind.eq_ignore_ascii_case(host))
+        let plan = &agents[*agent].plan;
+        plan.sources[source]
+            .listens_on
+            .as_ref()
+            .is_some_and(|address| address.bind.eq_ignore_ascii_case(host))
             || host.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(&plan.name))
     };
     let named: Vec<_> = found.iter().filter(is_named).cloned().collect();

@@ -2,7 +2,7 @@
 //!
 //! [`forecast`] joins the agents of a file by their hops, follows the [`Load`] through them, and sizes
 //! each channel for an outage of its sinks. It knows no connector: a sink is described by its plan, and
-//! a hop's far end is the source that has the same `port`. It does no I/O.
+//! a hop's far end is the source that listens on its port. It does no I/O.
 
 mod channel;
 mod files;
@@ -19,15 +19,10 @@ use rates::{Down, Rates};
 use serde::Serialize;
 use tailrace_core::plan::{AgentPlan, Input, Selector, SinkNode, writer_name};
 
-/// Gives the value of a key, which is written without the agent's name.
-pub type Lookup = Box<dyn Fn(&str) -> Option<String>>;
-
 /// One agent of the configuration.
 pub struct Agent {
     /// Its components.
     pub plan: AgentPlan,
-    /// Its values.
-    pub value: Lookup,
     /// On how many hosts it runs.
     pub copies: u32,
 }
@@ -47,8 +42,6 @@ pub struct Load {
     pub compression: f64,
     /// How many folders or partitions each sink writes at a time.
     pub partitions: u32,
-    /// The bytes given with `-Xmx`.
-    pub max_heap: Option<u64>,
     /// Receiving agents by sending agent and sink, for hops that their ports do not settle.
     pub hops: BTreeMap<(String, String), String>,
 }
@@ -172,12 +165,10 @@ impl World<'_> {
     /// The checkpoint intervals on the slowest path that ends in `sink`.
     fn delay(&self, agent: usize, sink: &SinkNode) -> Duration {
         let plan = &self.agents[agent].plan;
-        let feeding = plan.sources.iter().filter(|(_, source)| source.channels.contains(&sink.channel));
-        let senders = feeding.flat_map(|(source, _)| self.hops.senders(agent, source));
+        let senders = plan.sources_of(&sink.channel).flat_map(|(source, _)| self.hops.senders(agent, source));
         let upstream =
             senders.map(|(from, name)| self.delay(from, &self.agents[from].plan.sinks[name])).max();
-        let writer =
-            plan.channels[&sink.channel].plan.writer.as_ref().map(|writer| writer.checkpoint_interval);
+        let writer = plan.broker_of(&sink.channel).map(|broker| broker.writer.checkpoint_interval);
         upstream.unwrap_or_default() + writer.unwrap_or_default() + sink.plan.checkpoint_interval
     }
 
@@ -189,37 +180,30 @@ impl World<'_> {
             || plans().flat_map(|plan| plan.sinks.values()).filter_map(|sink| sink.plan.output.as_ref());
         let drain = drain_rate.map_or("twice its rate".to_owned(), |rate| format!("{rate} events/s"));
         let folders = if *partitions == 1 { "folder or partition" } else { "folders or partitions" };
-        let stated = [
-            (
-                true,
-                "The rate is steady, and is that of each first-tier agent, shared evenly by its sources."
-                    .into(),
-            ),
-            (true, "The size includes the headers that differ from event to event.".into()),
-            (true, format!("After an outage a channel's sinks deliver {drain} (--drain-rate).")),
-            (
-                sources().any(|source| !source.interceptors.is_empty()),
-                "Interceptors drop nothing and keep the size.".into(),
-            ),
-            (
-                sources().any(|source| matches!(source.selector, Selector::Multiplexing { .. })),
-                "Each mapping of a multiplexing selector, and its default, gets an equal share.".into(),
-            ),
-            (
-                sources().any(|source| source.plan.input == Input::Hop),
-                "Hops are counted before compression, TLS and TCP.".into(),
-            ),
-            (
-                outputs().next().is_some(),
-                format!("Each sink writes {partitions} {folders} at a time (--partitions)."),
-            ),
-            (
-                outputs().any(|output| output.compressed),
-                format!("Compression makes files {compression} times smaller (--compression)."),
-            ),
+        let mut stated = vec![
+            "The rate is steady, and is that of each first-tier agent, shared evenly by its sources.".into(),
+            "The size includes the headers that differ from event to event.".into(),
+            format!("After an outage a channel's sinks deliver {drain} (--drain-rate)."),
         ];
-        let stated = stated.into_iter().filter_map(|(applies, text)| applies.then_some(text));
-        stated.chain(self.hops.doubts().iter().cloned()).collect()
+        if sources().any(|source| !source.interceptors.is_empty()) {
+            stated.push("Interceptors drop nothing and keep the size.".into());
+        }
+        if sources().any(|source| matches!(source.selector, Selector::Multiplexing { .. })) {
+            stated.push(
+                "Each mapping of a multiplexing selector, and its default, gets an equal share.".into(),
+            );
+        }
+        if sources().any(|source| source.plan.input == Input::Hop) {
+            stated.push("Hops are counted before compression, TLS and TCP.".into());
+        }
+        if outputs().next().is_some() {
+            stated.push(format!("Each sink writes {partitions} {folders} at a time (--partitions)."));
+        }
+        if outputs().any(|output| output.compressed) {
+            stated.push(format!("Compression makes files {compression} times smaller (--compression)."));
+        }
+        stated.extend_from_slice(self.hops.doubts());
+        stated
     }
 }
 

@@ -55,12 +55,12 @@ impl Rates {
             let mut own = std::mem::take(&mut all[index]);
             let outer: Vec<_> = plan.sources.keys().filter(|name| !hops.reaches(index, name)).collect();
             own.sources.extend(outer.iter().map(|name| ((*name).clone(), rate / outer.len() as f64)));
-            for (name, node) in &plan.channels {
-                let feeding = plan.sources.iter().filter(|(_, source)| source.channels.contains(name));
-                let puts: Vec<_> =
-                    feeding.map(|(of, source)| get(&own.sources, of) * share(source, name)).collect();
-                // A shared channel without a source is fed by other programs.
-                let is_fed_from_outside = puts.is_empty() && node.plan.writer.is_some();
+            for name in plan.channels.keys() {
+                let puts =
+                    plan.sources_of(name).map(|(of, source)| get(&own.sources, of) * share(source, name));
+                let puts: Vec<_> = puts.collect();
+                // A topic without a source is fed by other programs.
+                let is_fed_from_outside = puts.is_empty() && plan.broker_of(name).is_some();
                 let through = if is_fed_from_outside { rate } else { crate::total(puts.into_iter()) };
                 own.channels.insert(name.clone(), through);
                 let is_up = |sink: &str| hops.target(index, sink).is_none_or(|(to, _)| copies_up(to) > 0);

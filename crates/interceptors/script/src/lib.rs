@@ -80,7 +80,7 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
             is_sensitive: is_sensitive(settings, key),
         }))
     });
-    InterceptorPlan::new(move |context| {
+    let plan = InterceptorPlan::new(move |context| {
         let script = script.clone().map_err(Error::fatal)?;
         let fate = match on_error {
             OnError::DeadLetter => "a dead letter",
@@ -89,7 +89,8 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
         };
         let failed = context.trouble("script_failed", &format!("the script failed; the event is {fate}"));
         Ok(Running { script, runtime: Runtime::default(), failed })
-    })
+    });
+    InterceptorPlan { sets_unnamed_headers: true, ..plan }
 }
 
 fn compile(settings: &mut Settings, key: &str, text: &str) -> Option<Program> {

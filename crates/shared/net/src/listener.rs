@@ -67,8 +67,9 @@ pub struct Connection {
 
 /// Declares and reads `bind` and `port`, both required.
 pub fn bind_address(settings: &mut Settings) -> (String, u16) {
-    let bind = settings.key("bind", "The address to listen on; 0.0.0.0 for all.").required();
-    (bind, settings.key("port", "The port to listen on.").required())
+    let bind: String = settings.key("bind", "The address to listen on; 0.0.0.0 for all.").required();
+    let port = settings.listening_port(&bind, "The port to listen on.");
+    (bind, port)
 }
 
 impl Listener {

@@ -34,6 +34,7 @@ mod schema;
 mod tests;
 mod text;
 mod time;
+mod zones;
 
 pub use growth::{Grown, Growth};
 pub use mapping::{Format, Mapping, Unknown};

@@ -76,6 +76,9 @@ impl Mapping {
         let format = settings.key("format", help).choice([("event", Format::Event), ("json", Format::Json)]);
         let (unknown, max_columns) = growth(settings);
         let header_columns = settings.family("headerColumns.<column>", "The header that fills this column.");
+        if format == Format::Json {
+            crate::zones::report_differing(settings);
+        }
         Self { format, unknown, max_columns, header_columns, times: Times::declare(settings) }
     }
 

@@ -67,7 +67,8 @@ pub struct Serving {
 impl Serving {
     /// Opens the port now, unless a source has the same number and so gets the first try.
     pub fn start(monitor: &Arc<Monitor>, port: Port, topology: &Topology) -> Self {
-        let is_shared = port.port != 0 && topology.source_ports.values().any(|number| *number == port.port);
+        let mut listeners = topology.plan.sources.values().filter_map(|source| source.listens_on.as_ref());
+        let is_shared = port.port != 0 && listeners.any(|address| address.port == port.port);
         let now = Instant::now();
         let next_try = if is_shared { now + RETRY_EVERY } else { now };
         let mut serving = Self { monitor: monitor.clone(), port, server: None, next_try, next_report: now };

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use tailrace_config::{Purpose, Request};
+use tailrace_config::Purpose;
 use tailrace_core::printable;
 use tailrace_core::settings::parse_duration;
 use tailrace_sizing::{Agent, Load, forecast};
@@ -48,8 +48,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
-    let request = args.config.request(jvm_options, Purpose::Check)?;
-    let mut agents = agents(&request)?;
+    let (_, loaded) = options::load(&args.config.request(jvm_options, Purpose::Check)?)?;
+    let mut agents: Vec<_> =
+        loaded.plans().iter().map(|plan| Agent { plan: plan.clone(), copies: 1 }).collect();
     for (name, copies) in &args.copies {
         let agent = agents.iter_mut().find(|agent| agent.plan.name == *name);
         agent.with_context(|| format!("--copies names no agent: {}", printable(name)))?.copies = *copies;
@@ -61,7 +62,6 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
         drain_rate: args.drain_rate,
         compression: args.compression,
         partitions: args.partitions,
-        max_heap: request.environment.max_heap,
         hops: args.hop.iter().cloned().collect(),
     };
     let forecast = forecast(&agents, &load).map_err(|why| anyhow!(printable(why)))?;
@@ -71,19 +71,6 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
     };
     writeln!(io::stdout(), "{report}")?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// The agent that `-n` names, or else all of them.
-fn agents(request: &Request) -> Result<Vec<Agent>> {
-    let (_, loaded) = options::load(request)?;
-    let mut names: Vec<_> = loaded.flows().iter().map(|(agent, _)| agent).collect();
-    names.dedup();
-    let agent = |name: &String| {
-        let (plan, own) = options::load(&Request { agent: Some(name.clone()), ..request.clone() })?;
-        let name = name.clone();
-        Ok(Agent { plan, value: Box::new(move |key| own.value(&name, key).map(str::to_owned)), copies: 1 })
-    };
-    names.into_iter().map(agent).collect()
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {

@@ -1,5 +1,6 @@
 //! The ledger as text: one sum for each source and channel.
 
+use tailrace_core::plan::writer_name;
 use tailrace_core::printable;
 use tailrace_monitor::Snapshot;
 use tailrace_monitor::snapshot::{Channel, Counts, Sink, Source, State};
@@ -18,9 +19,16 @@ pub fn render(snapshot: &Snapshot) -> String {
         page.section(format!("! {}: {}", diagnosis.component, diagnosis.finding));
         page.lines.push(format!("  {}", diagnosis.advice));
     }
-    snapshot.sources.iter().for_each(|(name, source)| page.source(name, source));
-    snapshot.channels.iter().for_each(|(name, channel)| page.channel(name, channel));
-    snapshot.sinks.iter().for_each(|(name, sink)| page.sink(name, sink));
+    for (name, source) in &snapshot.sources {
+        page.source(name, source);
+    }
+    for (name, channel) in &snapshot.channels {
+        let has_broker = snapshot.sinks.get(&writer_name(name)).is_some_and(|writer| !writer.removed);
+        page.channel(name, channel, if has_broker { "written to the topic" } else { "delivered" });
+    }
+    for (name, sink) in &snapshot.sinks {
+        page.sink(name, sink);
+    }
     let flows = snapshot.flows.iter().map(|flow| {
         let (source, sink) = (flow.source.as_deref(), flow.sink.as_deref());
         format!(
@@ -66,7 +74,7 @@ struct Page {
 impl Page {
     fn source(&mut self, name: &str, source: &Source) {
         let facts = [
-            self.live(format!("{} events/s", rate(source.rate))),
+            self.is_live.then(|| format!("{} events/s", rate(source.rate))),
             source.lag_bytes.map(|lag| format!("{} unread", bytes(lag))),
             source.lag_events.map(|lag| format!("{} events unread", number(lag))),
             source.failing_seconds.map(|seconds| format!("failing for {}", time(seconds))),
@@ -86,7 +94,8 @@ impl Page {
         self.others(&source.counts, &source.possibly_lost);
     }
 
-    fn channel(&mut self, name: &str, channel: &Channel) {
+    /// `delivered` is what to call the events that have left it.
+    fn channel(&mut self, name: &str, channel: &Channel, delivered: &str) {
         let facts = [
             Some(format!("{:.0}% full", channel.fill * 100.0)),
             channel.full_in_seconds.map(|seconds| format!("full in {}", time(seconds))),
@@ -97,11 +106,7 @@ impl Page {
         self.title("channel", name, &channel.kind, facts);
         self.row(' ', channel.accepted, "accepted");
         self.some('+', channel.replayed, "dead letters replayed");
-        self.row(
-            '=',
-            channel.delivered,
-            if channel.kind == "kafka" { "written to the topic" } else { "delivered" },
-        );
+        self.row('=', channel.delivered, delivered);
         self.row('+', channel.queued, "queued");
         self.rows('+', &channel.dropped, |rule| format!("dropped: {rule}"));
         self.some('+', channel.merged, "merged into windows");
@@ -123,8 +128,8 @@ impl Page {
     fn sink(&mut self, name: &str, sink: &Sink) {
         let facts = [
             Some(format!("from {}", sink.channel)),
-            self.live(format!("{} events/s, {:.0}% busy", rate(sink.rate), sink.busy * 100.0))
-                .filter(|_| !sink.removed),
+            (self.is_live && !sink.removed)
+                .then(|| format!("{} events/s, {:.0}% busy", rate(sink.rate), sink.busy * 100.0)),
             sink.commit_seconds.map(|seconds| format!("commit {}", time(seconds))),
             sink.checkpoint_age_seconds.map(|seconds| format!("last checkpoint {} ago", time(seconds))),
             sink.failing_seconds.map(|seconds| format!("failing for {}", time(seconds))),
@@ -138,10 +143,6 @@ impl Page {
         self.some('!', sink.possible_repeats, "possibly delivered twice");
         self.rows('!', &sink.lost, str::to_owned);
         self.others(&sink.counts, &sink.possibly_lost);
-    }
-
-    fn live(&self, fact: String) -> Option<String> {
-        self.is_live.then_some(fact)
     }
 
     fn title<const N: usize>(&mut self, stage: &str, name: &str, kind: &str, facts: [Option<String>; N]) {
@@ -172,7 +173,9 @@ impl Page {
     }
 
     fn rows(&mut self, sign: char, counts: &Counts, what: impl Fn(&str) -> String) {
-        counts.iter().for_each(|(name, count)| self.some(sign, *count, &what(name)));
+        for (name, count) in counts {
+            self.some(sign, *count, &what(name));
+        }
     }
 
     /// A component's other counts, with a `!` on those that are also in `alarming`.

@@ -158,8 +158,15 @@ impl Topology {
             [("files", sources::files(offered.clone())), ("client", sources::client(offered.clone()))]
         {
             let (channels, selector) = (channels.clone(), selector.clone());
-            let node =
-                SourceNode { plan: source, interceptors: Vec::new(), channels, selector, fingerprint: 0 };
+            let node = SourceNode {
+                kind: "",
+                listens_on: None,
+                plan: source,
+                interceptors: Vec::new(),
+                channels,
+                selector,
+                fingerprint: 0,
+            };
             plan.sources.insert(name.into(), node);
         }
         for number in 0..self.file_sinks {

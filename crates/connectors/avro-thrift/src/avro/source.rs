@@ -41,13 +41,14 @@ fn configure(settings: &mut Settings) -> SourcePlan {
     let filter = Arc::new(Filter::configure(settings));
     let tls = ServerTls::configure(settings, &[]);
     let (frame_limit, limits) = (frame::configure_limit(settings), Limits::configure(settings));
-    SourcePlan::new(InputKind::Hop, move |context| {
+    let plan = SourcePlan::new(InputKind::Hop, move |context| {
         let (tls, filter, hops) = (tls.open()?, filter.clone(), Receiver::new(&context)?);
         let server = Arc::new(Server { tls, is_compressed, filter, frame_limit, hops });
         let listener = Listener::new(&context, limits)?;
         listener.serve_tcp(&host, port, move |connection| server.clone().serve(connection))?;
         Ok(listener)
-    })
+    });
+    SourcePlan { counts_clients: true, ..plan }
 }
 
 impl Server {

@@ -58,6 +58,11 @@ fn configure(
     let output = Output {
         bucket: bucket_span.flatten(),
         compressed: !format.extension().is_empty(),
+        small_files_advice: Some(
+            "Set hdfs.rollCount = 0, hdfs.rollSize = 134217728 and hdfs.rollInterval = 600, and use fewer folders \
+             in hdfs.path or a higher hdfs.maxOpenFiles.",
+        ),
+        time_keys: Some((paths::PATH, "hdfs.useLocalTimeStamp")),
         ..rolls.output()
     };
     let s3_access = access.clone();

@@ -39,7 +39,8 @@ pub(crate) const EXEC: Component<SourcePlan> = Component {
             return taildir::follow(Follow { paths: files, begin, charset: None, max_line_bytes });
         }
         let config = Arc::new(config);
-        SourcePlan::new(Input::Fleeting, move |context| Exec::open(config.clone(), context))
+        let open = move |context| Exec::open(config.clone(), context);
+        SourcePlan { reads_bare_lines: true, ..SourcePlan::new(Input::Fleeting, open) }
     },
 };
 

@@ -57,8 +57,9 @@ pub(crate) const SPOOLDIR: Component<SourcePlan> = Component {
     configure: |settings| {
         let config = Arc::new(Config::read(settings));
         let state_dir = Some(config.state_dir.clone());
+        let reads_bare_lines = matches!(config.deserializer, config::Deserializer::Line { .. });
         let plan = SourcePlan::new(Input::Replayable, move |context| Spooldir::open(config.clone(), context));
-        SourcePlan { state_dir, ..plan }
+        SourcePlan { state_dir, reads_bare_lines, ..plan }
     },
 };
 

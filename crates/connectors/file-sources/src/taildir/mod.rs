@@ -84,5 +84,5 @@ fn plan(config: config::Config) -> SourcePlan {
     let config = Arc::new(config);
     let state_dir = config.position_file.as_ref().map(|file| file.with_added_extension("journal"));
     let open = move |context| source::Taildir::open(config.clone(), context);
-    SourcePlan { state_dir, ..SourcePlan::new(Input::Replayable, open) }
+    SourcePlan { state_dir, reads_bare_lines: true, ..SourcePlan::new(Input::Replayable, open) }
 }

@@ -58,7 +58,7 @@ impl Refusal {
 
 fn configure(settings: &mut Settings) -> SourcePlan {
     let bind = settings.key("bind", "The address to listen on.").text("0.0.0.0");
-    let port: u16 = settings.key("port", "The port to listen on.").required();
+    let port = settings.listening_port(&bind, "The port to listen on.");
     let (handler, blob_bytes_max) = Handler::configure(settings);
     let body_bytes_max = settings
         .key("maxRequestBytes", "The largest body, before and after gzip. A larger one gets 413.")

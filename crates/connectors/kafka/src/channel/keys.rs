@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tailrace_channel::Config;
 use tailrace_core::channel::ChannelContext;
-use tailrace_core::plan::{ChannelPlan, Component};
+use tailrace_core::plan::{Broker, ChannelPlan, Component, Delivery, Measure};
 use tailrace_core::settings::Settings;
 use tailrace_disk::OsDisk;
 
@@ -60,11 +60,24 @@ fn configure(settings: &mut Settings) -> ChannelPlan {
         ..journal
     };
     let local = journal.plan(Arc::new(OsDisk), u64::MAX, keep_alive);
-    let repeats = subscription.repeats();
+    let broker = Broker {
+        put_repeats: (writer.delivery != Delivery::ExactlyOnce)
+            .then_some("without exactlyOnce the channel sends its last events again after a crash"),
+        take_repeats: subscription.repeats(),
+        promise: "events reach the topic once, for readers with read_committed",
+        alternative: "read the topic with a kafka source into a file channel",
+        flume_counters: &[
+            ("KafkaEventGetTimer", Measure::Zero),
+            ("KafkaEventSendTimer", Measure::BusyMillis),
+            ("KafkaCommitTimer", Measure::SinksCommitMillis),
+            ("RollbackCount", Measure::Failures),
+        ],
+        writer,
+    };
     let open_journal = local.open.clone();
     let open = move |context: ChannelContext| {
         let channel = KafkaChannel::new(open_journal(context.clone())?, &context.name, subscription.clone());
         Ok(Box::new(channel) as _)
     };
-    ChannelPlan { writer: Some(writer), repeats, open: Arc::new(open), ..local }
+    ChannelPlan { broker: Some(broker), open: Arc::new(open), ..local }
 }

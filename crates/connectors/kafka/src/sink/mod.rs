@@ -17,7 +17,7 @@ use limits::Learned;
 use plain::Plain;
 use producer::Producer;
 use tailrace_core::channel::Destination;
-use tailrace_core::plan::{Component, Delivery, SinkPlan};
+use tailrace_core::plan::{Component, Delivery, FlumeCounters, Measure, SinkPlan};
 use tailrace_core::settings::{Settings, Severity};
 use tailrace_core::sink::Recorder;
 use tailrace_core::{Batch, Result};
@@ -82,7 +82,38 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         "metadata.broker.list",
         "Flume's sink does not read it either; use kafka.bootstrap.servers",
     );
-    plan(settings, &servers, encoding, Duration::from_secs(1))
+    if let Some(header) = &encoding.topic_header {
+        warn_of_inherited_topic(settings, header);
+    }
+    let flume_counters: FlumeCounters =
+        &[("KafkaEventSendTimer", Measure::BusyMillis), ("RollbackCount", Measure::Failures)];
+    SinkPlan {
+        flume_counters: Some(flume_counters),
+        ..plan(settings, &servers, encoding, Duration::from_secs(1))
+    }
+}
+
+/// Warns of each source that names its own topic in the header that chooses this sink's.
+fn warn_of_inherited_topic(settings: &mut Settings, header: &str) {
+    let outcome = if settings.has("allowTopicOverride") {
+        "events go back to the topic that they were read from"
+    } else {
+        "on another cluster, on brokers before 2.8 or behind a Kafka channel, events keep the topic that they were \
+         read from"
+    };
+    for set in settings.upstream.topic_headers.clone().iter().filter(|set| set.header == header) {
+        let (severity, unless) = if set.is_intercepted {
+            (Severity::Notice, " unless an interceptor replaces it")
+        } else {
+            (Severity::Warning, "")
+        };
+        let message = format!(
+            "source \"{}\" sets the header \"{header}\", which overrides kafka.topic, so {outcome}{unless}",
+            set.source
+        );
+        let help = "set allowTopicOverride = false here, or setTopicHeader = false on the source";
+        settings.report(severity, "kafka.topic", message).help(help);
+    }
 }
 
 /// Reads the producer's keys.
@@ -171,7 +202,6 @@ pub fn plan(settings: &mut Settings, servers: &str, encoding: Encoding, interval
     let plan = plan_for(config.clone());
     SinkPlan {
         holds_offsets: exactly_once,
-        topic_header: describe.topic_header.clone(),
         open_at: Some(Arc::new(move |(context, servers)| {
             let mut config = config.clone();
             config.cluster.servers = servers;

@@ -63,8 +63,8 @@ fn single_syntax(settings: &mut Settings) -> Syntax {
 }
 
 fn configure_tcp(settings: &mut Settings) -> SourcePlan {
-    let host = settings.key("host", "The address to listen on; 0.0.0.0 for all.").required();
-    let port = settings.key("port", "The port to listen on.").required();
+    let host: String = settings.key("host", "The address to listen on; 0.0.0.0 for all.").required();
+    let port = settings.listening_port(&host, "The port to listen on.");
     let ports = BTreeMap::from([(port, single_syntax(settings))]);
     tcp_plan(settings, host, ports, None)
 }

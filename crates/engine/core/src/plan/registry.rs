@@ -1,5 +1,7 @@
 //! The types that a configuration can name.
 
+use std::fmt;
+
 use super::{ChannelPlan, InterceptorPlan, SinkPlan, SourcePlan};
 use crate::settings::Settings;
 
@@ -14,6 +16,10 @@ pub struct Registry {
     pub sinks: Vec<Component<SinkPlan>>,
     /// The interceptors.
     pub interceptors: Vec<Component<InterceptorPlan>>,
+    /// The components that a build has only with a feature, whether or not this one has them.
+    pub optional: &'static [Optional],
+    /// For each kind, the lines of a class map that `check` shows as an example.
+    pub class_map_examples: &'static [(Kind, &'static [&'static str])],
 }
 
 /// A type that a configuration can name.
@@ -33,5 +39,45 @@ impl<P> Component<P> {
     /// Whether this value of `type` names it.
     pub fn is_called(&self, written: &str) -> bool {
         self.name.eq_ignore_ascii_case(written) || self.classes.contains(&written)
+    }
+}
+
+/// A component that a Cargo feature adds.
+#[derive(Debug, Clone, Copy)]
+pub struct Optional {
+    /// The part that it plays.
+    pub kind: Kind,
+    /// Its [`Component::name`].
+    pub name: &'static str,
+    /// The name of Flume's class for it, without the package.
+    pub class: Option<&'static str>,
+    /// The feature.
+    pub feature: &'static str,
+}
+
+/// The part that a component plays.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Puts events into channels.
+    Source,
+    /// Holds events.
+    Channel,
+    /// Delivers events.
+    Sink,
+    /// Changes or drops events.
+    Interceptor,
+    /// Gives values to the configuration.
+    Filter,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Source => "source",
+            Self::Channel => "channel",
+            Self::Sink => "sink",
+            Self::Interceptor => "interceptor",
+            Self::Filter => "config filter",
+        })
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{ChannelPlan, InterceptorPlan, SinkPlan, SourcePlan};
+use super::{Broker, ChannelPlan, InterceptorPlan, SinkPlan, SourcePlan, writer_name};
+use crate::settings::ListenAddress;
 
 /// A whole agent. Every name that one part uses for another exists.
 #[derive(Clone, Default)]
@@ -21,11 +22,37 @@ pub struct AgentPlan {
     pub groups: BTreeMap<String, Group>,
 }
 
+impl AgentPlan {
+    /// The sources that list a channel.
+    pub fn sources_of(&self, channel: &str) -> impl Iterator<Item = (&String, &SourceNode)> {
+        self.sources.iter().filter(move |(_, source)| source.channels.iter().any(|listed| listed == channel))
+    }
+
+    /// The sinks of a channel, with its [writer](Broker::writer) if it has one.
+    pub fn sinks_of(&self, channel: &str) -> impl Iterator<Item = (&String, &SinkNode)> {
+        self.sinks.iter().filter(move |(_, sink)| sink.channel == channel)
+    }
+
+    /// The broker of a channel that has one.
+    pub fn broker_of(&self, channel: &str) -> Option<&Broker> {
+        self.channels.get(channel)?.plan.broker.as_ref()
+    }
+
+    /// Whether a sink of this channel takes from a broker's topic, and so not from the channel's own log.
+    pub fn takes_from_topic(&self, channel: &str, sink: &str) -> bool {
+        self.broker_of(channel).is_some() && sink != writer_name(channel)
+    }
+}
+
 /// A source in its place.
 #[derive(Clone)]
 pub struct SourceNode {
     /// The source.
     pub plan: SourcePlan,
+    /// The name of its type. It is empty for a source that no configuration lists.
+    pub kind: &'static str,
+    /// Where it listens, if it does.
+    pub listens_on: Option<ListenAddress>,
     /// Its interceptors by name, in order.
     pub interceptors: Vec<(String, InterceptorPlan)>,
     /// Its channels.

@@ -18,6 +18,7 @@ mod key;
 mod problem;
 #[cfg(test)]
 mod tests;
+mod upstream;
 mod value;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,6 +28,7 @@ use std::time::Duration;
 
 pub use key::{Declaration, Effect, Key};
 pub use problem::{Place, Problem, Severity};
+pub use upstream::{TimeField, TopicHeader, Upstream};
 pub use value::{Value, parse_duration};
 
 /// A value from a configuration file.
@@ -74,6 +76,15 @@ pub struct TransactionLimit {
     pub place: Place,
 }
 
+/// Where a source listens for its clients.
+#[derive(Debug, Clone)]
+pub struct ListenAddress {
+    /// The host name or address, as written.
+    pub bind: String,
+    /// The port.
+    pub port: u16,
+}
+
 /// The keys under one component's prefix, and what reading them has shown.
 #[derive(Debug, Default)]
 pub struct Settings {
@@ -87,6 +98,10 @@ pub struct Settings {
     pub transaction_limit: Option<TransactionLimit>,
     /// For a sink, the first folder of its channel.
     pub channel_dir: Option<PathBuf>,
+    /// For a sink, what is known of the events that reach it.
+    pub upstream: Upstream,
+    /// For a source, what [`Settings::listening_port`] has read.
+    pub listens_on: Option<ListenAddress>,
     /// The agent's surroundings.
     pub environment: Arc<Environment>,
     /// Every key that the component asked for, in order.
@@ -141,6 +156,18 @@ impl Settings {
         self.key("checkpointInterval", help).millis(default.as_millis() as u64)
     }
 
+    /// Declares `port` for a source that listens there on `bind`. `tailrace plan` finds a hop's far end by it.
+    pub fn listening_port(&mut self, bind: &str, help: &str) -> u16 {
+        let port = self.key("port", help).required();
+        self.listens_on = Some(ListenAddress { bind: bind.to_owned(), port });
+        port
+    }
+
+    /// The text of a key, without declaring it.
+    pub fn text_of(&self, key: &str) -> Option<&str> {
+        Some(&self.entries.get(key)?.value)
+    }
+
     /// Whether the file sets this key.
     pub fn has(&self, key: &str) -> bool {
         self.entries.contains_key(key)
@@ -158,13 +185,14 @@ impl Settings {
 
     /// Reports a problem of any severity.
     pub fn report(&mut self, severity: Severity, key: &str, message: impl Into<String>) -> &mut Problem {
-        let place = self.entries.get(key).map_or(&self.place, |entry| &entry.value_place).clone();
         let separator = if self.label.is_empty() { "" } else { ": " };
-        self.problems.push_mut(Problem::new(
-            severity,
-            place,
-            format!("{}{separator}{}", self.label, message.into()),
-        ))
+        let message = format!("{}{separator}{}", self.label, message.into());
+        self.problems.push_mut(Problem::new(severity, self.place_of(key), message))
+    }
+
+    /// Where this key's value is, or the component's [`place`](Self::place) if it is not set.
+    pub fn place_of(&self, key: &str) -> Place {
+        self.entries.get(key).map_or(&self.place, |entry| &entry.value_place).clone()
     }
 
     fn unsupported(&mut self, pattern: &str, why: &str, effect: Effect, severity: Severity, verdict: &str) {

@@ -2,7 +2,7 @@
 
 use tailrace_core::interceptor::InterceptorContext;
 use tailrace_core::plan::{Component, InterceptorPlan};
-use tailrace_core::settings::Settings;
+use tailrace_core::settings::{Settings, TimeField};
 use tailrace_core::{Batch, Edit, Event, Trouble};
 
 use crate::{plan, preserve_existing};
@@ -58,7 +58,20 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     let preserve = preserve_existing(settings, false);
     let help = "What becomes of an event that is not JSON, or whose time is missing or unreadable.";
     let drop_invalid = settings.key("onInvalid", help).choice([("pass", false), ("drop", true)]);
-    plan(Some(Extraction { scanner, time, headers, preserve, drop_invalid }), open)
+    let plan = plan(Some(Extraction { scanner, time, headers, preserve, drop_invalid }), open);
+    InterceptorPlan { sets_unnamed_headers: true, time_field: field_without_offset(settings), ..plan }
+}
+
+/// The time field, unless the keys show that it is a count since 1970 or has an offset.
+fn field_without_offset(settings: &Settings) -> Option<TimeField> {
+    let format = settings.text_of("timeFormat");
+    // Between single quotes a SimpleDateFormat pattern has literal text.
+    let mut letters = format.unwrap_or_default().split('\'').step_by(2);
+    if settings.has("timeUnit") || letters.any(|letters| letters.contains(['X', 'Z', 'z'])) {
+        return None;
+    }
+    let zone = settings.text_of("timeZone").map(str::to_owned);
+    Some(TimeField { path: settings.entries.get("timeField")?.clone(), has_format: format.is_some(), zone })
 }
 
 fn open(mut extraction: Extraction, context: InterceptorContext) -> impl FnMut(Batch) -> Batch {

@@ -45,6 +45,8 @@ pub fn commits() -> Result<()> {
 /// Runs a flow whose channel and whose sink take this long to sync.
 fn first_diagnosis(channel_sync: Duration, sink_sync: Duration) -> Result<Diagnosis> {
     let source = SourceNode {
+        kind: "",
+        listens_on: None,
         plan: SourcePlan::new(Input::Replayable, |_| Ok(Trickle)),
         interceptors: Vec::new(),
         channels: vec!["ch".into()],

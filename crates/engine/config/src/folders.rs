@@ -1,0 +1,59 @@
+//! The folders that the configuration leaves to the agent, and those that two channels cannot share.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use tailrace_core::plan::{AgentPlan, ChannelPlan};
+use tailrace_core::settings::{Place, Problem, Settings, Severity};
+
+/// The folders that channels name, each with its first channel and the line that names it.
+#[derive(Default)]
+pub struct Owners(BTreeMap<PathBuf, (String, Place)>);
+
+impl Owners {
+    /// Notes a channel's folders, and refuses those that another channel has.
+    pub fn add(&mut self, name: &str, channel: &ChannelPlan, settings: &mut Settings) {
+        let data = channel.data_dirs.iter().map(|dir| (dir, "dataDirs"));
+        for (folder, key) in data.chain(channel.checkpoint_dir.iter().map(|dir| (dir, "checkpointDir"))) {
+            let real = folder.canonicalize().unwrap_or_else(|_| folder.clone());
+            let (owner, first) = self.0.entry(real).or_insert((name.to_owned(), settings.place_of(key)));
+            if owner != name {
+                let message =
+                    format!("channels \"{owner}\" and \"{name}\" share the folder {}", folder.display());
+                settings
+                    .problems
+                    .push_mut(Problem::new(Severity::Error, settings.place_of(key), message))
+                    .related(first.clone(), format!("\"{owner}\" has it"))
+                    .help("give each channel its own dataDirs and checkpointDir");
+            }
+        }
+    }
+}
+
+/// Gives each channel its default folder: beside the state of the first of `sources` that feeds it and has any,
+/// or else under `home`.
+pub fn place_channels(plan: &mut AgentPlan, sources: &[String], main_file: &Path, home: &Path) {
+    let file = std::path::absolute(main_file).unwrap_or_else(|_| main_file.to_owned());
+    let file: PathBuf = file.components().collect();
+    let hash = xxhash_rust::xxh3::xxh3_64(file.as_os_str().as_encoded_bytes());
+    let fallback = home.join(format!(".flume/memory-channel/{}-{hash:016x}", plan.name));
+    for (name, channel) in &mut plan.channels {
+        let feeding = sources.iter().filter_map(|source| plan.sources.get(source));
+        let state_dir = feeding
+            .filter(|source| source.channels.contains(name))
+            .find_map(|source| source.plan.state_dir.as_ref());
+        channel.default_dir = state_dir.unwrap_or(&fallback).join(name);
+    }
+}
+
+/// Gives each sink the folder for its interceptors, under its channel's.
+pub fn place_interceptors(plan: &mut AgentPlan) {
+    for (name, sink) in &mut plan.sinks {
+        if let Some(channel) = plan.channels.get(&sink.channel) {
+            let mut dirs = channel.plan.data_dirs.iter().map(|dir| dir.join("interceptors"));
+            // The data folders may have been listed in another order when the state was made.
+            let dir = dirs.find(|dir| dir.is_dir()).unwrap_or_else(|| channel.dir().join("interceptors"));
+            sink.plan.interceptors_dir = dir.join(name.replace('%', "%25").replace('/', "%2F"));
+        }
+    }
+}

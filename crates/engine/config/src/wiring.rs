@@ -1,0 +1,95 @@
+//! Wiring that works as documented and still surprises most people.
+//!
+//! A component reports its own surprises. For those that lie between a sink and the components in front of it,
+//! the sink is given their declarations, as its [`Upstream`].
+
+use std::collections::BTreeSet;
+
+use tailrace_core::plan::{AgentPlan, Durability, Input, InterceptorPlan, Selector, SinkNode, SourceNode};
+use tailrace_core::settings::{Settings, TopicHeader, Upstream};
+use tailrace_core::{Batch, RealHost};
+
+use crate::routing::{Route, feeding, route};
+
+/// Flume's header for an event's time.
+const TIME_HEADER: &str = "timestamp";
+
+/// Warns of events that a source's selector or channels would lose.
+pub fn of_source(source: &SourceNode, plan: &AgentPlan, settings: &mut Settings) {
+    for channel in &source.channels {
+        let in_memory =
+            plan.channels.get(channel).is_some_and(|node| node.plan.durability == Durability::Volatile);
+        if route(&source.selector, channel) == Route::Never {
+            settings.warn("channels", format!("the selector never chooses channel \"{channel}\""));
+        } else if in_memory && source.plan.input != Input::Replayable {
+            let message = format!(
+                "it cannot replay its input, and channel \"{channel}\" has persist = false, so a crash loses what \
+                 that holds"
+            );
+            settings.warn("channels", message).help("without that key the channel keeps those events");
+        }
+    }
+    if matches!(&source.selector, Selector::Multiplexing { .. }) && !settings.has("selector.default") {
+        let message = "the multiplexing selector has no default, so events that match no mapping are dropped";
+        settings.warn("selector.type", message).help("name a channel for them in selector.default");
+    }
+}
+
+/// What a channel's sources, their interceptors and a sink's `own` interceptors declare about its events.
+pub fn upstream(plan: &AgentPlan, channel: &String, own: &[(String, InterceptorPlan)]) -> Upstream {
+    let mut topic_headers = Vec::new();
+    for (name, source) in plan.sources_of(channel) {
+        if let Some(header) = source.plan.topic_header.clone() {
+            let is_intercepted = !source.interceptors.is_empty();
+            topic_headers.push(TopicHeader { source: name.clone(), header, is_intercepted });
+        }
+    }
+    let interceptors = feeding(plan, channel).flat_map(|(_, source)| &source.interceptors).chain(own);
+    let time_fields = interceptors.filter_map(|(name, plan)| Some((name.clone(), plan.time_field.clone()?)));
+    Upstream { topic_headers, time_fields: time_fields.collect() }
+}
+
+/// Whether a source's events have no time, unless a key of the source or of an interceptor names its header.
+pub fn has_only_named_headers(source: &SourceNode) -> bool {
+    source.plan.reads_bare_lines && source.interceptors.iter().all(|(_, plan)| !plan.sets_unnamed_headers)
+}
+
+/// Whether a source's keys mention the time's header, or a Java class that might set it. Call it while they still
+/// include those of the interceptors.
+pub fn keys_may_add_time(settings: &Settings) -> bool {
+    settings.entries.iter().any(|(key, entry)| {
+        let names_class = key.ends_with(".type") && entry.value.contains('.');
+        names_class || key.contains(TIME_HEADER) || entry.value.to_ascii_lowercase().contains(TIME_HEADER)
+    })
+}
+
+/// Warns if the sink would refuse every event of one of the `untimed` sources for want of a time.
+pub fn of_missing_time(
+    sink: &SinkNode,
+    plan: &AgentPlan,
+    untimed: &BTreeSet<String>,
+    settings: &mut Settings,
+) {
+    let Some(describe) = &sink.plan.describe else { return };
+    // The sink's own interceptors may add a time, and a topic's events come with the topic's headers.
+    let may_gain_time = !sink.plan.interceptors.is_empty() || plan.broker_of(&sink.channel).is_some();
+    // Expanding `%[FQDN]` asks DNS, and planning uses no network.
+    if may_gain_time || settings.entries.values().any(|entry| entry.value.contains("%[")) {
+        return;
+    }
+    let accepts = |batch: Batch| batch.iter().all(|event| describe(event, &RealHost::default()).is_ok());
+    if accepts(Batch::of([""])) || !accepts(Batch::of([""]).with_header(TIME_HEADER, "0")) {
+        return;
+    }
+    let (key, remedy) = match sink.plan.output.as_ref().and_then(|output| output.time_keys) {
+        Some((path_key, clock_key)) => (path_key, format!(", or set {clock_key} = true")),
+        None => ("type", String::new()),
+    };
+    for (name, _) in feeding(plan, &sink.channel).filter(|(name, _)| untimed.contains(*name)) {
+        let message = format!(
+            "it files events by their timestamp header, which source \"{name}\" does not set, so all of that \
+             source's events become dead letters"
+        );
+        settings.warn(key, message).help(format!("give the source a timestamp interceptor{remedy}"));
+    }
+}
