@@ -17,16 +17,17 @@ use java_only::JavaOnly;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tailrace_config::{Purpose, Request};
 use tailrace_core::RealHost;
+use tailrace_core::plan::AgentPlan;
 use tailrace_core::settings::Severity;
+use tailrace_monitor::Monitor;
 use tailrace_monitor::snapshot::State;
-use tailrace_monitor::{Monitor, Topology};
 use tailrace_runtime::{Agent, Options};
 use tracing::{error, info, warn};
 
+use crate::logging;
 use crate::options::{self, ConfigArgs};
 use crate::summary::{Progress, Waiting, summary};
 use crate::watch::Watch;
-use crate::{logging, status};
 
 /// How often the main thread summarises repeated log lines, tries a taken monitoring port again, and
 /// looks why `--until-idle` waits.
@@ -65,8 +66,8 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
         let files = [&request.files[..], &request.class_maps].concat();
         Watch::new(files, Duration::from_secs(args.poll_interval.into()))
     });
-    let topology = prepare(&request)?;
-    let name = request.agent.insert(topology.plan.name.clone()).clone();
+    let plan = prepare(&request)?;
+    let name = request.agent.insert(plan.name.clone()).clone();
     let port = monitoring::port(&request.environment)?;
     if args.dryrun {
         info!("agent \"{name}\" would start");
@@ -81,9 +82,9 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
         abandon: args.abandon.clone(),
         on_end: Arc::new(move || drop(wake.send(Wake::Stop))),
     };
-    let monitor = Monitor::start(topology.clone(), logging::mask)?;
-    let server = port.map(|port| monitoring::Serving::start(&monitor, port, &topology));
-    let agent = start(attach(topology)?, options, &monitor)?;
+    let monitor = Monitor::start(plan.clone(), logging::mask)?;
+    let server = port.map(|port| monitoring::Serving::start(&monitor, port, &plan));
+    let agent = start(attach(plan)?, options, &monitor)?;
     info!("agent \"{name}\" started");
     systemd::ready();
     let progress = args.until_idle.then(Progress::on_terminal).flatten();
@@ -156,22 +157,22 @@ impl Chores {
     }
 }
 
-fn start(topology: Topology, options: Options, monitor: &Arc<Monitor>) -> Result<Agent> {
-    let agent = Agent::start_measured(topology.plan.clone(), options, monitor.instruments())?;
-    monitor.run(topology);
+fn start(plan: AgentPlan, options: Options, monitor: &Arc<Monitor>) -> Result<Agent> {
+    let agent = Agent::start_measured(plan.clone(), options, monitor.instruments())?;
+    monitor.run(plan);
     Ok(agent)
 }
 
 fn reload(agent: &Agent, monitor: &Arc<Monitor>, request: &Request) {
     systemd::reloading();
-    let apply = |topology: Topology| {
+    let apply = |plan: AgentPlan| {
         monitor.set_state(State::Reloading);
-        agent.reload(topology.plan.clone())?;
-        Ok(topology)
+        agent.reload(plan.clone())?;
+        Ok(plan)
     };
     match prepare(request).and_then(attach).and_then(apply) {
-        Ok(topology) => {
-            monitor.run(topology);
+        Ok(plan) => {
+            monitor.run(plan);
             info!("configuration reloaded");
         }
         Err(cause) => {
@@ -183,7 +184,7 @@ fn reload(agent: &Agent, monitor: &Arc<Monitor>, request: &Request) {
 }
 
 /// Loads the configuration and logs what is odd about it.
-fn prepare(request: &Request) -> Result<Topology> {
+fn prepare(request: &Request) -> Result<AgentPlan> {
     let (plan, loaded) = options::load(request)?;
     for problem in &loaded.problems {
         match problem.severity {
@@ -191,13 +192,13 @@ fn prepare(request: &Request) -> Result<Topology> {
             _ => warn!("{}", loaded.one_line(problem)),
         }
     }
-    Ok(status::topology(plan, &loaded))
+    Ok(plan)
 }
 
 /// Adds the import of any backlog that Flume left in the channels' folders.
-fn attach(mut topology: Topology) -> Result<Topology> {
-    tailrace_flume_import::attach(&mut topology.plan)?;
-    Ok(topology)
+fn attach(mut plan: AgentPlan) -> Result<AgentPlan> {
+    tailrace_flume_import::attach(&mut plan)?;
+    Ok(plan)
 }
 
 fn forward_signals(wake: mpsc::Sender<Wake>) -> std::io::Result<()> {

@@ -39,10 +39,7 @@ fn text(loaded: &Loaded) -> String {
     let colour = has_colour(&io::stdout());
     let mut parts: Vec<_> = loaded.problems.iter().map(|problem| loaded.show(problem, colour)).collect();
     for (agent, flow) in loaded.flows() {
-        let (source, sink) =
-            (flow.source.as_deref().unwrap_or("(no source)"), flow.sink.as_deref().unwrap_or("(no sink)"));
-        let path = printable(format!("{agent}: {source} -> {} -> {sink}", flow.channel));
-        parts.push(format!("{path}: {}\n  {}", flow.guarantee, flow.reason));
+        parts.push(format!("{}\n  {}", printable(format!("{agent}: {flow}")), flow.reason));
     }
     let counts = [(Severity::Error, "error"), (Severity::Warning, "warning"), (Severity::Notice, "notice")];
     let counts = counts.map(|(severity, noun)| counted(loaded.count(severity) as u64, noun)).join(", ");

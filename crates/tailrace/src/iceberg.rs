@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
-use tailrace_config::{Loaded, Purpose};
+use tailrace_config::Purpose;
 use tailrace_core::printable;
 use tailrace_core::settings::{Settings, Severity};
 use tailrace_iceberg::table::{self, Finish, Status};
@@ -120,7 +120,7 @@ impl Tables {
             None => {}
         }
         let target = |name: &&str| {
-            let keys = self.amended(keys_of(&loaded, &plan.name, name));
+            let keys = self.amended(loaded.values_under(&plan.name, &format!("sinks.{name}.")));
             self.target(Settings { environment: request.environment.clone(), ..keys })
         };
         names.iter().map(target).collect()
@@ -141,15 +141,6 @@ impl Tables {
             None => Ok(target),
         }
     }
-}
-
-/// The values that a configuration gives to the keys of a sink's [`Target`].
-fn keys_of(loaded: &Loaded, agent: &str, sink: &str) -> Vec<(String, String)> {
-    let mut blank = Settings::default();
-    Target::declare(&mut blank);
-    let keys = blank.declarations.into_iter().flat_map(|key| key.aliases.into_iter().chain([key.name]));
-    let value = |key: &str| loaded.value(agent, &format!("sinks.{sink}.{key}")).map(str::to_owned);
-    keys.filter_map(|key| value(&key).map(|value| (key, value))).collect()
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

@@ -67,3 +67,44 @@ const CLASS_MAP_EXAMPLES: &[(Kind, &[&str])] = &[
     (Sink, &["type = file_roll", "sink.directory = /var/log/collected"]),
     (Filter, &["type = external", "command = /usr/local/bin/get-secret"]),
 ];
+
+#[cfg(test)]
+mod tests {
+    use tailrace_core::plan::Component;
+
+    use super::*;
+
+    #[test]
+    fn each_optional_component_is_declared_under_that_name_and_class() {
+        fn has<P>(components: &[Component<P>], Optional { name, class, .. }: &Optional) -> bool {
+            let is_class = |full: &&str| full.rsplit('.').next() == *class;
+            components
+                .iter()
+                .any(|it| it.name == *name && (class.is_none() || it.classes.iter().any(is_class)))
+        }
+        let registry = registry();
+        for optional in OPTIONAL {
+            let is_built = match optional.feature {
+                "doris" => cfg!(feature = "doris"),
+                "elasticsearch" => cfg!(feature = "elasticsearch"),
+                "iceberg" => cfg!(feature = "iceberg"),
+                "jdbc" => cfg!(feature = "jdbc"),
+                "kafka" => cfg!(feature = "kafka"),
+                "paimon" => cfg!(feature = "paimon"),
+                "rocketmq" => cfg!(feature = "rocketmq"),
+                "script" => cfg!(feature = "script"),
+                "stateful" => cfg!(feature = "stateful"),
+
+                other => panic!("there is no feature {other}"),
+            };
+            let is_declared = match optional.kind {
+                Source => has(&registry.sources, optional),
+                Channel => has(&registry.channels, optional),
+                Sink => has(&registry.sinks, optional),
+                Interceptor => has(&registry.interceptors, optional),
+                Filter => false,
+            };
+            assert_eq!(is_declared, is_built, "{optional:?}");
+        }
+    }
+}

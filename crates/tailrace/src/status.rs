@@ -6,10 +6,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use tailrace_config::{Loaded, Purpose};
-use tailrace_core::plan::AgentPlan;
-use tailrace_monitor::snapshot::{Flow, History};
-use tailrace_monitor::{Client, Topology};
+use tailrace_config::Purpose;
+use tailrace_monitor::Client;
+use tailrace_monitor::snapshot::History;
 pub use text::render;
 
 use crate::logging;
@@ -29,14 +28,14 @@ const UNBALANCED: u8 = 3;
 
 pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
     let request = args.config.request(jvm_options, Purpose::Run)?;
-    let (plan, loaded) = options::load(&request)?;
+    let (plan, _) = options::load(&request)?;
     // An agent that stops in between has left all that is needed in its folders.
     let mut snapshot = match Client::find(&plan)?.map(|client| client.snapshot()) {
         Some(Err(error)) if !error.is_retryable() || Client::find(&plan)?.is_some() => {
             return Err(error.into());
         }
         Some(Ok(snapshot)) => snapshot,
-        _ => tailrace_monitor::stopped(&topology(plan, &loaded))?,
+        _ => tailrace_monitor::stopped(&plan)?,
     };
     snapshot.history = History::default();
     for row in &mut snapshot.dead_letters {
@@ -61,16 +60,4 @@ pub fn connect(config: &ConfigArgs, jvm_options: &[String]) -> Result<Client> {
             plan.name
         )
     })
-}
-
-/// What monitoring needs to know of a loaded configuration.
-pub fn topology(plan: AgentPlan, loaded: &Loaded) -> Topology {
-    let flow = |(_, flow): &(String, tailrace_config::Flow)| Flow {
-        source: flow.source.clone(),
-        channel: flow.channel.clone(),
-        sink: flow.sink.clone(),
-        guarantee: flow.guarantee.to_string(),
-        reason: flow.reason.clone(),
-    };
-    Topology { flows: loaded.flows().iter().map(flow).collect(), plan }
 }

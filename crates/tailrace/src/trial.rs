@@ -48,12 +48,10 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
             .sources
             .get(name)
             .with_context(|| format!("there is no source \"{name}\"; the sources are: {names}"))?,
-        None => plan
-            .sources
-            .values()
-            .next()
-            .filter(|_| plan.sources.len() == 1)
-            .with_context(|| format!("choose a source with --source: {names}"))?,
+        None => match plan.sources.first_key_value() {
+            Some((_, only)) if plan.sources.len() == 1 => only,
+            _ => bail!("choose a source with --source: {names}"),
+        },
     };
     let (host, tally) = (Arc::new(RealHost::default()), Tally::default());
     let mut pipeline = Pipeline::open(source, host.clone(), tally.clone())?;
@@ -139,8 +137,7 @@ fn route<'a>(
     event: Event<'_>,
     host: &dyn Host,
 ) -> Route<'a> {
-    let sinks = plan.sinks.iter().filter(|(_, sink)| sink.channel == channel);
-    let outputs = sinks.map(|(name, sink)| (name.as_str(), fate(&sink.plan, event, host)));
+    let outputs = plan.sinks_of(channel).map(|(name, sink)| (name.as_str(), fate(&sink.plan, event, host)));
     Route { channel, required, outputs: outputs.collect() }
 }
 

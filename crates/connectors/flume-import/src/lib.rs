@@ -20,7 +20,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use folders::Folders;
 use tailrace_core::Result;
 use tailrace_core::flume_takes::FindWritten;
-use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelPlan, Input, Selector, SourceNode, SourcePlan};
+use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelPlan, Input, SourceNode, SourcePlan};
 
 /// Adds a source to each file channel whose folders hold Flume's logs. Call it before starting or
 /// reloading an agent. It writes nothing, and fails if Flume is running or a log is encrypted.
@@ -45,16 +45,9 @@ fn source_for(
     let Some(oldest) = folders.logs()?.into_iter().next() else { return Ok(None) };
     let name =
         folders.source_name()?.unwrap_or_else(|| format!("flume-backlog-{channel}-{}", oldest.identity));
-    let node = SourceNode {
-        kind: "",
-        listens_on: None,
-        fingerprint: BuildHasherDefault::<DefaultHasher>::new().hash_one((channel, &folders)),
-        plan: SourcePlan::new(Input::Replayable, move |context| {
-            source::Backlog::open(&folders, &sinks, context)
-        }),
-        interceptors: Vec::new(),
-        channels: vec![channel.to_owned()],
-        selector: Selector::Replicating { optional: Vec::new() },
-    };
+    let fingerprint = BuildHasherDefault::<DefaultHasher>::new().hash_one((channel, &folders));
+    let plan =
+        SourcePlan::new(Input::Replayable, move |context| source::Backlog::open(&folders, &sinks, context));
+    let node = SourceNode { fingerprint, ..SourceNode::new(plan, vec![channel.to_owned()]) };
     Ok(Some((name, node)))
 }

@@ -38,15 +38,10 @@ impl ClassMap {
             }
         }
         for entry in entries.into_values() {
-            problems
-                .push_mut(Problem::new(
-                    Severity::Error,
-                    entry.key_place,
-                    "this line of the class map belongs to no class",
-                ))
-                .help(
-                    "each class needs a line CLASS.type = BUILT_IN, and its settings are CLASS.KEY = VALUE",
-                );
+            let message = "this line of the class map belongs to no class";
+            let help =
+                "each class needs a line CLASS.type = BUILT_IN, and its settings are CLASS.KEY = VALUE";
+            problems.push_mut(Problem::new(Severity::Error, entry.key_place, message)).help(help);
         }
         Self(map)
     }

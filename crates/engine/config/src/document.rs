@@ -72,11 +72,10 @@ impl Document {
             if let Some(mut earlier) = self.properties.remove(&property.key) {
                 let (here, there) = (&property.entry.key_place, &earlier.entry.key_place);
                 if there.file == file && there.line < here.line {
-                    let (severity, how) = match earlier.entry.value == property.entry.value {
-                        true => (Severity::Notice, "to the same value".to_owned()),
-                        false => {
-                            (Severity::Warning, format!("so the value on line {} is ignored", there.line))
-                        }
+                    let (severity, how) = if earlier.entry.value == property.entry.value {
+                        (Severity::Notice, "to the same value".to_owned())
+                    } else {
+                        (Severity::Warning, format!("so the value on line {} is ignored", there.line))
                     };
                     let message = format!("{} is set again, {how}", property.key);
                     let problem = property.problems.push_mut(Problem::new(severity, here.clone(), message));

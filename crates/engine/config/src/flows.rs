@@ -1,52 +1,16 @@
 //! What each path through an agent promises.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use tailrace_core::plan::{
-    AgentPlan, ChannelKind, ChannelPlan, Delivery, Durability, Input, SourceNode, writer_name,
+    AgentPlan, ChannelKind, ChannelPlan, Delivery, Durability, Flow, Guarantee, Input, SourceNode,
+    writer_name,
 };
 use tailrace_core::settings::{Entry, Place, Problem, Severity};
 
 use crate::entries::Entries;
 use crate::lists::names;
 use crate::routing::{Route, feeding, route};
-
-/// One path from a source through a channel to a sink.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Flow {
-    /// The source, unless the channel only has a backlog to deliver.
-    pub source: Option<String>,
-    /// The channel.
-    pub channel: String,
-    /// The sink, if the channel has one.
-    pub sink: Option<String>,
-    /// What holds after a crash.
-    pub guarantee: Guarantee,
-    /// Why, naming the weakest part.
-    pub reason: String,
-}
-
-/// What holds after a crash, from the weakest promise up.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Guarantee {
-    /// Events can be lost.
-    MayLose,
-    /// Events can be repeated.
-    AtLeastOnce,
-    /// Neither.
-    ExactlyOnce,
-}
-
-impl fmt::Display for Guarantee {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::MayLose => "may-lose",
-            Self::AtLeastOnce => "at-least-once",
-            Self::ExactlyOnce => "exactly-once",
-        })
-    }
-}
 
 /// The flows that mending the agent's errors would leave as they are. `entries` are its keys, by which an
 /// error's line leads to a component.

@@ -36,11 +36,10 @@ use std::sync::Arc;
 use class_map::ClassMap;
 pub use document::{Document, read_bounded};
 use entries::Entries;
-pub use flows::{Flow, Guarantee};
 use reader::Reader;
 pub use reference::reference;
 pub use secrets::Secrets;
-use tailrace_core::plan::{AgentPlan, Registry};
+use tailrace_core::plan::{AgentPlan, Flow, Registry};
 use tailrace_core::settings::{Environment, Place, Problem, Severity};
 
 /// What to load.
@@ -75,7 +74,6 @@ pub struct Loaded {
     /// What must not appear in logs.
     pub secrets: Secrets,
     agents: Vec<AgentPlan>,
-    flows: Vec<(String, Flow)>,
     entries: BTreeMap<String, Entries>,
     lines: BTreeMap<Arc<str>, Vec<text::Line>>,
 }
@@ -96,15 +94,18 @@ impl Loaded {
         self.problems.iter().filter(|problem| problem.severity == severity).count()
     }
 
-    /// The expanded value of one of an agent's keys, which is given without the agent's name. It may be
-    /// a secret.
-    pub fn value(&self, agent: &str, key: &str) -> Option<&str> {
-        Some(&self.entries.get(agent)?.get(key)?.value)
+    /// The expanded values of an agent's keys under a prefix such as `sinks.k1.`, by the rest of each key. They may
+    /// be secrets.
+    pub fn values_under(&self, agent: &str, prefix: &str) -> Vec<(String, String)> {
+        let entries = self.entries.get(agent).into_iter().flatten();
+        entries
+            .filter_map(|(key, entry)| Some((key.strip_prefix(prefix)?.to_owned(), entry.value.clone())))
+            .collect()
     }
 
     /// Each flow that no error touches, with its agent's name.
-    pub fn flows(&self) -> &[(String, Flow)] {
-        &self.flows
+    pub fn flows(&self) -> impl Iterator<Item = (&String, &Flow)> {
+        self.agents.iter().flat_map(|agent| agent.flows.iter().map(|flow| (&agent.name, flow)))
     }
 }
 
@@ -113,7 +114,7 @@ pub fn load(request: &Request, registry: &Registry) -> Loaded {
     let (document, map) = (Document::read(&request.files), Document::read(&request.class_maps));
     let mut loaded =
         Loaded { problems: [&document.problems[..], &map.problems].concat(), ..Loaded::default() };
-    let Loaded { problems, secrets, agents, flows, entries: all_entries, .. } = &mut loaded;
+    let Loaded { problems, secrets, agents, entries: all_entries, .. } = &mut loaded;
     for property in [&document, &map].into_iter().flat_map(|d| d.properties.values().chain(&d.replaced)) {
         secrets.guess(&property.key, &property.entry);
     }
@@ -131,9 +132,8 @@ pub fn load(request: &Request, registry: &Registry) -> Loaded {
             let mut entries = entries_of(name, &document, environment, problems, secrets);
             class_map.apply(&mut entries);
             let reader = Reader { registry, problems, secrets };
-            let plan = planner::plan(name, entries.clone(), request, main_file, reader);
-            let sound = flows::sound_flows(&plan, &entries, &problems[earlier..]);
-            flows.extend(sound.into_iter().map(|flow| (name.clone(), flow)));
+            let mut plan = planner::plan(name, entries.clone(), request, main_file, reader);
+            plan.flows = flows::sound_flows(&plan, &entries, &problems[earlier..]);
             agents.push(plan);
             all_entries.insert(name.clone(), entries);
         }

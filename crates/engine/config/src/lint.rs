@@ -14,15 +14,14 @@ pub fn values(settings: &mut Settings, secrets: &mut Secrets) {
         settings.problems.iter().filter(|problem| problem.help.as_deref() == Some(TRAILING_COMMENT));
     let faulted: BTreeSet<_> = faulted.map(|problem| problem.place.clone()).collect();
     for (key, entry) in settings.entries.clone() {
-        let covers =
-            |d: &&Declaration| d.aliases.iter().chain([&d.name]).any(|name| Declaration::covers(name, &key));
+        let covers = |d: &&Declaration| d.names().any(|name| Declaration::covers(name, &key));
         let Some(declared) = settings.declarations.iter().find(covers) else { continue };
         if declared.secret {
             secrets.hide_line(&entry);
             secrets.add_value(&entry.value);
         }
-        if let Some((severity, what, help)) =
-            oddity(declared, &entry.value).filter(|_| !faulted.contains(&entry.value_place))
+        if !faulted.contains(&entry.value_place)
+            && let Some((severity, what, help)) = oddity(declared, &entry.value)
         {
             settings.report(severity, &key, format!("{key} {what}")).help(help);
         }
@@ -63,11 +62,8 @@ fn oddity(declared: &Declaration, value: &str) -> Option<(Severity, &'static str
     } else if is_path && value.starts_with('~') {
         ("starts with ~, which is not expanded", "write ${env:HOME} for the home folder")
     } else if is_path && !value.starts_with(['/', '$']) {
-        return Some((
-            Severity::Notice,
-            "is relative to the folder that the agent is started in",
-            "an absolute path is safer",
-        ));
+        let what = "is relative to the folder that the agent is started in";
+        return Some((Severity::Notice, what, "an absolute path is safer"));
     } else {
         return None;
     };

@@ -57,8 +57,7 @@ fn tables(keys: &[Declaration]) -> String {
     let (mut honoured, mut others) = (String::new(), String::new());
     let mut seen = BTreeSet::new();
     for key in keys.iter().filter(|key| seen.insert(&key.name)) {
-        let names = [&key.name].into_iter().chain(&key.aliases).map(|name| format!("`{name}`"));
-        let names = names.collect::<Vec<_>>().join(" or ");
+        let names = key.names().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(" or ");
         let default = match &key.default {
             _ if key.required => "required".to_owned(),
             Some(default) if !default.is_empty() => format!("`{}`", tailrace_core::printable(default)),

@@ -61,13 +61,13 @@ impl Loaded {
             value["related"] = problem.related.iter().map(|(place, role)| placed(place, role)).collect();
             value
         });
-        let flows = self.flows().iter().map(|(agent, flow)| {
+        let flows = self.flows().map(|(agent, flow)| {
             json!({
                 "agent": agent,
                 "source": flow.source,
                 "channel": flow.channel,
                 "sink": flow.sink,
-                "guarantee": flow.guarantee.to_string(),
+                "guarantee": flow.guarantee,
                 "reason": flow.reason,
             })
         });

@@ -21,9 +21,7 @@ pub fn of_component(settings: &mut Settings, registry: &Registry, secrets: &mut 
         let names = || declared.iter().flat_map(|d| d.aliases.iter().chain([&d.name])).map(String::as_str);
         // `type` is always set, so a stray `x.type` is never a misplaced one.
         let meant = nearest_key(&key, names().filter(|name| *name != "type" || !settings.has("type")));
-        let is_meant = |d: &&Declaration| {
-            meant.as_ref().is_some_and(|meant| d.name == *meant || d.aliases.contains(meant))
-        };
+        let is_meant = |d: &&Declaration| d.names().any(|name| Some(name) == meant.as_ref());
         if declared.iter().filter(is_meant).any(|declaration| declaration.secret) {
             secrets.hide_line(&entry);
         }
@@ -80,26 +78,23 @@ pub fn unlisted(parent: &mut Settings, list: &str, what: &str, listed: &[String]
         let meant = nearest(&name, listed.iter().map(String::as_str));
         // A few keys under a mistyped name are each a mistake; a whole spare component is one.
         for (key, entry) in keys.iter().take(if is_whole { 1 } else { usize::MAX }) {
-            let why = format!(": {what} \"{name}\" is not listed in {list}");
-            let (problem, help) = match meant {
-                _ if *key == name => {
-                    let help = format!("keys look like {list}.NAME.KEY");
-                    (ignored(&format!("{list}.{key}"), entry, ""), help)
-                }
+            let is_bare_name = *key == name;
+            let why = if is_bare_name {
+                String::new()
+            } else {
+                format!(": {what} \"{name}\" is not listed in {list}")
+            };
+            let mut problem = ignored(&format!("{list}.{key}"), entry, &why);
+            let help = match meant {
+                _ if is_bare_name => format!("keys look like {list}.NAME.KEY"),
                 _ if is_whole => {
-                    let message = format!("{what} \"{name}\" is configured but not listed, so it is ignored");
-                    (
-                        Problem::new(Severity::Warning, entry.key_place.clone(), message),
-                        format!("add it to {list}"),
-                    )
+                    problem.severity = Severity::Warning;
+                    problem.message =
+                        format!("{what} \"{name}\" is configured but not listed, so it is ignored");
+                    format!("add it to {list}")
                 }
-                Some(meant) => {
-                    (ignored(&format!("{list}.{key}"), entry, &why), format!("did you mean \"{meant}\"?"))
-                }
-                None => (
-                    ignored(&format!("{list}.{key}"), entry, &why),
-                    format!("the list holds: {}", listed.join(" ")),
-                ),
+                Some(meant) => format!("did you mean \"{meant}\"?"),
+                None => format!("the list holds: {}", listed.join(" ")),
             };
             parent.problems.push_mut(problem).help(help);
         }
@@ -115,22 +110,16 @@ pub fn of_no_agent(Property { key, entry, .. }: &Property, agents: &[String]) ->
         .unwrap_or("AGENT");
     let junk = |message| Problem::new(Severity::Warning, entry.key_place.clone(), message);
     let (problem, help) = if key.starts_with("//") {
-        (
-            junk("// does not start a comment, so this line is read as a key and ignored"),
-            "start it with #".to_owned(),
-        )
+        let problem = junk("// does not start a comment, so this line is read as a key and ignored");
+        (problem, "start it with #".to_owned())
     } else if SECTIONS.contains(&first) {
         (ignored(key, entry, ": it lacks the agent's name"), format!("did you mean \"{agent}.{key}\"?"))
     } else if SECTIONS.contains(&section) {
-        (
-            ignored(key, entry, &format!(": there is no agent \"{first}\"")),
-            format!("did you mean \"{agent}.{rest}\"?"),
-        )
+        let problem = ignored(key, entry, &format!(": there is no agent \"{first}\""));
+        (problem, format!("did you mean \"{agent}.{rest}\"?"))
     } else {
-        (
-            junk("this line is not a setting of any agent, and is ignored"),
-            "remove it, or start it with #".to_owned(),
-        )
+        let problem = junk("this line is not a setting of any agent, and is ignored");
+        (problem, "remove it, or start it with #".to_owned())
     };
     Problem { help: Some(help), ..problem }
 }
@@ -161,7 +150,7 @@ fn owners(key: &str, registry: &Registry) -> Option<String> {
     let catalog = describe(registry);
     let has_key = |component: &&Described| {
         let honoured = component.keys.iter().filter(|declared| declared.effect == Effect::Honoured);
-        honoured.flat_map(|d| d.aliases.iter().chain([&d.name])).any(|name| Declaration::covers(name, key))
+        honoured.flat_map(Declaration::names).any(|name| Declaration::covers(name, key))
     };
     let owners: Vec<_> =
         catalog.iter().filter(has_key).take(3).map(|c| format!("the {} {}", c.name, c.kind)).collect();

@@ -118,7 +118,7 @@ impl Expansion<'_> {
                 let own = self.document.properties.get(name).map(|property| &property.entry.value);
                 let resolver = properties.get("propertiesImplementation");
                 let bare = resolver.is_some_and(|class| class == BARE_NAMES_READ_THE_ENVIRONMENT);
-                own.or(variables.get(name).filter(|_| bare)).cloned()
+                if own.is_none() && bare { variables.get(name).cloned() } else { own.cloned() }
             }
         }
     }

@@ -5,6 +5,7 @@
 //!
 //! Making a plan reads no network, writes nothing and runs no command, so `check` and `agent` share it.
 
+mod flow;
 mod flume_counters;
 mod registry;
 mod topology;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use flow::{Flow, Guarantee};
 pub use flume_counters::{FlumeCounters, Measure};
 pub use registry::{Component, Kind, Optional, Registry};
 pub use topology::{AgentPlan, ChannelNode, Group, GroupPolicy, Selector, SinkNode, SourceNode};

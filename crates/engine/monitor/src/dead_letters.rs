@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tailrace_core::plan::AgentPlan;
 use tailrace_core::{Count, Fate, RealHost, Result};
 use tailrace_runtime::dead_letters::list;
 
 use crate::Snapshot;
 use crate::snapshot::{DeadLetters, Sampled};
 use crate::tap::sampled;
-use crate::topology::Topology;
 
 /// Reasons may quote a header, so there can be as many as events. Further ones share a row.
 const MOST_ROWS: usize = 50;
@@ -19,9 +19,9 @@ const MOST_SHOWN: usize = 100;
 const REST_FACTOR: u32 = 100;
 
 /// The dead letters by channel, sink or source, and reason.
-pub(crate) fn summarise(topology: &Topology) -> Result<Vec<DeadLetters>> {
+pub(crate) fn summarise(plan: &AgentPlan) -> Result<Vec<DeadLetters>> {
     let mut rows = Vec::new();
-    for (channel, node) in &topology.plan.channels {
+    for (channel, node) in &plan.channels {
         for letters in list(channel, node, Arc::new(RealHost::default()))? {
             let letters = letters?;
             let (count, unix_millis) = (letters.batch.len() as u64, letters.unix_millis);
@@ -61,9 +61,9 @@ pub(crate) fn join(rows: &mut Vec<DeadLetters>, mut new: DeadLetters) {
 }
 
 /// The first dead letters of each channel. `mask` hides secrets in their reasons.
-pub(crate) fn first(topology: &Topology, mask: fn(&str) -> String) -> Result<Vec<Sampled>> {
+pub(crate) fn first(plan: &AgentPlan, mask: fn(&str) -> String) -> Result<Vec<Sampled>> {
     let mut shown = Vec::new();
-    for (channel, node) in &topology.plan.channels {
+    for (channel, node) in &plan.channels {
         let limit = shown.len() + MOST_SHOWN;
         for letters in list(channel, node, Arc::new(RealHost::default()))? {
             let (letters, room) = (letters?, limit - shown.len());
@@ -88,13 +88,13 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
-    pub fn rows(&mut self, topology: &Topology, snapshot: &Snapshot) -> Vec<DeadLetters> {
+    pub fn rows(&mut self, plan: &AgentPlan, snapshot: &Snapshot) -> Vec<DeadLetters> {
         let listed =
             |name: &str| self.rows.iter().filter(|row| row.channel == name).map(|row| row.count).sum::<u64>();
         let is_current = snapshot.channels.keys().all(|name| listed(name) == held(snapshot, name));
         let began = Instant::now();
         if !is_current && self.next_read.is_none_or(|next| began >= next) {
-            match summarise(topology) {
+            match summarise(plan) {
                 Ok(rows) => self.rows = rows,
                 // A replay may have deleted a segment meanwhile.
                 Err(error) => tracing::debug!("cannot list the dead letters: {error}"),

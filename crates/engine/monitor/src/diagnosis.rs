@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use tailrace_core::Count;
 use tailrace_core::channel::Accounts;
-use tailrace_core::plan::{ChannelNode, SinkNode};
+use tailrace_core::plan::{AgentPlan, ChannelNode, SinkNode};
 use tailrace_runtime::instruments::{Reading, Stretch};
 
 use crate::ledger::fill;
 use crate::snapshot::{Channel, Condition, Diagnosis, Snapshot};
-use crate::topology::Topology;
 use crate::window::{Series, Window};
 use crate::words::{bytes, number, rate, time};
 
@@ -30,17 +29,17 @@ const LONG_INTERVAL: Duration = Duration::from_secs(10);
 const FULL: f64 = 0.9;
 
 /// What limits or stops the flow, the most urgent first.
-pub(crate) fn diagnose(topology: &Topology, snapshot: &Snapshot, window: Window<'_>) -> Vec<Diagnosis> {
-    let sources = topology.plan.sources.keys();
+pub(crate) fn diagnose(plan: &AgentPlan, snapshot: &Snapshot, window: Window<'_>) -> Vec<Diagnosis> {
+    let sources = plan.sources.keys();
     let mut found: Vec<_> =
         sources.filter_map(|name| failing_source(name, window.source(name)?.last)).collect();
-    for (name, node) in &topology.plan.channels {
+    for (name, node) in &plan.channels {
         let Some((series, ledger)) = window.channel(name).zip(snapshot.channels.get(name)) else { continue };
         let channel = Queue { name, node, series, ledger };
         let disk = channel.failing_disk().or_else(|| channel.slow_disk());
-        for (sink, node) in topology.plan.sinks_of(name) {
+        for (sink, node) in plan.sinks_of(name) {
             let Some(series) = window.sink(sink) else { continue };
-            let from_topic = topology.plan.takes_from_topic(name, sink);
+            let from_topic = plan.takes_from_topic(name, sink);
             let sink = Taker { name: sink, node, series, channel: &channel, from_topic };
             // A sink waits for its channel's syncs, so on a bad disk it is slow through no fault of its own.
             let slow = || {

@@ -142,7 +142,7 @@ impl Site {
             shown.zip(self.token.as_ref()).is_some_and(|(shown, token)| shown.ct_eq(token.as_bytes()).into());
         match request.uri().path() {
             path if path.eq_ignore_ascii_case("/metrics") => {
-                json(&flume::metrics(&monitor.topology().plan, &monitor.view()))
+                json(&flume::metrics(&monitor.plan(), &monitor.view()))
             }
             "/metrics/prometheus" => Ok(body(prometheus::CONTENT_TYPE, prometheus::metrics(monitor.view())?)),
             "/ready" => Ok(match monitor.view().snapshot.why_not_ready() {

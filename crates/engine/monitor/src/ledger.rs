@@ -8,51 +8,50 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tailrace_core::channel::{Accounts, SinkAccount};
-use tailrace_core::plan::{ChannelKind, ChannelNode, Durability, Input};
+use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelNode, Durability, Input};
 use tailrace_core::{Count, Counts, Fate, Host, RealHost, Repeat, Result};
 use tailrace_disk::{Disk, OsDisk};
 use tailrace_runtime::instruments::Readings;
 
 use crate::dead_letters;
 use crate::snapshot::{Channel, Condition, Diagnosis, Sink, Snapshot, Source, State};
-use crate::topology::Topology;
 use crate::words::number;
 
 /// The snapshot of an agent that does not run, from its folders. It locks and changes nothing.
-pub fn stopped(topology: &Topology) -> Result<Snapshot> {
+pub fn stopped(plan: &AgentPlan) -> Result<Snapshot> {
     let (disk, mut readings): (Arc<dyn Disk>, _) = (Arc::new(OsDisk), Readings::default());
-    for (name, node) in &topology.plan.channels {
+    for (name, node) in &plan.channels {
         let accounts = tailrace_channel::read_accounts(&disk, node.dirs(), node.plan.kind);
         readings
             .channels
             .insert(name.clone(), accounts.map_err(|error| error.within(format!("channel \"{name}\"")))?);
     }
-    let mut snapshot = ledger(topology, &readings, State::Stopped);
-    snapshot.dead_letters = dead_letters::summarise(topology)?;
+    let mut snapshot = ledger(plan, &readings, State::Stopped);
+    snapshot.dead_letters = dead_letters::summarise(plan)?;
     Ok(snapshot)
 }
 
-/// A snapshot with the topology and the counts, and without what needs two readings.
-pub(crate) fn ledger(topology: &Topology, readings: &Readings, state: State) -> Snapshot {
+/// A snapshot with the components and the counts, and without what needs two readings.
+pub(crate) fn ledger(plan: &AgentPlan, readings: &Readings, state: State) -> Snapshot {
     let mut snapshot = Snapshot {
-        agent: topology.plan.name.clone(),
+        agent: plan.name.clone(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         state,
         unix_millis: RealHost::default().unix_millis(),
         detailed: true,
-        sources: sources(topology, readings),
-        flows: topology.flows.clone(),
+        sources: sources(plan, readings),
+        flows: plan.flows.clone(),
         ..Snapshot::default()
     };
     let unopened = Accounts::default();
-    for (name, node) in &topology.plan.channels {
+    for (name, node) in &plan.channels {
         let accounts = readings.channels.get(name).unwrap_or(&unopened);
-        let sinks = sinks(topology, name, accounts, readings);
-        let mut channel = channel(topology, name, node, accounts, &sinks);
+        let sinks = sinks(plan, name, accounts, readings);
+        let mut channel = channel(plan, name, node, accounts, &sinks);
         channel.source_dead_letters = source_dead_letters(name, accounts, readings);
         snapshot.channels.insert(name.clone(), channel);
         snapshot.sinks.extend(sinks.into_iter().map(|(sink, entry)| {
-            let has_moved = entry.removed && topology.plan.sinks.contains_key(&sink);
+            let has_moved = entry.removed && plan.sinks.contains_key(&sink);
             (if has_moved { format!("{sink}@{name}") } else { sink }, entry)
         }));
     }
@@ -97,7 +96,7 @@ pub(crate) fn fill(node: &ChannelNode, accounts: &Accounts) -> f64 {
 }
 
 fn channel(
-    topology: &Topology,
+    plan: &AgentPlan,
     name: &str,
     node: &ChannelNode,
     accounts: &Accounts,
@@ -124,7 +123,7 @@ fn channel(
         counts: accounts.counts.by_name(),
         ..Channel::default()
     };
-    for (sink, entry) in sinks.iter().filter(|(sink, _)| !topology.plan.takes_from_topic(name, sink)) {
+    for (sink, entry) in sinks.iter().filter(|(sink, _)| !plan.takes_from_topic(name, sink)) {
         channel.delivered += entry.delivered;
         channel.merged += entry.merged;
         channel.dead_lettered += entry.dead_lettered;
@@ -141,8 +140,7 @@ fn channel(
         channel.forgotten = accounts.forgotten.saturating_sub(finished);
         channel.lost = channel.lost.saturating_sub(finished.saturating_sub(accounts.forgotten));
     }
-    let is_read_again =
-        topology.plan.sources_of(name).any(|(_, source)| source.plan.input == Input::Replayable);
+    let is_read_again = plan.sources_of(name).any(|(_, source)| source.plan.input == Input::Replayable);
     if node.plan.kind == ChannelKind::Memory && is_read_again {
         channel.possible_repeats += unattributed.saturating_sub(channel.forgotten + channel.lost);
     }
@@ -172,14 +170,14 @@ fn source_dead_letters(channel: &str, accounts: &Accounts, readings: &Readings) 
 
 /// The sinks that a channel has or has had.
 fn sinks(
-    topology: &Topology,
+    plan: &AgentPlan,
     channel: &str,
     accounts: &Accounts,
     readings: &Readings,
 ) -> BTreeMap<String, Sink> {
     let mut known = accounts.sinks.clone();
     known.retain(|_, account| *account != SinkAccount::default());
-    for (name, _) in topology.plan.sinks_of(channel) {
+    for (name, _) in plan.sinks_of(channel) {
         let account = known.entry(name.clone()).or_default();
         // A loss may not be saved yet, as when the channel cannot be written.
         if let Some(reading) = readings.sinks.get(name) {
@@ -189,9 +187,9 @@ fn sinks(
     let entry = |account| Sink { channel: channel.to_owned(), ..sink(account, accounts.forgotten > 0) };
     let mut sinks: BTreeMap<_, _> =
         known.iter().map(|(name, account)| (name.clone(), entry(account))).collect();
-    for (name, node) in topology.plan.sinks_of(channel) {
+    for (name, node) in plan.sinks_of(channel) {
         let sink = sinks.entry(name.clone()).or_default();
-        let group = topology.plan.groups.iter().find(|(_, group)| group.sinks.contains(name));
+        let group = plan.groups.iter().find(|(_, group)| group.sinks.contains(name));
         sink.group = group.map(|(group, _)| group.clone());
         sink.kind.clone_from(&node.plan.destination.kind);
         sink.removed = false;
@@ -225,11 +223,10 @@ fn sink(account: &SinkAccount, has_forgotten: bool) -> Sink {
     sink
 }
 
-fn sources(topology: &Topology, readings: &Readings) -> BTreeMap<String, Source> {
+fn sources(plan: &AgentPlan, readings: &Readings) -> BTreeMap<String, Source> {
     let mut records = BTreeMap::<_, Vec<_>>::new();
-    records.extend(topology.plan.sources.keys().map(|name| (name, Vec::new())));
-    for (channel, accounts) in
-        readings.channels.iter().filter(|(name, _)| topology.plan.channels.contains_key(*name))
+    records.extend(plan.sources.keys().map(|name| (name, Vec::new())));
+    for (channel, accounts) in readings.channels.iter().filter(|(name, _)| plan.channels.contains_key(*name))
     {
         for (name, counts) in accounts.sources.iter().filter(|(_, counts)| !counts.is_empty()) {
             records.entry(name).or_default().push((channel.as_str(), counts));
@@ -237,8 +234,8 @@ fn sources(topology: &Topology, readings: &Readings) -> BTreeMap<String, Source>
     }
     let entry = |(name, records): (&String, Vec<_>)| {
         let mut source = source(&records, readings.sources.get(name).map(|reading| &reading.counts));
-        source.removed = !topology.plan.sources.contains_key(name);
-        if let Some(node) = topology.plan.sources.get(name) {
+        source.removed = !plan.sources.contains_key(name);
+        if let Some(node) = plan.sources.get(name) {
             source.kind = node.kind.to_owned();
             source.interceptors = node.interceptors.iter().map(|(name, _)| name.clone()).collect();
             for channel in &node.channels {

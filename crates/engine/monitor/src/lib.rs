@@ -24,7 +24,6 @@ mod prometheus;
 mod recent;
 pub mod snapshot;
 mod tap;
-mod topology;
 mod window;
 pub mod words;
 
@@ -34,4 +33,3 @@ pub use ledger::stopped;
 pub use monitor::Monitor;
 pub use recent::note_logged;
 pub use snapshot::Snapshot;
-pub use topology::Topology;

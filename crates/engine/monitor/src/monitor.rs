@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sockets::Sockets;
+use tailrace_core::plan::AgentPlan;
 use tailrace_core::{Context, Host, RealHost, Result};
 use tailrace_runtime::instruments::Instruments;
 
 use crate::dead_letters::{self, Summary};
 use crate::snapshot::{Condition, History, Sampled, Snapshot, State};
 use crate::tap::Tap;
-use crate::topology::Topology;
 use crate::window::{self, Sample, Window};
 use crate::{diagnosis, ledger, recent};
 
@@ -34,7 +34,7 @@ pub struct Monitor {
 }
 
 struct Watched {
-    topology: Arc<Topology>,
+    plan: Arc<AgentPlan>,
     state: State,
     samples: VecDeque<Arc<Sample>>,
     history: History,
@@ -48,14 +48,10 @@ pub(crate) struct View {
 
 impl Monitor {
     /// Starts to watch an agent that is about to start. `mask` hides secrets in a text.
-    pub fn start(topology: Topology, mask: fn(&str) -> String) -> Result<Arc<Self>> {
-        let (host, topology) = (RealHost::default(), Arc::new(topology));
-        let watched = Watched {
-            topology,
-            state: State::Starting,
-            samples: VecDeque::new(),
-            history: History::default(),
-        };
+    pub fn start(plan: AgentPlan, mask: fn(&str) -> String) -> Result<Arc<Self>> {
+        let (host, plan) = (RealHost::default(), Arc::new(plan));
+        let watched =
+            Watched { plan, state: State::Starting, samples: VecDeque::new(), history: History::default() };
         let monitor = Arc::new(Self {
             instruments: Arc::default(),
             mask,
@@ -76,12 +72,12 @@ impl Monitor {
     }
 
     /// Notes that the agent runs these components, and opens the control sockets of its channels.
-    pub fn run(self: &Arc<Self>, topology: Topology) {
-        let topology = Arc::new(topology);
-        self.watched.lock().topology = topology.clone();
+    pub fn run(self: &Arc<Self>, plan: AgentPlan) {
+        let plan = Arc::new(plan);
+        self.watched.lock().plan = plan.clone();
         self.set_state(State::Running);
         self.take_sample();
-        self.sockets.lock().follow(&topology.plan, self);
+        self.sockets.lock().follow(&plan, self);
     }
 
     /// Notes what the agent is doing.
@@ -97,7 +93,7 @@ impl Monitor {
         let mut snapshot = self.view().snapshot;
         snapshot.errors = recent::recent();
         snapshot.history = self.watched.lock().history.clone();
-        snapshot.dead_letters = self.dead_letters.lock().rows(&self.topology(), &snapshot);
+        snapshot.dead_letters = self.dead_letters.lock().rows(&self.plan(), &snapshot);
         for row in &mut snapshot.dead_letters {
             row.reason = (self.mask)(&row.reason);
         }
@@ -106,44 +102,44 @@ impl Monitor {
 
     /// The figures now, without history and without any text that could come from an event.
     pub(crate) fn view(&self) -> View {
-        let (topology, state, mut samples) = {
+        let (plan, state, mut samples) = {
             let watched = self.watched.lock();
-            (watched.topology.clone(), watched.state, Vec::from(watched.samples.clone()))
+            (watched.plan.clone(), watched.state, Vec::from(watched.samples.clone()))
         };
         let sample = Arc::new(Sample { at: Instant::now(), readings: self.instruments.read() });
         samples.push(sample.clone());
-        let mut snapshot = ledger::ledger(&topology, &sample.readings, state);
+        let mut snapshot = ledger::ledger(&plan, &sample.readings, state);
         if state != State::Stopped {
             snapshot.started_unix_millis = Some(self.started_unix_millis);
             window::measure(&mut snapshot, Window(&samples));
             // The ledger has put its imbalances there, and nothing is more urgent.
-            snapshot.diagnoses.extend(diagnosis::diagnose(&topology, &snapshot, Window(&samples)));
+            snapshot.diagnoses.extend(diagnosis::diagnose(&plan, &snapshot, Window(&samples)));
         }
         View { snapshot, sample }
     }
 
     pub(crate) fn tap(&self, component: &str, per_second: u32) -> Result<Tap> {
-        Tap::open(&self.topology(), &self.instruments, component, per_second)
+        Tap::open(&self.plan(), &self.instruments, component, per_second)
     }
 
     pub(crate) fn first_dead_letters(&self) -> Result<Vec<Sampled>> {
-        dead_letters::first(&self.topology(), self.mask)
+        dead_letters::first(&self.plan(), self.mask)
     }
 
     pub(crate) fn state(&self) -> State {
         self.watched.lock().state
     }
 
-    pub(crate) fn topology(&self) -> Arc<Topology> {
-        self.watched.lock().topology.clone()
+    pub(crate) fn plan(&self) -> Arc<AgentPlan> {
+        self.watched.lock().plan.clone()
     }
 
     fn take_sample(&self) {
         let readings = self.instruments.read();
-        let Watched { topology, samples, history, .. } = &mut *self.watched.lock();
+        let Watched { plan, samples, history, .. } = &mut *self.watched.lock();
         samples.push_back(Arc::new(Sample { at: Instant::now(), readings }));
         samples.drain(..samples.len().saturating_sub(WINDOW));
-        window::record(history, topology, Window(samples.make_contiguous()), self.host.unix_millis());
+        window::record(history, plan, Window(samples.make_contiguous()), self.host.unix_millis());
     }
 }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::Count;
+use tailrace_core::plan::Flow;
 
 /// Amounts by the name of a count, a rule or a component.
 pub type Counts = BTreeMap<String, u64>;
@@ -213,22 +214,6 @@ impl Sink {
     pub fn count(&self, count: &Count) -> u64 {
         self.counts.get(&count.to_string()).copied().unwrap_or(0)
     }
-}
-
-/// One path through the agent.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Flow {
-    /// The source, unless the channel has none.
-    pub source: Option<String>,
-    /// The channel.
-    pub channel: String,
-    /// The sink, unless the channel has none.
-    pub sink: Option<String>,
-    /// `exactly-once`, `at-least-once` or `may-lose`.
-    pub guarantee: String,
-    /// Why.
-    pub reason: String,
 }
 
 /// Something that limits or stops the flow. It holds no text from events or errors.

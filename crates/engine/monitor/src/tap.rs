@@ -3,11 +3,11 @@
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
+use tailrace_core::plan::AgentPlan;
 use tailrace_core::{Batch, Error, Event, Host, RealHost, Result, printable};
 use tailrace_runtime::instruments::{Instruments, Stage};
 
 use crate::snapshot::Sampled;
-use crate::topology::Topology;
 
 const BODY_BYTES: usize = 64 << 10;
 const MOST_PER_SECOND: u32 = 10_000;
@@ -26,12 +26,11 @@ pub(crate) struct Tap {
 impl Tap {
     /// `component` is a name, or one like `sink.NAME`.
     pub fn open(
-        topology: &Topology,
+        plan: &AgentPlan,
         instruments: &Instruments,
         component: &str,
         per_second: u32,
     ) -> Result<Self> {
-        let plan = &topology.plan;
         let sources = plan.sources.keys().map(|name| (Stage::Source, "source", name));
         let channels = plan.channels.keys().map(|name| (Stage::Channel, "channel", name));
         let all: Vec<_> = sources

@@ -6,12 +6,12 @@ use std::time::Instant;
 
 use tailrace_core::Fate;
 use tailrace_core::channel::{Accounts, Latency};
+use tailrace_core::plan::AgentPlan;
 use tailrace_core::source::Backlog;
 use tailrace_runtime::instruments::{Reading, Readings};
 
 use crate::ledger::oldest_seconds;
 use crate::snapshot::{History, Snapshot};
-use crate::topology::Topology;
 
 /// Five minutes.
 const POINTS: usize = 300;
@@ -154,8 +154,8 @@ fn full_in_seconds(series: &Series<'_, Accounts>, capacity: u64) -> Option<f64> 
 }
 
 /// Adds the point that ends a window.
-pub(crate) fn record(history: &mut History, topology: &Topology, window: Window<'_>, unix_millis: i64) {
-    let (plan, step) = (&topology.plan, window.last(2));
+pub(crate) fn record(history: &mut History, plan: &AgentPlan, window: Window<'_>, unix_millis: i64) {
+    let step = window.last(2);
     let points = (history.unix_millis.len() + 1).min(POINTS);
     history.unix_millis.push(unix_millis);
     history.unix_millis.drain(..history.unix_millis.len() - points);

@@ -7,13 +7,13 @@ use tailrace_channel::Config;
 use tailrace_core::channel::{Channel, Deposit, Destination, Proposal};
 use tailrace_core::interceptor::{Interceptor, Reject};
 use tailrace_core::plan::{
-    AgentPlan, ChannelNode, Durability, Input, InterceptorPlan, Selector, SourceNode, SourcePlan,
+    AgentPlan, ChannelNode, Durability, Input, InterceptorPlan, SourceNode, SourcePlan,
 };
 use tailrace_core::sink::Outcome;
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::{Batch, Counts, Fate, RealHost, Result};
 use tailrace_disk::SimDisk;
-use tailrace_monitor::{Monitor, Snapshot, Topology};
+use tailrace_monitor::{Monitor, Snapshot};
 use tailrace_runtime::{Agent, Options, Port};
 
 struct Once(Option<Batch>);
@@ -47,18 +47,12 @@ fn in_a_run(node: &ChannelNode, act: impl FnOnce(&dyn Channel) -> Result<()>) ->
 
 /// The ledger once the source `src` has split these lines into words.
 fn ledger_after(node: ChannelNode, lines: &'static [&str]) -> Result<Snapshot> {
-    let source = SourceNode {
-        kind: "",
-        listens_on: None,
-        plan: SourcePlan::new(Input::Fleeting, move |_| Ok(Once(Some(Batch::of(lines))))),
-        interceptors: vec![("words".into(), InterceptorPlan::new(|_| Ok(Words)))],
-        channels: vec!["ch".into()],
-        selector: Selector::Replicating { optional: Vec::new() },
-        fingerprint: 0,
-    };
+    let plan = SourcePlan::new(Input::Fleeting, move |_| Ok(Once(Some(Batch::of(lines)))));
+    let interceptors = vec![("words".into(), InterceptorPlan::new(|_| Ok(Words)))];
+    let source = SourceNode { interceptors, ..SourceNode::new(plan, vec!["ch".into()]) };
     let (sources, channels) = ([("src".into(), source)].into(), [("ch".into(), node)].into());
     let plan = AgentPlan { sources, channels, ..AgentPlan::default() };
-    let monitor = Monitor::start(Topology { plan: plan.clone(), ..Topology::default() }, str::to_owned)?;
+    let monitor = Monitor::start(plan.clone(), str::to_owned)?;
     let (end, ended) = mpsc::channel();
     let (host, on_end) = (Arc::new(RealHost::default()), Arc::new(move || _ = end.send(())));
     let agent = Agent::start_measured(

@@ -238,12 +238,7 @@ impl Running {
         let meter = self.instruments.meter(Stage::Source, name, &self.options.host);
         let (host, tally) = (self.options.host.clone(), meter.tally.clone());
         let (label, span) = (format!("source \"{name}\""), tracing::error_span!("source", name));
-        let metered = SourceNode {
-            kind: "",
-            listens_on: None,
-            plan: metered_source(&node.plan, meter.clone()),
-            ..node.clone()
-        };
+        let metered = SourceNode { plan: metered_source(&node.plan, meter.clone()), ..node.clone() };
         let driver = SourceDriver::new(name, &metered, ports, self.options.until_idle, host, tally);
         let driver = driver.map_err(|error| error.within(&label))?;
         let step = move |driver: &mut SourceDriver, mode| {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tailrace_channel::Config;
 use tailrace_core::channel::{Deposit, Destination};
 use tailrace_core::plan::{
-    AgentPlan, ChannelNode, Delivery, Group, GroupPolicy, Input, Selector, SinkPlan, SourceNode, SourcePlan,
+    AgentPlan, ChannelNode, Delivery, Group, GroupPolicy, Input, SinkPlan, SourceNode, SourcePlan,
 };
 use tailrace_core::sink::{Intent, Recorder, Sink};
 use tailrace_core::source::{Poll, Source};
@@ -107,15 +107,8 @@ impl Source for Fed {
 fn a_reload_while_the_disk_fails_leaves_the_agent_and_its_events_alone() -> Result<()> {
     let (disk, (feed, fed)) = (SimDisk::new(1), mpsc::sync_channel(0));
     let fed = Arc::new(Mutex::new(fed));
-    let source = SourceNode {
-        kind: "",
-        listens_on: None,
-        plan: SourcePlan::new(Input::Fleeting, move |_| Ok(Fed(fed.clone()))),
-        interceptors: Vec::new(),
-        channels: vec!["ch".into()],
-        selector: Selector::Replicating { optional: Vec::new() },
-        fingerprint: 0,
-    };
+    let plan = SourcePlan::new(Input::Fleeting, move |_| Ok(Fed(fed.clone())));
+    let source = SourceNode::new(plan, vec!["ch".into()]);
     let (sources, channels) = ([("src".into(), source)].into(), [("ch".into(), channel(&disk))].into());
     let plan = AgentPlan { sources, channels, ..AgentPlan::default() };
     let host = Arc::new(RealHost::default());

@@ -234,8 +234,7 @@ fn no_channel_gets_past_a_rejected_event_while_the_one_with_the_dead_letters_is_
     });
     let mut ports = world.open().unwrap();
     ports.reverse();
-    let source =
-        SourceNode { kind: "", listens_on: None, channels: vec!["b".into(), "a".into()], ..world.source(3) };
+    let source = SourceNode { channels: vec!["b".into(), "a".into()], ..world.source(3) };
     world.read_what_fits(&source, &ports);
 
     let [b, a] = [0, 1].map(|index| ports[index].channel.source("src").unwrap().streams["numbers"].mark);

@@ -24,9 +24,9 @@ pub struct Embedded {
 
 /// Starts an agent that handles no signals. Port 0 means any.
 pub fn embed(request: &Request, port: u16) -> Result<Embedded> {
-    let topology = super::prepare(request)?;
+    let plan = super::prepare(request)?;
     let (token, has_ended) = (token().context("cannot make a token")?, Arc::new(AtomicBool::new(false)));
-    let monitor = Monitor::start(topology.clone(), logging::mask)?;
+    let monitor = Monitor::start(plan.clone(), logging::mask)?;
     let server = Server::start(
         monitor.clone(),
         Port { bind: "127.0.0.1".to_owned(), port, token: Some(token.clone()) },
@@ -35,7 +35,7 @@ pub fn embed(request: &Request, port: u16) -> Result<Embedded> {
     let on_end = Arc::new(move || ended.store(true, Ordering::SeqCst));
     let options =
         Options { host: Arc::new(RealHost::default()), until_idle: false, abandon: Vec::new(), on_end };
-    Ok(Embedded { agent: super::start(topology, options, &monitor)?, monitor, server, token, has_ended })
+    Ok(Embedded { agent: super::start(plan, options, &monitor)?, monitor, server, token, has_ended })
 }
 
 impl Embedded {

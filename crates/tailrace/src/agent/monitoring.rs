@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use tailrace_core::plan::AgentPlan;
 use tailrace_core::printable;
 use tailrace_core::settings::Environment;
-use tailrace_monitor::{Monitor, Port, Server, Topology};
+use tailrace_monitor::{Monitor, Port, Server};
 use tracing::{error, info, warn};
 
 const TYPE: &str = "flume.monitoring.type";
@@ -66,8 +67,8 @@ pub struct Serving {
 
 impl Serving {
     /// Opens the port now, unless a source has the same number and so gets the first try.
-    pub fn start(monitor: &Arc<Monitor>, port: Port, topology: &Topology) -> Self {
-        let mut listeners = topology.plan.sources.values().filter_map(|source| source.listens_on.as_ref());
+    pub fn start(monitor: &Arc<Monitor>, port: Port, plan: &AgentPlan) -> Self {
+        let mut listeners = plan.sources.values().filter_map(|source| source.listens_on.as_ref());
         let is_shared = port.port != 0 && listeners.any(|address| address.port == port.port);
         let now = Instant::now();
         let next_try = if is_shared { now + RETRY_EVERY } else { now };

@@ -109,20 +109,23 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
         }
     }
     if matches!(args.command, Repair(_) | Resolve { .. }) {
-        logs.iter().try_for_each(Log::check_user)?;
+        for log in &logs {
+            log.check_user()?;
+        }
     }
     let mut output = Output(io::BufWriter::new(io::stdout().lock()), choice.format);
     let mut is_damaged = false;
-    match &args.command {
-        Inspect(_) => logs.iter().try_for_each(|log| log.inspect(&mut output))?,
-        Dump { from, limit, .. } => {
-            logs.into_iter().try_for_each(|log| log.dump(*from, *limit, &mut output))?
+    if let Resolve { sink, verdict, .. } = &args.command {
+        resolve::run(&logs, sink, *verdict, &mut output)?;
+    }
+    for log in logs {
+        match args.command {
+            Inspect(_) => log.inspect(&mut output)?,
+            Dump { from, limit, .. } => log.dump(from, limit, &mut output)?,
+            Verify(_) => is_damaged |= log.check(false, &mut output)?,
+            Repair(_) => _ = log.check(true, &mut output)?,
+            Resolve { .. } => {}
         }
-        Verify(_) => logs
-            .into_iter()
-            .try_for_each(|log| log.check(false, &mut output).map(|found| is_damaged |= found))?,
-        Repair(_) => logs.into_iter().try_for_each(|log| log.check(true, &mut output).map(drop))?,
-        Resolve { sink, verdict, .. } => resolve::run(&logs, sink, *verdict, &mut output)?,
     }
     output.0.flush()?;
     Ok(if is_damaged { DAMAGED.into() } else { ExitCode::SUCCESS })
@@ -130,9 +133,10 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
 
 impl<'a> Log<'a> {
     fn find(channel: &'a str, node: &'a ChannelNode, holds_dead_letters: bool) -> Result<Self> {
-        let stopped = match holds_dead_letters {
-            true => Stopped::find(&[node.dir().join(DEAD_LETTERS_DIR)], ChannelKind::File)?,
-            false => Stopped::find(node.dirs(), node.plan.kind)?,
+        let stopped = if holds_dead_letters {
+            Stopped::find(&[node.dir().join(DEAD_LETTERS_DIR)], ChannelKind::File)?
+        } else {
+            Stopped::find(node.dirs(), node.plan.kind)?
         };
         Ok(Self { channel, node, holds_dead_letters, stopped })
     }
@@ -150,11 +154,8 @@ impl<'a> Log<'a> {
     }
 
     fn title(&self) -> String {
-        printable(format!(
-            "channel {}{}",
-            self.channel,
-            if self.holds_dead_letters { ", dead letters" } else { "" }
-        ))
+        let part = if self.holds_dead_letters { ", dead letters" } else { "" };
+        printable(format!("channel {}{part}", self.channel))
     }
 
     fn report_unused(&self, output: &mut Output) -> Result<()> {

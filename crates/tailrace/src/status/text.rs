@@ -29,17 +29,7 @@ pub fn render(snapshot: &Snapshot) -> String {
     for (name, sink) in &snapshot.sinks {
         page.sink(name, sink);
     }
-    let flows = snapshot.flows.iter().map(|flow| {
-        let (source, sink) = (flow.source.as_deref(), flow.sink.as_deref());
-        format!(
-            "  {} -> {} -> {}: {}",
-            source.unwrap_or("(no source)"),
-            flow.channel,
-            sink.unwrap_or("(no sink)"),
-            flow.guarantee
-        )
-    });
-    page.list("flows", flows);
+    page.list("flows", snapshot.flows.iter().map(|flow| format!("  {flow}")));
     let letters = snapshot.dead_letters.iter().map(|row| {
         let (kind, name) = if row.source.is_empty() { ("sink", &row.sink) } else { ("source", &row.source) };
         format!("{:>15}  from {kind} {name}: {}", number(row.count), row.reason)

@@ -29,21 +29,12 @@ pub fn lines(snapshot: &Snapshot, width: usize) -> Vec<String> {
         lines.push(String::new());
         lines.extend(found.iter().map(|line| paint(Style::new().yellow(), line)));
     }
-    lines.extend(table(
-        &["SOURCE", "TYPE", "EVENTS/S", "ACCEPTED", "DROPPED", "UNREAD"],
-        sources(snapshot),
-        width,
-    ));
-    lines.extend(table(
-        &["CHANNEL", "TYPE", "IN/S", "OUT/S", "QUEUED", "OLDEST", "FILL"],
-        channels(snapshot),
-        width,
-    ));
-    lines.extend(table(
-        &["SINK", "TYPE", "EVENTS/S", "DELIVERED", "DEAD", "BUSY", "COMMIT"],
-        sinks(snapshot),
-        width,
-    ));
+    let tables: [(&[&str], _); 3] = [
+        (&["SOURCE", "TYPE", "EVENTS/S", "ACCEPTED", "DROPPED", "UNREAD"], sources(snapshot)),
+        (&["CHANNEL", "TYPE", "IN/S", "OUT/S", "QUEUED", "OLDEST", "FILL"], channels(snapshot)),
+        (&["SINK", "TYPE", "EVENTS/S", "DELIVERED", "DEAD", "BUSY", "COMMIT"], sinks(snapshot)),
+    ];
+    lines.extend(tables.into_iter().flat_map(|(titles, rows)| table(titles, rows, width)));
     if !snapshot.errors.is_empty() {
         lines.extend([String::new(), paint(Style::new().bold(), "RECENT ERRORS")]);
     }
@@ -59,9 +50,10 @@ pub fn lines(snapshot: &Snapshot, width: usize) -> Vec<String> {
 fn title(snapshot: &Snapshot) -> String {
     let up =
         (snapshot.unix_millis - snapshot.started_unix_millis.unwrap_or(snapshot.unix_millis)).max(0) / 1000;
-    let ledger = match snapshot.balanced {
-        true => paint(Style::new().green(), "the ledger adds up"),
-        false => paint(Style::new().red().bold(), "THE LEDGER DOES NOT ADD UP"),
+    let ledger = if snapshot.balanced {
+        paint(Style::new().green(), "the ledger adds up")
+    } else {
+        paint(Style::new().red().bold(), "THE LEDGER DOES NOT ADD UP")
     };
     let state = format!("{:?}", snapshot.state).to_lowercase();
     format!(

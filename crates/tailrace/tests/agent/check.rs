@@ -171,7 +171,7 @@ fn types_that_cannot_run() {
 }
 
 #[test]
-fn traps() {
+fn wiring_that_surprises() {
     finds("agent.sources.src.selector.type = multiplexing", "warning", "no default");
     finds(
         "agent.sources.src.type = exec\nagent.sources.src.command = tail -n 0 -F /a.log /b.log",

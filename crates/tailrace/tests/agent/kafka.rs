@@ -15,17 +15,17 @@ fn check(changes: &str) -> Result<(bool, String)> {
 }
 
 #[test]
-fn the_topic_header_trap_is_caught_until_it_is_cured() -> Result<()> {
-    const TRAP: &str = "the topic that they were read from";
+fn a_topic_header_that_overrides_the_sinks_topic_is_warned_of() -> Result<()> {
+    const WARNING: &str = "the topic that they were read from";
     let (is_valid, said) = check("")?;
-    assert!(is_valid && said.contains(TRAP), "{said}");
+    assert!(is_valid && said.contains(WARNING), "{said}");
     assert!(check("a.sinks.k.allowTopicOverride = true")?.1.contains("events go back to the topic"));
     for cure in [
         "a.sources.r.setTopicHeader = false",
         "a.sinks.k.allowTopicOverride = false",
         "a.sinks.k.topicHeader = to",
     ] {
-        assert!(!check(cure)?.1.contains(TRAP), "{cure}");
+        assert!(!check(cure)?.1.contains(WARNING), "{cure}");
     }
     Ok(())
 }

@@ -52,7 +52,7 @@ fn the_port_serves_the_same_counts_in_every_format() -> Result<()> {
 
     let snapshot: Snapshot = serde_json::from_str(&ask(port, "GET /api/snapshot", None)?.body)?;
     assert_eq!((snapshot.sources["src"].kind.as_str(), snapshot.channels["ch"].delivered), ("taildir", 250));
-    assert_eq!(snapshot.flows[0].guarantee, "exactly-once");
+    assert_eq!(snapshot.flows[0].guarantee.to_string(), "exactly-once");
     assert_eq!(snapshot.history.sink_rate["sink"].len(), snapshot.history.unix_millis.len());
 
     assert!(ask(port, "GET /", None)?.head.contains("content-security-policy: default-src 'none'"));

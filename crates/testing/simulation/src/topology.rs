@@ -157,16 +157,7 @@ impl Topology {
         for (name, source) in
             [("files", sources::files(offered.clone())), ("client", sources::client(offered.clone()))]
         {
-            let (channels, selector) = (channels.clone(), selector.clone());
-            let node = SourceNode {
-                kind: "",
-                listens_on: None,
-                plan: source,
-                interceptors: Vec::new(),
-                channels,
-                selector,
-                fingerprint: 0,
-            };
+            let node = SourceNode { selector: selector.clone(), ..SourceNode::new(source, channels.clone()) };
             plan.sources.insert(name.into(), node);
         }
         for number in 0..self.file_sinks {

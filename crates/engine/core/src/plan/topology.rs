@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Broker, ChannelPlan, InterceptorPlan, SinkPlan, SourcePlan, writer_name};
+use super::{Broker, ChannelPlan, Flow, InterceptorPlan, SinkPlan, SourcePlan, writer_name};
 use crate::settings::ListenAddress;
 
 /// A whole agent. Every name that one part uses for another exists.
@@ -20,6 +20,8 @@ pub struct AgentPlan {
     pub sinks: BTreeMap<String, SinkNode>,
     /// The sink groups by name. A sink is in at most one.
     pub groups: BTreeMap<String, Group>,
+    /// Each path and its promise. If the configuration has errors, only the paths that they leave as they are.
+    pub flows: Vec<Flow>,
 }
 
 impl AgentPlan {
@@ -61,6 +63,22 @@ pub struct SourceNode {
     pub selector: Selector,
     /// A hash of all its keys. A reload restarts it only if this differs.
     pub fingerprint: u64,
+}
+
+impl SourceNode {
+    /// A source that no configuration lists. It has no interceptors, and each of its channels gets every event.
+    pub fn new(plan: SourcePlan, channels: Vec<String>) -> Self {
+        let selector = Selector::Replicating { optional: Vec::new() };
+        Self {
+            plan,
+            kind: "",
+            listens_on: None,
+            interceptors: Vec::new(),
+            channels,
+            selector,
+            fingerprint: 0,
+        }
+    }
 }
 
 /// A channel in its place.

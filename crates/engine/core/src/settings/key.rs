@@ -53,6 +53,11 @@ impl Declaration {
         }
     }
 
+    /// Its name, and then its aliases.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.name).chain(&self.aliases)
+    }
+
     /// Whether a declared name, which may be a pattern, stands for `key`.
     pub fn covers(pattern: &str, key: &str) -> bool {
         match pattern.split_once('<') {
@@ -208,7 +213,7 @@ impl<'a> Key<'a> {
         let Self { settings, mut declaration, on_bad_value } = self;
         kind.clone_into(&mut declaration.kind);
         let name = set_name(settings, &declaration);
-        settings.used.extend(declaration.aliases.iter().chain([&declaration.name]).cloned());
+        settings.used.extend(declaration.names().cloned());
         settings.declarations.push(declaration.clone());
         let Some(name) = name else {
             if declaration.required {
@@ -228,7 +233,9 @@ impl<'a> Key<'a> {
         } else {
             format!("{name} is \"{}\", but {why}", printable(&entry.value))
         };
-        if let Some(default) = declaration.default.filter(|_| on_bad_value < Severity::Error) {
+        if on_bad_value < Severity::Error
+            && let Some(default) = declaration.default
+        {
             message += &format!("; using {default}");
         }
         let problem = settings.report(on_bad_value, &name, message);
@@ -262,5 +269,5 @@ impl<'a> Key<'a> {
 
 /// The name under which the file sets this key.
 fn set_name(settings: &Settings, declaration: &Declaration) -> Option<String> {
-    std::iter::once(&declaration.name).chain(&declaration.aliases).find(|name| settings.has(name)).cloned()
+    declaration.names().find(|name| settings.has(name)).cloned()
 }

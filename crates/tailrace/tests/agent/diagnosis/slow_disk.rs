@@ -9,14 +9,14 @@ use std::time::Duration;
 use tailrace_channel::Config;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{
-    AgentPlan, ChannelNode, Delivery, Input, Selector, SinkNode, SinkPlan, SourceNode, SourcePlan,
+    AgentPlan, ChannelNode, Delivery, Input, SinkNode, SinkPlan, SourceNode, SourcePlan,
 };
 use tailrace_core::sink::{Checkpoint, Prepared, Recorder, Sink};
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::{Batch, Context, RealHost};
 use tailrace_disk::{Appender, Disk, Existing, Reader, SimDisk};
+use tailrace_monitor::Monitor;
 use tailrace_monitor::snapshot::{Condition, Diagnosis};
-use tailrace_monitor::{Monitor, Topology};
 use tailrace_runtime::{Agent, Options};
 use tailrace_testkit::{PATIENCE, Result, poll};
 
@@ -44,15 +44,7 @@ pub fn commits() -> Result<()> {
 
 /// Runs a flow whose channel and whose sink take this long to sync.
 fn first_diagnosis(channel_sync: Duration, sink_sync: Duration) -> Result<Diagnosis> {
-    let source = SourceNode {
-        kind: "",
-        listens_on: None,
-        plan: SourcePlan::new(Input::Replayable, |_| Ok(Trickle)),
-        interceptors: Vec::new(),
-        channels: vec!["ch".into()],
-        selector: Selector::Replicating { optional: Vec::new() },
-        fingerprint: 0,
-    };
+    let source = SourceNode::new(SourcePlan::new(Input::Replayable, |_| Ok(Trickle)), vec!["ch".into()]);
     let config = Config { minimum_free_bytes: 0, ..Config::file(vec!["/simulated".into()]) };
     let channel = config.plan(Arc::new(Slow(SimDisk::new(1), channel_sync)), 100, Duration::ZERO);
     let output = move |_| {
@@ -71,12 +63,11 @@ fn first_diagnosis(channel_sync: Duration, sink_sync: Duration) -> Result<Diagno
         sinks: [("sink".into(), SinkNode { plan: sink, channel: "ch".into(), fingerprint: 0 })].into(),
         ..AgentPlan::default()
     };
-    let topology = Topology { plan: plan.clone(), ..Topology::default() };
-    let monitor = Monitor::start(topology.clone(), str::to_owned)?;
+    let monitor = Monitor::start(plan.clone(), str::to_owned)?;
     let host = Arc::new(RealHost::default());
     let options = Options { host, until_idle: false, abandon: Vec::new(), on_end: Arc::new(|| ()) };
-    let agent = Agent::start_measured(plan, options, monitor.instruments())?;
-    monitor.run(topology);
+    let agent = Agent::start_measured(plan.clone(), options, monitor.instruments())?;
+    monitor.run(plan);
     let found = poll("a diagnosis", PATIENCE, || Ok(monitor.snapshot().diagnoses.into_iter().next()));
     agent.stop().1?;
     found
