@@ -48,7 +48,8 @@ fn may_depend(user: &str, used: &str) -> bool {
 }
 
 /// Types that are also words of the engine's own, so that only a whole string counts as naming one.
-const PLAIN_WORDS: &[&str] = &["exec", "host", "http", "null", "script", "seq", "static", "window"];
+const PLAIN_WORDS: &[&str] =
+    &["dedup", "exec", "host", "http", "null", "remove_header", "script", "seq", "static", "window"];
 
 /// Types that the engine may name: Flume's header for an event's time, and a channel that is the engine's own.
 const SHARED_NAMES: &[&str] = &["timestamp", "jdbc"];
@@ -56,7 +57,7 @@ const SHARED_NAMES: &[&str] = &["timestamp", "jdbc"];
 #[test]
 fn the_engine_names_no_type_or_key_of_a_connector() -> Result<()> {
     let names = connectors_names()?;
-    assert!(["kafka", "hdfs.path", "json_header", "timeField"].iter().all(|name| names.contains(*name)));
+    assert_eq!(mentioned("warn(\"hdfs.path\", KAFKA)", &names), ["hdfs.path", "hdfs", "kafka"]);
     let mut files = Vec::new();
     for engine_crate in fs::read_dir(workspace_root().join("crates/engine"))? {
         add_sources(&engine_crate?.path().join("src"), &mut files)?;
@@ -68,7 +69,7 @@ fn the_engine_names_no_type_or_key_of_a_connector() -> Result<()> {
         let text = fs::read_to_string(file)?;
         let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap().split("#[test]").next().unwrap();
         for (line, number) in code.lines().zip(1..).filter(|(line, _)| !line.trim().starts_with("//")) {
-            for name in names.iter().filter(|name| mentions(line, name)) {
+            for name in mentioned(line, &names) {
                 found.push(format!("{}:{number}: {name}", file.display()));
             }
         }
@@ -77,40 +78,53 @@ fn the_engine_names_no_type_or_key_of_a_connector() -> Result<()> {
     Ok(())
 }
 
-fn mentions(line: &str, name: &str) -> bool {
-    if PLAIN_WORDS.contains(&name) {
-        line.contains(&format!("\"{name}\""))
-    } else if name.contains(['.', '-']) || name.contains(char::is_uppercase) {
-        let is_key_character = |c: char| c.is_alphanumeric() || "._-".contains(c);
-        line.split(|c| !is_key_character(c)).any(|word| word.trim_end_matches('.') == name)
-    } else {
-        line.to_lowercase().contains(name)
-    }
+/// The keys that a line has as whole words, and the types that it has anywhere and in any letter case.
+fn mentioned<'a>(line: &str, names: &'a Names) -> Vec<&'a String> {
+    let words = line.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c));
+    let keys = words.filter_map(|word| names.keys.get(word.trim_end_matches('.')));
+    let lower_case = line.to_lowercase();
+    let types = names.types.iter().filter(|name| {
+        if PLAIN_WORDS.contains(&name.as_str()) {
+            line.contains(&format!("\"{name}\""))
+        } else {
+            lower_case.contains(*name)
+        }
+    });
+    keys.chain(types).collect()
+}
+
+#[derive(Default)]
+struct Names {
+    types: BTreeSet<String>,
+    keys: BTreeSet<String>,
 }
 
 /// The types and keys of every connector and interceptor, from the reference page, which another test keeps
 /// current. Keys that the engine has too are left out, and so are those that are one plain word, such as `format`.
-fn connectors_names() -> Result<BTreeSet<String>> {
+fn connectors_names() -> Result<Names> {
     let mut engine = Registry::default();
     tailrace_channel::register(&mut engine);
     let page = fs::read_to_string(workspace_root().join("docs/reference.md"))?;
-    let (mut connectors, mut engines) = (BTreeSet::new(), BTreeSet::from_iter(SHARED_NAMES.iter().copied()));
+    let mut names = Names::default();
+    let mut engine_keys = BTreeSet::new();
     for section in page.split("\n## ").skip(1) {
         let first_cells = section.lines().filter_map(|row| row.strip_prefix("| ")?.split(" | ").next());
         let keys = first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
         let keys = keys.filter(|key| !key.chars().all(|c| c.is_lowercase()));
+        let is_own_channel = |name| engine.channels.iter().any(|own| own.name == name);
         match section.lines().next().unwrap().split_once(' ') {
-            Some(("Every", _)) => engines.extend(keys),
-            Some((name, "channel")) if engine.channels.iter().any(|own| own.name == name) => {
-                engines.extend(keys)
-            }
+            Some(("Every", _)) => engine_keys.extend(keys),
+            Some((name, "channel")) if is_own_channel(name) => engine_keys.extend(keys),
             Some((name, "source" | "channel" | "sink" | "interceptor")) => {
-                connectors.extend(keys.chain([name]))
+                names.types.insert(name.to_owned());
+                names.keys.extend(keys.map(str::to_owned));
             }
-            _ => engines.extend(keys),
+            _ => engine_keys.extend(keys),
         }
     }
-    Ok(connectors.difference(&engines).map(|name| (*name).to_owned()).collect())
+    names.types.retain(|name| !SHARED_NAMES.contains(&name.as_str()));
+    names.keys.retain(|key| !engine_keys.contains(key.as_str()));
+    Ok(names)
 }
 
 /// Adds the Rust files under a folder, without those of tests.

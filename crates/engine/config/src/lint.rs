@@ -29,11 +29,8 @@ pub fn values(settings: &mut Settings, secrets: &mut Secrets) {
 }
 
 fn oddity(declared: &Declaration, value: &str) -> Option<(Severity, &'static str, &'static str)> {
-    let name = declared.name.to_ascii_lowercase();
     // These hold text of another language, in which anything may be meant.
-    let is_code = ["regex", "pattern", "command", "script", "program", "literal", "replacestring"]
-        .iter()
-        .any(|word| name.contains(word) || declared.kind.to_ascii_lowercase().contains(word));
+    let is_code = declared.is_code || ["regex", "date pattern"].contains(&&*declared.kind);
     let is_path = declared.kind == "path";
     let wrapped = |open, close| value.len() > 2 && value.starts_with(open) && value.ends_with(close);
     let is_token = |name: &str| name.len() > 1 && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');

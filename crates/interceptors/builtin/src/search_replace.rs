@@ -22,7 +22,7 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     let read =
         |text: &str| regex.as_ref().map_or(Ok(Replacement::default()), |regex| regex.replacement(text));
     let help = "The replacement, in which `$1` and `${name}` are groups. Without it, matches are removed.";
-    let replacement = settings.key("replaceString", help).parsed("text", read).unwrap_or_default();
+    let replacement = settings.key("replaceString", help).code().parsed("text", read).unwrap_or_default();
     let charset = settings.key("charset", "The charset of bodies.").or(Charset::UTF_8);
     rejecting_plan(
         regex.map(|regex| (regex, replacement, charset)),

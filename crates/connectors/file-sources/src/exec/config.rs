@@ -28,7 +28,7 @@ pub(super) struct Config {
 impl Config {
     pub(super) fn read(settings: &mut Settings) -> Self {
         let help = "What to run. Without `shell` it is split at white space, with no quoting or globbing.";
-        let command: String = settings.key("command", help).required();
+        let command: String = settings.key("command", help).code().required();
         let help = "What runs the command, such as `/bin/sh -c`; the command becomes its last argument.";
         let shell: Option<Vec<String>> = settings.key("shell", help).optional();
         let tail = plain_tail(&command, shell.as_deref(), settings.environment.variables.get("HOME"));

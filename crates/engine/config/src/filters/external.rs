@@ -23,7 +23,7 @@ pub const EXTERNAL: Component<Filter> = Component {
 
 fn configure(settings: &mut Settings) -> Filter {
     let command: Vec<String> =
-        settings.key("command", "The program and its arguments, split at spaces.").required();
+        settings.key("command", "The program and its arguments, split at spaces.").code().required();
     let charset = settings.key("charset", "The encoding of the output.").or(Charset::UTF_8);
     let timeout = settings.key("timeout", "How long the command may take.").seconds(60);
     Box::new(move |key, purpose| {

@@ -24,6 +24,8 @@ pub struct Declaration {
     pub required: bool,
     /// Whether its value must never be shown.
     pub secret: bool,
+    /// Whether its value is in another language, such as a shell's.
+    pub is_code: bool,
     /// Whether it does anything.
     pub effect: Effect,
 }
@@ -49,6 +51,7 @@ impl Declaration {
             default: None,
             required: false,
             secret: false,
+            is_code: false,
             effect: Effect::Honoured,
         }
     }
@@ -89,6 +92,12 @@ impl<'a> Key<'a> {
     /// Keeps the value out of every message.
     pub fn secret(mut self) -> Self {
         self.declaration.secret = true;
+        self
+    }
+
+    /// Says that the value is in another language, so that `check` does not question its quotes or brackets.
+    pub fn code(mut self) -> Self {
+        self.declaration.is_code = true;
         self
     }
 
