@@ -8,9 +8,9 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, ErrorKind, Read};
 use std::ops::Range;
-
 use std::sync::Arc;
 
+use lzma_rust2::XzReader;
 use rawzip::{CompressionMethod, FileReader, RangeReader, ZipLocator};
 
 /// How many of a file's first bytes decide its format.
@@ -55,10 +55,6 @@ pub enum Format {
     Unsupported(&'static str),
 }
 
-fn from_start(file: File) -> impl Read + Send {
-    RangeReader::new(FileReader::from(file), 0..u64::MAX)
-}
-
 /// The name without the suffix that a compressor adds, if it has one.
 pub fn without_suffix(name: &[u8]) -> Option<&[u8]> {
     let dot = memchr::memrchr(b'.', name)?;
@@ -70,11 +66,11 @@ impl Format {
     /// The format of a file that starts with these bytes, or `None` for a plain one.
     pub fn of(start: &[u8]) -> Option<Self> {
         match start {
-            // "BZh" alone could be text, so the mark of the first block or of the end must follow.
+            // "BZh" alone could be text, so the magic number of the first block or of the end must follow.
             [b'B', b'Z', b'h', b'1'..=b'9', rest @ ..] => {
                 (rest.starts_with(b"1AY&SY") || rest.starts_with(b"\x17rE8P\x90")).then_some(Self::Bzip2)
             }
-            // The format has no mark, but every tool writes these settings and no length.
+            // The format has no magic number, but every tool writes these settings and no length.
             [0x5d, 0, 0, _, _, 0xff, 0xff, 0xff, 0xff, 0xff, ..] => Some(Self::Unsupported("lzma")),
             _ => MAGICS.iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, format)| *format),
         }
@@ -82,14 +78,13 @@ impl Format {
 
     /// The content of a file in this format. The descriptor's own offset does not matter.
     pub fn open(self, file: File) -> io::Result<Unpacked> {
-        let packed = |file| BufReader::with_capacity(32 << 10, from_start(file));
+        let whole = |file: File| RangeReader::new(FileReader::from(file), 0..u64::MAX);
+        let packed = |file| BufReader::with_capacity(32 << 10, whole(file));
         match self {
             Self::Gzip => refuse_nested(flate2::bufread::MultiGzDecoder::new(packed(file))),
-            Self::Xz => refuse_nested(lzma_rust2::XzReader::new_mem_limit(
-                packed(file),
-                true,
-                1 << (WINDOW_LOG_MAX - 10),
-            )),
+            Self::Xz => {
+                refuse_nested(XzReader::new_mem_limit(packed(file), true, 1 << (WINDOW_LOG_MAX - 10)))
+            }
             Self::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(packed(file))?;
                 decoder.window_log_max(WINDOW_LOG_MAX)?;

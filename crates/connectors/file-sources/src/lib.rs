@@ -18,3 +18,13 @@ pub fn register(registry: &mut Registry) {
 fn shown(path: &std::path::Path) -> String {
     tailrace_core::printable(path.as_os_str().as_encoded_bytes())
 }
+
+/// A file's time in nanoseconds since 1970, from the two parts that `stat` gives.
+fn nanos(seconds: i64, fraction: i64) -> i64 {
+    seconds.saturating_mul(1_000_000_000).saturating_add(fraction)
+}
+
+/// When a file was made, if its file system keeps that.
+fn born_nanos(metadata: &std::fs::Metadata) -> Option<i64> {
+    Some(metadata.created().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos() as i64)
+}

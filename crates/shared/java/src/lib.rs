@@ -14,7 +14,7 @@ mod text;
 mod zone;
 
 pub use charset::{Charset, Decoder, Malformed, OnMalformed};
-pub use date::{DatePattern, MONTHS};
+pub use date::{DatePattern, MONTHS, WEEKDAYS};
 pub use escapes::{EscapeError, Escapes, RoundUnit, Rounding};
 pub use jiff::tz::TimeZone;
 pub use local_host::{LocalHost, local_host};

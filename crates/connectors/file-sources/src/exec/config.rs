@@ -37,14 +37,13 @@ impl Config {
                            exactly once; its first start begins where tail would";
             settings.report(Severity::Notice, "command", message);
         } else {
-            warn_of_traps(settings, &command, shell.is_some());
+            warn_of_mistakes(settings, &command, shell.is_some());
         }
-        let mut words = match shell {
+        let mut arguments: Vec<String> = match shell {
             Some(shell) => shell.into_iter().chain([command]).collect(),
-            None => command.split_whitespace().map(str::to_owned).collect::<Vec<_>>(),
-        }
-        .into_iter();
-        let program = words.next().unwrap_or_default();
+            None => command.split_whitespace().map(str::to_owned).collect(),
+        };
+        let program = if arguments.is_empty() { String::new() } else { arguments.remove(0) };
         if tail.is_none() && program.starts_with('/') && !Path::new(&program).exists() {
             let key = if settings.has("shell") { "shell" } else { "command" };
             settings.warn(key, "the program does not exist on this host");
@@ -56,7 +55,7 @@ impl Config {
         settings.key("charset", help).shown_default("UTF-8").parsed("charset", extends_ascii);
         Self {
             program,
-            arguments: words.collect(),
+            arguments,
             tail,
             variables: settings.environment.variables.clone(),
             restart_after: restart.then_some(throttle),
@@ -104,7 +103,7 @@ fn has_shell_syntax(command: &str) -> bool {
     })
 }
 
-fn warn_of_traps(settings: &mut Settings, command: &str, has_shell: bool) {
+fn warn_of_mistakes(settings: &mut Settings, command: &str, has_shell: bool) {
     let follows = |word: &str| match word.strip_prefix("--") {
         Some(long) => long.starts_with("follow"),
         None => word.starts_with('-') && word.contains(['f', 'F']),
@@ -124,7 +123,8 @@ fn warn_of_traps(settings: &mut Settings, command: &str, has_shell: bool) {
         settings.warn("command", message).help(help);
     }
     let is_operator = |word| matches!(word, "|" | "&&" | "||" | ">" | "2>&1");
-    if !has_shell && (command.split_whitespace().any(is_operator) || tails && has_shell_syntax(command)) {
+    let needs_shell = command.split_whitespace().any(is_operator) || (tails && has_shell_syntax(command));
+    if needs_shell && !has_shell {
         let message = "without a shell, pipes, redirections, quotes and patterns are passed to the program as arguments";
         settings.warn("command", message).help("set shell = /bin/sh -c");
     }

@@ -62,7 +62,7 @@ impl Lines {
 
     /// The output has ended, so a last line without a terminator is whole.
     pub(super) fn finish(&mut self) {
-        // The next run's output may have a mark of its own.
+        // The next run's output may have a byte order mark of its own.
         let mut text = Vec::new();
         std::mem::replace(&mut self.text, ToUtf8::new(Charset::UTF_8)).push(b"", true, &mut text);
         self.cut(&text);

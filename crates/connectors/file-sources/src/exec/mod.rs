@@ -4,6 +4,7 @@
 //! then blocks in its next write, so a full channel pauses it and loses nothing.
 //!
 //! A plain `tail -F` is not run at all. Its file is followed as `taildir` follows one, with a stored position.
+//! [`tail`] and [`words`] recognise such a command. Any other runs in a [`group`], and [`lines`] cuts its output.
 
 mod config;
 mod group;
@@ -26,7 +27,7 @@ use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::source::{Poll, Source, SourceContext};
 use tailrace_core::{Context, Result, printable};
 
-use crate::taildir::{self, Follow};
+use crate::taildir;
 
 pub(crate) const EXEC: Component<SourcePlan> = Component {
     name: "exec",
@@ -35,8 +36,7 @@ pub(crate) const EXEC: Component<SourcePlan> = Component {
     configure: |settings| {
         let config = Config::read(settings);
         if let Some(Tail { files, begin }) = config.tail {
-            let max_line_bytes = config.max_line_bytes;
-            return taildir::follow(Follow { paths: files, begin, charset: None, max_line_bytes });
+            return taildir::follow(&files, begin, config.max_line_bytes);
         }
         let config = Arc::new(config);
         let open = move |context| Exec::open(config.clone(), context);
@@ -44,7 +44,7 @@ pub(crate) const EXEC: Component<SourcePlan> = Component {
     },
 };
 
-/// The size at which a put is handed over.
+/// The size at which a put is sent.
 const PUT_BYTES: usize = 512 << 10;
 
 /// How long a command has between SIGTERM and SIGKILL.
@@ -60,7 +60,7 @@ struct Exec {
     context: SourceContext,
     state: State,
     lines: Lines,
-    /// When the oldest line that is not yet handed over was read.
+    /// When the oldest line that is not yet in a put was read.
     waiting_since: Option<Duration>,
     buffer: Vec<u8>,
 }
@@ -111,9 +111,10 @@ impl Exec {
         self.lines.feed(&self.buffer[..count]);
         match &mut run.phase {
             Phase::Reading { bytes, waited } => {
-                (*bytes, *waited) = (*bytes + count, *waited + start.elapsed());
+                *bytes += count;
+                *waited += start.elapsed();
                 if *bytes >= BUSY_BYTES {
-                    (*bytes, *waited) = (0, Duration::ZERO);
+                    run.phase = Phase::Reading { bytes: 0, waited: Duration::ZERO };
                 } else if self.context.until_idle && *waited >= self.config.until_idle_timeout {
                     tracing::warn!(
                         "ending {}, which has gone quiet; raise untilIdleTimeout if it had more to print",
@@ -154,7 +155,9 @@ impl Exec {
             }
             None => tracing::warn!("{program} closed its output without exiting, and is being ended"),
         }
-        if let Some(pause) = self.config.restart_after.filter(|_| !self.context.until_idle) {
+        if !self.context.until_idle
+            && let Some(pause) = self.config.restart_after
+        {
             self.state = State::Resting { until: self.context.host.now() + pause };
         }
         false

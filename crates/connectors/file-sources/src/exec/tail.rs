@@ -76,7 +76,7 @@ impl Tail {
         }
         // With several files tail prints a heading at each change of file, unless it is told to be quiet.
         let files = &options.tail.files;
-        let prints_only_files = files.len() == 1 || files.len() > 1 && options.is_quiet;
+        let prints_only_files = files.len() == 1 || (files.len() > 1 && options.is_quiet);
         (options.follows && prints_only_files && files.iter().all(|file| is_ordinary(file)))
             .then_some(options.tail)
     }
@@ -186,7 +186,8 @@ fn begin(unit: Unit, value: &str) -> Option<Begin> {
 }
 
 fn number(digits: &str) -> Option<u64> {
-    digits.parse().ok().filter(|_| digits.bytes().all(|byte| byte.is_ascii_digit()))
+    // Rust would accept a sign.
+    if digits.starts_with('+') { None } else { digits.parse().ok() }
 }
 
 fn is_interval(value: &str) -> bool {
@@ -196,7 +197,8 @@ fn is_interval(value: &str) -> bool {
 /// Whether a path is, or may come to be, a file that can be read twice. Pipes and devices cannot.
 fn is_ordinary(file: &Path) -> bool {
     let is_kernels = ["/dev", "/proc", "/sys"].iter().any(|folder| file.starts_with(folder));
-    if file == Path::new("-") || file.file_name().is_none() || is_kernels && !file.starts_with("/dev/shm") {
+    let is_special = is_kernels && !file.starts_with("/dev/shm");
+    if file == Path::new("-") || file.file_name().is_none() || is_special {
         return false;
     }
     // Container images link their log files to `/dev/stdout`.

@@ -37,8 +37,8 @@ pub(super) struct Config {
 pub(super) enum Completion {
     Rename,
     Delete,
-    /// It stays, and gets a marker in the tracker folder.
-    Mark,
+    /// It stays, and gets a tracker file of the same name in the tracker folder.
+    Track,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,15 +72,15 @@ impl Config {
         if settings.has("spoolDir") && !spool_dir.is_dir() {
             settings.warn("spoolDir", "spoolDir is not a folder on this host");
         }
-        let help = "Where markers and state are kept. A relative path starts at `spoolDir`.";
+        let help = "Where tracker files and state are kept. A relative path starts at `spoolDir`.";
         let tracker_dir = spool_dir.join(settings.key("trackerDir", help).text(".flumespool"));
         // The label holds the source's name, which keeps apart two sources on one folder.
         let name = settings.label.split('"').nth(1).unwrap_or("source").replace('/', "_");
 
         let help = "Whether a finished file is deleted.";
         let delete = settings.key("deletePolicy", help).choice([("never", false), ("immediate", true)]);
-        let help = "Whether a finished file that is kept gets a new name, or a marker in `trackerDir`.";
-        let choices = [("rename", Completion::Rename), ("tracker_dir", Completion::Mark)];
+        let help = "Whether a finished file that is kept gets a new name, or a tracker file in `trackerDir`.";
+        let choices = [("rename", Completion::Rename), ("tracker_dir", Completion::Track)];
         let tracking = settings.key("trackingPolicy", help).choice(choices);
         let orders = [("oldest", Order::Oldest), ("youngest", Order::Youngest), ("random", Order::Random)];
 

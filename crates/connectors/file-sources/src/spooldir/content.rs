@@ -9,25 +9,26 @@ use tailrace_formats::avro;
 use tailrace_java::{Charset, Decoder, OnMalformed};
 
 use super::config::Deserializer;
-use super::place::ByteOrderMark;
+use super::place::Bom;
+use crate::compressed::Unpacked;
 
 /// The bytes of the length before each Avro datum.
 pub(super) const LENGTH_BYTES: usize = 4;
 
-pub(super) type Input = Box<dyn Read + Send>;
+type AvroReader = avro::Reader<BufReader<Unpacked>>;
 
 pub(super) enum Content {
     Text(Box<Text>),
-    Avro(Box<avro::Reader<BufReader<Input>>>),
-    Raw(Input),
+    Avro(Box<AvroReader>),
+    Raw(Unpacked),
 }
 
 impl Content {
     /// An error without an operating system's code means that the file's bytes are at fault.
-    pub fn open(input: Input, deserializer: Deserializer, mark: ByteOrderMark) -> io::Result<Self> {
+    pub fn open(input: Unpacked, deserializer: Deserializer, bom: Bom) -> io::Result<Self> {
         Ok(match deserializer {
             Deserializer::Line { input: charset, on_malformed, .. } => {
-                Self::Text(Box::new(Text::open(input, charset, on_malformed, mark)?))
+                Self::Text(Box::new(Text::open(input, charset, on_malformed, bom)?))
             }
             Deserializer::Avro { .. } => {
                 let mut input = BufReader::new(input);
@@ -63,21 +64,15 @@ fn read_some(input: &mut impl Read, out: &mut Vec<u8>, want: usize) -> io::Resul
     Ok(input.take(want as u64).read_to_end(out)? < want)
 }
 
-fn fill_avro(
-    reader: &mut avro::Reader<BufReader<Input>>,
-    out: &mut Vec<u8>,
-    want: usize,
-) -> io::Result<bool> {
+fn fill_avro(reader: &mut AvroReader, out: &mut Vec<u8>, want: usize) -> io::Result<bool> {
     let enough = out.len() + want;
     while out.len() < enough {
         let Some(block) = reader.next_block()? else { return Ok(true) };
         for datum in block.data_of(reader.schema()) {
             let datum = datum?;
             if out.len() + datum.len() > tailrace_core::Batch::MAX_BYTES / 2 {
-                return Err(io::Error::other(format!(
-                    "the Avro block at byte {} is too large",
-                    block.offset
-                )));
+                let offset = block.offset;
+                return Err(io::Error::other(format!("the Avro block at byte {offset} is too large")));
             }
             out.extend((datum.len() as u32).to_le_bytes());
             out.extend(datum);
@@ -87,7 +82,7 @@ fn fill_avro(
 }
 
 pub(super) struct Text {
-    input: Input,
+    input: Unpacked,
     charset: Charset,
     decoder: Decoder,
     keeps_bad_bytes: bool,
@@ -100,16 +95,16 @@ pub(super) struct Text {
 
 impl Text {
     fn open(
-        mut input: Input,
+        mut input: Unpacked,
         configured: Charset,
         on_malformed: Option<OnMalformed>,
-        mark: ByteOrderMark,
+        bom: Bom,
     ) -> io::Result<Self> {
         let mut start = Vec::new();
         read_some(&mut input, &mut start, 3)?;
-        let (charset, mark_bytes) = match mark {
-            ByteOrderMark::Honoured => configured.or_marked(&start),
-            ByteOrderMark::Ignored => (configured, 0),
+        let (charset, bom_bytes) = match bom {
+            Bom::Honoured => configured.or_marked(&start),
+            Bom::Ignored => (configured, 0),
         };
         Ok(Self {
             input,
@@ -117,8 +112,8 @@ impl Text {
             decoder: charset.decoder(on_malformed.unwrap_or(OnMalformed::Replace)),
             keeps_bad_bytes: on_malformed.is_none(),
             kept_count: 0,
-            held: start.split_off(mark_bytes),
-            offset: mark_bytes as u64,
+            held: start.split_off(bom_bytes),
+            offset: bom_bytes as u64,
         })
     }
 
@@ -130,7 +125,7 @@ impl Text {
         if self.charset == Charset::UTF_8 {
             // Pieces that end between characters can be checked where they lie, each on its own.
             let tail = out.len().saturating_sub(3).max(start)..out.len();
-            if let Some(lead) = tail.rev().find(|&at| out[at] >= 0xc0).filter(|_| !last) {
+            if !last && let Some(lead) = tail.rev().find(|&at| out[at] >= 0xc0) {
                 self.held = out.split_off(lead);
             }
             self.offset += (out.len() - start) as u64;

@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::ledger::Status;
+use super::known::Status;
 use super::place::Stamp;
 use super::{RETRY_AFTER, Spooldir, folder};
 use crate::writers::Writers;
@@ -24,7 +24,7 @@ pub(super) struct Watched {
 }
 
 impl Spooldir {
-    /// Renames, deletes or marks a file, if it is still as it was read.
+    /// Renames, deletes or tracks a file, if it is still as it was read.
     pub(super) fn finish(&mut self, path: &Path) {
         if let Err(cause) = self.try_finish(path) {
             self.cannot_finish(path, &cause);
@@ -39,7 +39,7 @@ impl Spooldir {
     /// Finds the watched files that have been written to, and lets go of those whose time is over.
     pub(super) fn review_watched(&mut self) {
         for watched in std::mem::take(&mut self.watched) {
-            let Some(entry) = self.ledger.files.get(&watched.path) else { continue };
+            let Some(entry) = self.known.files.get(&watched.path) else { continue };
             let stamp = entry.place.stamp;
             match Stamp::at(&self.config.spool_dir.join(&watched.path)) {
                 Ok(Some(found)) if found == stamp && self.context.host.now() < watched.until => {
@@ -47,7 +47,7 @@ impl Spooldir {
                 }
                 // Someone has put another file under the finished name.
                 Ok(Some(found)) if !found.is_same_file(stamp) && !folder::is_hidden(&watched.path) => {
-                    self.ledger.forget(&watched.path);
+                    self.known.forget(&watched.path);
                 }
                 _ => self.review(watched),
             }
@@ -55,7 +55,7 @@ impl Spooldir {
     }
 
     fn try_finish(&mut self, path: &Path) -> io::Result<()> {
-        let Some(entry) = self.ledger.files.get_mut(path) else { return Ok(()) };
+        let Some(entry) = self.known.files.get_mut(path) else { return Ok(()) };
         // Unless it gets further, the next listing finds out what has happened to it.
         entry.status = Status::Ready;
         let (place, stream) = (entry.place.clone(), entry.stream.clone().unwrap_or_default());
@@ -74,23 +74,21 @@ impl Spooldir {
         let mut path = path.to_owned();
         if place.spooled_as.is_none() {
             // Left behind, Flume's offset could be applied to the next file of this name.
-            if let Some(tracker) = self.flume_tracker.take_if(|tracker| tracker.target == path) {
-                let _ = std::fs::remove_file(tracker.path);
+            if let Some(flume) = self.flume_position.take_if(|flume| flume.target == path) {
+                let _ = std::fs::remove_file(flume.path);
             }
             let may_have_writer = writers == Writers::Unknown && !watch_for.is_zero();
             let new_path = self.folder.complete(&place, &stream, may_have_writer)?;
             self.context.tally.add_figure("files_completed", 1);
             let Some(new_path) = new_path else {
-                self.ledger.forget(&path);
+                self.known.forget(&path);
                 return Ok(());
             };
-            self.ledger.note_finished(&path, &new_path);
+            self.known.note_finished(&path, &new_path);
             path = new_path;
         }
         // Asking again catches a writer that came just before the renaming. None can come after it.
-        if let Some(entry) = self.ledger.files.get_mut(&path) {
-            entry.status = Status::Watched;
-        }
+        self.known.set_status(&path, Status::Watched);
         self.review(Watched { path, until: now.saturating_add(watch_for) });
         Ok(())
     }
@@ -98,30 +96,28 @@ impl Spooldir {
     /// Has a watched file read further, watched for longer or let go.
     fn review(&mut self, watched: Watched) {
         let path = &watched.path;
-        let entry = self.ledger.files.get(path).filter(|entry| entry.status == Status::Watched);
+        let entry = self.known.files.get(path).filter(|entry| entry.status == Status::Watched);
         let Some(read) = entry.map(|entry| entry.place.stamp) else { return };
         let (_, writers, stamp) = match self.inspect(path) {
             Ok(Some(found)) => found,
-            Ok(None) => return self.ledger.forget(path),
+            Ok(None) => return self.known.forget(path),
             Err(cause) => return self.cannot_finish(path, &cause),
         };
         if writers == Writers::Yes || !stamp.looks_like(read) {
-            if let Some(entry) = self.ledger.files.get_mut(path) {
-                entry.status = Status::Ready;
-            }
+            self.known.set_status(path, Status::Ready);
         } else if writers == Writers::Unknown && self.context.host.now() < watched.until {
             self.watched.push_back(watched);
         } else {
             match self.folder.let_go(path) {
-                Ok(()) => self.ledger.forget(path),
+                Ok(()) => self.known.forget(path),
                 Err(cause) => self.cannot_finish(path, &cause),
             }
         }
     }
 
     fn cannot_finish(&mut self, path: &Path, cause: &io::Error) {
-        let Some(stamp) = self.ledger.files.get(path).map(|entry| entry.place.stamp) else { return };
-        let problem = format!("it has been read, but cannot be renamed, deleted or marked: {cause}");
-        self.ledger.set_aside(path, stamp, self.context.host.now() + RETRY_AFTER, problem);
+        let Some(stamp) = self.known.files.get(path).map(|entry| entry.place.stamp) else { return };
+        let problem = format!("it has been read, but cannot be renamed, deleted or tracked: {cause}");
+        self.known.set_aside(path, stamp, self.context.host.now() + RETRY_AFTER, problem);
     }
 }

@@ -28,7 +28,8 @@ pub(super) struct Folder {
 }
 
 /// What the tracker folder says about a file that was left in place.
-pub(super) enum Marker {
+#[derive(PartialEq, Eq)]
+pub(super) enum TrackerFile {
     Absent,
     /// Flume's, which says only that the name was read.
     Bare,
@@ -39,7 +40,8 @@ pub(super) enum Marker {
 pub(super) enum Trace {
     /// The file itself, under this path.
     Renamed(PathBuf),
-    Marked,
+    /// Its tracker file.
+    Tracked,
     /// It was not finished, or it is gone.
     None,
 }
@@ -86,10 +88,9 @@ impl Folder {
         folders: &mut Vec<PathBuf>,
     ) -> io::Result<Option<Stamp>> {
         let (config, name) = (&*self.config, entry.file_name());
-        let matches = |pattern: &Option<Regex>, default| {
-            pattern
-                .as_ref()
-                .map_or(Ok(default), |regex| regex.matches(name.as_bytes()).map_err(io::Error::other))
+        let matches = |pattern: &Option<Regex>, default| match pattern {
+            Some(regex) => regex.matches(name.as_bytes()).map_err(io::Error::other),
+            None => Ok(default),
         };
         if name.as_bytes().starts_with(b".") {
             return Ok(None);
@@ -107,26 +108,26 @@ impl Folder {
         }
         let metadata = entry.path().metadata()?;
         let stamp = Stamp::of(&metadata);
-        let is_marked = match self.marker(path)? {
-            Marker::Absent => false,
-            Marker::Bare => true,
-            Marker::Of(place) => stamp.looks_like(place.stamp),
+        let is_tracked = match self.tracker_file(path)? {
+            TrackerFile::Absent => false,
+            TrackerFile::Bare => true,
+            TrackerFile::Of(place) => stamp.looks_like(place.stamp),
         };
-        Ok((metadata.is_file() && !is_marked).then_some(stamp))
+        Ok((metadata.is_file() && !is_tracked).then_some(stamp))
     }
 
-    pub fn marker(&self, path: &Path) -> io::Result<Marker> {
-        if self.config.completion != Completion::Mark {
-            return Ok(Marker::Absent);
+    pub fn tracker_file(&self, path: &Path) -> io::Result<TrackerFile> {
+        if self.config.completion != Completion::Track {
+            return Ok(TrackerFile::Absent);
         }
-        match fs::read(self.marker_path(path)) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Marker::Absent),
-            // Whatever else a marker holds, that it exists means that the file was read.
-            read => Ok(Place::from_bytes(&read?).map_or(Marker::Bare, Marker::Of)),
+        match fs::read(self.tracker_path(path)) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(TrackerFile::Absent),
+            // Whatever else it holds, that it exists means that the file was read.
+            read => Ok(Place::from_bytes(&read?).map_or(TrackerFile::Bare, TrackerFile::Of)),
         }
     }
 
-    /// Renames, hides or marks a file, and returns its new path if it has one. That is durable after
+    /// Renames, hides or tracks a file, and returns its new path if it has one. That is durable after
     /// [`sync`](Self::sync).
     pub fn complete(
         &mut self,
@@ -155,15 +156,15 @@ impl Folder {
                 fs::rename(&changed, root.join(&completed))?;
                 new_path = Some(completed);
             }
-            Completion::Mark => {
-                changed = self.marker_path(place.path());
+            Completion::Track => {
+                changed = self.tracker_path(place.path());
                 let replaces_one = changed.exists();
                 changed.parent().map_or(Ok(()), fs::create_dir_all)?;
-                let mut marker = File::create(&changed)?;
-                marker.write_all(&place.to_bytes().map_err(io::Error::other)?)?;
-                // A new marker that loses its text still counts, but an old text must not come back.
+                let mut file = File::create(&changed)?;
+                file.write_all(&place.to_bytes().map_err(io::Error::other)?)?;
+                // A new one that loses its text still counts, but an old text must not come back.
                 if replaces_one {
-                    marker.sync_data()?;
+                    file.sync_data()?;
                 }
                 let made = changed.ancestors().skip(2).take(place.path().components().count());
                 self.unsynced.extend(made.map(Path::to_owned));
@@ -178,16 +179,14 @@ impl Folder {
     pub fn trace(&mut self, place: &Place, stream: &str, was_finished: bool) -> io::Result<Trace> {
         let root = &self.config.spool_dir;
         // That run may have been killed before its sync.
-        for path in [root.join(place.path()), self.marker_path(place.path())] {
+        for path in [root.join(place.path()), self.tracker_path(place.path())] {
             self.unsynced.extend(path.parent().map(Path::to_owned));
         }
-        if matches!(self.marker(place.path())?, Marker::Of(marked) if marked == *place) {
-            return Ok(Trace::Marked);
+        if matches!(self.tracker_file(place.path())?, TrackerFile::Of(tracked) if tracked == *place) {
+            return Ok(Trace::Tracked);
         }
-        let is_at = |path: &Path| {
-            Stamp::at(&root.join(path))
-                .map(|found| found.is_some_and(|found| found.is_same_file(place.stamp)))
-        };
+        let is_it = |found: Option<Stamp>| found.is_some_and(|found| found.is_same_file(place.stamp));
+        let is_at = |path: &Path| Stamp::at(&root.join(path)).map(is_it);
         if !was_finished && is_at(place.path())? {
             return Ok(Trace::None);
         }
@@ -240,7 +239,7 @@ impl Folder {
         }
     }
 
-    fn marker_path(&self, path: &Path) -> PathBuf {
+    fn tracker_path(&self, path: &Path) -> PathBuf {
         followed_by(&self.config.tracker_dir.join(path), &self.config.suffix)
     }
 }

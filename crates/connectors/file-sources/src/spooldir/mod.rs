@@ -1,24 +1,33 @@
-//! The `spooldir` source: whole files, each read once and then renamed, deleted or marked.
+//! The `spooldir` source: whole files, each read once and then renamed, deleted or tracked.
 //!
 //! Each file is a stream with a random name, so a name that is used again is a new stream. A file
 //! passes through four steps, and a crash between any two repeats only a harmless one:
 //!
 //! 1. Its stream is announced, and its events are put. The last put says that it is complete.
 //! 2. The runtime reports that put safe. Later files are read in the meantime.
-//! 3. The file is renamed, deleted or marked, if it is still the file that was read. See [`finishing`].
+//! 3. The file is renamed or deleted, or gets a tracker file, if it is still the file that was read.
 //! 4. The folder is synced, and only then is the stream retired.
 //!
 //! A file that is open for writing is left alone. One that cannot be read, or that changes, stays where it
 //! is and keeps its stream. Once it has been mended or has come to rest, it continues after the last event
-//! that was handed over.
+//! that was sent.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | [`config`] | the keys |
+//! | [`folder`], [`queue`] | what the folder holds, and which file is next |
+//! | [`known`], [`place`] | the files that were begun or set aside, and what is stored about each |
+//! | [`opening`], [`reading`], [`finishing`] | whether a file may be read, reading it, and step 3 |
+//! | [`content`], [`records`], [`cutting`] | from a file to bytes, and from bytes to events |
+//! | [`flume`] | where Flume stopped |
 
 mod config;
 mod content;
 mod cutting;
 mod finishing;
-mod flume_tracker;
+mod flume;
 mod folder;
-mod ledger;
+mod known;
 mod opening;
 mod place;
 mod queue;
@@ -37,9 +46,9 @@ use std::time::Duration;
 
 use config::{Config, Order};
 use finishing::Watched;
-use flume_tracker::FlumeTracker;
-use folder::{Folder, Marker};
-use ledger::{Entry, Ledger, REST, Status};
+use flume::FlumePosition;
+use folder::{Folder, TrackerFile};
+use known::{Entry, KnownFiles, REST, Status};
 use place::{Place, Stamp};
 use queue::{Queue, Rank};
 use reading::{Comparison, Reading};
@@ -47,13 +56,13 @@ use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::source::{Backlog, Poll, Positions, Progress, Put, Source, SourceContext};
 use tailrace_core::{Error, Result};
 
-use crate::shown;
 use crate::writers::Writers;
+use crate::{nanos, shown};
 
 pub(crate) const SPOOLDIR: Component<SourcePlan> = Component {
     name: "spooldir",
     classes: &["org.apache.flume.source.SpoolDirectorySource"],
-    summary: "Reads whole files that are placed in a folder, and renames, deletes or marks each.",
+    summary: "Reads whole files that are placed in a folder, and renames, deletes or tracks each.",
     configure: |settings| {
         let config = Arc::new(Config::read(settings));
         let state_dir = Some(config.state_dir.clone());
@@ -79,7 +88,7 @@ struct Spooldir {
     config: Arc<Config>,
     context: SourceContext,
     folder: Folder,
-    ledger: Ledger,
+    known: KnownFiles,
     queue: Queue,
     /// [`Writers::of`], unless a test stands in for a kernel that cannot say.
     writers_of: fn(&File) -> Writers,
@@ -91,24 +100,22 @@ struct Spooldir {
     /// Files that wait for their receipt, oldest first.
     sent: VecDeque<(u64, PathBuf)>,
     last_receipt: u64,
-    /// Oldest first.
+    /// Finished files that may still have a writer, oldest first.
     watched: VecDeque<Watched>,
-    flume_tracker: Option<FlumeTracker>,
+    flume_position: Option<FlumePosition>,
     /// A put that must be the first.
-    opening: Option<Put>,
+    first_put: Option<Put>,
 }
 
 impl Spooldir {
     fn open(config: Arc<Config>, context: SourceContext) -> Result<Self> {
         if !config.spool_dir.is_dir() {
-            return Err(Error::retry(format!(
-                "spoolDir {} is not a folder; create it",
-                config.spool_dir.display()
-            )));
+            let folder = config.spool_dir.display();
+            return Err(Error::retry(format!("spoolDir {folder} is not a folder; create it")));
         }
         let mut folder = Folder::new(config.clone());
         let mut source = Self {
-            ledger: Ledger::resume(config.clone(), &context, &mut folder)?,
+            known: KnownFiles::resume(config.clone(), &context, &mut folder)?,
             folder,
             queue: Queue::default(),
             writers_of: Writers::of,
@@ -118,8 +125,8 @@ impl Spooldir {
             sent: VecDeque::new(),
             last_receipt: 0,
             watched: VecDeque::new(),
-            flume_tracker: None,
-            opening: None,
+            flume_position: None,
+            first_put: None,
             config,
             context,
         };
@@ -127,8 +134,8 @@ impl Spooldir {
             Ok(Some(place)) => {
                 let path = place.path().to_owned();
                 tracing::info!("continuing {} where Flume stopped", shown(&path));
-                source.ledger.files.insert(path.clone(), Entry::new(None, place));
-                source.opening = source.announce(&path)?;
+                source.known.files.insert(path.clone(), Entry::new(None, place));
+                source.first_put = source.announce(&path)?;
             }
             Err(cause) if !source.context.has_history => {
                 let folder = source.config.tracker_dir.display();
@@ -146,31 +153,28 @@ impl Spooldir {
 
     /// Where Flume stopped, if this is the first start.
     fn flume_place(&mut self) -> io::Result<Option<Place>> {
-        self.flume_tracker = FlumeTracker::read(&self.config)?;
-        match &self.flume_tracker {
-            Some(tracker)
-                if !self.context.has_history
-                    && matches!(self.folder.marker(&tracker.target)?, Marker::Absent) =>
-            {
-                tracker.place(&self.config)
-            }
-            _ => Ok(None),
+        self.flume_position = FlumePosition::read(&self.config)?;
+        let Some(position) = &self.flume_position else { return Ok(None) };
+        if self.context.has_history || self.folder.tracker_file(&position.target)? != TrackerFile::Absent {
+            return Ok(None);
         }
+        position.place(&self.config)
     }
 
     fn list(&mut self) -> Result<()> {
         let start = self.context.host.now();
         self.review_watched();
-        let Self { config, context, folder, ledger, .. } = self;
-        let (inodes, mut queue) = (ledger.by_inode(), Queue::default());
-        let written_late: Vec<_> = ledger
+        let Self { config, context, folder, known, .. } = self;
+        let (inodes, mut queue) = (known.by_inode(), Queue::default());
+        // A finished file that has been written to is read on under its new name, which no listing shows.
+        let written_late: Vec<_> = known
             .finished()
             .filter(|(_, entry)| entry.status != Status::Watched)
             .filter_map(|(path, _)| Some((path.clone(), Stamp::at(&config.spool_dir.join(path)).ok()??)))
             .collect();
         let mut visit = |path: PathBuf, stamp| {
-            if ledger.is_due(&path, stamp, &inodes, start) {
-                let rank = match ledger.files.get(&path) {
+            if known.is_due(&path, stamp, &inodes, start) {
+                let rank = match known.files.get(&path) {
                     Some(Entry { stream: Some(_), .. }) => Rank::Begun,
                     _ => Rank::of(stamp, config.order, || context.host.random()),
                 };
@@ -181,7 +185,7 @@ impl Spooldir {
             visit(path, stamp);
         }
         folder.list(visit)?;
-        ledger.sweep();
+        known.sweep();
         queue.sort();
         self.queue = queue;
         // A folder full of old files is listed less often, so that looking stays cheap.
@@ -211,9 +215,8 @@ impl Spooldir {
 
     /// The time since one of a file's times. `None` if that lies in the future, by another machine's clock.
     fn age(&self, unix_nanos: i64) -> Option<Duration> {
-        u64::try_from(self.context.host.unix_millis() - unix_nanos / 1_000_000)
-            .ok()
-            .map(Duration::from_millis)
+        let millis = self.context.host.unix_millis() - unix_nanos / 1_000_000;
+        u64::try_from(millis).ok().map(Duration::from_millis)
     }
 
     /// How much longer a file must be left alone.
@@ -232,7 +235,7 @@ impl Spooldir {
     fn untouched_for(&self, file: &File, seen_at: Duration) -> Duration {
         let changed_seconds = file.metadata().map_or(i64::MAX, |metadata| metadata.ctime());
         // The fraction is rounded up.
-        self.quiet_for(changed_seconds.saturating_add(1).saturating_mul(1_000_000_000), seen_at)
+        self.quiet_for(nanos(changed_seconds.saturating_add(1), 0), seen_at)
     }
 
     /// Decides about the unfinished last event of the open file, and returns how much longer that must wait.
@@ -249,7 +252,7 @@ impl Spooldir {
             }
         };
         let mut left = self.config.last_line_timeout.unwrap_or(default).saturating_sub(quiet);
-        // The next read hands over nothing from a file that has changed, and reports it.
+        // The next read sends nothing from a file that has changed, and reports it.
         if left.is_zero() || !matches!(reading.has_changed(), Ok(false)) {
             reading.release_unfinished();
             left = Duration::ZERO;
@@ -265,7 +268,7 @@ impl Spooldir {
     /// Does one piece of work on the open file.
     fn advance(&mut self, mut reading: Reading) -> Result<Option<Put>> {
         let (path, stamp) = (reading.path.clone(), reading.stamp);
-        let Some(entry) = self.ledger.files.get_mut(&path) else { return Ok(None) };
+        let Some(entry) = self.known.files.get_mut(&path) else { return Ok(None) };
         let stream = match (reading.catch_up(&entry.place), &entry.stream) {
             (Ok(Comparison::Same), Some(stream)) => stream.clone(),
             (Ok(Comparison::Same), None) => {
@@ -317,40 +320,42 @@ impl Spooldir {
     }
 
     fn announce(&mut self, path: &Path) -> Result<Option<Put>> {
-        let (serial, stream) = (self.ledger.next_serial(), format!("{:016x}", self.context.host.random()));
-        let Some(entry) = self.ledger.files.get_mut(path) else { return Ok(None) };
-        (entry.place.serial, entry.stream) = (serial, Some(stream.clone()));
+        let serial = self.known.next_serial();
+        let stream = format!("{:016x}", self.context.host.random());
+        let Some(entry) = self.known.files.get_mut(path) else { return Ok(None) };
+        entry.place.serial = serial;
+        entry.stream = Some(stream.clone());
         Ok(Some(Put { cursors: vec![(stream, entry.place.cursor()?)], ..Put::default() }))
     }
 
     fn await_safety(&mut self, path: PathBuf) -> u64 {
         self.last_receipt += 1;
-        if let Some(entry) = self.ledger.files.get_mut(&path) {
-            entry.status = Status::Sent(self.last_receipt);
-        }
+        self.known.set_status(&path, Status::Sent(self.last_receipt));
         self.sent.push_back((self.last_receipt, path));
         self.last_receipt
     }
 
+    /// Sets aside a file that has changed while it was being read.
     fn changing(&mut self, path: &Path, stamp: Stamp) {
         let problem = "it is still being written, and will be continued once it rests; write files elsewhere \
                        and move them in when they are whole";
-        self.ledger.set_aside(path, stamp, self.context.host.now() + REST, problem.to_owned());
+        self.known.set_aside(path, stamp, self.context.host.now() + REST, problem.to_owned());
     }
 
+    /// Sets aside a file that cannot be read. An error of the system may pass, but bad content does not.
     fn fail(&mut self, path: &Path, stamp: Stamp, cause: &io::Error) -> Result<Option<Put>> {
         let (until, outlook) = match cause.raw_os_error() {
             Some(_) => (self.context.host.now() + RETRY_AFTER, "it will be tried again"),
             None => (Duration::MAX, "once it is mended, it continues after the last event read"),
         };
-        self.ledger.set_aside(path, stamp, until, format!("{cause} ({outlook})"));
+        self.known.set_aside(path, stamp, until, format!("{cause} ({outlook})"));
         Ok(None)
     }
 
     /// Step 4.
     fn retire(&mut self) -> Result<Poll> {
         self.folder.sync()?;
-        Ok(Poll::Put(Put { retired: std::mem::take(&mut self.ledger.ended), ..Put::default() }))
+        Ok(Poll::Put(Put { retired: std::mem::take(&mut self.known.ended), ..Put::default() }))
     }
 }
 
@@ -358,11 +363,11 @@ impl Source for Spooldir {
     fn poll(&mut self, wait: Duration) -> Result<Poll> {
         /// Lets the runtime look at its stop signal during a long catch-up.
         const STEPS_MAX: usize = 64;
-        if let Some(put) = self.opening.take() {
+        if let Some(put) = self.first_put.take() {
             return Ok(Poll::Put(put));
         }
         // A file that starts over must have its new stream before the old one goes.
-        if self.ledger.ended.len() >= RETIRE_TOGETHER && self.reading.is_none() {
+        if self.known.ended.len() >= RETIRE_TOGETHER && self.reading.is_none() {
             return self.retire();
         }
         for _ in 0..STEPS_MAX {
@@ -371,17 +376,19 @@ impl Source for Spooldir {
                 std::thread::sleep(held_for.min(wait));
                 break;
             }
+            // How long the next file must still settle, if there is one.
             let pause = self.queue.peek().map(|next| self.unsettled_for(next));
             let put = if let Some(reading) = self.reading.take() {
                 self.advance(reading)?
             } else if self.until_listing() == Some(Duration::ZERO) {
-                self.list().map(|()| None)?
+                self.list()?;
+                None
             } else if pause == Some(Duration::ZERO)
                 && self.sent.len() < SENT_FILES_MAX
                 && let Some((path, listed)) = self.queue.pop()
             {
                 self.begin(path, listed)?
-            } else if !self.ledger.ended.is_empty() {
+            } else if !self.known.ended.is_empty() {
                 return self.retire();
             } else if pause.is_none() && self.context.until_idle {
                 return Ok(Poll::Finished);
@@ -399,7 +406,7 @@ impl Source for Spooldir {
 
     fn on_safe(&mut self, receipt: u64) {
         while let Some((awaited, path)) = self.sent.pop_front_if(|(awaited, _)| *awaited <= receipt) {
-            if self.ledger.files.get(&path).is_some_and(|entry| entry.status == Status::Sent(awaited)) {
+            if self.known.files.get(&path).is_some_and(|entry| entry.status == Status::Sent(awaited)) {
                 self.finish(&path);
             }
         }
@@ -407,9 +414,8 @@ impl Source for Spooldir {
 
     fn close(&mut self) {
         // After a failure here the next start finds the same streams, and sees that their files are gone.
-        if let Err(cause) =
-            self.folder.sync().map_err(io::Error::other).and_then(|()| self.ledger.note_ended())
-        {
+        let synced = self.folder.sync().map_err(io::Error::other);
+        if let Err(cause) = synced.and_then(|()| self.known.note_ended()) {
             tracing::warn!("cannot note the finished files in {}: {cause}", self.config.state_dir.display());
         }
     }

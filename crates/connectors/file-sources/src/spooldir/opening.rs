@@ -12,8 +12,8 @@ use tailrace_core::source::Put;
 
 use super::Spooldir;
 use super::config::Deserializer;
-use super::folder::Marker;
-use super::ledger::Entry;
+use super::folder::TrackerFile;
+use super::known::Entry;
 use super::place::{Place, Stamp};
 use super::reading::Reading;
 use crate::writers::Writers;
@@ -41,7 +41,7 @@ impl Spooldir {
             self.changing(&path, stamp);
             return Ok(None);
         }
-        if let Some(Entry { stream: Some(stream), place, .. }) = self.ledger.files.get(&path) {
+        if let Some(Entry { stream: Some(stream), place, .. }) = self.known.files.get(&path) {
             if place.spooled_as.is_some() {
                 // A cursor with the new name must not outlive the renaming in a power cut.
                 self.folder.sync()?;
@@ -66,7 +66,7 @@ impl Spooldir {
     /// A copy in progress is ordinary, and the next listing finds the file again. Only a stalled one is reported.
     fn leave_to_writer(&mut self, path: &Path, stamp: Stamp, seen_at: Duration, problem: &str) {
         if self.context.until_idle || self.quiet_for(stamp.modified_nanos, seen_at) >= STALLED_AFTER {
-            self.ledger.set_aside(path, stamp, Duration::ZERO, problem.to_owned());
+            self.known.set_aside(path, stamp, Duration::ZERO, problem.to_owned());
         }
     }
 
@@ -105,39 +105,39 @@ impl Spooldir {
         }
     }
 
-    /// Starts to read a file from where its stream or its marker ends, or else from its start.
+    /// Starts to read a file from where its stream or its tracker file ends, or else from its start.
     fn open_file(&mut self, path: &Path, file: File, stamp: Stamp, seen_at: Duration) -> io::Result<()> {
-        let (place, marks) = match self.ledger.files.get(path) {
-            Some(Entry { stream: Some(stream), place, .. }) if place.may_continue_in(&file, stamp)? => {
-                (place.clone(), self.context.marks.get(stream).cloned().unwrap_or_default())
-            }
-            earlier => {
-                let problem = earlier.and_then(|entry| entry.problem.clone());
-                let place = match (self.folder.marker(path)?, earlier) {
-                    (Marker::Of(place), _) if place.position > 0 => {
-                        Place { is_complete: false, stamp, ..place }
-                    }
-                    (_, Some(earlier)) => earlier.place.start_over(&file, stamp)?,
-                    (_, None) => Place::start_of(path, stamp).start_over(&file, stamp)?,
-                };
-                self.ledger.forget(path);
-                self.ledger
-                    .files
-                    .insert(path.to_owned(), Entry { problem, ..Entry::new(None, place.clone()) });
-                (place, BTreeSet::new())
-            }
+        let earlier = self.known.files.get(path);
+        if let Some(Entry { stream: Some(stream), place, .. }) = earlier
+            && place.may_continue_in(&file, stamp)?
+        {
+            let marks = self.context.marks.get(stream).cloned().unwrap_or_default();
+            self.reading = Some(Reading::open(&self.config, file, stamp, seen_at, place, marks)?);
+            return Ok(());
+        }
+        let place = match (self.folder.tracker_file(path)?, earlier) {
+            (TrackerFile::Of(place), _) if place.position > 0 => Place { is_complete: false, stamp, ..place },
+            (_, Some(earlier)) => earlier.place.start_over(&file, stamp)?,
+            (_, None) => Place::start_of(path, stamp).start_over(&file, stamp)?,
         };
-        self.reading = Some(Reading::open(&self.config, file, stamp, seen_at, &place, marks)?);
-        Ok(())
+        // A problem that lasts is not reported again.
+        let problem = earlier.and_then(|entry| entry.problem.clone());
+        self.open_anew(path, Entry { problem, ..Entry::new(None, place) }, file, seen_at)
     }
 
     /// Reads the open file as a new one, since it does not begin with what was read before.
     pub(super) fn start_over(&mut self, reading: Reading, earlier: &Place) -> io::Result<()> {
-        let Reading { path, file, stamp, seen_at, .. } = reading;
-        let place = earlier.start_over(&file, stamp)?;
-        self.ledger.forget(&path);
-        self.ledger.files.insert(path, Entry::new(None, place.clone()));
-        self.reading = Some(Reading::open(&self.config, file, stamp, seen_at, &place, BTreeSet::new())?);
+        let place = earlier.start_over(&reading.file, reading.stamp)?;
+        self.open_anew(&reading.path, Entry::new(None, place), reading.file, reading.seen_at)
+    }
+
+    /// Ends the stream that `path` has had. The new one is announced once reading has reached the entry's place.
+    fn open_anew(&mut self, path: &Path, entry: Entry, file: File, seen_at: Duration) -> io::Result<()> {
+        let place = entry.place.clone();
+        self.known.forget(path);
+        self.known.files.insert(path.to_owned(), entry);
+        let reading = Reading::open(&self.config, file, place.stamp, seen_at, &place, BTreeSet::new())?;
+        self.reading = Some(reading);
         Ok(())
     }
 }

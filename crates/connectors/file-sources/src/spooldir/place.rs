@@ -6,17 +6,18 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::Result;
 use tailrace_core::source::Cursor;
 use tailrace_core::stored::{Encoded, Stored};
 
+use crate::{born_nanos, nanos};
+
 /// How many of a file's first bytes [`Place::head_checksum`] covers.
 const HEAD_BYTES: u64 = 4096;
 
-/// How far a file has been read. It is a cursor's state, and the text of a marker.
+/// How far a file has been read. It is a cursor's state, and the text of a tracker file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Place {
     /// Orders the streams of one path: a retired one may come back after a crash, beside its successor.
@@ -25,7 +26,7 @@ pub(super) struct Place {
     pub path: Vec<u8>,
     /// The file as it was when it was last read.
     pub stamp: Stamp,
-    /// Bytes of content handed over.
+    /// Bytes of content sent.
     pub position: u64,
     /// Their CRC-32.
     pub checksum: u32,
@@ -36,27 +37,17 @@ pub(super) struct Place {
     pub head_checksum: Option<u32>,
     /// Once the file has been finished and `path` is its new name, the name that it had.
     pub spooled_as: Option<Vec<u8>>,
-    pub byte_order_mark: ByteOrderMark,
+    pub bom: Bom,
 }
 
 /// How the content that a position counts was decoded.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum ByteOrderMark {
-    /// A mark at the start names the charset, and is no part of the content.
+pub(super) enum Bom {
+    /// A byte order mark at the start names the charset, and is no part of the content.
     #[default]
     Honoured,
     /// `inputCharset` alone counts. A file that was begun under version 1 of the cursor is read so to its end.
     Ignored,
-}
-
-#[derive(Deserialize)]
-struct PlaceV1 {
-    serial: u64,
-    path: Vec<u8>,
-    stamp: Stamp,
-    position: u64,
-    checksum: u32,
-    is_complete: bool,
 }
 
 impl Stored for Place {
@@ -67,9 +58,9 @@ impl Stored for Place {
         if older.version != 1 {
             return Err(older.unknown());
         }
-        let PlaceV1 { serial, path, stamp, position, checksum, is_complete } = older.read()?;
-        let byte_order_mark = ByteOrderMark::Ignored;
-        Ok(Self { serial, path, stamp, position, checksum, is_complete, byte_order_mark, ..Self::default() })
+        let (serial, path, stamp, position, checksum, is_complete) = older.read()?;
+        let bom = Bom::Ignored;
+        Ok(Self { serial, path, stamp, position, checksum, is_complete, bom, ..Self::default() })
     }
 }
 
@@ -108,8 +99,9 @@ impl Place {
             // one that was read whole may have made way for another, even with the same content.
             return Ok(!self.is_complete || self.spooled_as.is_some() || stamp.is_same_file(self.stamp));
         }
-        let is_intact =
-            stamp.looks_like(self.stamp) || stamp.is_same_file(self.stamp) && stamp.size >= self.stamp.size;
+        // A channel may hold the first events although the position is still zero.
+        let has_only_grown = stamp.is_same_file(self.stamp) && stamp.size >= self.stamp.size;
+        let is_intact = stamp.looks_like(self.stamp) || has_only_grown;
         match self.head_checksum {
             Some(checksum) => Ok(is_intact && head_checksum(file, self.stamp)? == checksum),
             // Under version 1, an empty file has used up position 0 for an empty event.
@@ -142,17 +134,8 @@ pub(super) struct Stamp {
 
 impl Stamp {
     pub fn of(metadata: &Metadata) -> Self {
-        let nanos =
-            |time: SystemTime| Some(time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_nanos() as i64);
-        Self {
-            modified_nanos: metadata
-                .mtime()
-                .saturating_mul(1_000_000_000)
-                .saturating_add(metadata.mtime_nsec()),
-            size: metadata.len(),
-            inode: metadata.ino(),
-            born_nanos: metadata.created().ok().and_then(nanos),
-        }
+        let modified_nanos = nanos(metadata.mtime(), metadata.mtime_nsec());
+        Self { modified_nanos, size: metadata.len(), inode: metadata.ino(), born_nanos: born_nanos(metadata) }
     }
 
     /// `None` if nothing is there.
@@ -170,6 +153,7 @@ impl Stamp {
 
     /// Whether this is the file that `earlier` described, changed or not.
     pub fn is_same_file(self, earlier: Self) -> bool {
+        // Without a time of creation, a file that has changed and not grown may be a new one with the old inode.
         (self.inode, self.born_nanos) == (earlier.inode, earlier.born_nanos)
             && (self.born_nanos.is_some() || self == earlier || self.size > earlier.size)
     }

@@ -11,7 +11,7 @@ use tailrace_core::source::SourceContext;
 use tailrace_core::{Batch, Origin};
 
 use super::config::{Config, Deserializer};
-use super::content::{Content, Input};
+use super::content::Content;
 use super::place::{Place, Stamp};
 use super::records::Records;
 use crate::compressed::{Format, MAGIC_BYTES};
@@ -26,7 +26,7 @@ pub(super) struct Reading {
     pub seen_at: Duration,
     /// Shares its offset with the handle that `records` reads.
     pub file: File,
-    /// Whether all has been handed over but a blob or a line without its end, which waits for
+    /// Whether all has been sent but a blob or a line without its end, which waits for
     /// [`release_unfinished`](Self::release_unfinished).
     pub holds_unfinished: bool,
     records: Records,
@@ -60,21 +60,18 @@ impl Reading {
             Deserializer::Blob { .. } => None,
             _ => Format::of(&start[..length]),
         };
-        let input: Input = match format {
+        let input = match format {
             Some(format) => format.open(file.try_clone()?)?,
             None => Box::new(file.try_clone()?),
         };
-        let content = Content::open(input, config.deserializer, place.byte_order_mark)?;
-        let mut records = Records::new(content, config.deserializer);
-        records.marks = marks;
-        let path = place.path().to_owned();
+        let content = Content::open(input, config.deserializer, place.bom)?;
         Ok(Self {
-            path,
+            path: place.path().to_owned(),
             stamp,
             seen_at,
             file,
             holds_unfinished: false,
-            records,
+            records: Records::new(content, config.deserializer, marks),
             is_compressed: format.is_some(),
             has_warned_of_bad_bytes: false,
         })
@@ -84,13 +81,14 @@ impl Reading {
         Ok(Stamp::of(&self.file.metadata()?) != self.stamp)
     }
 
-    /// Lets the next read hand over what was held back.
+    /// Lets the next read send what was held back.
     pub fn release_unfinished(&mut self) {
-        (self.holds_unfinished, self.records.sends_unfinished) = (false, true);
+        self.holds_unfinished = false;
+        self.records.sends_unfinished = true;
     }
 
     /// Moves one piece towards `place`. Reading up to it, in place of seeking, serves compressed and
-    /// multi-byte content alike, and proves that this is still the content that was handed over.
+    /// multi-byte content alike, and proves that this is still the content that was sent.
     pub fn catch_up(&mut self, place: &Place) -> io::Result<Comparison> {
         if self.records.position < place.position && !self.records.is_exhausted() {
             self.records.skip_towards(place.position)?;
@@ -108,7 +106,9 @@ impl Reading {
         config: &Config,
         context: &SourceContext,
     ) -> io::Result<Option<(Batch, Place)>> {
-        let (had_split, events) = (self.records.has_split, self.records.read(&context.tally));
+        let had_split = self.records.has_split;
+        let events = self.records.read(&context.tally);
+        // Asked before any error is reported, since a file that is being written may well look damaged.
         if self.has_changed()? {
             return Ok(None);
         }
@@ -119,18 +119,18 @@ impl Reading {
                 shown(&path)
             );
         }
-        if self.records.malformed_count() > 0 && !std::mem::replace(&mut self.has_warned_of_bad_bytes, true) {
+        if self.records.malformed_count() > 0 && !self.has_warned_of_bad_bytes {
+            self.has_warned_of_bad_bytes = true;
             tracing::warn!("{} has bytes that are not in its charset; check inputCharset", shown(&path));
         }
         let Records { position, checksum, .. } = self.records;
         let is_complete = self.records.is_exhausted();
         self.holds_unfinished = self.records.holds_unfinished();
-        for (header, value) in
-            [(&config.file_header, Some(path.as_os_str())), (&config.basename_header, path.file_name())]
-        {
-            if let (Some(header), Some(value)) = (header, value) {
-                events.common_header(header, &value.to_string_lossy());
-            }
+        if let Some(header) = &config.file_header {
+            events.common_header(header, &path.to_string_lossy());
+        }
+        if let (Some(header), Some(name)) = (&config.basename_header, path.file_name()) {
+            events.common_header(header, &name.to_string_lossy());
         }
         let Stamp { inode, born_nanos, modified_nanos, .. } = self.stamp;
         let id_prefix =

@@ -1,4 +1,4 @@
-//! Cuts a file's content into events, and keeps a checksum of all that it has handed over.
+//! Cuts a file's content into events, and keeps a checksum of all that it has sent.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -17,7 +17,7 @@ const PUT_EVENTS_MAX: usize = 32 << 10;
 pub(super) struct Records {
     content: Content,
     deserializer: Deserializer,
-    /// Content that is read and not yet handed over.
+    /// Content that is read and not yet sent.
     pending: Vec<u8>,
     /// How the content ended, once it has.
     end: Option<io::Result<()>>,
@@ -28,7 +28,7 @@ pub(super) struct Records {
     /// Whether the content before that ends within a line.
     is_mid_line: bool,
     /// Positions that a channel has reached, which no line may straddle.
-    pub marks: BTreeSet<u64>,
+    marks: BTreeSet<u64>,
     /// Whether what follows the last line end counts as an event, as opposed to the start of one.
     pub sends_unfinished: bool,
     /// Whether an event was cut at its size limit.
@@ -36,7 +36,7 @@ pub(super) struct Records {
 }
 
 impl Records {
-    pub fn new(content: Content, deserializer: Deserializer) -> Self {
+    pub fn new(content: Content, deserializer: Deserializer, marks: BTreeSet<u64>) -> Self {
         Self {
             content,
             deserializer,
@@ -45,7 +45,7 @@ impl Records {
             position: 0,
             checksum: 0,
             is_mid_line: false,
-            marks: BTreeSet::new(),
+            marks,
             sends_unfinished: false,
             has_split: false,
         }
@@ -53,7 +53,7 @@ impl Records {
 
     /// Whether only a blob or a line without its end is left, and is being held back.
     pub fn holds_unfinished(&self) -> bool {
-        matches!(self.end, Some(Ok(()))) && !self.pending.is_empty() && self.cut(&self.pending).is_none()
+        self.has_ended() && !self.pending.is_empty() && self.cut(&self.pending).is_none()
     }
 
     /// How many malformed sequences the content has had so far.
@@ -61,9 +61,9 @@ impl Records {
         self.content.malformed_count()
     }
 
-    /// Whether all the content has been handed over.
+    /// Whether all the content has been sent.
     pub fn is_exhausted(&self) -> bool {
-        self.pending.is_empty() && matches!(self.end, Some(Ok(())))
+        self.pending.is_empty() && self.has_ended()
     }
 
     /// Passes over one piece of content, but not beyond `position`.
@@ -89,11 +89,11 @@ impl Records {
         tally.add_figure("malformed_characters", self.content.malformed_count() - malformed_before);
 
         let output = match self.deserializer {
-            Deserializer::Line { output, .. } => Some(output).filter(|output| *output != Charset::UTF_8),
+            Deserializer::Line { output, .. } if output != Charset::UTF_8 => Some(output),
             _ => None,
         };
-        let (mut builder, mut recoded) =
-            (BatchBuilder::over(std::mem::take(&mut self.pending)), BatchBuilder::default());
+        let mut builder = BatchBuilder::over(std::mem::take(&mut self.pending));
+        let mut recoded = BatchBuilder::default();
         let (mut at, mut splits) = (self.belated_line_end(builder.data()), 0);
         while builder.len() + recoded.len() < PUT_EVENTS_MAX
             && at < 2 * PUT_BYTES
@@ -107,12 +107,10 @@ impl Records {
                     recoded.push_at(&output.encode(&String::from_utf8_lossy(&builder.data()[body])), offset);
                 }
             }
-            (at, splits) = (at + next, splits + u64::from(is_split));
+            at += next;
+            splits += u64::from(is_split);
         }
-        if self.is_line()
-            && matches!(self.end, Some(Ok(())))
-            && without_mark(&builder.data()[at..]).is_empty()
-        {
+        if self.is_line() && self.has_ended() && without_mark(&builder.data()[at..]).is_empty() {
             // A byte order mark at the very end starts no line.
             at = builder.data().len();
         }
@@ -157,13 +155,18 @@ impl Records {
         }
     }
 
+    /// Whether all of the content has been read without an error.
+    fn has_ended(&self) -> bool {
+        matches!(self.end, Some(Ok(())))
+    }
+
     fn is_line(&self) -> bool {
         matches!(self.deserializer, Deserializer::Line { .. })
     }
 
     /// The event at the start of `data`, if all of it is there.
     fn cut(&self, data: &[u8]) -> Option<Cut> {
-        Cut::first(data, self.deserializer, self.sends_unfinished && matches!(self.end, Some(Ok(()))))
+        Cut::first(data, self.deserializer, self.sends_unfinished && self.has_ended())
     }
 
     /// The length of a line end at the start of `pending` whose line has been sent without it.

@@ -9,8 +9,9 @@ use super::framing::Encoding;
 const CHUNK_BYTES: u64 = 256 << 10;
 
 /// A place in a file, as `tail` names it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Begin {
+    #[default]
     Start,
     LastLines(u64),
     LastBytes(u64),
@@ -21,6 +22,10 @@ pub enum Begin {
 }
 
 impl Begin {
+    pub(super) fn counts_bytes(self) -> bool {
+        matches!(self, Self::LastBytes(_) | Self::FromByte(_))
+    }
+
     /// The offset of this place in content of `length` bytes, or the end if that comes first.
     pub(super) fn offset(self, content: &mut Content, length: u64, encoding: Encoding) -> io::Result<u64> {
         let offset = match self {

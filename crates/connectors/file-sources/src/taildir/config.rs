@@ -10,16 +10,16 @@ use tailrace_core::settings::{Settings, Value};
 use tailrace_java::{Charset, Regex};
 use xxhash_rust::xxh3::Xxh3;
 
+use super::begin::Begin;
 use super::framing::{ContainerFormat, Dialect, Framing, Multiline};
 use super::pattern::{Pattern, covers};
-use super::{Begin, Follow};
 
 const IDLE_TIMEOUT_MILLIS: u64 = 120_000;
 /// The lowest limit for a line. Splitting needs room to step back to the start of a character.
 const LINE_BYTES_MIN: usize = 64;
 
 /// What the keys say.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Config {
     pub groups: Vec<Group>,
     pub exclude: Option<Regex>,
@@ -101,30 +101,26 @@ impl Config {
         }
     }
 
-    pub fn following(Follow { paths, begin, charset, max_line_bytes }: Follow) -> Self {
+    pub fn following(paths: &[PathBuf], begin: Begin, max_line_bytes: usize) -> Self {
         let group = |path: &PathBuf| Group { pattern: Pattern::literal(path), headers: Vec::new() };
         let max_bytes = max_line_bytes.max(LINE_BYTES_MIN);
         Self {
             groups: paths.iter().map(group).collect(),
-            exclude: None,
-            olddirs: Vec::new(),
-            position_file: None,
             write_positions_every: Duration::MAX,
             begin,
             idle_timeout: Duration::from_millis(IDLE_TIMEOUT_MILLIS),
             trust_folder_times: true,
             read_unseen_rotations: true,
             max_open_files: default_open_files(),
-            offset_header: None,
-            file_header: None,
-            id_header: None,
-            framing: Framing { max_bytes, charset, dialect: Dialect::Exec, container: None, multiline: None },
+            framing: Framing { max_bytes, dialect: Dialect::Exec, ..Framing::default() },
+            ..Self::default()
         }
     }
 
     /// The first group that matches a path.
     pub fn group_of(&self, path: &Path) -> Option<usize> {
-        self.groups.iter().position(|group| group.pattern.matches(path)).filter(|_| !self.excludes(path))
+        let group = self.groups.iter().position(|group| group.pattern.matches(path))?;
+        (!self.excludes(path)).then_some(group)
     }
 
     pub fn excludes(&self, path: &Path) -> bool {
@@ -142,13 +138,8 @@ impl Config {
     pub fn hash_of_patterns(&self) -> u64 {
         let exclude = self.exclude.as_ref().map(|regex| regex.as_str().as_bytes());
         let mut hash = Xxh3::new();
-        for text in self
-            .groups
-            .iter()
-            .map(|group| &group.pattern.text)
-            .map(|text| text.as_encoded_bytes())
-            .chain(exclude)
-        {
+        let patterns = self.groups.iter().map(|group| group.pattern.text.as_encoded_bytes());
+        for text in patterns.chain(exclude) {
             hash.update(text);
             hash.update(b"\0");
         }
@@ -214,7 +205,7 @@ fn read_framing(settings: &mut Settings) -> Framing {
     let max_bytes = settings.key("maxLineBytes", help).within(LINE_BYTES_MIN..=32 << 20, 16 << 20);
     let charset = settings
         .key("inputCharset", "Convert from this charset to UTF-8. A byte order mark overrides it.")
-        .shown_default("bytes pass unchanged, unless a mark says UTF-16")
+        .shown_default("bytes pass unchanged, unless a byte order mark says UTF-16")
         .parsed(Charset::KIND, |text| match Charset::parse(text)? {
             charset if charset.is_ascii_compatible() || charset.name().starts_with("UTF-16") => Ok(charset),
             _ => Err("its lines cannot be decoded one by one; convert the files first".to_owned()),
@@ -239,8 +230,8 @@ fn read_framing(settings: &mut Settings) -> Framing {
         let message = "multiline.startPattern and multiline.continuePattern are both set; keep one";
         settings.error("multiline.continuePattern", message);
     }
-    let marks_start = start.is_some();
+    let finds_start = start.is_some();
     let multiline =
-        start.or(continuation).map(|pattern| Multiline { pattern, marks_start, timeout, max_lines });
+        start.or(continuation).map(|pattern| Multiline { pattern, finds_start, timeout, max_lines });
     Framing { max_bytes, charset, dialect: Dialect::Taildir, container, multiline }
 }

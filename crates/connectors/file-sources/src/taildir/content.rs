@@ -1,4 +1,4 @@
-//! A file's bytes by offset, whether it is plain or compressed, and the marks by which a file is recognised.
+//! A file's bytes by offset, whether it is plain or compressed, and the samples by which a file is recognised.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
@@ -12,11 +12,13 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{OFlags, SeekFrom};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use tailrace_java::Charset;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::framing::HOLE;
+use super::framing::{Encoding, HOLE};
 use crate::compressed::{Format, MAGIC_BYTES, Unpacked};
 use crate::writers::Writers;
+use crate::{born_nanos, nanos};
 
 /// The most bytes in a [`Sample`].
 pub const SAMPLE_BYTES: u64 = 1024;
@@ -69,7 +71,7 @@ impl Stat {
     }
 
     /// What to compare in order to notice that a folder has changed or a link leads elsewhere.
-    pub fn landmark(path: &Path) -> Option<Self> {
+    pub fn stamp(path: &Path) -> Option<Self> {
         let metadata = path.metadata().ok()?;
         let stat = Self::from(&metadata);
         Some(if metadata.is_dir() { stat } else { Self { id: stat.id, ..Self::default() } })
@@ -83,9 +85,7 @@ impl Stat {
 
 impl From<&Metadata> for Stat {
     fn from(metadata: &Metadata) -> Self {
-        let nanos = |seconds: i64, nanos: i64| seconds.saturating_mul(1_000_000_000).saturating_add(nanos);
-        let born = metadata.created().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-        let born = born.map(|since| since.as_nanos() as i64).filter(|born| *born != 0);
+        let born = born_nanos(metadata).filter(|born| *born != 0);
         Self {
             id: FileId { device: metadata.dev(), inode: metadata.ino(), born },
             size: metadata.len(),
@@ -204,9 +204,7 @@ impl Content {
         let mut content = Self { file, packed: None };
         let stat = content.stat()?;
         if let Some(format) = content.format_now()? {
-            let packed =
-                Packed { format, decoder: None, window: Vec::new(), window_start: 0, measured: None };
-            content.packed = Some(Box::new(packed));
+            content.packed = Some(Box::new(Packed::new(format, None)));
         }
         Ok((content, stat))
     }
@@ -236,10 +234,23 @@ impl Content {
         Ok(Format::of(&self.read_raw(0, MAGIC_BYTES as u64)?))
     }
 
+    /// The configured charset, unless a byte order mark overrides it.
+    pub fn encoding(&mut self, configured: Option<Charset>) -> io::Result<Encoding> {
+        Ok(Encoding::of(configured, &self.read(0, 3)?))
+    }
+
+    /// Whether a line feed comes just before `offset`, or its first byte does, which is where Flume stops in UTF-16.
+    pub fn has_line_end_before(&mut self, offset: u64, charset: Option<Charset>) -> io::Result<bool> {
+        let last = self.read(offset.saturating_sub(2), offset.min(2))?;
+        let encoding = self.encoding(charset)?;
+        let last_unit = &last[last.len().saturating_sub(encoding.unit())..];
+        Ok(last.ends_with(b"\n") || encoding.find_line_feed(last_unit).is_some())
+    }
+
     /// Frees the memory that unpacking takes. The next read starts over.
     pub fn drop_decoder(&mut self) {
         if let Some(packed) = &mut self.packed {
-            (packed.decoder, packed.window, packed.window_start) = (None, Vec::new(), 0);
+            **packed = Packed::new(packed.format, packed.measured);
         }
     }
 
@@ -325,6 +336,10 @@ impl Content {
 }
 
 impl Packed {
+    fn new(format: Format, measured: Option<(u64, u64)>) -> Self {
+        Self { format, decoder: None, window: Vec::new(), window_start: 0, measured }
+    }
+
     fn window_end(&self) -> u64 {
         self.window_start + self.window.len() as u64
     }
@@ -334,7 +349,7 @@ impl Packed {
         let mut decoder = match self.decoder.take() {
             Some(decoder) if start >= self.window_start => decoder,
             _ => {
-                (self.window, self.window_start) = (Vec::new(), 0);
+                *self = Self::new(self.format, self.measured);
                 self.format.open(file.try_clone()?)?
             }
         };

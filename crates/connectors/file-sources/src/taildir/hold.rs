@@ -11,10 +11,18 @@ use std::sync::{Arc, Weak};
 use super::config::Config;
 use super::content::{Stat, open_file};
 use super::rotation::words;
-use super::watch::Interest;
 
 /// The most losses that are remembered between two scans. Beyond it the count falls short.
 const MISSED_MAX: usize = 100_000;
+
+/// Why a folder is watched.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Interest {
+    /// Files in it are read.
+    Logs,
+    /// Logs may be rotated into it. Writes there, and files that are named after no log, are ignored.
+    Rotations,
+}
 
 /// An open file that a scan has yet to judge.
 #[derive(Debug, Clone)]
@@ -39,14 +47,7 @@ pub struct Origin {
     pub is_created: bool,
 }
 
-/// Content that was written and is gone, without ever having been open here.
-#[derive(Debug)]
-pub struct Missed {
-    /// The log's name.
-    pub path: PathBuf,
-    pub how: Miss,
-}
-
+/// How content was written and then vanished, without ever having been open here.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Miss {
     /// The file came and went.
@@ -57,11 +58,19 @@ pub enum Miss {
     Truncated(u64),
 }
 
+impl Miss {
+    /// How much content there was, where that is known.
+    pub fn size(&self) -> Option<u64> {
+        if let Self::Truncated(size) = self { Some(*size) } else { None }
+    }
+}
+
 /// All that the holder has for a scan.
 #[derive(Debug, Default)]
-pub struct Sightings {
+pub struct Seen {
     pub held: Vec<Held>,
-    pub missed: Vec<Missed>,
+    /// By the log's name.
+    pub missed: Vec<(PathBuf, Miss)>,
 }
 
 /// What a scan tells the holder.
@@ -75,17 +84,22 @@ pub struct Known {
     pub rotated: HashSet<Arc<Path>>,
 }
 
+/// An open file, and how it was when it was last looked at.
+pub type Opened = (Arc<File>, Stat);
+
 /// A file that something has happened to.
 #[derive(Debug, Default)]
 struct Tracked {
     /// `None` until it is opened, and if it cannot be.
-    open: Option<(Arc<File>, Stat)>,
+    open: Option<Opened>,
     origin: Option<Origin>,
     is_written: bool,
     /// Whether it has this name since after the last scan.
     is_new_here: bool,
 }
 
+/// What the notifications since the last scan have said about each name.
+#[derive(Default)]
 pub struct Holder {
     config: Arc<Config>,
     known: Known,
@@ -98,23 +112,14 @@ pub struct Holder {
     lent: HashMap<PathBuf, Weak<File>>,
     /// The links with a log's name that were made since the last scan, by their targets.
     links: HashMap<PathBuf, PathBuf>,
-    removed: Sightings,
+    removed: Seen,
+    /// The size of the held files that came and went since the last scan.
     pub removed_bytes: u64,
 }
 
 impl Holder {
     pub fn new(config: Arc<Config>) -> Self {
-        Self {
-            config,
-            known: Known::default(),
-            files: HashMap::new(),
-            changed: HashSet::new(),
-            moving: HashMap::new(),
-            lent: HashMap::new(),
-            links: HashMap::new(),
-            removed: Sightings::default(),
-            removed_bytes: 0,
-        }
+        Self { config, ..Self::default() }
     }
 
     /// Like the other notifications of names, it returns whether the file may have to do with a log.
@@ -162,12 +167,11 @@ impl Holder {
     }
 
     pub fn written(&mut self, path: &Path) {
-        if !self.files.contains_key(path) {
-            let Some(tracked) = self.track(path) else { return };
-            self.files.insert(path.to_owned(), tracked);
-        }
         if let Some(tracked) = self.files.get_mut(path) {
             tracked.is_written = true;
+        } else {
+            let Some(tracked) = self.track(path) else { return };
+            self.files.insert(path.to_owned(), Tracked { is_written: true, ..tracked });
         }
         if !self.changed.contains(path) {
             self.changed.insert(path.to_owned());
@@ -191,14 +195,8 @@ impl Holder {
             let size = std::mem::replace(known, stat).size;
             if tracked.is_new_here && Stat::of(&path).is_ok_and(|there| !there.id.is(stat.id)) {
                 // A rename came between a notification and the opening, so either file may be the one meant.
-                let held = Held {
-                    file: file.clone(),
-                    stat,
-                    path: path.clone(),
-                    origin: tracked.origin.clone(),
-                    is_removed: false,
-                };
-                self.removed.held.push(held);
+                let (file, origin) = (file.clone(), tracked.origin.clone());
+                self.removed.held.push(Held { file, stat, path: path.clone(), origin, is_removed: false });
                 tracked.open = open_if_room(&self.config, &path);
             } else if stat.size < size {
                 is_any_truncated = true;
@@ -209,42 +207,30 @@ impl Holder {
     }
 
     /// Lets go of a written file if `take` names a descriptor of the source's for it.
-    pub fn offer(&mut self, path: &Path, take: impl FnOnce(Option<&Held>) -> Option<Arc<File>>) {
-        let open = self
-            .files
-            .get(path)
-            .filter(|tracked| !tracked.is_new_here)
-            .and_then(|tracked| tracked.open.clone());
-        let held = open.map(|(file, stat)| Held {
-            file,
-            stat,
-            path: path.to_owned(),
-            origin: None,
-            is_removed: false,
-        });
-        if let (Some(kept), Some(held)) = (take(held.as_ref()), held) {
+    pub fn offer(&mut self, path: &Path, take: impl FnOnce(Option<&Opened>) -> Option<Arc<File>>) {
+        // Only a scan may say whose file a new one is.
+        let known = self.files.get(path).filter(|tracked| !tracked.is_new_here);
+        if let Some(kept) = take(known.and_then(|tracked| tracked.open.as_ref())) {
             self.files.remove(path);
-            self.lent.insert(held.path, Arc::downgrade(&kept));
+            self.lent.insert(path.to_owned(), Arc::downgrade(&kept));
         }
     }
 
-    pub fn take(&mut self) -> Sightings {
-        let mut sightings = std::mem::take(&mut self.removed);
+    pub fn take(&mut self) -> Seen {
+        let mut seen = std::mem::take(&mut self.removed);
         self.removed_bytes = 0;
         self.lent.retain(|_, file| file.strong_count() > 0);
         for (path, tracked) in std::mem::take(&mut self.files) {
             if let Some((file, stat)) = tracked.open {
-                sightings.held.push(Held { file, stat, path, origin: tracked.origin, is_removed: false });
+                seen.held.push(Held { file, stat, path, origin: tracked.origin, is_removed: false });
             }
         }
-        sightings
+        seen
     }
 
     pub fn learn(&mut self, known: Known) {
-        let is_settled = |missed: &Missed| {
-            matches!(missed.how, Miss::Truncated(_)) && known.rotated.contains(&*missed.path)
-        };
-        self.removed.missed.retain(|missed| !is_settled(missed));
+        // The scan has dealt with a truncation that was noticed only while it ran.
+        self.removed.missed.retain(|(path, miss)| miss.size().is_none() || !known.rotated.contains(&**path));
         self.links
             .retain(|target, _| !known.paths.contains(target.as_path()) && self.files.contains_key(target));
         self.known = known;
@@ -253,10 +239,11 @@ impl Holder {
     /// Whether a file of this name may be one to read. Only a scan knows which patterns lead to its folder.
     fn is_log(&self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default();
-        let is_matched = || self.config.groups.iter().any(|group| group.pattern.matches_name(name));
-        self.known.paths.contains(path)
-            || self.links.contains_key(path)
-            || (is_matched() && !self.config.excludes(path) && !self.config.is_own_file(path))
+        if self.known.paths.contains(path) || self.links.contains_key(path) {
+            return true;
+        }
+        let is_matched = self.config.groups.iter().any(|group| group.pattern.matches_name(name));
+        is_matched && !self.config.excludes(path) && !self.config.is_own_file(path)
     }
 
     fn may_be_rotation(&self, path: &Path) -> bool {
@@ -287,11 +274,13 @@ impl Holder {
     fn arrive(&mut self, path: &Path, moved: Option<Tracked>, is_created: bool, interest: Interest) -> bool {
         let is_log = interest == Interest::Logs && self.is_log(path);
         if let Some(mut replaced) = self.leave(path) {
-            // A mirror puts each new version of a file in the place of the one before.
+            // A mirror puts each new version of a file in the place of the one before, which loses no write.
             let is_moved_in = moved.as_ref().is_some_and(|moved| {
                 moved.origin.as_ref().is_none_or(|origin| !self.known.paths.contains(&*origin.path))
             });
-            replaced.is_written &= !(is_log && is_moved_in);
+            if is_log && is_moved_in {
+                replaced.is_written = false;
+            }
             self.remove(path.to_owned(), replaced);
         }
         if moved.is_none() && !is_log && !self.may_be_rotation(path) {
@@ -323,13 +312,13 @@ impl Holder {
 
     fn miss(&mut self, path: PathBuf, how: Miss) {
         if self.removed.missed.len() < MISSED_MAX {
-            self.removed.missed.push(Missed { path, how });
+            self.removed.missed.push((path, how));
         }
     }
 }
 
 /// Opens a regular file, unless descriptors are running short.
-fn open_if_room(config: &Config, path: &Path) -> Option<(Arc<File>, Stat)> {
+fn open_if_room(config: &Config, path: &Path) -> Option<Opened> {
     // Opening a pipe or a device could have effects of its own, and a link's target is held under its own name.
     if !path.symlink_metadata().is_ok_and(|metadata| metadata.is_file()) {
         return None;

@@ -44,7 +44,9 @@ impl Join {
         };
         let fits =
             rest.len() <= CARRIED_BYTES_MAX && memchr::memchr_iter(b'\n', rest).count() <= CARRIED_LINES_MAX;
-        fits && ((is_seamless && is_mid_line) || (is_container && rest.ends_with(b"\n")))
+        let is_cut_by_truncation = is_seamless && is_mid_line;
+        let is_between_parts = is_container && rest.ends_with(b"\n");
+        fits && (is_cut_by_truncation || is_between_parts)
     }
 }
 
@@ -63,7 +65,7 @@ impl Joins {
         can_end: impl Fn(&Stream) -> bool,
     ) -> Self {
         let may_wait =
-            |stream: &Stream| stream.position == 0 && (is_container || stream.state.lineage.is_seamless);
+            |stream: &Stream| stream.position == 0 && (is_container || stream.state.generation.is_seamless);
         let read = || streams.iter().filter(|(_, stream)| stream.is_read());
         let mut logs: HashMap<&Path, Vec<_>> = read()
             .filter(|(_, stream)| may_wait(stream))
@@ -73,10 +75,9 @@ impl Joins {
             return Self::default();
         }
         // An empty rotation neither ends nor continues anything.
-        for (id, stream) in
-            read().filter(|(_, stream)| !stream.state.head.whole.is_empty() || stream.is_at_home())
-        {
-            if let Some(generations) = logs.get_mut(&*stream.state.home) {
+        for (id, stream) in read() {
+            let is_empty_rotation = stream.state.head.whole.is_empty() && !stream.is_live();
+            if !is_empty_rotation && let Some(generations) = logs.get_mut(&*stream.state.home) {
                 generations.push((*id, stream));
             }
         }

@@ -107,9 +107,8 @@ impl Pattern {
     pub fn matches(&self, path: &Path) -> bool {
         let Ok(below) = path.strip_prefix(&self.root) else { return false };
         let parts: Vec<&OsStr> = below.iter().collect();
-        parts
-            .split_last()
-            .is_some_and(|(name, folders)| self.matches_name(name) && leads_to(&self.steps, folders))
+        let Some((name, folders)) = parts.split_last() else { return false };
+        self.matches_name(name) && leads_to(&self.steps, folders)
     }
 }
 

@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::{Context, Result};
@@ -19,14 +18,14 @@ use crate::shown;
 
 /// One file in the position file.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Position<P> {
+pub struct Position {
     pub inode: u64,
     pub pos: u64,
-    pub file: P,
+    pub file: String,
 }
 
 /// The entries of a position file. Flume rewrites it in place, so the whole entries of a cut one count.
-pub fn import(path: &Path) -> Result<Vec<Position<PathBuf>>> {
+pub fn import(path: &Path) -> Result<Vec<Position>> {
     let bytes = match fs::read(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         read => read.context(|| format!("cannot read the position file {}", shown(path)))?,
@@ -49,21 +48,29 @@ pub fn import(path: &Path) -> Result<Vec<Position<PathBuf>>> {
     Ok(positions)
 }
 
-type Entry = Position<Arc<Path>>;
-
+#[derive(Default)]
 pub struct PositionFile {
     /// Without a path nothing is kept.
     path: Option<PathBuf>,
-    safe: BTreeMap<StreamId, Entry>,
+    safe: BTreeMap<StreamId, Position>,
     /// Changes by the receipt of the put that carries them.
-    pending: VecDeque<(u64, StreamId, Option<Entry>)>,
-    is_stale: bool,
-    is_failing: bool,
+    pending: VecDeque<(u64, StreamId, Option<Position>)>,
+    on_disk: OnDisk,
+}
+
+/// How the file stands to the safe positions.
+#[derive(Default, PartialEq, Eq)]
+enum OnDisk {
+    #[default]
+    Current,
+    Stale,
+    /// It is stale, and an error in writing it has been reported.
+    Failing,
 }
 
 impl PositionFile {
     pub fn new(path: Option<PathBuf>) -> Self {
-        Self { path, safe: BTreeMap::new(), pending: VecDeque::new(), is_stale: false, is_failing: false }
+        Self { path, ..Self::default() }
     }
 
     /// Notes what a put says about a stream. `None` stands for a retired one.
@@ -71,19 +78,24 @@ impl PositionFile {
         if self.path.is_none() {
             return;
         }
-        let listed = stream.filter(|stream| stream.is_matched && stream.state.role == Role::Followed);
-        let entry =
-            listed.filter(|stream| !stream.state.overwritten).map(|Stream { state, position, .. }| {
-                // Flume would take an offset into unpacked bytes for a truncation, and read the file again.
-                let pos = if *position == state.length { state.stat.size.min(*position) } else { *position };
-                Position { inode: state.stat.id.inode, pos, file: state.label.clone() }
-            });
+        let entry = stream.and_then(|Stream { state, position, is_matched, .. }| {
+            let is_listed = *is_matched && state.role == Role::Followed && !state.overwritten;
+            // Flume would take an offset into unpacked bytes for a truncation, and read the file again.
+            let pos = if *position == state.length { state.stat.size.min(*position) } else { *position };
+            is_listed.then(|| Position {
+                inode: state.stat.id.inode,
+                pos,
+                file: state.label.to_string_lossy().into(),
+            })
+        });
         self.pending.push_back((receipt, id, entry));
     }
 
     pub fn on_safe(&mut self, receipt: u64) {
         while let Some((_, id, entry)) = self.pending.pop_front_if(|(carrier, ..)| *carrier <= receipt) {
-            self.is_stale = true;
+            if self.on_disk == OnDisk::Current {
+                self.on_disk = OnDisk::Stale;
+            }
             match entry {
                 Some(entry) => self.safe.insert(id, entry),
                 None => self.safe.remove(&id),
@@ -93,25 +105,19 @@ impl PositionFile {
 
     /// Writes the file if it is out of date. A failure stops nothing, since the channel holds the positions.
     pub fn save(&mut self) {
-        let (Some(path), true) = (&self.path, self.is_stale) else { return };
+        let (Some(path), OnDisk::Stale | OnDisk::Failing) = (&self.path, &self.on_disk) else { return };
         let outcome = self.write(path);
-        if let (Err(cause), false) = (&outcome, self.is_failing) {
+        if let (Err(cause), OnDisk::Stale) = (&outcome, &self.on_disk) {
             tracing::warn!(
                 "cannot write the position file {}: {cause}; no line is at risk, but Flume could not resume from it",
                 shown(path)
             );
         }
-        (self.is_stale, self.is_failing) = (outcome.is_err(), outcome.is_err());
+        self.on_disk = if outcome.is_ok() { OnDisk::Current } else { OnDisk::Failing };
     }
 
     fn write(&self, path: &Path) -> io::Result<()> {
-        let entries = self.safe.values();
-        let entries = entries.map(|entry| Position {
-            inode: entry.inode,
-            pos: entry.pos,
-            file: entry.file.to_string_lossy(),
-        });
-        let text = serde_json::to_vec(&entries.collect::<Vec<_>>())?;
+        let text = serde_json::to_vec(&Vec::from_iter(self.safe.values()))?;
         path.parent().map(fs::create_dir_all).transpose()?;
         let temporary = path.with_added_extension("tmp");
         let mut file = File::create(&temporary)?;

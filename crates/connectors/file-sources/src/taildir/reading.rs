@@ -3,15 +3,14 @@
 use std::io;
 use std::time::Duration;
 
-use memchr::memmem;
 use tailrace_core::{BatchBuilder, Tally};
 
 use super::config::Config;
 use super::content::{Content, SAMPLE_BYTES, Sample, Stat, without_trailing_nuls};
 use super::framing::{Encoding, HOLE, Place, Seam};
 use super::joins::Join;
-use super::state::{Gap, State};
-use super::stream::Stream;
+use super::state::State;
+use super::stream::{Stream, TurnEnd};
 use crate::shown;
 use crate::writers::Writers;
 
@@ -47,6 +46,8 @@ pub enum Turn {
     Carry(Vec<u8>),
     /// The file no longer holds this content.
     Replaced,
+    /// It met an error, which has been reported.
+    Failed,
 }
 
 /// What a turn has read.
@@ -58,7 +59,7 @@ pub struct Events {
 
 /// What a turn depends on besides its stream.
 #[derive(Clone, Copy)]
-pub struct Circumstances<'a> {
+pub struct TurnContext<'a> {
     pub config: &'a Config,
     pub tally: &'a Tally,
     pub now: Duration,
@@ -67,19 +68,8 @@ pub struct Circumstances<'a> {
     pub join: Join,
 }
 
-/// What a stream knows about the runs of NUL bytes in its file.
-#[derive(Default)]
-pub struct Holes {
-    /// Those before this offset have had their time to be filled.
-    settled_to: u64,
-    /// Since when it has waited for those before an offset.
-    waiting: Option<(Duration, u64)>,
-    /// The last one that was skipped.
-    skipped: Option<std::ops::Range<u64>>,
-}
-
 /// Reads a stream's next events.
-pub fn turn(stream: &mut Stream, at: Circumstances<'_>) -> io::Result<Turn> {
+pub fn turn(stream: &mut Stream, at: TurnContext<'_>) -> Turn {
     let head = stream.state.head;
     let turn = stream.with_content(true, |stream, content, stat| {
         if stream.has_turned_compressed(content, &stat)? {
@@ -89,8 +79,24 @@ pub fn turn(stream: &mut Stream, at: Circumstances<'_>) -> io::Result<Turn> {
             let head_grew = stream.state.head != head;
             Reading { stream, content, stat, at, head_grew }.run()
         })
-    })?;
-    Ok(turn.flatten().unwrap_or(Turn::Replaced))
+    });
+    if let Err(cause) = &turn
+        && stream.last_turn() != TurnEnd::Failed
+    {
+        let (path, position) = (shown(&stream.state.path), stream.position);
+        tracing::warn!(
+            "cannot read {path} at offset {position}: {cause}; it will be tried again, and other files go on"
+        );
+        at.tally.add_figure("read_errors", 1);
+    }
+    let turn = turn.map_or(Turn::Failed, |turn| turn.flatten().unwrap_or(Turn::Replaced));
+    stream.end_turn(match turn {
+        Turn::Events(_) | Turn::Moved => TurnEnd::Advanced,
+        Turn::Waiting(_) | Turn::AtHole(_) | Turn::Behind | Turn::Carry(_) => TurnEnd::Waiting,
+        Turn::Replaced => TurnEnd::Replaced,
+        Turn::Failed => TurnEnd::Failed,
+    });
+    turn
 }
 
 /// One turn in progress.
@@ -98,7 +104,7 @@ struct Reading<'a> {
     stream: &'a mut Stream,
     content: &'a mut Content,
     stat: Stat,
-    at: Circumstances<'a>,
+    at: TurnContext<'a>,
     /// Whether the stored head may say less than the events will.
     head_grew: bool,
 }
@@ -107,15 +113,18 @@ impl Reading<'_> {
     /// Returns `None` if the file holds other content.
     fn run(mut self) -> io::Result<Option<Turn>> {
         let (known, position) = (&self.stream.state, self.stream.position);
+        // Measuring a compressed file means unpacking it.
         let is_measured = self.content.is_compressed() && self.stat.is_unwritten_since(&known.stat);
         let mut length = if is_measured { known.length } else { self.content.length(&self.stat)? };
         if length < known.length {
             return Ok(None);
         }
-        let (cut, base, start) =
-            (known.cut, position.saturating_sub(known.tail.len), known.tail.len as usize);
-        let is_past_stop =
-            self.at.finishing && position >= *self.stream.stop_at.get_or_insert(length) && length > position;
+        // Each read begins with the tail, so that one and the same read shows that the content is unchanged.
+        let (base, start) = (position.saturating_sub(known.tail.len), known.tail.len as usize);
+        let cut = known.cut;
+        // A finishing source does not chase a writer beyond the length that it first found.
+        let stop_at = if self.at.finishing { *self.stream.stop_at.get_or_insert(length) } else { u64::MAX };
+        let is_past_stop = position >= stop_at && length > position;
         if is_past_stop || (is_measured && position == length) {
             return Ok(Some(Turn::Waiting(None)));
         }
@@ -132,9 +141,8 @@ impl Reading<'_> {
             // NULs at the end are room that the writer has reserved, and will be read once it is filled.
             let written = without_trailing_nuls(&buffer[start..]).len().next_multiple_of(unit);
             let padding = (buffer.len() - start).saturating_sub(written);
-            if (padding >= HOLE.len() || (padding > 0 && written == 0))
-                && self.content.next_data(end)?.is_none()
-            {
+            let may_be_reserved = padding >= HOLE.len() || (padding > 0 && written == 0);
+            if may_be_reserved && self.content.next_data(end)?.is_none() {
                 buffer.truncate(start + written);
                 length = position + written as u64;
             }
@@ -160,6 +168,7 @@ impl Reading<'_> {
             if at_limit {
                 return Ok(Some(self.end_unfinished(&buffer, encoding, ends_mid_line)));
             }
+            // The first event is longer than what was read.
             wanted = wanted.saturating_mul(2);
         }
     }
@@ -197,17 +206,21 @@ impl Reading<'_> {
     /// Checked after the read, so that a truncation at any moment before it is noticed.
     fn is_same_content(&mut self, buffer: &[u8]) -> io::Result<bool> {
         let state = &self.stream.state;
-        Ok(state.tail.begins(buffer)
-            && (self.content.is_compressed()
-                || (self.content.holds(state.head.whole)? && self.content.holds(state.witness)?)))
+        if !state.tail.begins(buffer) {
+            return Ok(false);
+        }
+        // In a compressed file, looking elsewhere would start the unpacking over.
+        Ok(self.content.is_compressed()
+            || (self.content.holds(state.head.whole)? && self.content.holds(state.lookahead)?))
     }
 
     fn note_growth(&mut self, length: u64) -> io::Result<()> {
         let Stream { state, active_at, holes, .. } = self.stream;
         let is_written = !self.stat.is_unwritten_since(&state.stat);
-        (state.stat, state.length) = (self.stat, length);
-        if state.lineage.gap == Gap::Open && length > 0 {
-            state.lineage.gap = Gap::Until(self.stat.changed);
+        state.stat = self.stat;
+        state.length = length;
+        if length > 0 {
+            state.close_gap();
         }
         if !is_written {
             return Ok(());
@@ -234,7 +247,7 @@ impl Reading<'_> {
         }
         let start = self.content.read(0, 3)?;
         let encoding = Encoding::of(self.at.config.framing.charset, &start);
-        // A shorter file may yet turn out to start with a mark.
+        // A shorter file may yet turn out to start with a byte order mark.
         if start.len() == 3 {
             self.stream.encoding = Some(encoding);
         }
@@ -245,33 +258,19 @@ impl Reading<'_> {
     fn fresh_hole(&mut self, unread: &[u8]) -> Option<(usize, Duration)> {
         let Stream { state, position, holes, .. } = self.stream;
         let is_near_end = state.length.saturating_sub(*position) <= HOLE_REACH_BYTES;
-        if !is_near_end || state.cut.is_some() || self.content.is_compressed() || self.stat.age() >= HOLE_WAIT
-        {
+        let may_be_filled =
+            state.cut.is_none() && !self.content.is_compressed() && self.stat.age() < HOLE_WAIT;
+        if !is_near_end || !may_be_filled {
             return None;
         }
-        let settled = holes.settled_to.saturating_sub(*position) as usize;
-        let index = settled + memmem::find(unread.get(settled..)?, HOLE)?;
-        let offset = *position + index as u64;
-        let patience = match (offset, self.at.finishing) {
+        let short_wait = if self.at.finishing { Duration::ZERO } else { HOLE_WAIT_SHORT };
+        holes.first_fresh(unread, *position..state.length, self.at.now, |offset| match offset {
             // A writer without append mode leaves this hole after each truncation.
-            (0, _) if state.lineage.is_seamless => Duration::ZERO,
-            (0, true) => Duration::ZERO,
-            (0, false) => HOLE_WAIT_SHORT,
-            (_, finishing) => match self.content.writers() {
-                Writers::No if finishing => Duration::ZERO,
-                Writers::No => HOLE_WAIT_SHORT,
-                Writers::Yes | Writers::Unknown => HOLE_WAIT,
-            },
-        };
-        // One wait serves all the holes that were there when it began.
-        let (since, end) =
-            holes.waiting.filter(|(_, end)| offset < *end).unwrap_or((self.at.now, state.length));
-        holes.waiting = Some((since, end));
-        if self.at.now < since + patience {
-            return Some((index, since + patience));
-        }
-        holes.settled_to = end;
-        self.fresh_hole(unread)
+            0 if state.generation.is_seamless => Duration::ZERO,
+            0 => short_wait,
+            _ if self.content.writers() == Writers::No => short_wait,
+            _ => HOLE_WAIT,
+        })
     }
 
     /// Steps over what belongs to no event: a byte order mark, a late newline or a hole.
@@ -280,8 +279,8 @@ impl Reading<'_> {
         let late_newline =
             if self.stream.state.seam == Seam::Unterminated { encoding.ending_at(unread) } else { 0 };
         let is_hole = unread.starts_with(if position == 0 { &HOLE[..unit] } else { HOLE });
-        let to = if position == 0 && encoding.mark_bytes > 0 && unread.len() >= encoding.mark_bytes {
-            encoding.mark_bytes as u64
+        let to = if position == 0 && encoding.bom_bytes > 0 && unread.len() >= encoding.bom_bytes {
+            encoding.bom_bytes as u64
         } else if !position.is_multiple_of(unit as u64) && !unread.is_empty() {
             // Flume, and a release that took UTF-16 for bytes, stopped in the middle of a line feed.
             position + 1
@@ -304,8 +303,7 @@ impl Reading<'_> {
                 self.at.tally.add_figure("skipped_nul_bytes", to - position);
                 self.stream.holes.skipped = (to - position >= HOLE.len() as u64).then_some(position..to);
             }
-            self.stream.advance(Sample::ending(to, &before), Seam::Whole);
-            self.stream.unsaved = true;
+            self.stream.skip(Sample::ending(to, &before));
         }
         Ok(true)
     }
@@ -314,16 +312,19 @@ impl Reading<'_> {
     /// generation from the next, that would make it ignore lines of the next one.
     fn cursor_before(&mut self, end: Sample, events: usize) -> Option<(u64, State)> {
         let Stream { state, position, .. } = self.stream;
-        (self.head_grew || (*position < BANNER_BYTES && events > 1)).then(|| {
-            let witness = if state.witness.end() > end.end() { state.witness } else { end };
-            (*position, State { witness, ..state.clone() })
-        })
+        let may_end_in_banner = *position < BANNER_BYTES && events > 1;
+        if !self.head_grew && !may_end_in_banner {
+            return None;
+        }
+        let lookahead = if state.lookahead.end() > end.end() { state.lookahead } else { end };
+        Some((*position, State { lookahead, ..state.clone() }))
     }
 
     /// Decides what becomes of the bytes in `buffer` after the tail, which end the file and are no whole event.
     fn end_unfinished(&mut self, buffer: &[u8], encoding: Encoding, is_mid_line: bool) -> Turn {
         let state = &mut self.stream.state;
         let unread = &buffer[state.tail.len as usize..];
+        // What is left before a cut is too little for an event, such as half of a UTF-16 code unit.
         if state.cut.take().is_some() {
             return Turn::Moved;
         }
@@ -335,8 +336,8 @@ impl Reading<'_> {
         let rest = [&state.carried, unread].concat();
         let goes_on = encoding.unit() == 1 && self.at.join.takes(&rest, is_container, is_mid_line);
         if goes_on && matches!(self.at.join, Join::Begun { .. }) {
-            self.stream.advance(Sample::ending(end, buffer), Seam::Whole);
-            (self.stream.state.carried, self.stream.unsaved) = (Vec::new(), true);
+            self.stream.skip(Sample::ending(end, buffer));
+            self.stream.state.carried = Vec::new();
             return Turn::Carry(rest);
         }
         // A container's record is ended in the next generation, even if that has yet to be made.
@@ -344,13 +345,15 @@ impl Reading<'_> {
         if let Some(due) = self.rest_may_come_until(is_mid_line, may_go_on) {
             return Turn::Waiting(Some(due));
         }
-        (self.stream.state.cut, self.stream.unsaved) = (Some(end), true);
+        // The cut is stored before the event that it ends.
+        self.stream.edit().cut = Some(end);
         Turn::Moved
     }
 
     /// When to look again at an unfinished line or record, or `None` if it is to be sent as it is.
     fn rest_may_come_until(&self, is_mid_line: bool, may_go_on: bool) -> Option<Duration> {
-        let Circumstances { config, now, finishing, join, .. } = self.at;
+        let TurnContext { config, now, finishing, join, .. } = self.at;
+        // Nobody appends to a compressed file.
         if self.content.is_compressed() && !may_go_on {
             return None;
         }
@@ -359,9 +362,10 @@ impl Reading<'_> {
             return Some(now);
         }
         let after = |silence: Duration| {
-            Some(self.stream.active_at.saturating_add(silence)).filter(|due| now < *due && !finishing)
+            let due = self.stream.active_at.saturating_add(silence);
+            (now < due && !finishing).then_some(due)
         };
-        if let (Some(multiline), false) = (&config.framing.multiline, is_mid_line) {
+        if !is_mid_line && let Some(multiline) = &config.framing.multiline {
             return after(multiline.timeout);
         }
         let is_rotated = self.stream.is_rotated() && !may_go_on;
@@ -369,6 +373,7 @@ impl Reading<'_> {
         if let Some(due) = after(least) {
             return Some(due);
         }
+        // After `copytruncate`, the writer of this line has the next generation open, and not this copy.
         let writers = match (self.content.writers(), join) {
             (Writers::No, Join::Awaited { writers, .. }) if may_go_on => writers,
             (writers, _) => writers,

@@ -7,29 +7,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use tailrace_java::{MONTHS, WEEKDAYS};
+
 use crate::compressed::without_suffix;
 
-const CALENDAR: [&str; 19] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-    "monday",
-    "tuesday",
-    "wednesday",
-    "thursday",
-    "friday",
-    "saturday",
-    "sunday",
-];
 /// A word of this many hex digits is a date, a time or an id.
 pub const STAMP_DIGITS: usize = 6;
 
@@ -108,14 +89,14 @@ fn blur(text: &[u8]) -> Vec<u8> {
     let is_calendar = |run: &[u8]| {
         let spells =
             |word: &&str| [&word[..3], word].iter().any(|form| form.as_bytes().eq_ignore_ascii_case(run));
-        CALENDAR.iter().any(spells)
+        MONTHS.iter().chain(&WEEKDAYS).any(spells)
     };
     let mut blurred = Vec::new();
     for piece in text.chunk_by(|a, b| is_in_word(*a) == is_in_word(*b)) {
         let is_hex = piece.iter().all(u8::is_ascii_hexdigit);
         // The middle parts of a UUID are short.
-        let follows_stamp = blurred.ends_with(b"#-");
-        if is_hex && (piece.len() >= STAMP_DIGITS || (follows_stamp && piece.len() == 4)) {
+        let is_uuid_part = blurred.ends_with(b"#-") && piece.len() == 4;
+        if is_hex && (piece.len() >= STAMP_DIGITS || is_uuid_part) {
             blurred.push(b'#');
             continue;
         }
@@ -131,6 +112,17 @@ pub fn is_rotation(path: &Path, home: &Path) -> bool {
     originals(path).iter().any(|original| original == home)
 }
 
+/// Whether a move from `home` to `path` is a rotation, which adds to the name, and not a move of the log itself.
+pub fn is_rotated_to(path: &Path, home: &Path) -> bool {
+    let is_longer = path.as_os_str().len() > home.as_os_str().len();
+    is_rotation(path, home) || (is_longer && is_named_after_nearby(path, home))
+}
+
+/// Whether `path` mentions the log, and is in the log's folder or below it.
+pub fn is_named_after_nearby(path: &Path, home: &Path) -> bool {
+    home.parent().is_some_and(|folder| path.starts_with(folder)) && is_named_after(path, home)
+}
+
 /// The files in the same folder of which `path` could be a rotation, longest name first.
 ///
 /// The forms are narrow on purpose. A file with such a name may be read although no pattern matches it,
@@ -139,24 +131,20 @@ pub fn originals(path: &Path) -> Vec<PathBuf> {
     let full = name(path);
     let name = without_suffix(full).unwrap_or(full);
     let mut found: Vec<Vec<u8>> = Vec::new();
-    if name.len() < full.len() {
-        found.push(name.to_vec());
-    }
-    found.extend(
-        [b".old", b".bak"].iter().filter_map(|suffix| name.strip_suffix(*suffix)).map(<[u8]>::to_vec),
-    );
+    // `app.log.gz`, `app.log.old` and `app.log.bak`
+    found.extend(without_suffix(full).map(<[u8]>::to_vec));
+    found.extend(name.strip_suffix(b".old").or(name.strip_suffix(b".bak")).map(<[u8]>::to_vec));
+    // `app.log.1` and `app.log-20260101`
     found.extend(stamps(name).map(|(stem, _)| stem.to_vec()));
+    // `app.1.log` and `app-2026-01-01.log`, but not `app-2.log`
     if let Some(dot) = memchr::memrchr(b'.', name) {
         let (stamped, extension) = name.split_at(dot);
         let is_date = |stamp: &[u8]| stamp.iter().filter(|byte| byte.is_ascii_digit()).count() >= 8;
         let stems = stamps(stamped).filter(|(_, stamp)| stamp.starts_with(b".") || is_date(stamp));
         found.extend(stems.map(|(stem, _)| [stem, extension].concat()));
     }
-    found
-        .iter()
-        .filter(|name| !name.is_empty())
-        .map(|name| path.with_file_name(OsStr::from_bytes(name)))
-        .collect()
+    found.retain(|name| !name.is_empty());
+    found.iter().map(|name| path.with_file_name(OsStr::from_bytes(name))).collect()
 }
 
 /// Each way to split a name into a stem and a number or date that starts with a separator.

@@ -1,10 +1,13 @@
 //! What a stream's cursor holds besides its position.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::Result;
+use tailrace_core::source::Cursor;
 use tailrace_core::stored::{Encoded, Stored};
 
 use super::content::{Head, Sample, Stat};
@@ -18,7 +21,7 @@ pub fn stream_name(id: StreamId) -> String {
 }
 
 /// Why a file is tracked.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Role {
     /// It is read.
     Followed,
@@ -40,13 +43,13 @@ pub struct State {
     /// Where the content was last seen, without symbolic links.
     #[serde(with = "path_bytes")]
     pub path: Arc<Path>,
-    /// Where the newest generation of this log is written. Streams with one home are a family.
+    /// Where the newest generation of this log is written. Streams with one home belong to one log.
     #[serde(with = "path_bytes")]
     pub home: Arc<Path>,
-    /// The path by which a group last matched the file or its family. It goes into headers.
+    /// The path by which a group last matched the file or its log. It goes into headers.
     #[serde(with = "path_bytes")]
     pub label: Arc<Path>,
-    /// The family's time of modification when it was first seen. Older files are history.
+    /// The log's time of modification when it was first seen. Older files are history.
     pub since: i64,
     /// The file when it last held this content.
     pub stat: Stat,
@@ -54,24 +57,25 @@ pub struct State {
     pub overwritten: bool,
     /// How much content is known to exist.
     pub length: u64,
+    /// The first bytes of the content.
     pub head: Head,
     /// The bytes before the position.
     pub tail: Sample,
     /// Bytes beyond the position that a copy or a channel already holds. Without them, a log that starts
     /// each generation with the same banner could be truncated unnoticed.
-    pub witness: Sample,
+    pub lookahead: Sample,
     /// An offset that ends a line and a record because the writer paused there. It is stored before
     /// those events, so that a replay cuts them in the same place however the file has grown.
     pub cut: Option<u64>,
     pub seam: Seam,
-    pub lineage: Lineage,
+    pub generation: Generation,
     /// The unfinished end of the generation before. It goes before the bytes at the position.
     pub carried: Vec<u8>,
 }
 
 /// A generation's place in its log.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lineage {
+pub struct Generation {
     /// Orders the generations of one log.
     pub number: u64,
     /// From this file time on, the log's rotations have been looked for under every name and in every place.
@@ -93,6 +97,19 @@ pub enum Gap {
     Open,
 }
 
+impl State {
+    pub fn cursor(&self, position: u64) -> Result<Cursor> {
+        Ok(Cursor { position, state: self.to_bytes()? })
+    }
+
+    /// Notes that the file is no longer empty, so that another rotation would show in it.
+    pub fn close_gap(&mut self) {
+        if self.generation.gap == Gap::Open {
+            self.generation.gap = Gap::Until(self.stat.changed);
+        }
+    }
+}
+
 impl Stored for State {
     const NAME: &'static str = "taildir cursor";
     const VERSION: u8 = 2;
@@ -101,47 +118,29 @@ impl Stored for State {
         if older.version != 1 {
             return Err(older.unknown());
         }
-        let old: Version1 = older.read()?;
-        let gap = if old.head.whole.is_empty() { Gap::Open } else { Gap::None };
+        let (role, path, home, label, since, stat, overwritten, length, head, tail, lookahead, cut, seam) =
+            older.read::<(_, _, _, _, _, Stat, _, _, Head, _, _, _, _)>()?;
+        let [path, home, label] = [path, home, label].map(path_of);
+        let gap = if head.whole.is_empty() { Gap::Open } else { Gap::None };
         Ok(Self {
             // Version 1 forgot a generation that went to another folder, and must not meet it as a new one.
-            lineage: Lineage { number: 0, floor: old.stat.modified, gap, is_seamless: false },
+            generation: Generation { number: 0, floor: stat.modified, gap, is_seamless: false },
             carried: Vec::new(),
-            role: old.role,
-            path: old.path,
-            home: old.home,
-            label: old.label,
-            since: old.since,
-            stat: old.stat,
-            overwritten: old.overwritten,
-            length: old.length,
-            head: old.head,
-            tail: old.tail,
-            witness: old.witness,
-            cut: old.cut,
-            seam: old.seam,
+            role,
+            path,
+            home,
+            label,
+            since,
+            stat,
+            overwritten,
+            length,
+            head,
+            tail,
+            lookahead,
+            cut,
+            seam,
         })
     }
-}
-
-#[derive(Deserialize)]
-struct Version1 {
-    role: Role,
-    #[serde(with = "path_bytes")]
-    path: Arc<Path>,
-    #[serde(with = "path_bytes")]
-    home: Arc<Path>,
-    #[serde(with = "path_bytes")]
-    label: Arc<Path>,
-    since: i64,
-    stat: Stat,
-    overwritten: bool,
-    length: u64,
-    head: Head,
-    tail: Sample,
-    witness: Sample,
-    cut: Option<u64>,
-    seam: Seam,
 }
 
 /// The cursor that belongs to no file. It shows that the first start is over, even if that found no files.
@@ -164,9 +163,6 @@ impl Stored for Start {
 
 /// Serde's own form of a path refuses names that are not UTF-8.
 mod path_bytes {
-    use std::ffi::OsStr;
-    use std::os::unix::ffi::OsStrExt;
-
     use serde::{Deserializer, Serializer};
 
     use super::*;
@@ -178,8 +174,12 @@ mod path_bytes {
     pub fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> std::result::Result<Arc<Path>, D::Error> {
-        Ok(Path::new(OsStr::from_bytes(&Vec::deserialize(deserializer)?)).into())
+        Vec::deserialize(deserializer).map(path_of)
     }
+}
+
+fn path_of(bytes: Vec<u8>) -> Arc<Path> {
+    Path::new(OsStr::from_bytes(&bytes)).into()
 }
 
 #[cfg(test)]
@@ -208,10 +208,10 @@ mod tests {
             length: 4,
             head: Head { whole: sample(0, 4, 9), first_line: sample(0, 2, 8) },
             tail: sample(1, 2, 3),
-            witness: Sample::default(),
+            lookahead: Sample::default(),
             cut: Some(4),
             seam: Seam::Unterminated,
-            lineage: Lineage { floor: 5, ..Lineage::default() },
+            generation: Generation { floor: 5, ..Generation::default() },
             carried: Vec::new(),
         };
         assert_eq!(State::from_bytes(bytes), Ok(expected));

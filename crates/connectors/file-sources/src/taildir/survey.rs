@@ -12,8 +12,10 @@ use std::rc::Rc;
 
 use super::config::Config;
 use super::content::Stat;
+use super::hold::Interest;
 use super::pattern::{Step, covers};
-use super::watch::{Interest, Watcher};
+use super::rotation::originals;
+use super::watch::Watcher;
 
 /// How far below a log's folder or an `olddir` a search goes. `archive/2026/01/31` is this deep.
 const SEARCH_DEPTH: usize = 4;
@@ -29,7 +31,7 @@ pub struct Entry {
     pub matched: Option<Match>,
 }
 
-/// A group's claim to a file.
+/// The group that matches a file.
 #[derive(Debug, Clone)]
 pub struct Match {
     pub group: usize,
@@ -44,7 +46,7 @@ pub struct Survey {
     /// The folders that exist but could not be listed. Nothing may be concluded about their files.
     pub unreadable: BTreeMap<PathBuf, io::Error>,
     /// Folders and links as they were before they were looked into. A change calls for a new survey.
-    pub landmarks: BTreeMap<PathBuf, Option<Stat>>,
+    pub stamps: BTreeMap<PathBuf, Option<Stat>>,
     pub layout: Layout,
     /// The folders that only the search has listed, if there was one.
     pub searched: Option<HashSet<PathBuf>>,
@@ -62,6 +64,10 @@ pub struct Layout {
     olddirs: BTreeMap<PathBuf, Vec<PathBuf>>,
 }
 
+/// The folders whose logs may have been rotated into a file's folder, nearest first.
+#[derive(Debug, Clone, Default)]
+pub struct Owners(Rc<[PathBuf]>);
+
 #[derive(Debug, Default)]
 struct Listing {
     files: Vec<OsString>,
@@ -73,14 +79,15 @@ impl Survey {
     /// Lists the groups' folders, those of the streams' `homes`, and `also`. Each is watched before it is listed,
     /// so no change slips by.
     pub fn take(config: &Config, homes: &BTreeSet<&Path>, also: &BTreeSet<&Path>, watcher: &Watcher) -> Self {
-        let mut walk = Walk { survey: Self::default(), config, watcher };
+        let mut survey = Self::default();
+        let mut walk = Walk { survey: &mut survey, config, watcher };
         for (group, pattern) in config.groups.iter().map(|group| &group.pattern).enumerate() {
             walk.descend(group, &pattern.root, &pattern.steps);
         }
         for folder in homes.union(also) {
             walk.list(folder);
         }
-        let Layout { log_folders, olddirs } = &mut walk.survey.layout;
+        let Layout { log_folders, olddirs } = &mut survey.layout;
         for folder in homes {
             log_folders.entry(folder.to_path_buf()).or_default();
         }
@@ -89,13 +96,11 @@ impl Survey {
                 olddirs.entry(olddir).or_default().push(folder.clone());
             }
         }
-        walk.survey
+        survey
     }
 
-    pub fn search(self, config: &Config, watcher: &Watcher) -> Self {
-        let mut walk = Walk { survey: self, config, watcher };
-        walk.search();
-        walk.survey
+    pub fn search(&mut self, config: &Config, watcher: &Watcher) {
+        Walk { survey: self, config, watcher }.search();
     }
 
     /// The folders listed so far.
@@ -106,6 +111,7 @@ impl Survey {
     /// Ends the watches of the folders that are of no more interest.
     pub fn finish(&mut self, watcher: &Watcher) {
         let listings = std::mem::take(&mut self.listings);
+        // Without a search, nothing is known about the folders that only a search lists.
         watcher.keep_only(|folder, interest| {
             listings.contains_key(folder) || (interest == Interest::Rotations && self.searched.is_none())
         });
@@ -113,8 +119,8 @@ impl Survey {
 }
 
 impl Layout {
-    /// The folders whose logs may have been rotated into this one, nearest first.
-    pub fn owners(&self, folder: &Path) -> Vec<PathBuf> {
+    pub fn owners(&self, file: &Path) -> Owners {
+        let folder = file.parent().unwrap_or(file);
         let mut owners = Vec::new();
         for above in folder.ancestors().take(SEARCH_DEPTH + 1) {
             if above == folder || self.log_folders.contains_key(above) {
@@ -122,11 +128,17 @@ impl Layout {
             }
             owners.extend(self.olddirs.get(above).into_iter().flatten().cloned());
         }
-        owners
+        Owners(owners.into())
     }
 
-    /// The claim that a group would have to a file at this path, which need not exist.
-    pub fn claim_to(&self, config: &Config, path: &Path) -> Option<Match> {
+    /// Whether `folder` is an `olddir` of the log at `home`, or is below one.
+    pub fn is_in_olddir(&self, folder: &Path, home: &Path) -> bool {
+        let mut owners = folder.ancestors().filter_map(|above| self.olddirs.get(above)).flatten();
+        owners.any(|owner| Some(owner.as_path()) == home.parent())
+    }
+
+    /// The group that would match a file at this path, which need not exist.
+    pub fn match_at(&self, config: &Config, path: &Path) -> Option<Match> {
         let (folder, name) = (path.parent()?, path.file_name()?);
         for (group, spelling) in self.log_folders.get(folder).into_iter().flatten() {
             let label = spelling.join(name);
@@ -139,8 +151,22 @@ impl Layout {
     }
 }
 
+impl Owners {
+    /// Whether the log at `home` is written in one of them.
+    pub fn include(&self, home: &Path) -> bool {
+        self.0.iter().any(|owner| Some(owner.as_path()) == home.parent())
+    }
+
+    /// The files of which `file` could be a rotation, in its own folder and then in the others.
+    pub fn originals(&self, file: &Path) -> Vec<PathBuf> {
+        let beside = originals(file);
+        let names = || beside.iter().filter_map(|original| original.file_name());
+        self.0.iter().flat_map(|owner| names().map(|name| owner.join(name))).collect()
+    }
+}
+
 struct Walk<'a> {
-    survey: Survey,
+    survey: &'a mut Survey,
     config: &'a Config,
     watcher: &'a Watcher,
 }
@@ -149,11 +175,13 @@ impl Walk<'_> {
     fn descend(&mut self, group: usize, folder: &Path, steps: &[Step]) {
         let Some((real, listing)) = self.list(folder) else { return };
         match steps.split_first() {
-            None => self.claim(group, folder, &real, &listing),
+            None => self.match_files(group, folder, &real, &listing),
             // Links to folders are not followed here, since they can form a loop.
             Some((Step::AnyDepth, rest)) => {
                 self.descend(group, folder, rest);
-                listing.folders.iter().for_each(|name| self.descend(group, &folder.join(name), steps));
+                for name in &listing.folders {
+                    self.descend(group, &folder.join(name), steps);
+                }
             }
             Some((Step::Folder(glob), rest)) => {
                 for name in listing.folders.iter().chain(&listing.links).filter(|name| covers(glob, name)) {
@@ -163,7 +191,7 @@ impl Walk<'_> {
         }
     }
 
-    fn claim(&mut self, group: usize, folder: &Path, real: &Path, listing: &Listing) {
+    fn match_files(&mut self, group: usize, folder: &Path, real: &Path, listing: &Listing) {
         let config = self.config;
         self.survey.layout.log_folders.entry(real.to_owned()).or_default().push((group, folder.to_owned()));
         let is_wanted = |name: &&OsString| {
@@ -174,7 +202,7 @@ impl Walk<'_> {
             self.add_match(&real.join(name), Match { group, label: is_linked.then(|| folder.join(name)) });
         }
         for link in listing.links.iter().filter(is_wanted).map(|name| folder.join(name)) {
-            self.mark(&link);
+            self.stamp(&link);
             let Ok(target) = link.canonicalize() else { continue };
             // The target is rotated in its own folder.
             if let Some((folder, _)) = target.parent().and_then(|folder| self.list(folder)) {
@@ -193,8 +221,8 @@ impl Walk<'_> {
         }
     }
 
-    fn mark(&mut self, path: &Path) {
-        self.survey.landmarks.entry(path.to_owned()).or_insert_with(|| Stat::landmark(path));
+    fn stamp(&mut self, path: &Path) {
+        self.survey.stamps.entry(path.to_owned()).or_insert_with(|| Stat::stamp(path));
     }
 
     /// The folder's real path and its entries. Its files are added to the survey.
@@ -202,7 +230,7 @@ impl Walk<'_> {
         if let Some(listing) = self.survey.listings.get(folder) {
             return Some((folder.to_owned(), listing.clone()));
         }
-        self.mark(folder);
+        self.stamp(folder);
         let real = folder.canonicalize().map_err(|cause| self.fail(folder, cause)).ok()?;
         if !self.survey.listings.contains_key(&real) {
             self.read(&real, Interest::Logs).map_err(|cause| self.fail(&real, cause)).ok()?;
@@ -238,7 +266,9 @@ impl Walk<'_> {
                 }
                 searched.insert(folder.clone());
             }
-            if let Some(listing) = self.survey.listings.get(&folder).filter(|_| depth < SEARCH_DEPTH) {
+            if depth < SEARCH_DEPTH
+                && let Some(listing) = self.survey.listings.get(&folder)
+            {
                 queue.extend(listing.folders.iter().map(|name| (folder.join(name), depth + 1)));
             }
         }

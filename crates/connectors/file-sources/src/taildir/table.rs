@@ -14,7 +14,7 @@ use super::content::Content;
 use super::joins::{Join, Joins};
 use super::rotation::is_compressed_name;
 use super::state::{Role, Start, State, StreamId};
-use super::stream::{Stream, Whereabouts};
+use super::stream::{Presence, Stream};
 use crate::writers::Writers;
 
 #[derive(Default)]
@@ -25,19 +25,21 @@ pub struct Table {
     pub unsaved: BTreeSet<StreamId>,
     /// Streams that the next put must retire.
     pub retired: Vec<StreamId>,
-    /// Retired streams that a channel may still remember, so that their ids are not free.
-    pub retiring: HashSet<StreamId>,
+    /// Retired streams that a channel may still remember, so that their ids are not free, with the receipt of
+    /// the put that retires each, once there is one.
+    pub retiring: HashMap<StreamId, Option<u64>>,
     /// The streams that hold a descriptor, and some that did.
     pub open: BTreeSet<StreamId>,
     /// The compressed file that is half read. Others wait for it, since each would hold large buffers.
     pub unpacking: Option<StreamId>,
     pub joins: Joins,
     pub backlog_bytes: u64,
+    max_open: usize,
     by_path: HashMap<Arc<Path>, StreamId>,
     queue: VecDeque<StreamId>,
     queued: HashSet<StreamId>,
     /// For each home, the rotated generations with unread lines, oldest first.
-    elders: HashMap<Arc<Path>, VecDeque<StreamId>>,
+    older: HashMap<Arc<Path>, VecDeque<StreamId>>,
 }
 
 impl Table {
@@ -47,7 +49,7 @@ impl Table {
         config: &Config,
         now: Duration,
     ) -> Result<Self> {
-        let mut table = Self { start, ..Self::default() };
+        let mut table = Self { start, max_open: config.max_open_files, ..Self::default() };
         for (name, cursor) in cursors {
             let id = StreamId::from_str_radix(name, 16).map_err(|_| {
                 Error::fatal(
@@ -55,14 +57,29 @@ impl Table {
                 )
             })?;
             let mut state = State::from_bytes(&cursor.state)?;
+            // Equal paths share their memory.
             for path in [&mut state.home, &mut state.label].into_iter().filter(|path| **path == state.path) {
                 *path = state.path.clone();
             }
             let group = config.group_of(&state.label);
-            let stored = cursor.position..state.length;
-            table.streams.insert(id, Stream { stored, ..Stream::new(state, cursor.position, group, now) });
+            let mut stream = Stream::new(state, cursor.position, group, now);
+            stream.stored = cursor.position..stream.state.length;
+            table.streams.insert(id, stream);
         }
         Ok(table)
+    }
+
+    /// The streams with these ids, but for those that have been retired.
+    pub fn among<'i>(
+        &self,
+        ids: impl IntoIterator<Item = &'i StreamId>,
+    ) -> impl Iterator<Item = (StreamId, &Stream)> {
+        ids.into_iter().filter_map(|id| Some((*id, self.streams.get(id)?)))
+    }
+
+    /// The streams that have a file in the folders.
+    pub fn present(&self) -> impl Iterator<Item = (StreamId, &Stream)> {
+        self.streams.iter().filter(|(_, stream)| !stream.is_missing()).map(|(id, stream)| (*id, stream))
     }
 
     pub fn add(&mut self, id: StreamId, stream: Stream) {
@@ -83,21 +100,19 @@ impl Table {
         self.unsaved.remove(&id);
         self.open.remove(&id);
         self.retired.push(id);
-        self.retiring.insert(id);
+        self.retiring.insert(id, None);
     }
 
-    /// The streams whose files are deleted and have left no copy, oldest first.
+    pub fn has_lines_at_risk(&self) -> bool {
+        self.streams.values().any(Stream::is_at_risk)
+    }
+
+    /// The streams that are at risk and have left no copy, oldest first.
     pub fn last_copies(&self) -> Vec<StreamId> {
-        let present = self.streams.values().filter(|stream| !stream.is_missing());
-        let copied: HashSet<_> = present
-            .filter_map(
-                |copy| if let Role::CopyOf(original) = copy.state.role { Some(original) } else { None },
-            )
-            .collect();
-        let mut streams: Vec<_> =
-            self.streams.iter().filter(|(id, stream)| stream.is_at_risk() && !copied.contains(id)).collect();
+        let roles: HashSet<Role> = self.present().map(|(_, stream)| stream.state.role).collect();
+        let mut streams: Vec<_> = self.streams.iter().filter(|(_, stream)| stream.is_at_risk()).collect();
         streams.sort_by_key(|(_, stream)| stream.order());
-        streams.into_iter().map(|(id, _)| *id).collect()
+        streams.into_iter().map(|(id, _)| *id).filter(|id| !roles.contains(&Role::CopyOf(*id))).collect()
     }
 
     pub fn at(&self, path: &Path) -> Option<StreamId> {
@@ -108,23 +123,23 @@ impl Table {
     pub fn reindex(&mut self) {
         self.by_path.clear();
         self.backlog_bytes = 0;
-        let mut elders = Vec::new();
+        let mut older = Vec::new();
         for (&id, stream) in &mut self.streams {
             if !stream.is_missing() {
                 self.by_path.insert(stream.state.path.clone(), id);
             }
-            if std::mem::take(&mut stream.unsaved) {
+            if stream.take_edited() {
                 self.unsaved.insert(id);
             }
-            if stream.is_read() && stream.position < stream.ahead_until {
-                elders.push((stream.order(), id, stream.state.home.clone()));
+            if stream.is_read() && stream.goes_first() {
+                older.push((stream.order(), id, stream.state.home.clone()));
             }
             self.backlog_bytes += stream.unread_bytes();
         }
-        elders.sort();
-        self.elders.clear();
-        for (_, id, home) in elders {
-            self.elders.entry(home).or_default().push_back(id);
+        older.sort();
+        self.older.clear();
+        for (_, id, home) in older {
+            self.older.entry(home).or_default().push_back(id);
         }
     }
 
@@ -137,32 +152,23 @@ impl Table {
 
     /// The stream to read next. A log's turns go to its rotated generations first, to keep lines in order.
     pub fn next_turn(&mut self) -> Option<StreamId> {
-        let is_ready = |stream: &Stream| {
-            stream.is_read() && !stream.is_orphan() && stream.whereabouts != Whereabouts::Suspect
-        };
         loop {
             let id = self.queue.pop_front()?;
             self.queued.remove(&id);
             let Some(stream) = self.streams.get(&id).filter(|stream| is_ready(stream)) else { continue };
 
-            let is_behind = |stream: &Stream| is_ready(stream) && stream.position < stream.ahead_until;
-            let elder = self.elders.get_mut(&stream.state.home).and_then(|elders| {
-                while elders.pop_front_if(|elder| !self.streams.get(elder).is_some_and(is_behind)).is_some() {
-                }
-                elders.front().copied()
-            });
-            let mut turn = elder.unwrap_or(id);
-            let is_compressed = |stream: &Stream| {
-                stream
-                    .content
-                    .as_ref()
-                    .map_or_else(|| is_compressed_name(&stream.state.path), Content::is_compressed)
-            };
-            if self.streams.get(&turn).is_some_and(is_compressed) {
-                turn = self
-                    .unpacking
-                    .filter(|open| self.streams.get(open).is_some_and(is_ready))
-                    .unwrap_or(turn);
+            let mut turn = id;
+            if let Some(older) = self.older.get_mut(&stream.state.home) {
+                let goes_first = |stream: &Stream| is_ready(stream) && stream.goes_first();
+                let done = older.iter().take_while(|id| !self.streams.get(id).is_some_and(goes_first));
+                older.drain(..done.count());
+                turn = older.front().copied().unwrap_or(id);
+            }
+            if let Some(unpacking) = self.unpacking
+                && self.streams.get(&unpacking).is_some_and(is_ready)
+                && self.streams.get(&turn).is_some_and(is_compressed)
+            {
+                turn = unpacking;
             }
             if turn != id {
                 self.enqueue(id);
@@ -171,13 +177,11 @@ impl Table {
         }
     }
 
+    /// How a stream stands to the generations before and after it.
     pub fn join_of(&mut self, id: StreamId) -> Join {
         if let Some(earlier) = self.joins.earlier(id) {
-            if self
-                .streams
-                .get(&earlier)
-                .is_some_and(|earlier| !earlier.is_orphan() || earlier.unread_bytes() > 0)
-            {
+            let may_have_more = |stream: &Stream| !stream.is_orphan() || stream.unread_bytes() > 0;
+            if self.streams.get(&earlier).is_some_and(may_have_more) {
                 return Join::Behind;
             }
             self.joins.end(earlier);
@@ -185,48 +189,59 @@ impl Table {
         let Some(later) = self.joins.later(id).and_then(|later| self.streams.get_mut(&later)) else {
             return Join::None;
         };
-        let is_seamless = later.state.lineage.is_seamless;
+        let is_seamless = later.state.generation.is_seamless;
         if later.state.length > 0 {
             return Join::Begun { is_seamless, carried: later.state.carried.len() };
         }
-        let writers = later.with_content(false, |_, content, _| Ok(content.writers()));
-        Join::Awaited { is_seamless, writers: writers.ok().flatten().unwrap_or(Writers::Unknown) }
+        Join::Awaited { is_seamless, writers: later.writers().unwrap_or(Writers::Unknown) }
+    }
+
+    /// Lets the generation that waits for this stream go on, after the unfinished `rest` of this one.
+    pub fn end_join(&mut self, id: StreamId, rest: Vec<u8>) {
+        let Some(later) = self.joins.end(id) else { return };
+        self.enqueue(later);
+        if !rest.is_empty()
+            && let Some(stream) = self.streams.get_mut(&later)
+        {
+            stream.state.carried = rest;
+            self.unsaved.insert(later);
+        }
+    }
+
+    /// Whether another file can be kept open without closing one.
+    pub fn has_room(&self) -> bool {
+        self.open.len() < self.max_open
     }
 
     /// Gives a stream a descriptor, which keeps its lines if the file is deleted before their turn.
-    pub fn hold(&mut self, id: StreamId, mut content: Content, most: usize) {
+    pub fn hold(&mut self, id: StreamId, mut content: Content) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
         content.drop_decoder();
         stream.content = Some(content);
-        self.note_open(id, most);
+        self.note_open(id);
     }
 
     /// Notes that a stream holds a descriptor, and closes those least needed if there are too many.
-    pub fn note_open(&mut self, id: StreamId, most: usize) {
-        if !self.open.insert(id) || self.open.len() <= most {
+    pub fn note_open(&mut self, id: StreamId) {
+        if !self.open.insert(id) || self.open.len() <= self.max_open {
             return;
         }
-        // The descriptor of a deleted file is the only way to its unread lines.
-        let is_spare = |stream: &Stream| match &stream.content {
-            Some(content) if stream.is_missing() => {
-                stream.unread_bytes() == 0
-                    && content.stat().is_ok_and(|now| now.is_unwritten_since(&stream.state.stat))
+        let mut spare = Vec::new();
+        for (other, stream) in self.among(&self.open).filter(|(other, _)| *other != id) {
+            let (is_open, has_unread) = (stream.content.is_some(), stream.unread_bytes() > 0);
+            // The descriptor of a deleted file is the only way to its unread lines.
+            let is_only_way =
+                is_open && stream.is_missing() && (has_unread || !stream.is_open_and_unwritten());
+            if !is_only_way {
+                spare.push((is_open, has_unread, stream.active_at, other));
             }
-            _ => true,
-        };
-        let open = self.open.iter().filter_map(|open| Some((*open, self.streams.get(open)?)));
-        let mut spare: Vec<_> = open
-            .filter(|(open, stream)| *open != id && is_spare(stream))
-            .map(|(open, stream)| {
-                (stream.content.is_some(), stream.unread_bytes() > 0, stream.active_at, open)
-            })
-            .collect();
-        let excess = self.open.len() - most;
+        }
+        let excess = self.open.len() - self.max_open;
         if excess < spare.len() {
             spare.select_nth_unstable(excess);
         }
-        for (.., open) in spare.into_iter().take(excess) {
-            self.close(open);
+        for (.., other) in spare.into_iter().take(excess) {
+            self.close(other);
         }
     }
 
@@ -236,4 +251,12 @@ impl Table {
             stream.content = None;
         }
     }
+}
+
+fn is_ready(stream: &Stream) -> bool {
+    stream.is_read() && !stream.is_orphan() && stream.presence() != Presence::Suspect
+}
+
+fn is_compressed(stream: &Stream) -> bool {
+    stream.content.as_ref().map_or_else(|| is_compressed_name(&stream.state.path), Content::is_compressed)
 }

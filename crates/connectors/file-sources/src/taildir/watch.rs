@@ -18,7 +18,7 @@ use parking_lot::{Condvar, Mutex};
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
 
 use super::config::Config;
-use super::hold::{Held, Holder, Known, Sightings};
+use super::hold::{Holder, Interest, Known, Opened, Seen};
 use crate::shown;
 
 /// The pause after a wake-up, so that a writer of single lines does not cause a put for each.
@@ -26,24 +26,22 @@ const GATHER: Duration = Duration::from_millis(5);
 /// The most folders that are watched because they appeared since the last scan.
 const NEW_FOLDERS_MAX: usize = 1024;
 
-/// Why a folder is watched.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Interest {
-    /// Files in it are read.
-    Logs,
-    /// Logs may be rotated into it. Writes there, and files that are named after no log, are ignored.
-    Rotations,
-}
-
+/// The default one gives no hints.
+#[derive(Default)]
 pub struct Watcher {
     /// `None` without inotify.
     shared: Option<Arc<Shared>>,
     thread: Thread,
 }
 
+#[derive(Default)]
 enum Thread {
+    #[default]
     NotStarted,
-    Running { handle: JoinHandle<()>, stop: OwnedFd },
+    Running {
+        handle: JoinHandle<()>,
+        stop: OwnedFd,
+    },
     Failed,
 }
 
@@ -68,11 +66,6 @@ struct Notices {
 }
 
 impl Watcher {
-    /// A watcher that gives no hints.
-    pub fn disabled() -> Self {
-        Self { shared: None, thread: Thread::Failed }
-    }
-
     pub fn new(config: Arc<Config>) -> Self {
         let inotify = match Inotify::init() {
             Ok(inotify) => inotify,
@@ -80,7 +73,7 @@ impl Watcher {
                 tracing::warn!(
                     "cannot use inotify: {cause}; files are polled, which is slower; raise fs.inotify.max_user_instances"
                 );
-                return Self::disabled();
+                return Self::default();
             }
         };
         let notices = Notices {
@@ -106,9 +99,8 @@ impl Watcher {
 
     pub fn keep_only(&self, is_wanted: impl Fn(&Path, Interest) -> bool) {
         self.with_notices(|notices| {
-            for (watch, _) in
-                notices.folders.extract_if(|_, (folder, interest)| !is_wanted(folder, *interest))
-            {
+            let unwanted = notices.folders.extract_if(|_, (folder, interest)| !is_wanted(folder, *interest));
+            for (watch, _) in unwanted {
                 // This fails if the folder is gone, which has ended the watch already.
                 notices.inotify.watches().remove(watch).ok();
             }
@@ -138,7 +130,7 @@ impl Watcher {
 
     /// Calls `on_write` for each file that was written, and returns whether a scan is needed. If the file is held
     /// for that reason alone, `on_write` is given it, and may name the descriptor that is kept in its place.
-    pub fn take_hints(&self, mut on_write: impl FnMut(&Path, Option<&Held>) -> Option<Arc<File>>) -> bool {
+    pub fn take_hints(&self, mut on_write: impl FnMut(&Path, Option<&Opened>) -> Option<Arc<File>>) -> bool {
         self.with_notices(|notices| {
             for path in std::mem::take(&mut notices.written) {
                 notices.holder.offer(&path, |held| on_write(&path, held));
@@ -148,7 +140,7 @@ impl Watcher {
     }
 
     /// Hands a scan all that was seen since the last one, and says whether it must search the subfolders.
-    pub fn begin_scan(&self) -> (Sightings, bool) {
+    pub fn begin_scan(&self) -> (Seen, bool) {
         self.with_notices(|notices| {
             notices.new_folders = 0;
             (notices.holder.take(), std::mem::take(&mut notices.needs_search))
@@ -259,8 +251,10 @@ impl Notices {
             self.written.insert(path);
             return;
         }
-        let matters = if mask.contains(EventMask::ISDIR) {
-            if mask.intersects(EventMask::CREATE | EventMask::MOVED_TO) {
+        let is_folder = mask.contains(EventMask::ISDIR);
+        let has_arrived = mask.intersects(EventMask::CREATE | EventMask::MOVED_TO);
+        let matters = if is_folder {
+            if has_arrived {
                 self.enter(&path);
             }
             true
@@ -273,11 +267,11 @@ impl Notices {
         } else {
             self.holder.deleted(&path)
         };
-        if matters && interest == Interest::Logs && mask.intersects(EventMask::CREATE | EventMask::MOVED_TO) {
+        if matters && has_arrived && interest == Interest::Logs {
             self.follow_link(&path);
         }
         self.is_rearranged |= matters || interest == Interest::Logs;
-        self.needs_search |= mask.contains(EventMask::ISDIR) || (matters && interest == Interest::Rotations);
+        self.needs_search |= is_folder || (matters && interest == Interest::Rotations);
     }
 
     /// Watches the folder that a new link leads to, where its log is rotated.

@@ -20,7 +20,7 @@ impl Stored for Version1 {
     const VERSION: u8 = 1;
 }
 
-/// What is read of a file after version 1 handed over `content`, and the channel took events up to `mark`.
+/// What is read of a file after version 1 sent `content`, and the channel took events up to `mark`.
 fn rest_of(file: &[u8], keys: &[(&'static str, &'static str)], content: &str, mark: usize) -> Vec<String> {
     let mut rig = Rig::new(keys);
     rig.drop_in("a", file);
@@ -40,7 +40,7 @@ fn version_1_of_a_cursor_is_read() {
         position: 5,
         checksum: 6,
         is_complete: true,
-        byte_order_mark: place::ByteOrderMark::Ignored,
+        bom: place::Bom::Ignored,
         ..Place::start_of("a".as_ref(), stamp)
     };
     assert_eq!(Place::from_bytes(b"\x01\x07\x01a\x06\xac\x02\x09\x01\x04\x05\x06\x01").unwrap(), place);

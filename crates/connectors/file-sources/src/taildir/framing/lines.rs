@@ -16,20 +16,20 @@ pub struct Encoding {
     line_feed: &'static [u8],
     carriage_return: &'static [u8],
     /// The length of the byte order mark to skip.
-    pub mark_bytes: usize,
+    pub bom_bytes: usize,
 }
 
 impl Encoding {
     /// The encoding of a file that starts with `start`. A byte order mark overrides a configured charset.
     pub fn of(configured: Option<Charset>, start: &[u8]) -> Self {
-        let (charset, mark_bytes) = configured.unwrap_or(Charset::UTF_8).or_marked(start);
+        let (charset, bom_bytes) = configured.unwrap_or(Charset::UTF_8).or_marked(start);
         let charset = (configured.is_some() || charset != Charset::UTF_8).then_some(charset);
         let (line_feed, carriage_return): (&[u8], &[u8]) = match charset.map(Charset::name) {
             Some("UTF-16LE") => (b"\n\0", b"\r\0"),
             Some("UTF-16BE") => (b"\0\n", b"\0\r"),
             _ => (b"\n", b"\r"),
         };
-        Self { charset, line_feed, carriage_return, mark_bytes }
+        Self { charset, line_feed, carriage_return, bom_bytes }
     }
 
     /// The bytes in a code unit. Lines start at multiples of it.
@@ -127,7 +127,7 @@ pub(super) fn split(
         } else {
             (body, raw, seam)
         };
-        // Files that were joined, or appended to by a program that writes a mark each time, have marks inside.
+        // A file has byte order marks inside if it was joined from several, or if its writer adds one each time.
         let text = if encoding.charset.is_none() { without_mark(&rest[..body]).len() } else { body };
         framed.lines.push(Line {
             raw: start..start + raw,

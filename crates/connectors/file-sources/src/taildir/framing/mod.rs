@@ -17,7 +17,7 @@ use tailrace_core::{BatchBuilder, Tally};
 use tailrace_java::Charset;
 
 /// How a source's files are divided into events.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Framing {
     pub max_bytes: usize,
     pub charset: Option<Charset>,
@@ -27,9 +27,10 @@ pub struct Framing {
 }
 
 /// Whose lines the events must look like.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Dialect {
     /// Each part of a long line but the last has the header `split=true`.
+    #[default]
     Taildir,
     /// A lone CR ends a line too, and `split` is `more` or `last`.
     Exec,

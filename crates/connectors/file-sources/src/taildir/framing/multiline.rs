@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tailrace_java::Regex;
 
+use super::container::Output;
 use super::{Framed, Seam};
 
 /// Says which lines belong together.
@@ -11,13 +12,13 @@ use super::{Framed, Seam};
 pub struct Multiline {
     pub pattern: Regex,
     /// Whether the pattern finds first lines, or the lines after them.
-    pub marks_start: bool,
+    pub finds_start: bool,
     pub timeout: Duration,
     pub max_lines: usize,
 }
 
 impl Multiline {
-    /// Marks the lines that continue a record, and holds back the last record if it may go on.
+    /// Notes the lines that continue a record, and holds back the last record if it may go on.
     pub(super) fn join(&self, framed: &mut Framed, buffer: &[u8], max_bytes: usize, is_end: bool) {
         let (text, lines) = (framed.text.as_deref().unwrap_or(buffer), &mut framed.lines);
         let mut first = 0;
@@ -25,11 +26,11 @@ impl Multiline {
             let (before, line) = (&lines[index - 1], &lines[index]);
             let may_continue = before.seam == Seam::Whole
                 && !(before.entangled || line.entangled)
-                && before.output.as_ref().map(|output| output.name())
-                    == line.output.as_ref().map(|output| output.name());
+                && before.output.as_ref().map(Output::name) == line.output.as_ref().map(Output::name);
             // A line on which the regex gives up starts a record, which loses nothing.
             let found = || self.pattern.is_found(&text[line.body.clone()]);
-            if !(may_continue && found().is_ok_and(|found| found != self.marks_start)) {
+            let continues = may_continue && found().is_ok_and(|found| found != self.finds_start);
+            if !continues {
                 first = index;
             } else if index - first >= self.max_lines || line.raw.end - lines[first].raw.start > max_bytes {
                 lines[index - 1].seam = Seam::Split;

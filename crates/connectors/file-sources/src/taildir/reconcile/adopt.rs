@@ -1,4 +1,4 @@
-//! Giving a stream to each file that has none.
+//! Step 3: giving a stream to each file that still has none, as a generation to read, a copy or history.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -9,261 +9,257 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::copies::{Lookalikes, Newcomer, Verdict};
-use super::family::{Family, fits_gap};
-use super::stray::{Fate, Patience};
-use super::{Occasion, Scan};
-use crate::taildir::begin::Begin;
+use super::copies::{ByFirstLine, NewFile, Verdict};
+use super::logs::{Log, fits_gap};
+use super::stray::{Decision, Wait};
+use super::{Scan, ScanKind};
 use crate::taildir::content::{Content, Head, Sample, Stat, file_time_now};
-use crate::taildir::framing::{Encoding, Seam};
+use crate::taildir::framing::Seam;
 use crate::taildir::rotation::{is_compressed_name, outline, unpacked_path};
-use crate::taildir::state::{Gap, Lineage, Role, State, StreamId};
-use crate::taildir::stream::{Beyond, Stream, Whereabouts};
+use crate::taildir::state::{Gap, Generation, Role, State, StreamId};
+use crate::taildir::stream::Stream;
 use crate::taildir::survey::Match;
 use crate::writers::Writers;
 
 /// How long a new file may take to get a first line, which shows whether it is a copy. Until then it has no event.
 const FIRST_LINE_WAIT: Duration = Duration::from_secs(5);
 
+/// The order in which strays are judged. A log comes before its rotations, which are known by its name, and a
+/// file before a shorter copy of it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    AtHome,
+    Matched,
+    OnceMatched,
+    Other,
+    Removed { size: Reverse<u64> },
+}
+
 impl Scan<'_> {
     pub(super) fn adopt(&mut self) {
         let mut has_new_log = false;
-        for id in &self.stirred {
-            // A log that has moved to a new home brings its history along.
-            let stream = self.table.streams.get_mut(id);
-            if let Some(stream) = stream.filter(|stream| self.families.at(&stream.state.home).is_none()) {
-                stream.state.lineage.floor = file_time_now();
+        for id in &self.changed {
+            // A log that has moved to a new home may find files there that are named like its rotations.
+            // They are history.
+            if let Some(stream) = self.table.streams.get_mut(id)
+                && self.logs.at(&stream.state.home).is_none()
+            {
+                stream.state.generation.floor = file_time_now();
                 has_new_log = true;
-                self.families.add(*id, stream, true);
+                self.logs.add(*id, stream, true);
             }
         }
-        let mut lookalikes = Lookalikes::default();
+        let mut by_first_line = ByFirstLine::default();
         let mut generations = HashMap::<Arc<Path>, Vec<StreamId>>::new();
         for at in self.order_of_strays() {
-            let id = match self.judge(at, &mut lookalikes) {
-                Ok(Some(id)) => id,
-                Ok(None) => continue,
-                Err(cause) => {
-                    self.postpone(at, &cause);
-                    continue;
-                }
-            };
-            let Some(stream) = self.table.streams.get(&id) else { continue };
-            self.strays[at].fate = Fate::Taken;
-            has_new_log |= self.families.at(&stream.state.home).is_none();
-            self.families.add(id, stream, true);
-            lookalikes.add(id, stream);
+            let adopted = self.adopt_stray(at, &mut by_first_line).unwrap_or_else(|cause| {
+                self.postpone(at, &cause);
+                None
+            });
+            let Some((id, stream)) = self.table.among(&adopted).next() else { continue };
+            let (stray, home) = (&mut self.strays[at], &stream.state.home);
+            stray.decision = Decision::Done;
+            has_new_log |= self.logs.at(home).is_none();
+            self.logs.add(id, stream, true);
+            by_first_line.add(id, stream);
             if stream.state.role == Role::Followed {
-                let home = &stream.state.home;
                 generations.entry(home.clone()).or_default().push(id);
-                if self.strays[at].was_rotated_from(home) {
+                if stray.was_rotated_from(home) {
                     self.watched.insert(id);
                 }
-                if !stream.is_at_home()
-                    && self.strays[at].origin().is_none_or(|origin| *origin.path != **home)
-                {
+                if !stream.is_live() && !stray.was_at(home) {
                     *self.recovered.entry(home.clone()).or_default() += 1;
                 }
             }
         }
         for (home, new) in generations {
-            self.line_up(&home, new);
+            self.number_generations(&home, new);
         }
         if has_new_log {
-            self.merge_families();
+            self.merge_logs();
         }
     }
 
-    /// A log comes before its rotations, which need its family, and a file before its compressed or shorter copy.
+    /// Plain files come before compressed ones, which may have been made from them.
     fn order_of_strays(&self) -> Vec<usize> {
         let mut order: Vec<_> =
-            (0..self.strays.len()).filter(|at| self.strays[*at].fate == Fate::Open).collect();
+            (0..self.strays.len()).filter(|at| self.strays[*at].decision == Decision::Open).collect();
         order.sort_by_cached_key(|at| {
             let stray = &self.strays[*at];
-            let rank = if stray.is_removed {
-                (4, Reverse(stray.stat.size))
-            } else if self.families.at(&stray.path).is_some() {
-                (0, Reverse(0))
-            } else if stray.matched.is_some() {
-                (1, Reverse(0))
-            } else if stray.claimed.is_some() {
-                (2, Reverse(0))
-            } else {
-                (3, Reverse(0))
+            let rank = match stray {
+                _ if stray.is_removed => Rank::Removed { size: Reverse(stray.stat.size) },
+                _ if self.logs.at(&stray.path).is_some() => Rank::AtHome,
+                _ if stray.matched.is_some() => Rank::Matched,
+                _ if stray.once_matched.is_some() => Rank::OnceMatched,
+                _ => Rank::Other,
             };
             (is_compressed_name(&stray.path), rank, stray.path.as_os_str().len())
         });
         order
     }
 
-    fn judge(&mut self, at: usize, lookalikes: &mut Lookalikes) -> io::Result<Option<StreamId>> {
+    /// Returns the stray's new stream, unless it is of no interest or is left for later.
+    fn adopt_stray(&mut self, at: usize, by_first_line: &mut ByFirstLine) -> io::Result<Option<StreamId>> {
         let stray = &self.strays[at];
-        let is_asked_for = stray.matched.is_some() || stray.origin().is_some();
-        let original = stray.copy_of.and_then(|original| self.table.streams.get(&original));
-        let family = original.and_then(|original| self.families.at(&original.state.home));
-        let family = family.or_else(|| self.families.of_stray(stray)).cloned();
-        let is_history = family.as_ref().is_some_and(|family| family.is_history(&stray.path, &stray.stat));
-        // Old plain files get a record, as they may yet be compressed into a file that looks new.
-        if !is_asked_for && (family.is_none() || (is_history && is_compressed_name(&stray.path))) {
+        let is_asked_for = stray.is_asked_for();
+        let log = stray.copy_of.and_then(|original| self.log_of(original));
+        let log = log.or_else(|| self.logs.of_stray(stray)).cloned();
+        let is_history = log.as_ref().is_some_and(|log| log.is_history(&stray.path, &stray.stat));
+        // Old plain files get a stream, as they may yet be compressed into a file that looks new.
+        let is_compressed_history = is_history && is_compressed_name(&stray.path);
+        if !is_asked_for && (log.is_none() || is_compressed_history) {
             return Ok(None);
         }
         let (mut content, stat) = stray.open()?;
         let opening = content.opening()?;
-        if stray.was_offered_without(&opening) && self.families.at(&stray.path).is_none() {
+        // A copy that has grown since step 2 may by now show that it replaces a stream's file.
+        if stray.was_offered_without(&opening) && self.logs.at(&stray.path).is_none() {
             self.leave(at);
-            self.again_at(self.now);
+            self.outcome.scan_by(self.now);
             return Ok(None);
         }
-        let mut file = Newcomer { at, content, stat, opening, family };
-        if self.is_too_short(&file) {
+        let mut file = NewFile { at, content, stat, opening, log };
+        if self.leave_if_too_short(&file) {
             return Ok(None);
         }
-        let role = match self.find_original(&mut file, lookalikes)? {
+        let role = match self.find_original(&mut file, by_first_line)? {
             Verdict::Later => return Ok(None),
-            Verdict::CopyOf(original) => Role::CopyOf(original),
+            Verdict::CopyOf(original) => {
+                file.log = self.log_of(original).cloned();
+                Role::CopyOf(original)
+            }
             Verdict::Original if is_asked_for || (!is_history && self.is_unseen(&file)) => Role::Followed,
             Verdict::Original => Role::Old,
         };
-        if let Role::CopyOf(original) = role {
-            let original = self.table.streams.get(&original);
-            file.family = original.and_then(|original| self.families.at(&original.state.home)).cloned();
-        }
         let stray = &self.strays[at];
+        // Only its lines are a reason to remember a file that is gone.
         if stray.is_removed && role != Role::Followed {
             return Ok(None);
         }
+        let log = file.log.or_else(|| self.log_of_origin(at));
         let length = file.content.length(&stat)?;
-        let is_newly_named = matches!(self.occasion, Occasion::Redirected)
-            && file.family.as_ref().is_none_or(|family| family.is_new);
+        let is_newly_named =
+            matches!(self.kind, ScanKind::Redirected) && log.as_ref().is_none_or(|log| log.is_new);
         let position = match role {
-            Role::Followed if self.is_first_ever() || is_newly_named => {
-                let encoding = Encoding::of(self.config.framing.charset, &file.content.read(0, 3)?);
+            // `skipToEnd` and `tail -n` apply only to the files that are there when they are first asked for.
+            Role::Followed if self.is_first_start() || is_newly_named => {
+                let encoding = file.content.encoding(self.config.framing.charset)?;
                 self.config.begin.offset(&mut file.content, length, encoding)?
             }
             Role::Followed => 0,
             _ => length,
         };
-        let (path, matched, is_removed) = (stray.path.clone(), stray.matched.clone(), stray.is_removed);
-        let family = file.family.or_else(|| self.family_of_origin(at));
-        let state = State { role, ..self.new_state(&path, stat, matched.as_ref(), family.as_ref()) };
-        let whereabouts = if is_removed { Whereabouts::Missing(self.now) } else { Whereabouts::Present };
-        self.add(state, file.content, position, matched.as_ref(), family.as_ref(), whereabouts).map(Some)
+        let state = State { role, ..self.new_state(&stray.path, stat, stray.matched.as_ref(), log.as_ref()) };
+        let matched = stray.matched.clone();
+        self.add(state, file.content, position, matched.as_ref(), log.as_ref(), stray.is_removed).map(Some)
+    }
+
+    fn log_of(&self, id: StreamId) -> Option<&Log> {
+        self.logs.at(&self.table.streams.get(&id)?.state.home)
     }
 
     /// Leaves a file for later, and returns true, if it holds too little to tell whether it is becoming a copy.
-    fn is_too_short(&mut self, file: &Newcomer) -> bool {
+    /// `cp` and `gzip` make an empty file first, which would pass for a new generation.
+    fn leave_if_too_short(&mut self, file: &NewFile) -> bool {
         let stray = &self.strays[file.at];
-        let home = file.family.as_ref().map(|family| &*family.home);
-        let is_log = home.is_some_and(|home| *stray.path == *home || stray.was_rotated_from(home));
-        let is_empty_rotation = home.is_some() && !is_log && file.opening.bytes.is_empty();
+        let is_log = file.home().is_some_and(|home| *stray.path == *home || stray.was_rotated_from(home));
+        let is_empty_rotation = file.log.is_some() && !is_log && file.opening.bytes.is_empty();
         if stray.is_barely_begun(&file.content) || is_empty_rotation {
-            let is_removed = stray.is_removed;
-            self.leave(file.at);
-            if is_removed {
-                self.strays[file.at].fate = Fate::Taken;
+            // One that has been deleted will get no longer.
+            if stray.is_removed {
+                self.strays[file.at].decision = Decision::Done;
+            } else {
+                self.leave(file.at);
             }
             return true;
         }
+        let is_long_enough = file.opening.has_first_line() || file.content.is_compressed();
         // No tool makes a link to a copy.
-        let is_linked = || {
-            stray
-                .matched
-                .as_ref()
-                .and_then(|matched| matched.label.as_ref())
-                .is_some_and(|label| label.is_symlink())
-        };
-        if is_log
-            || is_linked()
-            || self.is_first_ever()
-            || file.opening.has_first_line()
-            || file.content.is_compressed()
-        {
+        let label = stray.matched.as_ref().and_then(|matched| matched.label.as_deref());
+        if is_log || is_long_enough || self.is_first_start() || label.is_some_and(Path::is_symlink) {
             return false;
         }
+        // A finishing source does not wait, so it leaves what is still being written to its next run.
         if self.context.until_idle && file.content.writers() == Writers::Yes {
             self.leave(file.at);
             return true;
         }
-        let wait = FIRST_LINE_WAIT.min(self.config.idle_timeout);
-        self.doubt(file.at, Patience { silence: wait, total: wait })
+        self.wait_for(file.at, Wait::at_most(FIRST_LINE_WAIT.min(self.config.idle_timeout)))
     }
 
     /// Whether a file that no pattern matches is a generation that came and went between two looks.
-    fn is_unseen(&self, file: &Newcomer) -> bool {
-        let (Some(family), path) = (&file.family, &self.strays[file.at].path) else { return false };
-        if self.is_first_ever() || !self.config.read_unseen_rotations {
+    fn is_unseen(&self, file: &NewFile) -> bool {
+        let Some(log) = &file.log else { return false };
+        if self.is_first_start() || !self.config.read_unseen_rotations {
             return false;
         }
-        // While history is being unpacked in place, its time is that of the unpacking.
+        // While `gunzip` unpacks history in place, the file's time is that of the unpacking.
+        let path = self.strays[file.at].path.as_os_str();
         let is_unpacked_history = self.strays.iter().any(|packed| {
-            packed.path.as_os_str().len() > path.as_os_str().len()
-                && unpacked_path(&packed.path).as_os_str() == path.as_os_str()
+            packed.path.as_os_str().len() > path.len()
+                && unpacked_path(&packed.path).as_os_str() == path
                 && packed.stat.id.born < file.stat.id.born
-                && family.is_history(&packed.path, &packed.stat)
+                && log.is_history(&packed.path, &packed.stat)
         });
-        if is_unpacked_history || self.may_be_foreign(file, family) {
+        if is_unpacked_history || self.may_be_foreign(file, log) {
             return false;
         }
-        if family.is_new {
-            return file.stat.modified > family.floor;
+        // A log that appeared while the agent was stopped may have been rotated before it was first seen.
+        if log.is_new {
+            return file.stat.modified > log.floor;
         }
-        let live = self.families.live(&family.home, self.table).map(|(_, live)| live);
-        fits_gap(live, &file.stat, file.opening.head())
+        self.live(&log.home).is_none_or(|(_, live)| fits_gap(&live.state, &file.stat, file.opening.head()))
     }
 
-    /// Whether a file with a rotation's name is in a subfolder that may as well be another program's.
-    fn may_be_foreign(&self, file: &Newcomer, family: &Family) -> bool {
-        let path = &self.strays[file.at].path;
-        let (Some(folder), Some(log_folder)) = (path.parent(), family.home.parent()) else { return false };
-        let mut olddirs =
-            self.config.olddirs.iter().filter_map(|olddir| log_folder.join(olddir).canonicalize().ok());
-        if folder == log_folder || olddirs.any(|olddir| folder.starts_with(olddir)) {
+    /// Whether a file with a rotation's name is in a subfolder that may as well be another program's, as
+    /// `worker/app.log.1` may be.
+    fn may_be_foreign(&self, file: &NewFile, log: &Log) -> bool {
+        let Some(folder) = self.strays[file.at].path.parent() else { return false };
+        if Some(folder) == log.home.parent() || self.layout.is_in_olddir(folder, &log.home) {
             return false;
         }
         // The generations that are known show where this log is rotated to.
         let mut goes_elsewhere = false;
-        for id in self.families.members(&family.home) {
-            let Some(State { role, path, home, .. }) = self.table.streams.get(id).map(|member| &member.state)
-            else {
-                continue;
-            };
-            if *role == Role::Old || path == home {
+        for (id, Stream { state, .. }) in self.table.among(self.logs.members(&log.home)) {
+            if state.role == Role::Old || state.path == state.home {
                 continue;
             }
-            if path.parent().is_some_and(|known| outline(known) == outline(folder)) {
+            if state.path.parent().is_some_and(|known| outline(known) == outline(folder)) {
                 return false;
             }
-            goes_elsewhere |= *role == Role::Followed && !self.added.contains(id);
+            goes_elsewhere |= state.role == Role::Followed && !self.added.contains(&id);
         }
-        // The log's own writer stays with a rotation until it has opened the next generation.
+        // The log's own writer stays with a rotation only until it has opened the next generation.
+        let at_home = Stat::of(&log.home).ok();
         let has_writer_moved_on =
-            Stat::of(&family.home).is_ok_and(|log| log.size > 0 || log.id.born < file.stat.id.born);
+            at_home.is_some_and(|live| live.size > 0 || live.id.born < file.stat.id.born);
         if goes_elsewhere || (has_writer_moved_on && file.content.writers() == Writers::Yes) {
             return true;
         }
-        // None is known, so the log itself must show that it may have been rotated since.
-        let Some((_, live)) = self.families.live(&family.home, self.table) else { return false };
-        let is_unrotated = live.state.lineage.gap == Gap::None && live.state.head.is_distinctive();
-        let is_untouched = Stat::of(&family.home).is_ok_and(|log| log.modified <= family.floor);
-        !family.is_new && (is_unrotated || (is_untouched && !matches!(live.state.lineage.gap, Gap::Until(_))))
+        // No rotation is known, so the log itself must show that it may have been rotated since.
+        let Some((_, live)) = self.live(&log.home) else { return false };
+        let is_untouched = at_home.is_some_and(|live| live.modified <= log.floor);
+        let was_not_rotated = match live.state.generation.gap {
+            Gap::None => is_untouched || live.state.head.is_distinctive(),
+            Gap::Open => is_untouched,
+            Gap::Until(_) => false,
+        };
+        was_not_rotated && !log.is_new
     }
 
-    /// The family for a file that was under a matching name for too short a time to be seen there.
-    fn family_of_origin(&self, at: usize) -> Option<Family> {
+    /// The log of a file that was under a matching name for too short a time for any scan to see it there.
+    fn log_of_origin(&self, at: usize) -> Option<Log> {
         let stray = &self.strays[at];
-        let (origin, Match { group, label }) = (stray.origin()?, stray.claimed.as_ref()?);
         if stray.matched.is_some() {
             return None;
         }
-
-        let label = label.as_ref().unwrap_or(&origin.path);
-        let horizon = self.table.start.horizon;
-        Some(Family {
+        let (origin, Match { group, label }) = (stray.origin()?, stray.once_matched.as_ref()?);
+        Some(Log {
             home: origin.path.as_path().into(),
-            label: label.as_path().into(),
+            label: label.as_ref().unwrap_or(&origin.path).as_path().into(),
             group: Some(*group),
-            since: horizon,
-            floor: horizon,
+            since: self.table.start.horizon,
+            floor: self.table.start.horizon,
             is_new: true,
         })
     }
@@ -274,32 +270,31 @@ impl Scan<'_> {
         path: &Path,
         stat: Stat,
         matched: Option<&Match>,
-        family: Option<&Family>,
+        log: Option<&Log>,
     ) -> State {
         let path: Arc<Path> = path.into();
-        let label = match (matched, family) {
+        let label = match (matched, log) {
             (Some(Match { label: Some(label), .. }), _) => label.as_path().into(),
-            (None, Some(family)) => family.label.clone(),
+            (None, Some(log)) => log.label.clone(),
             _ => path.clone(),
         };
         // A log that is new since the horizon may have been rotated before it was first seen.
         let horizon = self.table.start.horizon;
-        let floor = family.map_or(horizon, |family| family.floor);
         State {
             role: Role::Followed,
-            home: family.map_or(&path, |family| &family.home).clone(),
+            home: log.map_or(&path, |log| &log.home).clone(),
             path,
             label,
-            since: family.map_or(stat.modified.min(stat.changed).min(horizon), |family| family.since),
+            since: log.map_or(stat.modified.min(stat.changed).min(horizon), |log| log.since),
             stat,
             overwritten: false,
             length: stat.size,
             head: Head::default(),
             tail: Sample::default(),
-            witness: Sample::default(),
+            lookahead: Sample::default(),
             cut: None,
             seam: Seam::Whole,
-            lineage: Lineage { floor, ..Lineage::default() },
+            generation: Generation { floor: log.map_or(horizon, |log| log.floor), ..Generation::default() },
             carried: Vec::new(),
         }
     }
@@ -311,58 +306,61 @@ impl Scan<'_> {
         mut content: Content,
         position: u64,
         matched: Option<&Match>,
-        family: Option<&Family>,
-        whereabouts: Whereabouts,
+        log: Option<&Log>,
+        is_removed: bool,
     ) -> io::Result<StreamId> {
         state.length = content.length(&state.stat)?;
         if position > 0 {
             state.tail = content.sample_before(position)?;
-            let last = content.read(position.saturating_sub(2), position.min(2))?;
-            let encoding = Encoding::of(self.config.framing.charset, &content.read(0, 3)?);
-            let last_unit = &last[last.len().saturating_sub(encoding.unit())..];
-            // As in `tail -c`, the rest of a line is a line even if it is empty.
-            let counts_bytes = matches!(self.config.begin, Begin::LastBytes(_) | Begin::FromByte(_));
-            if !counts_bytes && !last.ends_with(b"\n") && encoding.find_line_feed(last_unit).is_none() {
+            // The late newline of a line that was skipped makes no event. But where `tail -c` would begin, the
+            // rest of a line is a line even if it is empty.
+            let is_tail_by_bytes = state.role == Role::Followed && self.config.begin.counts_bytes();
+            if !is_tail_by_bytes && !content.has_line_end_before(position, self.config.framing.charset)? {
                 state.seam = Seam::Unterminated;
             }
         }
         state.head = content.head()?;
-        state.lineage.gap = match state.head.whole.is_empty() {
-            true => Gap::Open,
-            false if self.is_first_ever() => Gap::None,
-            false => Gap::Until(state.stat.changed),
+        state.generation.gap = if state.head.whole.is_empty() {
+            Gap::Open
+        } else if self.is_first_start() {
+            Gap::None
+        } else {
+            Gap::Until(state.stat.changed)
         };
-        let id = self.new_id(&state, family.is_some_and(|family| !family.is_new));
-        let group = matched.map(|matched| matched.group).or(family.and_then(|family| family.group));
+        let id = self.new_id(&state, log.is_some_and(|log| !log.is_new));
+        let group = matched.map(|matched| matched.group).or(log.and_then(|log| log.group));
         let position = state.tail.end();
         let mut stream = Stream::new(state, position, group, self.now);
-        (stream.is_matched, stream.beyond, stream.whereabouts) =
-            (matched.is_some(), Beyond::Nothing, whereabouts);
-        let is_removed = stream.is_missing();
+        stream.is_matched = matched.is_some();
+        stream.seen_to_end();
         if is_removed {
-            stream.ahead_until = u64::MAX;
+            stream.lose_file(self.now);
         }
         if stream.unread_bytes() > 0 || is_removed {
-            self.stirred.push(id);
+            self.changed.push(id);
         }
         // Holding the file from now on keeps its lines if it is deleted before its turn.
-        let is_worth_holding = stream.is_read() && (stream.unread_bytes() > 0 || !content.is_compressed());
+        let may_have_lines = stream.is_read() && (stream.unread_bytes() > 0 || !content.is_compressed());
         self.table.add(id, stream);
         self.added.insert(id);
-        if is_worth_holding && (is_removed || self.table.open.len() < self.config.max_open_files) {
-            self.table.hold(id, content, self.config.max_open_files);
+        if may_have_lines && (is_removed || self.table.has_room()) {
+            self.table.hold(id, content);
         }
         Ok(id)
     }
 
     /// Where it safely can, the id follows from the file, so that events keep their ids even if the
     /// agent's state is wiped. A later generation may share its inode and head with an earlier one.
-    pub(super) fn new_id(&self, state: &State, has_ancestors: bool) -> StreamId {
-        let born = state.stat.id.born.filter(|_| !has_ancestors && !state.head.whole.is_empty());
-        let marks =
-            born.map(|born| [state.stat.id.inode, born as u64, state.head.whole.hash].map(u64::to_le_bytes));
-        let mut id = marks.map_or_else(|| self.context.host.random(), |marks| xxh3_64(marks.as_flattened()));
-        while self.table.streams.contains_key(&id) || self.table.retiring.contains(&id) {
+    pub(super) fn new_id(&self, state: &State, may_be_later: bool) -> StreamId {
+        let mut id = match state.stat.id.born {
+            Some(born) if !may_be_later && !state.head.whole.is_empty() => {
+                let parts = [state.stat.id.inode, born as u64, state.head.whole.hash];
+                xxh3_64(parts.map(u64::to_le_bytes).as_flattened())
+            }
+            _ => self.context.host.random(),
+        };
+        // A channel that remembers the id would ignore the events below its mark.
+        while self.table.streams.contains_key(&id) || self.table.retiring.contains_key(&id) {
             id = self.context.host.random();
         }
         id

@@ -1,14 +1,18 @@
 //! Telling whether a new file repeats the file of a stream.
+//!
+//! Equal content is not enough, because two programs may write the same lines. A file counts as a copy at once
+//! if its name or its compression says so too. Any other is waited for, in case its original is truncated.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use super::Scan;
-use super::family::Family;
-use super::stray::{LONG_WAIT, LONGEST_WAIT, Patience};
+use super::compare::starts_with;
+use super::logs::Log;
+use super::stray::{LONG_WAIT, LONGEST_WAIT, Wait};
 use crate::taildir::content::{Content, Opening, SAMPLE_BYTES, Sample, Stat};
-use crate::taildir::kinship::starts_with;
 use crate::taildir::rotation::{are_named_alike, is_named_as_copy};
 use crate::taildir::state::{Role, StreamId};
 use crate::taildir::stream::Stream;
@@ -16,7 +20,7 @@ use crate::taildir::table::Table;
 use crate::writers::Writers;
 
 /// With how many streams of other logs a new file is compared, if they all start with its first line.
-const LOOKALIKES_MAX: usize = 16;
+const OTHER_LOGS_MAX: usize = 16;
 /// How long after a copy under an unrelated name its original may be truncated.
 const TRUNCATION_WAIT: Duration = Duration::from_secs(2);
 /// The slowest rate at which a copy is synced before that, in bytes a second.
@@ -24,42 +28,20 @@ const SYNC_RATE: u64 = 10 << 20;
 /// Two logs hardly start with this many different lines by chance. A W3C header has four.
 const TELLING_LINES: usize = 5;
 
-/// The streams by their first lines, the most lately written last.
-#[derive(Default)]
-pub struct Lookalikes(Option<HashMap<Sample, Vec<StreamId>>>);
-
-impl Lookalikes {
-    fn of(&mut self, first_line: Sample, table: &Table) -> &[StreamId] {
-        // Most scans meet no new file, and need no index.
-        let index = self.0.get_or_insert_with(|| {
-            let mut streams: Vec<_> =
-                table.streams.iter().filter(|(_, stream)| !stream.is_orphan()).collect();
-            streams.sort_by_key(|(_, stream)| stream.state.stat.modified);
-            let mut index = HashMap::<_, Vec<_>>::new();
-            for (id, stream) in streams {
-                index.entry(stream.state.head.first_line).or_default().push(*id);
-            }
-            index
-        });
-        let alike = index.get(&first_line).map_or(&[][..], Vec::as_slice);
-        &alike[alike.len().saturating_sub(LOOKALIKES_MAX)..]
-    }
-
-    pub fn add(&mut self, id: StreamId, stream: &Stream) {
-        if let Some(index) = &mut self.0 {
-            index.entry(stream.state.head.first_line).or_default().push(id);
-        }
-    }
-}
-
 /// A stray that is being judged.
-pub struct Newcomer {
+pub struct NewFile {
     /// Its place among the strays.
     pub at: usize,
     pub content: Content,
     pub stat: Stat,
     pub opening: Opening,
-    pub family: Option<Family>,
+    pub log: Option<Log>,
+}
+
+impl NewFile {
+    pub fn home(&self) -> Option<&Path> {
+        self.log.as_ref().map(|log| &*log.home)
+    }
 }
 
 pub enum Verdict {
@@ -84,27 +66,26 @@ enum Overlap {
 impl Scan<'_> {
     pub(super) fn find_original(
         &mut self,
-        file: &mut Newcomer,
-        lookalikes: &mut Lookalikes,
+        file: &mut NewFile,
+        index: &mut ByFirstLine,
     ) -> io::Result<Verdict> {
-        let mut verdict = self.strays[file.at].copy_of.map_or(Verdict::Original, Verdict::CopyOf);
-        let mut patience = None;
-        for id in self.candidates(file, lookalikes) {
+        let mut original = self.strays[file.at].copy_of;
+        let mut wait = None;
+        for id in self.possible_originals(file, index) {
             let overlap = self.overlap(file, id)?;
             let Some(stream) = self.table.streams.get(&id) else { continue };
-            let stray = &self.strays[file.at];
-            let is_member = file.family.as_ref().is_some_and(|family| family.home == stream.state.home);
-            let is_mentioned = file.family.is_none() && stray.is_named_for(&stream.state);
-            let head = stream.state.head;
-            // `app-2.log` and `worker/app.log` may be logs of their own, so their content must show more.
-            let may_be_own_log = is_mentioned
-                && stray.matched.is_some()
-                && !file.content.is_compressed()
-                && !is_named_as_copy(&stray.path, &stream.state.home);
+            let (stray, head) = (&self.strays[file.at], stream.state.head);
+            let is_compressed = file.content.is_compressed();
             let shared = &file.opening.bytes[..file.opening.bytes.len().min(head.whole.len as usize)];
-            let is_named = is_member || (is_mentioned && (!may_be_own_log || is_telling(shared)));
-            let sync = TRUNCATION_WAIT + Duration::from_secs(stream.state.stat.size / SYNC_RATE);
-            let briefly = Patience { silence: sync, total: 2 * sync };
+            let is_same_log = file.home() == Some(&stream.state.home);
+            let mentions_log = file.log.is_none() && stray.is_named_for(&stream.state);
+            // `app-2.log` and `worker/app.log` may be logs of their own, so their content must show more.
+            let may_be_own_log = mentions_log
+                && stray.matched.is_some()
+                && !is_compressed
+                && !is_named_as_copy(&stray.path, &stream.state.home);
+            let name_fits = is_same_log || (mentions_log && (!may_be_own_log || is_telling(shared)));
+            let shares_a_line = shared.contains(&b'\n') || head.whole.len >= SAMPLE_BYTES;
             match overlap {
                 Overlap::None => {}
                 // The stream was rotated during this scan, and may be the rightful owner of this file.
@@ -113,24 +94,17 @@ impl Scan<'_> {
                     self.leave(file.at);
                     return Ok(Verdict::Later);
                 }
-                Overlap::Part if matches!(verdict, Verdict::CopyOf(_)) => {}
-                Overlap::Part if is_named => {
-                    self.note_witness(file, id)?;
-                    verdict = Verdict::CopyOf(id);
+                Overlap::Part if original.is_some() => {}
+                // The first half of `copytruncate`, a backup, or a rotation that has been compressed.
+                Overlap::Part if name_fits => {
+                    self.note_lookahead(file, id)?;
+                    original = Some(id);
                 }
-                Overlap::Part if file.content.is_compressed() && head.is_distinctive() => {
-                    verdict = Verdict::CopyOf(id)
-                }
-                Overlap::Part if stream.is_missing() && self.may_descend(stream, stray) => {
-                    verdict = Verdict::CopyOf(id)
-                }
-                // Part of a line shows nothing, and a rotation that waited could be read after a younger one.
-                Overlap::Longer if is_member && !shared.contains(&b'\n') && head.whole.len < SAMPLE_BYTES => {
-                }
-                // A mirror is about to put it in the place of the shorter version.
-                Overlap::Longer if is_named && head.is_distinctive() && !self.is_first_ever() => {
-                    let wait = if may_be_own_log { LONG_WAIT } else { LONGEST_WAIT };
-                    patience = Some(Patience { silence: wait, total: wait });
+                // No program writes its own log compressed, so this is an archive, whatever it is called.
+                Overlap::Part if is_compressed && head.is_distinctive() => original = Some(id),
+                // The original was copied and then deleted, and is still read through its open file.
+                Overlap::Part if stream.is_missing() && self.may_be_made_from(stream, stray) => {
+                    original = Some(id)
                 }
                 // A finishing source waits for no truncation, so it leaves what may be half a copy to its next run.
                 Overlap::Part
@@ -138,92 +112,97 @@ impl Scan<'_> {
                         && self.context.until_idle
                         && file.content.writers() == Writers::Yes =>
                 {
-                    patience = Some(Patience { silence: LONG_WAIT, total: LONG_WAIT });
+                    wait = Some(Wait::at_most(LONG_WAIT));
+                }
+                // Part of a line shows nothing, and a rotation that waited could be read after a younger one.
+                Overlap::Longer if is_same_log && !shares_a_line => {}
+                // rsync builds the new version of a file beside it, and is about to put it in its place.
+                Overlap::Longer if name_fits && head.is_distinctive() && !self.is_first_start() => {
+                    wait = Some(Wait::at_most(if may_be_own_log { LONG_WAIT } else { LONGEST_WAIT }));
                 }
                 // Only a truncation would show that it is a rotation, and not another program's log.
                 Overlap::Part | Overlap::Longer => {
                     if !stream.is_missing() && !self.added.contains(&id) {
-                        patience = patience.or(Some(briefly));
+                        let silence =
+                            TRUNCATION_WAIT + Duration::from_secs(stream.state.stat.size / SYNC_RATE);
+                        wait.get_or_insert(Wait { silence, total: 2 * silence });
                     }
                 }
             }
         }
-        if let (Verdict::Original, Some(patience)) = (&verdict, patience)
-            && self.doubt(file.at, patience)
-        {
-            return Ok(Verdict::Later);
+        if let Some(original) = original {
+            return Ok(Verdict::CopyOf(original));
         }
-        Ok(verdict)
+        let is_left = wait.is_some_and(|wait| self.wait_for(file.at, wait));
+        Ok(if is_left { Verdict::Later } else { Verdict::Original })
     }
 
-    /// The streams that are worth comparing with a new file.
-    fn candidates(&self, file: &Newcomer, lookalikes: &mut Lookalikes) -> Vec<StreamId> {
+    /// The streams that are worth comparing with a new file: those of its log, and others that start alike.
+    fn possible_originals(&self, file: &NewFile, index: &mut ByFirstLine) -> Vec<StreamId> {
         let (stray, head) = (&self.strays[file.at], file.opening.head());
-        let home = file.family.as_ref().map(|family| &*family.home);
-        let is_being_written = home.is_some_and(|home| *stray.path == *home && !stray.is_removed);
-        if is_being_written || head.whole.is_empty() {
+        // The file that is being written repeats nothing, whatever it holds.
+        if file.home().is_some_and(|home| stray.is_at(home)) || head.whole.is_empty() {
             return Vec::new();
         }
-        // A file that the watcher saw as the log repeats nothing, but a copy of it may have been adopted first.
-        let is_generation = home.is_some_and(|home| stray.was_rotated_from(home));
-        let may_be_its_copy = |id: &StreamId, stream: &Stream| {
-            stream.state.stat.id.born >= file.stat.id.born
-                && !stream.is_at_home()
-                && !self.watched.contains(id)
-        };
-        let starts_alike = |stream: &Stream| {
+        let members = file.home().map_or(&[][..], |home| self.logs.members(home));
+        let would_be_read = stray.matched.is_some() || stray.once_matched.is_some();
+        let others = if would_be_read { index.get(head.first_line, self.table) } else { &[] };
+        let others = others.iter().filter(|id| !members.contains(id));
+
+        let is_generation = file.home().is_some_and(|home| stray.was_rotated_from(home));
+        let live = file.home().and_then(|home| self.live(home)).map(|(id, _)| id);
+        // Two plain files that were both asked for, and there from the start, are two logs however alike.
+        let was_there_first =
+            file.log.as_ref().is_none_or(|log| log.is_new && file.stat.modified <= log.floor);
+        let is_own_log = stray.matched.is_some() && !file.content.is_compressed() && was_there_first;
+        let is_possible = |(id, stream): &(StreamId, &Stream)| {
+            if stream.is_orphan() || (is_own_log && self.added.contains(id)) {
+                return false;
+            }
             let known = stream.state.head;
-            if head.whole.len >= known.whole.len {
+            let starts_alike = if head.whole.len >= known.whole.len {
                 known.whole.start == head.whole.start && known.whole.begins(&file.opening.bytes)
             } else {
                 known.first_line == head.first_line || !file.opening.has_first_line()
+            };
+            if is_generation {
+                // A file that the watcher saw as the log repeats nothing, but its copy may have been adopted first.
+                let is_younger = stream.state.stat.id.born >= file.stat.id.born;
+                return starts_alike && is_younger && !stream.is_live() && !self.watched.contains(id);
             }
+            // The file being written always takes part, since it may have been truncated without anyone's noticing.
+            starts_alike || Some(*id) == live
         };
-        // Two plain files that were both asked for, and there from the start, are two logs however alike.
-        let is_own_log = stray.matched.is_some() && !file.content.is_compressed();
-        let is_own_log = is_own_log
-            && file.family.as_ref().is_none_or(|family| family.is_new && file.stat.modified <= family.floor);
-        // The file being written always takes part, since it may have been truncated without anyone's noticing.
-        let live = home.and_then(|home| self.families.live(home, self.table)).map(|(id, _)| id);
-        let members = home.map_or(&[][..], |home| self.families.members(home));
-        let is_asked_for = stray.matched.is_some() || stray.claimed.is_some();
-        let others = if is_asked_for { lookalikes.of(head.first_line, self.table) } else { &[] };
-        let others = others.iter().filter(|id| !members.contains(id));
-        let is_candidate = |id: &&StreamId| match self.table.streams.get(id) {
-            None => false,
-            Some(stream) if stream.is_orphan() => false,
-            Some(_) if is_own_log && self.added.contains(id) => false,
-            Some(stream) if is_generation => may_be_its_copy(id, stream) && starts_alike(stream),
-            Some(stream) => Some(**id) == live || starts_alike(stream),
-        };
-        members.iter().chain(others).filter(is_candidate).copied().collect()
+        self.table.among(members.iter().chain(others)).filter(is_possible).map(|(id, _)| id).collect()
     }
 
-    fn overlap(&mut self, file: &mut Newcomer, id: StreamId) -> io::Result<Overlap> {
-        let may_be_copy = self.may_be_copy(file, id);
+    fn overlap(&mut self, file: &mut NewFile, id: StreamId) -> io::Result<Overlap> {
+        let may_be_copy = self.times_allow_copy(file, id);
         let Some(stream) = self.table.streams.get_mut(&id) else { return Ok(Overlap::None) };
         let overlap = stream.with_content(false, |stream, original, stat| {
             stream.with_longer_head(original, |stream, original| {
+                let may_be_extended = !stream.state.head.whole.is_empty() && !original.is_compressed();
                 let overlap = if !may_be_copy {
                     Overlap::None
                 } else if starts_with(original, &mut file.content, &file.stat)? {
                     Overlap::Part
-                } else if !stream.state.head.whole.is_empty()
-                    && !original.is_compressed()
-                    && starts_with(&mut file.content, original, &stat)?
-                {
+                } else if may_be_extended && starts_with(&mut file.content, original, &stat)? {
                     Overlap::Longer
                 } else {
                     Overlap::None
                 };
+                // Checked last, so that a truncation during the comparison is noticed.
                 Ok(stream.is_intact(original, &original.stat()?)?.then_some(overlap))
             })
         });
         // The stream keeps its place in a compressed file only while it is that file's turn.
-        if let Some(content) = stream.content.as_mut().filter(|_| self.table.unpacking != Some(id)) {
+        if self.table.unpacking != Some(id)
+            && let Some(content) = &mut stream.content
+        {
             content.drop_decoder();
         }
         let overlap = overlap?;
+        // A deleted file that holds other content is of no more use.
         if overlap == Some(None) && stream.is_missing() {
             stream.content = None;
         }
@@ -231,21 +210,19 @@ impl Scan<'_> {
     }
 
     /// Whether the files' times allow that one was made from the stream's. Generations can be equal by chance.
-    fn may_be_copy(&self, file: &Newcomer, id: StreamId) -> bool {
-        let (Some(stream), stray) = (self.table.streams.get(&id), &self.strays[file.at]) else {
-            return false;
-        };
-        let state = &stream.state;
+    fn times_allow_copy(&self, file: &NewFile, id: StreamId) -> bool {
+        let Some(stream @ Stream { state, .. }) = self.table.streams.get(&id) else { return false };
+        let stray = &self.strays[file.at];
         let (Some(born), Some(original_born)) = (file.stat.id.born, state.stat.id.born) else { return true };
+        // gzip and `cp -p` give a copy its original's time of modification.
         if stray.is_removed || file.stat.modified == state.stat.modified {
             return true;
         }
-        if stream.is_at_home() {
+        if stream.is_live() {
             return born >= original_born;
         }
         // It was begun after that generation ended and before the present one began, so it was the log itself.
-        let live_born =
-            self.families.live(&state.home, self.table).and_then(|(_, live)| live.state.stat.id.born);
+        let live_born = self.live(&state.home).and_then(|(_, live)| live.state.stat.id.born);
         let was_the_log = state.role == Role::Followed
             && stream.is_rotated()
             && !file.content.is_compressed()
@@ -255,20 +232,46 @@ impl Scan<'_> {
     }
 
     /// Notes how far a copy goes, so that its original is not mistaken for a later generation that starts alike.
-    fn note_witness(&mut self, file: &mut Newcomer, id: StreamId) -> io::Result<()> {
+    fn note_lookahead(&mut self, file: &mut NewFile, id: StreamId) -> io::Result<()> {
         let Some(stream) = self.table.streams.get_mut(&id) else { return Ok(()) };
         let length = file.content.length(&file.stat)?;
-        if length > stream.position.max(stream.state.witness.end()) {
-            (stream.state.witness, stream.unsaved) = (file.content.sample_before(length)?, true);
+        if length > stream.position.max(stream.state.lookahead.end()) {
+            stream.edit().lookahead = file.content.sample_before(length)?;
         }
         Ok(())
     }
 }
 
-/// Whether two files that start with these bytes have more in common than a header or a line that repeats.
+/// Whether two files that start with these bytes have more in common than a banner or a line that repeats.
 fn is_telling(start: &[u8]) -> bool {
     let lines: HashSet<_> =
         start.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n")).collect();
     // Few long lines fill a sample.
     lines.len() >= if start.len() as u64 == SAMPLE_BYTES { 2 } else { TELLING_LINES }
+}
+
+/// The streams by their first lines, the most lately written last. Most scans meet no new file, and never build it.
+#[derive(Default)]
+pub struct ByFirstLine(Option<HashMap<Sample, Vec<StreamId>>>);
+
+impl ByFirstLine {
+    fn get(&mut self, first_line: Sample, table: &Table) -> &[StreamId] {
+        if self.0.is_none() {
+            self.0 = Some(HashMap::new());
+            let mut streams: Vec<_> =
+                table.streams.iter().filter(|(_, stream)| !stream.is_orphan()).collect();
+            streams.sort_by_key(|(_, stream)| stream.state.stat.modified);
+            for (id, stream) in streams {
+                self.add(*id, stream);
+            }
+        }
+        let alike = self.0.as_ref().and_then(|index| index.get(&first_line)).map_or(&[][..], Vec::as_slice);
+        &alike[alike.len().saturating_sub(OTHER_LOGS_MAX)..]
+    }
+
+    pub fn add(&mut self, id: StreamId, stream: &Stream) {
+        if let Some(index) = &mut self.0 {
+            index.entry(stream.state.head.first_line).or_default().push(id);
+        }
+    }
 }

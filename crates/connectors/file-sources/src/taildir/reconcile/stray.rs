@@ -3,17 +3,15 @@
 use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 use std::time::Duration;
 
 use super::Scan;
 use crate::compressed::MAGIC_BYTES;
 use crate::taildir::content::{Content, Opening, Stat};
 use crate::taildir::hold::{Held, Origin};
-use crate::taildir::rotation::{STAMP_DIGITS, is_compressed_name, is_named_after, originals};
+use crate::taildir::rotation::{STAMP_DIGITS, is_compressed_name, is_named_after};
 use crate::taildir::state::{Role, State, StreamId};
-use crate::taildir::stream::Stream;
-use crate::taildir::survey::Match;
+use crate::taildir::survey::{Match, Owners};
 use crate::writers::Writers;
 
 /// A compressed file that was written this lately and is still open is not worth unpacking yet.
@@ -23,45 +21,54 @@ pub const LONG_WAIT: Duration = Duration::from_secs(60);
 /// No file is left in doubt for longer than this.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
+/// A file that a scan has not given to a stream.
+#[derive(Default)]
 pub struct Stray {
     pub path: PathBuf,
     pub stat: Stat,
     pub matched: Option<Match>,
-    /// The folders whose logs may have been rotated to here, nearest first.
-    pub owners: Rc<[PathBuf]>,
+    pub owners: Owners,
     /// The files of which it could be a rotation, going by its name.
     pub originals: Vec<PathBuf>,
     pub held: Option<Held>,
-    /// A group's claim to the name that the watcher saw it under.
-    pub claimed: Option<Match>,
+    /// The group that matches the name that the watcher saw it under.
+    pub once_matched: Option<Match>,
     /// Whether it has left the folders, so that `path` is only the last name that it had there.
     pub is_removed: bool,
     /// Set once it is known to repeat a stream.
     pub copy_of: Option<StreamId>,
-    /// Set if it could become the heir of a stream by growing.
-    pub refill: Option<Patience>,
-    pub fate: Fate,
+    /// Set if it could become the replacement of a stream's file by growing.
+    pub refill: Option<Wait>,
+    pub decision: Decision,
     opening: Option<Opening>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Decision {
+    #[default]
     Open,
-    /// It has a stream now.
-    Taken,
+    /// It has a stream now, or will never need one.
+    Done,
     /// It is left for a later scan.
     Later,
 }
 
 /// How long a file may take to show what it is.
 #[derive(Debug, Clone, Copy)]
-pub struct Patience {
+pub struct Wait {
     /// Since it was last written.
     pub silence: Duration,
     /// Since it was first in doubt.
     pub total: Duration,
 }
 
+impl Wait {
+    pub fn at_most(total: Duration) -> Self {
+        Self { silence: total, total }
+    }
+}
+
+/// How long a file has been waited for.
 #[derive(Debug, Clone, Copy)]
 pub struct Doubt {
     since: Duration,
@@ -70,22 +77,8 @@ pub struct Doubt {
 }
 
 impl Stray {
-    pub fn new(path: PathBuf, stat: Stat, matched: Option<Match>, owners: Rc<[PathBuf]>) -> Self {
-        let originals = originals_in(&path, &owners);
-        Self {
-            path,
-            stat,
-            matched,
-            owners,
-            originals,
-            held: None,
-            claimed: None,
-            is_removed: false,
-            copy_of: None,
-            refill: None,
-            fate: Fate::Open,
-            opening: None,
-        }
+    pub fn new(path: PathBuf, stat: Stat, matched: Option<Match>, owners: Owners) -> Self {
+        Self { originals: owners.originals(&path), path, stat, matched, owners, ..Self::default() }
     }
 
     /// Opens the file. If another has taken its name, it counts as not found.
@@ -129,6 +122,20 @@ impl Stray {
         self.held.as_ref()?.origin.as_ref()
     }
 
+    /// Whether a group matches it, or did so under an earlier name.
+    pub fn is_asked_for(&self) -> bool {
+        self.matched.is_some() || self.origin().is_some()
+    }
+
+    pub fn is_at(&self, path: &Path) -> bool {
+        !self.is_removed && self.path == path
+    }
+
+    /// Whether the watcher saw it under this log's name.
+    pub fn was_at(&self, home: &Path) -> bool {
+        self.origin().is_some_and(|origin| origin.path == home)
+    }
+
     /// Whether the watcher saw it made at `home` and renamed. It is then a generation, whatever it holds.
     pub fn was_rotated_from(&self, home: &Path) -> bool {
         self.path != home && self.origin().is_some_and(|origin| origin.is_created && origin.path == home)
@@ -136,8 +143,7 @@ impl Stray {
 
     /// Whether it is in a place that the stream's file may have been rotated to.
     pub fn is_near(&self, state: &State) -> bool {
-        self.path.parent() == state.path.parent()
-            || self.owners.iter().any(|owner| Some(owner.as_path()) == state.home.parent())
+        self.path.parent() == state.path.parent() || self.owners.include(&state.home)
     }
 
     /// Whether its name says that it comes from the stream's log.
@@ -147,20 +153,9 @@ impl Stray {
         let may_mention = self.is_near(state) || self.path.file_name() != state.home.file_name();
         *self.path == *state.path
             || self.originals.iter().any(is_original)
-            || self.origin().is_some_and(|origin| *origin.path == *state.home)
+            || self.was_at(&state.home)
             || (may_mention && is_named_after(&self.path, &state.home))
     }
-}
-
-/// The files of which `path` could be a rotation, in its own folder and then in those that own it.
-pub fn originals_in(path: &Path, owners: &[PathBuf]) -> Vec<PathBuf> {
-    let mut found = originals(path);
-    let names: Vec<_> =
-        found.iter().filter_map(|original| original.file_name().map(ToOwned::to_owned)).collect();
-    for owner in owners.iter().filter(|owner| Some(owner.as_path()) != path.parent()) {
-        found.extend(names.iter().map(|name| owner.join(name)));
-    }
-    found
 }
 
 /// Opens the file that `seen` describes. If another has taken its name, it counts as not found.
@@ -173,7 +168,7 @@ impl Scan<'_> {
     /// Leaves a stray until it changes.
     pub(super) fn leave(&mut self, index: usize) {
         let stray = &mut self.strays[index];
-        stray.fate = Fate::Later;
+        stray.decision = Decision::Later;
         if !stray.is_removed {
             self.outcome.undecided.insert(stray.path.clone(), stray.stat);
         }
@@ -184,27 +179,29 @@ impl Scan<'_> {
         let stray = &mut self.strays[index];
         if stray.is_removed && cause.raw_os_error().is_none() {
             // It will never be any better. What it was made from is judged on its own.
-            stray.fate = Fate::Taken;
+            stray.decision = Decision::Done;
             return;
         }
         let (path, age) = (stray.path.clone(), stray.stat.age());
         self.leave(index);
-        if cause.kind() != io::ErrorKind::UnexpectedEof || self.context.until_idle {
-            self.trouble(&path, cause);
+        let is_unfinished = cause.kind() == io::ErrorKind::UnexpectedEof;
+        if !is_unfinished || self.context.until_idle {
+            self.note_error(&path, cause);
         }
-        if cause.kind() == io::ErrorKind::UnexpectedEof {
+        if is_unfinished {
             self.unreadable.push(path);
             // No notification says that the compressor has closed it.
             if age < 2 * PACKING && !self.context.until_idle {
-                self.again_at(self.now + PACKING);
+                self.outcome.scan_by(self.now + PACKING);
             }
         }
     }
 
     /// Leaves a stray that may be about to show what it is, and returns true, unless it has had its time.
-    pub(super) fn doubt(&mut self, index: usize, Patience { silence, total }: Patience) -> bool {
+    pub(super) fn wait_for(&mut self, index: usize, Wait { silence, total }: Wait) -> bool {
         let Stray { stat, is_removed, .. } = self.strays[index];
-        if is_removed || stat.age() >= silence || (self.context.until_idle && silence < LONG_WAIT) {
+        let cannot_wait = self.context.until_idle && silence < LONG_WAIT;
+        if is_removed || stat.age() >= silence || cannot_wait {
             return false;
         }
         let fresh = Doubt { since: self.now, written_at: self.now, stat };
@@ -219,33 +216,29 @@ impl Scan<'_> {
             return false;
         }
         self.leave(index);
-        self.again_at(due);
+        self.outcome.scan_by(due);
         true
     }
 
     /// Keeps hold of the strays that were left for later, and of the copies that a stream may have to move to.
-    pub(super) fn keep_strays(&mut self) {
-        let streams = &self.table.streams;
-        let is_needed = |original: StreamId| {
-            streams
-                .get(&original)
-                .is_some_and(|original| original.is_at_home() || original.unread_bytes() > 0)
-        };
-        let is_fresh = |stream: &&Stream| self.now < stream.active_at + self.config.idle_timeout;
-        let copies: HashSet<_> = streams
-            .values()
-            .filter(|copy| matches!(copy.state.role, Role::CopyOf(original) if is_needed(original)))
-            .filter(is_fresh)
-            .map(|copy| copy.state.stat.id)
-            .collect();
-        self.outcome
-            .held
-            .extend(self.held_by_streams.drain(..).filter(|held| copies.contains(&held.stat.id)));
-        for stray in std::mem::take(&mut self.strays) {
-            let Some(mut held) = stray.held else { continue };
-            if stray.fate == Fate::Later || copies.contains(&stray.stat.id) {
-                (held.path, held.is_removed) = (stray.path, stray.is_removed);
-                self.outcome.held.push(held);
+    pub(super) fn keep_held_files(&mut self) {
+        // Rotation may delete a copy before the scan that finds its original truncated.
+        let mut copies = HashSet::new();
+        for copy in self.table.streams.values() {
+            if let Role::CopyOf(original) = copy.state.role
+                && let Some(original) = self.table.streams.get(&original)
+                && (original.is_live() || original.unread_bytes() > 0)
+                && self.now < copy.active_at + self.config.idle_timeout
+            {
+                copies.insert(copy.state.stat.id);
+            }
+        }
+        let kept = &mut self.outcome.held;
+        kept.extend(self.held_by_streams.drain(..).filter(|held| copies.contains(&held.stat.id)));
+        for stray in self.strays.drain(..) {
+            let Some(held) = stray.held else { continue };
+            if stray.decision == Decision::Later || copies.contains(&stray.stat.id) {
+                kept.push(Held { path: stray.path, is_removed: stray.is_removed, ..held });
             }
         }
     }

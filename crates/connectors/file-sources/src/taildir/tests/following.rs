@@ -34,6 +34,20 @@ fn the_first_start_begins_where_tail_would_and_a_crash_does_not_move_it() {
 }
 
 #[test]
+fn counting_bytes_gives_no_empty_event_for_a_late_newline_in_history() {
+    let mut rig = following(Begin::LastBytes(0));
+    rig.append("a*[1]/app.log.1", "history");
+    rig.append("a*[1]/app.log", "skipped\n");
+    rig.settle();
+    rig.rename("a*[1]/app.log.1", "../away");
+    rig.settle();
+    rig.rename("../away", "a*[1]/app.log.1");
+    rig.append("a*[1]/app.log.1", "\nlate\n");
+    rig.settle();
+    assert_eq!(rig.lines(), ["late"]);
+}
+
+#[test]
 fn a_file_that_appears_after_the_first_start_is_read_whole() {
     let mut rig = following(Begin::LastLines(1));
     rig.drain();

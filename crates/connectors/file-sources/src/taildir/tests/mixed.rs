@@ -131,11 +131,11 @@ impl World {
             if name == Start::STREAM {
                 continue;
             }
-            let State { role, path, stat, length, head, witness, .. } =
+            let State { role, path, stat, length, head, lookahead, .. } =
                 State::from_bytes(&stream.cursor.state).unwrap();
             let (file, position, inode) =
                 (path.strip_prefix(&self.rig.dir).unwrap(), stream.cursor.position, stat.id.inode);
-            let marks = (head.whole.end(), witness.end(), stream.mark);
+            let marks = (head.whole.end(), lookahead.end(), stream.mark);
             let line = format!("    {name} {file:?} #{inode} {role:x?} at {position} of {length}, {marks:?}");
             if self.traced.insert(name.clone(), line.clone()).as_ref() != Some(&line) {
                 self.trace.push(line);

@@ -27,7 +27,7 @@ use tailrace_core::testing::{SimHost, configure, source_context};
 use tailrace_core::{Count, Tally};
 
 use super::state::Start;
-use super::{Begin, Follow, TAILDIR};
+use super::{Begin, TAILDIR};
 use crate::compressed::tests::{READABLE, pack};
 
 /// A folder of logs, a source that reads it, and a channel that survives the source.
@@ -94,9 +94,7 @@ impl Rig {
             ..source_context(self.host.clone())
         };
         let plan = match self.follow.clone() {
-            Some((path, begin)) => {
-                super::follow(Follow { paths: vec![path], begin, charset: None, max_line_bytes: 64 })
-            }
+            Some((path, begin)) => super::follow(&[path], begin, 64),
             None => configure(&TAILDIR, &pairs).unwrap(),
         };
         self.source = Some((plan.open)(context).unwrap());

@@ -6,7 +6,7 @@ use super::story::*;
 use super::*;
 use crate::taildir::content::{Opening, Sample, Stat};
 use crate::taildir::framing::Seam;
-use crate::taildir::state::{Lineage, Role, State};
+use crate::taildir::state::{Generation, Role, State};
 
 /// Gives the channel the cursor that the release stored for a file that it had read as bytes, up to `position`.
 fn read_by_the_release(rig: &mut Rig, name: &str, position: usize) {
@@ -24,10 +24,10 @@ fn read_by_the_release(rig: &mut Rig, name: &str, position: usize) {
         length: known.len() as u64,
         head: Opening { start: 0, bytes: known.to_vec() }.head(),
         tail: Sample::of(0, &bytes[..position]),
-        witness: Sample::default(),
+        lookahead: Sample::default(),
         cut: None,
         seam: Seam::Whole,
-        lineage: Lineage::default(),
+        generation: Generation::default(),
         carried: Vec::new(),
     };
     // Version 2 adds five fields at the end, which take a byte each while they are empty.

@@ -11,7 +11,7 @@ use tailrace_core::{Result, Tally};
 
 use super::config::Config;
 use super::folder::{Folder, Trace};
-use super::place::{ByteOrderMark, Place, Stamp};
+use super::place::{Bom, Place, Stamp};
 use crate::shown;
 
 /// How long a file that was seen changing must stay the same before it is taken up again.
@@ -23,7 +23,7 @@ const ENDED_FILE: &str = "tailrace-ended";
 /// Starts a line of that file for a stream whose file was finished and is still watched.
 const WATCHED_PREFIX: &str = "watched ";
 
-pub(super) struct Ledger {
+pub(super) struct KnownFiles {
     config: Arc<Config>,
     tally: Tally,
     pub files: BTreeMap<PathBuf, Entry>,
@@ -45,7 +45,7 @@ pub(super) struct Entry {
 pub(super) enum Status {
     /// To be read when its turn comes.
     Ready,
-    /// Wholly handed over, and waiting for this receipt.
+    /// Wholly sent, and waiting for this receipt.
     Sent(u64),
     /// Finished, and watched for a writer that the kernel cannot see.
     Watched,
@@ -59,19 +59,19 @@ impl Entry {
     }
 }
 
-impl Ledger {
+impl KnownFiles {
     pub fn resume(config: Arc<Config>, context: &SourceContext, folder: &mut Folder) -> Result<Self> {
         let noted_at_stop = std::fs::read_to_string(config.state_dir.join(ENDED_FILE)).unwrap_or_default();
         let noted_at_stop: HashSet<&str> = noted_at_stop.lines().collect();
         let tally = context.tally.clone();
-        let mut ledger = Self { config, tally, files: BTreeMap::new(), ended: Vec::new(), last_serial: 0 };
+        let mut known = Self { config, tally, files: BTreeMap::new(), ended: Vec::new(), last_serial: 0 };
         let mut streams = Vec::new();
         for (stream, cursor) in &context.resume {
             streams.push((stream.clone(), Place::from_bytes(&cursor.state)?));
         }
         streams.sort_by_key(|(_, place)| place.serial);
         for (stream, mut place) in streams {
-            ledger.last_serial = place.serial;
+            known.last_serial = place.serial;
             let mut has_ended = noted_at_stop.contains(stream.as_str());
             // Finishing a file stores no cursor, so the folder has to show whether that happened.
             if !has_ended && place.is_complete && place.spooled_as.is_none() {
@@ -79,22 +79,22 @@ impl Ledger {
                 // A file that cannot be looked at must not keep the others from being read.
                 match folder.trace(&place, &stream, was_finished).unwrap_or(Trace::None) {
                     Trace::Renamed(path) => place.finish_as(&path),
-                    Trace::Marked => has_ended = true,
+                    Trace::Tracked => has_ended = true,
                     Trace::None => has_ended = was_finished,
                 }
             }
             // While no channel has an event of the file, nothing depends on how it was decoded.
             if place.position == 0 && context.marks.get(&stream).and_then(|marks| marks.last()) <= Some(&0) {
-                place.byte_order_mark = ByteOrderMark::Honoured;
+                place.bom = Bom::Honoured;
             }
-            ledger.forget(place.path());
+            known.forget(place.path());
             if has_ended {
-                ledger.ended.push(stream);
+                known.ended.push(stream);
             } else {
-                ledger.files.insert(place.path().to_owned(), Entry::new(Some(stream), place));
+                known.files.insert(place.path().to_owned(), Entry::new(Some(stream), place));
             }
         }
-        Ok(ledger)
+        Ok(known)
     }
 
     /// Notes the streams that could not be retired, and those of finished files. The folder must have been synced.
@@ -123,21 +123,26 @@ impl Ledger {
         }
     }
 
+    pub fn set_status(&mut self, path: &Path, status: Status) {
+        if let Some(entry) = self.files.get_mut(path) {
+            entry.status = status;
+        }
+    }
+
     pub fn next_serial(&mut self) -> u64 {
         self.last_serial += 1;
         self.last_serial
     }
 
+    /// Ends the stream of the file at `path`, if it has one.
     pub fn forget(&mut self, path: &Path) {
         self.ended.extend(self.files.remove(path).and_then(|entry| entry.stream));
     }
 
     /// Skips a file for now and says why, unless that has been said.
     pub fn set_aside(&mut self, path: &Path, seen: Stamp, until: Duration, problem: String) {
-        let entry = self
-            .files
-            .entry(path.to_owned())
-            .or_insert_with(|| Entry::new(None, Place::start_of(path, seen)));
+        let unread = || Entry::new(None, Place::start_of(path, seen));
+        let entry = self.files.entry(path.to_owned()).or_insert_with(unread);
         entry.status = Status::Aside { seen, until };
         if entry.problem.as_ref() != Some(&problem) {
             let mut name = shown(&self.config.spool_dir.join(entry.place.spooled_path()));
@@ -166,7 +171,9 @@ impl Ledger {
         inodes: &HashMap<u64, PathBuf>,
         now: Duration,
     ) -> bool {
-        if let Some(old_path) = inodes.get(&stamp.inode).filter(|_| !self.files.contains_key(path)) {
+        if !self.files.contains_key(path)
+            && let Some(old_path) = inodes.get(&stamp.inode)
+        {
             self.follow_rename(old_path, path, stamp);
         }
         let Some(entry) = self.files.get_mut(path) else { return true };

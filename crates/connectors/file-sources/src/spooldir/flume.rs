@@ -9,20 +9,20 @@ use tailrace_formats::avro;
 
 use super::config::{Config, Deserializer};
 use super::content::Content;
-use super::place::{ByteOrderMark, Place, Stamp};
+use super::place::{Bom, Place, Stamp};
 use super::records::Records;
 
 const AVRO_SYNC_BYTES: u64 = 16;
 
-pub(super) struct FlumeTracker {
-    /// The tracker itself.
+pub(super) struct FlumePosition {
+    /// Flume's record itself.
     pub path: PathBuf,
     /// The file it is about, relative to the spool folder.
     pub target: PathBuf,
     offset: u64,
 }
 
-impl FlumeTracker {
+impl FlumePosition {
     /// `None` if there is none, or it is about another folder.
     pub fn read(config: &Config) -> io::Result<Option<Self>> {
         let path = config.tracker_dir.join(".flumespool-main.meta");
@@ -49,8 +49,8 @@ impl FlumeTracker {
         // In an Avro file Flume notes where the sync marker before its current block begins.
         let is_avro = matches!(config.deserializer, Deserializer::Avro { .. });
         let head = File::open(path)?.take(self.offset + if is_avro { AVRO_SYNC_BYTES } else { 0 });
-        let content = Content::open(Box::new(head), config.deserializer, ByteOrderMark::Honoured)?;
-        let mut records = Records::new(content, config.deserializer);
+        let content = Content::open(Box::new(head), config.deserializer, Bom::Honoured)?;
+        let mut records = Records::new(content, config.deserializer, Default::default());
         while !records.is_exhausted() {
             records.skip_towards(u64::MAX)?;
         }
@@ -67,6 +67,7 @@ fn within(file: &Path, spool_dir: &Path) -> Option<PathBuf> {
     match root {
         Some(root) => file.strip_prefix(root).ok().map(Path::to_owned),
         // Flume ran in another working directory.
-        None => file.file_name().filter(|_| file.is_relative()).map(PathBuf::from),
+        None if file.is_relative() => file.file_name().map(PathBuf::from),
+        None => None,
     }
 }

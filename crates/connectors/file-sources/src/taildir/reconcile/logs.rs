@@ -1,4 +1,4 @@
-//! The generations of one log, and whether a file with new content can be one of them.
+//! Which log a file belongs to, and whether a file with new content can be a generation of it.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use super::stray::Stray;
 use crate::compressed::without_suffix;
 use crate::taildir::content::{Head, Stat};
 use crate::taildir::rotation::{are_named_alike, is_rotation, outline};
-use crate::taildir::state::{Gap, StreamId};
+use crate::taildir::state::{Gap, State, StreamId};
 use crate::taildir::stream::Stream;
 use crate::taildir::table::Table;
 
@@ -18,44 +18,47 @@ const GAP_SLACK: i64 = 60_000_000_000;
 
 /// What the streams of one log have in common.
 #[derive(Clone)]
-pub struct Family {
+pub struct Log {
     pub home: Arc<Path>,
     pub label: Arc<Path>,
     pub group: Option<usize>,
+    /// As [`State::since`].
     pub since: i64,
+    /// The highest floor among its generations.
     pub floor: i64,
     /// Whether this scan is the first to see the log.
     pub is_new: bool,
 }
 
+/// The streams by log. A log's *members* are its generations and their copies.
 #[derive(Default)]
-pub struct Families {
-    by_home: HashMap<Arc<Path>, (Family, Vec<StreamId>)>,
+pub struct Logs {
+    by_home: HashMap<Arc<Path>, (Log, Vec<StreamId>)>,
     /// The homes of rotated members, by the paths under which a group matches them.
     by_member: HashMap<Arc<Path>, Arc<Path>>,
     /// The paths and homes of members whose names follow no common scheme, by their outlines.
     by_outline: HashMap<Vec<u8>, HashMap<Arc<Path>, Arc<Path>>>,
 }
 
-impl Families {
+impl Logs {
     pub fn of(table: &Table, are_new: bool) -> Self {
-        let mut families = Self { by_home: HashMap::with_capacity(table.streams.len()), ..Self::default() };
+        let mut logs = Self { by_home: HashMap::with_capacity(table.streams.len()), ..Self::default() };
         for (id, stream) in &table.streams {
-            families.add(*id, stream, are_new);
+            logs.add(*id, stream, are_new);
         }
-        families
+        logs
     }
 
     pub fn add(&mut self, id: StreamId, stream: &Stream, is_new: bool) {
         let Stream { state, group, .. } = stream;
-        let (family, members) = self.by_home.entry(state.home.clone()).or_insert_with(|| {
+        let (log, members) = self.by_home.entry(state.home.clone()).or_insert_with(|| {
             let (home, label) = (state.home.clone(), state.label.clone());
-            (Family { home, label, group: *group, since: state.since, floor: i64::MIN, is_new }, Vec::new())
+            (Log { home, label, group: *group, since: state.since, floor: i64::MIN, is_new }, Vec::new())
         });
-        family.group = family.group.or(*group);
-        family.floor = family.floor.max(state.lineage.floor);
+        log.group = log.group.or(*group);
+        log.floor = log.floor.max(state.generation.floor);
         if state.path == state.home {
-            family.label = state.label.clone();
+            log.label = state.label.clone();
         }
         members.push(id);
         self.note_name(stream);
@@ -80,8 +83,8 @@ impl Families {
         }
     }
 
-    pub fn at(&self, home: &Path) -> Option<&Family> {
-        self.by_home.get(home).map(|(family, _)| family)
+    pub fn at(&self, home: &Path) -> Option<&Log> {
+        self.by_home.get(home).map(|(log, _)| log)
     }
 
     pub fn homes(&self) -> impl Iterator<Item = &Arc<Path>> {
@@ -92,64 +95,56 @@ impl Families {
         self.by_home.get(home).map_or(&[], |(_, members)| members)
     }
 
-    /// The family of the first of `paths` that is a log or a member of one.
-    pub fn first_of(&self, paths: &[PathBuf]) -> Option<&Family> {
+    /// The log of the first of `paths` that is a log or a member of one.
+    pub fn first_of(&self, paths: &[PathBuf]) -> Option<&Log> {
         paths.iter().find_map(|path| self.at(path).or_else(|| self.at(self.by_member.get(path.as_path())?)))
     }
 
-    /// The family that a stray belongs to by its name, or by the one that it had.
-    pub fn of_stray(&self, stray: &Stray) -> Option<&Family> {
+    /// The log that a stray belongs to by its name, or by the one that it had.
+    pub fn of_stray(&self, stray: &Stray) -> Option<&Log> {
         let by_origin = || self.at(&stray.origin()?.path);
         let by_name = || {
-            let family = self.first_of(&stray.originals)?;
+            let log = self.first_of(&stray.originals)?;
             // `worker/app.log.1` comes from `worker/app.log` if there is one, and not from `app.log`.
-            let beside = stray.path.with_file_name(family.home.file_name()?);
-            (*beside == *family.home || !beside.exists()).then_some(family)
+            let beside = stray.path.with_file_name(log.home.file_name()?);
+            (*beside == *log.home || !beside.exists()).then_some(log)
         };
         self.at(&stray.path).or_else(by_origin).or_else(by_name).or_else(|| self.by_scheme(stray))
     }
 
-    /// The family that has a member with a name like the stray's.
-    fn by_scheme(&self, stray: &Stray) -> Option<&Family> {
+    /// The log that has a member with a name like the stray's, as `old/app-7.txt` is like `old/app-8.txt`.
+    fn by_scheme(&self, stray: &Stray) -> Option<&Log> {
         if self.by_outline.is_empty() {
             return None;
         }
         let mut alike = self.by_outline.get(&outline(&stray.path))?.iter().filter(|(home, member)| {
-            stray.owners.iter().any(|owner| Some(owner.as_path()) == home.parent())
-                && are_named_alike(member, &stray.path, home)
+            stray.owners.include(home) && are_named_alike(member, &stray.path, home)
         });
         let (home, _) = alike.next()?;
         // Names such as `archive-7` may fit several logs.
-        self.at(home).filter(|_| alike.next().is_none())
-    }
-
-    /// The member that is being written.
-    pub fn live<'t>(&self, home: &Path, table: &'t Table) -> Option<(StreamId, &'t Stream)> {
-        let mut members =
-            self.members(home).iter().rev().filter_map(|id| Some((*id, table.streams.get(id)?)));
-        members.find(|(_, stream)| stream.is_at_home() && *stream.state.home == *home)
+        if alike.next().is_some() { None } else { self.at(home) }
     }
 }
 
-impl Family {
+impl Log {
     /// Whether a file is from before the time for which the source answers.
     pub fn is_history(&self, path: &Path, stat: &Stat) -> bool {
         // Plain and gzip rotations with a common name, in the log's own folder, have always been looked for.
         let name = path.as_os_str().as_encoded_bytes();
         let is_common =
             is_rotation(path, &self.home) && (without_suffix(name).is_none() || name.ends_with(b".gz"));
-        (stat.modified <= self.floor && !is_common) || stat.modified.saturating_add(TIME_SLACK) < self.since
+        let was_passed_over = stat.modified <= self.floor && !is_common;
+        was_passed_over || stat.modified.saturating_add(TIME_SLACK) < self.since
     }
 }
 
 /// Whether a file can be a generation that came and went before the one that is `live`, between two looks.
-pub fn fits_gap(live: Option<&Stream>, stat: &Stat, head: Head) -> bool {
-    let Some(state) = live.map(|live| &live.state) else { return true };
+pub fn fits_gap(live: &State, stat: &Stat, head: Head) -> bool {
+    let fits = match live.generation.gap {
+        Gap::None => false,
+        Gap::Until(time) => stat.modified <= time.saturating_add(GAP_SLACK),
+        Gap::Open => true,
+    };
     // If generations start alike, the log may have been truncated and written again without a trace.
-    head.first_line == state.head.first_line
-        || match state.lineage.gap {
-            Gap::None => false,
-            Gap::Until(time) => stat.modified <= time.saturating_add(GAP_SLACK),
-            Gap::Open => true,
-        }
+    fits || head.first_line == live.head.first_line
 }

@@ -2,43 +2,47 @@
 
 use std::io;
 
-use super::content::{Content, Stat};
-use super::stream::Stream;
+use crate::taildir::content::{Content, Stat};
+use crate::taildir::stream::Stream;
 
 /// What a file is to a stream that has lost its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kin {
+pub enum Likeness {
     /// It holds what was read, so the stream can go on in it.
-    Heir,
-    /// It is a copy that ends before the stream's position: all of it has been read.
+    Replacement,
+    /// It may be a copy that ends before the stream's position. If so, all of it has been read.
     EarlyCopy,
-    Stranger,
+    Unrelated,
 }
 
-pub fn kin(stream: &Stream, content: &mut Content, stat: &Stat) -> io::Result<Kin> {
+pub fn likeness(stream: &Stream, content: &mut Content, stat: &Stat) -> io::Result<Likeness> {
     let state = &stream.state;
+    // An empty stream would fit every file.
     if state.head.whole.is_empty() || !content.holds(state.head.first_line)? {
-        return Ok(Kin::Stranger);
+        return Ok(Likeness::Unrelated);
     }
     let has_head = content.holds(state.head.whole)?;
     let length = content.length(stat)?;
-    let fits = length >= state.head.whole.end().max(state.witness.end()).max(stream.position);
-    // A file that is too short to show all the marks may be a later generation that starts alike. A copy
+    if length >= state.head.whole.end() && !has_head {
+        return Ok(Likeness::Unrelated);
+    }
+    // A file that is too short to show all the samples may be a later generation with the same banner. A copy
     // can only be that short if it was begun before the last write that the stream saw.
+    let is_short = length < state.head.whole.end().max(state.lookahead.end()).max(stream.position);
     let is_later = stat.begun() > state.stat.modified || stat.id.is(state.stat.id);
-    if (!has_head && length >= state.head.whole.end()) || (!fits && is_later) {
-        return Ok(Kin::Stranger);
+    if is_short && is_later {
+        return Ok(Likeness::Unrelated);
     }
     if length < stream.position {
-        return Ok(Kin::EarlyCopy);
+        return Ok(Likeness::EarlyCopy);
     }
-    let agrees =
-        content.holds(state.tail)? && (length < state.witness.end() || content.holds(state.witness)?);
-    Ok(if agrees { Kin::Heir } else { Kin::Stranger })
+    let reaches_lookahead = length >= state.lookahead.end();
+    let differs = !content.holds(state.tail)? || (reaches_lookahead && !content.holds(state.lookahead)?);
+    Ok(if differs { Likeness::Unrelated } else { Likeness::Replacement })
 }
 
-/// Whether `content` could become the stream's heir by growing, as while a file is being put back.
-pub fn may_become_heir(stream: &Stream, content: &mut Content, stat: &Stat) -> io::Result<bool> {
+/// Whether `content` could become the stream's replacement by growing, as while a file is being put back.
+pub fn may_become_replacement(stream: &Stream, content: &mut Content, stat: &Stat) -> io::Result<bool> {
     let state = &stream.state;
     if stat.size >= state.length || state.head.whole.is_empty() || content.is_compressed() {
         return Ok(false);
@@ -48,6 +52,7 @@ pub fn may_become_heir(stream: &Stream, content: &mut Content, stat: &Stat) -> i
             return Ok(false);
         }
     }
+    // No sample covers a part of the first line, but a line end within it shows that it is another line.
     let is_in_first_line = stat.size < state.head.first_line.end();
     Ok(!is_in_first_line || !content.read(0, stat.size.min(state.head.first_line.len))?.contains(&b'\n'))
 }
