@@ -69,9 +69,6 @@ pub trait Sink: Send {
         Ok(claim.offset)
     }
 
-    /// Says that the next write comes from this claimed partition.
-    fn turn_to(&mut self, _partition: u32) {}
-
     /// Gives up a partition, between checkpoints.
     fn disown(&mut self, _partition: u32) {}
 }

@@ -184,7 +184,7 @@ impl SinkDriver {
             self.staged.since.get_or_insert_with(|| self.host.now());
             self.staged.events += batch.len() as u64;
             self.staged.bytes += batch.size();
-            self.partitioned().inspect(|shared| sink.turn_to(shared.taken_from(&self.name)));
+            let batch = batch.in_partition(self.partitioned().map(|shared| shared.taken_from(&self.name)));
             chain.write(batch, &mut *sink, &mut self.recorder())?;
             urgency = sink.poll(false, &mut chain.recorder(&mut self.recorder()))?;
         }

@@ -183,8 +183,7 @@ impl Driver {
         for batch in self.events(self.taken, usize::MAX, size) {
             self.taken += batch.len();
             let Some(sink) = self.sink.as_mut().filter(|_| !self.skips_writes) else { continue };
-            self.log.iter().for_each(|_| sink.turn_to(0));
-            sink.write(&batch, &mut self.recorder)?;
+            sink.write(&batch.in_partition(self.log.as_ref().map(|_| 0)), &mut self.recorder)?;
             if sink.poll(false, &mut self.recorder)? == Urgency::Now {
                 break;
             }

@@ -79,6 +79,7 @@ impl Transactional {
 
 impl Sink for Transactional {
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
+        self.current = batch.partition();
         if self.current.is_none() && self.lanes.is_empty() {
             self.lanes.insert(None, self.open_own_lane()?);
         }
@@ -179,10 +180,6 @@ impl Sink for Transactional {
         lane.store(offset)?;
         self.lanes.insert(Some(claim.partition), lane);
         Ok(offset)
-    }
-
-    fn turn_to(&mut self, partition: u32) {
-        self.current = Some(partition);
     }
 
     fn disown(&mut self, partition: u32) {

@@ -75,12 +75,11 @@ impl Batch {
         }
         let mut own = OwnHeaders::default();
         for (index, event) in self.iter().enumerate() {
-            event
-                .own()
-                .filter(|(name, _)| !unwanted(name))
-                .for_each(|(name, value)| own.push(index, name, value));
+            for (name, value) in event.own().filter(|(name, _)| !unwanted(name)) {
+                own.push(index, name, value);
+            }
         }
-        Self::new(Events { data: self.events.data.clone(), slots: self.slots().to_vec(), own }, self.shared)
+        self.with_events(Events { data: self.events.data.clone(), slots: self.slots().to_vec(), own })
     }
 
     /// Gives the events ids that count up from `first`.
@@ -126,7 +125,12 @@ impl Batch {
             slots.shrink_to_fit();
         }
         let data = copy.map_or_else(|| self.events.data.clone(), Into::into);
-        Self::new(Events { data, slots, own: edit.own }, self.shared.clone())
+        self.with_events(Events { data, slots, own: edit.own })
+    }
+
+    /// Other events with this batch's common headers, origin and partition.
+    fn with_events(&self, events: Events) -> Self {
+        Self::new(events, self.shared.clone()).in_partition(self.partition)
     }
 }
 

@@ -26,6 +26,7 @@ pub struct Batch {
     events: Arc<Events>,
     shared: Arc<Shared>,
     range: Range<usize>,
+    partition: Option<u32>,
 }
 
 /// Where a batch's events first entered an agent. It stays with them over channels and hops.
@@ -117,6 +118,18 @@ impl Batch {
         &self.shared.origin
     }
 
+    /// The [claimed](crate::takeover) partition that a sink's batch was taken from. It is `None` for a channel
+    /// without partitions. Slices and edits keep it, and it is never stored.
+    pub fn partition(&self) -> Option<u32> {
+        self.partition
+    }
+
+    /// The same events, as taken from this partition.
+    #[must_use]
+    pub fn in_partition(self, partition: Option<u32>) -> Self {
+        Self { partition, ..self }
+    }
+
     /// Whether all events are known to have the same value for this header, or all to lack it. A
     /// caller can then look at the first event only.
     pub fn shares_header(&self, name: &str) -> bool {
@@ -159,7 +172,7 @@ impl Batch {
     }
 
     fn new(events: Events, shared: Arc<Shared>) -> Self {
-        Self { range: 0..events.slots.len(), events: Arc::new(events), shared }
+        Self { range: 0..events.slots.len(), events: Arc::new(events), shared, partition: None }
     }
 }
 

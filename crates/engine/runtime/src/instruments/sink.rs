@@ -104,10 +104,6 @@ impl Sink for Metered {
         self.meter.time(false, || self.inner.claim(claim)).map(|(offset, _)| offset)
     }
 
-    fn turn_to(&mut self, partition: u32) {
-        self.inner.turn_to(partition);
-    }
-
     fn disown(&mut self, partition: u32) {
         self.inner.disown(partition);
     }
