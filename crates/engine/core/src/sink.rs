@@ -80,6 +80,8 @@ pub struct SinkContext {
     pub name: String,
     /// The incarnation of its channel, which changes when the channel's folders are wiped.
     pub channel_id: u128,
+    /// Whether interceptors stand in front of it. What it is given then differs from what a [`Replay`] reads.
+    pub is_intercepted: bool,
     /// Time and randomness.
     pub host: Arc<dyn Host>,
     /// The sink's counts.
@@ -95,6 +97,9 @@ pub trait Recorder {
     /// Sends an event that can never be delivered to the dead-letter store, as part of the current
     /// checkpoint. `reason` says why and holds no event text.
     fn reject(&mut self, event: Event<'_>, reason: &str);
+
+    /// Whether the current checkpoint has dead letters, from the sink or from its interceptors.
+    fn has_rejected(&self) -> bool;
 }
 
 /// A sink's durable state: [`Stored`](crate::stored::Stored) values by key.

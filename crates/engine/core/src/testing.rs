@@ -74,7 +74,7 @@ pub fn source_context(host: Arc<dyn Host>) -> SourceContext {
 
 /// The context of a sink.
 pub fn sink_context(host: Arc<dyn Host>) -> SinkContext {
-    SinkContext { name: "sink".into(), channel_id: 1, host, tally: Tally::default() }
+    SinkContext { name: "sink".into(), channel_id: 1, is_intercepted: false, host, tally: Tally::default() }
 }
 
 /// What an interceptor called `i` makes of a batch, and what it counts. Rejected events are `dead_lettered`.
@@ -115,5 +115,9 @@ impl Recorder for MemoryRecorder {
 
     fn reject(&mut self, event: Event<'_>, reason: &str) {
         self.rejected.push((event.body().to_vec(), reason.to_owned()));
+    }
+
+    fn has_rejected(&self) -> bool {
+        !self.rejected.is_empty()
     }
 }

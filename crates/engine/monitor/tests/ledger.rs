@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use tailrace_channel::Config;
-use tailrace_core::channel::{Channel, Deposit, Destination, Proposal};
+use tailrace_core::channel::{Channel, Deposit, Destination, Proposal, Resumed};
 use tailrace_core::interceptor::{Interceptor, Reject};
 use tailrace_core::plan::{
     AgentPlan, ChannelNode, Durability, Input, InterceptorPlan, SourceNode, SourcePlan,
@@ -14,7 +14,7 @@ use tailrace_core::source::{Poll, Source};
 use tailrace_core::{Batch, Counts, Fate, RealHost, Result};
 use tailrace_disk::SimDisk;
 use tailrace_monitor::{Monitor, Snapshot};
-use tailrace_runtime::{Agent, Options, Port};
+use tailrace_runtime::{Agent, OpenChannel, Options};
 
 struct Once(Option<Batch>);
 
@@ -40,9 +40,9 @@ fn channel(config: Config) -> ChannelNode {
 
 /// Opens the channel as a process of its own would.
 fn in_a_run(node: &ChannelNode, act: impl FnOnce(&dyn Channel) -> Result<()>) -> Result<()> {
-    let port = Port::open("ch", node, Arc::new(RealHost::default()))?;
-    act(&*port.channel)?;
-    port.channel.close()
+    let channel = OpenChannel::open("ch", node, Arc::new(RealHost::default()))?;
+    act(&**channel)?;
+    channel.close()
 }
 
 /// The ledger once the source `src` has split these lines into words.
@@ -80,16 +80,17 @@ fn split_events_add_up() -> Result<()> {
 fn a_commit_that_outlives_a_memory_channel_is_delivered_and_not_forgotten() -> Result<()> {
     let node = channel(Config { durability: Durability::Volatile, ..Config::memory(Vec::new()) });
     in_a_run(&node, |first| {
-        first.put(
-            "src",
-            &Deposit { batch: Batch::of(["a", "b", "c"]), ..Deposit::default() },
-            Duration::ZERO,
-        )?;
-        first.take("sink", 2, Duration::ZERO)?;
+        let deposit = Deposit { batch: Batch::of(["a", "b", "c"]), ..Deposit::default() };
+        first.producer("src").put(&deposit, Duration::ZERO)?;
+        let Resumed::Ready(mut lease) = first.consumer("sink").resume()? else { panic!("an intent is open") };
+        lease.take(2, Duration::ZERO)?;
         let proposal = Proposal { counts: Counts::of(Fate::Delivered, 2), ..Proposal::default() };
-        first.intend("sink", &Destination::default(), proposal).map(drop)
+        lease.intend(&Destination::default(), proposal).map(drop)
     })?;
-    in_a_run(&node, |second| second.settle("sink", Outcome::Committed))?;
+    in_a_run(&node, |second| {
+        let Resumed::InDoubt(open) = second.consumer("sink").resume()? else { panic!("no intent is open") };
+        open.settle(Outcome::Committed).map(drop)
+    })?;
     let ledger = ledger_after(node, &[])?;
     let channel = &ledger.channels["ch"];
     assert_eq!((channel.accepted, channel.delivered, channel.forgotten, channel.imbalance), (3, 2, 1, 0));

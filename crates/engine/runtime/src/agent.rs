@@ -1,52 +1,18 @@
 //! A running agent.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
-use tailrace_core::channel::Status;
 use tailrace_core::plan::AgentPlan;
-use tailrace_core::{Context, Counts, Host, Result};
+use tailrace_core::{Context, Result};
 
 use crate::backoff::Backoff;
 use crate::instruments::Instruments;
 use crate::running::{Leftovers, Running};
 use crate::worker::{Board, TICK};
-
-/// How to run an agent.
-#[derive(Clone)]
-pub struct Options {
-    /// Time and randomness.
-    pub host: Arc<dyn Host>,
-    /// Whether to end once the input that exists now is delivered.
-    pub until_idle: bool,
-    /// Sinks of an earlier configuration whose unsettled commit is to be given up.
-    pub abandon: Vec<String>,
-    /// Called when the agent should be stopped: it is idle as asked, or something needs a person.
-    pub on_end: Arc<dyn Fn() + Send + Sync>,
-}
-
-/// What has happened since the agent started.
-#[derive(Debug, Clone, Default)]
-pub struct Report {
-    /// The sources by name.
-    pub sources: BTreeMap<String, SourceReport>,
-    /// The channels by name.
-    pub channels: BTreeMap<String, Status>,
-    /// Each sink's counts, `delivered` and `dead_lettered` among them.
-    pub sinks: BTreeMap<String, Counts>,
-}
-
-/// One source's part of a [`Report`].
-#[derive(Debug, Clone, Default)]
-pub struct SourceReport {
-    /// Its counts. `accepted` includes events that were then dropped by a rule.
-    pub counts: Counts,
-    /// How many bytes of input are known to be unread.
-    pub backlog_bytes: Option<u64>,
-}
+use crate::{Options, Report};
 
 /// Every component of a plan, each on its own thread. End it with [`Agent::stop`].
 pub struct Agent {
@@ -119,15 +85,21 @@ impl Agent {
 
 impl Shared {
     fn supervise(&self, options: &Options) {
-        let (mut seen, mut backoff) = (0, Backoff::default());
+        let mut seen = 0;
+        let mut backoff = Backoff::default();
         while !self.stopping.load(Ordering::SeqCst) {
             let running = self.running.lock();
             let is_replaying = running.replay_dead_letters().unwrap_or_else(|error| {
-                _ = backoff.fail(error, options.host.now()).map_err(|error| self.board.fail(error));
+                // The back-off only logs here. The replay is tried again in the next round.
+                if let Err(fatal) = backoff.fail(error, options.host.now()) {
+                    self.board.fail(fatal);
+                }
                 true
             });
-            if options.until_idle {
-                running.check_sources_can_finish().unwrap_or_else(|error| self.board.fail(error));
+            if options.until_idle
+                && let Err(error) = running.check_sources_can_finish()
+            {
+                self.board.fail(error);
             }
             let is_idle = options.until_idle && !is_replaying && running.drain_if_sources_finished();
             drop(running);

@@ -4,19 +4,19 @@
 //! travel in its intent and those of a source in the frame that holds its position. Each such lot has a number
 //! that becomes its mark in the store, so a crash neither loses nor repeats it. A replay takes them out again.
 
-mod replay;
+mod outbox;
 mod store;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub use replay::Flows;
+pub(crate) use outbox::{Outbox, empty_outboxes, is_runtime_stream, runtime_stream};
 pub use store::Store;
+pub(crate) use store::{Unconfirmed, cursor, deposit};
+use tailrace_core::channel::ChannelContext;
 use tailrace_core::interceptor::Failure;
 use tailrace_core::plan::ChannelNode;
 use tailrace_core::{Batch, BatchBuilder, Context, Event, Host, Origin, Result};
-
-use crate::port;
 
 const SINK_LABEL: &str = "tailrace.sink";
 /// Counts only without a sink's name: the source's name, a space and the event's [`trail`](crate::trail).
@@ -26,6 +26,8 @@ const TIME_LABEL: &str = "tailrace.rejectedAt";
 const ID_PREFIX_LABEL: &str = "tailrace.idPrefix";
 /// The headers that a dead letter carries while it is in the store.
 const LABELS: [&str; 5] = [SINK_LABEL, SOURCE_LABEL, REASON_LABEL, TIME_LABEL, ID_PREFIX_LABEL];
+/// The labels that decide how a dead letter is replayed.
+pub(crate) const ROUTE_LABELS: [&str; 3] = [SINK_LABEL, SOURCE_LABEL, ID_PREFIX_LABEL];
 /// Holds a [`Failure::detail`]. It is shown like the event's own headers, and a replay removes it.
 pub(crate) const CAUSE_HEADER: &str = "tailrace.cause";
 /// Holds the number below which dead letters are to be replayed.
@@ -93,7 +95,8 @@ pub fn list(
     node: &ChannelNode,
     host: Arc<dyn Host>,
 ) -> Result<impl Iterator<Item = Result<DeadLetters>> + use<>> {
-    let stored = (node.plan.read_dead_letters)(port::context(name, node, host))?;
+    let context = ChannelContext { name: name.to_owned(), default_dir: node.default_dir.clone(), host };
+    let stored = (node.plan.read_dead_letters)(context)?;
     Ok(stored.flat_map(|found| match found {
         Ok((first, batch)) => unlabel(first, &batch, &LABELS).into_iter().map(Ok).collect(),
         Err(error) => vec![Err(error)],
@@ -120,8 +123,8 @@ pub fn request_replay(name: &str, node: &ChannelNode, host: Arc<dyn Host>) -> Re
 pub(crate) struct Rejected(BatchBuilder);
 
 impl Rejected {
-    pub fn push_from_sink(&mut self, event: Event<'_>, sink: &str, reason: &str, unix_millis: i64) {
-        self.push(event, reason, unix_millis);
+    pub fn push_from_sink(&mut self, event: Event<'_>, sink: &str, failure: Failure<'_>, unix_millis: i64) {
+        self.push(event, failure, unix_millis);
         self.0.header(SINK_LABEL, sink);
     }
 
@@ -133,18 +136,23 @@ impl Rejected {
         failure: Failure<'_>,
         unix_millis: i64,
     ) {
-        self.push(event, failure.reason, unix_millis);
+        self.push(event, failure, unix_millis);
         // A client could have sent this header, to have a replay go past the interceptors.
         self.0.header(SINK_LABEL, "");
         self.0.header(SOURCE_LABEL, &format!("{source} {trail}"));
+    }
+
+    /// Sets a header on the event added last.
+    pub fn header(&mut self, name: &str, value: &str) {
+        self.0.header(name, value);
+    }
+
+    fn push(&mut self, event: Event<'_>, failure: Failure<'_>, unix_millis: i64) {
+        self.0.push_event(event);
         if let Some(detail) = failure.detail {
             self.0.header(CAUSE_HEADER, detail);
         }
-    }
-
-    fn push(&mut self, event: Event<'_>, reason: &str, unix_millis: i64) {
-        self.0.push_event(event);
-        self.0.header(REASON_LABEL, reason);
+        self.0.header(REASON_LABEL, failure.reason);
         self.0.header(TIME_LABEL, &(unix_millis - unix_millis % 1000).to_string());
         self.0.header(ID_PREFIX_LABEL, event.id().rsplit_once(':').map_or("", |(prefix, _)| prefix));
     }
@@ -162,17 +170,12 @@ impl Rejected {
     }
 
     pub fn encode(self) -> Result<Option<(Vec<u8>, bytes::Bytes)>> {
-        if self.0.is_empty() {
-            return Ok(None);
-        }
-        let mut index = Vec::new();
-        let bodies = self.finish().encode(&mut index)?;
-        Ok(Some((index, bodies)))
+        if self.0.is_empty() { Ok(None) } else { self.finish().to_parts().map(Some) }
     }
 }
 
 /// Divides stored events into runs that agree in the labels `alike`. A run has its first event's other labels.
-fn unlabel(mut first: u64, stored: &Batch, alike: &[&str]) -> Vec<DeadLetters> {
+pub(crate) fn unlabel(mut first: u64, stored: &Batch, alike: &[&str]) -> Vec<DeadLetters> {
     let events: Vec<_> = stored.iter().collect();
     let mut runs = Vec::new();
     for run in events.chunk_by(|a, b| alike.iter().all(|name| a.header(name) == b.header(name))) {

@@ -1,17 +1,21 @@
 //! Drives sources and sinks, and owns the commit protocol.
 //!
 //! [`SourceDriver`] and [`SinkDriver`] are state machines that do one step when called, and know
-//! neither threads nor the real clock. [`Agent`] gives each a thread; the model test calls them in a
+//! neither threads nor the real clock. [`Agent`] gives each a thread; the simulation calls them in a
 //! seeded order on a simulated disk. The runtime knows no connector.
+//!
+//! The commit protocol is in `sink_driver/commit.rs`.
 
 mod agent;
 mod backoff;
 pub mod dead_letters;
 mod group;
 pub mod instruments;
+mod open_channel;
 mod orphans;
 mod pipeline;
-mod port;
+mod replay;
+mod report;
 mod router;
 mod running;
 mod sink_driver;
@@ -19,14 +23,31 @@ mod source_driver;
 mod trail;
 mod worker;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use agent::{Agent, Options, Report, SourceReport};
+pub use agent::Agent;
 pub use group::Gate;
+pub use open_channel::OpenChannel;
 pub use pipeline::Pipeline;
-pub use port::Port;
+pub use replay::Flows;
+pub use report::{Report, SourceReport};
 pub use sink_driver::SinkDriver;
 pub use source_driver::SourceDriver;
+use tailrace_core::Host;
+
+/// How to run an agent.
+#[derive(Clone)]
+pub struct Options {
+    /// Time and randomness.
+    pub host: Arc<dyn Host>,
+    /// Whether to end once the input that exists now is delivered.
+    pub until_idle: bool,
+    /// Sinks of an earlier configuration whose unsettled commit is to be given up.
+    pub abandon: Vec<String>,
+    /// Called when the agent should be stopped: it is idle as asked, or something needs a person.
+    pub on_end: Arc<dyn Fn() + Send + Sync>,
+}
 
 /// What is asked of a driver.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::channel::SinkRecord;
+use tailrace_core::channel::{Resumed, SinkRecord};
 use tailrace_core::plan::{AgentPlan, SinkPlan};
 use tailrace_core::sink::Outcome;
 use tailrace_core::{Counts, Error, Repeat, Result, Tally};
 
 use crate::sink_driver::INTERCEPTOR_KEYS;
-use crate::{Mode, Options, Port, SinkDriver, Step};
+use crate::{Mode, OpenChannel, Options, SinkDriver, Step};
 
 /// Settles every intent and state in a channel that no sink of `plan` will, or says what to do.
-pub(crate) fn settle(port: &Arc<Port>, plan: &AgentPlan, options: &Options) -> Result<()> {
-    for (name, record) in port.channel.sinks() {
-        let heir = plan.sinks.get(&name).filter(|sink| sink.channel == port.name);
-        let is_inherited = heir.is_some_and(|sink| sink.plan.destination == record.destination);
+pub(crate) fn settle(channel: &Arc<OpenChannel>, plan: &AgentPlan, options: &Options) -> Result<()> {
+    for (name, record) in channel.sinks() {
+        let successor = plan.sinks.get(&name).filter(|sink| sink.channel == channel.name);
+        let is_inherited = successor.is_some_and(|sink| sink.plan.destination == record.destination);
         let _span = tracing::error_span!("sink", name).entered();
         let has_left_nothing =
             record.open.is_none() && !record.state.keys().any(|key| is_of_destination(key));
@@ -30,18 +30,12 @@ pub(crate) fn settle(port: &Arc<Port>, plan: &AgentPlan, options: &Options) -> R
         }
         let place = format!("{} {}", record.destination.kind, record.destination.address);
         let outcome = match stand_in(plan, &record) {
-            _ if options.abandon.contains(&name) => abandon(port, &name),
-            Some(plan) => finish(SinkDriver::new(
-                &name,
-                plan,
-                port.clone(),
-                None,
-                options.host.clone(),
-                Tally::default(),
-            )),
+            _ if options.abandon.contains(&name) => abandon(channel, &name),
+            Some(plan) => finish(channel, &name, plan, options),
             None => Err(Error::fatal("no sink in the configuration can reach it")),
         };
-        let left = port.channel.sinks().remove(&name).unwrap_or_default();
+        let consumer = channel.consumer(&name);
+        let left = consumer.stored();
         match outcome {
             Ok(()) => {}
             Err(cause) if left.open.is_some() => {
@@ -49,11 +43,11 @@ pub(crate) fn settle(port: &Arc<Port>, plan: &AgentPlan, options: &Options) -> R
                     "channel \"{}\" holds an unsettled commit of sink \"{name}\" to {place}: {cause}. Put that \
                      sink back and run `tailrace agent --until-idle`; or, if the destination is gone, start \
                      with `--abandon {name}` to deliver its events again",
-                    port.name
+                    channel.name
                 )));
             }
             // Kept, so that putting the sink back still finishes its files.
-            Err(cause) if heir.is_none() => {
+            Err(cause) if successor.is_none() => {
                 tracing::warn!(
                     "this sink is gone, and what it may have left open at {place} stays so: {cause}"
                 );
@@ -61,11 +55,8 @@ pub(crate) fn settle(port: &Arc<Port>, plan: &AgentPlan, options: &Options) -> R
             }
             Err(cause) => tracing::warn!("what this sink may have left open at {place} stays so: {cause}"),
         }
-        port.channel.record(
-            &name,
-            &left.destination,
-            left.state.into_keys().filter(|key| is_of_destination(key)).map(|key| (key, None)).collect(),
-        )?;
+        let keys = left.state.into_keys().filter(|key| is_of_destination(key));
+        consumer.record(&left.destination, keys.map(|key| (key, None)).collect())?;
     }
     Ok(())
 }
@@ -76,8 +67,11 @@ fn is_of_destination(key: &str) -> bool {
 }
 
 /// Says which of the sinks named in `--abandon` have nothing to give up.
-pub(crate) fn report_idle_abandons<'a>(ports: impl Iterator<Item = &'a Arc<Port>>, options: &Options) {
-    let records = ports.filter(|_| !options.abandon.is_empty()).flat_map(|port| port.channel.sinks());
+pub(crate) fn report_idle_abandons<'a>(
+    channels: impl Iterator<Item = &'a Arc<OpenChannel>>,
+    options: &Options,
+) {
+    let records = channels.flat_map(|channel| channel.sinks());
     let open: Vec<_> = records.filter(|(_, record)| record.open.is_some()).map(|(name, _)| name).collect();
     for name in options.abandon.iter().filter(|name| !open.contains(name)) {
         tracing::warn!("--abandon {name}: no sink of that name has an unsettled commit");
@@ -87,12 +81,12 @@ pub(crate) fn report_idle_abandons<'a>(ports: impl Iterator<Item = &'a Arc<Port>
 /// A plan that can settle `record`, borrowed from a sink of the same kind.
 fn stand_in(plan: &AgentPlan, record: &SinkRecord) -> Option<SinkPlan> {
     let destination = record.destination.clone();
-    let mut kindred =
+    let mut of_kind =
         plan.sinks.values().map(|sink| &sink.plan).filter(|plan| plan.destination.kind == destination.kind);
-    if let Some(same) = kindred.clone().find(|plan| plan.destination == destination) {
+    if let Some(same) = of_kind.clone().find(|plan| plan.destination == destination) {
         return Some(same.clone());
     }
-    let (plan, open_at) = kindred.find_map(|plan| Some((plan, plan.open_at.clone()?)))?;
+    let (plan, open_at) = of_kind.find_map(|plan| Some((plan, plan.open_at.clone()?)))?;
     let address = destination.address.clone();
     Some(SinkPlan {
         open: Arc::new(move |context| open_at((context, address.clone()))),
@@ -101,16 +95,22 @@ fn stand_in(plan: &AgentPlan, record: &SinkRecord) -> Option<SinkPlan> {
     })
 }
 
-fn finish(mut driver: SinkDriver) -> Result<()> {
+/// Has a sink settle its intent and close its files.
+fn finish(channel: &Arc<OpenChannel>, sink: &str, plan: SinkPlan, options: &Options) -> Result<()> {
+    let mut driver =
+        SinkDriver::new(sink, plan, channel.clone(), None, options.host.clone(), Tally::default());
     while driver.advance(Mode::Stop, Duration::ZERO)? != Step::Done {}
     Ok(())
 }
 
-fn abandon(port: &Port, sink: &str) -> Result<()> {
-    let events = port.channel.hand_over(sink)?;
+fn abandon(channel: &OpenChannel, sink: &str) -> Result<()> {
+    let consumer = channel.consumer(sink);
+    let events = consumer.hand_over()?;
     tracing::warn!(
         "abandoned; {events} events of its last commit will be delivered again and may be doubled"
     );
-    port.channel.settle(sink, Outcome::Aborted)?;
-    port.channel.release(sink, Counts::of(Repeat::Possible, events))
+    if let Resumed::InDoubt(open) = consumer.resume()? {
+        open.settle(Outcome::Aborted)?;
+    }
+    consumer.save_counts(Counts::of(Repeat::Possible, events))
 }

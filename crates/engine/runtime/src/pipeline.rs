@@ -46,6 +46,7 @@ enum Role {
 }
 
 /// The events of one batch that go to one channel.
+#[derive(Default)]
 pub(crate) struct Share {
     pub all: Batch,
     /// What must go there even if the channel is full, when that is not all.

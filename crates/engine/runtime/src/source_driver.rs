@@ -9,7 +9,7 @@ use tailrace_core::{Host, Result, Tally};
 
 use crate::backoff::Backoff;
 use crate::router::Router;
-use crate::{Mode, Pipeline, Port, Step};
+use crate::{Mode, OpenChannel, Pipeline, Step};
 
 /// How soon a source that waits to hear that its events are safe is told.
 const SAFETY_POLL: Duration = Duration::from_millis(20);
@@ -27,24 +27,32 @@ pub struct SourceDriver {
     source: Option<Box<dyn Source>>,
     backoff: Backoff,
     losses_due: Duration,
-    told_to_stop: bool,
-    /// Whether a replayable source is handing over what it could not read again.
-    is_rescuing: bool,
+    phase: Phase,
+    /// Whether the source has nothing more to give.
     finished: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Reading,
+    /// It was told to stop, and gives what it has already read.
+    Stopping,
+    /// It is replayable and was told to stop, and gives what it could not read again.
+    Rescuing,
+}
+
 impl SourceDriver {
-    /// `ports` are the source's channels, in the order of `node.channels`.
+    /// `channels` are the source's channels, in the order of `node.channels`.
     pub fn new(
         name: &str,
         node: &SourceNode,
-        ports: Vec<Arc<Port>>,
+        channels: Vec<Arc<OpenChannel>>,
         until_idle: bool,
         host: Arc<dyn Host>,
         tally: Tally,
     ) -> Result<Self> {
         let pipeline = Pipeline::open(node, host.clone(), tally.clone())?;
-        let mut router = Router::new(name, pipeline, ports, host.clone(), tally.clone());
+        let mut router = Router::new(name, pipeline, channels, host.clone(), tally.clone());
         // The losses of replayable input go with its cursor, since a crash would find them again.
         if node.plan.input != Input::Replayable {
             router.keep_losses_apart();
@@ -59,30 +67,32 @@ impl SourceDriver {
             source: None,
             backoff: Backoff::default(),
             losses_due: Duration::ZERO,
-            told_to_stop: false,
-            is_rescuing: false,
+            phase: Phase::Reading,
             finished: false,
         })
     }
 
     /// Does the next thing, waiting at most about `wait`. An error needs a person.
     pub fn step(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
-        if mode == Mode::Drain && self.plan.input == Input::Replayable && !self.told_to_stop {
-            // A channel without a disk would only carry the input from one memory to another.
-            let source = self.source.as_mut().filter(|_| !self.router.has_volatile_channel());
-            self.is_rescuing = source.is_some_and(|source| source.begin_rescue());
+        if mode == Mode::Run
+            && let Some(pause) = self.backoff.remaining(self.host.now())
+        {
+            return Ok(Step::Failing(pause));
         }
-        let can_read_again = self.plan.input == Input::Replayable && !self.is_rescuing;
+        if mode == Mode::Drain {
+            // A channel without a disk would only carry the input from one memory to another.
+            let may_rescue = self.plan.input == Input::Replayable && !self.router.has_volatile_channel();
+            // Before the put in hand is stored, so that no more input piles up behind it.
+            self.tell_to_stop(may_rescue);
+            if self.plan.input == Input::Fleeting || self.phase == Phase::Rescuing {
+                // What it has read exists nowhere else, and a sink that is down would never make room.
+                self.router.overfill();
+            }
+        }
+        let can_read_again = self.plan.input == Input::Replayable && self.phase != Phase::Rescuing;
         if mode == Mode::Stop || (mode == Mode::Drain && can_read_again) {
             self.give_up();
             return Ok(Step::Done);
-        }
-        if mode == Mode::Drain && (self.plan.input == Input::Fleeting || self.is_rescuing) {
-            // What it has read exists nowhere else, and a sink that is down would never make room.
-            self.router.overfill();
-        }
-        if let Some(pause) = self.backoff.remaining(self.host.now()).filter(|_| mode == Mode::Run) {
-            return Ok(Step::Failing(pause));
         }
         self.advance(mode, wait).or_else(|error| self.backoff.fail(error, self.host.now()).map(Step::Failing))
     }
@@ -97,7 +107,9 @@ impl SourceDriver {
     pub fn close(mut self) {
         self.give_up();
         self.report_safe();
-        self.source.iter_mut().for_each(|source| source.close());
+        if let Some(source) = &mut self.source {
+            source.close();
+        }
         self.router.save_counts();
         if let Err(error) = self.router.save_losses().and(self.router.pump(Duration::ZERO)) {
             tracing::warn!("cannot save the last counts: {error}");
@@ -106,11 +118,6 @@ impl SourceDriver {
 
     fn advance(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
         self.report_safe();
-        // Before the put in hand is stored, so that no more input piles up behind it.
-        if let Some(source) = self.source.as_mut().filter(|_| mode == Mode::Drain && !self.told_to_stop) {
-            self.told_to_stop = true;
-            source.stop();
-        }
         if self.host.now() >= self.losses_due {
             self.losses_due = self.host.now() + SAVE_LOSSES_EVERY;
             self.router.save_losses()?;
@@ -122,21 +129,38 @@ impl SourceDriver {
             return Ok(Step::Done);
         }
         let Some(source) = &mut self.source else {
-            let (name, host, tally) = (self.name.clone(), self.host.clone(), self.tally.clone());
-            let (has_history, resume) = (self.router.has_history(), self.router.resume());
-            let (marks, until_idle) = (self.router.marks(), self.until_idle);
-            let context = SourceContext { name, resume, marks, has_history, until_idle, host, tally };
+            let context = SourceContext {
+                name: self.name.clone(),
+                has_history: self.router.has_history(),
+                resume: self.router.resume(),
+                marks: self.router.marks(),
+                until_idle: self.until_idle,
+                host: self.host.clone(),
+                tally: self.tally.clone(),
+            };
             self.source = Some((self.plan.open)(context)?);
             return Ok(Step::Busy);
         };
         let wait = if self.router.expects_safety() { wait.min(SAFETY_POLL) } else { wait };
-        match source.poll(wait).inspect_err(|_| self.source = None)? {
-            Poll::Put(put) => self.router.offer(put),
-            Poll::Idle => self.finished = mode == Mode::Drain,
-            Poll::Finished => self.finished = true,
+        match source.poll(wait) {
+            Ok(Poll::Put(put)) => self.router.offer(put),
+            Ok(Poll::Idle) => self.finished = mode == Mode::Drain,
+            Ok(Poll::Finished) => self.finished = true,
+            Err(error) => {
+                // The next instance goes on from what the channels hold.
+                self.source = None;
+                return Err(error);
+            }
         }
         self.backoff.succeed(self.host.now());
         Ok(Step::Busy)
+    }
+
+    fn tell_to_stop(&mut self, may_rescue: bool) {
+        if let (Phase::Reading, Some(source)) = (self.phase, &mut self.source) {
+            self.phase = if may_rescue && source.begin_rescue() { Phase::Rescuing } else { Phase::Stopping };
+            source.stop();
+        }
     }
 
     fn report_safe(&mut self) {
@@ -149,13 +173,12 @@ impl SourceDriver {
     fn give_up(&mut self) {
         const WHY: &str = "the agent is stopping";
         let mut lost = self.router.abandon(WHY);
+        self.tell_to_stop(false);
         let Some(source) = &mut self.source else { return };
-        if !std::mem::replace(&mut self.told_to_stop, true) {
-            source.stop();
-        }
-        if self.plan.input == Input::Replayable || std::mem::replace(&mut self.finished, true) {
+        if self.plan.input == Input::Replayable || self.finished {
             return;
         }
+        self.finished = true;
         while let Ok(Poll::Put(put)) = source.poll(Duration::ZERO) {
             self.router.offer(put);
             lost += self.router.abandon(WHY);

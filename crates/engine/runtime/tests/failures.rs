@@ -15,7 +15,7 @@ use tailrace_core::source::{Poll, Source};
 use tailrace_core::testing::SimHost;
 use tailrace_core::{Batch, Error, Fate, RealHost, Repeat, Result, Tally};
 use tailrace_disk::SimDisk;
-use tailrace_runtime::{Agent, Gate, Mode, Options, Port, SinkDriver};
+use tailrace_runtime::{Agent, Gate, Mode, OpenChannel, Options, SinkDriver};
 
 const HAND_OVER_AFTER: Duration = Duration::from_secs(30);
 
@@ -50,12 +50,10 @@ impl Sink for Remote {
 fn a_commit_in_doubt_is_handed_over_only_when_overdue_and_another_member_works() -> Result<()> {
     for standby_is_down in [false, true] {
         let host = SimHost::new(1);
-        let port = Port::open("ch", &channel(&SimDisk::new(1)), host.clone())?;
-        port.channel.put(
-            "src",
-            &Deposit { batch: Batch::of(["a", "b"]), ..Deposit::default() },
-            Duration::ZERO,
-        )?;
+        let channel = OpenChannel::open("ch", &channel(&SimDisk::new(1)), host.clone())?;
+        channel
+            .producer("src")
+            .put(&Deposit { batch: Batch::of(["a", "b"]), ..Deposit::default() }, Duration::ZERO)?;
         let sinks = vec!["first".to_owned(), "standby".to_owned()];
         let group = Group {
             sinks,
@@ -68,7 +66,7 @@ fn a_commit_in_doubt_is_handed_over_only_when_overdue_and_another_member_works()
         let driver = |(name, (remote, tally)): (&String, (Remote, Tally))| {
             let open = move |_| fail_if(&remote.is_down).map(|()| remote.clone());
             let plan = SinkPlan::new(Delivery::ExactlyOnce, Destination::default(), Duration::ZERO, open);
-            SinkDriver::new(name, plan, port.clone(), Some(gate.clone()), host.clone(), tally)
+            SinkDriver::new(name, plan, channel.clone(), Some(gate.clone()), host.clone(), tally)
         };
         let mut drivers: Vec<_> = group.sinks.iter().zip(members.clone()).map(driver).collect();
         let [(first, first_tally), (standby, standby_tally)] = &members;
@@ -89,7 +87,7 @@ fn a_commit_in_doubt_is_handed_over_only_when_overdue_and_another_member_works()
         assert_eq!(run_for(HAND_OVER_AFTER), if standby_is_down { [0, 0, 0] } else { [0, 2, 2] });
         first.is_silent.store(false, Ordering::SeqCst);
         assert_eq!(run_for(HAND_OVER_AFTER), if standby_is_down { [2, 0, 0] } else { [0, 2, 2] });
-        assert!(port.channel.sinks()["first"].open.is_none());
+        assert!(channel.sinks()["first"].open.is_none());
     }
     Ok(())
 }
@@ -123,6 +121,6 @@ fn a_reload_while_the_disk_fails_leaves_the_agent_and_its_events_alone() -> Resu
     agent.reload(plan)?;
     disk.set_capacity(u64::MAX);
     agent.stop().1?;
-    assert_eq!(Port::open("ch", &channel(&disk), host)?.channel.status().queued, 1);
+    assert_eq!(OpenChannel::open("ch", &channel(&disk), host)?.status().queued, 1);
     Ok(())
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_channel::Config;
+use tailrace_core::channel::Resumed;
 use tailrace_core::interceptor::{Failure, Interceptor, Reject};
 use tailrace_core::plan::{
     ChannelKind, ChannelNode, Input, InterceptorPlan, Selector, SourceNode, SourcePlan,
@@ -14,8 +15,7 @@ use tailrace_core::source::{Cursor, Poll, Positions, Progress, Put, Source};
 use tailrace_core::testing::SimHost;
 use tailrace_core::{Batch, Counts, Fate, Result, Tally};
 use tailrace_disk::{Fault, SimDisk};
-use tailrace_runtime::dead_letters::{self, Flows};
-use tailrace_runtime::{Mode, Port, SourceDriver, Step};
+use tailrace_runtime::{Flows, Mode, OpenChannel, SourceDriver, Step, dead_letters};
 
 const EVENTS: u64 = 40;
 
@@ -102,26 +102,26 @@ impl World {
         }
     }
 
-    fn open(&self) -> Result<Vec<Arc<Port>>> {
-        self.channels.iter().map(|(name, node)| Port::open(name, node, self.host.clone())).collect()
+    fn open(&self) -> Result<Vec<Arc<OpenChannel>>> {
+        self.channels.iter().map(|(name, node)| OpenChannel::open(name, node, self.host.clone())).collect()
     }
 
     /// Steps a source until it has finished or waits for room.
-    fn read_what_fits(&self, source: &SourceNode, ports: &[Arc<Port>]) {
+    fn read_what_fits(&self, source: &SourceNode, channels: &[Arc<OpenChannel>]) {
         let (host, tally) = (self.host.clone(), Tally::default());
-        let mut driver = SourceDriver::new("src", source, ports.to_vec(), true, host, tally).unwrap();
+        let mut driver = SourceDriver::new("src", source, channels.to_vec(), true, host, tally).unwrap();
         for _ in 0..100 {
             driver.step(Mode::Run, Duration::ZERO).unwrap();
         }
     }
 
     /// Runs `life` again after each crash, until it gets to its end.
-    fn through_crashes(&mut self, life: impl Fn(&Self, &[Arc<Port>]) -> Result<()>) {
+    fn through_crashes(&mut self, life: impl Fn(&Self, &[Arc<OpenChannel>]) -> Result<()>) {
         for attempt in 1.. {
             self.disk.plan_fault(Some((self.rng.u64(..8 * attempt), Fault::Halt)));
-            let outcome = self.open().and_then(|ports| {
-                life(self, &ports)?;
-                ports.iter().try_for_each(|port| port.channel.sync())
+            let outcome = self.open().and_then(|channels| {
+                life(self, &channels)?;
+                channels.iter().try_for_each(|channel| channel.sync())
             });
             self.disk.plan_fault(None);
             assert!(outcome.is_ok() || self.disk.is_halted(), "{outcome:?}");
@@ -137,9 +137,9 @@ impl World {
     }
 
     fn read(&mut self, source: &SourceNode) {
-        self.through_crashes(|world, ports| {
+        self.through_crashes(|world, channels| {
             let (host, tally) = (world.host.clone(), Tally::default());
-            let mut driver = SourceDriver::new("src", source, ports.to_vec(), true, host, tally)?;
+            let mut driver = SourceDriver::new("src", source, channels.to_vec(), true, host, tally)?;
             loop {
                 match driver.step(Mode::Run, Duration::ZERO)? {
                     Step::Busy => {}
@@ -152,10 +152,10 @@ impl World {
 
     fn replay(&mut self, source: Option<&SourceNode>) {
         dead_letters::request_replay("a", &self.channels["a"], self.host.clone()).unwrap();
-        self.through_crashes(|world, ports| {
+        self.through_crashes(|world, channels| {
             let flows = Flows {
                 sources: source.map(|node| ("src", node)).into_iter().collect(),
-                ports: ports.iter().map(|port| (port.name.as_str(), port)).collect(),
+                channels: channels.iter().map(|channel| (channel.name.as_str(), channel)).collect(),
             };
             while flows.replay_dead_letters()? && !world.disk.is_halted() {}
             if world.disk.is_halted() { Err(tailrace_core::Error::retry("halted")) } else { Ok(()) }
@@ -173,15 +173,21 @@ impl World {
         };
         let (rejected, passed): (Vec<_>, Vec<_>) =
             (0..EVENTS).partition(|n| n.is_multiple_of(rejected_multiples_of));
-        for port in self.open().unwrap() {
+        for channel in self.open().unwrap() {
             let mut held = Vec::new();
-            while let Some(batch) = port.channel.take("reader", usize::MAX, Duration::ZERO).unwrap() {
+            let Ok(Resumed::Ready(mut lease)) = channel.consumer("reader").resume() else {
+                panic!("no lease")
+            };
+            while let Some(batch) = lease.take(usize::MAX, Duration::ZERO).unwrap() {
                 assert!(batch.iter().all(|event| event.headers().count() == 0), "seed {seed}");
                 held.extend(bodies(&batch));
             }
             assert_eq!(sorted(held), sorted(passed.iter().map(|n| format!("{n}*")).collect()), "seed {seed}");
-            let counts: Counts = port.channel.accounts().sources.remove("src").unwrap();
-            assert_eq!((counts.get(Fate::Read), counts.explained_reads(&port.name)), (EVENTS, EVENTS as i64));
+            let counts: Counts = channel.accounts().sources.remove("src").unwrap();
+            assert_eq!(
+                (counts.get(Fate::Read), counts.explained_reads(&channel.name)),
+                (EVENTS, EVENTS as i64)
+            );
             for (name, count) in expected_counts {
                 assert_eq!(counts.by_name().get(*name).copied().unwrap_or(0), *count, "{name}, seed {seed}");
             }
@@ -213,15 +219,15 @@ fn each_is_a_dead_letter_once_and_a_replay_takes_it_through_the_interceptor_once
 fn a_replay_into_a_memory_channel_does_not_wait_for_a_sink_after_each_lot() {
     let folder = tempfile::tempdir().unwrap();
     let world = World::with(1, folder.path(), &["a"], |_, config| config.kind = ChannelKind::Memory);
-    let ports = world.open().unwrap();
-    world.read_what_fits(&world.source(1), &ports);
+    let channels = world.open().unwrap();
+    world.read_what_fits(&world.source(1), &channels);
     dead_letters::request_replay("a", &world.channels["a"], world.host.clone()).unwrap();
 
     let mended = world.source(EVENTS);
-    let flows = Flows { sources: [("src", &mended)].into(), ports: [("a", &ports[0])].into() };
+    let flows = Flows { sources: [("src", &mended)].into(), channels: [("a", &channels[0])].into() };
     assert!(flows.replay_dead_letters().unwrap());
     // Zero is a multiple of every number.
-    assert_eq!(ports[0].channel.status().queued, EVENTS - 1);
+    assert_eq!(channels[0].status().queued, EVENTS - 1);
 }
 
 #[test]
@@ -232,12 +238,12 @@ fn no_channel_gets_past_a_rejected_event_while_the_one_with_the_dead_letters_is_
             config.capacity = 7;
         }
     });
-    let mut ports = world.open().unwrap();
-    ports.reverse();
+    let mut channels = world.open().unwrap();
+    channels.reverse();
     let source = SourceNode { channels: vec!["b".into(), "a".into()], ..world.source(3) };
-    world.read_what_fits(&source, &ports);
+    world.read_what_fits(&source, &channels);
 
-    let [b, a] = [0, 1].map(|index| ports[index].channel.source("src").unwrap().streams["numbers"].mark);
+    let [b, a] = [0, 1].map(|index| channels[index].producer("src").stored().streams["numbers"].mark);
     assert!(a < EVENTS);
     assert_eq!(b, a);
 }

@@ -260,6 +260,10 @@ impl Recorder for FailingRecorder {
     fn reject(&mut self, event: Event<'_>, reason: &str) {
         self.memory.reject(event, reason);
     }
+
+    fn has_rejected(&self) -> bool {
+        self.memory.has_rejected()
+    }
 }
 
 struct Replayer(std::vec::IntoIter<Batch>, u64);

@@ -11,7 +11,7 @@ use tailrace_core::plan::AgentPlan;
 use tailrace_core::testing::SimHost;
 use tailrace_core::{Error, Result, Tally};
 use tailrace_disk::{Fault, SimDisk};
-use tailrace_runtime::{Gate, Mode, Port, SinkDriver, SourceDriver, Step, dead_letters};
+use tailrace_runtime::{Gate, Mode, OpenChannel, SinkDriver, SourceDriver, Step, dead_letters};
 
 use crate::bugs::{Bug, LastPrepared};
 use crate::ledger;
@@ -91,7 +91,7 @@ struct World {
 
 /// One life of the agent.
 struct Process {
-    ports: BTreeMap<String, Arc<Port>>,
+    channels: BTreeMap<String, Arc<OpenChannel>>,
     sources: Vec<SourceDriver>,
     sinks: Vec<SinkDriver>,
 }
@@ -197,7 +197,7 @@ impl World {
         const ROUNDS: usize = 100;
         self.host.advance(self.topology.time_to_sync());
         for _ in 0..ROUNDS {
-            if process.ports.values().any(|port| port.channel.maintain(Duration::ZERO).is_err()) {
+            if process.channels.values().any(|channel| channel.maintain(Duration::ZERO).is_err()) {
                 return;
             }
         }
@@ -221,7 +221,12 @@ impl World {
                 process.sinks[sink].step(Mode::Run, Duration::ZERO)?;
             }
             60..75 => {
-                _ = process.ports.values().cycle().nth(pick).map(|port| port.channel.maintain(Duration::ZERO))
+                _ = process
+                    .channels
+                    .values()
+                    .cycle()
+                    .nth(pick)
+                    .map(|channel| channel.maintain(Duration::ZERO))
             }
             75..85 => self.host.advance(Duration::from_millis(self.rng.u64(..600))),
             85..94 => self.add_input(),
@@ -257,7 +262,7 @@ impl World {
         (self.offered.lock().is_calm, self.remote.lock().is_calm) = (true, true);
         self.offered.lock().files.values_mut().for_each(|file| file.has_ended = true);
         let mut process = self.start()?;
-        let Process { ports, sources, sinks } = &mut process;
+        let Process { channels, sources, sinks } = &mut process;
         for round in 0.. {
             let is_read = self.offered.lock().files.values().all(|file| file.is_destroyed);
             let mode = if is_read { Mode::Drain } else { Mode::Run };
@@ -268,7 +273,7 @@ impl World {
             for sink in &mut *sinks {
                 steps.push(sink.step(mode, Duration::ZERO)?);
             }
-            ports.values().try_for_each(|port| port.channel.maintain(Duration::ZERO))?;
+            channels.values().try_for_each(|channel| channel.maintain(Duration::ZERO))?;
             self.host.advance(Duration::from_millis(500));
             self.remote.lock().land_late_call(round);
             if steps.iter().all(|step| *step == Step::Done) {
@@ -277,30 +282,32 @@ impl World {
                 return Err(Error::fatal(format!("no progress after the faults stopped: {steps:?}")));
             }
         }
-        for port in self.stop(process)?.values() {
-            let status = port.channel.status();
+        for channel in self.stop(process)?.values() {
+            let status = channel.status();
             let has_lost = status.lost > 0;
             if status.queued + status.taken > 0 || (has_lost && !self.is_damaged) {
-                return Err(Error::fatal(format!("channel {} ends with {status:?}", port.name)));
+                return Err(Error::fatal(format!("channel {} ends with {status:?}", channel.name)));
             }
         }
         Ok(())
     }
 
     /// Closes the sources and channels of a process whose sinks are done.
-    fn stop(&mut self, process: Process) -> Result<BTreeMap<String, Arc<Port>>> {
+    fn stop(&mut self, process: Process) -> Result<BTreeMap<String, Arc<OpenChannel>>> {
         self.check_ledger(&process)?;
         process.sources.into_iter().for_each(SourceDriver::close);
-        for (name, port) in &process.ports {
-            port.channel.close()?;
-            self.accounts.insert(name.clone(), port.channel.accounts());
+        for (name, channel) in &process.channels {
+            channel.close()?;
+            self.accounts.insert(name.clone(), channel.accounts());
         }
-        Ok(process.ports)
+        Ok(process.channels)
     }
 
     fn check_ledger(&self, process: &Process) -> Result<()> {
-        let mut ports = process.ports.iter();
-        ports.try_for_each(|(name, port)| ledger::check(name, &port.channel.accounts())).map_err(Error::fatal)
+        let mut channels = process.channels.iter();
+        channels
+            .try_for_each(|(name, channel)| ledger::check(name, &channel.accounts()))
+            .map_err(Error::fatal)
     }
 
     fn plan(&self) -> AgentPlan {
@@ -312,21 +319,21 @@ impl World {
     fn start(&mut self) -> Result<Process> {
         self.lives += 1;
         let (plan, host) = (self.plan(), || self.host.clone());
-        let mut process = Process { ports: BTreeMap::new(), sources: Vec::new(), sinks: Vec::new() };
+        let mut process = Process { channels: BTreeMap::new(), sources: Vec::new(), sinks: Vec::new() };
         for (name, node) in &plan.channels {
-            process.ports.insert(name.clone(), Port::open(name, node, host())?);
+            process.channels.insert(name.clone(), OpenChannel::open(name, node, host())?);
         }
         // A start syncs what a killed process left in the page cache.
         self.offered.lock().maybe_unsynced.clear();
         for (name, node) in &plan.sources {
-            let ports = process.ports.values().cloned().collect();
-            process.sources.push(SourceDriver::new(name, node, ports, false, host(), Tally::default())?);
+            let channels = process.channels.values().cloned().collect();
+            process.sources.push(SourceDriver::new(name, node, channels, false, host(), Tally::default())?);
         }
         let gate = plan.groups.into_values().next().map(|group| Gate::new(group, host()));
         for (name, node) in plan.sinks {
             let gate = gate.clone().filter(|_| node.channel == "b");
-            let port = process.ports[&node.channel].clone();
-            process.sinks.push(SinkDriver::new(&name, node.plan, port, gate, host(), Tally::default()));
+            let channel = process.channels[&node.channel].clone();
+            process.sinks.push(SinkDriver::new(&name, node.plan, channel, gate, host(), Tally::default()));
         }
         self.check_ledger(&process)?;
         Ok(process)

@@ -53,6 +53,13 @@ impl Batch {
         Ok(bodies)
     }
 
+    /// The index and the bodies that [`decode`](Self::decode) reads.
+    pub fn to_parts(&self) -> Result<(Vec<u8>, Bytes)> {
+        let mut index = Vec::new();
+        let bodies = self.encode(&mut index)?;
+        Ok((index, bodies))
+    }
+
     /// Reads what [`encode`](Self::encode) wrote. Any other input is an error, and memory use stays
     /// in proportion to the input.
     pub fn decode(index: &[u8], bodies: Bytes) -> Result<Self> {

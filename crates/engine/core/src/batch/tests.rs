@@ -42,7 +42,8 @@ fn a_filtered_event_is_not_stored() {
 #[test]
 fn the_partition_survives_every_edit_and_is_not_stored() {
     let batch = lines().in_partition(Some(7)).slice(1..4).filter(|event| event.body() != b"secret");
-    let batch = batch.rewrite(|_, edit| edit.set_header("c", "own")).with_header("c", "common").numbered("n", 0);
+    let batch =
+        batch.rewrite(|_, edit| edit.set_header("c", "own")).with_header("c", "common").numbered("n", 0);
     assert_eq!(batch.partition(), Some(7));
 
     let mut index = Vec::new();

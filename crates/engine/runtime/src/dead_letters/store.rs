@@ -1,27 +1,33 @@
 //! Putting dead letters into their store.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tailrace_core::channel::{Channel, ChannelContext, Deposit, Proposal, SourceUpdate, StreamUpdate};
+use tailrace_core::channel::{
+    Channel, ChannelContext, Deposit, Lease, Producer, Proposal, SourceUpdate, StreamUpdate, Ticket,
+};
 use tailrace_core::plan::{ChannelNode, Opener};
 use tailrace_core::source::Cursor;
 use tailrace_core::{Batch, Counts, Error, Result};
 
-use super::replay::Unconfirmed;
 use super::{REASON_LABEL, REQUEST_FILE};
 
 /// One channel's dead letters. Its folder is made when the first arrives.
 pub struct Store {
     open: Opener<ChannelContext, dyn Channel>,
-    pub(super) context: ChannelContext,
-    pub(super) request: PathBuf,
+    pub(crate) context: ChannelContext,
+    pub(crate) request: PathBuf,
     channel: Mutex<Option<Arc<dyn Channel>>>,
-    /// The last puts of a replay, whose letters stay in the store until they are safe.
-    pub(super) unconfirmed: Mutex<Option<Unconfirmed>>,
+    pub(crate) unconfirmed: Mutex<Option<Unconfirmed>>,
     last_warning: Mutex<Option<Duration>>,
+}
+
+/// Letters that a replay has put back. They stay in the store until those puts are safe.
+pub(crate) struct Unconfirmed {
+    pub letters: Box<dyn Lease>,
+    pub puts: Vec<(Weak<dyn Channel>, Ticket)>,
 }
 
 /// What a put does when the store is at its capacity.
@@ -54,9 +60,9 @@ impl Store {
     }
 
     /// Fails if a source must pause before it rejects these events.
-    pub(crate) fn check_room(&self, events: &Batch) -> Result<()> {
+    pub(crate) fn check_room(&self, source: &str, events: &Batch) -> Result<()> {
         let store = self.opened()?;
-        if store.status().queued > 0 && store.room(events) < events.len() {
+        if store.status().queued > 0 && store.producer(source).room(events) < events.len() {
             return Err(self.full("source"));
         }
         Ok(())
@@ -69,27 +75,24 @@ impl Store {
 
     /// The number of the last lot that was stored from a stream, or 0.
     pub(crate) fn last_lot(&self, sender: &str, stream: &str) -> Result<u64> {
-        Ok(cursor(&*self.opened()?, sender, stream).position)
+        Ok(cursor(&*self.opened()?.producer(sender), stream).position)
     }
 
     fn put(&self, sender: &str, stream: &str, lot: u64, events: Batch, if_full: IfFull) -> Result<()> {
         let store = self.opened()?;
         // This also retries a failed write, while which the store admits nothing.
         store.sync()?;
-        if self.last_lot(sender, stream)? >= lot {
+        let producer = store.producer(sender);
+        if cursor(&*producer, stream).position >= lot {
             return Ok(());
         }
         let deposit = deposit(events, stream, Cursor { position: lot, state: Vec::new() });
-        let stored = match if_full {
-            IfFull::Fail => store.put(sender, &deposit, Duration::ZERO)?.ok_or_else(|| self.full("sink")),
-            IfFull::Overfill => store.overfill(sender, &deposit, Duration::ZERO)?.ok_or_else(|| {
-                Error::retry(format!(
-                    "the dead letters of channel \"{}\" cannot be written",
-                    self.context.name
-                ))
-            }),
+        let name = &self.context.name;
+        let unwritable = || Error::retry(format!("the dead letters of channel \"{name}\" cannot be written"));
+        match if_full {
+            IfFull::Fail => producer.put(&deposit, Duration::ZERO)?.ok_or_else(|| self.full("sink"))?,
+            IfFull::Overfill => producer.overfill(&deposit, Duration::ZERO)?.ok_or_else(unwritable)?,
         };
-        stored?;
         self.warn_of(&deposit.batch, store.status().queued);
         store.sync()
     }
@@ -118,10 +121,12 @@ impl Store {
 
     /// Closes the store if it was opened.
     pub fn close(&self) -> Result<()> {
+        // Their lease would keep the store's folder locked.
+        *self.unconfirmed.lock() = None;
         self.channel.lock().take().map_or(Ok(()), |store| store.close())
     }
 
-    pub(super) fn opened(&self) -> Result<Arc<dyn Channel>> {
+    pub(crate) fn opened(&self) -> Result<Arc<dyn Channel>> {
         let mut slot = self.channel.lock();
         if let Some(channel) = &*slot {
             return Ok(channel.clone());
@@ -131,12 +136,12 @@ impl Store {
 }
 
 /// What a channel holds for one of a sender's streams.
-pub(super) fn cursor(channel: &dyn Channel, sender: &str, stream: &str) -> Cursor {
-    let found = channel.source(sender).and_then(|mut record| record.streams.remove(stream));
-    found.unwrap_or_default().cursor
+pub(crate) fn cursor(producer: &dyn Producer, stream: &str) -> Cursor {
+    producer.stored().streams.remove(stream).unwrap_or_default().cursor
 }
 
-pub(super) fn deposit(batch: Batch, stream: &str, cursor: Cursor) -> Deposit {
+/// Events with the cursor of one stream.
+pub(crate) fn deposit(batch: Batch, stream: &str, cursor: Cursor) -> Deposit {
     let streams = vec![(stream.to_owned(), StreamUpdate::Cursor(cursor))];
     Deposit { batch, update: SourceUpdate { streams, counts: Counts::default() } }
 }

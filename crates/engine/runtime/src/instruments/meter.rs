@@ -99,11 +99,12 @@ impl Meter {
         change(&mut self.state.lock().reading);
     }
 
-    /// Notes a failure that the driver met outside the component, such as a full dead-letter store.
-    pub fn note_step(&self, step: Step) {
-        if matches!(step, Step::Failing(_)) {
+    /// Notes a failure that the driver met outside the component, such as a full dead-letter store. Returns `step`.
+    pub fn note_step(&self, step: Result<Step>) -> Result<Step> {
+        if matches!(step, Ok(Step::Failing(_))) {
             self.state.lock().failing_since.get_or_insert_with(|| self.host.now());
         }
+        step
     }
 
     pub(super) fn open<T>(&self, open: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -19,7 +19,7 @@ use tailrace_core::channel::Accounts;
 use tailrace_core::{Batch, Host};
 pub(crate) use tap::Tap;
 
-use crate::Port;
+use crate::OpenChannel;
 
 /// The three kinds of component.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +39,7 @@ pub struct Instruments(RwLock<Parts>);
 #[derive(Default)]
 struct Parts {
     /// Only borrowed under the lock, so that no reader keeps a closed channel's folders locked.
-    ports: BTreeMap<String, Arc<Port>>,
+    open: BTreeMap<String, Arc<OpenChannel>>,
     closed: BTreeMap<String, Accounts>,
     /// They outlive a reload.
     meters: BTreeMap<(Stage, String), Arc<Meter>>,
@@ -65,7 +65,7 @@ impl Instruments {
             meters.map(|((_, name), meter)| (name.clone(), meter.read())).collect()
         };
         let mut channels = parts.closed.clone();
-        channels.extend(parts.ports.iter().map(|(name, port)| (name.clone(), port.channel.accounts())));
+        channels.extend(parts.open.iter().map(|(name, channel)| (name.clone(), channel.accounts())));
         Readings { sources: of(Stage::Source), channels, sinks: of(Stage::Sink) }
     }
 
@@ -74,7 +74,7 @@ impl Instruments {
     pub fn tap(&self, stage: Stage, name: &str) -> Option<std::sync::mpsc::Receiver<Batch>> {
         let parts = self.0.read();
         match stage {
-            Stage::Channel => Some(parts.ports.get(name)?.tap.open()),
+            Stage::Channel => Some(parts.open.get(name)?.tap.open()),
             _ => Some(parts.meters.get(&(stage, name.to_owned()))?.tap.open()),
         }
     }
@@ -86,14 +86,14 @@ impl Instruments {
         meter.clone()
     }
 
-    pub(crate) fn add_channel(&self, port: &Arc<Port>) {
-        self.0.write().ports.insert(port.name.clone(), port.clone());
+    pub(crate) fn add_channel(&self, channel: &Arc<OpenChannel>) {
+        self.0.write().open.insert(channel.name.clone(), channel.clone());
     }
 
     pub(crate) fn remove_channel(&self, name: &str) {
         let parts = &mut *self.0.write();
-        parts
-            .closed
-            .extend(parts.ports.remove_entry(name).map(|(name, port)| (name, port.channel.accounts())));
+        if let Some((name, channel)) = parts.open.remove_entry(name) {
+            parts.closed.insert(name, channel.accounts());
+        }
     }
 }

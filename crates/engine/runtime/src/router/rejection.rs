@@ -3,6 +3,7 @@
 use tailrace_core::{Batch, Count, Counts, Event, Fate, Result};
 
 use super::Router;
+use super::cut::InHand;
 use crate::dead_letters::Rejected;
 
 impl Router {
@@ -26,7 +27,7 @@ impl Router {
         if rejected.len() > 0
             && let Some(holder) = self.targets.get(self.holder)
         {
-            let count = Fate::DeadLetteredIn(holder.port.name.clone());
+            let count = Fate::DeadLetteredIn(holder.channel.name.clone());
             counts.add(count, rejected.len());
             // A holder that has the piece has its dead letters too.
             if !is_repeat[self.holder] {
@@ -44,19 +45,29 @@ impl Router {
         }
         let holder = &self.targets[self.holder];
         if !holder.may_overfill
-            && let Err(full) = holder.port.dead_letters.check_room(&self.piece.rejected)
+            && let Err(full) = holder.channel.dead_letters.check_room(&self.source, &self.piece.rejected)
         {
-            if self.put.as_ref().is_some_and(|(put, _)| put.refusable_since.is_some() && put.ack.is_some()) {
+            if let Some(InHand { put, .. }) = &self.in_hand
+                && put.refusable_since.is_some()
+                && put.ack.is_some()
+            {
                 self.abandon(&full.to_string());
             }
             return Err(full);
         }
-        let update = self.outbox.fill(&self.source, &holder.port, &holder.record, &self.piece.rejected)?;
+        let channel = &*holder.channel;
+        let update = self.outbox.fill(
+            &self.source,
+            &**channel,
+            &channel.dead_letters,
+            &holder.record,
+            &self.piece.rejected,
+        )?;
         if let Some(parcel) = self.piece.parcels.iter_mut().find(|parcel| parcel.target == self.holder) {
             parcel.streams.push(update);
         }
-        let count = Fate::DeadLetteredIn(holder.port.name.clone());
-        self.tally.add(count, std::mem::take(&mut self.piece.rejected).len() as u64);
+        self.tally.add(Fate::DeadLetteredIn(channel.name.clone()), self.piece.rejected.len() as u64);
+        self.piece.rejected = Batch::default();
         Ok(())
     }
 }

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::channel::{Deposit, SourceRecord, Stream, StreamUpdate, Ticket};
+use tailrace_core::channel::{Deposit, Producer, SourceRecord, Stream, StreamUpdate, Ticket};
 use tailrace_core::source::StreamName;
 use tailrace_core::{Batch, Count, Counts, Fate, Result, Tally};
 
-use super::outbox::is_runtime_stream;
-use crate::Port;
+use crate::OpenChannel;
+use crate::dead_letters::is_runtime_stream;
 use crate::pipeline::Share;
 
 pub(super) struct Target {
-    pub port: Arc<Port>,
+    pub channel: Arc<OpenChannel>,
+    pub producer: Box<dyn Producer>,
     /// Whether the source resumes low enough for this channel, and waits for it.
     pub keeps_position: bool,
     /// Whether it is told at once of events that only other channels get. One channel is, and so has
@@ -23,12 +24,14 @@ pub(super) struct Target {
     /// The last deposit.
     pub ticket: Ticket,
     /// Set while optional events go past the channel without waiting, because waiting did not help.
-    pub skipping: bool,
+    pub is_skipping: bool,
     /// Set once waiting for room would lose events.
     pub may_overfill: bool,
     /// Unsaved losses, if they are kept apart from deposits.
     pub losses: Option<Counts>,
+    /// The source's tally as of the last look at it.
     seen: Counts,
+    /// Counts that go with the next deposit.
     unsaved: Counts,
 }
 
@@ -41,19 +44,26 @@ pub(super) struct Parcel {
     pub counts: Counts,
 }
 
+impl Parcel {
+    pub fn without_events(target: usize, streams: Vec<(StreamName, StreamUpdate)>) -> Self {
+        Self { target, share: Share::default(), streams, counts: Counts::default() }
+    }
+}
+
 impl Target {
-    pub fn new(port: Arc<Port>, keeps_position: bool, record: SourceRecord, tally: &Tally) -> Self {
-        let (ticket, seen) = (port.channel.latest(), tally.counts());
+    pub fn new(channel: Arc<OpenChannel>, source: &str, keeps_position: bool, tally: &Tally) -> Self {
+        let producer = channel.producer(source);
         Self {
-            port,
+            channel,
             keeps_position,
             keeps_count: false,
-            record,
-            ticket,
-            skipping: false,
+            record: producer.stored(),
+            ticket: producer.latest(),
+            producer,
+            is_skipping: false,
             may_overfill: false,
             losses: None,
-            seen,
+            seen: tally.counts(),
             unsaved: Counts::default(),
         }
     }
@@ -67,52 +77,60 @@ impl Target {
         self.record.streams.get(stream).map_or(0, |stream| stream.mark)
     }
 
+    pub fn has_room_for(&self, batch: &Batch) -> bool {
+        self.producer.room(batch) == batch.len()
+    }
+
     /// How many of a batch's first events to put next. A full channel waits for a usual transaction.
-    pub fn bite(&self, batch: &Batch) -> usize {
-        match self.port.channel.room(batch) {
-            0 if self.skipping => batch.len(),
-            0 => usize::try_from(self.port.node.plan.transaction_capacity).unwrap_or(usize::MAX),
+    pub fn piece_len(&self, batch: &Batch) -> usize {
+        match self.producer.room(batch) {
+            0 if self.is_skipping => batch.len(),
+            0 => usize::try_from(self.channel.node.plan.transaction_capacity).unwrap_or(usize::MAX),
             room => room,
         }
     }
 
     /// Tries to store a parcel, and returns whether that happened.
-    pub fn deposit(&mut self, source: &str, parcel: &Parcel, tally: &Tally, wait: Duration) -> Result<bool> {
+    pub fn deposit(&mut self, parcel: &Parcel, tally: &Tally, wait: Duration) -> Result<bool> {
         self.collect(tally);
         let mut deposit = Deposit { batch: parcel.share.all.clone(), ..Deposit::default() };
         deposit.update.streams.clone_from(&parcel.streams);
         deposit.update.counts.clone_from(&self.unsaved);
         deposit.update.counts.add_all(&parcel.counts);
         deposit.update.counts.add(Fate::Accepted, deposit.batch.len() as u64);
+        // The channel gets no events and no position from it, so it may not be worth a frame.
         let is_mere_news = |count: &Count| matches!(count, Count::Fate(Fate::Read | Fate::RoutedElsewhere));
         if deposit.update.streams.is_empty() && deposit.update.counts.keys().all(is_mere_news) {
-            return self.tell(source, deposit).map(|()| true);
+            self.tell(deposit)?;
+            return Ok(true);
         }
-        let stored = match self.may_overfill {
-            true => self.port.channel.overfill(source, &deposit, wait),
-            false => self.port.channel.put(source, &deposit, wait),
+        let stored = if self.may_overfill {
+            self.producer.overfill(&deposit, wait)
+        } else {
+            self.producer.put(&deposit, wait)
         };
         let Some(ticket) = stored? else { return Ok(false) };
         self.record.apply(&deposit.update);
         self.unsaved.clear();
         self.ticket = ticket;
-        self.port.tap.offer(&deposit.batch);
+        self.channel.tap.offer(&deposit.batch);
         Ok(true)
     }
 
     /// Stores the losses that are kept apart. That needs no room in the channel.
-    pub fn save_losses(&mut self, source: &str, tally: &Tally) -> Result<()> {
+    pub fn save_losses(&mut self, tally: &Tally) -> Result<()> {
         self.collect(tally);
         let Some(losses) = self.losses.as_mut().filter(|losses| !losses.is_empty()) else { return Ok(()) };
         let mut deposit = Deposit::default();
         deposit.update.counts.clone_from(losses);
-        if self.port.channel.overfill(source, &deposit, Duration::ZERO)?.is_some() {
+        if self.producer.overfill(&deposit, Duration::ZERO)?.is_some() {
             self.record.apply(&deposit.update);
             losses.clear();
         }
         Ok(())
     }
 
+    /// Takes over what the source has counted, but for the terms of its sum, which travel in parcels.
     fn collect(&mut self, tally: &Tally) {
         let mut increases = tally.since(&mut self.seen);
         increases.retain(|count, _| !count.is_source_term());
@@ -123,9 +141,9 @@ impl Target {
     }
 
     /// Passes on counts of events that went elsewhere. Neither the source nor its client waits for that.
-    fn tell(&mut self, source: &str, deposit: Deposit) -> Result<()> {
+    fn tell(&mut self, deposit: Deposit) -> Result<()> {
         let is_due = self.keeps_count && !deposit.update.counts.is_empty();
-        if is_due && self.port.channel.put(source, &deposit, Duration::ZERO)?.is_some() {
+        if is_due && self.producer.put(&deposit, Duration::ZERO)?.is_some() {
             self.record.apply(&deposit.update);
             self.unsaved.clear();
         } else {
@@ -137,6 +155,6 @@ impl Target {
     /// Keeps the counts of a parcel that an optional channel never gets, for its next deposit.
     pub fn pass_over(&mut self, parcel: &Parcel) {
         self.unsaved.add_all(&parcel.counts);
-        self.unsaved.add(Fate::SkippedOptional(self.port.name.clone()), parcel.share.all.len() as u64);
+        self.unsaved.add(Fate::SkippedOptional(self.channel.name.clone()), parcel.share.all.len() as u64);
     }
 }

@@ -3,182 +3,151 @@
 //! The chain lives and dies with its sink. What a stateful interceptor prepares goes into the sink's
 //! state with the same intent, so it counts only if that checkpoint commits.
 
-use tailrace_core::interceptor::{Failure, Interceptor, InterceptorContext};
-use tailrace_core::plan::SinkPlan;
-use tailrace_core::sink::{Changes, Recorder, Sink, SinkContext, State};
-use tailrace_core::stateful::{Effect, Outlet, Stateful, StatefulContext};
-use tailrace_core::{Batch, BatchBuilder, Count, Counts, Event, Fate, Origin, Result};
+mod flow;
 
-use super::INTERCEPTOR_KEYS;
-use crate::dead_letters::CAUSE_HEADER;
+use flow::End;
+use tailrace_core::interceptor::{Interceptor, InterceptorContext};
+use tailrace_core::plan::{InterceptorPlan, SinkPlan};
+use tailrace_core::sink::{Changes, Sink, SinkContext, State};
+use tailrace_core::stateful::{Stateful, StatefulContext};
+use tailrace_core::{Batch, Counts, Error, Result};
+
+use super::counting::ChainCounts;
+use super::recorder::SinkRecorder;
+use super::resume;
 use crate::trail;
 
-/// On a dead letter: where in the chain it was rejected. A replay goes on from there, or `dedup` would
-/// take it for a repeat and `window` would count its own result.
-///
-/// After the token comes a colon and the event's [`trail`], or a slash if the sink rejected it. Stored dead
-/// letters may also have `/INDEX/NAME`, which names the interceptor that rejected them.
-const RESUME_HEADER: &str = "tailrace.resumeAt";
-const AT_SINK: &str = "/";
+/// What the keys of interceptors start with in a sink's state.
+pub(crate) const INTERCEPTOR_KEYS: &str = "tailrace.interceptor.";
 
 #[derive(Default)]
 pub struct Chain {
     links: Vec<Link>,
-    /// What each link is called in a [`trail`].
-    labels: Vec<String>,
-    /// The channel's incarnation, which a client cannot know, so that it cannot forge [`RESUME_HEADER`].
-    token: String,
+    /// What the links were opened from.
+    plans: Vec<(String, InterceptorPlan)>,
+    channel_id: u128,
     write_limit: usize,
-    /// How many events the sink was given since the last checkpoint.
-    written: u64,
+    /// Since the last checkpoint. Each link keeps its own until then.
+    counts: ChainCounts,
 }
 
 struct Link {
     name: String,
-    /// What follows the token in the [`RESUME_HEADER`] of an event that it rejects.
-    place: String,
-    step: Step,
+    /// The [`resume::HEADER`] of an event that it rejects.
+    resume_at: String,
+    interceptor: Kind,
     /// Since the last checkpoint.
     counts: Counts,
-    has_prepared: bool,
 }
 
-enum Step {
-    Plain(Box<dyn Interceptor>),
-    Stateful(Box<dyn Stateful>),
+enum Kind {
+    Stateless(Box<dyn Interceptor>),
+    Stateful { interceptor: Box<dyn Stateful>, has_prepared: bool },
 }
 
 impl Chain {
     /// Opens each interceptor from the sink's committed state.
     pub fn open(plan: &SinkPlan, context: &SinkContext, state: &State) -> Result<Self> {
-        let token = format!("{:032x}", context.channel_id);
+        let SinkContext { channel_id, host, tally, .. } = context;
         let mut links = Vec::new();
-        for ((name, interceptor), trail) in plan.interceptors.iter().zip(trail::of_each(&plan.interceptors)) {
-            let (name, host) = (name.clone(), context.host.clone());
-            let step = match &interceptor.stateful {
-                Some(stateful) => (stateful.open)(StatefulContext {
-                    dir: plan.interceptors_dir.join(&name),
+        for ((name, planned), trail) in plan.interceptors.iter().zip(trail::of_each(&plan.interceptors)) {
+            let interceptor = if let Some(stateful) = &planned.stateful {
+                let context = StatefulContext {
+                    name: name.clone(),
+                    dir: plan.interceptors_dir.join(name),
                     committed: state.get(&format!("{INTERCEPTOR_KEYS}{name}")).cloned(),
-                    owner: format!("{token}:{}", context.name),
-                    name: name.clone(),
-                    host,
-                })
-                .map(Step::Stateful),
-                None => (interceptor.open)(InterceptorContext {
-                    name: name.clone(),
-                    host,
-                    tally: context.tally.clone(),
-                })
-                .map(Step::Plain),
+                    owner: format!("{channel_id:032x}:{}", context.name),
+                    host: host.clone(),
+                };
+                let interceptor = (stateful.open)(context).map_err(within(name))?;
+                Kind::Stateful { interceptor, has_prepared: false }
+            } else {
+                let context =
+                    InterceptorContext { name: name.clone(), host: host.clone(), tally: tally.clone() };
+                Kind::Stateless((planned.open)(context).map_err(within(name))?)
             };
-            let step = step.map_err(|error| error.within(format!("interceptor \"{name}\"")))?;
-            let place = format!(":{trail}");
-            links.push(Link { name, place, step, counts: Counts::default(), has_prepared: false });
+            let resume_at = resume::after_trail(*channel_id, &trail);
+            links.push(Link { name: name.clone(), resume_at, interceptor, counts: Counts::default() });
         }
         Ok(Self {
             links,
-            labels: trail::labels(&plan.interceptors),
-            token,
+            plans: plan.interceptors.clone(),
+            channel_id: *channel_id,
             write_limit: plan.write_limit,
-            written: 0,
+            counts: ChainCounts::default(),
         })
     }
 
     /// Sends events from the channel through every interceptor to the sink.
-    pub fn write(&mut self, batch: Batch, sink: &mut dyn Sink, recorder: &mut dyn Recorder) -> Result<()> {
-        let is_fresh = || {
-            batch.shares_header(RESUME_HEADER)
-                && batch.get(0).is_none_or(|e| e.header(RESUME_HEADER).is_none())
-        };
-        if self.links.is_empty() || is_fresh() {
-            return self.rest(0, sink, recorder).pass(batch);
+    pub fn write(&mut self, batch: Batch, sink: &mut dyn Sink, recorder: &mut SinkRecorder) -> Result<()> {
+        self.counts.taken += batch.len() as u64;
+        let written = &mut self.counts.written;
+        let mut end = End { sink, recorder, written, limit: self.write_limit, partition: batch.partition() };
+        if self.links.is_empty() || !may_hold_dead_letters(&batch) {
+            return flow::pass(batch, &mut self.links, &[], &mut end);
         }
-        let passed: Vec<_> = batch.iter().map(|event| self.passed_by(event)).collect();
-        let (batch, mut start) = (batch.without_headers(|name| name == RESUME_HEADER), 0);
+
+        // Replayed dead letters skip what they have passed, so they go in runs that agree on that.
+        let passed: Vec<_> =
+            batch.iter().map(|event| resume::passed(event, self.channel_id, &self.plans)).collect();
+        let batch = batch.without_headers(|name| name == resume::HEADER);
+        let mut start = 0;
         for run in passed.chunk_by(|a, b| a == b) {
-            Rest { passed: &run[0], ..self.rest(0, sink, recorder) }
-                .pass(batch.slice(start..start + run.len()))?;
+            flow::pass(batch.slice(start..start + run.len()), &mut self.links, &run[0], &mut end)?;
             start += run.len();
         }
         Ok(())
     }
 
     /// Tells each interceptor in turn that the input has run out.
-    pub fn drain(&mut self, sink: &mut dyn Sink, recorder: &mut dyn Recorder) -> Result<()> {
-        (0..self.links.len()).try_for_each(|at| self.rest(at, sink, recorder).enter(None))
-    }
-
-    /// The recorder to give the sink.
-    pub fn recorder<'a>(&'a self, recorder: &'a mut dyn Recorder) -> impl Recorder + 'a {
-        Marking {
-            recorder,
-            token: Some(self.token.as_str()).filter(|_| !self.links.is_empty()),
-            place: AT_SINK,
-        }
+    pub fn drain(&mut self, sink: &mut dyn Sink, recorder: &mut SinkRecorder) -> Result<()> {
+        let written = &mut self.counts.written;
+        flow::drain(
+            &mut self.links,
+            &mut End { sink, recorder, written, limit: self.write_limit, partition: None },
+        )
     }
 
     pub fn needs_checkpoint(&self) -> bool {
-        self.links.iter().any(|link| matches!(&link.step, Step::Stateful(step) if step.needs_checkpoint()))
+        self.links.iter().any(|link| match &link.interceptor {
+            Kind::Stateful { interceptor, .. } => interceptor.needs_checkpoint(),
+            Kind::Stateless(_) => false,
+        })
     }
 
     /// Adds what the interceptors have changed to a checkpoint's changes.
     pub fn prepare(&mut self, checkpoint: u64, changes: &mut Changes) -> Result<()> {
-        for Link { name, step, has_prepared, .. } in &mut self.links {
-            let Step::Stateful(step) = step else { continue };
-            let value =
-                step.prepare(checkpoint).map_err(|error| error.within(format!("interceptor \"{name}\"")))?;
-            *has_prepared = value.is_some();
-            changes.extend(value.map(|value| (format!("{INTERCEPTOR_KEYS}{name}"), Some(value))));
+        for Link { name, interceptor, .. } in &mut self.links {
+            if let Kind::Stateful { interceptor, has_prepared } = interceptor
+                && let Some(value) = interceptor.prepare(checkpoint).map_err(within(name))?
+            {
+                *has_prepared = true;
+                changes.insert(format!("{INTERCEPTOR_KEYS}{name}"), Some(value));
+            }
         }
         Ok(())
     }
 
     /// Whether any interceptor waits for [`commit`](Self::commit).
     pub fn has_prepared(&self) -> bool {
-        self.links.iter().any(|link| link.has_prepared)
+        self.links.iter().any(|link| matches!(link.interceptor, Kind::Stateful { has_prepared: true, .. }))
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        for Link { name, step, has_prepared, .. } in &mut self.links {
-            if let (Step::Stateful(step), true) = (step, std::mem::take(has_prepared)) {
-                step.commit().map_err(|error| error.within(format!("interceptor \"{name}\"")))?;
+        for Link { name, interceptor, .. } in &mut self.links {
+            if let Kind::Stateful { interceptor, has_prepared } = interceptor
+                && std::mem::take(has_prepared)
+            {
+                interceptor.commit().map_err(within(name))?;
             }
         }
         Ok(())
     }
 
-    /// Since the last call: the counts of each interceptor in order, and how many events reached the sink.
-    pub fn take_counts(&mut self) -> (Vec<Counts>, u64) {
-        let counts = self.links.iter_mut().map(|link| std::mem::take(&mut link.counts));
-        (counts.collect(), std::mem::take(&mut self.written))
-    }
-
-    /// Which links an event has already passed. It is empty for all but replayed dead letters.
-    fn passed_by(&self, event: Event<'_>) -> Vec<bool> {
-        let header = event.header(RESUME_HEADER);
-        let Some(place) = header.as_deref().and_then(|header| header.strip_prefix(&self.token)) else {
-            return Vec::new();
-        };
-        if let Some(trail) = place.strip_prefix(':') {
-            return trail::passed(trail, &self.labels);
-        }
-        let Some((index, name)) = place.trim_start_matches('/').split_once('/') else {
-            return vec![true; self.links.len()];
-        };
-        // If that one was renamed or removed, whichever has its place now.
-        let named = self.links.iter().position(|link| link.name == name);
-        vec![true; named.unwrap_or_else(|| index.parse().unwrap_or(0).min(self.links.len()))]
-    }
-
-    fn rest<'a>(
-        &'a mut self,
-        from: usize,
-        sink: &'a mut dyn Sink,
-        recorder: &'a mut dyn Recorder,
-    ) -> Rest<'a> {
-        let token = Some(self.token.as_str()).filter(|_| !self.links.is_empty());
-        let (write_limit, written) = (self.write_limit.max(1), &mut self.written);
-        Rest { links: &mut self.links[from..], passed: &[], sink, recorder, token, write_limit, written }
+    /// The counts since the last call.
+    pub fn take_counts(&mut self) -> ChainCounts {
+        self.counts.links = self.links.iter_mut().map(|link| std::mem::take(&mut link.counts)).collect();
+        std::mem::take(&mut self.counts)
     }
 }
 
@@ -195,132 +164,12 @@ pub fn own_state(plan: &SinkPlan, mut state: State) -> State {
     state
 }
 
-/// The end of a chain, and the sink.
-struct Rest<'a> {
-    links: &'a mut [Link],
-    /// Which of the links the events have already passed, if they are replayed dead letters.
-    passed: &'a [bool],
-    sink: &'a mut dyn Sink,
-    recorder: &'a mut dyn Recorder,
-    token: Option<&'a str>,
-    write_limit: usize,
-    written: &'a mut u64,
+fn may_hold_dead_letters(batch: &Batch) -> bool {
+    !batch.shares_header(resume::HEADER)
+        || batch.get(0).is_some_and(|first| first.header(resume::HEADER).is_some())
 }
 
-impl Rest<'_> {
-    fn pass(&mut self, batch: Batch) -> Result<()> {
-        if batch.is_empty() { Ok(()) } else { self.enter(Some(batch)) }
-    }
-
-    /// Gives the first link a batch, or with `None` the end of the input.
-    fn enter(&mut self, batch: Option<Batch>) -> Result<()> {
-        let Some((Link { name, place, step, counts, .. }, links)) = self.links.split_first_mut() else {
-            return batch.map_or(Ok(()), |batch| self.write(&batch));
-        };
-        let (sink, recorder, written) = (&mut *self.sink, &mut *self.recorder, &mut *self.written);
-        let (token, write_limit) = (self.token, self.write_limit);
-        let mut rest = Rest { links, passed: &[], sink, recorder, token, write_limit, written };
-        if let Some((&is_passed, later)) = self.passed.split_first() {
-            // A stateful link may also give out the results of other events, which have passed nothing.
-            if is_passed || matches!(step, Step::Plain(_)) {
-                rest.passed = later;
-            }
-            if is_passed {
-                return rest.enter(batch);
-            }
-        }
-        let mut outlet = LinkOutlet { name, place, counts, rest };
-        match (step, batch) {
-            (Step::Stateful(step), Some(batch)) => step.intercept(&batch, &mut outlet),
-            (Step::Stateful(step), None) => step.drain(&mut outlet),
-            (Step::Plain(step), Some(batch)) => {
-                let mut unrejected = batch.len();
-                let kept = step.intercept(batch, &mut |event, failure| {
-                    unrejected = unrejected.saturating_sub(1);
-                    outlet.reject_for(event, failure);
-                });
-                outlet.count(Effect::Dropped, unrejected.saturating_sub(kept.len()) as u64);
-                outlet.pass(kept)
-            }
-            (Step::Plain(_), None) => Ok(()),
-        }
-    }
-
-    fn write(&mut self, batch: &Batch) -> Result<()> {
-        *self.written += batch.len() as u64;
-        let mut recorder = Marking { recorder: &mut *self.recorder, token: self.token, place: AT_SINK };
-        (0..batch.len()).step_by(self.write_limit).try_for_each(|start| {
-            self.sink.write(&batch.slice(start..start.saturating_add(self.write_limit)), &mut recorder)
-        })
-    }
-}
-
-struct LinkOutlet<'a> {
-    name: &'a str,
-    place: &'a str,
-    counts: &'a mut Counts,
-    rest: Rest<'a>,
-}
-
-impl LinkOutlet<'_> {
-    fn reject_for(&mut self, event: Event<'_>, failure: Failure<'_>) {
-        self.counts.add(Fate::DeadLettered, 1);
-        let mut recorder =
-            Marking { recorder: &mut *self.rest.recorder, token: self.rest.token, place: self.place };
-        let reason = format!("interceptor \"{}\": {}", self.name, failure.reason);
-        recorder.reject_for(event, Failure { reason: &reason, ..failure });
-    }
-}
-
-impl Outlet for LinkOutlet<'_> {
-    fn pass(&mut self, batch: Batch) -> Result<()> {
-        self.rest.pass(batch)
-    }
-
-    fn reject(&mut self, event: Event<'_>, reason: &str) {
-        self.reject_for(event, Failure { reason, detail: None });
-    }
-
-    fn count(&mut self, effect: Effect, events: u64) {
-        let name = self.name.to_owned();
-        let count = match effect {
-            Effect::Dropped => Count::Fate(Fate::DroppedBy(name)),
-            Effect::Merged => Count::Fate(Fate::MergedBy(name)),
-            Effect::Noted(what) => Count::Noted(format!("{what}_by_{name}").into()),
-        };
-        self.counts.add(count, events);
-    }
-}
-
-/// Gives dead letters their [`RESUME_HEADER`], if there are interceptors.
-struct Marking<'a> {
-    recorder: &'a mut dyn Recorder,
-    token: Option<&'a str>,
-    /// What follows the token.
-    place: &'a str,
-}
-
-impl Marking<'_> {
-    fn reject_for(&mut self, event: Event<'_>, Failure { reason, detail }: Failure<'_>) {
-        let Some(token) = self.token else { return self.recorder.reject(event, reason) };
-        let id_prefix = event.id().rsplit_once(':').map_or("", |(prefix, _)| prefix).to_owned();
-        let mut marked = BatchBuilder::default();
-        marked.origin(Origin { id_prefix, ..Origin::default() });
-        marked.push_event(event);
-        marked.header(RESUME_HEADER, &format!("{token}{}", self.place));
-        if let Some(detail) = detail {
-            marked.header(CAUSE_HEADER, detail);
-        }
-        marked.finish().iter().for_each(|event| self.recorder.reject(event, reason));
-    }
-}
-
-impl Recorder for Marking<'_> {
-    fn record(&mut self, changes: Changes) -> Result<()> {
-        self.recorder.record(changes)
-    }
-
-    fn reject(&mut self, event: Event<'_>, reason: &str) {
-        self.reject_for(event, Failure { reason, detail: None });
-    }
+/// Puts an interceptor's name in front of an error.
+fn within(name: &str) -> impl Fn(Error) -> Error {
+    move |error| error.within(format!("interceptor \"{name}\""))
 }

@@ -11,19 +11,18 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tailrace_core::channel::{Channel, REPLAY_SOURCE as REPLAY, Ticket};
+use tailrace_core::channel::{Channel, Lease, REPLAY_SOURCE as REPLAY, Resumed, Ticket};
 use tailrace_core::plan::SourceNode;
 use tailrace_core::source::{Cursor, Positions, Progress, Put};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, BatchBuilder, Context, Counts, Result, Tally};
+use tailrace_core::{Batch, BatchBuilder, Context, Counts, Error, Result, Tally};
 
-use super::store::{cursor, deposit};
-use super::{CAUSE_HEADER, ID_PREFIX_LABEL, Rejecter, SINK_LABEL, SOURCE_LABEL, unlabel};
-use crate::router::{Router, runtime_stream};
-use crate::{Pipeline, Port};
+use crate::dead_letters::{
+    CAUSE_HEADER, ROUTE_LABELS, Rejecter, Unconfirmed, cursor, deposit, runtime_stream, unlabel,
+};
+use crate::router::Router;
+use crate::{OpenChannel, Pipeline};
 
-/// The labels that decide how a dead letter is replayed.
-const ROUTE_LABELS: [&str; 3] = [SINK_LABEL, SOURCE_LABEL, ID_PREFIX_LABEL];
 /// The store's own stream, for letters that go back to its end.
 const KEPT_STREAM: &str = "kept";
 /// How much is moved before waiting for it to be safe. It goes into a channel even beyond its capacity.
@@ -34,11 +33,11 @@ pub struct Flows<'a> {
     /// The sources by name.
     pub sources: BTreeMap<&'a str, &'a SourceNode>,
     /// The open channels by name.
-    pub ports: BTreeMap<&'a str, &'a Arc<Port>>,
+    pub channels: BTreeMap<&'a str, &'a Arc<OpenChannel>>,
 }
 
 /// The puts that must be safe before their letters leave the store.
-pub(super) type Unconfirmed = Vec<(Weak<Port>, Ticket)>;
+type Puts = Vec<(Weak<dyn Channel>, Ticket)>;
 
 /// The number of the letter after the last that a channel got back. It is the state of the replay's cursor, whose
 /// position counts those letters for the ledger. A cursor without a state got every letter below its position.
@@ -54,13 +53,13 @@ impl Flows<'_> {
     /// Does what it can of the requested replays without waiting, and returns whether some is left.
     pub fn replay_dead_letters(&self) -> Result<bool> {
         let mut is_unfinished = false;
-        for port in self.ports.values() {
-            is_unfinished |= self.replay_requested(port)?;
+        for channel in self.channels.values() {
+            is_unfinished |= self.replay_requested(channel)?;
         }
         Ok(is_unfinished)
     }
 
-    fn replay_requested(&self, home: &Arc<Port>) -> Result<bool> {
+    fn replay_requested(&self, home: &Arc<OpenChannel>) -> Result<bool> {
         let request = &home.dead_letters.request;
         let shown = request.display();
         let end = match std::fs::read_to_string(request) {
@@ -89,7 +88,7 @@ impl Flows<'_> {
 /// One turn of the replay of one channel's dead letters.
 struct Replay<'a> {
     flows: &'a Flows<'a>,
-    home: &'a Arc<Port>,
+    home: &'a Arc<OpenChannel>,
     store: &'a dyn Channel,
     /// The router of the last letters from a source. The next are likely to need the same.
     router: Option<ReplayRouter>,
@@ -116,15 +115,15 @@ impl Replay<'_> {
             if oldest.is_empty() {
                 return Ok(false);
             }
-            let mut unconfirmed = Unconfirmed::new();
+            let mut puts = Puts::new();
             let mut moved = 0;
             for letters in unlabel(first, &oldest, &ROUTE_LABELS) {
                 let count = letters.batch.len();
                 let events = letters.batch.without_headers(|name| name == CAUSE_HEADER);
                 let is_moved = match &letters.by {
-                    Rejecter::Sink(_) => self.put_back(letters.first, &events, &mut unconfirmed)?,
+                    Rejecter::Sink(_) => self.put_back(letters.first, &events, &mut puts)?,
                     Rejecter::Source { name, .. } => match self.router_for(&letters.by)? {
-                        Some(router) => self.route(router, letters.first, events, &mut unconfirmed)?,
+                        Some(router) => self.route(router, letters.first, events, &mut puts)?,
                         None => self.keep(name, letters.first, &oldest.slice(moved..moved + count))?,
                     },
                 };
@@ -136,12 +135,13 @@ impl Replay<'_> {
             if moved == 0 {
                 return Ok(true);
             }
+            let mut letters = self.lease()?;
             while moved > 0
-                && let Some(taken) = self.store.take(REPLAY, moved, Duration::ZERO)?
+                && let Some(taken) = letters.take(moved, Duration::ZERO)?
             {
                 moved -= taken.len();
             }
-            *self.home.dead_letters.unconfirmed.lock() = Some(unconfirmed);
+            *self.home.dead_letters.unconfirmed.lock() = Some(Unconfirmed { letters, puts });
         }
     }
 
@@ -150,11 +150,11 @@ impl Replay<'_> {
     /// Letters that came one at a time are in a frame each. They are joined, because in a memory channel each
     /// round waits for a sink to commit.
     fn oldest(&self) -> Result<(u64, Batch)> {
-        // A round that failed may have left some taken.
-        self.store.rollback(REPLAY);
-        let (mut first, mut joined) = (0, BatchBuilder::default());
-        while let Some(frame) = self.store.take(REPLAY, usize::MAX, Duration::ZERO)? {
-            let spans = self.store.next_checkpoint(REPLAY).spans;
+        let mut lease = self.lease()?;
+        let mut first = 0;
+        let mut joined = BatchBuilder::default();
+        while let Some(frame) = lease.take(usize::MAX, Duration::ZERO)? {
+            let spans = lease.checkpoint().spans;
             // Damage can leave a gap in the numbers.
             let [span] = &spans[..] else { break };
             if !joined.is_empty() && joined.size() + frame.size() > ROUND_BYTES {
@@ -165,49 +165,57 @@ impl Replay<'_> {
                 joined.push_event(event);
             }
         }
-        self.store.rollback(REPLAY);
         Ok((first, joined.finish()))
+    }
+
+    fn lease(&self) -> Result<Box<dyn Lease>> {
+        match self.store.consumer(REPLAY).resume()? {
+            Resumed::Ready(lease) => Ok(lease),
+            Resumed::InDoubt(_) => {
+                Err(Error::fatal("the dead letters hold an intent, which no replay makes"))
+            }
+        }
     }
 
     /// Removes the letters that were taken last from the store. Returns false while they are not yet safe.
     fn release_confirmed(&self) -> Result<bool> {
-        let slot = &self.home.dead_letters.unconfirmed;
-        let Some(unconfirmed) = slot.lock().clone() else { return Ok(true) };
-        for (port, ticket) in unconfirmed {
-            let Some(port) = self.flows.ports.values().find(|open| Arc::as_ptr(open) == port.as_ptr()) else {
+        let mut slot = self.home.dead_letters.unconfirmed.lock();
+        let Some(unconfirmed) = &*slot else { return Ok(true) };
+        for (channel, ticket) in &unconfirmed.puts {
+            let Some(channel) = channel.upgrade() else {
                 // A reload has closed that channel. Its successor's mark will tell whether it has them.
-                self.store.rollback(REPLAY);
-                *slot.lock() = None;
+                *slot = None;
                 return Ok(true);
             };
-            port.channel.sync()?;
-            if !port.channel.is_safe(ticket) {
+            channel.sync()?;
+            if !channel.producer(REPLAY).is_safe(*ticket) {
                 return Ok(false);
             }
         }
-        self.store.release(REPLAY, Counts::default())?;
-        *slot.lock() = None;
+        if let Some(confirmed) = slot.take() {
+            confirmed.letters.release(Counts::default())?;
+        }
         self.store.sync()?;
         self.store.maintain(Duration::ZERO)?;
         Ok(true)
     }
 
     /// Puts a sink's letters, numbered from `first`, into the channel. Returns whether it has them.
-    fn put_back(&self, first: u64, events: &Batch, unconfirmed: &mut Unconfirmed) -> Result<bool> {
-        let channel = &*self.home.channel;
+    fn put_back(&self, first: u64, events: &Batch, puts: &mut Puts) -> Result<bool> {
+        let producer = self.home.producer(REPLAY);
         let stream = format!("{:032x}", self.store.id());
-        let Cursor { position, state } = cursor(channel, REPLAY, &stream);
+        let Cursor { position, state } = cursor(&*producer, &stream);
         let next = if state.is_empty() { position } else { NextLetter::from_bytes(&state)?.0 };
         let new = events.slice(next.saturating_sub(first) as usize..usize::MAX);
         if !new.is_empty() {
             let state = NextLetter(first + events.len() as u64).to_bytes()?;
             let cursor = Cursor { position: position + new.len() as u64, state };
             // A full store pauses the sink, which fills the channel, so room might never come.
-            if channel.overfill(REPLAY, &deposit(new, &stream, cursor), Duration::ZERO)?.is_none() {
+            if producer.overfill(&deposit(new, &stream, cursor), Duration::ZERO)?.is_none() {
                 return Ok(false);
             }
         }
-        unconfirmed.push((Arc::downgrade(self.home), channel.latest()));
+        puts.push((self.home.downgrade(), producer.latest()));
         Ok(true)
     }
 
@@ -218,11 +226,12 @@ impl Replay<'_> {
         }
         let Rejecter::Source { name, trail } = by else { return Ok(None) };
         let Some(node) = self.flows.sources.get(name.as_str()) else { return Ok(None) };
-        let port = |channel: &String| self.flows.ports.get(channel.as_str()).map(|port| Arc::clone(port));
-        let Some(ports) = node.channels.iter().map(port).collect() else { return Ok(None) };
-        let (host, tally) = (self.home.dead_letters.context.host.clone(), Tally::default());
+        let open = |name: &String| self.flows.channels.get(name.as_str()).map(|channel| Arc::clone(channel));
+        let Some(channels) = node.channels.iter().map(open).collect() else { return Ok(None) };
+        let host = self.home.dead_letters.context.host.clone();
+        let tally = Tally::default();
         let pipeline = Pipeline::resume(node, trail, host.clone(), tally.clone())?;
-        let router = Router::new(name, pipeline, ports, host, tally).for_replay_from(&self.home.name);
+        let router = Router::new(name, pipeline, channels, host, tally).for_replay_from(&self.home.name);
         Ok(Some(ReplayRouter { by: by.clone(), router }))
     }
 
@@ -232,7 +241,7 @@ impl Replay<'_> {
         ReplayRouter { by, mut router }: ReplayRouter,
         first: u64,
         events: Batch,
-        unconfirmed: &mut Unconfirmed,
+        puts: &mut Puts,
     ) -> Result<bool> {
         let stream = runtime_stream(&format!("replay of {:032x}", self.store.id()));
         let at = |position| Cursor { position, state: Vec::new() };
@@ -245,21 +254,22 @@ impl Replay<'_> {
         if !router.pump(Duration::ZERO)? {
             return Ok(false);
         }
-        unconfirmed.extend(router.tickets().map(|(port, ticket)| (Arc::downgrade(port), ticket)));
+        puts.extend(router.tickets().map(|(channel, ticket)| (channel.downgrade(), ticket)));
         self.router = Some(ReplayRouter { by, router });
         Ok(true)
     }
 
     /// Moves letters, with their labels, to the end of the store, so that they do not hold up those behind them.
     fn keep(&mut self, source: &str, first: u64, labelled: &Batch) -> Result<bool> {
-        let next = cursor(self.store, REPLAY, KEPT_STREAM).position;
+        let producer = self.store.producer(REPLAY);
+        let next = cursor(&*producer, KEPT_STREAM).position;
         let new = labelled.slice(next.saturating_sub(first) as usize..usize::MAX);
         if new.is_empty() {
             return Ok(true);
         }
         let count = new.len();
         let end = Cursor { position: first + labelled.len() as u64, state: Vec::new() };
-        if self.store.overfill(REPLAY, &deposit(new, KEPT_STREAM, end), Duration::ZERO)?.is_none() {
+        if producer.overfill(&deposit(new, KEPT_STREAM, end), Duration::ZERO)?.is_none() {
             return Ok(false);
         }
         *self.kept.entry(source.to_owned()).or_default() += count;

@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tailrace_core::channel::{Deposit, SourceRecord, StreamUpdate};
+use tailrace_core::channel::{Channel, SourceRecord, StreamUpdate};
 use tailrace_core::source::{Cursor, StreamName};
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Error, Result};
 
-use crate::Port;
+use super::store::{Store, deposit};
 
 /// Starts the names of the streams that the runtime keeps among a source's own.
 const RUNTIME_STREAM: &str = "(tailrace) ";
@@ -23,16 +23,16 @@ pub(crate) fn runtime_stream(name: &str) -> StreamName {
     format!("{RUNTIME_STREAM}{name}")
 }
 
-pub(super) fn is_runtime_stream(name: &str) -> bool {
+pub(crate) fn is_runtime_stream(name: &str) -> bool {
     name.starts_with(RUNTIME_STREAM)
 }
 
 /// Empties what a crash left in a channel's outboxes, also in those of sources that are not configured any more.
-pub(crate) fn empty_outboxes(port: &Port) -> Result<()> {
-    for source in port.channel.accounts().sources.keys() {
-        let mut record = port.channel.source(source).unwrap_or_default();
-        Outbox::of_source().empty(source, port, &mut record)?;
-        Outbox::of_replay().empty(source, port, &mut record)?;
+pub(crate) fn empty_outboxes(channel: &dyn Channel, store: &Store) -> Result<()> {
+    for source in channel.accounts().sources.keys() {
+        let mut record = channel.producer(source).stored();
+        Outbox::of_source().empty(source, channel, store, &mut record)?;
+        Outbox::of_replay().empty(source, channel, store, &mut record)?;
     }
     Ok(())
 }
@@ -50,7 +50,7 @@ impl Stored for Contents {
 }
 
 /// Holds one lot of rejected events at a time. A source and its replay run side by side, so each has its own.
-pub(super) struct Outbox(StreamName);
+pub(crate) struct Outbox(StreamName);
 
 impl Outbox {
     pub fn of_source() -> Self {
@@ -65,45 +65,47 @@ impl Outbox {
     pub fn fill(
         &self,
         source: &str,
-        port: &Port,
+        channel: &dyn Channel,
+        store: &Store,
         record: &SourceRecord,
         events: &Batch,
     ) -> Result<(StreamName, StreamUpdate)> {
         // The store can be ahead of a channel that was damaged, or that keeps its events off the disk.
-        let stored = port.dead_letters.last_lot(source, &self.stream_in_store(port))?;
+        let stored = store.last_lot(source, &self.stream_in_store(channel))?;
         let last = record.streams.get(&self.0).map_or(0, |stream| stream.mark).max(stored);
-        let mut index = Vec::new();
-        let bodies = events.encode(&mut index)?;
+        let (index, bodies) = events.to_parts()?;
         let state = Contents { index, bodies }.to_bytes()?;
         Ok((self.0.clone(), StreamUpdate::Cursor(Cursor { position: last + 1, state })))
     }
 
     /// Moves whatever is in the outbox to the dead letters. `record` is what the channel holds for the source.
-    pub fn empty(&self, source: &str, port: &Port, record: &mut SourceRecord) -> Result<()> {
-        let Some(Cursor { position, state }) = record.streams.get(&self.0).map(|stream| &stream.cursor)
-        else {
-            return Ok(());
-        };
+    pub fn empty(
+        &self,
+        source: &str,
+        channel: &dyn Channel,
+        store: &Store,
+        record: &mut SourceRecord,
+    ) -> Result<()> {
+        let Some(stream) = record.streams.get(&self.0) else { return Ok(()) };
+        let Cursor { position, state } = &stream.cursor;
         if state.is_empty() {
             return Ok(());
         }
         let Contents { index, bodies } = Contents::from_bytes(state)?;
         // Were the frame lost in a power cut, the source would read these events and reject them again.
-        port.channel.sync()?;
+        channel.sync()?;
         let events = Batch::decode(&index, bodies)?;
-        port.dead_letters.keep_from_source(source, &self.stream_in_store(port), *position, events)?;
+        store.keep_from_source(source, &self.stream_in_store(channel), *position, events)?;
 
-        let mut emptied = Deposit::default();
-        let cursor = Cursor { position: *position, state: Vec::new() };
-        emptied.update.streams.push((self.0.clone(), StreamUpdate::Cursor(cursor)));
-        if port.channel.overfill(source, &emptied, Duration::ZERO)?.is_none() {
-            return Err(Error::retry(format!("channel \"{}\" cannot be written", port.name)));
+        let emptied = deposit(Batch::default(), &self.0, Cursor { position: *position, state: Vec::new() });
+        if channel.producer(source).overfill(&emptied, Duration::ZERO)?.is_none() {
+            return Err(Error::retry(format!("channel \"{}\" cannot be written", store.context.name)));
         }
         record.apply(&emptied.update);
         Ok(())
     }
 
-    fn stream_in_store(&self, port: &Port) -> String {
-        format!("{:032x} {}", port.channel.id(), self.0)
+    fn stream_in_store(&self, channel: &dyn Channel) -> String {
+        format!("{:032x} {}", channel.id(), self.0)
     }
 }

@@ -1,6 +1,7 @@
 //! An open channel, as its sources and sinks see it.
 
-use std::sync::Arc;
+use std::ops::Deref;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -8,15 +9,14 @@ use tailrace_core::channel::{Channel, ChannelContext};
 use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelNode, Durability};
 use tailrace_core::{Host, Result};
 
-use crate::dead_letters::Store;
+use crate::dead_letters::{Store, empty_outboxes};
 use crate::instruments::Tap;
 
-/// An open channel with its dead letters.
-pub struct Port {
+/// A [`Channel`] with its name, its plan and its dead letters.
+pub struct OpenChannel {
     /// The channel's name.
     pub name: String,
-    /// The channel.
-    pub channel: Box<dyn Channel>,
+    channel: Arc<dyn Channel>,
     pub(crate) node: ChannelNode,
     pub(crate) dead_letters: Store,
     pub(crate) tap: Tap,
@@ -24,29 +24,30 @@ pub struct Port {
     last_stall: Mutex<Option<Duration>>,
 }
 
-impl Port {
+impl OpenChannel {
     /// Opens a channel.
     pub fn open(name: &str, node: &ChannelNode, host: Arc<dyn Host>) -> Result<Arc<Self>> {
-        let context = context(name, node, host);
+        let context = ChannelContext { name: name.to_owned(), default_dir: node.default_dir.clone(), host };
         let channel =
             (node.plan.open)(context.clone()).map_err(|error| error.within(format!("channel \"{name}\"")))?;
-        let port = Arc::new(Self {
-            name: name.to_owned(),
-            channel,
-            node: node.clone(),
-            dead_letters: Store::new(node, context),
-            tap: Tap::default(),
-            last_stall: Mutex::default(),
-        });
+        let dead_letters = Store::new(node, context);
         // The source tries again. The agent must start even on a full disk, since only its sinks can make room.
-        if let Err(error) = crate::router::empty_outboxes(&port) {
+        if let Err(error) = empty_outboxes(&*channel, &dead_letters) {
             tracing::warn!("some rejected events wait in the channel to become dead letters: {error}");
         }
-        Ok(port)
+        Ok(Arc::new(Self {
+            name: name.to_owned(),
+            channel: channel.into(),
+            node: node.clone(),
+            dead_letters,
+            tap: Tap::default(),
+            last_stall: Mutex::default(),
+        }))
     }
 
-    pub(crate) fn keep_alive(&self) -> Duration {
-        self.node.plan.keep_alive
+    /// A reference that does not keep the channel's folders locked once it is closed.
+    pub(crate) fn downgrade(&self) -> Weak<dyn Channel> {
+        Arc::downgrade(&self.channel)
     }
 
     /// Notes that a source has waited long for room, and says so once a minute.
@@ -86,6 +87,10 @@ impl Port {
     }
 }
 
-pub(crate) fn context(name: &str, node: &ChannelNode, host: Arc<dyn Host>) -> ChannelContext {
-    ChannelContext { name: name.to_owned(), default_dir: node.default_dir.clone(), host }
+impl Deref for OpenChannel {
+    type Target = dyn Channel;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.channel
+    }
 }

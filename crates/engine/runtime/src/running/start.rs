@@ -1,0 +1,105 @@
+//! Starting the components of a plan that are not running.
+
+use std::sync::Arc;
+
+use tailrace_core::plan::{AgentPlan, ChannelNode, SinkNode, SourceNode};
+use tailrace_core::{Error, Result};
+
+use super::{Running, RunningSink, RunningSource};
+use crate::backoff::Backoff;
+use crate::instruments::{Stage, metered_sink, metered_source};
+use crate::worker::{TICK, Worker};
+use crate::{Gate, Mode, OpenChannel, SinkDriver, SourceDriver, Step, group, orphans};
+
+impl Running {
+    pub(super) fn start(&mut self, plan: &AgentPlan) -> Result<()> {
+        plan.channels.iter().try_for_each(|(name, node)| self.start_channel(name, node))?;
+        // What earlier sinks left is settled before any sink takes events.
+        orphans::report_idle_abandons(self.channels.values(), &self.options);
+        self.channels.values().try_for_each(|channel| orphans::settle(channel, plan, &self.options))?;
+        // It was asked of this start, and must not give up a commit that a later reload leaves open.
+        self.options.abandon.clear();
+        for (name, group) in group::by_channel(plan) {
+            self.gates.entry(name).or_insert_with(|| Gate::new(group, self.options.host.clone()));
+        }
+        plan.sinks.iter().try_for_each(|(name, node)| self.start_sink(name, node))?;
+        plan.sources.iter().try_for_each(|(name, node)| self.start_source(name, node))
+    }
+
+    fn start_channel(&mut self, name: &str, node: &ChannelNode) -> Result<()> {
+        if self.channels.contains_key(name) {
+            return Ok(());
+        }
+        let host = self.options.host.clone();
+        let span = tracing::error_span!("channel", name);
+        let channel = span.in_scope(|| OpenChannel::open(name, node, host.clone()))?;
+        let maintained = channel.clone();
+        let step = move |backoff: &mut Backoff, mode| {
+            if mode == Mode::Stop {
+                return Ok(Step::Done);
+            }
+            if let Some(pause) = backoff.remaining(host.now()) {
+                return Ok(Step::Failing(pause));
+            }
+            match maintained.maintain(TICK) {
+                Ok(()) => backoff.succeed(host.now()),
+                Err(error) => _ = backoff.fail(error, host.now())?,
+            }
+            Ok(Step::Busy)
+        };
+        let worker =
+            Worker::spawn(format!("channel \"{name}\""), span, self.board.clone(), Backoff::default(), step)?;
+        self.maintainers.insert(name.to_owned(), worker);
+        self.instruments.add_channel(&channel);
+        self.channels.insert(name.to_owned(), channel);
+        Ok(())
+    }
+
+    fn start_sink(&mut self, name: &str, node: &SinkNode) -> Result<()> {
+        if self.sinks.contains_key(name) {
+            return Ok(());
+        }
+        let channel = self.channel(&node.channel)?;
+        let gate = self.gates.values().find(|gate| gate.group.sinks.iter().any(|sink| sink == name)).cloned();
+        let host = self.options.host.clone();
+        let meter = self.instruments.meter(Stage::Sink, name, &host);
+        let plan = metered_sink(&node.plan, meter.clone());
+        let driver = SinkDriver::new(name, plan, channel.clone(), gate.clone(), host, meter.tally.clone());
+        let step = move |driver: &mut SinkDriver, mode| meter.note_step(driver.step(mode, TICK));
+        let span = tracing::error_span!("sink", name);
+        let worker = Worker::spawn(format!("sink \"{name}\""), span, self.board.clone(), driver, step)?;
+        self.sinks.insert(name.to_owned(), RunningSink { node: node.clone(), channel, gate, worker });
+        Ok(())
+    }
+
+    fn start_source(&mut self, name: &str, node: &SourceNode) -> Result<()> {
+        if self.sources.contains_key(name) {
+            return Ok(());
+        }
+        let channels = node.channels.iter().map(|channel| self.channel(channel)).collect::<Result<_>>()?;
+        let host = self.options.host.clone();
+        let meter = self.instruments.meter(Stage::Source, name, &host);
+        let label = format!("source \"{name}\"");
+        let metered = SourceNode { plan: metered_source(&node.plan, meter.clone()), ..node.clone() };
+        let driver =
+            SourceDriver::new(name, &metered, channels, self.options.until_idle, host, meter.tally.clone());
+        let driver = driver.map_err(|error| error.within(&label))?;
+        let step = move |driver: &mut SourceDriver, mode| {
+            // Here, since a source that waits for room is not polled.
+            let backlog = driver.backlog();
+            meter.update(|reading| reading.backlog = backlog);
+            meter.note_step(driver.step(mode, TICK))
+        };
+        let span = tracing::error_span!("source", name);
+        let worker = Worker::spawn(label, span, self.board.clone(), driver, step)?;
+        self.sources.insert(name.to_owned(), RunningSource { node: node.clone(), worker });
+        Ok(())
+    }
+
+    fn channel(&self, name: &str) -> Result<Arc<OpenChannel>> {
+        self.channels
+            .get(name)
+            .cloned()
+            .ok_or_else(|| Error::fatal(format!("there is no channel \"{name}\"")))
+    }
+}

@@ -1,0 +1,138 @@
+//! The commit protocol.
+//!
+//! ```text
+//! recover ▸ { write* ▸ prepare ▸ intent ▸ commit ▸ release }*
+//! ```
+//!
+//! A crash before the intent is synced gives the events back to the channel. After that, the next instance
+//! of the sink finds out how the commit ended. An error drops the [`Session`], and so is no different.
+
+use std::time::Duration;
+
+use tailrace_core::channel::{Lease, OpenIntent, Proposal, Resumed};
+use tailrace_core::plan::Delivery;
+use tailrace_core::sink::{Outcome, Prepared, Replay, Sink, SinkContext, Urgency};
+use tailrace_core::{Batch, Result};
+
+use super::SinkDriver;
+use super::chain::{self, Chain};
+use super::recorder::SinkRecorder;
+use crate::Mode;
+
+/// One instance of a sink, with everything that a failure of it discards.
+pub(super) struct Session {
+    pub sink: Box<dyn Sink>,
+    pub chain: Chain,
+    pub recorder: SinkRecorder,
+    pub lease: Box<dyn Lease>,
+    /// When the first event of the lease was taken.
+    pub taken_since: Option<Duration>,
+}
+
+impl SinkDriver {
+    /// Opens a sink, and has it finish what the last one left.
+    pub(super) fn recover(&mut self, mode: Mode) -> Result<Box<Session>> {
+        let context = SinkContext {
+            name: self.name.clone(),
+            channel_id: self.channel.id(),
+            is_intercepted: !self.plan.interceptors.is_empty(),
+            host: self.host.clone(),
+            tally: self.counter.tally.clone(),
+        };
+        let mut sink = (self.plan.open)(context.clone())?;
+        // The sync of the last intent or record may have failed, and nothing may act on it before.
+        self.channel.sync()?;
+        let lease = match self.consumer.resume()? {
+            Resumed::Ready(lease) => lease,
+            Resumed::InDoubt(open) => {
+                let outcome = sink.resolve(&open.intent(), &mut IntentEvents { open: &*open, next: 0 })?;
+                tracing::info!("checkpoint {} was open and is now {outcome:?}", open.checkpoint().number);
+                self.settle(open, outcome)?
+            }
+        };
+
+        let state = self.consumer.stored().state;
+        let mut recorder = SinkRecorder::new(self.channel.consumer(&self.name), &self.plan, &context);
+        let recovered = sink.recover(&chain::own_state(&self.plan, state.clone()), &mut recorder);
+        // A recovery that fails may have found losses first.
+        self.counter.save_losses(&*self.consumer)?;
+        recovered?;
+
+        // A sink that is opened only to finish may run on another's plan, and must not touch that one's folders.
+        let chain =
+            if mode == Mode::Stop { Chain::default() } else { Chain::open(&self.plan, &context, &state)? };
+        Ok(Box::new(Session { sink, chain, recorder, lease, taken_since: None }))
+    }
+
+    /// Sends events of the lease through the interceptors to the sink.
+    pub(super) fn write(&self, session: &mut Session, batch: Batch) -> Result<Urgency> {
+        session.taken_since.get_or_insert_with(|| self.host.now());
+        session.chain.write(batch, &mut *session.sink, &mut session.recorder)?;
+        session.sink.poll(false, &mut session.recorder)
+    }
+
+    /// Makes a checkpoint of everything in the lease. With `last` set no write will follow.
+    pub(super) fn commit(&mut self, mut session: Box<Session>, last: bool) -> Result<Box<Session>> {
+        // Prepare. What was written becomes durable or ready, but not yet visible.
+        let checkpoint = session.lease.checkpoint();
+        let mut prepared = session.sink.prepare(&checkpoint, last, &mut session.recorder)?;
+        session.chain.prepare(checkpoint.number, &mut prepared.changes)?;
+
+        let rejected = session.recorder.take_rejected();
+        let counts = self.counter.of_checkpoint(session.chain.take_counts(), rejected.len());
+        let proposal = Proposal { prepared, counts, dead_letters: rejected.encode()? };
+
+        let has_taken = session.taken_since.take().is_some();
+        let needs_intent = proposal.prepared != Prepared::default()
+            || proposal.dead_letters.is_some()
+            || (has_taken && self.plan.delivery != Delivery::AtLeastOnce);
+        if needs_intent {
+            // Intent. The channel binds the events to the proposal, and syncs.
+            let open = session.lease.intend(&self.plan.destination, proposal)?;
+            // Commit. The events become visible.
+            session.sink.commit(&open.intent())?;
+            // Release.
+            session.lease = self.settle(open, Outcome::Committed)?;
+        } else if !proposal.counts.is_empty() {
+            // The sink has delivered whatever it took, so there is nothing to be in doubt about.
+            session.lease = session.lease.release(proposal.counts.clone())?;
+            self.counter.raise_committed(&proposal.counts);
+        }
+
+        // Interceptors cannot undo what they apply, so the outcome must be on disk first.
+        if session.chain.has_prepared() {
+            self.channel.sync()?;
+            session.chain.commit()?;
+        }
+        self.counter.save_losses(&*self.consumer)?;
+        Ok(session)
+    }
+
+    /// Ends an intent. Its dead letters are stored first, because until then the intent is their only copy.
+    fn settle(&mut self, open: Box<dyn OpenIntent>, outcome: Outcome) -> Result<Box<dyn Lease>> {
+        self.is_committed = outcome == Outcome::Committed;
+        if self.is_committed {
+            let number = open.checkpoint().number;
+            self.channel.dead_letters.keep(self.channel.id(), &self.name, number, open.proposal())?;
+            self.counter.raise_committed(&open.proposal().counts);
+            self.is_committed = false;
+        }
+        open.settle(outcome)
+    }
+}
+
+/// Reads an open intent's events from the channel again.
+struct IntentEvents<'a> {
+    open: &'a dyn OpenIntent,
+    next: u64,
+}
+
+impl Replay for IntentEvents<'_> {
+    fn next(&mut self) -> Result<Option<(u64, Batch)>> {
+        let found = self.open.replay(self.next)?;
+        if let Some((index, batch)) = &found {
+            self.next = index + batch.len() as u64;
+        }
+        Ok(found)
+    }
+}
