@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tailrace_core::RealHost;
-use tailrace_core::channel::ChannelContext;
+use tailrace_core::channel::{ChannelContext, SourceRecord};
 use tailrace_core::plan::Registry;
 use tailrace_testkit::{Agent, BASELINE, Process, amend};
 
@@ -153,7 +153,8 @@ fn stored_cursors(agent: &Agent) -> Result<(usize, usize)> {
         tailrace_core::testing::configure(file, &[("dataDirs", &data), ("checkpointDir", &checkpoint)])?;
     let host = Arc::new(RealHost::default());
     let channel = (plan.open)(ChannelContext { name: "ch".into(), default_dir: data.into(), host })?;
-    let streams = channel.source("src").context("the channel knows no source")?.streams;
+    let SourceRecord { streams, counts } = channel.producer("src").stored();
+    anyhow::ensure!(!counts.is_empty(), "the channel knows no source");
     channel.close()?;
     Ok((streams.len(), streams.iter().map(|(name, stream)| name.len() + stream.cursor.state.len()).sum()))
 }

@@ -1,4 +1,4 @@
-//! The books as the ledger needs them.
+//! The summary as the ledger needs it.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,11 +8,11 @@ use tailrace_core::plan::ChannelKind;
 use tailrace_core::{Error, Result};
 use tailrace_disk::Disk;
 
-use crate::books::{Books, events};
 use crate::folders::Folders;
 use crate::recovery;
+use crate::summary::{Summary, events};
 
-impl Books {
+impl Summary {
     pub fn accounts(&self) -> Accounts {
         // Names with this prefix are the runtime's own, and no configured name has a dot.
         let sources = self.sources.iter().filter(|(name, _)| !name.starts_with("tailrace."));
@@ -23,7 +23,7 @@ impl Books {
         Accounts {
             numbered: self.next_event,
             replayed: self.sources.get(REPLAY_SOURCE).map_or(0, replayed),
-            queued: self.next_event.saturating_sub(self.done.len()),
+            queued: self.undelivered(),
             gone: self.lost + self.forgotten,
             forgotten: self.forgotten,
             sources: sources.map(|(name, record)| (name.clone(), record.counts.clone())).collect(),
@@ -57,12 +57,10 @@ fn read(disk: &Arc<dyn Disk>, dirs: &[PathBuf], kind: ChannelKind) -> Result<Acc
         )));
     }
     let found = recovery::read(&folders, kind)?;
-    let mut accounts = Accounts { waiting: found.books.unclaimed().len(), ..found.books.accounts() };
+    let mut accounts = Accounts { waiting: found.summary.waiting().len(), ..found.summary.accounts() };
     if accounts.queued > 0 {
-        let oldest = found.books.done.first_missing(0);
-        let sealed = found.books.sealed.iter().find(|(_, events)| events.contains(&oldest));
-        let segment = sealed.map(|(number, _)| *number).or(found.active.map(|active| active.number));
-        accounts.gauges.oldest_file = segment.and_then(|number| found.segments.get(&number).cloned());
+        let extent = found.extent(found.summary.oldest_undelivered());
+        accounts.gauges.oldest_file = extent.and_then(|extent| found.segments.get(&extent.number).cloned());
     }
     Ok(accounts)
 }

@@ -1,7 +1,7 @@
 //! The folders of one channel: their locks, their membership and their free space.
 //!
-//! Each folder holds a marker that names the channel and every other folder. The log cannot tell by
-//! itself that its newest segment is on a disk that is not mounted; the markers can.
+//! Each folder holds an id file that names the channel and every other folder. The log cannot tell by
+//! itself that its newest segment is on a disk that is not mounted; these files can.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -13,23 +13,24 @@ use tailrace_core::stored::Stored;
 use tailrace_core::{Context, Error, Host, Result};
 use tailrace_disk::{Disk, Existing, create_dir_all};
 
-use crate::{Config, DEAD_LETTERS_DIR, segment};
+use crate::config::{Config, DEAD_LETTERS_DIR};
+use crate::segment::{self, Scanner};
 
 pub(crate) const LOCK: &str = "tailrace.lock";
-const DRAFT: &str = "tailrace.draft";
+pub(crate) const DRAFT: &str = "tailrace.draft";
 const RESERVE: &str = "tailrace.reserve";
 /// In `checkpointDir`. It is no member: it only notices that all the data folders are gone.
 const WITNESS: &str = "tailrace.channel";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-struct Marker {
+struct IdFile {
     channel: u128,
-    /// The file name of each member's marker, and the folder it was last seen in.
+    /// The file name of each member's id file, and the folder it was last seen in.
     members: BTreeMap<String, String>,
 }
 
-impl Stored for Marker {
-    const NAME: &'static str = "channel marker";
+impl Stored for IdFile {
+    const NAME: &'static str = "channel id file";
     const VERSION: u8 = 1;
 }
 
@@ -43,7 +44,7 @@ pub(crate) struct Folders {
 
 impl Folders {
     /// Makes, locks and checks the folders, and enrols those that are new.
-    pub fn claim(disk: Arc<dyn Disk>, config: &Config, host: &dyn Host) -> Result<Self> {
+    pub fn lock(disk: Arc<dyn Disk>, config: &Config, host: &dyn Host) -> Result<Self> {
         let witness_dir = config.checkpoint_dir.as_ref().filter(|dir| !config.dirs.contains(dir));
         let locks =
             config.dirs.iter().chain(witness_dir).map(|dir| lock(&*disk, dir)).collect::<Result<_>>()?;
@@ -52,12 +53,12 @@ impl Folders {
                 tracing::warn!("other users may be able to read the events in {}: {error}", dir.display());
             }
         }
-        let mut found = markers(&*disk, &config.dirs)?;
+        let mut found = id_files(&*disk, &config.dirs)?;
         let witness = witness_dir.map(|dir| dir.join(WITNESS));
-        let witnessed = witness.as_ref().map(|path| read_marker(&*disk, path)).transpose()?.flatten();
+        let witnessed = witness.as_ref().map(|path| read_id_file(&*disk, path)).transpose()?.flatten();
         check_members(&found, witness.as_deref().zip(witnessed.as_ref()))?;
 
-        let channel = found.values().next().map(|marker| marker.channel);
+        let channel = found.values().next().map(|id| id.channel);
         let channel = channel.unwrap_or_else(|| u128::from(host.random()) << 64 | u128::from(host.random()));
         let folders = Self { disk, dirs: config.dirs.clone(), channel, locks };
         if found.is_empty()
@@ -68,25 +69,28 @@ impl Folders {
                 path.display()
             )));
         }
-        // A folder gets its marker before any other names it, so a crash in between refuses nothing.
-        let unlisted = Marker { channel, members: BTreeMap::new() };
+        // A folder gets its id file before any other names it, so a crash in between refuses nothing.
+        let unlisted = IdFile { channel, members: BTreeMap::new() };
         for dir in &config.dirs {
             if !found.keys().any(|path| path.parent() == Some(dir)) {
                 let path = dir.join(format!("tailrace-{:016x}.id", host.random()));
-                folders.write_marker(&path, &unlisted)?;
+                folders.write_id_file(&path, &unlisted)?;
                 found.insert(path, unlisted.clone());
             }
         }
         // This also settles every name that a killed predecessor made or removed without a sync.
-        folders.dirs.iter().try_for_each(|dir| folders.sync_dir(dir))?;
+        for dir in &folders.dirs {
+            folders.sync_dir(dir)?;
+        }
         let member = |path: &PathBuf| (file_name(path), path.parent().unwrap_or(path).display().to_string());
-        let listed = Marker { channel, members: found.keys().map(member).collect() };
-        let copies = found.into_iter().map(|(path, marker)| (path, Some(marker)));
-        for (path, _) in
-            copies.chain(witness.zip(Some(witnessed))).filter(|(_, was)| was.as_ref() != Some(&listed))
-        {
-            folders.write_marker(&path, &listed)?;
-            folders.sync_dir(path.parent().unwrap_or(&path))?;
+        let listed = IdFile { channel, members: found.keys().map(member).collect() };
+        let mut stale: Vec<_> = found.keys().filter(|path| found[*path] != listed).collect();
+        if witnessed.as_ref() != Some(&listed) {
+            stale.extend(&witness);
+        }
+        for path in stale {
+            folders.write_id_file(path, &listed)?;
+            folders.sync_dir(path.parent().unwrap_or(path))?;
         }
         Ok(folders)
     }
@@ -98,12 +102,12 @@ impl Folders {
                 return Ok(None);
             }
         }
-        let channel = markers(&*disk, dirs)?.values().next().map(|marker| marker.channel);
+        let channel = id_files(&*disk, dirs)?.values().next().map(|id| id.channel);
         Ok(channel.map(|channel| Self { disk, dirs: dirs.to_vec(), channel, locks: Vec::new() }))
     }
 
     /// Whether this process may write to the folders.
-    pub fn is_claimed(&self) -> bool {
+    pub fn is_locked(&self) -> bool {
         !self.locks.is_empty()
     }
 
@@ -125,6 +129,17 @@ impl Folders {
         Ok(segments)
     }
 
+    /// Opens a segment to read its frames.
+    pub fn open(&self, number: u64, path: &Path) -> Result<Scanner> {
+        Scanner::open(&*self.disk, path, self.channel, number)
+    }
+
+    /// A segment's length.
+    pub fn len(&self, path: &Path) -> Result<u64> {
+        let len = self.disk.size(path).context(|| format!("cannot read {}", path.display()))?;
+        len.ok_or_else(|| Error::retry(format!("{} has vanished; restore it", path.display())))
+    }
+
     /// Makes the names in a folder durable.
     #[track_caller]
     pub fn sync_dir(&self, dir: &Path) -> Result<()> {
@@ -140,19 +155,23 @@ impl Folders {
     /// Sets space aside for sinks to commit on a full disk. Not every file system can, and the
     /// channel works without it.
     pub fn hold_reserve(&self, bytes: u64) {
-        for dir in self.dirs.iter().filter(|_| bytes > 0) {
-            if let Err(error) = self.disk.reserve(&dir.join(RESERVE), bytes) {
+        for dir in &self.dirs {
+            if bytes > 0
+                && let Err(error) = self.disk.reserve(&dir.join(RESERVE), bytes)
+            {
                 tracing::debug!("cannot reserve space in {}: {error}", dir.display());
             }
         }
     }
 
     pub fn spend_reserve(&self) {
-        self.dirs.iter().for_each(|dir| _ = self.disk.remove(&dir.join(RESERVE)));
+        for dir in &self.dirs {
+            _ = self.disk.remove(&dir.join(RESERVE));
+        }
     }
 
-    fn write_marker(&self, path: &Path, marker: &Marker) -> Result<()> {
-        let mut bytes = marker.to_bytes()?;
+    fn write_id_file(&self, path: &Path, id: &IdFile) -> Result<()> {
+        let mut bytes = id.to_bytes()?;
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         let draft = path.with_file_name(DRAFT);
         let write = || {
@@ -170,11 +189,11 @@ impl Folders {
 fn is_channels(name: &str) -> bool {
     let is_segment = name.starts_with("segment-") && (name.ends_with(".log") || name.ends_with(".damaged"));
     is_segment
-        || is_marker(name)
+        || is_id_file(name)
         || [LOCK, RESERVE, WITNESS, DRAFT, DEAD_LETTERS_DIR, "interceptors"].contains(&name)
 }
 
-fn is_marker(name: &str) -> bool {
+fn is_id_file(name: &str) -> bool {
     name.starts_with("tailrace-") && name.ends_with(".id")
 }
 
@@ -189,10 +208,10 @@ fn lock(disk: &dyn Disk, dir: &Path) -> Result<Box<dyn Send + Sync>> {
     }
 }
 
-fn check_members(found: &BTreeMap<PathBuf, Marker>, witness: Option<(&Path, &Marker)>) -> Result<()> {
-    let mut all = found.iter().map(|(path, marker)| (path.as_path(), marker));
-    if let Some((first, marker)) = all.clone().next()
-        && let Some((other, _)) = all.clone().find(|(_, other)| other.channel != marker.channel)
+fn check_members(found: &BTreeMap<PathBuf, IdFile>, witness: Option<(&Path, &IdFile)>) -> Result<()> {
+    let mut all = found.iter().map(|(path, id)| (path.as_path(), id));
+    if let Some((first, id)) = all.clone().next()
+        && let Some((other, _)) = all.clone().find(|(_, other)| other.channel != id.channel)
     {
         let (first, other) = (first.display(), other.display());
         return Err(Error::fatal(format!(
@@ -200,8 +219,8 @@ fn check_members(found: &BTreeMap<PathBuf, Marker>, witness: Option<(&Path, &Mar
         )));
     }
     let is_absent = |name: &String| !found.keys().any(|path| file_name(path) == *name);
-    let absent = |(path, marker): (&Path, &Marker)| {
-        let (name, dir) = marker.members.iter().find(|(name, _)| is_absent(name))?;
+    let absent = |(path, id): (&Path, &IdFile)| {
+        let (name, dir) = id.members.iter().find(|(name, _)| is_absent(name))?;
         Some(format!(
             "data folder {dir} is missing, empty or not in dataDirs ({} lists its {name})",
             path.display()
@@ -212,25 +231,25 @@ fn check_members(found: &BTreeMap<PathBuf, Marker>, witness: Option<(&Path, &Mar
             "{problem}; mount it, or move all its files into one of the other data folders"
         )));
     }
-    match witness.filter(|_| found.is_empty()).and_then(absent) {
-        Some(problem) => Err(Error::fatal(format!(
+    match witness.and_then(absent) {
+        Some(problem) if found.is_empty() => Err(Error::fatal(format!(
             "{problem}; mount it, or empty checkpointDir to give up its events and start anew"
         ))),
-        None => Ok(()),
+        _ => Ok(()),
     }
 }
 
-fn markers(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<BTreeMap<PathBuf, Marker>> {
-    let mut markers = BTreeMap::new();
+fn id_files(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<BTreeMap<PathBuf, IdFile>> {
+    let mut id_files = BTreeMap::new();
     for dir in dirs {
-        for name in list(disk, dir)?.iter().filter(|name| is_marker(name)) {
-            markers.extend(read_marker(disk, &dir.join(name))?.map(|marker| (dir.join(name), marker)));
+        for name in list(disk, dir)?.iter().filter(|name| is_id_file(name)) {
+            id_files.extend(read_id_file(disk, &dir.join(name))?.map(|id| (dir.join(name), id)));
         }
     }
-    Ok(markers)
+    Ok(id_files)
 }
 
-fn read_marker(disk: &dyn Disk, path: &Path) -> Result<Option<Marker>> {
+fn read_id_file(disk: &dyn Disk, path: &Path) -> Result<Option<IdFile>> {
     let shown = path.display();
     let bytes = match disk.open(path).and_then(|mut file| file.read_at(0, 64 << 10)) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -238,7 +257,7 @@ fn read_marker(disk: &dyn Disk, path: &Path) -> Result<Option<Marker>> {
     };
     match bytes.split_last_chunk() {
         Some((fields, crc)) if *crc == crc32fast::hash(fields).to_le_bytes() => {
-            Marker::from_bytes(fields).map(Some).map_err(|error| error.within(shown))
+            IdFile::from_bytes(fields).map(Some).map_err(|error| error.within(shown))
         }
         _ => Err(Error::fatal(format!(
             "{shown} is damaged; replace its contents with those of a tailrace-*.id file in another data \

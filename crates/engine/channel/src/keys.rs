@@ -4,139 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::channel::ChannelContext;
-use tailrace_core::plan::{ByteCapacity, ChannelKind, ChannelPlan, Component, Durability, Registry};
+use tailrace_core::plan::{ByteCapacity, ChannelPlan, Component, Durability, Registry};
 use tailrace_core::settings::{Settings, Severity, Value};
-use tailrace_disk::{Disk, OsDisk};
+use tailrace_disk::OsDisk;
 
-use crate::folders::Folders;
-use crate::log::WINDOW_BYTES;
-use crate::{LocalChannel, reader};
+use crate::config::{Config, SEGMENT_BYTES};
 
-/// The log of a channel's dead letters, within its first folder.
-pub const DEAD_LETTERS_DIR: &str = "tailrace-dead-letters";
-/// Larger segments would only delay the return of disk space and lengthen the start.
-const SEGMENT_BYTES: u64 = 64 << 20;
-/// How often a memory channel syncs. With the time that a sync takes, a power cut costs at most a second.
-const MEMORY_SYNC_EVERY: Duration = Duration::from_millis(500);
 /// What `byteCapacity` is derived from when no `-Xmx` is given.
 const DEFAULT_HEAP: u64 = 256 << 20;
-
-/// How a [`LocalChannel`] behaves.
-#[derive(Debug, Clone)]
-pub struct Config {
-    /// Its type.
-    pub kind: ChannelKind,
-    /// Where segments go, in turn. If empty, [`Config::plan`] uses the channel's default folder.
-    pub dirs: Vec<PathBuf>,
-    /// A folder that notices when all the others are gone.
-    pub checkpoint_dir: Option<PathBuf>,
-    /// What events survive.
-    pub durability: Durability,
-    /// The most events that wait to be taken.
-    pub capacity: u64,
-    /// For a memory channel, the most body bytes that wait to be taken.
-    pub byte_capacity: Option<u64>,
-    /// How many bytes a sink may take before it must checkpoint.
-    pub taken_bytes: u64,
-    /// The size from which a new segment is started.
-    pub segment_bytes: u64,
-    /// A segment holds at least this many times its summary. 50 keeps the two copies under 5%.
-    pub summary_factor: u64,
-    /// The free space below which puts wait. Zero turns the check off.
-    pub minimum_free_bytes: u64,
-    /// The most dead letters.
-    pub dead_letter_capacity: u64,
-}
-
-impl Config {
-    /// A file channel with Flume's defaults.
-    pub fn file(dirs: Vec<PathBuf>) -> Self {
-        Self {
-            kind: ChannelKind::File,
-            dirs,
-            checkpoint_dir: None,
-            durability: Durability::SyncBeforeAck,
-            capacity: 1_000_000,
-            byte_capacity: None,
-            taken_bytes: 1 << 30,
-            segment_bytes: SEGMENT_BYTES,
-            summary_factor: 50,
-            minimum_free_bytes: 524_288_000,
-            dead_letter_capacity: 100_000,
-        }
-    }
-
-    /// A memory channel with Flume's defaults, whose log is in `dirs`.
-    pub fn memory(dirs: Vec<PathBuf>) -> Self {
-        Self {
-            kind: ChannelKind::Memory,
-            durability: Durability::SyncEvery(MEMORY_SYNC_EVERY),
-            capacity: 100,
-            taken_bytes: 8 << 20,
-            segment_bytes: WINDOW_BYTES,
-            // With a reserve of the same size, that is enough for the frames that are queued and a commit.
-            minimum_free_bytes: 5 << 20,
-            ..Self::file(dirs)
-        }
-    }
-
-    /// The plan of this channel on `disk`.
-    pub fn plan(self, disk: Arc<dyn Disk>, transaction_capacity: u64, keep_alive: Duration) -> ChannelPlan {
-        let opener = |derive: fn(&Self, &ChannelContext) -> Self| -> tailrace_core::plan::Opener<_, _> {
-            let (config, disk) = (self.clone(), disk.clone());
-            Arc::new(move |context: ChannelContext| {
-                let channel =
-                    LocalChannel::open(disk.clone(), context.host.clone(), derive(&config, &context))?;
-                Ok(Box::new(channel) as Box<dyn tailrace_core::channel::Channel>)
-            })
-        };
-        let (open, open_dead_letters) = (opener(Self::placed), opener(Self::dead_letters));
-        let Self { kind, durability, capacity, dirs: data_dirs, checkpoint_dir, .. } = self.clone();
-        ChannelPlan {
-            kind,
-            durability,
-            capacity,
-            byte_capacity: None,
-            spare_disk_bytes: self.segment_bytes.saturating_add(self.minimum_free_bytes),
-            transaction_capacity,
-            keep_alive,
-            data_dirs,
-            checkpoint_dir,
-            open,
-            broker: None,
-            open_dead_letters,
-            read_dead_letters: Arc::new(move |context| {
-                let folders = Folders::look(disk.clone(), &self.dead_letters(&context).dirs)?;
-                let letters = folders.map(|folders| reader::unreleased(folders, ChannelKind::File));
-                Ok(Box::new(letters.transpose()?.into_iter().flatten()))
-            }),
-        }
-    }
-
-    fn placed(&self, context: &ChannelContext) -> Self {
-        let dirs = if self.dirs.is_empty() { vec![context.default_dir.clone()] } else { self.dirs.clone() };
-        Self { dirs, ..self.clone() }
-    }
-
-    fn dead_letters(&self, context: &ChannelContext) -> Self {
-        let dirs = self.placed(context).dirs.iter().take(1).map(|dir| dir.join(DEAD_LETTERS_DIR)).collect();
-        Self { capacity: self.dead_letter_capacity, minimum_free_bytes: 0, ..Self::file(dirs) }
-    }
-
-    /// Enough for the puts that may be queued ahead of a sink's commit, and for the commit.
-    pub(crate) fn reserve_bytes(&self) -> u64 {
-        self.minimum_free_bytes.min(WINDOW_BYTES + (2 << 20))
-    }
-
-    pub(crate) fn warn_of_full_disk(&self) {
-        tracing::warn!(
-            "less than minimumRequiredSpace ({} bytes) is free in {}; sources wait and sinks go on until there is",
-            self.minimum_free_bytes,
-            self.dirs.iter().map(|dir| dir.display().to_string()).collect::<Vec<_>>().join(" and "),
-        );
-    }
-}
 
 /// Adds the channels.
 pub fn register(registry: &mut Registry) {

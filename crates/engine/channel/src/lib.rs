@@ -7,33 +7,38 @@
 //! | Module | Job |
 //! |---|---|
 //! | `frame`, `segment` | Checksummed frames in numbered files |
+//! | `config` | How a channel behaves |
 //! | `folders` | Locks, membership and free space of the data folders |
 //! | `log` | The queue of unsynced frames, and writing it out |
-//! | `books` | What the frames mean: the channel's durable state |
-//! | `recovery` | From what is on disk to books and a place to append |
+//! | `summary` | What the frames mean: the channel's durable state |
+//! | `recovery` | From what is on disk to a summary and a place to append |
 //! | `migration` | Reading the logs of earlier releases |
 //! | `reader` | Finding events on disk |
-//! | `queue` | Who holds which events |
-//! | `accounts` | The books as the ledger needs them, also of a stopped channel |
+//! | `queue` | Which events wait, and which are in memory |
+//! | `accounts` | The summary as the ledger needs it, also of a stopped channel |
 //! | `local` | The [`Channel`](tailrace_core::channel::Channel) contract over all of that |
+//! | `plan`, `keys` | From `flume.conf` to a channel |
 
 mod accounts;
-mod books;
+mod config;
 mod folders;
 mod frame;
 mod keys;
 mod local;
 mod log;
 mod migration;
+mod plan;
 mod queue;
 mod ranges;
 mod reader;
 mod recovery;
 mod segment;
+mod summary;
 #[cfg(test)]
 mod tests;
 pub mod tools;
 
 pub use accounts::read_accounts;
-pub use keys::{Config, DEAD_LETTERS_DIR, register};
+pub use config::{Acceptance, Config, DEAD_LETTERS_DIR};
+pub use keys::register;
 pub use local::LocalChannel;

@@ -142,7 +142,7 @@ impl Log {
         self.is_writing || self.is_syncing
     }
 
-    /// Claims the next frames to write, if there is anything to do. They go back to [`Self::end_write`].
+    /// Picks the next frames to write, if there is anything to do. They go back to [`Self::end_write`].
     pub fn begin_write(&mut self, syncs: Syncs) -> Option<Write> {
         // Without a file the segment would be cut, and the sync under way would vouch for what was cut off.
         if self.is_writing || (self.is_syncing && self.file.is_none()) {
@@ -265,7 +265,7 @@ mod tests {
     use tailrace_disk::SimDisk;
 
     use super::*;
-    use crate::books::Record;
+    use crate::summary::Record;
 
     /// A log in whose first segment two frames are written and about to be synced, and a third waits.
     fn log_in_a_sync(disk: &SimDisk) -> (Log, Position) {

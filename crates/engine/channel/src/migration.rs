@@ -15,12 +15,12 @@ use tailrace_core::Result;
 use tailrace_core::channel::{SinkRecord, SourceRecord};
 use tailrace_core::plan::ChannelKind;
 
-use crate::books::{self, Books};
 use crate::frame::Payload;
 use crate::ranges::Ranges;
+use crate::summary::{self, Summary};
 
 #[derive(Deserialize)]
-struct BooksV1 {
+struct SummaryV1 {
     next_event: u64,
     done: Ranges,
     lost: u64,
@@ -29,22 +29,22 @@ struct BooksV1 {
     sinks: BTreeMap<String, SinkRecord>,
 }
 
-/// The books in a summary of any version.
-pub(crate) fn read_summary(summary: &Payload) -> Result<Books> {
-    if summary.version > 1 {
-        return books::decode(&summary.meta);
+/// Decodes a summary of any version.
+pub(crate) fn read_summary(frame: &Payload) -> Result<Summary> {
+    if frame.version > 1 {
+        return summary::decode(&frame.meta);
     }
-    let BooksV1 { next_event, done, lost, sealed, sources, sinks } = books::decode(&summary.meta)?;
-    Ok(Books { next_event, done, lost, sealed, sources, sinks, forgotten: 0, in_memory_from: None })
+    let SummaryV1 { next_event, done, lost, sealed, sources, sinks } = summary::decode(&frame.meta)?;
+    Ok(Summary { next_event, done, lost, sealed, sources, sinks, forgotten: 0, in_memory_from: None })
 }
 
-/// Completes the books that were replayed from a log of `version`. `has_events` is whether the replay met any.
-pub(crate) fn complete(books: &mut Books, version: u32, kind: ChannelKind, has_events: bool) {
+/// Completes the summary that was replayed from a log of `version`. `has_events` is whether the replay met any.
+pub(crate) fn complete(summary: &mut Summary, version: u32, kind: ChannelKind, has_events: bool) {
     // In version 1 a memory channel wrote no events, and its log does not say that it is one. A log that
     // holds events was a file channel's, whatever the configuration calls it today.
-    let holds_events = has_events || books.sealed.values().any(|events| !events.is_empty());
+    let holds_events = has_events || summary.sealed.values().any(|events| !events.is_empty());
     if version == 1 && kind == ChannelKind::Memory && !holds_events {
-        books.forgotten = std::mem::take(&mut books.lost);
-        books.in_memory_from = Some(0);
+        summary.forgotten = std::mem::take(&mut summary.lost);
+        summary.in_memory_from = Some(0);
     }
 }

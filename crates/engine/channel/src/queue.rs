@@ -1,13 +1,11 @@
-//! Who holds which events, and which of them are in memory. None of this is durable: taking and
+//! Which events wait to be taken, and which are in memory. None of this is durable: taking and
 //! rolling back only move numbers between sets.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use tailrace_core::Batch;
-use tailrace_core::sink::Span;
 
-use crate::books::events;
 use crate::ranges::Ranges;
 
 /// What a held batch costs beside its events.
@@ -17,17 +15,9 @@ const BATCH_OVERHEAD: u64 = 512;
 pub(crate) struct Queue {
     /// The events that nobody holds.
     waiting: Ranges,
-    leases: BTreeMap<String, Lease>,
     /// Batches in memory, by the number of their first event.
     held: BTreeMap<u64, Batch>,
     held_bytes: u64,
-}
-
-/// What a sink has taken since its last intent.
-#[derive(Default)]
-pub(crate) struct Lease {
-    pub spans: Vec<Span>,
-    pub bytes: u64,
 }
 
 impl Queue {
@@ -50,32 +40,6 @@ impl Queue {
 
     pub fn withdraw(&mut self, events: Range<u64>) {
         self.waiting.remove(events);
-    }
-
-    /// Puts events back, but for those that are `done`.
-    pub fn give_back(&mut self, spans: &[Span], done: &Ranges) {
-        for span in spans {
-            done.missing_from(events(span)).iter().for_each(|range| self.waiting.insert(range));
-        }
-    }
-
-    pub fn lend(&mut self, sink: &str, start: u64, batch: &Batch) {
-        let end = start + batch.len() as u64;
-        self.waiting.remove(start..end);
-        let lease = self.leases.entry(sink.to_owned()).or_default();
-        lease.bytes += batch.size() as u64;
-        match lease.spans.last_mut() {
-            Some(last) if last.end == start => last.end = end,
-            _ => lease.spans.push(Span { partition: 0, start, end }),
-        }
-    }
-
-    pub fn lease(&self, sink: &str) -> Option<&Lease> {
-        self.leases.get(sink)
-    }
-
-    pub fn end_lease(&mut self, sink: &str) -> Vec<Span> {
-        self.leases.remove(sink).unwrap_or_default().spans
     }
 
     pub fn held_bytes(&self) -> u64 {

@@ -45,7 +45,9 @@ impl Ranges {
     pub fn missing_from(&self, range: Range<u64>) -> Self {
         let mut missing = Self::default();
         missing.insert(range);
-        self.iter().for_each(|present| missing.remove(present));
+        for present in self.iter() {
+            missing.remove(present);
+        }
         missing
     }
 

@@ -6,12 +6,14 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use tailrace_core::plan::ChannelKind;
 use tailrace_core::{Batch, Error, Result};
 
 use crate::folders::Folders;
 use crate::segment::{Item, Scanner};
-use crate::{books, queue, recovery};
+use crate::summary;
+
+/// How much of a run of bad bytes is copied at once.
+pub(crate) const PIECE_BYTES: u64 = 1 << 20;
 
 /// A segment to look in.
 pub(crate) struct Extent {
@@ -45,21 +47,19 @@ impl Reader {
         {
             return Ok(Lookup::Found(*first, batch.clone()));
         }
+        // A scan goes only forward, and within one segment.
         let reusable =
             self.place.take().filter(|(scanner, next)| scanner.segment() == extent.number && *next <= event);
-        let (mut scanner, len) = match (reusable, extent.synced_len) {
-            (Some((scanner, _)), Some(len)) => (scanner, len),
-            (Some((scanner, _)), None) => (scanner, recovery::len(folders, &extent.path)?),
-            (None, synced_len) => {
-                let (scanner, len) = recovery::open(folders, extent.number, &extent.path)?;
-                (scanner, synced_len.unwrap_or(len))
-            }
+        let mut scanner = match reusable {
+            Some((scanner, _)) => scanner,
+            None => folders.open(extent.number, &extent.path)?,
         };
+        let len = extent.synced_len.map_or_else(|| folders.len(&extent.path), Ok)?;
         let mut bad = Vec::new();
         let resumes_at = loop {
             match scanner.next(len, |header| (header.first_event..header.end_event()).contains(&event))? {
                 Some(Item::Frame(header, Some(payload))) => {
-                    let batch = books::split_put(&payload.meta)
+                    let batch = summary::split_put(&payload.meta)
                         .and_then(|(_, index)| Batch::decode(index, payload.body));
                     let batch = batch.map_err(|error| Error::fatal(error).within(extent.path.display()))?;
                     self.place = Some((scanner, header.end_event()));
@@ -85,21 +85,22 @@ impl Reader {
 
 /// Says what was lost, and keeps the bad bytes for a person to look at.
 fn report(folders: &Folders, scanner: &mut Scanner, bytes: Range<u64>, events: Range<u64>) {
-    const PIECE: u64 = 1 << 20;
     let aside = scanner.path.with_extension(format!("{}.damaged", bytes.start));
-    let copy = || -> Result<(), Box<dyn std::error::Error>> {
+    let mut copy = || -> Result<(), Box<dyn std::error::Error>> {
         folders.disk.remove(&aside)?;
         let mut file = folders.disk.create(&aside)?;
-        for start in bytes.clone().step_by(PIECE as usize) {
-            file.append(&scanner.read(start..start + PIECE, bytes.end)?)?;
+        for start in bytes.clone().step_by(PIECE_BYTES as usize) {
+            file.append(&scanner.read(start..start + PIECE_BYTES, bytes.end)?)?;
         }
         Ok(file.flush()?)
     };
-    let kept = match (!bytes.is_empty() && folders.is_claimed()).then(copy) {
-        None => String::new(),
-        Some(Ok(())) => format!("; the bad bytes are kept in {}", aside.display()),
-        Some(Err(error)) => format!("; the bad bytes could not be kept: {error}"),
-    };
+    let mut kept = String::new();
+    if !bytes.is_empty() && folders.is_locked() {
+        kept = match copy() {
+            Ok(()) => format!("; the bad bytes are kept in {}", aside.display()),
+            Err(error) => format!("; the bad bytes could not be kept: {error}"),
+        };
+    }
     tracing::error!(
         "{} is damaged or cut off at byte {}: {} events are lost (numbers {} to {}), and the rest is delivered{kept}",
         scanner.path.display(),
@@ -108,40 +109,4 @@ fn report(folders: &Folders, scanner: &mut Scanner, bytes: Range<u64>, events: R
         events.start,
         events.end.saturating_sub(1),
     );
-}
-
-/// Reads every event that a channel has not released, without locking or changing it.
-pub(crate) fn unreleased(
-    folders: Folders,
-    kind: ChannelKind,
-) -> Result<impl Iterator<Item = Result<(u64, Batch)>>> {
-    let found = recovery::read(&folders, kind)?;
-    let mut wanted = found.books.done.missing_from(0..found.books.next_event);
-    let mut reader = Reader::default();
-    Ok(std::iter::from_fn(move || {
-        loop {
-            let range = wanted.iter().next()?;
-            let sealed = found.books.sealed.iter().find(|(_, events)| events.contains(&range.start));
-            let (number, end_event, synced_len) = match (sealed, &found.active) {
-                (Some((number, events)), _) => (*number, events.end, None),
-                (None, active) => {
-                    (active.as_ref()?.number, found.books.next_event, Some(active.as_ref()?.len))
-                }
-            };
-            let path =
-                found.segments.get(&number).cloned().unwrap_or_else(|| crate::segment::name(number).into());
-            match reader.find(&folders, &Extent { number, path, end_event, synced_len }, range.start) {
-                Ok(Lookup::Found(first, batch)) => {
-                    let batch = queue::part(first, &batch, range.clone());
-                    wanted.remove(range.start..range.start + batch.len() as u64);
-                    return Some(Ok((range.start, batch)));
-                }
-                Ok(Lookup::Missing(events)) => wanted.remove(events),
-                Err(error) => {
-                    wanted = Default::default();
-                    return Some(Err(error));
-                }
-            }
-        }
-    }))
 }

@@ -1,4 +1,4 @@
-//! From what is on disk to the books and a place to append.
+//! From what is on disk to the summary and a place to append.
 //!
 //! Only the newest segment is read, so the time to start does not grow with the backlog. Older ones
 //! are read only if it has no summary.
@@ -8,24 +8,25 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use tailrace_core::plan::ChannelKind;
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Batch, Context, Error, Result};
 
-use crate::books::{self, Books, Record};
 use crate::folders::Folders;
 use crate::frame::{FORMAT_VERSION, Kind};
-use crate::migration;
-use crate::segment::{self, Item, PREAMBLE_BYTES, Scanner};
+use crate::reader::{Extent, Lookup, Reader};
+use crate::segment::{self, Item, PREAMBLE_BYTES};
+use crate::summary::{self, Record, Summary};
+use crate::{migration, queue};
 
 /// What the segments say.
 pub(crate) struct Found {
-    pub books: Books,
+    pub summary: Summary,
     /// Every segment on disk.
     pub segments: BTreeMap<u64, PathBuf>,
     /// The segment to go on in, unless there is none with a summary.
     pub active: Option<Active>,
     /// Whether frames that had been synced are unreadable.
     pub damaged: bool,
-    /// Whether the books differ from what the frames say, so that the log must go on from a new summary.
+    /// Whether the summary differs from what the frames say, so that the log must go on in a new segment.
     pub needs_summary: bool,
     /// The format version of the last summary.
     version: u32,
@@ -67,7 +68,7 @@ pub(crate) fn read(folders: &Folders, kind: ChannelKind) -> Result<Found> {
         }
     }
     let mut found = Found {
-        books: Books::default(),
+        summary: Summary::default(),
         segments: segments.clone(),
         active: None,
         damaged: false,
@@ -79,14 +80,41 @@ pub(crate) fn read(folders: &Folders, kind: ChannelKind) -> Result<Found> {
         let is_sealed = segments.contains_key(&(number + 1));
         found.replay(folders, number, path, is_sealed)?;
     }
-    migration::complete(&mut found.books, found.version, kind, found.has_events);
-    let forgotten = found.books.forget_events_in_memory();
+    migration::complete(&mut found.summary, found.version, kind, found.has_events);
+    let forgotten = found.summary.forget_events_in_memory();
     found.needs_summary = forgotten > 0 || found.version < FORMAT_VERSION;
     Ok(found)
 }
 
+/// Reads every event that a channel has not released, without locking or changing it.
+pub(crate) fn unreleased(
+    folders: Folders,
+    kind: ChannelKind,
+) -> Result<impl Iterator<Item = Result<(u64, Batch)>>> {
+    let found = read(&folders, kind)?;
+    let mut wanted = found.summary.done.missing_from(0..found.summary.next_event);
+    let mut reader = Reader::default();
+    Ok(std::iter::from_fn(move || {
+        loop {
+            let range = wanted.iter().next()?;
+            match reader.find(&folders, &found.extent(range.start)?, range.start) {
+                Ok(Lookup::Found(first, batch)) => {
+                    let batch = queue::part(first, &batch, range.clone());
+                    wanted.remove(range.start..range.start + batch.len() as u64);
+                    return Some(Ok((range.start, batch)));
+                }
+                Ok(Lookup::Missing(events)) => wanted.remove(events),
+                Err(error) => {
+                    wanted = Default::default();
+                    return Some(Err(error));
+                }
+            }
+        }
+    }))
+}
+
 fn has_summary(folders: &Folders, number: u64, path: &Path) -> Result<bool> {
-    let (mut scanner, len) = open(folders, number, path)?;
+    let (mut scanner, len) = (folders.open(number, path)?, folders.len(path)?);
     loop {
         match scanner.next(len, |header| header.kind == Kind::Summary)? {
             Some(Item::Bad(_)) => {}
@@ -96,21 +124,23 @@ fn has_summary(folders: &Folders, number: u64, path: &Path) -> Result<bool> {
     }
 }
 
-pub(crate) fn open(folders: &Folders, number: u64, path: &Path) -> Result<(Scanner, u64)> {
-    Ok((Scanner::open(&*folders.disk, path, folders.channel, number)?, len(folders, path)?))
-}
-
-pub(crate) fn len(folders: &Folders, path: &Path) -> Result<u64> {
-    let len = folders.disk.size(path).context(|| format!("cannot read {}", path.display()))?;
-    len.ok_or_else(|| Error::retry(format!("{} has vanished; restore it", path.display())))
-}
-
 impl Found {
+    /// The segment that holds an event. If that is missing, its path is only its name.
+    pub fn extent(&self, event: u64) -> Option<Extent> {
+        let (number, end_event, synced_len) = match (self.summary.sealed_with(event), &self.active) {
+            (Some((number, end_event)), _) => (number, end_event, None),
+            (None, Some(active)) => (active.number, self.summary.next_event, Some(active.len)),
+            (None, None) => return None,
+        };
+        let path = self.segments.get(&number).cloned().unwrap_or_else(|| segment::name(number).into());
+        Some(Extent { number, path, end_event, synced_len })
+    }
+
     fn replay(&mut self, folders: &Folders, number: u64, path: &Path, is_sealed: bool) -> Result<()> {
-        let (mut scanner, file_len) = open(folders, number, path)?;
+        let (mut scanner, file_len) = (folders.open(number, path)?, folders.len(path)?);
         let mut known_synced = is_sealed.then_some(file_len);
         let mut active =
-            Active { number, first_event: self.books.next_event, len: 0, file_len, summary_bytes: 0 };
+            Active { number, first_event: self.summary.next_event, len: 0, file_len, summary_bytes: 0 };
         let mut previous =
             self.active.as_ref().map(|before| (before.number, before.first_event..active.first_event));
         while let Some(item) = scanner.next(file_len, |_| true)? {
@@ -135,22 +165,23 @@ impl Found {
                     continue;
                 }
             };
-            self.books.sealed.extend(previous.take());
+            // The segment before this one counts as sealed only once this one has a good frame.
+            self.summary.sealed.extend(previous.take());
             let at =
                 |error: Error| error.within(format!("{} before byte {}", path.display(), scanner.offset()));
             match header.kind {
                 Kind::Summary => {
-                    self.books = migration::read_summary(&payload).map_err(at)?;
+                    self.summary = migration::read_summary(&payload).map_err(at)?;
                     self.version = payload.version;
                     (active.first_event, active.summary_bytes) = (header.first_event, header.frame_len());
                 }
                 Kind::Events => {
-                    self.books.apply(books::split_put(&payload.meta).map_err(at)?.0);
+                    self.summary.apply(summary::split_put(&payload.meta).map_err(at)?.0);
                     self.has_events = true;
                 }
-                Kind::Record => self.books.apply(books::decode(&payload.meta).map_err(at)?),
+                Kind::Record => self.summary.apply(summary::decode(&payload.meta).map_err(at)?),
             }
-            self.books.next_event = header.end_event();
+            self.summary.next_event = header.end_event();
             active.len = scanner.offset();
         }
         if active.len > 0 {
@@ -163,7 +194,7 @@ impl Found {
                  sources and sinks go back to an earlier state, so events may be delivered again",
                 path.display()
             );
-        } else if folders.is_claimed() {
+        } else if folders.is_locked() {
             tracing::warn!(
                 "{} holds no readable frame. A crash just as it was made leaves that, and costs nothing; \
                  if there was none, check the disk, for what the segment held is lost",
@@ -173,13 +204,13 @@ impl Found {
         Ok(())
     }
 
-    /// Makes the disk agree with the books, and durably so, before anything acts on them.
+    /// Makes the disk agree with the summary, and durably so, before anything acts on it.
     pub fn repair(&mut self, folders: &Folders) -> Result<()> {
         self.check_complete()?;
         let disk = &*folders.disk;
         let active = self.active.as_ref().map(|active| active.number);
         let is_unused =
-            |number: &u64, _: &mut _| Some(*number) != active && !self.books.sealed.contains_key(number);
+            |number: &u64, _: &mut _| Some(*number) != active && !self.summary.sealed.contains_key(number);
         for (number, path) in self.segments.extract_if(.., is_unused) {
             let shown = path.display();
             if self.damaged && Some(number) > active {
@@ -212,8 +243,8 @@ impl Found {
     /// Refuses to go on without a segment whose events are still needed.
     fn check_complete(&mut self) -> Result<()> {
         let is_absent = |number: &u64, _: &mut _| !self.segments.contains_key(number);
-        for (number, events) in self.books.sealed.extract_if(.., is_absent).collect::<Vec<_>>() {
-            let needed = self.books.done.missing_from(events.clone()).len();
+        for (number, events) in self.summary.sealed.extract_if(.., is_absent).collect::<Vec<_>>() {
+            let needed = self.summary.done.missing_from(events.clone()).len();
             if needed > 0 && !self.damaged {
                 return Err(Error::fatal(format!(
                     "{} is in none of the data folders, and {needed} of its events are not yet delivered; \
@@ -222,14 +253,14 @@ impl Found {
                 )));
             }
             // The damage may have taken the record of their delivery, so this can count too many.
-            self.books.apply(Record::Lost { events });
+            self.summary.apply(Record::Lost { events });
         }
         Ok(())
     }
 }
 
 fn highest_synced(folders: &Folders, number: u64, path: &Path) -> Result<u64> {
-    let (mut scanner, len) = open(folders, number, path)?;
+    let (mut scanner, len) = (folders.open(number, path)?, folders.len(path)?);
     let mut highest = PREAMBLE_BYTES;
     while let Some(item) = scanner.next(len, |_| false)? {
         if let Item::Frame(header, _) = item {

@@ -112,10 +112,8 @@ impl Scanner {
             let body = meta.split_off(meta.len().min(header.meta_len as usize));
             let payload =
                 Payload { version: header.version, ..Payload::new(header.kind, header.count, meta, body) };
-            match payload.header(header.first_event, header.synced) == header {
-                true => Item::Frame(header, Some(payload)),
-                false => Item::Bad(start..end),
-            }
+            let is_intact = payload.header(header.first_event, header.synced) == header;
+            if is_intact { Item::Frame(header, Some(payload)) } else { Item::Bad(start..end) }
         } else {
             Item::Frame(header, None)
         };

@@ -35,20 +35,18 @@ pub enum Move {
     Yield(Vec<u32>),
 }
 
-/// The part of a [`Channel`](crate::channel::Channel) whose partitions come and go.
-pub trait Partitioned {
+/// One sink's share of a channel whose partitions come and go.
+pub trait Partitions {
     /// A new instance of the sink has been opened, which has claimed nothing.
-    fn join(&self, sink: &str);
+    fn join(&self);
 
     /// The move that the sink must make next.
-    fn next_move(&self, sink: &str) -> Result<Option<Move>>;
+    fn next_move(&self) -> Result<Option<Move>>;
 
     /// The sink has made the move. The offsets of claims are now the destination's.
-    fn moved(&self, sink: &str, made: Move) -> Result<()>;
+    fn moved(&self, made: Move) -> Result<()>;
 
-    /// The partition of the batch that the sink took last.
-    fn taken_from(&self, sink: &str) -> u32;
-
-    /// The sink has stopped taking, so others may have its partitions.
-    fn leave(&self, sink: &str);
+    /// The sink has stopped taking and its lease is empty, so others may have its partitions. Its next
+    /// take asks for a share again.
+    fn leave(&self);
 }

@@ -6,10 +6,10 @@ use std::num::NonZeroU64;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use rustix::fs::{Advice, CWD, FallocateFlags, RenameFlags};
+use rustix::fs::{CWD, FallocateFlags, RenameFlags};
 use rustix::io::Errno;
 
-use crate::os_appender::OsAppender;
+use crate::os_appender::{OsAppender, forget_pages};
 use crate::{Appender, Disk, Existing, Reader, privacy};
 
 /// The file systems of this machine.
@@ -116,12 +116,6 @@ impl Disk for OsDisk {
 
 fn open_or_create(path: &Path) -> io::Result<File> {
     File::options().create(true).truncate(false).write(true).mode(privacy::FILE_MODE).open(path)
-}
-
-/// Drops clean cached pages. Filling the page cache with bytes that nobody reads again costs more
-/// than the I/O itself. It is advice, so a failure does not matter.
-pub(crate) fn forget_pages(file: &File, offset: u64, len: Option<NonZeroU64>) {
-    _ = rustix::fs::fadvise(file, offset, len, Advice::DontNeed);
 }
 
 struct OsReader {

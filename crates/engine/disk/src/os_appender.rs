@@ -13,9 +13,8 @@ use std::sync::Arc;
 
 use memmap2::MmapMut;
 use parking_lot::Mutex;
-use rustix::fs::OFlags;
+use rustix::fs::{Advice, OFlags};
 
-use crate::os::forget_pages;
 use crate::{Appender, PendingSync};
 
 const BLOCK: usize = 4096;
@@ -99,7 +98,7 @@ pub(crate) struct OsAppender {
 
 impl OsAppender {
     pub fn new(file: File, len: u64) -> Self {
-        let out = Output { file: Arc::new(file), len, direct: Some(false), cached_bytes: 0 };
+        let out = Output { file: Arc::new(file), len, mode: Mode::Cached, cached_bytes: 0 };
         Self { out, small: Vec::new(), large: None }
     }
 }
@@ -111,7 +110,7 @@ impl Appender for OsAppender {
                 self.small.extend_from_slice(bytes);
                 return Ok(());
             }
-            self.large = self.out.direct.and_then(|_| Large::borrow());
+            self.large = if self.out.mode == Mode::DirectRefused { None } else { Large::borrow() };
             let small = std::mem::take(&mut self.small);
             match &mut self.large {
                 Some(large) => {
@@ -161,9 +160,17 @@ impl Appender for OsAppender {
 struct Output {
     file: Arc<File>,
     len: u64,
-    /// Whether the descriptor is set to direct I/O; `None` once the file system has refused it.
-    direct: Option<bool>,
+    mode: Mode,
     cached_bytes: usize,
+}
+
+/// How the descriptor is set.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Cached,
+    Direct,
+    /// Cached for good, because the file system has refused direct I/O.
+    DirectRefused,
 }
 
 impl Output {
@@ -176,11 +183,11 @@ impl Output {
             return self.write_cached(bytes);
         }
         self.write_cached(head)?;
-        match self.set_direct(true).and_then(|()| self.file.write_all_at(blocks, self.len)) {
+        match self.switch_to(Mode::Direct).and_then(|()| self.file.write_all_at(blocks, self.len)) {
             Ok(()) => self.len += blocks.len() as u64,
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                self.set_direct(false)?;
-                self.direct = None;
+                self.switch_to(Mode::Cached)?;
+                self.mode = Mode::DirectRefused;
                 self.write_cached(blocks)?;
             }
             Err(error) => return Err(error),
@@ -190,7 +197,7 @@ impl Output {
 
     fn write_cached(&mut self, bytes: &[u8]) -> io::Result<()> {
         if !bytes.is_empty() {
-            self.set_direct(false)?;
+            self.switch_to(Mode::Cached)?;
             self.file.write_all_at(bytes, self.len)?;
             self.len += bytes.len() as u64;
             self.cached_bytes += bytes.len();
@@ -198,13 +205,20 @@ impl Output {
         Ok(())
     }
 
-    fn set_direct(&mut self, direct: bool) -> io::Result<()> {
-        if self.direct == Some(!direct) {
-            rustix::fs::fcntl_setfl(&self.file, if direct { OFlags::DIRECT } else { OFlags::empty() })?;
-            self.direct = Some(direct);
+    fn switch_to(&mut self, mode: Mode) -> io::Result<()> {
+        if self.mode != mode && self.mode != Mode::DirectRefused {
+            let flags = if mode == Mode::Direct { OFlags::DIRECT } else { OFlags::empty() };
+            rustix::fs::fcntl_setfl(&self.file, flags)?;
+            self.mode = mode;
         }
         Ok(())
     }
+}
+
+/// Drops clean cached pages. Filling the page cache with bytes that nobody reads again costs more
+/// than the I/O itself. It is advice, so a failure does not matter.
+pub(crate) fn forget_pages(file: &File, offset: u64, len: Option<NonZeroU64>) {
+    _ = rustix::fs::fadvise(file, offset, len, Advice::DontNeed);
 }
 
 #[cfg(test)]

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde_json::json;
-use tailrace_core::channel::ChannelContext;
+use tailrace_core::channel::{ChannelContext, Resumed};
 use tailrace_core::sink::Outcome;
 use tailrace_core::{RealHost, printable};
 use tailrace_runtime::dead_letters::Store;
@@ -26,20 +26,21 @@ pub(super) fn run(logs: &[Log<'_>], sink: &str, verdict: Verdict, output: &mut O
     let (name, default_dir) = (log.channel.to_owned(), log.node.default_dir.clone());
     let context = ChannelContext { name, default_dir, host: Arc::new(RealHost::default()) };
     let channel = (log.node.plan.open)(context.clone())?;
-    let open = channel.sinks().remove(sink).and_then(|record| record.open);
-    let (checkpoint, proposal) = open.context("the commit has just been settled by an agent")?;
+    let Resumed::InDoubt(open) = channel.consumer(sink).resume()? else {
+        bail!("the commit has just been settled by an agent");
+    };
+    let (number, events) = (open.checkpoint().number, events_of(open.checkpoint()));
     let (outcome, word, fate) = match verdict {
         Verdict::Committed => (Outcome::Committed, "committed", "counted as delivered"),
         Verdict::Aborted => (Outcome::Aborted, "aborted", "to be delivered again"),
     };
     if outcome == Outcome::Committed {
         let store = Store::new(log.node, context);
-        store.keep(channel.id(), sink, checkpoint.number, &proposal)?;
+        store.keep(channel.id(), sink, number, open.proposal())?;
         store.close()?;
     }
-    channel.settle(sink, outcome)?;
+    open.settle(outcome)?;
     channel.close()?;
-    let (number, events) = (checkpoint.number, events_of(&checkpoint));
     let text = format!("checkpoint {number} of sink {sink} is {word}: {} {fate}", counted(events, "event"));
     let object = json!({ "sink": sink, "checkpoint": number, "outcome": word, "events": events });
     Ok(output.print(log.channel, &format!("{}: {}", log.title(), printable(text)), object)?)

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tailrace_channel::{Config, LocalChannel};
-use tailrace_core::channel::{Channel, Deposit, Destination, Proposal};
+use tailrace_core::channel::{Channel, Deposit, Destination, Proposal, Resumed};
 use tailrace_core::{Batch, RealHost};
 use tailrace_disk::OsDisk;
 use tailrace_testkit::{Agent, Audit, BASELINE, Result, amend, run, workload};
@@ -54,7 +54,7 @@ fn put_three_segments(agent: &Agent) -> Result<()> {
     let channel = open(agent)?;
     for start in [0, 10, 20] {
         let batch = Batch::of((start..start + 10).map(workload::line));
-        channel.put("src", &Deposit { batch, ..Deposit::default() }, Duration::ZERO)?;
+        channel.producer("src").put(&Deposit { batch, ..Deposit::default() }, Duration::ZERO)?;
         channel.sync()?;
     }
     Ok(channel.close()?)
@@ -141,10 +141,11 @@ fn in_doubt() -> Result<Agent> {
     let agent = Agent::new(BASELINE)?;
     put_three_segments(&agent)?;
     let channel = open(&agent)?;
-    let (taken, mut index) = (channel.take("old", 10, Duration::ZERO)?.unwrap(), Vec::new());
+    let Resumed::Ready(mut lease) = channel.consumer("old").resume()? else { panic!("an intent is open") };
+    let (taken, mut index) = (lease.take(10, Duration::ZERO)?.unwrap(), Vec::new());
     let bodies = taken.slice(0..1).encode(&mut index)?;
     let proposal = Proposal { dead_letters: Some((index, bodies)), ..Proposal::default() };
-    channel.intend("old", &Destination { kind: "lake".into(), address: "far".into() }, proposal)?;
+    lease.intend(&Destination { kind: "lake".into(), address: "far".into() }, proposal)?;
     Ok(agent)
 }
 

@@ -199,7 +199,7 @@ fn reading_a_stopped_agent_changes_nothing_and_takes_no_lock() -> Result<()> {
 
 #[test]
 fn an_imbalance_is_shown_and_fails_the_command() -> Result<()> {
-    use tailrace_core::channel::Channel;
+    use tailrace_core::channel::{Channel, Resumed};
 
     let agent = fed(&["agent.sinks"], 100)?;
     agent.run_until_idle()?;
@@ -207,8 +207,9 @@ fn an_imbalance_is_shown_and_fails_the_command() -> Result<()> {
     let config = tailrace_channel::Config::file(vec![agent.path("state/data")]);
     let channel =
         tailrace_channel::LocalChannel::open(os_disk(), tailrace_core::testing::SimHost::new(1), config)?;
-    channel.take("faulty", 10, std::time::Duration::ZERO)?;
-    channel.release("faulty", Default::default())?;
+    let Resumed::Ready(mut lease) = channel.consumer("faulty").resume()? else { panic!("an intent is open") };
+    lease.take(10, std::time::Duration::ZERO)?;
+    lease.release(Default::default())?;
     channel.close()?;
     let output = agent.command(["status", "-f", "flume.conf"]).output()?;
     let text = String::from_utf8(output.stdout)?;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_channel::Config;
+use tailrace_channel::{Acceptance, Config};
 use tailrace_core::channel::ChannelContext;
-use tailrace_core::plan::{Broker, ChannelPlan, Component, Delivery, Measure};
+use tailrace_core::plan::{Broker, ChannelPlan, Component, Delivery, Measure, writer_name};
 use tailrace_core::settings::Settings;
 use tailrace_disk::OsDisk;
 
 use super::KafkaChannel;
+use super::group::Group;
 use crate::decode::Decoding;
 use crate::reader::{Reset, Subscription, Topics};
 use crate::sink::{Encoding, check_topic};
@@ -53,6 +54,7 @@ fn configure(settings: &mut Settings) -> ChannelPlan {
     let key = settings.key("deadLetterCapacity", "The most dead letters.");
     journal.dead_letter_capacity = key.within(1..=u64::MAX, journal.dead_letter_capacity);
     let journal = Config {
+        acceptance: Acceptance::Released,
         capacity,
         segment_bytes: 16 << 20,
         taken_bytes: 64 << 20,
@@ -76,8 +78,9 @@ fn configure(settings: &mut Settings) -> ChannelPlan {
     };
     let open_journal = local.open.clone();
     let open = move |context: ChannelContext| {
-        let channel = KafkaChannel::new(open_journal(context.clone())?, &context.name, subscription.clone());
-        Ok(Box::new(channel) as _)
+        let writer = writer_name(&context.name);
+        let group = Arc::new(Group::new(open_journal(context)?, subscription.clone()));
+        Ok(Box::new(KafkaChannel { group, writer }) as _)
     };
     ChannelPlan { broker: Some(broker), open: Arc::new(open), ..local }
 }

@@ -5,7 +5,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset};
 use tailrace_core::{Batch, Result};
 
-use super::books::Taken;
+use super::progress::Taken;
 use crate::client::{ANSWER, Witness, dismiss};
 use crate::reader::{Subscription, list, passes};
 

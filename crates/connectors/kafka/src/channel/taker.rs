@@ -1,4 +1,4 @@
-//! One sink's membership of the channel's group.
+//! One sink's reader of the topic, and the partitions that the sink has claimed.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,7 +7,6 @@ use tailrace_core::sink::Span;
 use tailrace_core::takeover::{Claim, Move};
 use tailrace_core::{Batch, Result};
 
-use super::books::Taken;
 use crate::reader::{Offsets, Partition, Reader, Rebalance};
 
 #[derive(Default)]
@@ -19,34 +18,20 @@ pub struct Taker {
     next: BTreeMap<i32, u64>,
     /// The partitions of the claim that the sink is making.
     offered: Vec<Partition>,
-    /// What the sink has taken since its last checkpoint.
-    pub lease: Taken,
-    pub lease_events: u64,
-    pub lease_bytes: usize,
-    /// The events of its open intent, once they have been asked for, each batch with its index.
-    pub replayed: Vec<(u64, Batch)>,
 }
 
 impl Taker {
-    /// Returns the lease, and starts another.
-    pub fn end_lease(&mut self) -> Taken {
-        (self.lease_events, self.lease_bytes) = (0, 0);
-        let (spans, events) = (std::mem::take(&mut self.lease.spans), std::mem::take(&mut self.lease.events));
-        Taken { spans, events, ..self.lease.clone() }
-    }
-
-    /// Forgets the lease and the claims. The next claim goes back to what was committed.
-    pub fn reset(&mut self) {
-        self.end_lease();
+    pub fn forget_claims(&mut self) {
         self.next.clear();
     }
 
+    /// It gives nothing while the reader owns a partition that the sink has yet to claim.
     pub fn take(
         &mut self,
         open: impl FnOnce() -> Result<Reader>,
         limit: usize,
         wait: Duration,
-    ) -> Result<Option<Batch>> {
+    ) -> Result<Option<(Partition, Span, Batch)>> {
         let reader = match &mut self.reader {
             Some(reader) => reader,
             unopened => unopened.insert(open()?),
@@ -54,23 +39,18 @@ impl Taker {
         if reader.owned().any(|partition| !self.next.contains_key(&partition.number)) {
             return Ok(None);
         }
-        let Some((partition, batch, end)) = reader.next(limit, wait).inspect_err(|_| self.reader = None)?
-        else {
-            return Ok(None);
-        };
-        let (number, start) = (partition.number as u32, self.next.insert(partition.number, end).unwrap_or(0));
-        match self.lease.spans.last_mut() {
-            Some(last) if last.partition == number => last.end = end,
-            _ => self.lease.spans.push(Span { partition: number, start, end }),
+        let next = reader.next(limit, wait);
+        let Some((partition, batch, end)) = self.close_on_error(next)? else { return Ok(None) };
+        let start = self.next.insert(partition.number, end).unwrap_or(0);
+        let span = Span { partition: partition.number as u32, start, end };
+        Ok(Some((partition, span, batch)))
+    }
+
+    fn close_on_error<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        if outcome.is_err() {
+            self.reader = None;
         }
-        self.lease.events.resize(self.lease.spans.len(), 0);
-        if let Some(events) = self.lease.events.last_mut() {
-            *events += batch.len() as u64;
-        }
-        (self.lease.topic, self.lease.id) = (partition.topic, partition.id);
-        self.lease_events += batch.len() as u64;
-        self.lease_bytes += batch.size();
-        Ok(Some(batch))
+        outcome
     }
 
     /// `known` gives the offsets that this agent has for the partitions, or `None` if it cannot tell yet.
@@ -96,8 +76,8 @@ impl Taker {
             partition: number as u32,
             offset,
         };
-        let proposed = reader.propose(&self.offered, &known).inspect_err(|_| self.reader = None)?;
-        Ok(Some(Move::Claim(proposed.into_iter().map(claim).collect())))
+        let proposed = reader.propose(&self.offered, &known);
+        Ok(Some(Move::Claim(self.close_on_error(proposed)?.into_iter().map(claim).collect())))
     }
 
     /// Returns the offsets of what was claimed.
@@ -119,18 +99,20 @@ impl Taker {
                 reader.start(offsets.clone()).map(|started| reader.commit(&started))
             }
         };
-        outcome.inspect_err(|_| self.reader = None).map(|()| offsets)
+        self.close_on_error(outcome).map(|()| offsets)
     }
 
     pub fn commit(&mut self, offsets: &Offsets) {
-        self.reader.iter_mut().for_each(|reader| reader.commit(offsets));
+        if let Some(reader) = &mut self.reader {
+            reader.commit(offsets);
+        }
     }
 
     /// See [`Reader::lag`]. A failure to tell is left for the next take to report.
     pub fn lag(&self) -> Option<u64> {
         let reader = self.reader.as_ref()?;
         let is_claimed = reader.owned().all(|partition| self.next.contains_key(&partition.number));
-        reader.lag().ok().flatten().filter(|_| is_claimed)
+        if is_claimed { reader.lag().ok().flatten() } else { None }
     }
 
     /// The lag as of the reader's last survey.

@@ -11,8 +11,6 @@ use tailrace_core::{Batch, Event};
 pub(super) struct ByteCapacity {
     limit: Option<u64>,
     waiting: u64,
-    /// By sink, what it has taken since its last intent.
-    taken: BTreeMap<String, u64>,
     /// By sink, the events of its open intent.
     intended: BTreeMap<String, u64>,
 }
@@ -24,7 +22,7 @@ fn charge(event: Event<'_>) -> u64 {
 
 impl ByteCapacity {
     pub fn new(limit: Option<u64>) -> Self {
-        Self { limit, waiting: 0, taken: BTreeMap::new(), intended: BTreeMap::new() }
+        Self { limit, waiting: 0, intended: BTreeMap::new() }
     }
 
     /// How many of a batch's first events fit, if that is below `most`.
@@ -45,36 +43,23 @@ impl ByteCapacity {
         self.limit.map_or(0.0, |limit| self.waiting as f64 / limit.max(1) as f64)
     }
 
-    pub fn put(&mut self, batch: &Batch) {
-        self.waiting += self.charge_of(batch);
+    /// Charges for events that begin to wait, or wait again.
+    pub fn add(&mut self, charge: u64) {
+        self.waiting += charge;
     }
 
-    pub fn take(&mut self, sink: &str, batch: &Batch) {
-        let charge = self.charge_of(batch);
-        if charge > 0 {
-            self.waiting = self.waiting.saturating_sub(charge);
-            *self.taken.entry(sink.to_owned()).or_default() += charge;
-        }
+    /// Takes off the charge for events that a sink has taken.
+    pub fn remove(&mut self, charge: u64) {
+        self.waiting = self.waiting.saturating_sub(charge);
     }
 
-    pub fn roll_back(&mut self, sink: &str) {
-        self.waiting += self.taken.remove(sink).unwrap_or(0);
+    /// Remembers the charge for an intent's events, which come back if it is aborted or handed over.
+    pub fn begin_intent(&mut self, sink: &str, charge: u64) {
+        self.intended.insert(sink.to_owned(), charge);
     }
 
-    pub fn release(&mut self, sink: &str) {
-        self.taken.remove(sink);
-    }
-
-    pub fn intend(&mut self, sink: &str) {
-        self.intended.extend(self.taken.remove_entry(sink));
-    }
-
-    pub fn commit_intent(&mut self, sink: &str) {
-        self.intended.remove(sink);
-    }
-
-    pub fn give_back_intent(&mut self, sink: &str) {
-        self.waiting += self.intended.remove(sink).unwrap_or(0);
+    pub fn end_intent(&mut self, sink: &str) -> u64 {
+        self.intended.remove(sink).unwrap_or(0)
     }
 
     /// Call it when no event waits. The size of those that damage destroyed is unknown, so they stay charged until then.
@@ -82,7 +67,7 @@ impl ByteCapacity {
         self.waiting = 0;
     }
 
-    fn charge_of(&self, batch: &Batch) -> u64 {
+    pub fn charge_of(&self, batch: &Batch) -> u64 {
         if self.limit.is_some() { batch.iter().map(charge).sum() } else { 0 }
     }
 }

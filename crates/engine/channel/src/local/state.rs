@@ -5,22 +5,23 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tailrace_core::channel::{Deposit, Ticket};
-use tailrace_core::plan::Durability;
-use tailrace_core::sink::{Checkpoint, Span};
+use tailrace_core::channel::{Accounts, Deposit, Gauges, REPLAY_SOURCE, SourceRecord, SourceUpdate, Ticket};
+use tailrace_core::plan::{ChannelKind, Durability};
+use tailrace_core::sink::Span;
 use tailrace_core::{Batch, Error, Result};
 
 use super::byte_capacity::ByteCapacity;
-use super::gauges::Meter;
+use super::meter::Meter;
 use super::pace::Pace;
 use super::volatile::Volatile;
-use crate::books::{Books, Record, events};
+use crate::config::{Acceptance, Config};
 use crate::frame::Payload;
 use crate::log::{Log, Position};
 use crate::queue::Queue;
 use crate::reader::Extent;
 use crate::recovery::Found;
-use crate::{Config, segment};
+use crate::summary::{Record, Summary, events};
+use crate::{accounts, segment};
 
 /// How many bytes of untaken events are kept in memory beside the log, so that a sink that keeps up
 /// never reads the disk.
@@ -28,7 +29,7 @@ const CACHE_BYTES: u64 = 4 << 20;
 
 pub(super) struct State {
     pub config: Config,
-    pub books: Books,
+    pub summary: Summary,
     pub log: Log,
     pub queue: Queue,
     pub byte_capacity: ByteCapacity,
@@ -37,12 +38,12 @@ pub(super) struct State {
     segments: BTreeMap<u64, PathBuf>,
     active_first_event: u64,
     /// The number of the first event that this process put.
-    pub first_event_of_run: u64,
+    first_event_of_run: u64,
     summary_bytes: u64,
-    /// Files to delete once this many records are synced.
-    doomed: VecDeque<(u64, PathBuf)>,
-    /// Acknowledgements to send once this many records are accepted.
-    pub acks: Vec<(u64, Box<dyn FnOnce() + Send>)>,
+    /// Segments whose events are all done, each to be deleted once this many records are synced.
+    spent: VecDeque<(u64, PathBuf)>,
+    /// Acknowledgements to send once their put is accepted.
+    pub acks: Vec<(Ticket, Box<dyn FnOnce() + Send>)>,
     /// The data folders that have `minimumRequiredSpace`.
     pub roomy_dirs: Vec<PathBuf>,
     /// Why the last flush failed, until one succeeds.
@@ -55,56 +56,93 @@ pub(super) struct State {
 }
 
 impl State {
-    pub fn new(config: Config, channel: u128, found: Found, roomy_dirs: Vec<PathBuf>) -> Result<Self> {
-        let Found { books, segments, active, needs_summary, .. } = found;
+    pub fn new(
+        config: Config,
+        channel: u128,
+        found: Found,
+        roomy_dirs: Vec<PathBuf>,
+        now: Duration,
+    ) -> Result<Self> {
+        let Found { summary, segments, active, needs_summary, .. } = found;
         let (segment, offset) = active.as_ref().map_or((0, 0), |active| (active.number, active.len));
         let path = segments.get(&segment).cloned().unwrap_or_default().into();
         let mut state = Self {
-            log: Log::new(channel, Position { records: 0, events: books.next_event, segment, path, offset }),
-            queue: Queue::new(books.unclaimed()),
+            log: Log::new(
+                channel,
+                Position { records: 0, events: summary.next_event, segment, path, offset },
+            ),
+            queue: Queue::new(summary.waiting()),
             byte_capacity: ByteCapacity::new(config.byte_capacity),
             volatile: (config.durability == Durability::Volatile).then(Volatile::default),
             active_first_event: active.as_ref().map_or(0, |active| active.first_event),
             summary_bytes: active.as_ref().map_or(0, |active| active.summary_bytes),
-            first_event_of_run: books.next_event,
+            first_event_of_run: summary.next_event,
             config,
-            books,
+            summary,
             segments,
-            doomed: VecDeque::new(),
+            spent: VecDeque::new(),
             acks: Vec::new(),
             roomy_dirs,
             failure: None,
-            last_sync: Duration::ZERO,
+            last_sync: now,
             pace: Pace::default(),
             hurry_until: Duration::ZERO,
             meter: Meter::default(),
         };
         let is_volatile = state.volatile.is_some();
-        if active.is_none() || needs_summary || is_volatile != state.books.in_memory_from.is_some() {
-            state.books.in_memory_from = is_volatile.then_some(state.books.next_event);
+        if active.is_none() || needs_summary || is_volatile != state.summary.in_memory_from.is_some() {
+            state.summary.in_memory_from = is_volatile.then_some(state.summary.next_event);
             state.roll()?;
         }
+        // The backlog is at least as old as this start.
+        state.meter.note_arrival(0, now);
+        state.note_spent_segments();
         Ok(state)
     }
 
     pub fn ticket(&self) -> Ticket {
-        Ticket { records: self.log.appended.records, events: self.books.next_event }
+        Ticket { records: self.log.appended.records, events: self.summary.next_event }
     }
 
-    pub fn next_checkpoint(&self, sink: &str) -> Checkpoint {
-        let (attempted, previous) =
-            self.books.sinks.get(sink).map_or((0, 0), |sink| (sink.attempted, sink.committed));
-        let spans = self.queue.lease(sink).map(|lease| lease.spans.clone()).unwrap_or_default();
-        Checkpoint { number: attempted + 1, previous, spans }
-    }
-
-    /// How many records a client may be told about.
-    pub fn accepted_records(&self) -> u64 {
-        match self.config.durability {
+    /// How far clients may be told that their puts are stored.
+    pub fn accepted(&self) -> Ticket {
+        if self.config.acceptance == Acceptance::Released {
+            return Ticket { records: u64::MAX, events: self.summary.oldest_undelivered() };
+        }
+        let records = match self.config.durability {
             Durability::Volatile => u64::MAX,
             Durability::SyncEvery(_) => self.log.written.records,
             Durability::SyncBeforeAck => self.log.synced.records,
+        };
+        Ticket { records, events: u64::MAX }
+    }
+
+    /// How far puts would survive a power cut.
+    pub fn safe(&mut self) -> Ticket {
+        let records = self.log.synced.records;
+        let events = match (&mut self.volatile, self.config.kind, self.config.acceptance) {
+            (Some(volatile), ..) => volatile.safe_events(records).max(self.first_event_of_run),
+            (None, ChannelKind::File, Acceptance::Stored) => u64::MAX,
+            // A journal's folder may vanish with a container, and the source must then still have its input.
+            (None, ..) => self.summary.oldest_undelivered(),
+        };
+        Ticket { records, events }
+    }
+
+    /// A source's record, with the changes that are not in the journal yet.
+    pub fn source(&self, source: &str) -> SourceRecord {
+        let mut record = self.summary.sources.get(source).cloned().unwrap_or_default();
+        for (name, update) in self.volatile.iter().flat_map(Volatile::pending) {
+            if name == source {
+                record.apply(update);
+            }
         }
+        record
+    }
+
+    /// Whether events have come since the journal's last frame, and the journal is not stuck.
+    pub fn has_unjournaled_events(&self) -> bool {
+        self.summary.next_event > self.log.appended.events && self.failure.is_none()
     }
 
     /// How many of a batch's first events fit `capacity` and `byteCapacity`.
@@ -114,6 +152,7 @@ impl State {
         self.byte_capacity.room(batch, by_count)
     }
 
+    /// An empty channel admits any batch, or one above the capacity would wait for ever.
     pub fn admits(&self, batch: &Batch) -> bool {
         self.can_store(batch) && (self.queue.waiting() == 0 || self.room(batch) == batch.len())
     }
@@ -124,28 +163,43 @@ impl State {
         !self.log.is_full() && (batch.is_empty() || has_disk)
     }
 
-    pub fn cache_is_full(&self) -> bool {
+    /// Whether the sinks read events back from the disk, or soon will.
+    pub fn sinks_are_behind(&self) -> bool {
+        self.cache_is_full() || (self.pace.is_reading_back && self.queue.waiting() > 0)
+    }
+
+    fn cache_is_full(&self) -> bool {
         self.volatile.is_none() && self.queue.held_bytes() >= CACHE_BYTES
     }
 
     /// Stores a deposit. `frame` is its payload, if it has events that go to disk.
-    pub fn put(&mut self, source: &str, deposit: &Deposit, frame: Option<Payload>) -> Result<()> {
+    pub fn put(
+        &mut self,
+        source: &str,
+        deposit: &Deposit,
+        frame: Option<Payload>,
+        now: Duration,
+    ) -> Result<()> {
         let Deposit { batch, update } = deposit;
-        let first = self.books.next_event;
+        let first = self.summary.next_event;
         let change = || Record::Source { source: source.to_owned(), update: update.clone() };
-        match frame {
-            Some(frame) => {
-                self.roll_if_full()?;
-                self.log.append(frame, first);
-                self.books.apply(change());
-            }
-            None if self.volatile.is_some() => self.put_in_memory(source, deposit)?,
-            None => self.record(change())?,
+        if let Some(frame) = frame {
+            self.roll_if_full()?;
+            self.log.append(frame, first);
+            self.summary.apply(change());
+        } else if let Some(volatile) = &mut self.volatile {
+            let at_once = volatile.defer(source, deposit, &self.summary);
+            self.record_if_any(source.to_owned(), at_once)?;
+            self.log_delivered_cursors()?;
+        } else {
+            self.record(change())?;
         }
         if !batch.is_empty() {
-            self.books.next_event += batch.len() as u64;
-            self.byte_capacity.put(batch);
-            self.queue.offer(first..self.books.next_event);
+            self.summary.next_event += batch.len() as u64;
+            self.meter.note_arrival(first, now);
+            self.pace.note_put(batch.size(), now);
+            self.byte_capacity.add(self.byte_capacity.charge_of(batch));
+            self.queue.offer(first..self.summary.next_event);
             if !self.cache_is_full() {
                 self.queue.hold(first, batch.clone());
             }
@@ -157,64 +211,124 @@ impl State {
     pub fn record(&mut self, record: Record) -> Result<()> {
         let payload = record.payload()?;
         self.roll_if_full()?;
-        self.log.append(payload, self.books.next_event);
-        self.books.apply(record);
+        self.log.append(payload, self.summary.next_event);
+        self.summary.apply(record);
         Ok(())
     }
 
-    pub fn lend(&mut self, sink: &str, start: u64, batch: &Batch) {
-        self.queue.lend(sink, start, batch);
-        self.byte_capacity.take(sink, batch);
-        if self.queue.waiting() == 0 {
-            self.byte_capacity.note_empty();
-        }
-        // After a rollback these events are read from the log, if they are in it.
-        if self.volatile.is_none() {
-            self.queue.drop_taken(start..start + batch.len() as u64);
+    fn record_if_any(&mut self, source: String, update: SourceUpdate) -> Result<()> {
+        if update == SourceUpdate::default() {
+            Ok(())
+        } else {
+            self.record(Record::Source { source, update })
         }
     }
 
-    pub fn give_back(&mut self, spans: &[Span]) {
-        self.queue.give_back(spans, &self.books.done);
+    /// Journals the changes that were held back for events which have all been delivered.
+    fn log_delivered_cursors(&mut self) -> Result<()> {
+        let Some(volatile) = &mut self.volatile else { return Ok(()) };
+        let Some((events, due)) = volatile.take_due(self.summary.oldest_undelivered()) else { return Ok(()) };
+        for (source, update) in due {
+            self.record_if_any(source, update)?;
+        }
+        if let Some(volatile) = &mut self.volatile {
+            volatile.note_logged(events, &self.log);
+        }
+        Ok(())
+    }
+
+    /// Takes a batch, which holds `events`, out of the queue. Returns its charge against `byteCapacity`.
+    pub fn lend(&mut self, events: Range<u64>, batch: &Batch, now: Duration) -> u64 {
+        let charge = self.byte_capacity.charge_of(batch);
+        self.byte_capacity.remove(charge);
+        self.withdraw(events.clone());
+        // After a rollback these events are read from the log, if they are in it.
+        if self.volatile.is_none() {
+            self.queue.drop_taken(events);
+        }
+        self.pace.note_take(batch.size(), now);
+        self.meter.gauges.taken += batch.len() as u64;
+        charge
+    }
+
+    fn withdraw(&mut self, events: Range<u64>) {
+        self.queue.withdraw(events);
+        if self.queue.waiting() == 0 {
+            self.byte_capacity.note_empty();
+        }
+    }
+
+    /// Lets events be taken again, but for those that are done by now.
+    pub fn give_back(&mut self, spans: &[Span], charge: u64) {
+        self.byte_capacity.add(charge);
+        for span in spans {
+            for undone in self.summary.done.missing_from(events(span)).iter() {
+                self.queue.offer(undone);
+            }
+        }
     }
 
     /// Follows a record that has made `spans` done.
     pub fn after_release(&mut self, spans: &[Span]) -> Result<()> {
-        spans.iter().for_each(|span| self.queue.drop_done(events(span), &self.books.done));
-        self.doom_segments();
+        for span in spans {
+            self.queue.drop_done(events(span), &self.summary.done);
+        }
+        self.note_spent_segments();
         self.log_delivered_cursors()
     }
 
+    /// Writes off events that damage has destroyed.
     pub fn lose(&mut self, events: Range<u64>) -> Result<()> {
-        self.queue.withdraw(events.clone());
-        if self.queue.waiting() == 0 {
-            self.byte_capacity.note_empty();
-        }
+        self.withdraw(events.clone());
         self.record(Record::Lost { events })?;
         self.after_release(&[])
+    }
+
+    pub fn accounts(&mut self, now: Duration) -> Accounts {
+        let mut accounts = Accounts { waiting: self.queue.waiting(), ..self.summary.accounts() };
+        for (source, update) in self.volatile.iter().flat_map(Volatile::pending) {
+            if source != REPLAY_SOURCE {
+                accounts.sources.entry(source.clone()).or_default().add_all(&update.counts);
+            }
+        }
+        accounts.replayed = accounts::replayed(&self.source(REPLAY_SOURCE));
+        accounts.gauges = Gauges {
+            syncing: self.meter.syncing_since.map_or(Duration::ZERO, |since| now.saturating_sub(since)),
+            is_failing: self.failure.is_some() || self.roomy_dirs.is_empty(),
+            byte_fill: self.byte_capacity.fill(),
+            put: self.summary.next_event.saturating_sub(self.first_event_of_run),
+            ..self.meter.gauges.clone()
+        };
+        let oldest = self.summary.oldest_undelivered();
+        self.meter.oldest_event = oldest;
+        if accounts.queued > 0 {
+            accounts.gauges.oldest = self.meter.age_of(oldest, now);
+            if oldest < self.first_event_of_run {
+                accounts.gauges.oldest_file = self.extent(oldest).map(|extent| extent.path);
+            }
+        }
+        accounts
     }
 
     /// The segment that holds a synced event.
     pub fn extent(&self, event: u64) -> Option<Extent> {
         let synced = &self.log.synced;
-        let sealed = self.books.sealed.iter().find(|(_, events)| events.contains(&event));
-        let (number, end_event) =
-            sealed.map_or((synced.segment, synced.events), |(number, events)| (*number, events.end));
+        let (number, end_event) = self.summary.sealed_with(event).unwrap_or((synced.segment, synced.events));
         let synced_len = (number == synced.segment).then_some(synced.offset);
         let path = self.segments.get(&number)?.clone();
         Some(Extent { number, path, end_event: end_event.min(synced.events), synced_len })
     }
 
     /// The files whose deletion is now safe.
-    pub fn take_doomed(&mut self) -> Vec<PathBuf> {
-        let due = self.doomed.iter().take_while(|(records, _)| *records <= self.log.synced.records).count();
-        self.doomed.drain(..due).map(|(_, path)| path).collect()
+    pub fn take_deletable(&mut self) -> Vec<PathBuf> {
+        let due = self.spent.iter().take_while(|(records, _)| *records <= self.log.synced.records).count();
+        self.spent.drain(..due).map(|(_, path)| path).collect()
     }
 
     /// Starts a new segment if that lets the current one, of at least `bytes`, be deleted.
     pub fn roll_if_spent(&mut self, bytes: u64) -> Result<()> {
-        let events = self.active_first_event..self.books.next_event;
-        if !events.is_empty() && self.books.done.covers(&events) && self.active_holds(bytes) {
+        let events = self.active_first_event..self.summary.next_event;
+        if !events.is_empty() && self.summary.done.covers(&events) && self.active_holds(bytes) {
             self.roll()?;
         }
         Ok(())
@@ -224,18 +338,15 @@ impl State {
         self.log.appended.offset >= bytes.max(self.summary_bytes * self.config.summary_factor)
     }
 
+    /// Starts a new segment if the current one is full, or if its folder is and another has space.
     fn roll_if_full(&mut self) -> Result<()> {
-        let is_crowded =
-            !self.roomy_dirs.is_empty() && !self.roomy_dirs.iter().any(|dir| self.is_active_dir(dir));
+        let is_active = |dir: &PathBuf| self.log.appended.path.parent() == Some(dir);
+        let is_crowded = !self.roomy_dirs.is_empty() && !self.roomy_dirs.iter().any(is_active);
         if is_crowded || self.active_holds(self.config.segment_bytes) { self.roll() } else { Ok(()) }
     }
 
-    fn is_active_dir(&self, dir: &std::path::Path) -> bool {
-        self.log.appended.path.parent() == Some(dir)
-    }
-
     fn roll(&mut self) -> Result<()> {
-        let (current, next_event) = (self.log.appended.segment, self.books.next_event);
+        let (current, next_event) = (self.log.appended.segment, self.summary.next_event);
         let dirs = if self.roomy_dirs.is_empty() { &self.config.dirs } else { &self.roomy_dirs };
         let dir = dirs.iter().cycle().nth(current as usize % dirs.len().max(1));
         let path = dir
@@ -243,21 +354,23 @@ impl State {
             .join(segment::name(current + 1));
         if current > 0 {
             let first = self.active_first_event;
-            let end = self.books.in_memory_from.map_or(next_event, |from| from.max(first));
-            self.books.sealed.insert(current, first..end);
+            // Events that are only in memory are in no segment, so none is kept for them.
+            let end = self.summary.in_memory_from.map_or(next_event, |from| from.max(first));
+            self.summary.sealed.insert(current, first..end);
         }
-        let summary = self.books.summary()?;
-        (self.summary_bytes, self.active_first_event) = (summary.meta.len() as u64, next_event);
+        let summary = self.summary.payload()?;
+        self.summary_bytes = summary.meta.len() as u64;
+        self.active_first_event = next_event;
         self.segments.insert(current + 1, path.clone());
         self.log.roll(path, summary, next_event);
-        self.doom_segments();
+        self.note_spent_segments();
         Ok(())
     }
 
     /// A segment goes only after the sync of the records that say it is not needed.
-    pub fn doom_segments(&mut self) {
-        for (number, _) in self.books.sealed.extract_if(.., |_, events| self.books.done.covers(events)) {
-            self.doomed.extend(self.segments.remove(&number).map(|path| (self.log.appended.records, path)));
+    fn note_spent_segments(&mut self) {
+        for (number, _) in self.summary.sealed.extract_if(.., |_, events| self.summary.done.covers(events)) {
+            self.spent.extend(self.segments.remove(&number).map(|path| (self.log.appended.records, path)));
         }
     }
 }

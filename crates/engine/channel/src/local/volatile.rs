@@ -5,12 +5,11 @@
 
 use std::collections::VecDeque;
 
-use tailrace_core::Result;
-use tailrace_core::channel::{Deposit, SourceRecord, SourceUpdate, StreamUpdate};
+use tailrace_core::channel::{Deposit, SourceUpdate, StreamUpdate};
 
-use super::state::State;
-use crate::books::Record;
+use crate::log::Log;
 use crate::ranges::Ranges;
+use crate::summary::Summary;
 
 #[derive(Default)]
 pub(super) struct Volatile {
@@ -24,6 +23,61 @@ pub(super) struct Volatile {
 }
 
 impl Volatile {
+    /// Holds a put's change back until its events are delivered. Returns the part that need not wait.
+    pub fn defer(&mut self, source: &str, deposit: &Deposit, summary: &Summary) -> SourceUpdate {
+        let mut update = deposit.update.clone();
+        let mut at_once = SourceUpdate::default();
+        if deposit.batch.is_empty() {
+            let is_about_losses =
+                !update.counts.is_empty() && update.counts.keys().all(|name| name.is_bad_news());
+            if update.streams.is_empty() && is_about_losses {
+                // They are lost whatever becomes of the events before them.
+                return update;
+            }
+            // An announcement precedes all of its stream's events, so it need not wait.
+            let known = summary.sources.get(source).map(|record| &record.streams);
+            let is_announcement = |(name, change): &mut (String, StreamUpdate)| {
+                matches!(change, StreamUpdate::Cursor(_))
+                    && known.is_none_or(|streams| !streams.contains_key(name))
+            };
+            at_once.streams = update.streams.extract_if(.., is_announcement).collect();
+        }
+        let end = summary.next_event + deposit.batch.len() as u64;
+        match self.pending.back_mut() {
+            Some((at, name, earlier)) if *at == end && name == source => merge(earlier, update),
+            _ => self.pending.push_back((end, source.to_owned(), update)),
+        }
+        self.fold(&summary.done);
+        at_once
+    }
+
+    /// The changes that are not in the journal yet, each with its source.
+    pub fn pending(&self) -> impl Iterator<Item = (&String, &SourceUpdate)> {
+        self.pending.iter().map(|(_, source, update)| (source, update))
+    }
+
+    /// Gives up the changes that wait only for the first `delivered` events, as one for each source, and says
+    /// how many events they follow. `None` if there are none.
+    pub fn take_due(&mut self, delivered: u64) -> Option<(u64, Vec<(String, SourceUpdate)>)> {
+        let mut due: Vec<(String, SourceUpdate)> = Vec::new();
+        let mut events = None;
+        while let Some((end, source, update)) = self.pending.pop_front_if(|(end, ..)| *end <= delivered) {
+            events = Some(end);
+            match due.iter_mut().find(|(name, _)| *name == source) {
+                Some((_, earlier)) => merge(earlier, update),
+                None => due.push((source, update)),
+            }
+        }
+        Some((events?, due))
+    }
+
+    /// Notes that the cursors of so many events have just been appended to `log`.
+    pub fn note_logged(&mut self, events: u64, log: &Log) {
+        // This keeps the list short even if no source ever asks what is safe.
+        self.safe_events(log.synced.records);
+        self.logged.push_back((log.appended.records, events));
+    }
+
     /// How many events are delivered with their cursors durable, given the number of synced records.
     pub fn safe_events(&mut self, synced_records: u64) -> u64 {
         while let Some((_, events)) = self.logged.pop_front_if(|(records, _)| *records <= synced_records) {
@@ -48,92 +102,6 @@ impl Volatile {
             }
         }
         self.folded_len = self.pending.len();
-    }
-}
-
-impl State {
-    /// The changes that are not in the journal yet, each with its source.
-    pub fn pending_updates(&self) -> impl Iterator<Item = (&String, &SourceUpdate)> {
-        self.volatile
-            .iter()
-            .flat_map(|volatile| &volatile.pending)
-            .map(|(_, source, update)| (source, update))
-    }
-
-    /// Whether events have come since the journal's last frame, and the journal is not stuck.
-    pub fn has_unjournaled_events(&self) -> bool {
-        self.books.next_event > self.log.appended.events && self.failure.is_none()
-    }
-
-    /// Every frame says how many events came before it, so one that changes nothing will do.
-    pub fn journal_event_count(&mut self) -> Result<()> {
-        self.record(Record::Lost { events: 0..0 })
-    }
-
-    /// A source's record with the changes that are not in the journal yet.
-    pub fn live_source(&self, source: &str) -> Option<SourceRecord> {
-        let mut record = self.books.sources.get(source).cloned();
-        for (name, update) in self.pending_updates() {
-            if name == source {
-                record.get_or_insert_default().apply(update);
-            }
-        }
-        record
-    }
-
-    pub(super) fn put_in_memory(&mut self, source: &str, deposit: &Deposit) -> Result<()> {
-        let Deposit { batch, update } = deposit;
-        let end = self.books.next_event + batch.len() as u64;
-        let mut update = update.clone();
-        let is_about_losses =
-            !update.counts.is_empty() && update.counts.keys().all(|name| name.is_bad_news());
-        if batch.is_empty() && update.streams.is_empty() && is_about_losses {
-            // They are lost whatever becomes of the events before them.
-            return self.record(Record::Source { source: source.to_owned(), update });
-        }
-        if batch.is_empty() {
-            // An announcement precedes all of its stream's events, so it need not wait.
-            let known = self.books.sources.get(source).map(|record| &record.streams);
-            let is_announcement = |(name, change): &mut (String, StreamUpdate)| {
-                matches!(change, StreamUpdate::Cursor(_))
-                    && known.is_none_or(|streams| !streams.contains_key(name))
-            };
-            let streams: Vec<_> = update.streams.extract_if(.., is_announcement).collect();
-            if !streams.is_empty() {
-                let update = SourceUpdate { streams, ..SourceUpdate::default() };
-                self.record(Record::Source { source: source.to_owned(), update })?;
-            }
-        }
-        let Some(volatile) = &mut self.volatile else { return Ok(()) };
-        match volatile.pending.back_mut() {
-            Some((at, name, earlier)) if *at == end && name == source => merge(earlier, update),
-            _ => volatile.pending.push_back((end, source.to_owned(), update)),
-        }
-        volatile.fold(&self.books.done);
-        self.log_delivered_cursors()
-    }
-
-    /// Journals the changes whose events have all been delivered.
-    pub(super) fn log_delivered_cursors(&mut self) -> Result<()> {
-        let delivered = self.books.done.first_missing(0);
-        let Some(volatile) = &mut self.volatile else { return Ok(()) };
-        let mut due: Vec<(String, SourceUpdate)> = Vec::new();
-        let mut events = None;
-        while let Some((end, source, update)) = volatile.pending.pop_front_if(|(end, ..)| *end <= delivered) {
-            events = Some(end);
-            match due.iter_mut().find(|(name, _)| *name == source) {
-                Some((_, earlier)) => merge(earlier, update),
-                None => due.push((source, update)),
-            }
-        }
-        for (source, update) in due.into_iter().filter(|(_, update)| *update != SourceUpdate::default()) {
-            self.record(Record::Source { source, update })?;
-        }
-        if let Some((volatile, events)) = self.volatile.as_mut().zip(events) {
-            volatile.safe_events(self.log.synced.records);
-            volatile.logged.push_back((self.log.appended.records, events));
-        }
-        Ok(())
     }
 }
 

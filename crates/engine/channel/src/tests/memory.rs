@@ -11,17 +11,17 @@ fn memory(change: impl FnOnce(&mut Config)) -> Story {
 
 /// How many events of one byte fit.
 fn room(channel: &LocalChannel) -> usize {
-    channel.room(&Batch::of(["x"; 9]))
+    channel.producer("src").room(&Batch::of(["x"; 9]))
 }
 
 #[test]
 fn byte_capacity_charges_each_body_in_hundreds() {
     let channel = memory(|config| config.byte_capacity = Some(300)).open();
     put(&channel, "a");
-    assert_eq!(channel.room(&Batch::of([&"x".repeat(101), "b"])), 1);
-    take(&channel, "k", 1);
+    assert_eq!(channel.producer("src").room(&Batch::of([&"x".repeat(101), "b"])), 1);
+    let lease = take(&channel, "k", 1);
     assert_eq!(room(&channel), 3);
-    channel.rollback("k");
+    drop(lease);
     assert_eq!(room(&channel), 2);
 }
 
@@ -30,9 +30,7 @@ fn a_commit_gives_its_bytes_back_to_byte_capacity() {
     let channel = memory(|config| config.byte_capacity = Some(300)).open();
     for (outcome, expected) in [(Outcome::Committed, 3), (Outcome::Aborted, 1)] {
         put(&channel, "a b");
-        take(&channel, "k", 2);
-        channel.intend("k", &Destination::default(), Proposal::default()).unwrap();
-        channel.settle("k", outcome).unwrap();
+        intend(take(&channel, "k", 2)).unwrap().settle(outcome).unwrap();
         assert_eq!(room(&channel), expected);
     }
 }
@@ -42,13 +40,12 @@ fn a_backlog_counts_against_both_capacities_after_a_restart() {
     let mut story = memory(|config| config.byte_capacity = Some(600));
     let channel = story.open();
     put(&channel, "a b c");
-    take(&channel, "k", 1);
-    channel.intend("k", &Destination::default(), Proposal::default()).unwrap();
+    intend(take(&channel, "k", 1)).unwrap();
     story.disk.kill();
 
     let channel = story.open();
     assert_eq!(room(&channel), 4);
-    channel.settle("k", Outcome::Aborted).unwrap();
+    in_doubt(&channel, "k").settle(Outcome::Aborted).unwrap();
     assert_eq!(room(&channel), 3);
     channel.close().unwrap();
     story.disk.kill();
@@ -70,7 +67,7 @@ fn an_acknowledged_event_survives_a_kill_at_once_and_a_power_cut_after_a_second(
     story.host.advance(Duration::from_secs(1));
     channel.maintain(NOW).unwrap();
     story.disk.power_cut();
-    assert_eq!(take(&story.open(), "k", 9), "first second third");
+    assert_eq!(peek(&story.open(), 9), "first second third");
 }
 
 #[test]
@@ -85,7 +82,7 @@ fn a_full_disk_takes_back_nothing_that_was_acknowledged() {
     assert!(channel.sync().is_err());
     story.disk.kill();
     story.disk.set_capacity(u64::MAX);
-    assert_eq!(take(&story.open(), "k", 9), "first second");
+    assert_eq!(peek(&story.open(), 9), "first second");
 }
 
 #[test]
@@ -94,9 +91,8 @@ fn a_source_keeps_its_input_until_the_events_are_delivered() {
     let ticket = put(&channel, "a b").unwrap();
     channel.sync().unwrap();
     for is_safe in [false, true] {
-        take(&channel, "k", 1);
-        channel.release("k", Counts::default()).unwrap();
-        assert_eq!(channel.is_safe(ticket), is_safe);
+        take(&channel, "k", 1).release(Counts::default()).unwrap();
+        assert_eq!(channel.producer("src").is_safe(ticket), is_safe);
     }
 }
 
@@ -110,9 +106,7 @@ fn a_backlog_that_fills_the_disk_can_still_be_delivered() {
         channel.maintain(NOW).unwrap();
     }
     assert!((8..12).contains(&channel.status().queued), "{:?}", channel.status());
-    take(&channel, "k", 99);
-    channel.intend("k", &Destination::default(), Proposal::default()).unwrap();
-    channel.settle("k", Outcome::Committed).unwrap();
+    intend(take(&channel, "k", 99)).unwrap().settle(Outcome::Committed).unwrap();
     story.host.advance(Duration::from_secs(1));
     (0..5).for_each(|_| channel.maintain(NOW).unwrap());
     assert!(put(&channel, &event).is_some());
@@ -128,8 +122,7 @@ fn its_disk_stays_bounded_while_events_pass() {
         channel.maintain(NOW).unwrap();
         // The capacity of 100 events with their frames, and a segment at each end.
         assert!((100_000..220_000).contains(&story.bytes()), "{}", story.bytes());
-        take(&channel, "k", 100);
-        channel.release("k", Counts::default()).unwrap();
+        take(&channel, "k", 100).release(Counts::default()).unwrap();
     }
 }
 
@@ -138,13 +131,12 @@ fn without_persist_it_keeps_only_the_cursor_of_what_was_delivered() {
     let story = memory(|config| config.durability = Durability::Volatile);
     let channel = story.open();
     let tickets = ["first second", "third"].map(|words| put(&channel, words).unwrap());
-    take(&channel, "k", 2);
-    channel.release("k", Counts::default()).unwrap();
+    take(&channel, "k", 2).release(Counts::default()).unwrap();
     channel.sync().unwrap();
-    assert_eq!(tickets.map(|ticket| channel.is_safe(ticket)), [true, false]);
+    assert_eq!(tickets.map(|ticket| channel.producer("src").is_safe(ticket)), [true, false]);
     assert_eq!(position(&channel), Some(3));
     story.disk.power_cut();
     let channel = story.open();
-    assert_eq!((position(&channel), take(&channel, "k", 9).as_str()), (Some(2), ""));
+    assert_eq!((position(&channel), peek(&channel, 9).as_str()), (Some(2), ""));
     assert_eq!((channel.status().forgotten, channel.status().lost), (1, 0));
 }

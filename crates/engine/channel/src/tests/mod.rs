@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tailrace_core::channel::{Channel, Deposit, Destination, Proposal, SourceUpdate, StreamUpdate, Ticket};
+use tailrace_core::channel::{
+    Channel, Deposit, Destination, Lease, OpenIntent, Proposal, Resumed, SourceUpdate, StreamUpdate, Ticket,
+};
 use tailrace_core::plan::Durability;
 use tailrace_core::sink::{Outcome, Prepared};
 use tailrace_core::source::Cursor;
@@ -16,7 +18,7 @@ use tailrace_core::{Batch, Counts, Fate, Result};
 use tailrace_disk::{Disk, Fault, OsDisk, SimDisk};
 
 use crate::frame::FORMAT_VERSION;
-use crate::{Config, LocalChannel};
+use crate::{Acceptance, Config, LocalChannel};
 
 const NOW: Duration = Duration::ZERO;
 
@@ -86,32 +88,58 @@ impl Story {
 /// Puts space-separated events, with the number of events so far as the cursor.
 fn put(channel: &LocalChannel, words: &str) -> Option<Ticket> {
     let batch = Batch::of(words.split(' '));
-    let cursor = Cursor { position: channel.latest().events + batch.len() as u64, state: b"state".to_vec() };
+    let cursor = Cursor {
+        position: channel.producer("src").latest().events + batch.len() as u64,
+        state: b"state".to_vec(),
+    };
     let update = SourceUpdate {
         streams: vec![("file".into(), StreamUpdate::Cursor(cursor))],
         counts: Counts::default(),
     };
-    channel.put("src", &Deposit { batch, update }, NOW).unwrap()
+    channel.producer("src").put(&Deposit { batch, update }, NOW).unwrap()
 }
 
 /// Puts an event, and returns whether its client is acknowledged without the help of another thread.
 fn is_acknowledged(channel: &LocalChannel, word: &str) -> bool {
     let (sender, receiver) = std::sync::mpsc::channel();
-    channel.when_accepted(put(channel, word).unwrap(), Box::new(move || _ = sender.send(())));
+    channel.producer("src").when_accepted(put(channel, word).unwrap(), Box::new(move || _ = sender.send(())));
     receiver.try_recv().is_ok()
 }
 
-fn take(channel: &LocalChannel, sink: &str, mut limit: usize) -> String {
+/// Takes at most `limit` events, and returns them with spaces between.
+fn read(lease: &mut dyn Lease, limit: usize) -> String {
     let mut words = Vec::new();
-    while let Some(batch) = (limit > 0).then(|| channel.take(sink, limit, NOW).unwrap()).flatten() {
+    while words.len() < limit
+        && let Some(batch) = lease.take(limit - words.len(), NOW).unwrap()
+    {
         words.extend(batch.iter().map(|event| String::from_utf8(event.body().to_vec()).unwrap()));
-        limit -= batch.len();
     }
     words.join(" ")
 }
 
+/// A lease on the oldest `limit` events.
+fn take(channel: &LocalChannel, sink: &str, limit: usize) -> Box<dyn Lease> {
+    let Ok(Resumed::Ready(mut lease)) = channel.consumer(sink).resume() else { panic!("{sink} is in doubt") };
+    read(&mut *lease, limit);
+    lease
+}
+
+/// Reads the oldest events, and gives them back.
+fn peek(channel: &LocalChannel, limit: usize) -> String {
+    read(&mut *take(channel, "reader", 0), limit)
+}
+
+fn intend(lease: Box<dyn Lease>) -> Result<Box<dyn OpenIntent>> {
+    lease.intend(&Destination::default(), Proposal::default())
+}
+
+fn in_doubt(channel: &LocalChannel, sink: &str) -> Box<dyn OpenIntent> {
+    let Ok(Resumed::InDoubt(open)) = channel.consumer(sink).resume() else { panic!("{sink} has no intent") };
+    open
+}
+
 fn position(channel: &LocalChannel) -> Option<u64> {
-    Some(channel.source("src")?.streams.get("file")?.cursor.position)
+    Some(channel.producer("src").stored().streams.get("file")?.cursor.position)
 }
 
 fn numbered(count: usize) -> Vec<String> {
@@ -122,10 +150,36 @@ fn numbered(count: usize) -> Vec<String> {
 fn competing_sinks_get_different_events_and_a_rollback_restores_the_order() {
     let channel = Story::new(|_| {}).open();
     put(&channel, "a b c d e");
-    assert_eq!([take(&channel, "k1", 2), take(&channel, "k2", 2)], ["a b", "c d"]);
-    channel.rollback("k1");
-    channel.release("k2", Counts::default()).unwrap();
-    assert_eq!(take(&channel, "k2", 9), "a b e");
+    let [mut first, mut second] = ["k1", "k2"].map(|sink| take(&channel, sink, 0));
+    assert_eq!([read(&mut *first, 2), read(&mut *second, 2)], ["a b", "c d"]);
+    drop(first);
+    assert_eq!(read(&mut *second.release(Counts::default()).unwrap(), 9), "a b e");
+}
+
+#[test]
+fn saving_counts_releases_nothing_and_a_dropped_intent_keeps_its_events() {
+    let channel = Story::new(|_| {}).open();
+    put(&channel, "a b c");
+    let (consumer, lease) = (channel.consumer("k"), take(&channel, "k", 2));
+    consumer.save_counts(Counts::of(Fate::Delivered, 7)).unwrap();
+    assert_eq!((consumer.stored().counts.get(Fate::Delivered), channel.status().taken), (7, 2));
+    drop(intend(lease).unwrap());
+    assert_eq!(peek(&channel, 9), "c");
+    assert_eq!(read(&mut *in_doubt(&channel, "k").settle(Outcome::Aborted).unwrap(), 9), "a b c");
+}
+
+#[test]
+fn a_journal_acknowledges_a_put_only_when_all_its_events_are_released() {
+    let channel = Story::new(|config| config.acceptance = Acceptance::Released).open();
+    let (sender, acks) = std::sync::mpsc::channel();
+    let (producer, ticket) = (channel.producer("src"), put(&channel, "a b").unwrap());
+    producer.when_accepted(ticket, Box::new(move || _ = sender.send(())));
+    for is_last in [false, true] {
+        let open = intend(take(&channel, "writer", 1)).unwrap();
+        assert!(acks.try_recv().is_err() && !producer.is_safe(ticket));
+        open.settle(Outcome::Committed).unwrap();
+        assert_eq!((acks.try_recv().is_ok(), producer.is_safe(ticket)), (is_last, is_last));
+    }
 }
 
 #[test]
@@ -134,8 +188,7 @@ fn a_failing_sink_adds_no_bytes() {
     story.store(["a b c"]);
     let (channel, before) = (story.open(), story.bytes());
     for _ in 0..100 {
-        assert_eq!(take(&channel, "k", 9), "a b c");
-        channel.rollback("k");
+        assert_eq!(peek(&channel, 9), "a b c");
         channel.maintain(NOW).unwrap();
     }
     assert_eq!(story.bytes(), before);
@@ -145,8 +198,8 @@ fn a_failing_sink_adds_no_bytes() {
 fn capacity_counts_untaken_events_and_an_empty_channel_admits_any_batch() {
     let channel = Story::new(|config| config.capacity = 3).open();
     assert!(put(&channel, "a b c d").is_some() && put(&channel, "e").is_none());
-    take(&channel, "k", 2);
-    assert_eq!(channel.room(&Batch::of(["e", "f"])), 1);
+    let _lease = take(&channel, "k", 2);
+    assert_eq!(channel.producer("src").room(&Batch::of(["e", "f"])), 1);
     assert!(put(&channel, "e f").is_none() && put(&channel, "e").is_some());
 }
 
@@ -161,7 +214,7 @@ fn acknowledgements_follow_one_shared_sync_unless_that_is_relaxed() {
         let before = story.syncs();
         for _ in 0..64 {
             let acks = acks.clone();
-            channel.when_accepted(
+            channel.producer("src").when_accepted(
                 put(&channel, "a").unwrap(),
                 Box::new(move || _ = acks.fetch_add(1, Ordering::SeqCst)),
             );
@@ -183,11 +236,15 @@ fn after_a_failed_sync_the_frames_are_written_again() {
     let ticket = put(&channel, "b").unwrap();
     for calls in 0..3 {
         story.disk.plan_fault(Some((calls, Fault::Error)));
-        assert!(channel.sync().is_err() && !channel.is_safe(ticket) && put(&channel, "c").is_none());
+        assert!(
+            channel.sync().is_err()
+                && !channel.producer("src").is_safe(ticket)
+                && put(&channel, "c").is_none()
+        );
     }
     channel.sync().unwrap();
     story.disk.power_cut();
-    assert_eq!(take(&story.open(), "k", 9), "a b");
+    assert_eq!(peek(&story.open(), 9), "a b");
 }
 
 #[test]
@@ -200,7 +257,7 @@ fn a_bad_frame_that_was_never_known_synced_is_cut_with_all_that_follows() {
     story.disk.kill();
     story.flip("seven");
     let channel = story.open();
-    assert_eq!((position(&channel), take(&channel, "k", 9).as_str()), (Some(1), "six"));
+    assert_eq!((position(&channel), peek(&channel, 9).as_str()), (Some(1), "six"));
 }
 
 #[test]
@@ -210,7 +267,7 @@ fn damage_is_set_aside_and_counted_and_the_rest_is_delivered() {
         story.store(&events);
         story.flip(&events.remove(victim));
         let channel = story.open();
-        assert_eq!(take(&channel, "k", 99), events.join(" "));
+        assert_eq!(peek(&channel, 99), events.join(" "));
         assert_eq!(channel.status().lost, 1);
         assert_eq!(
             story.disk.files("/").keys().filter(|path| path.extension() == Some("damaged".as_ref())).count(),
@@ -229,7 +286,7 @@ fn no_single_flipped_bit_costs_more_than_its_frame() {
         story.store(words);
         story.disk.damage(&story.segments()[0], |bytes| bytes[at] ^= 0x10).unwrap();
         let channel = story.open();
-        let delivered = take(&channel, "k", 9).split(' ').count() as u64;
+        let delivered = peek(&channel, 9).split(' ').count() as u64;
         assert!(delivered >= 2 && delivered + channel.status().lost == 3, "byte {at}");
     }
 }
@@ -243,7 +300,7 @@ fn an_empty_or_zero_filled_newest_segment_is_passed_over() {
         story.disk.create(path).unwrap();
         story.disk.damage(path, |bytes| bytes.resize(zeros, 0)).unwrap();
         story.store(["c"]);
-        assert_eq!(take(&story.open(), "k", 9), "a b c");
+        assert_eq!(peek(&story.open(), 9), "a b c");
     }
 }
 
@@ -255,8 +312,9 @@ fn segments_go_round_the_folders_and_are_deleted_once_delivered() {
     let folders: Vec<_> = story.segments().iter().take(3).map(|path| path.starts_with("/x")).collect();
     assert_eq!(folders, [true, false, true]);
     let channel = story.open();
-    assert_eq!(take(&channel, "k", 99), numbered(60).join(" "));
-    channel.release("k", Counts::default()).unwrap();
+    let mut lease = take(&channel, "k", 0);
+    assert_eq!(read(&mut *lease, 99), numbered(60).join(" "));
+    lease.release(Counts::default()).unwrap();
     channel.close().unwrap();
     assert_eq!(story.segments().len(), 1);
 }
@@ -282,7 +340,7 @@ fn a_missing_folder_or_segment_refuses_the_start() {
     assert!(story.refusal().contains("segment-0000000001.log is in none of the data folders"));
     story.disk.create(&oldest).unwrap();
     let channel = story.open();
-    let delivered = take(&channel, "k", 99).split(' ').count() as u64;
+    let delivered = peek(&channel, 99).split(' ').count() as u64;
     assert!(delivered < 60 && delivered + channel.status().lost == 60);
 }
 
@@ -340,10 +398,9 @@ fn on_a_full_disk_sinks_commit_and_sources_resume_unaided() {
     }
     // Something else takes the rest of the disk.
     story.disk.set_capacity(story.bytes() as u64 + 5000);
-    take(&channel, "k", 999);
-    assert!(channel.intend("k", &Destination::default(), Proposal::default()).is_err());
+    assert!(intend(take(&channel, "k", 999)).is_err());
     channel.sync().unwrap();
-    channel.settle("k", Outcome::Committed).unwrap();
+    in_doubt(&channel, "k").settle(Outcome::Committed).unwrap();
     (0..5).for_each(|_| channel.maintain(NOW).unwrap());
     assert!(put(&channel, &event).is_some());
 }
@@ -358,40 +415,38 @@ fn write_sample(channel: &LocalChannel) -> Result<()> {
     };
     put(channel, "released committed handed intended");
     let batch = Batch::of(["queued"]).with_header("all", "1").rewrite(|_, edit| edit.set_header("own", "2"));
-    channel.put("src", &Deposit { batch: batch.numbered("host:file", 7), ..Deposit::default() }, NOW)?;
+    channel
+        .producer("src")
+        .put(&Deposit { batch: batch.numbered("host:file", 7), ..Deposit::default() }, NOW)?;
     let streams = vec![("file".into(), StreamUpdate::Mark(9)), ("old".into(), StreamUpdate::Retire)];
-    channel.put(
-        "src",
+    channel.producer("src").put(
         &Deposit { update: SourceUpdate { streams, counts: Counts::default() }, ..Deposit::default() },
         NOW,
     )?;
-    take(channel, "plain", 1);
-    channel.release("plain", Counts::of(Fate::Delivered, 1))?;
-    channel.record("k", &destination, changes("recorded"))?;
-    take(channel, "k", 1);
-    channel.intend("k", &destination, proposal("committed"))?;
-    channel.settle("k", Outcome::Committed)?;
+    take(channel, "plain", 1).release(Counts::of(Fate::Delivered, 1))?;
+    channel.consumer("k").record(&destination, changes("recorded"))?;
+    take(channel, "k", 1).intend(&destination, proposal("committed"))?.settle(Outcome::Committed)?;
     for sink in ["dead", "k"] {
-        take(channel, sink, 1);
-        channel.intend(sink, &destination, proposal("open"))?;
+        take(channel, sink, 1).intend(&destination, proposal("open"))?;
     }
-    channel.hand_over("dead")?;
+    channel.consumer("dead").hand_over()?;
     channel.close()
 }
 
 fn check_sample(dir: &Path) {
     let config = Config { minimum_free_bytes: 0, ..Config::file(vec![dir.to_owned()]) };
     let channel = LocalChannel::open(Arc::new(OsDisk), SimHost::new(1), config).unwrap();
-    let (stream, sinks) = (&channel.source("src").unwrap().streams["file"], channel.sinks());
+    let (stream, sinks) = (&channel.producer("src").stored().streams["file"], channel.sinks());
     assert_eq!((stream.cursor.position, &stream.cursor.state[..], stream.mark), (4, &b"state"[..], 9));
     assert_eq!(sinks["k"].state.keys().collect::<Vec<_>>(), ["committed", "recorded"]);
     assert_eq!(
         (sinks["k"].attempted, sinks["k"].committed, sinks["plain"].counts.get(Fate::Delivered)),
         (2, 1, 1)
     );
-    assert_eq!(channel.replay("k", 0).unwrap().unwrap().1.get(0).unwrap().body(), b"intended");
-    assert_eq!(take(&channel, "plain", 1), "handed");
-    let batch = channel.take("plain", 9, NOW).unwrap().unwrap();
+    assert_eq!(in_doubt(&channel, "k").replay(0).unwrap().unwrap().1.get(0).unwrap().body(), b"intended");
+    let mut lease = take(&channel, "plain", 0);
+    assert_eq!(read(&mut *lease, 1), "handed");
+    let batch = lease.take(9, NOW).unwrap().unwrap();
     let event = batch.get(0).unwrap();
     assert_eq!((event.body(), event.id().as_str()), (&b"queued"[..], "host:file:7"));
     assert_eq!(event.headers().collect::<Vec<_>>(), [("all", "1".into()), ("own", "2".into())]);

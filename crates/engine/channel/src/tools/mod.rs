@@ -16,7 +16,7 @@ use tailrace_disk::OsDisk;
 pub use verify::{Finding, Flaw};
 
 use crate::folders::{Folders, LOCK};
-use crate::{reader, recovery};
+use crate::recovery;
 
 /// A channel's log that no agent has open.
 pub struct Stopped {
@@ -73,24 +73,24 @@ impl Stopped {
         self.folders.dirs.iter().take(1).collect::<PathBuf>().join(LOCK)
     }
 
-    /// Reads the books.
+    /// Reads what the log says, but for the events.
     pub fn contents(&self) -> Result<Contents> {
-        let recovery::Found { books, segments, .. } = recovery::read(&self.folders, self.kind)?;
-        let sized = |path: PathBuf| recovery::len(&self.folders, &path).map(|len| (path, len));
+        let recovery::Found { summary, segments, .. } = recovery::read(&self.folders, self.kind)?;
+        let sized = |path: PathBuf| self.folders.len(&path).map(|len| (path, len));
         Ok(Contents {
             id: self.folders.channel,
-            accepted: books.next_event,
-            undelivered: books.next_event.saturating_sub(books.done.len()),
-            lost: books.lost + books.forgotten,
+            accepted: summary.next_event,
+            undelivered: summary.undelivered(),
+            lost: summary.lost + summary.forgotten,
             segments: segments.into_values().map(sized).collect::<Result<_>>()?,
-            sources: books.sources,
-            sinks: books.sinks,
+            sources: summary.sources,
+            sinks: summary.sinks,
         })
     }
 
     /// The undelivered events that can be read, in order, each batch with the number of its first.
     pub fn events(self) -> Result<impl Iterator<Item = Result<(u64, Batch)>>> {
-        reader::unreleased(self.folders, self.kind)
+        recovery::unreleased(self.folders, self.kind)
     }
 }
 

@@ -8,21 +8,20 @@ use tailrace_core::{Context, RealHost, Result};
 use tailrace_disk::{Appender, Existing};
 
 use super::{Finding, Flaw, Stopped};
-use crate::Config;
-use crate::books::Record;
-use crate::folders::Folders;
+use crate::config::Config;
+use crate::folders::{DRAFT, Folders};
 use crate::frame::{Address, Payload};
+use crate::reader::PIECE_BYTES;
 use crate::recovery::{self, Found};
 use crate::segment::{self, Item, PREAMBLE_BYTES};
-
-const PIECE_BYTES: u64 = 1 << 20;
+use crate::summary::Record;
 
 impl Stopped {
     /// Copies bad bytes to files of their own, counts the events in them as lost, and writes each damaged
     /// segment again without them. Returns what it found.
     pub fn repair(mut self) -> Result<Vec<Finding>> {
         let config = Config::file(self.folders.dirs.clone());
-        self.folders = Folders::claim(self.folders.disk.clone(), &config, &RealHost::default())?;
+        self.folders = Folders::lock(self.folders.disk.clone(), &config, &RealHost::default())?;
         let mut found = recovery::read(&self.folders, self.kind)?;
         let mut findings = self.examine(&found)?;
         if findings.is_empty() {
@@ -34,13 +33,17 @@ impl Stopped {
         let lost =
             findings.iter().flat_map(|finding| finding.lost.iter()).map(|events| Record::Lost { events });
         let records: Vec<_> = lost.chain([Record::Closed]).collect();
-        records.iter().for_each(|record| found.books.apply(record.clone()));
+        for record in &records {
+            found.summary.apply(record.clone());
+        }
         found.repair(&self.folders)?;
         self.append(&found, &records)?;
 
         let damaged = findings.iter().filter(|finding| finding.flaw == Flaw::Damage);
         for number in damaged.map(|finding| finding.segment).collect::<BTreeSet<_>>() {
-            found.segments.get(&number).map(|path| self.rewrite(number, path)).transpose()?;
+            if let Some(path) = found.segments.get(&number) {
+                self.rewrite(number, path)?;
+            }
         }
         Ok(findings)
     }
@@ -52,7 +55,7 @@ impl Stopped {
         while disk.size(&aside).context(|| cannot_write(&aside))?.is_some() {
             aside.set_extension("again.damaged");
         }
-        let (mut scanner, _) = recovery::open(&self.folders, finding.segment, path)?;
+        let mut scanner = self.folders.open(finding.segment, path)?;
         let mut file = disk.create(&aside).context(|| cannot_write(&aside))?;
         for start in bytes.clone().step_by(PIECE_BYTES as usize) {
             file.append(&scanner.read(start..start + PIECE_BYTES, bytes.end)?)
@@ -69,7 +72,7 @@ impl Stopped {
         let mut address =
             Address { channel: self.folders.channel, segment: active.number, offset: active.len };
         for record in records {
-            let written = put_frame(&mut *file, &mut address, &record.payload()?, found.books.next_event);
+            let written = put_frame(&mut *file, &mut address, &record.payload()?, found.summary.next_event);
             written.and_then(|()| file.sync()).context(|| cannot_write(path))?;
         }
         Ok(())
@@ -77,10 +80,10 @@ impl Stopped {
 
     /// A frame's checksum covers its offset, so those after a gap get new headers.
     fn rewrite(&self, number: u64, path: &Path) -> Result<()> {
-        let (disk, channel, draft) =
-            (&self.folders.disk, self.folders.channel, path.with_file_name("tailrace.draft"));
+        let Folders { ref disk, channel, .. } = self.folders;
+        let draft = path.with_file_name(DRAFT);
         let writing = || cannot_write(&draft);
-        let (mut scanner, len) = recovery::open(&self.folders, number, path)?;
+        let (mut scanner, len) = (self.folders.open(number, path)?, self.folders.len(path)?);
         let mut file = disk.remove(&draft).and_then(|()| disk.create(&draft)).context(writing)?;
         file.append(&segment::preamble(channel)).context(writing)?;
         let mut address = Address { channel, segment: number, offset: PREAMBLE_BYTES };
@@ -102,9 +105,9 @@ fn put_frame(
     first_event: u64,
 ) -> io::Result<()> {
     let header = payload.header(first_event, address.offset);
-    [&header.encode(*address)[..], &payload.meta, &payload.body]
-        .iter()
-        .try_for_each(|part| file.append(part))?;
+    file.append(&header.encode(*address))?;
+    file.append(&payload.meta)?;
+    file.append(&payload.body)?;
     address.offset += header.frame_len();
     Ok(())
 }

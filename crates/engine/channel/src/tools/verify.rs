@@ -55,13 +55,13 @@ impl Stopped {
     }
 
     pub(super) fn examine(&self, found: &Found) -> Result<Vec<Finding>> {
-        let waiting = found.books.unclaimed();
+        let waiting = found.summary.waiting();
         let mut findings = Vec::new();
-        for (&number, events) in &found.books.sealed {
-            let is_needed = !found.books.done.covers(events);
+        for (&number, events) in &found.summary.sealed {
+            let is_needed = !found.summary.done.covers(events);
             if is_needed && !found.segments.contains_key(&number) {
                 let mut finding = finding(Flaw::Missing, number, segment::name(number).as_ref(), 0..0);
-                finding.lost = found.books.done.missing_from(events.clone());
+                finding.lost = found.summary.done.missing_from(events.clone());
                 findings.push(finding);
             }
         }
@@ -79,13 +79,13 @@ impl Stopped {
     }
 
     fn scan(&self, found: &Found, number: u64, path: &Path) -> Result<Vec<Spot>> {
-        let (mut scanner, file_len) = recovery::open(&self.folders, number, path)?;
+        let (mut scanner, file_len) = (self.folders.open(number, path)?, self.folders.len(path)?);
         let (events, len) = match &found.active {
             Some(active) if active.number == number => {
-                (active.first_event..found.books.next_event, active.len)
+                (active.first_event..found.summary.next_event, active.len)
             }
             Some(active) if active.number > number => {
-                (found.books.sealed.get(&number).cloned().unwrap_or(0..0), file_len)
+                (found.summary.sealed.get(&number).cloned().unwrap_or(0..0), file_len)
             }
             _ if found.damaged => return Ok(vec![(Flaw::Damage, 0..file_len, 0..0)]),
             _ => (0..0, 0),
@@ -106,7 +106,9 @@ impl Stopped {
         }
         let rest = next..events.end.max(next);
         flaws.push(bad.map_or((Flaw::CutShort, len..len, rest.clone()), |bytes| (Flaw::Damage, bytes, rest)));
-        flaws.extend((len < file_len).then_some((Flaw::TornTail, len..file_len, 0..0)));
+        if len < file_len {
+            flaws.push((Flaw::TornTail, len..file_len, 0..0));
+        }
         Ok(flaws)
     }
 }

@@ -3,10 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tailrace_core::channel::{Accounts, Gauges, REPLAY_SOURCE};
-
-use super::state::State;
-use crate::accounts::replayed;
+use tailrace_core::channel::Gauges;
 
 /// How finely arrivals are timed, until there are too many.
 const ARRIVAL_STEP: Duration = Duration::from_millis(250);
@@ -19,7 +16,7 @@ pub(super) struct Meter {
     /// Runs of events, oldest first.
     arrivals: VecDeque<Arrival>,
     /// The oldest queued event, when that was last looked at.
-    oldest_event: u64,
+    pub oldest_event: u64,
 }
 
 struct Arrival {
@@ -64,35 +61,9 @@ impl Meter {
         }
     }
 
-    fn age_of(&self, event: u64, now: Duration) -> Option<Duration> {
+    pub fn age_of(&self, event: u64, now: Duration) -> Option<Duration> {
         let after = self.arrivals.partition_point(|arrival| arrival.first_event <= event);
         Some(now.saturating_sub(self.arrivals.get(after.checked_sub(1)?)?.ended))
-    }
-}
-
-impl State {
-    pub fn accounts(&mut self, now: Duration) -> Accounts {
-        let mut accounts = Accounts { waiting: self.queue.waiting(), ..self.books.accounts() };
-        for (source, update) in self.pending_updates().filter(|(source, _)| *source != REPLAY_SOURCE) {
-            match accounts.sources.get_mut(source) {
-                Some(counts) => counts.add_all(&update.counts),
-                None => drop(accounts.sources.insert(source.clone(), update.counts.clone())),
-            }
-        }
-        accounts.replayed = self.live_source(REPLAY_SOURCE).as_ref().map_or(0, replayed);
-        self.meter.oldest_event = self.books.done.first_missing(0);
-        let oldest = Some(self.meter.oldest_event).filter(|_| accounts.queued > 0);
-        let inherited = oldest.filter(|event| *event < self.first_event_of_run);
-        accounts.gauges = Gauges {
-            syncing: self.meter.syncing_since.map_or(Duration::ZERO, |since| now.saturating_sub(since)),
-            is_failing: self.failure.is_some() || self.roomy_dirs.is_empty(),
-            oldest: oldest.and_then(|event| self.meter.age_of(event, now)),
-            oldest_file: inherited.and_then(|event| Some(self.extent(event)?.path)),
-            byte_fill: self.byte_capacity.fill(),
-            put: self.books.next_event.saturating_sub(self.first_event_of_run),
-            ..self.meter.gauges.clone()
-        };
-        accounts
     }
 }
 

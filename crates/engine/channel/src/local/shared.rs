@@ -1,18 +1,20 @@
-//! The channel's I/O: flushing the log, reading it back and deleting segments. Each step gives up
-//! the lock while it waits for the disk.
+//! What a channel's handles share: the state under its lock, and the I/O of flushing the log, reading it
+//! back and deleting segments. Each step gives up the lock while it waits for the disk.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Condvar, MutexGuard};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tailrace_core::plan::Durability;
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, Error, Host, Result};
 
-use super::LocalChannel;
 use super::state::State;
+use crate::folders::Folders;
 use crate::log::{Syncs, is_disk_full};
 use crate::queue;
-use crate::reader::Lookup;
+use crate::reader::{Lookup, Reader};
+use crate::summary::{Record, events};
 
 /// A delivered segment of this size is deleted once the channel is idle, without waiting to fill.
 pub(super) const IDLE_ROLL_BYTES: u64 = 4 << 20;
@@ -20,11 +22,49 @@ pub(super) const IDLE_ROLL_BYTES: u64 = 4 << 20;
 /// How long the log may stay ignorant of events that are only in memory, which a crash would leave uncounted.
 const JOURNAL_EVERY: Duration = Duration::from_secs(1);
 
-type Guard<'a> = MutexGuard<'a, State>;
+pub(super) type Guard<'a> = MutexGuard<'a, State>;
 
-impl LocalChannel {
+pub(super) struct Shared {
+    pub folders: Folders,
+    pub host: Arc<dyn Host>,
+    state: Mutex<State>,
+    reader: Mutex<Reader>,
+    /// There are frames to write.
+    pub appended: Condvar,
+    /// A flush has ended.
+    flushed: Condvar,
+    /// There may be room for a put.
+    pub freed: Condvar,
+    /// There may be events to take.
+    pub filled: Condvar,
+}
+
+impl Shared {
+    pub fn new(folders: Folders, host: Arc<dyn Host>, state: State) -> Result<Self> {
+        let (reader, appended, flushed, freed, filled) = Default::default();
+        let shared =
+            Self { folders, host, state: Mutex::new(state), reader, appended, flushed, freed, filled };
+        shared.charge_backlog(&mut shared.lock())?;
+        Ok(shared)
+    }
+
+    pub fn lock(&self) -> Guard<'_> {
+        self.state.lock()
+    }
+
+    /// Changes the state, and wakes whoever may care.
+    pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.lock();
+        let outcome = change(&mut state);
+        Self::acknowledge(&mut state);
+        drop(state);
+        self.appended.notify_all();
+        self.filled.notify_all();
+        outcome
+    }
+
     /// Sleeps until `signal` or for at most `wait`.
-    pub(super) fn sleep(&self, state: &mut Guard<'_>, signal: &Condvar, wait: Duration) {
+    pub fn sleep(&self, state: &mut Guard<'_>, signal: &Condvar, wait: Duration) {
         if !wait.is_zero() {
             let hurried = self.host.now() < state.hurry_until;
             signal.wait_for(state, if hurried { wait.min(Duration::from_millis(1)) } else { wait });
@@ -32,7 +72,7 @@ impl LocalChannel {
     }
 
     /// Returns once everything appended so far is synced, by this thread or another.
-    pub(super) fn sync_all(&self, state: &mut Guard<'_>) -> Result<()> {
+    pub fn sync_all(&self, state: &mut Guard<'_>) -> Result<()> {
         let records = state.log.appended.records;
         while state.log.synced.records < records {
             if state.log.is_busy() {
@@ -46,7 +86,7 @@ impl LocalChannel {
 
     /// Writes the first `records` frames on this thread, since the channel's own may be in a long sync. It leaves
     /// them to that thread if they need a sync first, or if the disk is failing.
-    pub(super) fn write_without_sync(&self, state: &mut Guard<'_>, records: u64) {
+    pub fn write_without_sync(&self, state: &mut Guard<'_>, records: u64) {
         while state.log.written.records < records && state.failure.is_none() {
             if state.log.is_writing() {
                 self.flushed.wait(state);
@@ -57,35 +97,39 @@ impl LocalChannel {
     }
 
     /// One round of background work.
-    pub(super) fn work(&self, state: &mut Guard<'_>, wait: Duration) -> Result<()> {
+    pub fn work(&self, state: &mut Guard<'_>, wait: Duration) -> Result<()> {
         let now = self.host.now();
         if state.has_unjournaled_events() && now >= state.last_sync + JOURNAL_EVERY {
-            state.journal_event_count()?;
+            // Every frame says how many events came before it, so one that changes nothing will do.
+            state.record(Record::Lost { events: 0..0 })?;
         }
         let syncs = match state.config.durability {
             Durability::SyncEvery(interval) if now < state.last_sync + interval => Syncs::IfNeeded,
             _ => Syncs::Always,
         };
         if !self.flush(state, syncs)? {
-            self.delete_doomed(state);
+            self.delete_spent_segments(state);
             self.check_space(state);
             let idle_since = state.log.appended.records;
+            // A put that came while the lock was free has sent its signal already, and must not wait.
             if state.log.is_busy() || state.log.written.records == idle_since {
                 self.sleep(state, &self.appended, wait);
             }
             if state.log.appended.records == idle_since {
+                // On a full disk any delivered segment is worth deleting.
                 let bytes = if state.roomy_dirs.is_empty() { 0 } else { IDLE_ROLL_BYTES };
                 state.roll_if_spent(bytes)?;
             }
         }
-        self.delete_doomed(state);
+        self.delete_spent_segments(state);
         Ok(())
     }
 
     /// Writes the next frames and perhaps syncs them, and returns whether there was anything for this thread to do.
     fn flush(&self, state: &mut Guard<'_>, when: Syncs) -> Result<bool> {
         let Some(mut write) = state.log.begin_write(when) else { return Ok(false) };
-        let (disk, end, syncs) = (&*self.folders.disk, write.to.clone(), write.syncs);
+        let disk = &*self.folders.disk;
+        let (end, syncs) = (write.to.clone(), write.syncs);
         let (began, appended) = (self.host.now(), state.log.appended.records);
         if syncs {
             state.meter.syncing_since = Some(began);
@@ -134,21 +178,25 @@ impl LocalChannel {
 
     /// Tells the clients whose events are now stored well enough.
     fn acknowledge(state: &mut Guard<'_>) {
-        let accepted = state.accepted_records();
-        let due: Vec<_> = state.acks.extract_if(.., |(records, _)| *records <= accepted).collect();
+        let accepted = state.accepted();
+        let due: Vec<_> = state.acks.extract_if(.., |(ticket, _)| accepted.covers(*ticket)).collect();
         if !due.is_empty() {
-            MutexGuard::unlocked(state, || due.into_iter().for_each(|(_, ack)| ack()));
+            MutexGuard::unlocked(state, || {
+                for (_, ack) in due {
+                    ack();
+                }
+            });
         }
     }
 
-    pub(super) fn delete_doomed(&self, state: &mut Guard<'_>) {
-        let doomed = state.take_doomed();
-        if doomed.is_empty() {
+    pub fn delete_spent_segments(&self, state: &mut Guard<'_>) {
+        let spent = state.take_deletable();
+        if spent.is_empty() {
             return;
         }
         // No sync follows: a segment that comes back after a power cut is deleted again at the start.
         MutexGuard::unlocked(state, || {
-            for path in doomed {
+            for path in spent {
                 self.reader.lock().forget(&path);
                 if let Err(error) = self.folders.disk.remove(&path) {
                     tracing::warn!("cannot delete {}: {error}; the next start tries again", path.display());
@@ -175,40 +223,63 @@ impl LocalChannel {
         state.roomy_dirs = roomy;
     }
 
-    /// Hands every event of `range` that can still be read to `each`, in batches.
-    pub(super) fn read_each(
+    /// Reads the events that the last process left, to charge them to `byteCapacity`. That key bounds the work.
+    fn charge_backlog(&self, state: &mut Guard<'_>) -> Result<()> {
+        if state.config.byte_capacity.is_none() {
+            return Ok(());
+        }
+        let charge = self.charge_of(state, state.summary.waiting().iter())?;
+        state.byte_capacity.add(charge);
+        for sink in state.summary.sinks.keys().cloned().collect::<Vec<_>>() {
+            let spans = state.summary.intended(&sink).to_vec();
+            let charge = self.charge_of(state, spans.iter().map(events))?;
+            state.byte_capacity.begin_intent(&sink, charge);
+        }
+        Ok(())
+    }
+
+    fn charge_of(&self, state: &mut Guard<'_>, ranges: impl Iterator<Item = Range<u64>>) -> Result<u64> {
+        let mut charge = 0;
+        for mut range in ranges {
+            while let Some((first, batch)) = self.fetch_undelivered(state, range.clone())? {
+                charge += state.byte_capacity.charge_of(&batch);
+                range.start = first + batch.len() as u64;
+            }
+        }
+        Ok(charge)
+    }
+
+    /// The first events of `range` that are neither done nor damaged, with the number of the first.
+    pub fn fetch_undelivered(
         &self,
         state: &mut Guard<'_>,
-        mut range: Range<u64>,
-        each: impl Fn(&mut State, &Batch),
-    ) -> Result<()> {
+        range: Range<u64>,
+    ) -> Result<Option<(u64, Batch)>> {
         loop {
-            range.start = state.books.done.first_missing(range.start);
-            if range.is_empty() {
-                return Ok(());
-            }
-            if let Some(batch) = self.fetch(state, range.clone())? {
-                each(state, &batch);
-                range.start += batch.len() as u64;
+            let undone = state.summary.done.missing_from(range.clone());
+            let Some(run) = undone.iter().next() else { return Ok(None) };
+            if let Some(batch) = self.fetch(state, run.clone())? {
+                return Ok(Some((run.start, batch)));
             }
         }
     }
 
     /// The first events of `range`, from memory or from disk. `None` if the first is gone, in which
     /// case it is now done. The lock may have been given up meanwhile.
-    pub(super) fn fetch(&self, state: &mut Guard<'_>, range: Range<u64>) -> Result<Option<Batch>> {
+    pub fn fetch(&self, state: &mut Guard<'_>, range: Range<u64>) -> Result<Option<Batch>> {
         let held = state.queue.peek(range.clone());
         state.pace.is_reading_back = held.is_none();
         if held.is_some() {
             return Ok(held);
         }
+        // The reader sees only what is synced.
         if range.start >= state.log.synced.events {
             self.sync_all(state)?;
         }
         let found = state.extent(range.start).map(|extent| {
             MutexGuard::unlocked(state, || self.reader.lock().find(&self.folders, &extent, range.start))
         });
-        if state.books.done.covers(&(range.start..range.start + 1)) {
+        if state.summary.done.covers(&(range.start..range.start + 1)) {
             // Another sink delivered it meanwhile, and its segment may be gone.
             return Ok(None);
         }

@@ -1,6 +1,6 @@
 //! The channel's durable state, and the records that change it.
 //!
-//! The running channel and recovery both go through [`Books::apply`], so the state in memory is
+//! The running channel and recovery both go through [`Summary::apply`], so the state in memory is
 //! always the state that the log would rebuild. These types are the stored format: postcard goes by
 //! position, so a new variant goes last and any other change needs a new format version, with
 //! a step in `migration`.
@@ -17,8 +17,9 @@ use tailrace_core::{Batch, Counts, Error, Fate, Repeat, Result};
 use crate::frame::{Kind, Payload};
 use crate::ranges::Ranges;
 
+/// All that the log says up to some frame, but for the events themselves. Each segment opens with it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Books {
+pub(crate) struct Summary {
     /// The number of the next event to be put.
     pub next_event: u64,
     /// Events that will never be taken again: delivered, dead-lettered, lost or forgotten.
@@ -59,7 +60,7 @@ pub(crate) enum Record {
         number: u64,
         outcome: Outcome,
     },
-    /// Events that a sink delivered without an intent.
+    /// Events that a sink delivered without an intent, or only counts.
     Release {
         sink: String,
         spans: Vec<Span>,
@@ -81,7 +82,7 @@ pub(crate) fn events(span: &Span) -> Range<u64> {
     span.start..span.end
 }
 
-impl Books {
+impl Summary {
     pub fn apply(&mut self, record: Record) {
         match record {
             Record::Source { source, update } => self.sources.entry(source).or_default().apply(&update),
@@ -95,17 +96,21 @@ impl Books {
                 self.settle(&sink, checkpoint.previous, Outcome::Committed);
                 let sink = self.sinks.entry(sink).or_default();
                 (sink.attempted, sink.committed) = (checkpoint.number, checkpoint.previous);
-                (sink.destination, sink.open) = (destination, Some((checkpoint, proposal)));
+                sink.destination = destination;
+                sink.open = Some((checkpoint, proposal));
             }
             Record::Settle { sink, number, outcome } => self.settle(&sink, number, outcome),
             Record::Release { sink, spans, counts } => {
-                spans.iter().for_each(|span| self.done.insert(events(span)));
+                for span in &spans {
+                    self.done.insert(events(span));
+                }
                 self.sinks.entry(sink).or_default().counts.add_all(&counts);
             }
             Record::HandOver { sink } => {
                 if let Some((checkpoint, proposal)) =
                     self.sinks.get_mut(&sink).and_then(|sink| sink.open.as_mut())
                 {
+                    // Whoever takes the events next counts them. If this intent commits too, they are repeats.
                     let handed = checkpoint.spans.drain(..).map(|span| span.end - span.start).sum();
                     proposal.counts = Counts::of(Repeat::Possible, handed);
                     proposal.dead_letters = None;
@@ -123,10 +128,12 @@ impl Books {
         let Some(sink) = self.sinks.get_mut(sink) else { return };
         let settled = sink.open.take_if(|(checkpoint, _)| checkpoint.number == number);
         if let (Some((checkpoint, proposal)), Outcome::Committed) = (settled, outcome) {
-            let gone = |span: &Span| span.end - span.start - self.done.missing_from(events(span)).len();
-            let written_off: u64 = checkpoint.spans.iter().map(gone).sum();
-            sink.counts.add(Fate::WrittenOff, written_off);
-            checkpoint.spans.iter().for_each(|span| self.done.insert(events(span)));
+            for span in &checkpoint.spans {
+                // Events that were counted as lost or forgotten meanwhile have reached the destination after all.
+                let gone = span.end - span.start - self.done.missing_from(events(span)).len();
+                sink.counts.add(Fate::WrittenOff, gone);
+                self.done.insert(events(span));
+            }
             sink.committed = number;
             apply_changes(&mut sink.state, proposal.prepared.changes);
             sink.counts.add_all(&proposal.counts);
@@ -152,16 +159,31 @@ impl Books {
     }
 
     /// The events that are neither done nor bound to an intent.
-    pub fn unclaimed(&self) -> Ranges {
-        let mut unclaimed = self.done.missing_from(0..self.next_event);
-        self.sinks
-            .keys()
-            .flat_map(|sink| self.intended(sink))
-            .for_each(|span| unclaimed.remove(events(span)));
-        unclaimed
+    pub fn waiting(&self) -> Ranges {
+        let mut waiting = self.done.missing_from(0..self.next_event);
+        for span in self.sinks.keys().flat_map(|sink| self.intended(sink)) {
+            waiting.remove(events(span));
+        }
+        waiting
     }
 
-    pub fn summary(&self) -> Result<Payload> {
+    /// How many events are not done.
+    pub fn undelivered(&self) -> u64 {
+        self.next_event.saturating_sub(self.done.len())
+    }
+
+    /// The number below which every event is done.
+    pub fn oldest_undelivered(&self) -> u64 {
+        self.done.first_missing(0)
+    }
+
+    /// The sealed segment that holds an event, and where its events end.
+    pub fn sealed_with(&self, event: u64) -> Option<(u64, u64)> {
+        let (number, events) = self.sealed.iter().find(|(_, events)| events.contains(&event))?;
+        Some((*number, events.end))
+    }
+
+    pub fn payload(&self) -> Result<Payload> {
         Ok(Payload::new(Kind::Summary, 0, encode(self)?.into(), Bytes::new()))
     }
 }

@@ -1,7 +1,9 @@
-//! What the channel keeps for a sink in the journal.
+//! How far a sink has got in the topic, as the journal keeps it.
 //!
 //! It rides in the sink's own state under reserved keys, so it changes with the sink's commit or not
 //! at all. Sinks never see those keys.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::Result;
@@ -52,6 +54,20 @@ impl Stored for Delivered {
 }
 
 impl Taken {
+    /// Adds a take of so many events. One that goes on in the last span's partition lengthens that span.
+    pub fn add(&mut self, partition: Partition, span: Span, events: u64) {
+        (self.topic, self.id) = (partition.topic, partition.id);
+        if let (Some(last), Some(count)) = (self.spans.last_mut(), self.events.last_mut())
+            && last.partition == span.partition
+        {
+            last.end = span.end;
+            *count += events;
+        } else {
+            self.spans.push(span);
+            self.events.push(events);
+        }
+    }
+
     pub fn partition(&self, span: &Span) -> Partition {
         Partition { topic: self.topic.clone(), id: self.id, number: span.partition as i32 }
     }
@@ -73,12 +89,12 @@ impl Taken {
         Ok(changes)
     }
 
-    /// What a sink's open intent took.
-    pub fn intended(record: &SinkRecord) -> Result<Option<Self>> {
+    /// What a sink's open intent took, which is nothing if it has none.
+    pub fn intended(record: &SinkRecord) -> Result<Self> {
         let stored = |key: &str| record.open.as_ref()?.1.prepared.changes.get(key)?.as_deref();
-        let Some(taken) = stored(TAKEN).map(Self::from_bytes).transpose()? else { return Ok(None) };
+        let taken = stored(TAKEN).map(Self::from_bytes).transpose()?.unwrap_or_default();
         let events = stored(EVENTS).map(SpanEvents::from_bytes).transpose()?;
-        Ok(Some(Self { events: events.map_or_else(Vec::new, |events| events.0), ..taken }))
+        Ok(Self { events: events.map_or_else(Vec::new, |events| events.0), ..taken })
     }
 }
 
@@ -94,14 +110,22 @@ pub fn delivered<'a>(records: impl Iterator<Item = &'a SinkRecord>, group: &str)
     Ok(offsets)
 }
 
-/// Makes a record what its sink expects: without the reserved keys, and with its intent's spans.
-pub fn reveal(record: &mut SinkRecord) {
-    let taken = Taken::intended(record).ok().flatten();
-    record.state.retain(|key, _| !key.starts_with(RESERVED));
-    if let (Some((checkpoint, proposal)), Some(taken)) = (&mut record.open, taken) {
-        checkpoint.spans = taken.spans;
-        proposal.prepared.changes.retain(|key, _| !key.starts_with(RESERVED));
+/// A record as its sink expects it: without the reserved keys, and with its intent's spans.
+pub fn for_sink(mut record: SinkRecord) -> SinkRecord {
+    // An intent that cannot be read is reported when its sink resumes.
+    let taken = Taken::intended(&record).unwrap_or_default();
+    hide(&mut record.state);
+    if let Some((checkpoint, proposal)) = &mut record.open {
+        hide(&mut proposal.prepared.changes);
+        // The writer's intent has the journal's own spans, and no others.
+        checkpoint.spans.extend(taken.spans);
     }
+    record
+}
+
+/// Removes the reserved keys.
+pub fn hide<T>(keys: &mut BTreeMap<String, T>) {
+    keys.retain(|key, _| !key.starts_with(RESERVED));
 }
 
 #[test]

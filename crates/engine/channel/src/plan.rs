@@ -1,0 +1,58 @@
+//! From a configuration to the plan that opens a channel and its dead letters.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_core::channel::{Channel, ChannelContext};
+use tailrace_core::plan::{ChannelKind, ChannelPlan, Opener};
+use tailrace_disk::Disk;
+
+use crate::config::{Config, DEAD_LETTERS_DIR};
+use crate::folders::Folders;
+use crate::local::LocalChannel;
+use crate::recovery;
+
+impl Config {
+    /// The plan of this channel on `disk`.
+    pub fn plan(self, disk: Arc<dyn Disk>, transaction_capacity: u64, keep_alive: Duration) -> ChannelPlan {
+        let opener = |derive: fn(&Self, &ChannelContext) -> Self| -> Opener<_, _> {
+            let (config, disk) = (self.clone(), disk.clone());
+            Arc::new(move |context: ChannelContext| {
+                let channel =
+                    LocalChannel::open(disk.clone(), context.host.clone(), derive(&config, &context))?;
+                Ok(Box::new(channel) as Box<dyn Channel>)
+            })
+        };
+        let (open, open_dead_letters) = (opener(Self::placed), opener(Self::dead_letters));
+        let Self { kind, durability, capacity, dirs: data_dirs, checkpoint_dir, .. } = self.clone();
+        ChannelPlan {
+            kind,
+            durability,
+            capacity,
+            byte_capacity: None,
+            spare_disk_bytes: self.segment_bytes.saturating_add(self.minimum_free_bytes),
+            transaction_capacity,
+            keep_alive,
+            data_dirs,
+            checkpoint_dir,
+            open,
+            broker: None,
+            open_dead_letters,
+            read_dead_letters: Arc::new(move |context| {
+                let folders = Folders::look(disk.clone(), &self.dead_letters(&context).dirs)?;
+                let letters = folders.map(|folders| recovery::unreleased(folders, ChannelKind::File));
+                Ok(Box::new(letters.transpose()?.into_iter().flatten()))
+            }),
+        }
+    }
+
+    fn placed(&self, context: &ChannelContext) -> Self {
+        let dirs = if self.dirs.is_empty() { vec![context.default_dir.clone()] } else { self.dirs.clone() };
+        Self { dirs, ..self.clone() }
+    }
+
+    fn dead_letters(&self, context: &ChannelContext) -> Self {
+        let dirs = self.placed(context).dirs.iter().take(1).map(|dir| dir.join(DEAD_LETTERS_DIR)).collect();
+        Self { capacity: self.dead_letter_capacity, minimum_free_bytes: 0, ..Self::file(dirs) }
+    }
+}
