@@ -15,7 +15,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{
-    Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, State, Urgency,
+    Checkpoint, InDoubt, Outcome, Preparation, Recorder, Replay, SinkContext, State, Transactional, Urgency,
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Error, Result};
@@ -61,8 +61,8 @@ fn configure(settings: &mut Settings, kind: &str, (framing, uses_every_host): (F
     let destination = Destination { kind: kind.into(), address: peer.address() };
     let route = Route { peer, lifetime, resent: Arc::default() };
     let former = route.clone();
-    let mut plan =
-        SinkPlan::new(delivery, destination, interval, move |context| RpcSink::open(route.clone(), context));
+    let open = move |context| RpcSink::open(route.clone(), context);
+    let mut plan = SinkPlan::transactional(delivery, destination, interval, open);
     plan.open_at = Some(Arc::new(move |(context, address): (_, String)| {
         let mut route = Route { resent: Arc::default(), ..former.clone() };
         (route.peer.host, route.peer.port) = parse_address(&address)
@@ -120,15 +120,6 @@ pub enum Unsent {
 impl Stored for Unsent {
     const NAME: &'static str = "avro or thrift sink intent";
     const VERSION: u8 = 1;
-}
-
-impl Unsent {
-    fn of(intent: &Intent) -> Result<Option<Self>> {
-        Some(&intent.prepared.value)
-            .filter(|value| !value.is_empty())
-            .map(|value| Self::from_bytes(value))
-            .transpose()
-    }
 }
 
 /// What the instances of one sink share.
@@ -229,7 +220,9 @@ impl RpcSink {
     }
 }
 
-impl Sink for RpcSink {
+impl Transactional for RpcSink {
+    type Staged = Unsent;
+
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         if !std::mem::replace(&mut self.has_written, true) {
             self.refresh()?;
@@ -245,9 +238,9 @@ impl Sink for RpcSink {
         Ok(if (idle && self.has_written) || self.calls.stored > 0 { Urgency::Now } else { Urgency::Normal })
     }
 
-    fn prepare(&mut self, _: &Checkpoint, _: bool, _: &mut dyn Recorder) -> Result<Prepared> {
+    fn prepare(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Unsent>> {
         if !std::mem::take(&mut self.has_written) {
-            return Ok(Prepared::default());
+            return Ok(None);
         }
         let Connection { link, terms, .. } = &mut self.connection;
         if let Some(terms) = *terms {
@@ -256,34 +249,34 @@ impl Sink for RpcSink {
                 return Err(link.failure("it closed the connection"));
             }
             let (binding, changes) = self.hop.prepare(terms)?;
-            return Ok(Prepared { value: Unsent::Hop(binding).to_bytes()?, changes });
+            preparation.changes.extend(changes);
+            return Ok(Some(Unsent::Hop(binding)));
         }
         self.call(Calls::flush)?;
-        let rest = Unsent::From(std::mem::take(&mut self.calls.stored));
-        let value = if self.failure.is_some() { rest.to_bytes()? } else { Vec::new() };
-        Ok(Prepared { value, ..Prepared::default() })
+        let stored = std::mem::take(&mut self.calls.stored);
+        Ok(self.failure.is_some().then_some(Unsent::From(stored)))
     }
 
-    fn commit(&mut self, intent: &Intent) -> Result<()> {
-        match Unsent::of(intent)? {
-            Some(Unsent::Hop(binding)) => self.hop.commit(&binding, &mut self.connection.link),
-            _ => self.failure.take().map_or(Ok(()), Err),
+    fn commit(&mut self, _: &Checkpoint, unsent: Unsent) -> Result<()> {
+        match unsent {
+            Unsent::Hop(binding) => self.hop.commit(&binding, &mut self.connection.link),
+            // The next instance resolves the intent by sending the rest.
+            Unsent::From(_) => self.failure.take().map_or(Ok(()), Err),
         }
     }
 
-    fn resolve(&mut self, intent: &Intent, events: &mut dyn Replay) -> Result<Outcome> {
-        match (Unsent::of(intent)?, self.connection.terms) {
-            (None, _) => {}
-            (Some(Unsent::From(index)), _) => self.call_again(intent.checkpoint.number, index, events)?,
-            (Some(Unsent::Hop(binding)), Some(terms)) => {
+    fn resolve(&mut self, InDoubt { checkpoint, events }: InDoubt<'_>, unsent: Unsent) -> Result<Outcome> {
+        match (unsent, self.connection.terms) {
+            (Unsent::From(index), _) => self.call_again(checkpoint.number, index, events)?,
+            (Unsent::Hop(binding), Some(terms)) => {
                 self.hop.resend(&binding, terms, events, &mut self.connection.link)?;
             }
-            (Some(Unsent::Hop(_)), None) => {
+            (Unsent::Hop(_), None) => {
                 let peer = self.route.peer.address();
                 tracing::warn!(
                     "{peer} is no longer Tailrace, so events that it did not confirm may arrive twice"
                 );
-                self.call_again(intent.checkpoint.number, 0, events)?;
+                self.call_again(checkpoint.number, 0, events)?;
             }
         }
         Ok(Outcome::Committed)

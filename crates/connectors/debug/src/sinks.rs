@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use tailrace_core::channel::Destination;
-use tailrace_core::plan::{Component, Delivery, SinkPlan};
+use tailrace_core::plan::{Component, SinkPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::sink::{Recorder, Sink};
+use tailrace_core::sink::{AtLeastOnce, Recorder};
 use tailrace_core::{Batch, Event, Result, printable};
 
 pub(crate) const LOGGER: Component<SinkPlan> = Component {
@@ -31,21 +31,21 @@ pub(crate) const NULL: Component<SinkPlan> = Component {
     },
 };
 
-fn plan<S: Sink + 'static>(
+fn plan<S: AtLeastOnce + 'static>(
     settings: &mut Settings,
     kind: &str,
     open: impl Fn() -> S + Send + Sync + 'static,
 ) -> SinkPlan {
     let interval = settings.checkpoint_interval(Duration::from_millis(100));
     let destination = Destination { kind: kind.to_owned(), address: String::new() };
-    SinkPlan::new(Delivery::AtLeastOnce, destination, interval, move |_| Ok(open()))
+    SinkPlan::at_least_once(destination, interval, move |_| Ok(open()))
 }
 
 struct Logger {
     max_bytes: usize,
 }
 
-impl Sink for Logger {
+impl AtLeastOnce for Logger {
     fn write(&mut self, batch: &Batch, _: &mut dyn Recorder) -> Result<()> {
         for event in batch.iter() {
             tracing::info!("Event: {}", dump(event, self.max_bytes));
@@ -77,7 +77,7 @@ struct Null {
     discarded: u64,
 }
 
-impl Sink for Null {
+impl AtLeastOnce for Null {
     fn write(&mut self, batch: &Batch, _: &mut dyn Recorder) -> Result<()> {
         let periods = self.discarded / self.log_every;
         self.discarded += batch.len() as u64;

@@ -100,7 +100,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let destination =
         Destination { kind: "doris".into(), address: format!("{}/{}", config.cluster, config.database) };
     let delivery = if config.exactly_once { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce };
-    SinkPlan::new(delivery, destination, interval, move |context| DorisSink::open(&config, context))
+    SinkPlan::transactional(delivery, destination, interval, move |context| DorisSink::open(&config, context))
 }
 
 fn label_prefix(settings: &mut Settings) -> String {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::sink::{
-    Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, Urgency,
+    Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, Transactional, Urgency,
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Count, Error, Repeat, Result};
@@ -15,7 +15,7 @@ use crate::schema::schema;
 
 /// A load that waits for its commit.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-struct Precommitted {
+pub struct Precommitted {
     transaction: i64,
 }
 
@@ -50,17 +50,31 @@ impl DorisSink {
         format!("{}-{channel_id:032x}-{sink:08x}-{number}", self.config.label_prefix)
     }
 
-    /// Commits the intent's transaction, if it has one.
-    fn finish(&mut self, intent: &Intent) -> Result<(Ending, i64)> {
-        if intent.prepared.value.is_empty() {
-            return Ok((Ending::Committed, 0));
-        }
-        let Precommitted { transaction } = Precommitted::from_bytes(&intent.prepared.value)?;
-        Ok((self.api.end(transaction, "commit")?, transaction))
+    /// Settles a transaction that Doris has forgotten, as `forgottenCommit` says, and counts the risk.
+    fn assume_outcome(&self, checkpoint: &Checkpoint, transaction: i64) -> Result<Outcome> {
+        let Some(outcome) = self.config.if_forgotten else {
+            return Err(Error::fatal(format!(
+                "Doris has forgotten transaction {transaction} (label {}), so nobody can tell whether it was \
+                 committed. Look for the newest rows in the table; then start once with forgottenCommit = skip \
+                 if they are there, or forgottenCommit = resend if not",
+                self.label(checkpoint)
+            )));
+        };
+        tracing::warn!(
+            "Doris has forgotten transaction {transaction}; forgottenCommit takes it as {outcome:?}"
+        );
+        let count = match outcome {
+            Outcome::Aborted => Count::Repeat(Repeat::Possible),
+            Outcome::Committed => Count::PossibleLoss("possible_losses".into()),
+        };
+        self.context.tally.add(count, checkpoint.spans.iter().map(|span| span.end - span.start).sum());
+        Ok(outcome)
     }
 }
 
-impl Sink for DorisSink {
+impl Transactional for DorisSink {
+    type Staged = Precommitted;
+
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let (now, mut events) = (self.context.host.unix_millis(), Vec::new());
         for (at, event) in batch.iter().enumerate() {
@@ -78,51 +92,29 @@ impl Sink for DorisSink {
         Ok(if self.lines.is_full(self.config.batch_bytes) { Urgency::Now } else { Urgency::Normal })
     }
 
-    fn prepare(
-        &mut self,
-        checkpoint: &Checkpoint,
-        _last: bool,
-        recorder: &mut dyn Recorder,
-    ) -> Result<Prepared> {
-        let (label, two_phase) = (self.label(checkpoint), self.config.exactly_once);
+    fn prepare(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Precommitted>> {
+        let label = self.label(preparation.checkpoint);
+        let two_phase = self.config.exactly_once;
         let loader = Loader { api: &mut self.api, host: &*self.context.host, label, two_phase };
-        let transaction = loader.deliver(std::mem::take(&mut self.lines), recorder)?.filter(|_| two_phase);
-        let value = transaction.map(|transaction| Precommitted { transaction }.to_bytes()).transpose()?;
-        Ok(Prepared { value: value.unwrap_or_default(), ..Prepared::default() })
-    }
-
-    fn commit(&mut self, intent: &Intent) -> Result<()> {
-        match self.finish(intent)? {
-            (Ending::Committed, _) => Ok(()),
-            (_, transaction) => {
-                Err(self.api.fault(format!("gave transaction {transaction} up before its commit")))
-            }
+        match loader.deliver(std::mem::take(&mut self.lines), preparation.recorder)? {
+            Some(transaction) if two_phase => Ok(Some(Precommitted { transaction })),
+            _ => Ok(None),
         }
     }
 
+    fn commit(&mut self, _: &Checkpoint, Precommitted { transaction }: Precommitted) -> Result<()> {
+        if self.api.end(transaction, "commit")? != Ending::Committed {
+            return Err(self.api.fault(format!("gave transaction {transaction} up before its commit")));
+        }
+        Ok(())
+    }
+
     /// Doris decides a transaction once, so an old attempt to commit it can only have the same outcome.
-    fn resolve(&mut self, intent: &Intent, _events: &mut dyn Replay) -> Result<Outcome> {
-        match (self.finish(intent)?, self.config.if_forgotten) {
-            ((Ending::Committed, _), _) => Ok(Outcome::Committed),
-            ((Ending::Aborted, _), _) => Ok(Outcome::Aborted),
-            ((Ending::Forgotten, transaction), Some(outcome)) => {
-                tracing::warn!(
-                    "Doris has forgotten transaction {transaction}; forgottenCommit takes it as {outcome:?}"
-                );
-                let events = intent.checkpoint.spans.iter().map(|span| span.end - span.start).sum();
-                let count = match outcome {
-                    Outcome::Aborted => Count::Repeat(Repeat::Possible),
-                    Outcome::Committed => Count::PossibleLoss("possible_losses".into()),
-                };
-                self.context.tally.add(count, events);
-                Ok(outcome)
-            }
-            ((Ending::Forgotten, transaction), None) => Err(Error::fatal(format!(
-                "Doris has forgotten transaction {transaction} (label {}), so nobody can tell whether it was \
-                 committed. Look for the newest rows in the table; then start once with forgottenCommit = skip \
-                 if they are there, or forgottenCommit = resend if not",
-                self.label(&intent.checkpoint)
-            ))),
+    fn resolve(&mut self, doubt: InDoubt<'_>, Precommitted { transaction }: Precommitted) -> Result<Outcome> {
+        match self.api.end(transaction, "commit")? {
+            Ending::Committed => Ok(Outcome::Committed),
+            Ending::Aborted => Ok(Outcome::Aborted),
+            Ending::Forgotten => self.assume_outcome(doubt.checkpoint, transaction),
         }
     }
 }

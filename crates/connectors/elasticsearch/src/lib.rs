@@ -15,9 +15,9 @@ use document::Format;
 use header_fields::HeaderFields;
 use index::IndexName;
 use tailrace_core::channel::Destination;
-use tailrace_core::plan::{Component, Delivery, Registry, SinkPlan};
+use tailrace_core::plan::{Component, Registry, SinkPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::sink::{Checkpoint, Prepared, Recorder, Sink, SinkContext, Urgency};
+use tailrace_core::sink::{AtLeastOnce, Recorder, SinkContext};
 use tailrace_core::{Batch, Event, Result};
 use tailrace_http_client::{Client, Cluster, secret_header};
 
@@ -78,7 +78,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let interval = settings.checkpoint_interval(Duration::from_secs(1));
     let destination = Destination { kind: "elasticsearch".into(), address: cluster.to_string() };
     let index = config.index.clone();
-    let plan = SinkPlan::new(Delivery::AtLeastOnce, destination, interval, move |context: SinkContext| {
+    let plan = SinkPlan::at_least_once(destination, interval, move |context: SinkContext| {
         let client = cluster.open(&*context.host)?;
         Ok(ElasticSink {
             config: config.clone(),
@@ -149,13 +149,9 @@ impl ElasticSink {
         out.push(b'\n');
         Ok(())
     }
-
-    fn flush(&mut self, recorder: &mut dyn Recorder) -> Result<()> {
-        std::mem::take(&mut self.bulk).deliver(&mut self.client, &self.context.tally, recorder)
-    }
 }
 
-impl Sink for ElasticSink {
+impl AtLeastOnce for ElasticSink {
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let now = self.context.host.unix_millis();
         for (at, event) in batch.iter().enumerate() {
@@ -174,19 +170,11 @@ impl Sink for ElasticSink {
         Ok(())
     }
 
-    fn poll(&mut self, idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency> {
-        if idle {
-            self.flush(recorder)?;
-        }
-        Ok(Urgency::Normal)
+    fn on_idle(&mut self, recorder: &mut dyn Recorder) -> Result<()> {
+        self.flush(recorder)
     }
 
-    fn prepare(
-        &mut self,
-        _checkpoint: &Checkpoint,
-        _last: bool,
-        recorder: &mut dyn Recorder,
-    ) -> Result<Prepared> {
-        self.flush(recorder).map(|()| Prepared::default())
+    fn flush(&mut self, recorder: &mut dyn Recorder) -> Result<()> {
+        std::mem::take(&mut self.bulk).deliver(&mut self.client, &self.context.tally, recorder)
     }
 }

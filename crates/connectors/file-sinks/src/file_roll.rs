@@ -63,7 +63,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         describe: Some(Arc::new(move |_, _| Ok(pattern.clone()))),
         find_written,
         output: Some(output),
-        ..SinkPlan::new(Delivery::ExactlyOnce, destination, checkpoint_interval, open)
+        ..SinkPlan::transactional(Delivery::ExactlyOnce, destination, checkpoint_interval, open)
     }
 }
 

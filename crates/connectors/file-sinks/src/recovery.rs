@@ -11,7 +11,7 @@
 
 use std::collections::BTreeSet;
 
-use tailrace_core::sink::{Changes, Recorder, State};
+use tailrace_core::sink::{Changes, Recorder, State, values_under};
 use tailrace_core::stored::Stored;
 use tailrace_core::{Count, Result, Tally};
 use tailrace_storage::{Storage, concurrently, join};
@@ -41,8 +41,8 @@ pub(crate) fn recover(
     recorder: &mut dyn Recorder,
     tally: &Tally,
 ) -> Result<BTreeSet<String>> {
-    let files = records::<FileRecord>(state, FILE_KEY)?;
-    let folders = records::<Marks>(state, FOLDER_KEY)?;
+    let files = values_under::<FileRecord>(state, FILE_KEY)?;
+    let folders = values_under::<Marks>(state, FOLDER_KEY)?;
 
     let finished = concurrently(storage, &files, |(path, record)| finish(storage, path, record))?;
     let ended = finished.iter().filter(|file| file.is_ended).count();
@@ -76,11 +76,6 @@ pub(crate) fn recover(
         );
     }
     Ok(folders.into_iter().map(|(dir, _)| dir.to_owned()).collect())
-}
-
-fn records<'a, T: Stored>(state: &'a State, prefix: &str) -> Result<Vec<(&'a str, T)>> {
-    let entries = state.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value)));
-    entries.map(|(path, value)| Ok((path, T::from_bytes(value)?))).collect()
 }
 
 fn finish(storage: &dyn Storage, working_path: &str, record: &FileRecord) -> Result<Finished> {

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::sink::{
-    Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, State, Urgency,
+    Changes, Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, State, Transactional, Urgency,
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Count, Event, Host, Result, Tally};
@@ -272,12 +272,12 @@ impl FileSink {
     }
 
     /// What the checkpoint must say about the files, all of which are synced.
-    fn describe_files(&mut self, additions: Vec<Addition>, prepared: &mut Prepared) -> Result<()> {
+    fn describe_files(&mut self, additions: Vec<Addition>, changes: &mut Changes) -> Result<Renames> {
         let mut renames = Renames { additions, ..Renames::default() };
         for mut file in self.rolled.drain(..) {
             self.closing.extend(file.held_open.take());
             if file.is_recorded {
-                prepared.changes.insert(format!("{FILE_KEY}{}", file.working_path), None);
+                changes.insert(format!("{FILE_KEY}{}", file.working_path), None);
             }
             if file.claim != Claim::Held {
                 renames.publish.push((file.working_path, file.name));
@@ -291,15 +291,16 @@ impl FileSink {
             }
             let (name, claims, len) = (file.name.clone(), file.claim != Claim::Never, file.len());
             let record = FileRecord::Open { name, claims, len, trailer: self.format.trailer().to_vec() };
-            prepared.changes.insert(format!("{FILE_KEY}{}", file.working_path), Some(record.to_bytes()?));
+            changes.insert(format!("{FILE_KEY}{}", file.working_path), Some(record.to_bytes()?));
             (file.is_dirty, file.is_recorded) = (false, true);
         }
-        prepared.value = renames.to_bytes()?;
-        Ok(())
+        Ok(renames)
     }
 }
 
-impl Sink for FileSink {
+impl Transactional for FileSink {
+    type Staged = Renames;
+
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let (now, unix_millis) = (self.host.now(), self.host.unix_millis());
         self.roll_expired(now);
@@ -345,13 +346,14 @@ impl Sink for FileSink {
         Ok(Urgency::Normal)
     }
 
-    fn prepare(&mut self, _: &Checkpoint, last: bool, recorder: &mut dyn Recorder) -> Result<Prepared> {
+    fn prepare(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Renames>> {
+        let Preparation { is_last, recorder, changes, .. } = preparation;
         self.last_checkpoint = self.host.now();
-        if last {
+        if *is_last {
             self.rolled.extend(std::mem::take(&mut self.open).into_values());
         }
         let trailer = self.format.trailer();
-        self.for_files(|file| file.is_dirty, true, recorder, |file, storage| file.sync(storage, trailer))?;
+        self.for_files(|file| file.is_dirty, true, *recorder, |file, storage| file.sync(storage, trailer))?;
         self.rolled.extend(self.open.extract_if(.., |_, file| file.is_closed()).map(|(_, file)| file));
 
         let (storage, files) = (&*self.storage, self.open.values().chain(&self.rolled));
@@ -367,19 +369,17 @@ impl Sink for FileSink {
         // Or a power cut could take a file's name, and resolving would take it for published.
         concurrently(storage, dirs, |dir| storage.sync_dir(dir))?;
 
-        let changes = self.folders.retire(files, self.host.now(), last);
-        let mut prepared = Prepared { value: Vec::new(), changes };
+        changes.extend(self.folders.retire(files, self.host.now(), *is_last));
         let counter = self.naming.ahead_of(self.host.unix_millis()).map(|number| Counter(number).to_bytes());
-        prepared.changes.insert(COUNTER_KEY.to_owned(), counter.transpose()?);
+        changes.insert(COUNTER_KEY.to_owned(), counter.transpose()?);
         self.tally.add(Count::FILES, self.rolled.len() as u64);
-        self.describe_files(additions, &mut prepared)?;
+        let renames = self.describe_files(additions, changes)?;
         (self.publish_at, self.held_bytes) = (Duration::MAX, 0);
         (self.is_unflushed, self.wants_claim, self.wants_append) = (false, false, false);
-        Ok(prepared)
+        Ok(Some(renames))
     }
 
-    fn commit(&mut self, intent: &Intent) -> Result<()> {
-        let renames = Renames::from_bytes(&intent.prepared.value)?;
+    fn commit(&mut self, _: &Checkpoint, renames: Renames) -> Result<()> {
         let outcomes = rename_all(&*self.storage, &renames, BTreeSet::new())?;
         for ((from, _), (renamed, name)) in renames.publish.iter().zip(outcomes.published) {
             self.naming.avoid(name.number);
@@ -416,9 +416,8 @@ impl Sink for FileSink {
         Ok(())
     }
 
-    fn resolve(&mut self, intent: &Intent, _: &mut dyn Replay) -> Result<Outcome> {
+    fn resolve(&mut self, _: InDoubt<'_>, renames: Renames) -> Result<Outcome> {
         // No fence is needed: a working path can be renamed only once, whichever attempt gets there.
-        let renames = Renames::from_bytes(&intent.prepared.value)?;
         rename_all(&*self.storage, &renames, BTreeSet::new()).map(|_| Outcome::Committed)
     }
 

@@ -34,7 +34,7 @@ mod uuids;
 pub use layout::Layout;
 pub use manifests::check_writable;
 pub use options::{DEFAULT_TARGET_BYTES, TableOptions, UpkeepOptions, new_table_properties};
-pub use progress::{Mark, Progress};
+pub use progress::{Marker, Progress};
 pub use row_group::{Encoded, RowGroup};
 pub use staged::Staged;
 pub use status::{Status, status};

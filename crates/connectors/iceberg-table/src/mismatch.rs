@@ -1,18 +1,17 @@
 //! What to tell the person on call when a table is not as the sink left it.
 
-use tailrace_core::Error;
 use uuid::Uuid;
 
-use crate::Mark;
+use crate::Marker;
 
 /// The value of `acceptTableState` that goes on from `found`. The next commit makes it stale, so a
 /// key that is left in the file excuses nothing later.
-pub(crate) fn state_name(found: Mark) -> String {
+pub(crate) fn state_name(found: Marker) -> String {
     format!("{}:{}", Uuid::from_u128(found.table), found.turn)
 }
 
 /// The channel remembers `expected` and the table shows `found`.
-pub(crate) fn explain(expected: Mark, found: Mark) -> Error {
+pub(crate) fn explain(expected: Marker, found: Marker) -> String {
     let (ours, theirs) = (expected.turn, found.turn);
     let story = if expected.table != found.table {
         format!(
@@ -36,5 +35,5 @@ pub(crate) fn explain(expected: Mark, found: Mark) -> Error {
              folders back or, to accept repeated rows,"
         )
     };
-    Error::fatal(format!("{story} set the sink's acceptTableState = {}", state_name(found)))
+    format!("{story} set the sink's acceptTableState = {}", state_name(found))
 }

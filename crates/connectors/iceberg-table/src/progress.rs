@@ -15,7 +15,7 @@ const OFFSET: &str = "tailrace.offset.";
 
 /// What a sink remembers of its last commit to one table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct Marker {
     /// The table's UUID.
     pub(crate) table: u128,
     /// How many commits the sink has made to the table. Checkpoint numbers would not do, as a
@@ -25,8 +25,8 @@ pub struct Mark {
     pub(crate) snapshot: i64,
 }
 
-impl Stored for Mark {
-    const NAME: &'static str = "Iceberg commit mark";
+impl Stored for Marker {
+    const NAME: &'static str = "Iceberg commit marker";
     const VERSION: u8 = 1;
 }
 
@@ -77,11 +77,11 @@ pub(crate) fn offset_key(log: &str, partition: u32) -> String {
     format!("{OFFSET}{log}.{partition}")
 }
 
-/// The mark that `writer` should be holding.
-pub(crate) fn mark(table: &TableMetadata, writer: u64) -> Result<Mark> {
+/// The marker that `writer` should be holding.
+pub(crate) fn marker(table: &TableMetadata, writer: u64) -> Result<Marker> {
     let progress = read::<Progress>(table, &writer_key(writer))?;
     let (turn, snapshot) = progress.map_or((0, 0), |progress| (progress.turn, progress.snapshot));
-    Ok(Mark { table: table.uuid().as_u128(), turn, snapshot })
+    Ok(Marker { table: table.uuid().as_u128(), turn, snapshot })
 }
 
 /// Every writer that has ever committed.
@@ -136,6 +136,6 @@ fn released_values_are_read_and_newer_ones_refused() {
     assert_eq!(encode(decode::<Progress>("p", text).unwrap()).unwrap(), text);
     assert_eq!(decode("p", r#"{"version":1,"offset":7,"owner":8}"#), Ok(Offset { offset: 7, owner: 8 }));
     assert!(decode::<Offset>("p", r#"{"version":2}"#).unwrap_err().to_string().contains("format version 2"));
-    assert_eq!(Mark::from_bytes(b"\x01\x09\x02\x08"), Ok(Mark { table: 9, turn: 2, snapshot: 4 }));
+    assert_eq!(Marker::from_bytes(b"\x01\x09\x02\x08"), Ok(Marker { table: 9, turn: 2, snapshot: 4 }));
     assert_eq!(writer_key(writer_id(1, "k")), "tailrace.writer.8a4565bc28df2db6");
 }

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use tailrace_core::Result;
 
 use crate::snapshot::Amount;
-use crate::{Layout, Mark, manifests};
+use crate::{Layout, Marker, manifests};
 
 /// One table's part of a checkpoint, ready to commit. It is stored by position, inside the sink's own
 /// versioned value.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Staged {
     /// What the table must show for this writer.
-    pub(crate) base: Mark,
+    pub(crate) base: Marker,
     pub(crate) snapshot: i64,
     pub(crate) checkpoint: u64,
     pub(crate) manifest: Option<StagedManifest>,
@@ -52,14 +52,14 @@ struct Range {
 }
 
 impl Staged {
-    /// The sink's mark until this is committed.
-    pub fn base(&self) -> Mark {
+    /// The sink's marker until this is committed.
+    pub fn base(&self) -> Marker {
         self.base
     }
 
-    /// The sink's mark once this is committed.
-    pub fn mark(&self) -> Mark {
-        Mark { table: self.base.table, turn: self.base.turn + 1, snapshot: self.snapshot }
+    /// The sink's marker once this is committed.
+    pub fn marker(&self) -> Marker {
+        Marker { table: self.base.table, turn: self.base.turn + 1, snapshot: self.snapshot }
     }
 }
 
@@ -129,7 +129,7 @@ fn the_released_encoding_is_read() {
     let range = Range { has_null: true, has_nan: None, lower: Some(ByteBuf::from(*b"a")), upper: None };
     let amount = Amount { files: 1, rows: 2, bytes: 3 };
     let expected = Staged {
-        base: Mark { table: 9, turn: 2, snapshot: 4 },
+        base: Marker { table: 9, turn: 2, snapshot: 4 },
         snapshot: 5,
         checkpoint: 7,
         manifest: Some(StagedManifest {

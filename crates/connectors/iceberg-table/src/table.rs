@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use iceberg::spec::{DataFile, NestedFieldRef, TableMetadata};
+use tailrace_core::sink::marker::{Verdict, compare, next_offsets};
 use tailrace_core::sink::{Checkpoint, Outcome, SinkContext};
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Error, Result};
@@ -16,7 +17,7 @@ use crate::progress::{self, Offset, Progress};
 use crate::snapshot::Draft;
 use crate::staged::{Advance, StagedManifest};
 use crate::upkeep::Background;
-use crate::{Layout, Mark, Staged, TableOptions, columns, manifests, mismatch};
+use crate::{Layout, Marker, Staged, TableOptions, columns, manifests, mismatch};
 
 /// One table, as one instance of a sink writes to it. Dropping it stops its upkeep.
 pub struct Table {
@@ -25,9 +26,9 @@ pub struct Table {
     options: TableOptions,
     writer: u64,
     /// Known from [`resume`](Self::resume) on.
-    mark: Option<Mark>,
-    /// The property key and the owner's token of each claimed partition.
-    claims: BTreeMap<u32, (String, i64)>,
+    marker: Option<Marker>,
+    /// The property of each claimed partition: its key, and the value that this instance last gave it.
+    claims: BTreeMap<u32, (String, Offset)>,
     upkeep: Option<Background>,
 }
 
@@ -39,8 +40,8 @@ enum Standing {
     Open,
     /// Another sink has claimed one of its partitions, with a snapshot that fenced it.
     Overtaken,
-    /// The table shows this mark, which is neither the one before the commit nor the one after.
-    Astray(Mark),
+    /// The table shows this marker, which is neither the one before the commit nor the one after.
+    Astray(Marker),
 }
 
 impl Table {
@@ -56,24 +57,22 @@ impl Table {
             context: context.clone(),
             options: options.clone(),
             writer: progress::writer_id(context.channel_id, &context.name),
-            mark: None,
+            marker: None,
             claims: BTreeMap::new(),
             upkeep: None,
         })
     }
 
-    /// Checks that the table is as the sink left it, and starts its upkeep. `mark` is that of the
+    /// Checks that the table is as the sink left it, and starts its upkeep. `marker` is that of the
     /// sink's last commit to a table of this name.
-    pub fn resume(&mut self, mark: Option<Mark>) -> Result<()> {
+    pub fn resume(&mut self, marker: Option<Marker>) -> Result<()> {
         let found = self.named(|| {
-            let found = progress::mark(&self.loaded().metadata, self.writer)?;
-            let expected = mark.unwrap_or(Mark { turn: 0, snapshot: 0, ..found });
-            if found != expected {
-                self.excuse(expected, found)?;
-            }
+            let found = progress::marker(&self.loaded().metadata, self.writer)?;
+            // A sink that has never committed to the table must find no commit of its own there.
+            self.compare(marker.unwrap_or(Marker { turn: 0, snapshot: 0, ..found }), found)?;
             Ok(found)
         })?;
-        self.mark = Some(found);
+        self.marker = Some(found);
         if self.options.upkeep.enabled && self.upkeep.is_none() {
             let (handle, tally) = (self.handle.clone(), self.context.tally.clone());
             self.upkeep = Some(Background::start(handle, self.options.clone(), self.writer, tally)?);
@@ -124,7 +123,7 @@ impl Table {
                 Ok(Decision::Commit(fence.on(view, self.now_ms())?, offset))
             })
         })?;
-        self.claims.insert(claim.partition, (key, owner));
+        self.claims.insert(claim.partition, (key, Offset { offset, owner }));
         Ok(offset)
     }
 
@@ -167,14 +166,17 @@ impl Table {
         self.named(|| match self.publish(staged)? {
             Standing::Committed => Ok(()),
             Standing::Astray(found) if found.turn >= staged.base.turn => {
-                Err(mismatch::explain(staged.base, found))
+                Err(Error::fatal(mismatch::explain(staged.base, found)))
             }
             Standing::Overtaken => {
                 Err(Error::retry("another agent has taken over a partition of the channel"))
             }
             _ => Err(Error::retry("it has changed since the checkpoint was prepared")),
         })?;
-        self.mark = Some(staged.mark());
+        self.marker = Some(staged.marker());
+        for (key, held) in self.claims.values_mut() {
+            held.offset = staged.advances.get(key).map_or(held.offset, |advance| advance.end);
+        }
         self.upkeep.iter().for_each(Background::note_append);
         Ok(())
     }
@@ -219,11 +221,11 @@ impl Table {
     fn conclude(&mut self, staged: &Staged, standing: Standing) -> Result<Outcome> {
         match standing {
             Standing::Committed => {
-                self.mark = self.mark.map(|_| staged.mark());
+                self.marker = self.marker.map(|_| staged.marker());
                 return Ok(Outcome::Committed);
             }
             Standing::Overtaken | Standing::Open => {}
-            Standing::Astray(found) => self.named(|| self.excuse(staged.base, found))?,
+            Standing::Astray(found) => self.named(|| self.compare(staged.base, found))?,
         }
         Ok(Outcome::Aborted)
     }
@@ -250,8 +252,8 @@ impl Table {
     }
 
     fn standing(&self, table: &TableMetadata, staged: &Staged) -> Result<Standing> {
-        match progress::mark(table, self.writer)? {
-            found if found == staged.mark() => return Ok(Standing::Committed),
+        match progress::marker(table, self.writer)? {
+            found if found == staged.marker() => return Ok(Standing::Committed),
             found if found != staged.base => return Ok(Standing::Astray(found)),
             _ => {}
         }
@@ -267,7 +269,7 @@ impl Table {
         let progress = Progress {
             sink: self.context.name.clone(),
             host: self.context.host.name().to_owned(),
-            turn: staged.mark().turn,
+            turn: staged.marker().turn,
             checkpoint: staged.checkpoint,
             snapshot: staged.snapshot,
             at: self.now_ms().max(table.last_updated_ms()),
@@ -288,33 +290,30 @@ impl Table {
         Ok(draft)
     }
 
-    /// Joins the spans of each claimed partition.
+    /// How the checkpoint moves the offset of each claimed partition.
     fn advances(&self, checkpoint: &Checkpoint) -> Result<BTreeMap<String, Advance>> {
-        let mut advances = BTreeMap::new();
-        for span in checkpoint.spans.iter().filter(|_| self.has_claims()) {
-            let misfit = |what: &str| Error::retry(format!("partition {} {what}", span.partition));
-            let (key, owner) = self.claims.get(&span.partition).ok_or_else(|| misfit("was not claimed"))?;
-            let empty = Advance { owner: *owner, start: span.start, end: span.start };
-            let advance = advances.entry(key.clone()).or_insert(empty);
-            if advance.end != span.start {
-                return Err(misfit("was read with a gap"));
+        let ends = next_offsets(checkpoint, &self.claims, |(_, held)| held.offset)?;
+        let advances = self.claims.iter().filter_map(|(partition, (key, held))| {
+            Some((key.clone(), Advance { owner: held.owner, start: held.offset, end: *ends.get(partition)? }))
+        });
+        Ok(advances.collect())
+    }
+
+    /// Fails if the table is not as the sink left it, unless the user has accepted what was found.
+    fn compare(&self, remembered: Marker, found: Marker) -> Result<()> {
+        compare(remembered, Some(found), || {
+            if self.options.accepted_state == Some(mismatch::state_name(found)) {
+                return Verdict::Excuse(format!(
+                    "table {}: going on as acceptTableState asks",
+                    self.handle.ident
+                ));
             }
-            advance.end = span.end;
-        }
-        Ok(advances)
+            Verdict::Stop(mismatch::explain(remembered, found))
+        })
     }
 
-    /// Fails unless the user has accepted what was found.
-    fn excuse(&self, expected: Mark, found: Mark) -> Result<()> {
-        if self.options.accepted_state.as_deref() != Some(&mismatch::state_name(found)) {
-            return Err(mismatch::explain(expected, found));
-        }
-        tracing::warn!("table {}: going on as acceptTableState asks", self.handle.ident);
-        Ok(())
-    }
-
-    fn base(&self) -> Result<Mark> {
-        self.mark.ok_or_else(|| Error::fatal("it was written to before its progress was checked"))
+    fn base(&self) -> Result<Marker> {
+        self.marker.ok_or_else(|| Error::fatal("it was written to before its progress was checked"))
     }
 
     fn next_purpose(&self) -> Result<Purpose> {

@@ -88,7 +88,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         describe: Some(describe(&config)),
         holds_offsets: config.target.table.fixed().is_some(),
         output: Some(output(&config, interval)),
-        ..SinkPlan::new(Delivery::ExactlyOnce, destination, interval, move |context| {
+        ..SinkPlan::transactional(Delivery::ExactlyOnce, destination, interval, move |context| {
             IcebergSink::new(current.clone(), current.target.catalog.open()?, context)
         })
     }

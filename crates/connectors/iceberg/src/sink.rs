@@ -1,23 +1,30 @@
 //! The sink's side of the commit protocol.
 //!
-//! `prepare` makes the data files durable and lists them in a manifest for each table. `commit` appends each
-//! manifest by a compare-and-swap on the progress that its table stores. Tables cannot commit together, so
-//! `resolve` rolls a checkpoint forward table by table, unless it can still be kept out of all and one cannot take it.
+//! `prepare` makes the data files durable, and lists each table's files in a manifest. `commit` then appends
+//! each manifest to its table, by a compare-and-swap on the marker that the table stores.
+//!
+//! Tables cannot commit together, so a crash can leave a checkpoint in some of its tables and not in others.
+//! `resolve` has three ways out:
+//!
+//! 1. Usually it completes the checkpoint, one table after another.
+//! 2. If a table can no longer take its part and no table has the checkpoint yet, it withdraws the checkpoint from
+//!    all of them. The events are then taken again.
+//! 3. If a table can no longer take its part and another already has its own, taking the events again would repeat
+//!    rows. The agent stops until the user restores the missing part or accepts its loss.
 
 use std::sync::Arc;
 
 use tailrace_core::sink::{
-    Changes, Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, State, Urgency,
-    apply_changes,
+    Changes, Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, State, Transactional, Urgency,
+    apply_changes, marker,
 };
-use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Batch, Error, Result, Tally};
 use tailrace_iceberg_catalog::Catalog;
 use tailrace_iceberg_table::Table;
 
 use crate::intake::Intake;
-use crate::intent::{Append, Appends, mark_key};
+use crate::intent::{Append, Appends, marker_key};
 use crate::keys::Config;
 use crate::tables::{Fate, Tables};
 use crate::write::Budget;
@@ -29,7 +36,7 @@ pub(crate) struct IcebergSink {
     fixed: Option<String>,
     intake: Intake,
     tables: Tables,
-    /// The marks of tables that missed a checkpoint, which settling it has moved all the same.
+    /// The markers of tables that missed a checkpoint, which settling it has moved all the same.
     unmoved: Changes,
     tally: Tally,
 }
@@ -89,13 +96,17 @@ impl IcebergSink {
         tracing::error!("lost {rows} rows of the last checkpoint for {names}, as acceptTableState allows");
         self.tally.add_loss("rows", rows);
         for Append { table, staged, .. } in aborted {
-            self.unmoved.insert(mark_key(table), Some(staged.base().to_bytes()?));
+            marker::remember(&mut self.unmoved, &marker_key(table), &staged.base())?;
         }
         Ok(Outcome::Committed)
     }
 }
 
-impl Sink for IcebergSink {
+impl Transactional for IcebergSink {
+    type Staged = Appends;
+    /// The offsets of claims that wait for their table move with every intent.
+    const WHEN_EMPTY: Option<Appends> = Some(Appends(Vec::new()));
+
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         self.intake.write(batch, &mut self.tables, recorder)
     }
@@ -104,43 +115,44 @@ impl Sink for IcebergSink {
         Ok(if self.intake.tend(&mut self.tables, recorder)? { Urgency::Now } else { Urgency::Normal })
     }
 
-    fn prepare(
-        &mut self,
-        checkpoint: &Checkpoint,
-        _last: bool,
-        recorder: &mut dyn Recorder,
-    ) -> Result<Prepared> {
-        let mut appends = Appends::default();
-        for (name, draft) in self.intake.drain(&mut self.tables, recorder)? {
-            let staged = draft.stage(&self.tables.get(&name)?.table, checkpoint, &self.tally)?;
-            appends.0.extend(staged.map(|(rows, staged)| Append { table: name, rows, staged }));
+    fn prepare(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Appends>> {
+        let checkpoint = preparation.checkpoint;
+        let mut appends = Vec::new();
+        for (name, draft) in self.intake.drain(&mut self.tables, preparation.recorder)? {
+            if let Some((rows, staged)) =
+                draft.stage(&self.tables.get(&name)?.table, checkpoint, &self.tally)?
+            {
+                appends.push(Append { table: name, rows, staged });
+            }
         }
         // Offsets move even if an interceptor dropped every event.
-        if let Some(name) =
-            self.tables.claimant().filter(|_| appends.0.is_empty() && !checkpoint.spans.is_empty())
-        {
+        let took_without_rows = appends.is_empty() && !checkpoint.spans.is_empty();
+        if took_without_rows && let Some(name) = self.tables.claimant() {
             let table = &self.tables.get(&name)?.table;
             let staged = table.stage(checkpoint, &table.layout()?, Vec::new())?;
-            appends.0.push(Append { table: name, rows: 0, staged });
+            appends.push(Append { table: name, rows: 0, staged });
         }
-        appends.to_prepared()
+        for Append { table, staged, .. } in &appends {
+            marker::remember(&mut preparation.changes, &marker_key(table), &staged.marker())?;
+        }
+        Ok(if appends.is_empty() { None } else { Some(Appends(appends)) })
     }
 
-    fn commit(&mut self, intent: &Intent) -> Result<()> {
-        Appends::of(&intent.prepared)?.0.iter().try_for_each(|append| self.tables.commit(append))?;
-        self.tables.pass(&intent.checkpoint.spans);
+    fn commit(&mut self, checkpoint: &Checkpoint, Appends(appends): Appends) -> Result<()> {
+        for append in &appends {
+            self.tables.commit(append)?;
+        }
+        self.tables.pass(&checkpoint.spans);
         Ok(())
     }
 
-    fn resolve(&mut self, intent: &Intent, _events: &mut dyn Replay) -> Result<Outcome> {
-        let (Appends(appends), mut missed) = (Appends::of(&intent.prepared)?, Vec::new());
+    fn resolve(&mut self, doubt: InDoubt<'_>, Appends(appends): Appends) -> Result<Outcome> {
+        let number = doubt.checkpoint.number;
         if appends.len() > 1 && !self.can_resolve(&appends)? && self.withdraw(&appends)? {
-            tracing::warn!(
-                "checkpoint {} cannot reach all its tables and is in none",
-                intent.checkpoint.number
-            );
+            tracing::warn!("checkpoint {number} cannot reach all its tables and is in none");
             return Ok(Outcome::Aborted);
         }
+        let mut missed = Vec::new();
         for append in &appends {
             match self.tables.settle(append, Table::resolve)? {
                 Fate::Committed => {}
@@ -150,7 +162,7 @@ impl Sink for IcebergSink {
         match missed.len() {
             0 => Ok(Outcome::Committed),
             all if all == appends.len() => Ok(Outcome::Aborted),
-            _ => self.write_off(intent.checkpoint.number, &missed),
+            _ => self.write_off(number, &missed),
         }
     }
 

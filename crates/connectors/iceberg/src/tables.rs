@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use iceberg::TableIdent;
-use tailrace_core::sink::{Outcome, Recorder, SinkContext, Span, State};
+use tailrace_core::sink::{Outcome, Recorder, SinkContext, Span, State, values_under};
 use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Error, Event, Result};
 use tailrace_iceberg_catalog::{Catalog, Loaded, table_ident};
-use tailrace_iceberg_table::{Mark, Staged, Table, TableOptions};
+use tailrace_iceberg_table::{Marker, Staged, Table, TableOptions};
 
 use crate::draft::Builders;
 use crate::intent::{self, Append};
@@ -46,7 +46,7 @@ pub(crate) struct Tables {
     catalog: Arc<dyn Catalog>,
     context: SinkContext,
     /// Each table that the sink has written to, with its last commit if it has made one.
-    marks: HashMap<String, Option<Mark>>,
+    markers: HashMap<String, Option<Marker>>,
     open: HashMap<String, Open>,
     uses: u64,
     /// Partitions that were given to the sink before its table existed, with the offsets reached since.
@@ -67,15 +67,14 @@ pub(crate) struct Open {
 
 impl Tables {
     pub fn new(config: Arc<Config>, catalog: Arc<dyn Catalog>, context: SinkContext) -> Self {
-        let (marks, open, promised, given_up, compared) = Default::default();
-        Self { config, catalog, context, marks, open, uses: 0, promised, given_up, compared }
+        let (markers, open, promised, given_up, compared) = Default::default();
+        Self { config, catalog, context, markers, open, uses: 0, promised, given_up, compared }
     }
 
-    /// Takes up the marks in a sink's state.
+    /// Takes up the markers in a sink's state.
     pub fn remember(&mut self, state: &State) -> Result<()> {
-        for mark in intent::marks(state) {
-            let (name, mark) = mark?;
-            self.marks.insert(name, Some(mark));
+        for (name, marker) in values_under(state, intent::MARKER_PREFIX)? {
+            self.markers.insert(name.to_owned(), Some(marker));
         }
         Ok(())
     }
@@ -95,19 +94,19 @@ impl Tables {
         let ident =
             table_ident(name).map_err(|why| Obstacle::Events(format!("the table's name is bad: {why}")))?;
         let Config { tables_max, .. } = *self.config;
-        if !self.marks.contains_key(name) && self.marks.len() >= tables_max {
+        if !self.markers.contains_key(name) && self.markers.len() >= tables_max {
             return Err(Obstacle::Events(format!(
                 "the sink already writes to maxTables ({tables_max}) tables"
             )));
         }
         let found = self.catalog.load(&ident)?;
-        if let Some(mark) =
-            self.mark(name).filter(|_| found.is_none() || self.given_up.iter().any(|n| n == name))
+        if let Some(marker) =
+            self.marker(name).filter(|_| found.is_none() || self.given_up.iter().any(|n| n == name))
         {
-            self.give_up(name, mark)?;
+            self.give_up(name, marker)?;
             self.given_up.retain(|other| other != name);
-            recorder.record([(intent::mark_key(name), None)].into())?;
-            self.marks.remove(name);
+            recorder.record([(intent::marker_key(name), None)].into())?;
+            self.markers.remove(name);
         }
         let loaded = match found {
             Some(loaded) => loaded,
@@ -140,7 +139,7 @@ impl Tables {
 
     pub fn commit(&mut self, append: &Append) -> Result<()> {
         self.get(&append.table)?.table.commit(&append.staged)?;
-        self.marks.insert(append.table.clone(), Some(append.staged.mark()));
+        self.markers.insert(append.table.clone(), Some(append.staged.marker()));
         Ok(())
     }
 
@@ -156,7 +155,7 @@ impl Tables {
         how: fn(&mut Table, &Staged) -> Result<Outcome>,
     ) -> Result<Fate> {
         let Some(loaded) = self.load(name)? else {
-            return self.give_up(name, staged.mark()).map(|()| Fate::GivenUp);
+            return self.give_up(name, staged.marker()).map(|()| Fate::GivenUp);
         };
         Ok(
             match self
@@ -193,8 +192,8 @@ impl Tables {
         self.open.values_mut().for_each(|open| open.table.disown(partition));
     }
 
-    fn mark(&self, name: &str) -> Option<Mark> {
-        self.marks.get(name).copied().flatten()
+    fn marker(&self, name: &str) -> Option<Marker> {
+        self.markers.get(name).copied().flatten()
     }
 
     fn load(&self, name: &str) -> Result<Option<Loaded>> {
@@ -244,7 +243,7 @@ impl Tables {
 
     fn adopt(&mut self, name: &str, loaded: &Loaded) -> Result<&mut Open> {
         let mut table =
-            self.excusing(loaded, |mut table, _| table.resume(self.mark(name)).map(|()| table))?;
+            self.excusing(loaded, |mut table, _| table.resume(self.marker(name)).map(|()| table))?;
         for claim in std::mem::take(&mut self.promised).into_values() {
             if table.claim(&claim)? != claim.offset {
                 let partition = claim.partition;
@@ -253,7 +252,7 @@ impl Tables {
                 )));
             }
         }
-        self.marks.entry(name.to_owned()).or_default();
+        self.markers.entry(name.to_owned()).or_default();
         if self.compared.insert(name.to_owned()) {
             self.compare_partitions(name, loaded);
         }
@@ -278,9 +277,9 @@ impl Tables {
 
     /// Fails for a table that is gone, unless the user has accepted that. The value to accept it with comes
     /// from the last commit, so a key that is left in the file excuses nothing later.
-    fn give_up(&mut self, name: &str, mark: Mark) -> Result<()> {
+    fn give_up(&mut self, name: &str, marker: Marker) -> Result<()> {
         let digits: String =
-            mark.to_bytes()?.iter().rev().take(6).map(|byte| format!("{byte:02x}")).collect();
+            marker.to_bytes()?.iter().rev().take(6).map(|byte| format!("{byte:02x}")).collect();
         let value = format!("dropped:{digits}");
         if self.given_up.iter().any(|other| other == name) {
             return Ok(());

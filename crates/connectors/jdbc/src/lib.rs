@@ -92,8 +92,8 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let destination = Destination { kind: "jdbc".into(), address: format!("{server}{}", config.table) };
     let (holds_offsets, earlier) = (config.exactly_once, config.clone());
     let delivery = if config.exactly_once { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce };
-    let mut plan =
-        SinkPlan::new(delivery, destination, interval, move |context| JdbcSink::open(&config, context));
+    let open = move |context| JdbcSink::open(&config, context);
+    let mut plan = SinkPlan::transactional(delivery, destination, interval, open);
     // The login belongs to this database, so it is never offered to an earlier one.
     plan.open_at = Some(Arc::new(move |(context, address): (_, String)| {
         let table = address.strip_prefix(&server).ok_or(Error::fatal("no sink has a login for it"))?;

@@ -5,6 +5,7 @@
 //! that has already moved the marker, and defeats any that has not. So what is read afterwards is final.
 
 use serde::{Deserialize, Serialize};
+use tailrace_core::sink::marker::{Verdict, compare};
 use tailrace_core::stored::Stored;
 use tailrace_core::{Error, Result};
 
@@ -14,7 +15,7 @@ use crate::session::{Dialect, Session};
 /// The default name of the table.
 pub const TABLE: &str = "tailrace_commits";
 
-/// How a checkpoint moves the sink's own marker. It is the prepared value, and then the sink's state.
+/// How a checkpoint moves the sink's own marker. It is the staged value, and then the sink's state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     pub from: u64,
@@ -58,26 +59,16 @@ impl Markers {
     pub fn take(&self, session: &mut dyn Session, name: &str, first: u64) -> Result<Held> {
         let sql = format!("{} {}", self.insert(name, first), self.dialect.keep_existing());
         session.execute("cannot add a marker", &sql)?;
-        self.fence(session, name)?
-            .ok_or_else(|| Error::retry(format!("a marker vanished from {}", self.table)))
+        self.fence(session, name)?.ok_or_else(|| self.vanished())
     }
 
-    /// Takes a marker that must be at one of the `expected` positions, or stops the agent.
-    pub fn retake(&self, session: &mut dyn Session, name: &str, expected: [u64; 2]) -> Result<Held> {
-        let (table, position) = (&self.table, expected[0]);
-        let (found, cure) = match self.fence(session, name)? {
-            Some(held) if expected.contains(&held.position) => return Ok(held),
-            Some(held) => {
-                let cure = format!("UPDATE {table} SET reached = {position} WHERE {}", self.is(name));
-                (format!("is at {}", held.position), cure)
-            }
-            None => ("is missing".to_owned(), self.insert(name, position)),
-        };
-        Err(Error::fatal(format!(
-            "the sink's marker in {table} should be at {position}, but {found}. The database or the channel \
-             may have been restored from a copy, or a lagging replica promoted, so rows may be lost or \
-             doubled. Check the table; then, to go on, run: {cure}"
-        )))
+    /// Takes a marker that must be at one end of `step`, or stops the agent.
+    pub fn retake(&self, session: &mut dyn Session, name: &str, step: Step) -> Result<Held> {
+        let held = self.fence(session, name)?;
+        let found = held.as_ref().map(|held| held.position);
+        let expected = if found == Some(step.to) { step.to } else { step.from };
+        compare(expected, found, || Verdict::Stop(self.advice(name, expected, found)))?;
+        held.ok_or_else(|| self.vanished())
     }
 
     /// Moves a marker as part of the open transaction.
@@ -105,6 +96,24 @@ impl Markers {
             |text: &String| text.parse().map_err(|_| Error::fatal(format!("{table} holds a bad marker")));
         let Some([epoch, position]) = rows.first().map(Vec::as_slice) else { return Ok(None) };
         Ok(Some(Held { name: name.to_owned(), epoch: number(epoch)?, position: number(position)? }))
+    }
+
+    fn advice(&self, name: &str, expected: u64, found: Option<u64>) -> String {
+        let table = &self.table;
+        let update = format!("UPDATE {table} SET reached = {expected} WHERE {}", self.is(name));
+        let (found, cure) = match found {
+            Some(position) => (format!("is at {position}"), update),
+            None => ("is missing".to_owned(), self.insert(name, expected)),
+        };
+        format!(
+            "the sink's marker in {table} should be at {expected}, but {found}. The database or the channel \
+             may have been restored from a copy, or a lagging replica promoted, so rows may be lost or \
+             doubled. Check the table; then, to go on, run: {cure}"
+        )
+    }
+
+    fn vanished(&self) -> Error {
+        Error::retry(format!("a marker vanished from {}", self.table))
     }
 
     fn insert(&self, name: &str, position: u64) -> String {

@@ -8,9 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::sink::{
-    Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, State, Urgency,
+    Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, State, Transactional, Urgency, marker,
 };
-use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Batch, Error, Result};
 use tailrace_rows::Rows;
@@ -39,7 +38,9 @@ pub struct JdbcSink {
     table: Arc<Table>,
     sender: Sender,
     markers: Markers,
-    /// The sink's own marker.
+    /// The name of the sink's own marker.
+    own_name: String,
+    /// That marker, while this instance holds it.
     own: Option<Held>,
     /// The markers of the partitions that it has claimed.
     partitions: BTreeMap<u32, Held>,
@@ -72,6 +73,7 @@ impl JdbcSink {
         }
         let table = Arc::new(table);
         Ok(Self {
+            own_name: format!("{} channel {:032x} sink {}", table.name, context.channel_id, context.name),
             next_ping: context.host.now() + PING_EVERY,
             context,
             exactly_once: config.exactly_once,
@@ -99,28 +101,11 @@ impl JdbcSink {
         self.statements += chunk.statements();
         self.sender.send(chunk, origins, recorder)
     }
-
-    fn own_name(&self) -> String {
-        format!("{} channel {:032x} sink {}", self.table.name, self.context.channel_id, self.context.name)
-    }
-
-    /// Where each claimed partition ends after `checkpoint`.
-    fn ends(&self, checkpoint: &Checkpoint) -> Result<BTreeMap<u32, u64>> {
-        let mut ends = BTreeMap::new();
-        for span in checkpoint.spans.iter().filter(|_| !self.partitions.is_empty()) {
-            let stored = self.partitions.get(&span.partition).map(|held| held.position);
-            if ends.insert(span.partition, span.end).or(stored) != Some(span.start) {
-                let partition = span.partition;
-                return Err(Error::retry(format!(
-                    "partition {partition} does not go on from its stored offset"
-                )));
-            }
-        }
-        Ok(ends)
-    }
 }
 
-impl Sink for JdbcSink {
+impl Transactional for JdbcSink {
+    type Staged = Step;
+
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let (now, mut is_listed) = (self.context.host.unix_millis(), false);
         let event_bytes = batch.size() / batch.len().max(1);
@@ -158,38 +143,33 @@ impl Sink for JdbcSink {
         Ok(if is_full { Urgency::Now } else { Urgency::Normal })
     }
 
-    fn prepare(
-        &mut self,
-        checkpoint: &Checkpoint,
-        _last: bool,
-        recorder: &mut dyn Recorder,
-    ) -> Result<Prepared> {
-        self.flush(recorder)?;
-        self.sender.wait(recorder)?;
-        let is_empty = std::mem::take(&mut self.statements) == 0 && checkpoint.spans.is_empty();
+    fn prepare(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Step>> {
+        self.flush(preparation.recorder)?;
+        self.sender.wait(preparation.recorder)?;
+        let Checkpoint { number, spans, .. } = preparation.checkpoint;
+        // Spans without statements are committed too, since they may move offsets.
+        let is_empty = std::mem::take(&mut self.statements) == 0 && spans.is_empty();
         if is_empty || !self.exactly_once {
-            return Ok(Prepared::default());
+            return Ok(None);
         }
         let from = self.own.as_ref().ok_or_else(unheld)?.position;
-        let value = Step { from, to: checkpoint.number.max(from + 1) }.to_bytes()?;
-        Ok(Prepared { changes: [(LAST_STEP.to_owned(), Some(value.clone()))].into(), value })
+        let step = Step { from, to: (from + 1).max(*number) };
+        marker::remember(&mut preparation.changes, LAST_STEP, &step)?;
+        Ok(Some(step))
     }
 
-    fn commit(&mut self, intent: &Intent) -> Result<()> {
-        if intent.prepared.value.is_empty() {
-            return Ok(());
-        }
-        let step = Step::from_bytes(&intent.prepared.value)?;
+    fn commit(&mut self, checkpoint: &Checkpoint, step: Step) -> Result<()> {
         if self.own.as_ref().is_some_and(|own| own.position == step.to) {
             return Ok(());
         }
-        let ends = self.ends(&intent.checkpoint)?;
+        let offsets = marker::next_offsets(checkpoint, &self.partitions, |held| held.position)?;
         // Until the commit is known to have succeeded, this instance holds no marker.
-        let (mut own, session) = (self.own.take().ok_or_else(unheld)?, self.sender.session()?);
+        let mut own = self.own.take().ok_or_else(unheld)?;
+        let session = self.sender.session()?;
         self.markers.advance(session, &mut own, step.to)?;
         for (partition, held) in &mut self.partitions {
-            if let Some(&end) = ends.get(partition).filter(|&&end| end != held.position) {
-                self.markers.advance(session, held, end)?;
+            if let Some(&offset) = offsets.get(partition).filter(|&&offset| offset != held.position) {
+                self.markers.advance(session, held, offset)?;
             }
         }
         session.commit()?;
@@ -197,21 +177,19 @@ impl Sink for JdbcSink {
         Ok(())
     }
 
-    fn resolve(&mut self, intent: &Intent, _events: &mut dyn Replay) -> Result<Outcome> {
-        if intent.prepared.value.is_empty() {
-            return Ok(Outcome::Committed);
-        }
-        let (Step { from, to }, name) = (Step::from_bytes(&intent.prepared.value)?, self.own_name());
-        let held = self.markers.retake(self.sender.session()?, &name, [from, to])?;
-        Ok(if held.position == to { Outcome::Committed } else { Outcome::Aborted })
+    fn resolve(&mut self, _: InDoubt<'_>, step: Step) -> Result<Outcome> {
+        let held = self.markers.retake(self.sender.session()?, &self.own_name, step)?;
+        Ok(if held.position == step.to { Outcome::Committed } else { Outcome::Aborted })
     }
 
     fn recover(&mut self, state: &State, _recorder: &mut dyn Recorder) -> Result<()> {
         if self.exactly_once {
-            let (name, session) = (self.own_name(), self.sender.session()?);
-            self.own = Some(match state.get(LAST_STEP) {
-                Some(last) => self.markers.retake(session, &name, [Step::from_bytes(last)?.to; 2])?,
-                None => self.markers.take(session, &name, 0)?,
+            let session = self.sender.session()?;
+            self.own = Some(match marker::recall(state, LAST_STEP)? {
+                Some(Step { to, .. }) => {
+                    self.markers.retake(session, &self.own_name, Step { from: to, to })?
+                }
+                None => self.markers.take(session, &self.own_name, 0)?,
             });
         }
         Ok(())

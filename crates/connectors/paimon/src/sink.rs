@@ -8,9 +8,8 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Output, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{
-    Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, State, Urgency,
+    Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, State, Transactional, Urgency,
 };
-use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Context, Count, Error, Result};
 use tokio::runtime::Runtime;
 
@@ -37,14 +36,13 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let interval = settings.checkpoint_interval(Duration::from_secs(30));
     let destination = Destination { kind: "paimon".into(), address: config.root.display().to_string() };
     let elsewhere = Config { creation: None, primary_key: None, merge_engine: None, ..config.clone() };
-    let open_at = move |(context, address): (SinkContext, String)| -> Result<Box<dyn Sink>> {
-        Ok(Box::new(PaimonSink::open(Config { root: address.into(), ..elsewhere.clone() }, context)?))
-    };
     let open = move |context| PaimonSink::open(config.clone(), context);
     SinkPlan {
         output: Some(Output { roll_interval: Some(interval), compressed: true, ..Output::default() }),
-        open_at: Some(std::sync::Arc::new(open_at)),
-        ..SinkPlan::new(Delivery::ExactlyOnce, destination, interval, open)
+        open_at: Some(std::sync::Arc::new(move |(context, address)| {
+            Ok(Box::new(PaimonSink::open(Config { root: address.into(), ..elsewhere.clone() }, context)?))
+        })),
+        ..SinkPlan::transactional(Delivery::ExactlyOnce, destination, interval, open)
     }
 }
 
@@ -90,11 +88,7 @@ impl PaimonSink {
     }
 
     /// Commits unless that has happened, and returns the obstacle if there is one.
-    fn settle(&self, intent: &Intent) -> Result<Option<String>> {
-        if intent.prepared.value.is_empty() {
-            return Ok(None);
-        }
-        let (staged, number) = (Staged::from_bytes(&intent.prepared.value)?, intent.checkpoint.number);
+    fn publish(&self, number: u64, staged: &Staged) -> Result<Option<String>> {
         match self.history.fate(number, staged.base).context(|| self.cannot("read the snapshots of"))? {
             Fate::Committed => return Ok(None),
             Fate::Pending => {}
@@ -107,12 +101,12 @@ impl PaimonSink {
             }
         }
         let table = self.table()?;
-        if let Some(obstacle) = self.obstacle(&staged, &table)? {
+        if let Some(obstacle) = self.obstacle(staged, &table)? {
             return Ok(Some(obstacle));
         }
         self.history.renew_ticket(number).context(|| self.cannot("write to"))?;
-        let (commit, messages) =
-            (TableCommit::new(table, self.history.user().to_owned()), staged.messages()?);
+        let commit = TableCommit::new(table, self.history.user().to_owned());
+        let messages = staged.messages()?;
         self.storage.begin_commit(number);
         let outcome = self.runtime.block_on(commit.commit_with_identifier(messages, number as i64));
         self.storage.end_commit().map_or(Ok(()), Err).context(|| self.cannot("commit to"))?;
@@ -120,7 +114,9 @@ impl PaimonSink {
     }
 }
 
-impl Sink for PaimonSink {
+impl Transactional for PaimonSink {
+    type Staged = Staged;
+
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let writer = match &mut self.writer {
             Some(writer) => writer,
@@ -135,39 +131,33 @@ impl Sink for PaimonSink {
         Ok(if is_full { Urgency::Now } else { Urgency::Normal })
     }
 
-    fn prepare(
-        &mut self,
-        checkpoint: &Checkpoint,
-        _last: bool,
-        _recorder: &mut dyn Recorder,
-    ) -> Result<Prepared> {
-        let Some(writer) = self.writer.take() else { return Ok(Prepared::default()) };
+    fn prepare(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Staged>> {
+        let Some(writer) = self.writer.take() else { return Ok(None) };
         let (root, buckets) = (&self.config.root, writer.buckets);
         let messages =
             self.runtime.block_on(writer.finish(&self.context)).context(|| self.cannot("write to"))?;
         let files = self.storage.take_written();
         if messages.is_empty() {
-            return Ok(Prepared::default());
+            return Ok(None);
         }
         let base = durable::sync_folders(root, &files)
-            .and_then(|()| self.history.issue_ticket(checkpoint.number))
+            .and_then(|()| self.history.issue_ticket(preparation.checkpoint.number))
             .and_then(|()| self.history.latest())
             .context(|| self.cannot("write to"))?;
-        self.context
-            .tally
-            .add(Count::FILES, messages.iter().map(|message| message.new_files.len() as u64).sum());
-        Ok(Prepared {
-            value: Staged::new(root, base, buckets, &files, &messages)?.to_bytes()?,
-            ..Prepared::default()
-        })
+        let data_files = messages.iter().map(|message| message.new_files.len() as u64).sum();
+        self.context.tally.add(Count::FILES, data_files);
+        Staged::new(root, base, buckets, &files, &messages).map(Some)
     }
 
-    fn commit(&mut self, intent: &Intent) -> Result<()> {
-        self.settle(intent)?.map_or(Ok(()), |why| Err(Error::retry(why).within(self.cannot("commit to"))))
+    fn commit(&mut self, checkpoint: &Checkpoint, staged: Staged) -> Result<()> {
+        let Some(why) = self.publish(checkpoint.number, &staged)? else { return Ok(()) };
+        Err(Error::retry(why).within(self.cannot("commit to")))
     }
 
-    fn resolve(&mut self, intent: &Intent, _events: &mut dyn Replay) -> Result<Outcome> {
-        let Some(why) = self.settle(intent)? else { return Ok(Outcome::Committed) };
+    fn resolve(&mut self, doubt: InDoubt<'_>, staged: Staged) -> Result<Outcome> {
+        let Some(why) = self.publish(doubt.checkpoint.number, &staged)? else {
+            return Ok(Outcome::Committed);
+        };
         tracing::warn!("{}: {why}; the checkpoint's events are written again", self.cannot("commit to"));
         Ok(Outcome::Aborted)
     }

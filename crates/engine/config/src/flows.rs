@@ -166,7 +166,7 @@ fn sink_repeats(plan: &AgentPlan, sink: &String) -> Option<&'static str> {
     if plan.groups.values().any(|group| group.sinks.contains(sink)) {
         return Some("the sink's group hands events whose commit is in doubt to another member");
     }
-    match plan.sinks[sink].plan.delivery {
+    match plan.sinks[sink].plan.delivery.get() {
         Delivery::AtLeastOnce => Some("the sink cannot tell after a crash what it had already delivered"),
         Delivery::Hop => {
             Some("the hop is exactly once to a Tailrace receiver; Flume stores a resent batch twice")

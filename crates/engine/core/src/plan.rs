@@ -22,7 +22,7 @@ pub use topology::{AgentPlan, ChannelNode, Group, GroupPolicy, Selector, SinkNod
 use crate::channel::{Channel, ChannelContext, Destination};
 use crate::interceptor::{Interceptor, InterceptorContext};
 use crate::settings::TimeField;
-use crate::sink::{Sink, SinkContext};
+use crate::sink::{Sink, SinkContext, Transactional};
 use crate::source::{Source, SourceContext};
 use crate::stateful::{Stateful, StatefulContext};
 use crate::{Error, Result};
@@ -232,7 +232,7 @@ pub enum Durability {
 #[derive(Clone)]
 pub struct SinkPlan {
     /// What it promises.
-    pub delivery: Delivery,
+    pub delivery: Promise,
     /// What it writes to.
     pub destination: Destination,
     /// The longest that taken events wait for a checkpoint. Zero checkpoints after every write.
@@ -292,8 +292,9 @@ pub struct Output {
 pub type Describe = Arc<dyn Fn(crate::Event<'_>, &dyn crate::Host) -> Result<String, String> + Send + Sync>;
 
 impl SinkPlan {
-    /// A plan that takes batches of any size.
-    pub fn new<S: Sink + 'static>(
+    /// The plan of a sink that commits in two phases. It promises less than exactly once if its keys turn the
+    /// transactions off, and then still resolves an intent that was left open while they were on.
+    pub fn transactional<S: Transactional + 'static>(
         delivery: Delivery,
         destination: Destination,
         checkpoint_interval: Duration,
@@ -301,7 +302,7 @@ impl SinkPlan {
     ) -> Self {
         let open: Opener<_, dyn Sink> = Arc::new(move |context| Ok(Box::new(open(context)?)));
         Self {
-            delivery,
+            delivery: Promise(delivery),
             destination,
             checkpoint_interval,
             write_limit: usize::MAX,
@@ -328,4 +329,21 @@ pub enum Delivery {
     Hop,
     /// It delivers as it goes, so a crash repeats what was not yet released.
     AtLeastOnce,
+}
+
+/// A [`Delivery`] that a sink's type can keep. Only the constructors of a [`SinkPlan`] make one.
+#[derive(Debug, Clone, Copy)]
+pub struct Promise(Delivery);
+
+impl Promise {
+    /// What is promised.
+    pub fn get(self) -> Delivery {
+        self.0
+    }
+}
+
+impl PartialEq<Delivery> for Promise {
+    fn eq(&self, delivery: &Delivery) -> bool {
+        self.0 == *delivery
+    }
 }

@@ -1,6 +1,12 @@
 //! The contract of a sink.
 //!
-//! The runtime owns the commit protocol. It calls a sink in this order:
+//! A connector implements one of two traits:
+//!
+//! - [`AtLeastOnce`] delivers events as it gets them. A crash repeats those since the last checkpoint.
+//! - [`Transactional`] stages events and then commits them, so it can deliver exactly once.
+//!
+//! Either becomes a [`Sink`], which is what the runtime drives. The runtime owns the commit protocol, and
+//! calls in this order:
 //!
 //! ```text
 //! open ▸ resolve (if an intent is open) ▸ recover ▸ { write* ▸ prepare ▸ [intent synced] ▸ commit ▸ [release] }*
@@ -9,24 +15,100 @@
 //! Any error ends that sequence: the runtime drops the sink, rolls back what it took since the last
 //! intent, backs off and starts again from `open`. A failure therefore runs the same code as a crash.
 //!
-//! A sink with [`Delivery::AtLeastOnce`](crate::plan::Delivery) needs only [`Sink::write`], and
-//! [`Sink::prepare`] if it buffers. Its events are released without an intent once `prepare` returns,
-//! unless it prepared something or rejected an event: then it gets an intent and a commit like any other.
+//! If the plan promises only [`Delivery::AtLeastOnce`](crate::plan::Delivery), events are released without
+//! an intent once `prepare` returns, unless the sink staged something or rejected an event.
 //!
 //! Interceptors may stand between the channel and a sink. So a checkpoint can have spans but no write,
-//! or writes but no spans, and `commit` and `resolve` can follow a `prepare` that returned nothing. That
-//! checkpoint is the next one's `previous` all the same.
+//! or writes but no spans, and it can get an intent although the sink staged nothing. That checkpoint is
+//! the next one's `previous` all the same.
+//!
+//! A sink runs on a thread of its own and may block, within its own timeouts.
+
+mod adapter;
+pub mod marker;
+mod plan;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::stored::Stored;
+use crate::takeover::Claim;
 use crate::{Batch, Event, Host, Result, Tally};
 
-/// Delivers events. It runs on a thread of its own and may block, within its own timeouts.
-pub trait Sink: Send {
-    /// Stages or sends events.
+/// A sink that delivers events as it gets them. [`SinkPlan::at_least_once`](crate::plan::SinkPlan::at_least_once)
+/// makes its plan.
+pub trait AtLeastOnce: Send {
+    /// Sends events, or buffers them.
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()>;
+
+    /// Called when the channel runs empty, and every 100 ms while it stays so.
+    fn on_idle(&mut self, _recorder: &mut dyn Recorder) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns once the destination has everything that was written. The channel then releases those events.
+    fn flush(&mut self, _recorder: &mut dyn Recorder) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A sink that commits in two phases. [`SinkPlan::transactional`](crate::plan::SinkPlan::transactional) makes
+/// its plan.
+///
+/// This is the least that it must implement:
+///
+/// ```
+/// # use tailrace_core::{Batch, Result, sink::*};
+/// struct Table;
+///
+/// impl Transactional for Table {
+///     type Staged = ();
+///     fn write(&mut self, _: &Batch, _: &mut dyn Recorder) -> Result<()> { Ok(()) }
+///     fn prepare(&mut self, _: &mut Preparation<'_>) -> Result<Option<()>> { Ok(Some(())) }
+///     fn commit(&mut self, _: &Checkpoint, _: ()) -> Result<()> { Ok(()) }
+///     fn resolve(&mut self, _: InDoubt<'_>, _: ()) -> Result<Outcome> { Ok(Outcome::Aborted) }
+/// }
+/// ```
+///
+/// It does not compile without `commit`:
+///
+/// ```compile_fail,E0046
+/// # use tailrace_core::{Batch, Result, sink::*};
+/// # struct Table;
+/// impl Transactional for Table {
+/// #     type Staged = ();
+/// #     fn write(&mut self, _: &Batch, _: &mut dyn Recorder) -> Result<()> { Ok(()) }
+/// #     fn prepare(&mut self, _: &mut Preparation<'_>) -> Result<Option<()>> { Ok(Some(())) }
+///     // ...
+///     fn resolve(&mut self, _: InDoubt<'_>, _: ()) -> Result<Outcome> { Ok(Outcome::Aborted) }
+/// }
+/// ```
+///
+/// Nor without `resolve`:
+///
+/// ```compile_fail,E0046
+/// # use tailrace_core::{Batch, Result, sink::*};
+/// # struct Table;
+/// impl Transactional for Table {
+/// #     type Staged = ();
+/// #     fn write(&mut self, _: &Batch, _: &mut dyn Recorder) -> Result<()> { Ok(()) }
+/// #     fn prepare(&mut self, _: &mut Preparation<'_>) -> Result<Option<()>> { Ok(Some(())) }
+///     // ...
+///     fn commit(&mut self, _: &Checkpoint, _: ()) -> Result<()> { Ok(()) }
+/// }
+/// ```
+pub trait Transactional: Send {
+    /// What `commit` and `resolve` need to know of a checkpoint. The intent stores it, so it should be small.
+    type Staged: Stored;
+
+    /// What `commit` and `resolve` get for an intent in which nothing was staged. With `None` they are not
+    /// called, and the intent counts as committed. A sink that must see every intent sets a value, as when its
+    /// marker moves from [`Checkpoint::previous`] to [`Checkpoint::number`].
+    const WHEN_EMPTY: Option<Self::Staged> = None;
+
+    /// Stages events.
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()>;
 
     /// Runs timers, and says whether a checkpoint should come before its time. It is called after
@@ -35,28 +117,16 @@ pub trait Sink: Send {
         Ok(Urgency::Normal)
     }
 
-    /// Makes everything written since the last checkpoint durable or ready, but not yet visible.
-    /// With `last` set no write will follow, so open files should be closed.
-    fn prepare(
-        &mut self,
-        _checkpoint: &Checkpoint,
-        _last: bool,
-        _recorder: &mut dyn Recorder,
-    ) -> Result<Prepared> {
-        Ok(Prepared::default())
-    }
+    /// Makes everything written since the last checkpoint durable or ready, but not yet visible. Returns `None`
+    /// if there is nothing to commit. A sink that holds offsets has something whenever the checkpoint has spans.
+    fn prepare(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Self::Staged>>;
 
-    /// Publishes what was prepared. The intent is on disk by now.
-    fn commit(&mut self, _intent: &Intent) -> Result<()> {
-        Ok(())
-    }
+    /// Publishes what was staged. The intent is on disk by now.
+    fn commit(&mut self, checkpoint: &Checkpoint, staged: Self::Staged) -> Result<()>;
 
-    /// Settles an intent whose commit may have happened wholly, partly or not at all, and may itself
-    /// be interrupted and called again. It fences the old attempt before it looks. `events` reads the
-    /// intent's events again, for a sink that rolls forward by sending them.
-    fn resolve(&mut self, intent: &Intent, _events: &mut dyn Replay) -> Result<Outcome> {
-        self.commit(intent).map(|()| Outcome::Committed)
-    }
+    /// Settles an intent whose commit may have happened wholly, partly or not at all. It fences the old attempt
+    /// before it looks, and may itself be interrupted and called again.
+    fn resolve(&mut self, doubt: InDoubt<'_>, staged: Self::Staged) -> Result<Outcome>;
 
     /// Tidies up after the previous instance, from the state that it left. No intent is open.
     fn recover(&mut self, _state: &State, _recorder: &mut dyn Recorder) -> Result<()> {
@@ -65,12 +135,65 @@ pub trait Sink: Send {
 
     /// Takes a partition over, between checkpoints, and returns where to go on. A destination that
     /// holds no offset for it yet accepts the claim's. See [`takeover`](crate::takeover).
-    fn claim(&mut self, claim: &crate::takeover::Claim) -> Result<u64> {
+    fn claim(&mut self, claim: &Claim) -> Result<u64> {
         Ok(claim.offset)
     }
 
     /// Gives up a partition, between checkpoints.
     fn disown(&mut self, _partition: u32) {}
+}
+
+/// The checkpoint that a sink is asked to [prepare](Transactional::prepare).
+pub struct Preparation<'a> {
+    /// Which attempt this is, and what the sink took for it.
+    pub checkpoint: &'a Checkpoint,
+    /// Whether no write will follow, so that open files should be closed.
+    pub is_last: bool,
+    /// The sink's share of its channel's log.
+    pub recorder: &'a mut dyn Recorder,
+    /// The sink adds changes to its state here. They apply only if the checkpoint commits.
+    pub changes: Changes,
+}
+
+/// The checkpoint that a sink is asked to [resolve](Transactional::resolve).
+pub struct InDoubt<'a> {
+    /// Which attempt it was, and what the sink took for it.
+    pub checkpoint: &'a Checkpoint,
+    /// Its events, for a sink that rolls forward by sending them again.
+    pub events: &'a mut dyn Replay,
+}
+
+/// A sink of either kind, with its staged value as bytes. The runtime drives this trait, and only wrappers
+/// implement it by hand. [`Transactional`] describes each method.
+pub trait Sink: Send {
+    /// Stages or sends events.
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()>;
+
+    /// Runs timers, and says whether a checkpoint should come before its time.
+    fn poll(&mut self, idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency>;
+
+    /// Makes everything written durable or ready. With `last` set no write will follow.
+    fn prepare(
+        &mut self,
+        checkpoint: &Checkpoint,
+        last: bool,
+        recorder: &mut dyn Recorder,
+    ) -> Result<Prepared>;
+
+    /// Publishes what was prepared.
+    fn commit(&mut self, intent: &Intent) -> Result<()>;
+
+    /// Settles an intent whose commit is in doubt.
+    fn resolve(&mut self, intent: &Intent, events: &mut dyn Replay) -> Result<Outcome>;
+
+    /// Tidies up after the previous instance.
+    fn recover(&mut self, state: &State, recorder: &mut dyn Recorder) -> Result<()>;
+
+    /// Takes a partition over, and returns where to go on.
+    fn claim(&mut self, claim: &Claim) -> Result<u64>;
+
+    /// Gives up a partition.
+    fn disown(&mut self, partition: u32);
 }
 
 /// What a sink gets when it is opened.
@@ -102,7 +225,7 @@ pub trait Recorder {
     fn has_rejected(&self) -> bool;
 }
 
-/// A sink's durable state: [`Stored`](crate::stored::Stored) values by key.
+/// A sink's durable state: [`Stored`] values by key.
 pub type State = BTreeMap<String, Vec<u8>>;
 
 /// Keys of a [`State`] to set, or with `None` to remove.
@@ -116,6 +239,12 @@ pub fn apply_changes(state: &mut State, changes: Changes) {
             None => state.remove(&key),
         };
     }
+}
+
+/// The values in `state` whose keys start with `prefix`, each with the rest of its key.
+pub fn values_under<'a, T: Stored>(state: &'a State, prefix: &str) -> Result<Vec<(&'a str, T)>> {
+    let entries = state.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value)));
+    entries.map(|(rest, value)| Ok((rest, T::from_bytes(value)?))).collect()
 }
 
 /// When a sink wants its next checkpoint.
@@ -153,7 +282,7 @@ pub struct Span {
 /// What [`Sink::prepare`] returns.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prepared {
-    /// What commit and resolve need: a small [`Stored`](crate::stored::Stored) value.
+    /// The sink's [`Transactional::Staged`] value. It is empty if nothing was staged.
     pub value: Vec<u8>,
     /// Changes to the sink's state, which apply only if the checkpoint commits.
     pub changes: Changes,

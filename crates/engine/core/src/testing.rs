@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::interceptor::InterceptorContext;
 use crate::plan::{Component, InterceptorPlan};
 use crate::settings::{Settings, Severity};
-use crate::sink::{Changes, Recorder, SinkContext, State};
+use crate::sink::{Changes, Recorder, Replay, SinkContext, State};
 use crate::source::SourceContext;
 use crate::{Batch, Error, Event, Fate, Host, Result, Tally};
 
@@ -119,5 +119,14 @@ impl Recorder for MemoryRecorder {
 
     fn has_rejected(&self) -> bool {
         !self.rejected.is_empty()
+    }
+}
+
+/// The events of an intent, for a sink that never reads them again.
+pub struct NoReplay;
+
+impl Replay for NoReplay {
+    fn next(&mut self) -> Result<Option<(u64, Batch)>> {
+        Ok(None)
     }
 }

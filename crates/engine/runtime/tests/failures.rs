@@ -10,7 +10,7 @@ use tailrace_core::channel::{Deposit, Destination};
 use tailrace_core::plan::{
     AgentPlan, ChannelNode, Delivery, Group, GroupPolicy, Input, SinkPlan, SourceNode, SourcePlan,
 };
-use tailrace_core::sink::{Intent, Recorder, Sink};
+use tailrace_core::sink::{Checkpoint, InDoubt, Outcome, Preparation, Recorder, Transactional};
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::testing::SimHost;
 use tailrace_core::{Batch, Error, Fate, RealHost, Repeat, Result, Tally};
@@ -36,13 +36,24 @@ fn fail_if(flag: &AtomicBool) -> Result<()> {
     if flag.load(Ordering::SeqCst) { Err(Error::retry("no answer")) } else { Ok(()) }
 }
 
-impl Sink for Remote {
+impl Transactional for Remote {
+    type Staged = ();
+    const WHEN_EMPTY: Option<()> = Some(());
+
     fn write(&mut self, _: &Batch, _: &mut dyn Recorder) -> Result<()> {
         Ok(())
     }
 
-    fn commit(&mut self, _: &Intent) -> Result<()> {
+    fn prepare(&mut self, _: &mut Preparation<'_>) -> Result<Option<()>> {
+        Ok(None)
+    }
+
+    fn commit(&mut self, _: &Checkpoint, (): ()) -> Result<()> {
         fail_if(&self.is_silent)
+    }
+
+    fn resolve(&mut self, _: InDoubt<'_>, (): ()) -> Result<Outcome> {
+        fail_if(&self.is_silent).map(|()| Outcome::Committed)
     }
 }
 
@@ -65,7 +76,8 @@ fn a_commit_in_doubt_is_handed_over_only_when_overdue_and_another_member_works()
         let members: [(Remote, Tally); 2] = Default::default();
         let driver = |(name, (remote, tally)): (&String, (Remote, Tally))| {
             let open = move |_| fail_if(&remote.is_down).map(|()| remote.clone());
-            let plan = SinkPlan::new(Delivery::ExactlyOnce, Destination::default(), Duration::ZERO, open);
+            let plan =
+                SinkPlan::transactional(Delivery::ExactlyOnce, Destination::default(), Duration::ZERO, open);
             SinkDriver::new(name, plan, channel.clone(), Some(gate.clone()), host.clone(), tally)
         };
         let mut drivers: Vec<_> = group.sinks.iter().zip(members.clone()).map(driver).collect();

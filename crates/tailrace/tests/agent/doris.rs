@@ -2,8 +2,8 @@
 
 use tailrace_conformance::Subject;
 use tailrace_core::plan::SinkPlan;
-use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink};
-use tailrace_core::testing::{MemoryRecorder, SimHost, configure, sink_context};
+use tailrace_core::sink::{Checkpoint, Intent, Outcome, Sink};
+use tailrace_core::testing::{MemoryRecorder, NoReplay, SimHost, configure, sink_context};
 use tailrace_core::{Batch, BatchBuilder};
 use tailrace_testkit::doris::Doris;
 use tailrace_testkit::{Agent, Audit, BASELINE, Result, amend, workload};
@@ -29,14 +29,6 @@ fn prepare(sink: &mut dyn Sink, bodies: &[&str], recorder: &mut MemoryRecorder) 
 
 fn numbers(doris: &Doris) -> Vec<u64> {
     doris.with_rows(|rows| rows.iter().filter_map(|row| row["seq"].as_u64()).collect())
-}
-
-struct NoEvents;
-
-impl Replay for NoEvents {
-    fn next(&mut self) -> tailrace_core::Result<Option<(u64, Batch)>> {
-        Ok(None)
-    }
 }
 
 struct Conforming(Doris, &'static str);
@@ -139,12 +131,12 @@ fn a_commit_that_timed_out_is_taken_again_and_a_forgotten_one_needs_a_person() -
     let intent = prepare(&mut *sink, &[r#"{"seq":1}"#], &mut MemoryRecorder::default())?;
     doris.time_out();
     assert!(sink.commit(&intent).unwrap_err().is_retryable());
-    assert_eq!(open(&doris, &[])?.resolve(&intent, &mut NoEvents)?, Outcome::Aborted);
+    assert_eq!(open(&doris, &[])?.resolve(&intent, &mut NoReplay)?, Outcome::Aborted);
     doris.forget();
-    let error = open(&doris, &[])?.resolve(&intent, &mut NoEvents).unwrap_err();
+    let error = open(&doris, &[])?.resolve(&intent, &mut NoReplay).unwrap_err();
     assert!(!error.is_retryable() && error.to_string().contains("forgottenCommit = resend"), "{error}");
     for (word, outcome) in [("resend", Outcome::Aborted), ("skip", Outcome::Committed)] {
-        assert_eq!(open(&doris, &[("forgottenCommit", word)])?.resolve(&intent, &mut NoEvents)?, outcome);
+        assert_eq!(open(&doris, &[("forgottenCommit", word)])?.resolve(&intent, &mut NoReplay)?, outcome);
     }
     Ok(())
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tailrace_core::plan::{AgentPlan, SinkPlan, SourcePlan, StatefulPlan};
-use tailrace_core::sink::{Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, State};
+use tailrace_core::sink::{Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, State, Urgency};
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::stateful::{Outlet, Stateful};
+use tailrace_core::takeover::Claim;
 use tailrace_core::{Batch, Error, Fate, Result, Tally};
 
 /// A deliberate fault in the agent.
@@ -111,6 +112,10 @@ impl Sink for BuggySink {
         self.inner.write(batch, recorder)
     }
 
+    fn poll(&mut self, idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency> {
+        self.inner.poll(idle, recorder)
+    }
+
     fn prepare(
         &mut self,
         checkpoint: &Checkpoint,
@@ -134,6 +139,14 @@ impl Sink for BuggySink {
 
     fn recover(&mut self, state: &State, recorder: &mut dyn Recorder) -> Result<()> {
         self.inner.recover(state, recorder)
+    }
+
+    fn claim(&mut self, claim: &Claim) -> Result<u64> {
+        self.inner.claim(claim)
+    }
+
+    fn disown(&mut self, partition: u32) {
+        self.inner.disown(partition);
     }
 }
 

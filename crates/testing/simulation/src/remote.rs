@@ -10,7 +10,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Delivery, SinkPlan};
-use tailrace_core::sink::{Checkpoint, Intent, Outcome, Recorder, Replay, Sink, SinkContext};
+use tailrace_core::sink::{
+    AtLeastOnce, Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, Transactional,
+};
 use tailrace_core::{Batch, Error, Result};
 
 #[derive(Default)]
@@ -96,16 +98,19 @@ pub fn sink(remote: Arc<Mutex<Remote>>, delivery: Delivery, interval: Duration, 
     let destination = Destination { kind: "remote".into(), address: String::new() };
     let open = move |context: SinkContext| {
         let transaction = context.host.random();
-        let sink = RemoteSink { remote: remote.clone(), context, delivery, fences, transaction };
+        let sink = RemoteSink { remote: remote.clone(), context, fences, transaction };
         sink.call(Call::Connect).map(|_| sink)
     };
-    SinkPlan { write_limit: 7, ..SinkPlan::new(delivery, destination, interval, open) }
+    let plan = match delivery {
+        Delivery::AtLeastOnce => SinkPlan::at_least_once(destination, interval, open),
+        _ => SinkPlan::transactional(delivery, destination, interval, open),
+    };
+    SinkPlan { write_limit: 7, ..plan }
 }
 
 struct RemoteSink {
     remote: Arc<Mutex<Remote>>,
     context: SinkContext,
-    delivery: Delivery,
     fences: bool,
     transaction: u64,
 }
@@ -131,23 +136,38 @@ impl RemoteSink {
     }
 }
 
-impl Sink for RemoteSink {
-    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
-        let mut rows = Vec::new();
-        for event in batch.iter() {
-            match event.header("kind").as_deref() {
-                Some("nine") => recorder.reject(event, "nine"),
-                _ => rows.push(String::from_utf8_lossy(event.body()).into_owned()),
-            }
+/// Rejects the events of one kind, and makes a row of each other.
+fn rows(batch: &Batch, recorder: &mut dyn Recorder) -> Vec<String> {
+    let mut rows = Vec::new();
+    for event in batch.iter() {
+        match event.header("kind").as_deref() {
+            Some("nine") => recorder.reject(event, "nine"),
+            _ => rows.push(String::from_utf8_lossy(event.body()).into_owned()),
         }
-        let is_plain = self.delivery == Delivery::AtLeastOnce;
-        self.call(if is_plain { Call::Insert(rows) } else { Call::Stage(self.transaction, rows) }).map(drop)
+    }
+    rows
+}
+
+impl AtLeastOnce for RemoteSink {
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
+        self.call(Call::Insert(rows(batch, recorder))).map(drop)
+    }
+}
+
+impl Transactional for RemoteSink {
+    type Staged = ();
+    /// The marker is the checkpoint's number, so every intent must move it.
+    const WHEN_EMPTY: Option<()> = Some(());
+
+    fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
+        self.call(Call::Stage(self.transaction, rows(batch, recorder))).map(drop)
     }
 
-    fn commit(&mut self, Intent { checkpoint, .. }: &Intent) -> Result<()> {
-        if self.delivery == Delivery::AtLeastOnce {
-            return Ok(());
-        }
+    fn prepare(&mut self, _: &mut Preparation<'_>) -> Result<Option<()>> {
+        Ok(None)
+    }
+
+    fn commit(&mut self, checkpoint: &Checkpoint, (): ()) -> Result<()> {
         match self.call(Call::Commit(self.transaction, checkpoint.clone()))? {
             marker if marker == checkpoint.number => Ok(()),
             marker => Err(Error::fatal(format!(
@@ -157,10 +177,7 @@ impl Sink for RemoteSink {
         }
     }
 
-    fn resolve(&mut self, Intent { checkpoint, .. }: &Intent, _: &mut dyn Replay) -> Result<Outcome> {
-        if self.delivery == Delivery::AtLeastOnce {
-            return Ok(Outcome::Committed);
-        }
+    fn resolve(&mut self, InDoubt { checkpoint, .. }: InDoubt<'_>, (): ()) -> Result<Outcome> {
         if self.fences {
             self.call(Call::Fence(checkpoint.number))?;
         }

@@ -97,7 +97,7 @@ fn configure(
         describe,
         find_written,
         output: Some(output),
-        ..SinkPlan::new(Delivery::ExactlyOnce, destination, interval, open)
+        ..SinkPlan::transactional(Delivery::ExactlyOnce, destination, interval, open)
     }
 }
 

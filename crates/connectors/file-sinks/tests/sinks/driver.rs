@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::settings::{Settings, Severity};
-use tailrace_core::sink::{Checkpoint, Intent, Replay, Sink, SinkContext, Urgency, apply_changes};
-use tailrace_core::testing::{MemoryRecorder, SimHost, sink_context};
+use tailrace_core::sink::{Checkpoint, Intent, Sink, SinkContext, Urgency, apply_changes};
+use tailrace_core::testing::{MemoryRecorder, NoReplay, SimHost, sink_context};
 use tailrace_core::{Batch, BatchBuilder, Result};
 use tailrace_disk::SimDisk;
 
@@ -116,7 +116,7 @@ impl Driver {
             Some(sink) => sink,
             None => {
                 let mut sink = (self.plan.open)(self.context.clone())?;
-                self.settle(|intent| sink.resolve(intent, &mut NoEvents).map(drop))?;
+                self.settle(|intent| sink.resolve(intent, &mut NoReplay).map(drop))?;
                 sink.recover(&self.recorder.state.clone(), &mut self.recorder)?;
                 sink
             }
@@ -127,14 +127,6 @@ impl Driver {
             Err(_) => self.crash(),
         }
         outcome
-    }
-}
-
-struct NoEvents;
-
-impl Replay for NoEvents {
-    fn next(&mut self) -> Result<Option<(u64, Batch)>> {
-        Ok(None)
     }
 }
 

@@ -11,9 +11,9 @@ use std::time::Duration;
 use client::{Client, Endpoint};
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use tailrace_core::channel::Destination;
-use tailrace_core::plan::{Component, Delivery, SinkPlan};
+use tailrace_core::plan::{Component, SinkPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::sink::{Recorder, Sink};
+use tailrace_core::sink::{AtLeastOnce, Recorder};
 use tailrace_core::{Batch, Error, Fate, Result, Tally};
 use tailrace_net::ClientTls;
 use verdict::{Verdict, Verdicts};
@@ -61,7 +61,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let verdicts = Verdicts::configure(settings);
     settings.no_effect("checkpointInterval", "each event is committed as soon as it is answered");
     let destination = Destination { kind: "http".into(), address: endpoint.to_string() };
-    let plan = SinkPlan::new(Delivery::AtLeastOnce, destination, Duration::ZERO, move |context| {
+    let plan = SinkPlan::at_least_once(destination, Duration::ZERO, move |context| {
         let client = Client::new(endpoint.clone(), headers.clone(), tls.open()?, timeouts);
         Ok(HttpSink { client, verdicts: verdicts.clone(), tally: context.tally })
     });
@@ -74,7 +74,7 @@ struct HttpSink {
     tally: Tally,
 }
 
-impl Sink for HttpSink {
+impl AtLeastOnce for HttpSink {
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         for event in batch.iter() {
             if event.body().is_empty() {

@@ -63,7 +63,7 @@ fn progress_outlives_its_snapshot_and_its_files() {
     assert_eq!(fixture.maintain(HASTY)["expired_snapshots"], 2);
     let mut table = fixture.open(1, &[]).unwrap();
     assert_eq!(table.resolve(&staged), Ok(Outcome::Committed));
-    table.resume(Some(staged.mark())).unwrap();
+    table.resume(Some(staged.marker())).unwrap();
     append(&mut table, 5..6);
     fixture.holds(0..6);
 }
@@ -83,13 +83,13 @@ fn a_recreated_table_stops_the_sink_until_it_is_accepted() {
     let staged = append(&mut Fixture::new().writer(1, &[]), 0..3);
     let fixture = Fixture::new();
     let mut table = fixture.open(1, &[]).unwrap();
-    let state = way_out(table.resume(Some(staged.mark())).unwrap_err(), "dropped and created again");
+    let state = way_out(table.resume(Some(staged.marker())).unwrap_err(), "dropped and created again");
     assert_eq!(way_out(table.resolve(&staged).unwrap_err(), "dropped and created again"), state);
 
     let keys = [("acceptTableState", state.as_str())];
     let mut table = fixture.open(1, &keys).unwrap();
     assert_eq!(table.resolve(&staged), Ok(Outcome::Aborted));
-    table.resume(Some(staged.mark())).unwrap();
+    table.resume(Some(staged.marker())).unwrap();
     append(&mut table, 3..4);
     fixture.holds(3..4);
     assert!(fixture.open(1, &keys).unwrap().resume(None).is_err(), "the key excuses one state only");
@@ -101,8 +101,8 @@ fn an_old_copy_of_the_channel_is_detected() {
     let mut table = fixture.writer(1, &[]);
     let first = append(&mut table, 0..1);
     append(&mut table, 1..2);
-    for mark in [None, Some(first.mark())] {
-        way_out(fixture.open(1, &[]).unwrap().resume(mark).unwrap_err(), "restored from an old copy");
+    for marker in [None, Some(first.marker())] {
+        way_out(fixture.open(1, &[]).unwrap().resume(marker).unwrap_err(), "restored from an old copy");
     }
     way_out(fixture.open(1, &[]).unwrap().resolve(&first).unwrap_err(), "restored from an old copy");
 }
@@ -124,7 +124,7 @@ fn progress_that_has_vanished_stops_the_sink() {
     fixture.update([TableUpdate::RemoveProperties {
         removals: fixture.load().metadata.properties().keys().cloned().collect(),
     }]);
-    way_out(fixture.open(1, &[]).unwrap().resume(Some(staged.mark())).unwrap_err(), "rows may be missing");
+    way_out(fixture.open(1, &[]).unwrap().resume(Some(staged.marker())).unwrap_err(), "rows may be missing");
 }
 
 #[test]
@@ -144,7 +144,9 @@ fn a_claim_fences_the_former_owner() {
     assert_eq!(next.claim(&claim(0)), Ok(12));
     assert!(former.commit(&late).unwrap_err().is_retryable());
     assert_eq!(fixture.open(1, &[]).unwrap().resolve(&late), Ok(Outcome::Aborted));
-    assert!(next.commit(&stage_in(&next, &taking(&[(13, 15)]), part(0), 13..15)).is_err());
+    assert!(
+        next.stage(&taking(&[(13, 15)]), &next.layout().unwrap(), Vec::new()).unwrap_err().is_retryable()
+    );
     next.commit(&stage_in(&next, &taking(&[(12, 15)]), part(0), 12..15)).unwrap();
     fixture.holds(10..15);
     assert_eq!(former.claim(&claim(0)), Ok(15));

@@ -129,7 +129,13 @@ impl Fixture {
     /// The table as a sink on this channel opens it, before it resolves or resumes.
     pub fn open(&self, channel_id: u128, keys: &[(&str, &str)]) -> Result<Table> {
         let host = Arc::new(RealHost::default());
-        let context = SinkContext { name: "k".into(), channel_id, is_intercepted: false, host, tally: Tally::default() };
+        let context = SinkContext {
+            name: "k".into(),
+            channel_id,
+            is_intercepted: false,
+            host,
+            tally: Tally::default(),
+        };
         Table::open(self.catalog.clone(), self.load(), &context, &options(keys))
     }
 

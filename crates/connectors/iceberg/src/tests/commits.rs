@@ -4,6 +4,7 @@ use std::fs;
 
 use tailrace_core::Count;
 use tailrace_core::sink::{Prepared, Span};
+use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;
 use tailrace_core::testing::configure;
 
@@ -19,8 +20,9 @@ fn two_tables() -> (Rig, Intent) {
 }
 
 fn commit_to_one(rig: &mut Rig, intent: &Intent, index: usize) {
-    let one = Appends(vec![Appends::of(&intent.prepared).unwrap().0.remove(index)]);
-    rig.parts().0.commit(&Intent { prepared: one.to_prepared().unwrap(), ..intent.clone() }).unwrap();
+    let one = Appends(vec![Appends::from_bytes(&intent.prepared.value).unwrap().0.remove(index)]);
+    let prepared = Prepared { value: one.to_bytes().unwrap(), ..Prepared::default() };
+    rig.parts().0.commit(&Intent { prepared, ..intent.clone() }).unwrap();
 }
 
 fn accept(rig: &mut Rig, error: &tailrace_core::Error) {
@@ -133,7 +135,7 @@ fn a_mishap_that_struck_two_tables_can_be_accepted() {
             let error = start(&mut rig).unwrap_err();
             accept(&mut rig, &error);
         }
-        assert_eq!(Appends::of(&start(&mut rig).unwrap()).unwrap().0.len(), 2);
+        assert_eq!(Appends::from_bytes(&start(&mut rig).unwrap().value).unwrap().0.len(), 2);
     }
 }
 

@@ -13,8 +13,8 @@ use iceberg::spec::{DataFile, Manifest, ManifestList};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde_json::Value;
 use tailrace_core::settings::Settings;
-use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink, SinkContext, Urgency, apply_changes};
-use tailrace_core::testing::{MemoryRecorder, sink_context};
+use tailrace_core::sink::{Checkpoint, Intent, Outcome, Sink, SinkContext, Urgency, apply_changes};
+use tailrace_core::testing::{MemoryRecorder, NoReplay, sink_context};
 use tailrace_core::{Batch, RealHost, Result};
 use tailrace_iceberg_catalog::{CatalogConfig, Loaded, table_ident};
 use tempfile::TempDir;
@@ -112,14 +112,6 @@ impl Rig {
 
     fn reasons(&self) -> Vec<&str> {
         self.recorder.rejected.iter().map(|(_, reason)| reason.as_str()).collect()
-    }
-}
-
-struct NoReplay;
-
-impl Replay for NoReplay {
-    fn next(&mut self) -> Result<Option<(u64, Batch)>> {
-        Ok(None)
     }
 }
 

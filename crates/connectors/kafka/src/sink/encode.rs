@@ -6,7 +6,6 @@ use tailrace_core::{Batch, Event, Result};
 use tailrace_formats::avro::put_event;
 use tailrace_java::Escapes;
 
-use super::producer::Producer;
 use crate::binary;
 use crate::reader::Partition;
 
@@ -44,10 +43,10 @@ pub struct Encoding {
 /// The name, if Kafka allows it. The error completes "KEY is VALUE, but ".
 pub fn check_topic(name: &str) -> Result<&str, String> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    match (1..=249).contains(&name.len()) && name.bytes().all(is_legal) && name != "." && name != ".." {
-        true => Ok(name),
-        false => Err("a topic's name is 1 to 249 letters, digits, dots, dashes and underscores".to_owned()),
+    if (1..=249).contains(&name.len()) && name.bytes().all(is_legal) && name != "." && name != ".." {
+        return Ok(name);
     }
+    Err("a topic's name is 1 to 249 letters, digits, dots, dashes and underscores".to_owned())
 }
 
 impl Encoding {
@@ -63,19 +62,26 @@ impl Encoding {
         Self { topic, flume_format, partition, partition_header, ..Self::default() }
     }
 
-    /// Finds out whether the batch was read from a topic of the producer's cluster.
+    /// Finds out whether the batch was read from a topic of the sink's own cluster, which `has_topic` tells by name and id.
     ///
     /// The Kafka source names its topic in the header that the sink obeys. That mirrors a topic to another
     /// cluster, but within one cluster it would send every event round for ever.
-    pub fn note_input(&mut self, batch: &Batch, producer: &mut Producer) -> Result<()> {
+    pub fn note_input(
+        &mut self,
+        batch: &Batch,
+        has_topic: impl FnOnce(&str, u128) -> Result<bool>,
+    ) -> Result<()> {
         self.input = None;
-        let Some(header) = self.topic_header.as_ref().filter(|_| self.avoids_input) else { return Ok(()) };
+        let Some(header) = &self.topic_header else { return Ok(()) };
+        if !self.avoids_input {
+            return Ok(());
+        }
         let Some(Partition { topic, id, .. }) = Partition::of_stream(&batch.origin().id_prefix) else {
             return Ok(());
         };
         let is_named = batch.iter().any(|event| event.header(header).is_some_and(|named| named == topic));
         // Before Kafka 2.8 every topic has the id 0, so a mirror cannot be told from a loop.
-        if is_named && id != 0 && producer.has_topic(&topic, id)? {
+        if is_named && id != 0 && has_topic(&topic, id)? {
             self.input = Some(topic);
         }
         Ok(())

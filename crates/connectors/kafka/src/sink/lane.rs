@@ -30,11 +30,12 @@ pub struct Lane {
     pub name: String,
     /// The marker, unless Kafka has none.
     pub stored: Option<u64>,
+    /// Whether a transaction has begun.
+    pub is_open: bool,
     pub producer: Producer,
     cluster: Cluster,
     topic: String,
     group: Arc<ConsumerGroupMetadata>,
-    is_open: bool,
     written: Instant,
 }
 
@@ -132,8 +133,10 @@ impl Lane {
     }
 
     pub fn renew_if_due(&mut self) -> Result<()> {
-        let due = self.stored.filter(|_| !self.is_open && self.written.elapsed() >= RENEWAL);
-        due.map_or(Ok(()), |value| self.store(value))
+        match self.stored {
+            Some(value) if !self.is_open && self.written.elapsed() >= RENEWAL => self.store(value),
+            _ => Ok(()),
+        }
     }
 
     fn failed(&self, doing: &str, cause: impl Display) -> Error {

@@ -8,6 +8,7 @@ mod producer;
 #[cfg(test)]
 mod tests;
 mod transactional;
+mod tuning;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,12 +23,9 @@ use tailrace_core::settings::{Settings, Severity};
 use tailrace_core::sink::Recorder;
 use tailrace_core::{Batch, Result};
 use tailrace_java::{Escapes, default_zone};
-use transactional::Transactional;
+use transactional::TransactionalSink;
 
-use crate::client::{self, Cluster, Role};
-
-/// A broker's default for `transaction.max.timeout.ms`.
-const BROKER_TIMEOUT_MILLIS: u128 = 900_000;
+use crate::client::{self, Cluster};
 
 pub const COMPONENT: Component<SinkPlan> = Component {
     name: "kafka",
@@ -53,11 +51,13 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let help = "Let a header, or escapes in `kafka.topic`, choose the topic. Unless this is set, the header \
                 cannot choose the topic that the event was read from.";
     let overrides = settings.key("allowTopicOverride", help).flag(true);
-    let topic_header = Some(settings.key("topicHeader", "That header.").text("topic")).filter(|_| overrides);
+    let topic_header = settings.key("topicHeader", "That header.").text("topic");
     let zone = default_zone(&settings.environment);
-    let parse = |text: &str| match overrides && text.contains('%') {
-        true => Ok((text.to_owned(), Some(Escapes::parse(text)?.at(zone, None)))),
-        false => Ok((check_topic(text)?.to_owned(), None)),
+    let parse = |text: &str| {
+        if overrides && text.contains('%') {
+            return Ok((text.to_owned(), Some(Escapes::parse(text)?.at(zone, None))));
+        }
+        Ok((check_topic(text)?.to_owned(), None))
     };
     const DEFAULT: &str = "default-flume-topic";
     let key = settings.key("kafka.topic", "The topic, unless a header names one.").alias("topic");
@@ -66,7 +66,8 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let flume_format =
         settings.key("useFlumeEventFormat", "Write Flume's Avro records, which keep headers.").flag(false);
     let mut encoding = Encoding::configure(settings, topic, flume_format);
-    (encoding.escapes, encoding.topic_header) = (escapes, topic_header);
+    encoding.escapes = escapes;
+    encoding.topic_header = overrides.then_some(topic_header);
     encoding.avoids_input = !settings.has("allowTopicOverride");
     encoding.timestamp_header =
         settings.key("timestampHeader", "A header with the record's time in milliseconds.").optional();
@@ -130,85 +131,33 @@ pub fn plan(settings: &mut Settings, servers: &str, encoding: Encoding, interval
         key.shown_default("kafka.topic").parsed("text", |text| check_topic(text).map(str::to_owned));
     let help = "What to do about a commit in doubt whose marker Kafka no longer has.";
     let resends = settings.key("onLostMarker", help).choice([("stop", false), ("resend", true)]);
-    let key =
-        settings.key("kafka.producer.acks", "How many replicas must have a record.").alias("requiredAcks");
-    let acks = key.choice([("all", "all"), ("-1", "all"), ("1", "1"), ("0", "0")]);
-    let acks_key = if settings.has("kafka.producer.acks") { "kafka.producer.acks" } else { "requiredAcks" };
-    match acks {
-        "all" => {}
-        _ if exactly_once => {
-            _ = settings.report(Severity::Notice, acks_key, "exactlyOnce waits for all replicas")
-        }
-        "0" => {
-            _ = settings.warn(acks_key, "with acks = 0, events that a broker does not get are lost unnoticed")
-        }
-        _ => {
-            _ = settings.report(
-                Severity::Notice,
-                acks_key,
-                "with acks = 1, a broker's failure can lose events",
-            )
-        }
-    }
-
-    let mut cluster = Cluster::configure(settings, servers, Role::Producer);
-    let properties = &mut cluster.properties;
-    let number = |name: &str| properties.get(name).and_then(|value| value.parse::<u128>().ok());
-    let timeout = number("transaction.timeout.ms").unwrap_or(interval.as_millis() + 60_000);
-    if exactly_once && timeout <= interval.as_millis() {
-        settings
-            .error("checkpointInterval", "checkpointInterval must be shorter than transaction.timeout.ms");
-    }
-    if exactly_once && timeout > BROKER_TIMEOUT_MILLIS {
-        let message = format!(
-            "transactions may last {timeout} ms, which brokers refuse unless their transaction.max.timeout.ms \
-             has been raised from 15 minutes; shorten checkpointInterval or transaction.timeout.ms"
-        );
-        settings.warn("exactlyOnce", message);
-    }
-    // As in the Java client, idempotence gives way to a setting that rules it out.
-    let keeps_order =
-        number("retries") != Some(0) && number("max.in.flight.requests.per.connection") <= Some(5);
-    if exactly_once && !keeps_order {
-        let message =
-            "exactlyOnce needs retries above 0, and max.in.flight.requests.per.connection of at most 5";
-        settings.error("exactlyOnce", message);
-    }
-    let allows_idempotence = acks == "all" && keeps_order;
-    let idempotence = properties.entry("enable.idempotence".into()).or_insert(allows_idempotence.to_string());
-    if !exactly_once && !allows_idempotence && idempotence.eq_ignore_ascii_case("true") {
-        let message = "enable.idempotence is ignored: it needs acks = all, retries above 0, and \
-                       max.in.flight.requests.per.connection of at most 5";
-        settings.warn("kafka.producer.enable.idempotence", message);
-        *idempotence = "false".into();
-    }
-    properties.extend([("acks".into(), acks.into()), ("transaction.timeout.ms".into(), timeout.to_string())]);
-
-    let describe = encoding.clone();
+    let cluster = tuning::configure(settings, servers, exactly_once, interval);
     let marker_topic = marker_topic.unwrap_or_else(|| encoding.topic.clone());
     let config = Config { cluster, encoding, prefix, marker_topic, resends, learned: Arc::default() };
-    let plan_for = move |config: Config| {
-        let destination = Destination { kind: "kafka".into(), address: config.cluster.servers.clone() };
-        let config = Arc::new(config);
-        match exactly_once {
-            true => SinkPlan::new(Delivery::ExactlyOnce, destination, interval, move |context| {
-                Ok(Transactional::new(config.clone(), &context))
-            }),
-            false => SinkPlan::new(Delivery::AtLeastOnce, destination, interval, move |_| {
-                Ok(Plain::new(config.clone()))
-            }),
-        }
+    plan_of(Arc::new(config), exactly_once, interval)
+}
+
+fn plan_of(config: Arc<Config>, exactly_once: bool, interval: Duration) -> SinkPlan {
+    let destination = Destination { kind: "kafka".into(), address: config.cluster.servers.clone() };
+    let current = config.clone();
+    let plan = if exactly_once {
+        let open = move |context| Ok(TransactionalSink::new(current.clone(), &context));
+        SinkPlan::transactional(Delivery::ExactlyOnce, destination, interval, open)
+    } else {
+        let open = move |_| Ok(Plain::new(current.clone()));
+        SinkPlan::transactional(Delivery::AtLeastOnce, destination, interval, open)
     };
-    let plan = plan_for(config.clone());
+    let encoding = config.encoding.clone();
     SinkPlan {
         holds_offsets: exactly_once,
-        open_at: Some(Arc::new(move |(context, servers)| {
-            let mut config = config.clone();
-            config.cluster.servers = servers;
-            (plan_for(config).open)(context)
-        })),
         describe: Some(Arc::new(move |event, _| {
-            Ok(format!("topic {}", describe.clone().record(event)?.topic))
+            Ok(format!("topic {}", encoding.clone().record(event)?.topic))
+        })),
+        // Only a transaction leaves anything to settle on other servers.
+        open_at: Some(Arc::new(move |(context, servers)| {
+            let mut earlier = Config::clone(&config);
+            earlier.cluster.servers = servers;
+            Ok(Box::new(TransactionalSink::new(Arc::new(earlier), &context)))
         })),
         ..plan
     }

@@ -4,15 +4,18 @@
 //! A failure sends everything since the last checkpoint again, so one event for a topic that keeps failing
 //! would repeat its neighbours at every retry. Therefore, once a topic has failed, the sink commits after
 //! every batch, and sends a batch's other events only when that topic has taken its own.
+//!
+//! It stages nothing. It is [`Transactional`] only to resolve an intent from before `exactlyOnce` was turned off.
 
 use std::sync::Arc;
 
-use tailrace_core::sink::{Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, Urgency};
+use tailrace_core::sink::{Checkpoint, InDoubt, Outcome, Preparation, Recorder, Transactional, Urgency};
 use tailrace_core::{Batch, Event, Result};
 
 use super::encode::Encoding;
 use super::producer::Producer;
-use super::{Config, send, transactional};
+use super::transactional::{self, Swaps};
+use super::{Config, send};
 
 pub struct Plain {
     config: Arc<Config>,
@@ -30,7 +33,9 @@ impl Plain {
     }
 }
 
-impl Sink for Plain {
+impl Transactional for Plain {
+    type Staged = Swaps;
+
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let Config { cluster, learned, marker_topic, .. } = &*self.config;
         let producer = match &mut self.producer {
@@ -39,17 +44,14 @@ impl Sink for Plain {
                 // The configured topic may be one that no event goes to, and asking could create it.
                 let first =
                     batch.iter().find_map(|event| Some(self.encoding.record(event).ok()?.topic.to_owned()));
-                unopened.insert(Producer::open(
-                    cluster,
-                    cluster.config()?,
-                    learned,
-                    first.as_ref().unwrap_or(marker_topic),
-                )?)
+                let topic = first.as_ref().unwrap_or(marker_topic);
+                unopened.insert(Producer::open(cluster, cluster.config()?, learned, topic)?)
             }
         };
-        self.encoding.note_input(batch, producer)?;
+        self.encoding.note_input(batch, |topic, id| producer.has_topic(topic, id))?;
         let failed_topic = learned.failed_topic.lock().clone();
-        (self.has_written, self.is_retrying) = (true, failed_topic.is_some());
+        self.has_written = true;
+        self.is_retrying = failed_topic.is_some();
         let Some(topic) = failed_topic else {
             return send(producer, &mut self.encoding, batch, recorder).map(drop);
         };
@@ -76,12 +78,19 @@ impl Sink for Plain {
         Ok(if is_urgent { Urgency::Now } else { Urgency::Normal })
     }
 
-    fn prepare(&mut self, _: &Checkpoint, _last: bool, _recorder: &mut dyn Recorder) -> Result<Prepared> {
+    fn prepare(&mut self, _: &mut Preparation<'_>) -> Result<Option<Swaps>> {
         self.has_written = false;
-        self.producer.iter().try_for_each(Producer::flush).map(|()| Prepared::default())
+        if let Some(producer) = &self.producer {
+            producer.flush()?;
+        }
+        Ok(None)
     }
 
-    fn resolve(&mut self, intent: &Intent, _events: &mut dyn Replay) -> Result<Outcome> {
-        transactional::resolve(&self.config, intent)
+    fn commit(&mut self, _: &Checkpoint, _: Swaps) -> Result<()> {
+        Ok(())
+    }
+
+    fn resolve(&mut self, doubt: InDoubt<'_>, swaps: Swaps) -> Result<Outcome> {
+        transactional::resolve(&self.config, doubt.checkpoint, swaps)
     }
 }

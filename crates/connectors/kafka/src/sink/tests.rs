@@ -7,7 +7,7 @@ use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use tailrace_core::plan::SinkPlan;
-use tailrace_core::sink::{Checkpoint, Sink, Urgency};
+use tailrace_core::sink::{Checkpoint, Intent, Prepared, Sink, Span, Urgency};
 use tailrace_core::testing::{MemoryRecorder, SimHost, configure, sink_context};
 use tailrace_core::{Batch, BatchBuilder, Result};
 
@@ -96,4 +96,26 @@ fn an_unusable_topic_does_not_repeat_its_neighbours_at_every_retry() -> Result<(
     sink.write(&mixed, &mut recorder)?;
     assert_eq!(sink.poll(false, &mut recorder)?, Urgency::Normal);
     Ok(())
+}
+
+#[test]
+fn a_transaction_follows_the_writes_whatever_the_spans() -> Result<()> {
+    let kafka = Kafka::start();
+    let servers = kafka.cluster.bootstrap_servers();
+    let keys = [("kafka.bootstrap.servers", &*servers), ("kafka.topic", "out"), ("exactlyOnce", "true")];
+    let (mut sink, mut recorder) = (open(&configure(&COMPONENT, &keys)?)?, MemoryRecorder::default());
+
+    // A window gives out its results when time passes, in a checkpoint that took nothing.
+    sink.write(&Batch::of(["a window's result"]), &mut recorder)?;
+    let checkpoint = Checkpoint { number: 1, ..Checkpoint::default() };
+    let prepared = sink.prepare(&checkpoint, false, &mut recorder)?;
+    assert!(!prepared.value.is_empty() && prepared.changes.contains_key("marker"));
+    sink.commit(&Intent { checkpoint, prepared })?;
+
+    // A filter drops every event. The remembered marker must stay as it is.
+    let checkpoint =
+        Checkpoint { number: 2, previous: 1, spans: vec![Span { partition: 0, start: 0, end: 5 }] };
+    let prepared = sink.prepare(&checkpoint, false, &mut recorder)?;
+    assert_eq!(prepared, Prepared::default());
+    sink.commit(&Intent { checkpoint, prepared })
 }

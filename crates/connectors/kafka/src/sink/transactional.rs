@@ -1,15 +1,17 @@
 //! The sink under `exactlyOnce`.
 //!
-//! From a local channel there is one lane, whose marker is the checkpoint's number. From a shared channel
-//! there is a lane for each claimed partition, whose marker is that partition's offset. A checkpoint may
-//! then commit in part, which is harmless: every partition is claimed again, and goes on from its marker.
+//! The sink writes through [`Lane`]s, each a transactional producer with a marker. From a local channel there is
+//! one lane, whose marker is the checkpoint's number. From a shared channel there is a lane for each claimed
+//! partition, whose marker is that partition's offset. A checkpoint may then commit in part, which is harmless:
+//! every partition is claimed again, and goes on from its marker.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tailrace_core::sink::marker::{self, Verdict};
 use tailrace_core::sink::{
-    Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, State, Urgency,
+    Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, State, Transactional, Urgency,
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;
@@ -24,7 +26,7 @@ const LAST: &str = "marker";
 
 /// The markers that a checkpoint moves, in the order of their commits.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Swaps {
+pub struct Swaps {
     topic: String,
     /// Each lane's name, and its marker afterwards.
     lanes: Vec<(String, u64)>,
@@ -35,57 +37,71 @@ impl Stored for Swaps {
     const VERSION: u8 = 1;
 }
 
-pub struct Transactional {
+pub struct TransactionalSink {
     config: Arc<Config>,
     encoding: Encoding,
     /// The name of the lane for a local channel.
     own_name: String,
-    /// What that lane's marker should be.
-    expected: Option<u64>,
-    /// By partition. `None` stands for a local channel.
-    lanes: BTreeMap<Option<u32>, Lane>,
-    current: Option<u32>,
+    /// What the channel remembers of that lane's marker.
+    remembered: Option<u64>,
+    /// That lane, from the first write on.
+    own: Option<Lane>,
+    /// The lanes for a shared channel, by partition.
+    claimed: BTreeMap<u32, Lane>,
     /// Whether the last write rejected an event.
     has_rejected: bool,
 }
 
-impl Transactional {
+impl TransactionalSink {
     pub fn new(config: Arc<Config>, context: &SinkContext) -> Self {
-        let own_name = format!("{}.{:032x}.{}", config.prefix, context.channel_id, context.name);
-        let (encoding, lanes) = (config.encoding.clone(), BTreeMap::new());
-        Self { config, encoding, own_name, expected: None, lanes, current: None, has_rejected: false }
+        Self {
+            encoding: config.encoding.clone(),
+            own_name: format!("{}.{:032x}.{}", config.prefix, context.channel_id, context.name),
+            config,
+            remembered: None,
+            own: None,
+            claimed: BTreeMap::new(),
+            has_rejected: false,
+        }
     }
 
     fn open_own_lane(&self) -> Result<Lane> {
-        let mut lane = Lane::open(&self.config, self.own_name.clone(), &self.config.marker_topic)?;
-        match (lane.stored, self.expected) {
-            (Some(stored), Some(expected)) if stored != expected => {
-                return Err(Error::fatal(format!(
-                    "Kafka has checkpoint {stored} of {}, but the channel's last is {expected}. Either the \
+        let name = &self.own_name;
+        let mut lane = Lane::open(&self.config, name.clone(), &self.config.marker_topic)?;
+        if let Some(expected) = self.remembered {
+            marker::compare(expected, lane.stored, || match lane.stored {
+                Some(stored) => Verdict::Stop(format!(
+                    "Kafka has checkpoint {stored} of {name}, but the channel's last is {expected}. Either the \
                      channel's folders are a copy or were restored, or Kafka has lost commits. To go on \
-                     regardless, delete the consumer group of that name",
-                    lane.name
-                )));
-            }
-            (None, Some(_)) => {
-                tracing::warn!("marker {} has expired or was deleted; no commit was in doubt", lane.name)
-            }
-            _ => {}
+                     regardless, delete the consumer group of that name"
+                )),
+                None => Verdict::Excuse(format!(
+                    "marker {name} has expired or was deleted; no commit was in doubt"
+                )),
+            })?;
         }
-        lane.store(lane.stored.or(self.expected).unwrap_or(0))?;
+        lane.store(lane.stored.or(self.remembered).unwrap_or(0))?;
         Ok(lane)
+    }
+
+    fn lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
+        self.own.iter_mut().chain(self.claimed.values_mut())
     }
 }
 
-impl Sink for Transactional {
+impl Transactional for TransactionalSink {
+    type Staged = Swaps;
+
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
-        self.current = batch.partition();
-        if self.current.is_none() && self.lanes.is_empty() {
-            self.lanes.insert(None, self.open_own_lane()?);
+        if batch.partition().is_none() && self.lanes().next().is_none() {
+            self.own = Some(self.open_own_lane()?);
         }
-        let lane =
-            self.lanes.get_mut(&self.current).ok_or_else(|| Error::retry("the partition is not claimed"))?;
-        self.encoding.note_input(batch, &mut lane.producer)?;
+        let lane = match batch.partition() {
+            Some(partition) => self.claimed.get_mut(&partition),
+            None => self.own.as_mut(),
+        };
+        let lane = lane.ok_or_else(|| Error::retry("the partition is not claimed"))?;
+        self.encoding.note_input(batch, |topic, id| lane.producer.has_topic(topic, id))?;
         lane.begin()?;
         self.has_rejected = send(&mut lane.producer, &mut self.encoding, batch, recorder)?;
         Ok(())
@@ -94,70 +110,54 @@ impl Sink for Transactional {
     /// Dead letters count only if the whole checkpoint commits. So a partition that has some ends the
     /// checkpoint, and commits last.
     fn poll(&mut self, _idle: bool, _recorder: &mut dyn Recorder) -> Result<Urgency> {
-        self.lanes.values_mut().try_for_each(Lane::renew_if_due)?;
-        let is_urgent = std::mem::take(&mut self.has_rejected) && self.lanes.len() > 1;
+        self.lanes().try_for_each(Lane::renew_if_due)?;
+        let is_urgent = std::mem::take(&mut self.has_rejected) && self.claimed.len() > 1;
         Ok(if is_urgent { Urgency::Now } else { Urgency::Normal })
     }
 
-    fn prepare(
-        &mut self,
-        checkpoint: &Checkpoint,
-        _last: bool,
-        _recorder: &mut dyn Recorder,
-    ) -> Result<Prepared> {
-        let mut ends = BTreeMap::new();
-        for span in &checkpoint.spans {
-            if self.current.is_none() {
-                ends.insert(None, checkpoint.number);
-                continue;
-            }
-            let key = Some(span.partition);
-            let from = ends.insert(key, span.end).or(self.lanes.get(&key).and_then(|lane| lane.stored));
-            if from != Some(span.start) {
-                let partition = span.partition;
-                return Err(Error::retry(format!(
-                    "partition {partition} does not go on from its stored offset"
-                )));
-            }
-        }
-        if ends.is_empty() {
-            return Ok(Prepared::default());
-        }
-        let mut due: Vec<_> =
-            self.lanes.iter_mut().filter_map(|(key, lane)| Some((*key, *ends.get(key)?, lane))).collect();
-        due.sort_by_key(|(key, ..)| *key == self.current);
+    fn prepare(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Swaps>> {
+        let checkpoint = preparation.checkpoint;
         let mut swaps = Swaps { topic: self.config.marker_topic.clone(), lanes: Vec::new() };
-        for (_, end, lane) in due {
-            lane.prepare(end)?;
-            swaps.lanes.push((lane.name.clone(), end));
+        // Writes decide and not spans, since an interceptor can give out events in a checkpoint that took none.
+        if let Some(lane) = self.own.as_mut().filter(|lane| lane.is_open) {
+            lane.prepare(checkpoint.number)?;
+            swaps.lanes.push((lane.name.clone(), checkpoint.number));
+            marker::remember(&mut preparation.changes, LAST, &swaps)?;
         }
-        let value = swaps.to_bytes()?;
-        let changes =
-            self.current.is_none().then(|| (LAST.to_owned(), Some(value.clone()))).into_iter().collect();
-        Ok(Prepared { value, changes })
+        let offsets = marker::next_offsets(checkpoint, &self.claimed, |lane| lane.stored.unwrap_or(0))?;
+        let last_taken = checkpoint.spans.last().map(|span| span.partition);
+        let mut claimed: Vec<_> = self.claimed.iter_mut().collect();
+        claimed.sort_by_key(|(partition, _)| Some(**partition) == last_taken);
+        for (partition, lane) in claimed {
+            if let Some(&offset) = offsets.get(partition) {
+                lane.prepare(offset)?;
+                swaps.lanes.push((lane.name.clone(), offset));
+            }
+        }
+        Ok(if swaps.lanes.is_empty() { None } else { Some(swaps) })
     }
 
-    fn commit(&mut self, intent: &Intent) -> Result<()> {
-        for (name, marker) in Swaps::from_bytes(&intent.prepared.value)?.lanes {
-            self.lanes
-                .values_mut()
-                .filter(|lane| lane.name == name)
-                .try_for_each(|lane| lane.commit(marker))?;
+    fn commit(&mut self, _: &Checkpoint, swaps: Swaps) -> Result<()> {
+        for (name, marker) in swaps.lanes {
+            if let Some(lane) = self.lanes().find(|lane| lane.name == name) {
+                lane.commit(marker)?;
+            }
         }
         Ok(())
     }
 
-    fn resolve(&mut self, intent: &Intent, _events: &mut dyn Replay) -> Result<Outcome> {
-        resolve(&self.config, intent)
+    fn resolve(&mut self, doubt: InDoubt<'_>, swaps: Swaps) -> Result<Outcome> {
+        resolve(&self.config, doubt.checkpoint, swaps)
     }
 
     fn recover(&mut self, state: &State, _recorder: &mut dyn Recorder) -> Result<()> {
-        let last = state.get(LAST).map(|bytes| Swaps::from_bytes(bytes)).transpose()?;
-        let lanes = last
-            .filter(|last| last.topic == self.config.marker_topic)
-            .into_iter()
-            .flat_map(|last| last.lanes);
-        self.expected = lanes.filter(|(name, _)| *name == self.own_name).map(|(_, marker)| marker).max();
+        // After a change of markerTopic or transactionalIdPrefix, the last marker is not this lane's.
+        if let Some(Swaps { topic, lanes }) = marker::recall(state, LAST)?
+            && topic == self.config.marker_topic
+        {
+            self.remembered =
+                lanes.iter().find(|(name, _)| *name == self.own_name).map(|(_, marker)| *marker);
+        }
         Ok(())
     }
 
@@ -178,22 +178,17 @@ impl Sink for Transactional {
             _ => {}
         }
         lane.store(offset)?;
-        self.lanes.insert(Some(claim.partition), lane);
+        self.claimed.insert(claim.partition, lane);
         Ok(offset)
     }
 
     fn disown(&mut self, partition: u32) {
-        self.lanes.remove(&Some(partition));
+        self.claimed.remove(&partition);
     }
 }
 
 /// Settles an intent, whether or not `exactlyOnce` is still set.
-pub fn resolve(config: &Config, intent: &Intent) -> Result<Outcome> {
-    // Without transactions an intent holds only dead letters, and its events were flushed before it.
-    if intent.prepared.value.is_empty() {
-        return Ok(Outcome::Committed);
-    }
-    let Swaps { topic, lanes } = Swaps::from_bytes(&intent.prepared.value)?;
+pub fn resolve(config: &Config, checkpoint: &Checkpoint, Swaps { topic, lanes }: Swaps) -> Result<Outcome> {
     let mut outcome = Outcome::Committed;
     for (name, marker) in lanes {
         match Lane::open(config, name.clone(), &topic)?.stored {
@@ -203,7 +198,7 @@ pub fn resolve(config: &Config, intent: &Intent) -> Result<Outcome> {
                     "cannot tell whether checkpoint {} was committed: its marker, consumer group {name}, has \
                      expired or was deleted, alone or with topic {topic}. Set onLostMarker = resend for one \
                      run to send its events again, which may repeat them",
-                    intent.checkpoint.number
+                    checkpoint.number
                 )));
             }
             _ => outcome = Outcome::Aborted,

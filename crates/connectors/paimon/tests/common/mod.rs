@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use tailrace_core::plan::SinkPlan;
-use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink, SinkContext};
-use tailrace_core::testing::{MemoryRecorder, SimHost, configure, sink_context};
+use tailrace_core::sink::{Checkpoint, Intent, Outcome, Sink, SinkContext};
+use tailrace_core::testing::{MemoryRecorder, NoReplay, SimHost, configure, sink_context};
 use tailrace_core::{Batch, Result};
 use tailrace_testkit::Scratch;
 
@@ -34,14 +34,6 @@ pub struct Driver {
     number: u64,
 }
 
-struct NoEvents;
-
-impl Replay for NoEvents {
-    fn next(&mut self) -> Result<Option<(u64, Batch)>> {
-        Ok(None)
-    }
-}
-
 impl Driver {
     pub fn open(plan: &SinkPlan, name: &str) -> Result<Self> {
         let context = SinkContext { name: name.into(), ..sink_context(SimHost::new(1)) };
@@ -65,6 +57,6 @@ impl Driver {
     /// Opens a new instance, as after a crash, and has it settle `intent`.
     pub fn restart(&mut self, intent: &Intent) -> Result<Outcome> {
         self.sink = (self.plan.open)(self.context.clone())?;
-        self.sink.resolve(intent, &mut NoEvents)
+        self.sink.resolve(intent, &mut NoReplay)
     }
 }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use encode::{Encoding, Message};
 use tailrace_core::channel::Destination;
-use tailrace_core::plan::{Component, Delivery, SinkPlan};
+use tailrace_core::plan::{Component, SinkPlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::sink::{Recorder, Sink, SinkContext};
+use tailrace_core::sink::{AtLeastOnce, Recorder, SinkContext};
 use tailrace_core::{Batch, Error, Fate, Result};
 
 use crate::client::{Client, Cluster, Queue, Reply, Request, ask, check_name, code};
@@ -36,7 +36,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         let (client, turn) = (Client::open(&cluster)?, context.host.random() as usize);
         Ok(RocketSink { client, group: group.clone(), encoding: encoding.clone(), context, turn })
     };
-    SinkPlan::new(Delivery::AtLeastOnce, Destination { kind: "rocketmq".into(), address }, interval, open)
+    SinkPlan::at_least_once(Destination { kind: "rocketmq".into(), address }, interval, open)
 }
 
 struct RocketSink {
@@ -48,7 +48,7 @@ struct RocketSink {
     turn: usize,
 }
 
-impl Sink for RocketSink {
+impl AtLeastOnce for RocketSink {
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         self.client.refresh();
         let queues = self.client.route().writable.len().max(1);

@@ -45,8 +45,6 @@ impl Metered {
     }
 }
 
-// A method left to its default would hide the wrapped sink's.
-#[warn(clippy::missing_trait_methods)]
 impl Sink for Metered {
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         self.go_on(false);

@@ -8,10 +8,8 @@ use std::time::Duration;
 
 use tailrace_channel::Config;
 use tailrace_core::channel::Destination;
-use tailrace_core::plan::{
-    AgentPlan, ChannelNode, Delivery, Input, SinkNode, SinkPlan, SourceNode, SourcePlan,
-};
-use tailrace_core::sink::{Checkpoint, Prepared, Recorder, Sink};
+use tailrace_core::plan::{AgentPlan, ChannelNode, Input, SinkNode, SinkPlan, SourceNode, SourcePlan};
+use tailrace_core::sink::{AtLeastOnce, Recorder};
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::{Batch, Context, RealHost};
 use tailrace_disk::{Appender, Disk, Existing, Reader, SimDisk};
@@ -51,8 +49,7 @@ fn first_diagnosis(channel_sync: Duration, sink_sync: Duration) -> Result<Diagno
         let file = Slow(SimDisk::new(2), sink_sync).create(Path::new("/output"));
         file.map(Output).context(|| "cannot create the output")
     };
-    let sink =
-        SinkPlan::new(Delivery::ExactlyOnce, Destination::default(), Duration::from_millis(50), output);
+    let sink = SinkPlan::at_least_once(Destination::default(), Duration::from_millis(50), output);
     let plan = AgentPlan {
         sources: [("src".into(), source)].into(),
         channels: [(
@@ -85,13 +82,13 @@ impl Source for Trickle {
 /// A sink that syncs its one file at each checkpoint.
 struct Output(Box<dyn Appender>);
 
-impl Sink for Output {
+impl AtLeastOnce for Output {
     fn write(&mut self, batch: &Batch, _: &mut dyn Recorder) -> tailrace_core::Result<()> {
         batch.iter().try_for_each(|event| self.0.append(event.body())).context(|| "cannot write")
     }
 
-    fn prepare(&mut self, _: &Checkpoint, _: bool, _: &mut dyn Recorder) -> tailrace_core::Result<Prepared> {
-        self.0.sync().map(|()| Prepared::default()).context(|| "cannot sync")
+    fn flush(&mut self, _: &mut dyn Recorder) -> tailrace_core::Result<()> {
+        self.0.sync().context(|| "cannot sync")
     }
 }
 

@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tailrace_conformance::{Check, Subject, check};
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Delivery, SinkPlan};
-use tailrace_core::sink::{Intent, Outcome, Recorder, Replay, Sink, SinkContext};
+use tailrace_core::sink::{Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, Transactional};
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Batch, BatchBuilder, Error, Result};
 
@@ -54,7 +54,10 @@ impl TableSink {
     }
 }
 
-impl Sink for TableSink {
+impl Transactional for TableSink {
+    type Staged = ();
+    const WHEN_EMPTY: Option<()> = Some(());
+
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         for event in batch.iter() {
             match String::from_utf8_lossy(event.body()).parse() {
@@ -70,7 +73,11 @@ impl Sink for TableSink {
         Ok(())
     }
 
-    fn commit(&mut self, Intent { checkpoint, .. }: &Intent) -> Result<()> {
+    fn prepare(&mut self, _: &mut Preparation<'_>) -> Result<Option<()>> {
+        Ok(None)
+    }
+
+    fn commit(&mut self, checkpoint: &Checkpoint, (): ()) -> Result<()> {
         let rows = std::mem::take(&mut self.staged);
         let mut table = match self.connect() {
             Err(_) if self.flaw == Flaw::HidesAnOutage => return Ok(()),
@@ -90,19 +97,19 @@ impl Sink for TableSink {
         Ok(())
     }
 
-    fn resolve(&mut self, intent: &Intent, _: &mut dyn Replay) -> Result<Outcome> {
+    fn resolve(&mut self, InDoubt { checkpoint, .. }: InDoubt<'_>, (): ()) -> Result<Outcome> {
         let mut table = self.connect()?;
         let (committed, fenced) = table.markers.entry(self.channel).or_default();
         if self.flaw != Flaw::DoesNotFence {
-            *fenced = intent.checkpoint.number;
+            *fenced = checkpoint.number;
         }
         Ok(match self.flaw {
             Flaw::AlwaysSaysAborted => Outcome::Aborted,
             Flaw::AlwaysSaysCommitted => {
-                *committed = intent.checkpoint.number;
+                *committed = checkpoint.number;
                 Outcome::Committed
             }
-            _ if *committed == intent.checkpoint.number => Outcome::Committed,
+            _ if *committed == checkpoint.number => Outcome::Committed,
             _ => Outcome::Aborted,
         })
     }
@@ -122,7 +129,8 @@ impl Subject for Model {
             let (table, channel) = (table.clone(), context.channel_id);
             Ok(TableSink { flaw, table, channel, staged: Vec::new(), has_claimed: false })
         };
-        let plan = SinkPlan::new(Delivery::ExactlyOnce, Destination::default(), Duration::ZERO, open);
+        let plan =
+            SinkPlan::transactional(Delivery::ExactlyOnce, Destination::default(), Duration::ZERO, open);
         Ok(SinkPlan { holds_offsets: true, ..plan })
     }
 
