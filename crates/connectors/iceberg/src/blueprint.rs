@@ -12,8 +12,12 @@ use tailrace_core::Event;
 use tailrace_core::settings::Settings;
 use tailrace_rows::{DOC, Format, Growth, Mapping, Rows, Unknown, parse_schema};
 
-use crate::columns::{INFERRED, ORIGIN, STATED};
 use crate::partition_by::{PartitionBy, Term};
+
+/// The table property that says who chose the columns, and its values.
+pub(crate) const ORIGIN: &str = "tailrace.columns";
+pub(crate) const INFERRED: &str = "inferred";
+const STATED: &str = "stated";
 
 /// The columns, partitions and properties of a new table.
 #[derive(Clone)]
@@ -69,7 +73,7 @@ impl Blueprint {
 
     /// The columns, if the `schema` key gives them.
     pub fn stated(&self) -> Option<SchemaRef> {
-        self.columns.clone().filter(|_| self.is_stated)
+        if self.is_stated { self.columns.clone() } else { None }
     }
 
     /// Whether the sink lets events decide the columns of the tables that it makes.

@@ -13,13 +13,8 @@ use tailrace_iceberg_catalog::from_iceberg;
 use tailrace_iceberg_table::Table;
 use tailrace_rows::{Growth, count_column};
 
-use crate::blueprint::{Blueprint, to_fields};
-use crate::keys::Config;
-
-/// The table property that says who chose the columns, and its values.
-pub(crate) const ORIGIN: &str = "tailrace.columns";
-pub(crate) const INFERRED: &str = "inferred";
-pub(crate) const STATED: &str = "stated";
+use crate::blueprint::{Blueprint, INFERRED, ORIGIN, to_fields};
+use crate::config::Config;
 
 /// How a sink with this blueprint may change the table.
 pub(crate) fn growth_of(blueprint: &Blueprint, table: &TableMetadata) -> Growth {

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow_schema::SchemaRef;
 use iceberg::spec::DataFile;
-use parking_lot::Mutex;
 use tailrace_core::sink::Checkpoint;
 use tailrace_core::{Count, Error, Event, Result, Tally};
 use tailrace_iceberg_table::{Layout, Staged, Table};
-use tailrace_rows::{Growth, Mapping, Misfit, Rows};
+use tailrace_rows::Misfit;
 
+use crate::builders::Builders;
 use crate::columns;
-use crate::keys::Config;
+use crate::config::Config;
 use crate::pool::{Pool, Task};
 use crate::run::Run;
 use crate::tables::{Obstacle, Open};
@@ -37,21 +36,6 @@ pub(crate) struct Draft {
     earlier_files: Vec<DataFile>,
 }
 
-/// Row builders for one schema, one for each thread that has needed one.
-pub(crate) struct Builders {
-    mapping: Mapping,
-    schema: SchemaRef,
-    growth: Growth,
-    idle: Mutex<Vec<Rows>>,
-}
-
-impl Builders {
-    fn take(&self) -> Result<Rows, String> {
-        let idle = self.idle.lock().pop();
-        idle.map_or_else(|| Rows::growing(&self.mapping, self.schema.clone(), &self.growth), Ok)
-    }
-}
-
 impl Draft {
     /// Starts files for the table as it was last seen.
     pub fn start(
@@ -73,12 +57,7 @@ impl Draft {
             |builders: &Arc<Builders>| builders.schema == layout.arrow && builders.growth == growth;
         let builders = match open.builders.take().filter(is_current) {
             Some(builders) => builders,
-            None => {
-                let (mapping, schema) = (mapping.clone(), layout.arrow.clone());
-                let idle =
-                    Mutex::new(vec![Rows::growing(&mapping, schema.clone(), &growth).map_err(unusable)?]);
-                Arc::new(Builders { mapping, schema, growth, idle })
-            }
+            None => Arc::new(Builders::new(mapping, &layout.arrow, growth).map_err(unusable)?),
         };
         blueprint.suits(mapping, &builders.growth, layout.arrow.fields()).map_err(unusable)?;
         open.builders = Some(builders.clone());
@@ -90,7 +69,8 @@ impl Draft {
     pub fn submit(&self, runs: Vec<Run>, attempt: Try, pool: &Pool, tally: &Tally) -> Task<Vec<Unfit>> {
         let (writer, builders, tally) = (self.writer.clone(), self.builders.clone(), tally.clone());
         pool.run(move || {
-            let (mut rows, mut unfit) = (builders.take().map_err(Error::fatal)?, Vec::new());
+            let mut rows = builders.take().map_err(Error::fatal)?;
+            let mut unfit = Vec::new();
             for run in runs {
                 for (index, event) in run.indexed() {
                     let outcome = match attempt {
@@ -104,7 +84,7 @@ impl Draft {
             }
             let batch = rows.finish()?;
             rows.report(&tally);
-            builders.idle.lock().push(rows);
+            builders.put_back(rows);
             if batch.num_rows() > 0 {
                 writer.write(batch)?;
             }
@@ -131,9 +111,8 @@ impl Draft {
         let partitions =
             |Layout { spec, schema, .. }: &Layout| (spec.clone(), spec.partition_type(schema).ok());
         if partitions(&next.writer.layout) != partitions(&self.writer.layout) {
-            return Err(
-                Error::retry(format!("table {name}: its partitions changed during a checkpoint")).into()
-            );
+            let why = format!("table {name}: its partitions changed during a checkpoint");
+            return Err(Error::retry(why).into());
         }
         next.earlier_files = self.finish()?;
         *self = next;
@@ -152,9 +131,9 @@ impl Draft {
         if files.is_empty() && !table.has_claims() {
             return Ok(None);
         }
-        let total = |of: fn(&DataFile) -> u64| files.iter().map(of).sum();
-        let (count, rows, bytes) =
-            (total(|_| 1), total(DataFile::record_count), total(DataFile::file_size_in_bytes));
+        let count = files.len() as u64;
+        let rows = files.iter().map(DataFile::record_count).sum();
+        let bytes = files.iter().map(DataFile::file_size_in_bytes).sum();
         let staged = table.stage(checkpoint, &self.writer.layout, files)?;
         tally.add(Count::FILES, count);
         tally.add_figure("bytes_written", bytes);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tailrace_core::sink::{Recorder, SinkContext};
 use tailrace_core::{Batch, Error, Result};
 
+use crate::config::Config;
 use crate::draft::{Draft, Try, Unfit};
-use crate::keys::Config;
 use crate::name::TableName;
 use crate::pool::{Pool, Task};
 use crate::run::Run;

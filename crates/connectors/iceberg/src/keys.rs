@@ -1,4 +1,4 @@
-//! The sink's keys, and its plan.
+//! The sink's declaration, and its plan.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,12 +7,9 @@ use parking_lot::Mutex;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Describe, Output, SinkPlan};
 use tailrace_core::settings::Settings;
-use tailrace_iceberg_catalog::CatalogConfig;
-use tailrace_iceberg_table::TableOptions;
-use tailrace_rows::{Mapping, Rows};
+use tailrace_rows::Rows;
 
-use crate::blueprint::Blueprint;
-use crate::name::TableName;
+use crate::config::Config;
 use crate::sink::IcebergSink;
 
 /// The `iceberg` sink.
@@ -24,54 +21,6 @@ pub const COMPONENT: Component<SinkPlan> = Component {
 };
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
-/// Each thread holds a row group in memory, so more than this have to be asked for.
-const DEFAULT_THREADS_MAX: usize = 4;
-
-/// The tables that a sink writes to, and how it keeps them.
-#[derive(Clone)]
-pub struct Target {
-    /// Where they are.
-    pub catalog: CatalogConfig,
-    /// What they are called.
-    pub table: TableName,
-    /// Their compression and upkeep.
-    pub options: TableOptions,
-}
-
-impl Target {
-    /// Declares and reads those of a sink's keys that say so.
-    pub fn declare(settings: &mut Settings) -> Self {
-        let table = TableName::declare(settings);
-        Self { table, catalog: CatalogConfig::declare(settings), options: TableOptions::declare(settings) }
-    }
-}
-
-/// All of the sink's keys.
-#[derive(Clone)]
-pub(crate) struct Config {
-    pub target: Target,
-    pub mapping: Mapping,
-    pub blueprint: Blueprint,
-    pub threads: usize,
-    pub open_tables_max: usize,
-    pub tables_max: usize,
-}
-
-impl Config {
-    pub fn declare(settings: &mut Settings) -> Self {
-        let (target, mapping) = (Target::declare(settings), Mapping::declare_growing(settings));
-        let blueprint = Blueprint::declare(settings, &mapping);
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = settings.key("threads", "How many threads parse events and encode Parquet.");
-        let threads = threads.shown_default(format!("one per core, up to {DEFAULT_THREADS_MAX}"));
-        let threads = threads.within(1..=64, cores.min(DEFAULT_THREADS_MAX));
-        let help = "With escapes in `table`: how many tables stay open, and so get upkeep.";
-        let open_tables_max = settings.key("maxOpenTables", help).within(1..=10_000, 64);
-        let help = "With escapes in `table`: events for further tables than this are dead-lettered.";
-        let tables_max = settings.key("maxTables", help).within(1..=1_000_000, 10_000);
-        Self { target, mapping, blueprint, threads, open_tables_max, tables_max }
-    }
-}
 
 fn configure(settings: &mut Settings) -> SinkPlan {
     let config = Arc::new(Config::declare(settings));

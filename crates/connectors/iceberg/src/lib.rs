@@ -2,16 +2,17 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `keys`, `name`, `partition_by`, `accepted` | The configuration |
+//! | `keys`, `config`, `name`, `partition_by` | The plan and the configuration |
 //! | `sink`, `intent` | The commit protocol, over one table or several |
 //! | `tables`, `blueprint` | Opening tables, and creating those that are missing |
 //! | `columns` | Adding and widening columns |
 //! | `intake`, `run`, `draft` | Events on their way to the threads, and each table's share of a checkpoint |
-//! | `write`, `pool` | From events to Parquet files, on several threads |
+//! | `builders`, `write`, `pool` | From events to Parquet files, on several threads |
 
-mod accepted;
 mod blueprint;
+mod builders;
 mod columns;
+mod config;
 mod draft;
 mod intake;
 mod intent;
@@ -30,7 +31,8 @@ use tailrace_core::plan::Registry;
 pub use tailrace_iceberg_catalog as catalog;
 pub use tailrace_iceberg_table as table;
 
-pub use crate::keys::{COMPONENT, Target};
+pub use crate::config::Target;
+pub use crate::keys::COMPONENT;
 pub use crate::name::TableName;
 
 /// Adds the sink.

@@ -23,9 +23,9 @@ use tailrace_core::{Batch, Error, Result, Tally};
 use tailrace_iceberg_catalog::Catalog;
 use tailrace_iceberg_table::Table;
 
+use crate::config::Config;
 use crate::intake::Intake;
 use crate::intent::{Append, Appends, marker_key};
-use crate::keys::Config;
 use crate::tables::{Fate, Tables};
 use crate::write::Budget;
 

@@ -11,9 +11,9 @@ use tailrace_core::{Error, Event, Result};
 use tailrace_iceberg_catalog::{Catalog, Loaded, table_ident};
 use tailrace_iceberg_table::{Marker, Staged, Table, TableOptions};
 
-use crate::draft::Builders;
+use crate::builders::Builders;
+use crate::config::Config;
 use crate::intent::{self, Append};
-use crate::keys::Config;
 
 /// Why events cannot go to a table now.
 pub(crate) enum Obstacle {

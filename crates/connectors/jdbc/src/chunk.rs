@@ -7,7 +7,8 @@ use arrow_array::{Array, RecordBatch};
 use bytes::Bytes;
 use tailrace_core::Result;
 
-use crate::session::{Dialect, Session};
+use crate::dialect::Dialect;
+use crate::session::Session;
 use crate::table::Table;
 
 /// Rows that are sent together.

@@ -2,14 +2,16 @@
 //!
 //! Events become rows (`chunk`), which a thread sends while the next are made (`sender`). A checkpoint
 //! is one transaction, which also moves a marker (`marker`). What differs between the servers is
-//! behind `session`.
+//! behind `session` and `dialect`, and `server` chooses between them.
 
 mod chunk;
+mod dialect;
 mod marker;
 mod mysql;
 mod name;
 mod postgres;
 mod sender;
+mod server;
 mod session;
 mod sink;
 mod table;
@@ -18,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use name::Name;
-use session::Server;
+use server::Server;
 use sink::JdbcSink;
 use tailrace_core::Error;
 use tailrace_core::channel::Destination;

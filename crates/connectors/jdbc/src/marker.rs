@@ -9,8 +9,9 @@ use tailrace_core::sink::marker::{Verdict, compare};
 use tailrace_core::stored::Stored;
 use tailrace_core::{Error, Result};
 
+use crate::dialect::Dialect;
 use crate::name::Name;
-use crate::session::{Dialect, Session};
+use crate::session::Session;
 
 /// The default name of the table.
 pub const TABLE: &str = "tailrace_commits";

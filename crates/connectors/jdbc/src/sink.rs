@@ -16,10 +16,11 @@ use tailrace_rows::Rows;
 
 use crate::Config;
 use crate::chunk::Chunk;
+use crate::dialect::Dialect;
 use crate::marker::{Held, Markers, Step};
 use crate::name::Name;
 use crate::sender::{Origins, Sender};
-use crate::session::{Dialect, SILENCE_SECONDS};
+use crate::session::SILENCE_SECONDS;
 use crate::table::Table;
 
 /// About how many bytes of events make a chunk. The server is idle for a few round trips between two.

@@ -3,8 +3,8 @@
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use tailrace_rows::{JSON_TEXT, MAX_CHARS, TIME_DIGITS};
 
+use crate::dialect::Dialect;
 use crate::name::Name;
-use crate::session::Dialect;
 
 pub struct Table {
     /// Its schema and name as the server stores them.

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use tailrace_core::{Context, Error, Result, Tally};
 
-use super::compaction::{Compactor, Round};
-use super::{Finish, Job, duty, expiry, millis, orphans};
+use super::compaction::Compactor;
+use super::{Finish, Job, Round, duty, expiry, millis, orphans};
 use crate::handle::Handle;
 use crate::{TableOptions, progress};
 

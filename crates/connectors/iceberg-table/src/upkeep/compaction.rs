@@ -9,7 +9,7 @@ use tailrace_core::{Error, Result};
 
 use super::inventory::{Inventory, Partition, Small};
 use super::rewrite::{Merged, Rewrite};
-use super::{Finish, Job, millis, parquet, policy};
+use super::{Finish, Job, Round, millis, parquet, policy};
 use crate::Layout;
 use crate::handle::View;
 use crate::names::{Names, Purpose};
@@ -25,17 +25,6 @@ const FULL_MANIFEST: u32 = 500;
 
 /// One merge runs at a time in a process, so memory does not grow with the number of tables.
 static MERGING: Mutex<()> = Mutex::new(());
-
-/// How a round ended.
-pub(super) enum Round {
-    Committed,
-    /// Another writer changed what was being merged.
-    Abandoned,
-    /// Unless the table changes there is nothing to do until this time, in milliseconds since 1970.
-    Idle {
-        until: i64,
-    },
-}
 
 /// Merges a table's small files and manifests.
 pub(super) struct Compactor {
@@ -65,7 +54,9 @@ impl Compactor {
         self.inventory.update(&mut view, target)?;
         self.resting.retain(|_, until| *until > started);
         let mut partitions = self.inventory.mergeable();
-        partitions.iter_mut().for_each(|files| files.retain(|file| file.sequence <= self.last_sequence));
+        for files in &mut partitions {
+            files.retain(|file| file.sequence <= self.last_sequence);
+        }
         partitions
             .retain(|files| files.first().is_some_and(|file| !self.resting.contains_key(&file.partition)));
         partitions.sort_by_key(|files| std::cmp::Reverse(files.len()));
@@ -97,9 +88,10 @@ impl Compactor {
         }
 
         let list = view.manifests()?;
-        let sources: Vec<_> = match merged.is_empty() {
-            true => crowded_manifests(&list, &Names::of(&table)),
-            false => list.iter().filter(|manifest| self.inventory.lists_any(manifest, &inputs)).collect(),
+        let sources: Vec<_> = if merged.is_empty() {
+            crowded_manifests(&list, &Names::of(&table))
+        } else {
+            list.iter().filter(|manifest| self.inventory.lists_any(manifest, &inputs)).collect()
         };
         if sources.is_empty() {
             return Ok(Round::Idle { until });

@@ -24,7 +24,7 @@ use tailrace_core::{Error, Result, Tally};
 use tailrace_iceberg_catalog::Catalog;
 
 pub(crate) use self::background::Background;
-use self::compaction::{Compactor, Round};
+use self::compaction::Compactor;
 pub(crate) use self::inventory::Inventory;
 use crate::handle::Handle;
 use crate::{TableOptions, check_writable};
@@ -36,6 +36,17 @@ pub enum Finish {
     Quiet,
     /// All of them.
     All,
+}
+
+/// How a round of merging ended.
+enum Round {
+    Committed,
+    /// Another writer changed what was being merged.
+    Abandoned,
+    /// Unless the table changes there is nothing to do until this time, in milliseconds since 1970.
+    Idle {
+        until: i64,
+    },
 }
 
 /// What every part of the upkeep works with.

@@ -13,10 +13,9 @@ use iceberg::spec::{
 use tailrace_core::{Context, Error, Result};
 use tailrace_iceberg_catalog::{Loaded, from_iceberg};
 
-use super::Job;
-use super::compaction::Round;
 use super::inventory::promoted;
 use super::orphans::SWEPT;
+use super::{Job, Round};
 use crate::handle::{Decision, View};
 use crate::manifests;
 use crate::names::{Names, Purpose};
@@ -64,10 +63,8 @@ impl Rewrite<'_> {
         job.tally.add_figure("merges", draft.added.files);
         job.tally.add_figure("merged_files", draft.removed.files);
         job.tally.add_figure("merged_bytes", draft.added.bytes);
-        job.tally.add_figure(
-            "merged_manifests",
-            if self.merged.is_empty() { self.sources.len() as u64 } else { 0 },
-        );
+        let manifests = if self.merged.is_empty() { self.sources.len() } else { 0 };
+        job.tally.add_figure("merged_manifests", manifests as u64);
         Ok(Round::Committed)
     }
 
@@ -153,13 +150,8 @@ impl Output<'_> {
     fn write(&mut self, open: &OpenManifest) -> Result<()> {
         let Loaded { files, metadata, .. } = self.loaded;
         let path = Names::of(metadata).avro(Purpose::Snapshot);
-        self.written.push(manifests::write(
-            files,
-            &path,
-            self.id,
-            (metadata.current_schema(), &open.spec),
-            &open.entries,
-        )?);
+        let shape = (metadata.current_schema(), &*open.spec);
+        self.written.push(manifests::write(files, &path, self.id, shape, &open.entries)?);
         Ok(())
     }
 

@@ -19,7 +19,7 @@ use tailrace_core::{Batch, RealHost, Result};
 use tailrace_iceberg_catalog::{CatalogConfig, Loaded, table_ident};
 use tempfile::TempDir;
 
-use crate::keys::Config;
+use crate::config::Config;
 use crate::sink::IcebergSink;
 use crate::write::Budget;
 

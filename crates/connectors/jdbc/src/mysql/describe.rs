@@ -4,8 +4,9 @@ use arrow_schema::{DataType, Field};
 use tailrace_core::{Error, Result};
 
 use super::MySql;
+use crate::dialect::Dialect;
 use crate::name::{Name, Part};
-use crate::session::{Dialect, Session};
+use crate::session::Session;
 use crate::table::{Column, Table, json, text, time, timestamp};
 
 /// MariaDB shows a default of null as the word, and MySQL as a null.

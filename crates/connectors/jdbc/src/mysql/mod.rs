@@ -13,8 +13,9 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row, ServerError, Value};
 use tailrace_core::Result;
 
+use crate::dialect::Dialect;
 use crate::name::Name;
-use crate::session::{Dialect, Refusal, SILENCE_SECONDS, Session};
+use crate::session::{Refusal, SILENCE_SECONDS, Session};
 use crate::table::Table;
 
 /// Whatever the server's own mode, nothing is truncated or replaced, and a backslash escapes.

@@ -4,8 +4,9 @@ use arrow_schema::{DataType, Field};
 use tailrace_core::{Error, Result};
 
 use super::Postgres;
+use crate::dialect::Dialect;
 use crate::name::Name;
-use crate::session::{Dialect, Session};
+use crate::session::Session;
 use crate::table::{Column, Table, json, text, time, timestamp};
 
 /// The columns that can be written, with a domain's or an array's underlying type.

@@ -5,8 +5,8 @@ use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
 use tailrace_rows::write_text;
 
+use crate::dialect::{Dialect, hex};
 use crate::name::Part;
-use crate::session::{Dialect, hex};
 
 pub struct Postgres;
 

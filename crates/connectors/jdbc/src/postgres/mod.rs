@@ -15,8 +15,9 @@ use tailrace_net::runtime;
 use tailrace_postgres_client::{Connection, Database, describe, is_row_fault};
 use tokio_postgres::SimpleQueryMessage;
 
+use crate::dialect::Dialect;
 use crate::name::Name;
-use crate::session::{Dialect, Refusal, SILENCE_SECONDS, Session};
+use crate::session::{Refusal, SILENCE_SECONDS, Session};
 use crate::table::Table;
 
 /// A deferred constraint would fail at the commit, when the row at fault can no longer be left out.
