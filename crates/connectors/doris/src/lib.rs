@@ -56,18 +56,8 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     if !settings.has("user") && !settings.has("username") {
         settings.error("user", "user is required");
     }
-    let table = settings.key("table", "The table, as `database.name`. It must exist.").needed().parsed(
-        "table name",
-        |text| {
-            let parts = text
-                .split_once('.')
-                .map(|(database, name)| [database, name].map(|part| part.trim_matches('`').to_owned()));
-            parts
-                .filter(|parts| parts.iter().all(|part| !part.is_empty()))
-                .ok_or("it must be database.name".into())
-        },
-    );
-    let [database, table] = table.unwrap_or_default();
+    let table = settings.key("table", "The table, as `database.name`. It must exist.").needed();
+    let [database, table] = table.parsed("table name", table_name).unwrap_or_default();
     let mapping = Mapping::declare(settings);
     let config = Config {
         cluster,
@@ -101,6 +91,12 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         Destination { kind: "doris".into(), address: format!("{}/{}", config.cluster, config.database) };
     let delivery = if config.exactly_once { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce };
     SinkPlan::transactional(delivery, destination, interval, move |context| DorisSink::open(&config, context))
+}
+
+fn table_name(text: &str) -> Result<[String; 2], String> {
+    let (database, name) = text.split_once('.').unwrap_or_default();
+    let parts = [database, name].map(|part| part.trim_matches('`').to_owned());
+    if parts.iter().any(String::is_empty) { Err("it must be database.name".into()) } else { Ok(parts) }
 }
 
 fn label_prefix(settings: &mut Settings) -> String {

@@ -66,8 +66,8 @@ impl Loader<'_> {
         let (text, mut good) = (Bytes::from(text), Vec::new());
         let mut due: Vec<_> = std::iter::once(0..rows.len()).filter(|all| !all.is_empty()).collect();
         while let Some(part) = due.pop() {
-            let (lines, is_whole) =
-                (text.slice(rows[part.start].1.start..rows[part.end - 1].1.end), part.len() == rows.len());
+            let lines = text.slice(rows[part.start].1.start..rows[part.end - 1].1.end);
+            let is_whole = part.len() == rows.len();
             match self.load(lines.clone(), part.len(), self.two_phase || !is_whole)? {
                 Loaded::Transaction(id) if is_whole => return Ok(Some(id)),
                 Loaded::Transaction(id) => {
@@ -75,10 +75,9 @@ impl Loader<'_> {
                     good.push((lines, part.len()));
                 }
                 Loaded::Filtered(count, reason) if count >= part.len() => {
-                    rows[part]
-                        .iter()
-                        .flat_map(|(event, _)| event.iter())
-                        .for_each(|event| recorder.reject(event, &reason));
+                    for event in rows[part].iter().flat_map(|(event, _)| event.iter()) {
+                        recorder.reject(event, &reason);
+                    }
                 }
                 Loaded::Filtered(..) => {
                     let middle = part.start.midpoint(part.end);
@@ -139,18 +138,18 @@ impl Loader<'_> {
             .message
             .split_once("relate to txn [")
             .and_then(|(_, rest)| rest.split_once(']')?.0.parse().ok());
-        match holder.filter(|_| report.existing_job_status != "FINISHED") {
-            Some(transaction) => self.api.end(transaction, "abort").map(drop),
-            None => {
-                if self.two_phase {
-                    tracing::warn!(
-                        "Doris has already seen the label {}; if the channel was restored from a copy, rows may be doubled",
-                        self.label
-                    );
-                }
-                self.label = format!("{}-{:x}", self.label, self.host.random() as u32);
-                Ok(())
-            }
+        if let Some(transaction) = holder
+            && report.existing_job_status != "FINISHED"
+        {
+            return self.api.end(transaction, "abort").map(drop);
         }
+        if self.two_phase {
+            tracing::warn!(
+                "Doris has already seen the label {}; if the channel was restored from a copy, rows may be doubled",
+                self.label
+            );
+        }
+        self.label = format!("{}-{:x}", self.label, self.host.random() as u32);
+        Ok(())
     }
 }

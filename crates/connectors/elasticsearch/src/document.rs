@@ -65,12 +65,11 @@ impl Format {
             Self::Event => ["body", "headers"],
             Self::Logstash => ["@message", "@fields"],
         };
-        let repeated = LOGSTASH_FIELDS.iter().filter(|_| self == Self::Logstash);
-        let repeated = repeated.filter_map(|(header, field)| Some((*field, event.header(header)?)));
-        object(
-            [("@timestamp", spelled(millis)?.into()), (body_field, body.into())].into_iter().chain(repeated),
-            out,
-        );
+        let repeated = if self == Self::Logstash { &LOGSTASH_FIELDS[..] } else { &[] };
+        let repeated = repeated.iter().filter_map(|(header, field)| Some((*field, event.header(header)?)));
+        let first = [("@timestamp", spelled(millis)?.into()), (body_field, body.into())];
+        object(first.into_iter().chain(repeated), out);
+        // The object is opened again for its last member.
         out.pop();
         drop(write!(out, ",\"{headers_field}\":"));
         object(event.headers(), out);

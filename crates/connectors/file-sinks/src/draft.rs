@@ -17,7 +17,7 @@ pub(crate) struct Draft {
     /// Where the file is made. See [`WorkingNames`](crate::naming::WorkingNames).
     pub working_path: String,
     pub name: Name,
-    pub claim: Claim,
+    pub reservation: Reservation,
     /// Where new bytes wait for their commit, once a local file has its final name.
     pub addition: Option<Addition>,
     /// The file itself, while its bytes go to additions. Jobs that wait for a file's writer to close it must see one.
@@ -40,7 +40,7 @@ pub(crate) struct Draft {
 
 /// Whether a file is written under its final name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Claim {
+pub(crate) enum Reservation {
     /// No: it gets that name when it is finished.
     Never,
     /// From the next commit on.
@@ -68,14 +68,14 @@ impl Draft {
     pub fn new(
         working_path: String,
         name: Name,
-        claim: Claim,
+        reservation: Reservation,
         encoder: Box<dyn Encoder>,
         due: Duration,
     ) -> Self {
         Self {
             working_path,
             name,
-            claim,
+            reservation,
             addition: None,
             held_open: None,
             is_recorded: false,
@@ -118,7 +118,8 @@ impl Draft {
     }
 
     pub fn write(&mut self, events: &Batch) -> Result<()> {
-        (self.is_dirty, self.is_unflushed) = (true, true);
+        self.is_dirty = true;
+        self.is_unflushed = true;
         self.encoder.write(events, &mut self.spool).map_err(unwrap_error)
     }
 
@@ -160,8 +161,8 @@ impl Draft {
     }
 
     /// Notes that the file now has its final name.
-    pub fn claimed(&mut self) {
-        self.claim = Claim::Held;
+    pub fn note_reserved(&mut self) {
+        self.reservation = Reservation::Held;
         if let Stage::Writing(output) = &mut self.spool.stage {
             output.moved(&self.name.path());
         }

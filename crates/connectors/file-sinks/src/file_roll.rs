@@ -94,9 +94,12 @@ impl Series {
         let prefix: Option<String> =
             settings.key("sink.pathManager.prefix", "What names start with.").optional();
         let key = settings.key("sink.pathManager.extension", "What names end with, after a dot.");
-        let extension = key.parsed("text", |text| match text.contains('/') {
-            true => Err("it cannot have a slash in it".to_owned()),
-            false => Ok(format!(".{text}")),
+        let extension = key.parsed("text", |text| {
+            if text.contains('/') {
+                Err("it cannot have a slash in it".to_owned())
+            } else {
+                Ok(format!(".{text}"))
+            }
         });
         Self {
             start: join(dir, &prefix.unwrap_or_default()),

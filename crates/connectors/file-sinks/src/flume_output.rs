@@ -103,10 +103,12 @@ impl Share {
         let mut others = self.committed.values().chain(others).flatten();
         // A body may hold line ends, so one event can also look like the end of another.
         let is_unique = first.last().is_some_and(|(_, last)| {
-            !others.any(|(_, text)| text != b"\n" && last.ends_with(text) || text.ends_with(last))
+            !others.any(|(_, text)| (text != b"\n" && last.ends_with(text)) || text.ends_with(last))
         });
-        let is_certain = is_unique && !fits(&[]) && fitting.next().is_none();
-        first.iter().filter(|_| is_certain).map(|(index, _)| (number, *index)).collect()
+        if !is_unique || fits(&[]) || fitting.next().is_some() {
+            return Vec::new();
+        }
+        first.iter().map(|(index, _)| (number, *index)).collect()
     }
 }
 

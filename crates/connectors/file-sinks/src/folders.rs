@@ -1,7 +1,7 @@
 //! The folders that a sink has on record.
 //!
 //! A file must be named in the channel before it is made, or a crash could abandon it. One record names
-//! them all: "every file in this folder with these marks". So a roll costs no write to the channel.
+//! them all: "every file in this folder with these affixes". So a roll costs no write to the channel.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use tailrace_core::stored::Stored;
 use tailrace_storage::{Storage, concurrently, split};
 
 use crate::draft::Draft;
-use crate::records::{FOLDER_KEY, Marks};
+use crate::records::{Affixes, FOLDER_KEY};
 
 /// How long a folder without open files stays on record, in case more come.
 const LINGER: Duration = Duration::from_secs(60);
@@ -49,7 +49,7 @@ impl Folders {
     pub fn provide<'a>(
         &mut self,
         files: impl Iterator<Item = &'a Draft>,
-        marks: &Marks,
+        affixes: &Affixes,
         storage: &dyn Storage,
         recorder: &mut dyn Recorder,
     ) -> Result<()> {
@@ -60,7 +60,7 @@ impl Folders {
         }
         // In this order a destination that is down costs the channel nothing.
         concurrently(storage, &new, |dir| storage.create_dir(dir))?;
-        let record = marks.to_bytes()?;
+        let record = affixes.to_bytes()?;
         recorder
             .record(new.iter().map(|dir| (format!("{FOLDER_KEY}{dir}"), Some(record.clone()))).collect())?;
         for dir in new {

@@ -6,7 +6,7 @@ use tailrace_core::sink::SinkContext;
 use tailrace_core::{Batch, Event};
 use tailrace_storage::{join, split};
 
-use crate::records::{Addition, Marks, Name};
+use crate::records::{Addition, Affixes, Name};
 
 /// The part in which the `hdfs` and `file_roll` sinks differ. An error is the reason to reject events.
 pub(crate) trait Naming: Send {
@@ -49,9 +49,9 @@ pub(crate) struct InUse {
 /// Final names come from the clock, so two agents may choose the same. Only a name that is ours alone
 /// can be deleted after a crash without looking, or be taken for published because it is gone.
 pub(crate) struct WorkingNames {
-    /// Whether files take their final name at their first commit, and not at their last.
-    pub claims: bool,
-    pub marks: Marks,
+    /// Whether a file reserves its final name by taking it at its first commit, and not at its last.
+    pub reserves: bool,
+    pub affixes: Affixes,
     /// The folders that an in-use prefix such as `tmp/` adds.
     subfolder: String,
     instance: u64,
@@ -63,15 +63,15 @@ impl WorkingNames {
     pub const ADDED_BYTES: usize = 31;
 
     pub fn new(in_use: &InUse, context: &SinkContext) -> Self {
-        let claims = in_use.prefix.is_empty() && in_use.suffix.is_empty();
-        let (prefix, suffix) = if claims { (".", ".tmp") } else { (&*in_use.prefix, &*in_use.suffix) };
+        let reserves = in_use.prefix.is_empty() && in_use.suffix.is_empty();
+        let (prefix, suffix) = if reserves { (".", ".tmp") } else { (&*in_use.prefix, &*in_use.suffix) };
         let (subfolder, prefix) = prefix.split_at(prefix.rfind('/').map_or(0, |slash| slash + 1));
         // The same for every instance, so that a sink that keeps failing has nothing new to record.
         let identity = format!("{} {} {}", context.channel_id, context.host.name(), context.name);
         let tag = format!("{:012}", xxhash_rust::xxh3::xxh3_64(identity.as_bytes()) % 10_u64.pow(12));
         Self {
-            claims,
-            marks: Marks { prefix: prefix.to_owned(), tag, suffix: suffix.to_owned() },
+            reserves,
+            affixes: Affixes { prefix: prefix.to_owned(), tag, suffix: suffix.to_owned() },
             subfolder: subfolder.trim_start_matches('/').to_owned(),
             instance: context.host.random() % 10_u64.pow(9),
             additions: 0,
@@ -81,7 +81,7 @@ impl WorkingNames {
     /// Flume's in-use name with a longer number, so that patterns written for Flume still match it.
     pub fn path(&self, name: &Name) -> Result<String, String> {
         let (dir, stem) = split(&name.before);
-        let Marks { prefix, tag, suffix } = &self.marks;
+        let Affixes { prefix, tag, suffix } = &self.affixes;
         if stem.contains(tag) {
             return Err("its file name would be taken for one that is in use".to_owned());
         }
@@ -93,7 +93,7 @@ impl WorkingNames {
     /// Names the next addition to `target`. No path is used twice, because an intent that is resolved
     /// after its commit must not find a later checkpoint's bytes there.
     pub fn addition(&mut self, target: &Name, at: u64) -> Addition {
-        let Marks { prefix, tag, suffix } = &self.marks;
+        let Affixes { prefix, tag, suffix } = &self.affixes;
         self.additions += 1;
         let name = format!("{prefix}{tag}{:09}-{}{suffix}", self.instance, self.additions);
         Addition { path: join(split(&target.before).0, &name), target: target.clone(), at }

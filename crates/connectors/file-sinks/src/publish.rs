@@ -14,7 +14,7 @@ const COLLISIONS_MAX: u32 = 64;
 pub(crate) struct Outcomes {
     /// With the name that was tried last.
     pub published: Vec<(Renamed, Name)>,
-    pub claimed: Vec<Renamed>,
+    pub reserved: Vec<Renamed>,
 }
 
 /// Carries out the renames, and makes them durable together with any other change in `touched`.
@@ -26,13 +26,13 @@ pub(crate) fn rename_all<'a>(
     // First, so that a file is whole before the one that follows it appears.
     concurrently(storage, &renames.additions, |addition| append(storage, addition))?;
     let published = concurrently(storage, &renames.publish, |(from, name)| publish(storage, from, name))?;
-    let claimed = concurrently(storage, &renames.claim, |(from, to)| storage.rename(from, to))?;
+    let reserved = concurrently(storage, &renames.reserve, |(from, to)| storage.rename(from, to))?;
     // Also where there was nothing left to rename: a killed predecessor may have done it without a sync.
     let paths = renames.publish.iter().flat_map(|(from, name)| [from, &name.before]);
-    touched.extend(paths.chain(renames.claim.iter().map(|(from, _)| from)).map(|path| split(path).0));
+    touched.extend(paths.chain(renames.reserve.iter().map(|(from, _)| from)).map(|path| split(path).0));
     touched.extend(renames.additions.iter().map(|addition| split(&addition.path).0));
     concurrently(storage, touched, |dir| storage.sync_dir(dir))?;
-    Ok(Outcomes { published, claimed })
+    Ok(Outcomes { published, reserved })
 }
 
 fn append(storage: &dyn Storage, Addition { path, target, at }: &Addition) -> Result<()> {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_core::Result;
 use tailrace_core::stored::{Encoded, Stored};
 
-/// Followed by a folder: the [`Marks`] of the files that the sink may have made there.
+/// Followed by a folder: the [`Affixes`] of the files that the sink may have made there.
 pub(crate) const FOLDER_KEY: &str = "folder/";
 /// Followed by a working path: the [`FileRecord`] of a file that holds committed events.
 pub(crate) const FILE_KEY: &str = "file/";
@@ -32,14 +32,14 @@ impl Name {
 
 /// What tells one sink's working files from everything else in a folder.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Marks {
+pub(crate) struct Affixes {
     pub prefix: String,
     /// Digits that no other sink has.
     pub tag: String,
     pub suffix: String,
 }
 
-impl Marks {
+impl Affixes {
     pub fn matches(&self, name: &str) -> bool {
         name.starts_with(&self.prefix) && name.contains(&self.tag) && name.ends_with(&self.suffix)
     }
@@ -48,8 +48,8 @@ impl Marks {
 /// A file with committed events that is not yet published.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum FileRecord {
-    /// Its first `len` bytes are committed. If it `claims`, it has `name` once its working path is gone.
-    Open { name: Name, claims: bool, len: u64, trailer: Vec<u8> },
+    /// Its first `len` bytes are committed. If it `reserves` its final name, it has that once its working path is gone.
+    Open { name: Name, reserves: bool, len: u64, trailer: Vec<u8> },
     /// Recovery has finished it, so if its working path is gone it has been published.
     Sealed { name: Name },
 }
@@ -75,7 +75,7 @@ pub(crate) struct Renames {
     /// Finished files, which get their name or the next free one.
     pub publish: Vec<(String, Name)>,
     /// Open files that are to be written under their final path, if that is free.
-    pub claim: Vec<(String, String)>,
+    pub reserve: Vec<(String, String)>,
     /// What is to be appended to files that have their final path.
     pub additions: Vec<Addition>,
 }
@@ -83,10 +83,10 @@ pub(crate) struct Renames {
 #[derive(Deserialize)]
 struct RenamesV1 {
     publish: Vec<(String, Name)>,
-    claim: Vec<(String, String)>,
+    reserve: Vec<(String, String)>,
 }
 
-impl Stored for Marks {
+impl Stored for Affixes {
     const NAME: &'static str = "file sink folder";
     const VERSION: u8 = 1;
 }
@@ -109,8 +109,8 @@ impl Stored for Renames {
         if older.version != 1 {
             return Err(older.unknown());
         }
-        let RenamesV1 { publish, claim } = older.read()?;
-        Ok(Self { publish, claim, additions: Vec::new() })
+        let RenamesV1 { publish, reserve } = older.read()?;
+        Ok(Self { publish, reserve, additions: Vec::new() })
     }
 }
 
@@ -121,15 +121,15 @@ mod tests {
     #[test]
     fn reads_what_version_1_wrote() {
         let name = Name { before: "/o/a.".into(), number: 300, after: ".gz".into() };
-        let marks = Marks { prefix: "_".into(), tag: "42".into(), suffix: ".tmp".into() };
-        assert_eq!(Marks::from_bytes(b"\x01\x01_\x0242\x04.tmp"), Ok(marks));
-        let open = FileRecord::Open { name: name.clone(), claims: true, len: 7, trailer: vec![0] };
+        let affixes = Affixes { prefix: "_".into(), tag: "42".into(), suffix: ".tmp".into() };
+        assert_eq!(Affixes::from_bytes(b"\x01\x01_\x0242\x04.tmp"), Ok(affixes));
+        let open = FileRecord::Open { name: name.clone(), reserves: true, len: 7, trailer: vec![0] };
         assert_eq!(FileRecord::from_bytes(b"\x01\x00\x05/o/a.\xac\x02\x03.gz\x01\x07\x01\x00"), Ok(open));
         let sealed = FileRecord::Sealed { name: name.clone() };
         assert_eq!(FileRecord::from_bytes(b"\x01\x01\x05/o/a.\xac\x02\x03.gz"), Ok(sealed));
         assert_eq!(Counter::from_bytes(b"\x01\xac\x02"), Ok(Counter(300)));
-        let (publish, claim) = (vec![("/t".into(), name)], vec![("/u".into(), "/v".into())]);
-        let renames = Renames { publish, claim, additions: Vec::new() };
+        let (publish, reserve) = (vec![("/t".into(), name)], vec![("/u".into(), "/v".into())]);
+        let renames = Renames { publish, reserve, additions: Vec::new() };
         assert_eq!(
             Renames::from_bytes(b"\x01\x01\x02/t\x05/o/a.\xac\x02\x03.gz\x01\x02/u\x02/v"),
             Ok(renames)

@@ -17,7 +17,7 @@ use tailrace_core::{Count, Result, Tally};
 use tailrace_storage::{Storage, concurrently, join};
 
 use crate::publish::rename_all;
-use crate::records::{FILE_KEY, FOLDER_KEY, FileRecord, Marks, Name, Renames};
+use crate::records::{Affixes, FILE_KEY, FOLDER_KEY, FileRecord, Name, Renames};
 
 /// What step 1 made of one file.
 struct Finished {
@@ -42,7 +42,7 @@ pub(crate) fn recover(
     tally: &Tally,
 ) -> Result<BTreeSet<String>> {
     let files = values_under::<FileRecord>(state, FILE_KEY)?;
-    let folders = values_under::<Marks>(state, FOLDER_KEY)?;
+    let folders = values_under::<Affixes>(state, FOLDER_KEY)?;
 
     let finished = concurrently(storage, &files, |(path, record)| finish(storage, path, record))?;
     let ended = finished.iter().filter(|file| file.is_ended).count();
@@ -59,8 +59,8 @@ pub(crate) fn recover(
     tally.add(Count::FILES, ended as u64);
 
     let is_kept = |path: &String| state.contains_key(&format!("{FILE_KEY}{path}"));
-    let strays = concurrently(storage, &folders, |(dir, marks)| {
-        let ours = storage.list(dir)?.into_iter().filter(|name| marks.matches(name));
+    let strays = concurrently(storage, &folders, |(dir, affixes)| {
+        let ours = storage.list(dir)?.into_iter().filter(|name| affixes.matches(name));
         Ok(ours.map(|name| join(dir, &name)).filter(|path| !is_kept(path)).collect::<Vec<_>>())
     })?;
     let strays = strays.concat();
@@ -81,8 +81,8 @@ pub(crate) fn recover(
 fn finish(storage: &dyn Storage, working_path: &str, record: &FileRecord) -> Result<Finished> {
     match record {
         FileRecord::Sealed { name } => Ok(Finished { name: Some(name.clone()), is_ended: false, loss: None }),
-        FileRecord::Open { name, claims, len, trailer } => {
-            let has_name = *claims && !storage.exists(working_path)?;
+        FileRecord::Open { name, reserves, len, trailer } => {
+            let has_name = *reserves && !storage.exists(working_path)?;
             let path = if has_name { name.path() } else { working_path.to_owned() };
             let found = storage.cut(&path, *len, trailer)?;
             Ok(Finished {

@@ -26,7 +26,7 @@ use tailrace_core::{Batch, Count, Event, Host, Result, Tally};
 use tailrace_formats::{Admission, Format};
 use tailrace_storage::{Output, Renamed, Storage, concurrently, split};
 
-use crate::draft::{Claim, Draft};
+use crate::draft::{Draft, Reservation};
 use crate::folders::Folders;
 use crate::naming::{InUse, Naming, WorkingNames};
 use crate::publish::rename_all;
@@ -69,26 +69,33 @@ pub(crate) struct FileSink {
     open: BTreeMap<String, Draft>,
     /// Finished files that wait for a checkpoint.
     rolled: Vec<Draft>,
-    /// When the first of those should be published.
-    publish_at: Duration,
     /// The key of the last file that filled up.
     last_full: Option<String>,
     /// No open file expires before this.
     next_expiry: Duration,
     writes: u64,
-    /// About how much memory the events since the last checkpoint or relief may still take.
-    held_bytes: usize,
-    is_unflushed: bool,
+    pending: Pending,
     next_flush: Duration,
-    wants_claim: bool,
-    /// Whether an addition holds events.
-    wants_append: bool,
     /// When the last checkpoint began.
     last_checkpoint: Duration,
     /// Before this, additions wait for the usual checkpoint.
     next_append: Duration,
     /// Finished files, kept open until the commit has appended their last bytes.
     closing: Vec<Box<dyn Output>>,
+}
+
+/// What has built up since the last checkpoint, and so is left for the next one.
+#[derive(Default)]
+struct Pending {
+    /// When the first rolled file should be published.
+    publish_at: Option<Duration>,
+    /// About how much memory the written events may still take.
+    held_bytes: usize,
+    is_unflushed: bool,
+    /// Whether a file waits to get its final name.
+    wants_reservation: bool,
+    /// Whether an addition holds events.
+    wants_append: bool,
 }
 
 impl FileSink {
@@ -110,15 +117,11 @@ impl FileSink {
             folders: Folders::default(),
             open: BTreeMap::new(),
             rolled: Vec::new(),
-            publish_at: Duration::MAX,
             last_full: None,
             next_expiry: Duration::MAX,
             writes: 0,
-            held_bytes: 0,
-            is_unflushed: false,
+            pending: Pending::default(),
             next_flush: Duration::ZERO,
-            wants_claim: false,
-            wants_append: false,
             last_checkpoint: Duration::ZERO,
             next_append: Duration::ZERO,
             closing: Vec::new(),
@@ -159,11 +162,16 @@ impl FileSink {
             let rest = events.slice(count..events.len());
             let part = events.slice(0..count);
             if file.would_overflow(&part) {
-                self.folders.provide([&*file].into_iter(), &self.working.marks, &*self.storage, recorder)?;
+                self.folders.provide(
+                    [&*file].into_iter(),
+                    &self.working.affixes,
+                    &*self.storage,
+                    recorder,
+                )?;
                 file.make(&*self.storage)?;
             }
             file.write(&part)?;
-            self.wants_append |= file.addition.is_some();
+            self.pending.wants_append |= file.addition.is_some();
             self.writes += 1;
             file.last_write = (now, self.writes);
             self.next_expiry = self.next_expiry.min(self.rolls.expiry(file));
@@ -196,16 +204,18 @@ impl FileSink {
                 self.roll(&key, now);
             }
         }
-        self.wants_claim |= self.working.claims;
-        let claim = if self.working.claims { Claim::Wanted { collisions: 0 } } else { Claim::Never };
-        let (encoder, due) = (self.format.encoder(&self.host), self.rolls.due(self.started, now));
-        self.open.insert(key.to_owned(), Draft::new(working_path, name, claim, encoder, due));
+        self.pending.wants_reservation |= self.working.reserves;
+        let reservation =
+            if self.working.reserves { Reservation::Wanted { collisions: 0 } } else { Reservation::Never };
+        let encoder = self.format.encoder(&self.host);
+        let due = self.rolls.due(self.started, now);
+        self.open.insert(key.to_owned(), Draft::new(working_path, name, reservation, encoder, due));
         Ok(Ok(()))
     }
 
     fn roll(&mut self, key: &str, now: Duration) {
         self.rolled.extend(self.open.remove(key));
-        self.publish_at = self.publish_at.min(now + PUBLISH_DELAY);
+        self.pending.publish_at.get_or_insert(now + PUBLISH_DELAY);
     }
 
     fn roll_expired(&mut self, now: Duration) {
@@ -215,7 +225,7 @@ impl FileSink {
         let expired = self.open.extract_if(.., |_, file| self.rolls.expiry(file) <= now);
         for (_, file) in expired {
             self.rolled.push(file);
-            self.publish_at = self.publish_at.min(now + PUBLISH_DELAY);
+            self.pending.publish_at.get_or_insert(now + PUBLISH_DELAY);
         }
         self.next_expiry =
             self.open.values().map(|file| self.rolls.expiry(file)).min().unwrap_or(Duration::MAX);
@@ -237,12 +247,8 @@ impl FileSink {
             rolled.filter(|file| close || (counts_as_open && wanted(file))).map(|file| (file, close));
         let open = self.open.values_mut().filter(|file| wanted(file)).map(|file| (file, false));
         let files: Vec<_> = rolled.chain(open).collect();
-        self.folders.provide(
-            files.iter().map(|(file, _)| &**file),
-            &self.working.marks,
-            storage,
-            recorder,
-        )?;
+        let drafts = files.iter().map(|(file, _)| &**file);
+        self.folders.provide(drafts, &self.working.affixes, storage, recorder)?;
         let work = |(file, close): (&mut Draft, bool)| {
             if close { file.close(storage, trailer) } else { on_open(file, storage) }
         };
@@ -250,8 +256,8 @@ impl FileSink {
     }
 
     /// Frees the memory that many files hold between them.
-    fn relieve(&mut self, recorder: &mut dyn Recorder) -> Result<()> {
-        self.held_bytes = 0;
+    fn free_memory(&mut self, recorder: &mut dyn Recorder) -> Result<()> {
+        self.pending.held_bytes = 0;
         let holding =
             self.open.values().chain(&self.rolled).filter(|file| file.is_dirty && !file.is_closed());
         if holding.count() <= FEW_FILES {
@@ -265,7 +271,7 @@ impl FileSink {
     fn flush(&mut self, now: Duration, recorder: &mut dyn Recorder) -> Result<()> {
         // Nobody reads an addition.
         self.for_files(|file| file.is_unflushed && file.addition.is_none(), false, recorder, Draft::flush)?;
-        self.is_unflushed = false;
+        self.pending.is_unflushed = false;
         let took = self.host.now().saturating_sub(now);
         self.next_flush = if took > QUICK_FLUSH { now + took * 4 } else { now };
         Ok(())
@@ -279,20 +285,22 @@ impl FileSink {
             if file.is_recorded {
                 changes.insert(format!("{FILE_KEY}{}", file.working_path), None);
             }
-            if file.claim != Claim::Held {
+            if file.reservation != Reservation::Held {
                 renames.publish.push((file.working_path, file.name));
             }
         }
         for file in self.open.values_mut() {
-            if let Claim::Wanted { .. } = file.claim {
-                renames.claim.push((file.working_path.clone(), file.name.path()));
+            if let Reservation::Wanted { .. } = file.reservation {
+                renames.reserve.push((file.working_path.clone(), file.name.path()));
             } else if !file.is_dirty {
                 continue;
             }
-            let (name, claims, len) = (file.name.clone(), file.claim != Claim::Never, file.len());
-            let record = FileRecord::Open { name, claims, len, trailer: self.format.trailer().to_vec() };
+            let (name, reserves, len) =
+                (file.name.clone(), file.reservation != Reservation::Never, file.len());
+            let record = FileRecord::Open { name, reserves, len, trailer: self.format.trailer().to_vec() };
             changes.insert(format!("{FILE_KEY}{}", file.working_path), Some(record.to_bytes()?));
-            (file.is_dirty, file.is_recorded) = (false, true);
+            file.is_dirty = false;
+            file.is_recorded = true;
         }
         Ok(renames)
     }
@@ -305,6 +313,7 @@ impl Transactional for FileSink {
         let (now, unix_millis) = (self.host.now(), self.host.unix_millis());
         self.roll_expired(now);
         let is_uniform = self.naming.is_uniform(batch) && self.format.admits_all(batch);
+        // The first event of a uniform batch answers for all, so the loop looks at no other.
         let step = if is_uniform { batch.len().max(1) } else { 1 };
         // Events from `start` on wait to be written under `run_key`.
         let (mut start, mut run_key, mut key) = (0, String::new(), String::new());
@@ -324,10 +333,10 @@ impl Transactional for FileSink {
             }
         }
         self.write_run(&run_key, batch.slice(start..batch.len()), now, recorder)?;
-        self.is_unflushed = true;
-        self.held_bytes += batch.size();
-        if self.held_bytes > HELD_BYTES_MAX {
-            self.relieve(recorder)?;
+        self.pending.is_unflushed = true;
+        self.pending.held_bytes += batch.size();
+        if self.pending.held_bytes > HELD_BYTES_MAX {
+            self.free_memory(recorder)?;
         }
         Ok(())
     }
@@ -335,12 +344,13 @@ impl Transactional for FileSink {
     fn poll(&mut self, idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency> {
         let now = self.host.now();
         self.roll_expired(now);
-        let should_claim = idle && self.wants_claim && self.rolled.is_empty();
-        let should_append = idle && self.wants_append && now >= self.next_append;
-        if should_claim || should_append || now >= self.publish_at || self.rolled.len() >= ROLLED_MAX {
+        let should_reserve = idle && self.pending.wants_reservation && self.rolled.is_empty();
+        let should_append = idle && self.pending.wants_append && now >= self.next_append;
+        let should_publish = self.pending.publish_at.is_some_and(|due| now >= due);
+        if should_reserve || should_append || should_publish || self.rolled.len() >= ROLLED_MAX {
             return Ok(Urgency::Now);
         }
-        if idle && self.is_unflushed && now >= self.next_flush {
+        if idle && self.pending.is_unflushed && now >= self.next_flush {
             self.flush(now, recorder)?;
         }
         Ok(Urgency::Normal)
@@ -356,7 +366,8 @@ impl Transactional for FileSink {
         self.for_files(|file| file.is_dirty, true, *recorder, |file, storage| file.sync(storage, trailer))?;
         self.rolled.extend(self.open.extract_if(.., |_, file| file.is_closed()).map(|(_, file)| file));
 
-        let (storage, files) = (&*self.storage, self.open.values().chain(&self.rolled));
+        let storage = &*self.storage;
+        let files = self.open.values().chain(&self.rolled);
         let additions: Vec<_> = files.clone().filter_map(Draft::pending_addition).cloned().collect();
         if let Some(local) = storage.as_local() {
             // Until the intent, events whose file was moved or cut can still go to a new one.
@@ -374,8 +385,7 @@ impl Transactional for FileSink {
         changes.insert(COUNTER_KEY.to_owned(), counter.transpose()?);
         self.tally.add(Count::FILES, self.rolled.len() as u64);
         let renames = self.describe_files(additions, changes)?;
-        (self.publish_at, self.held_bytes) = (Duration::MAX, 0);
-        (self.is_unflushed, self.wants_claim, self.wants_append) = (false, false, false);
+        self.pending = Pending::default();
         Ok(Some(renames))
     }
 
@@ -389,21 +399,22 @@ impl Transactional for FileSink {
                 self.tally.add_loss("files", 1);
             }
         }
-        let claiming = self.open.values_mut().filter(|file| matches!(file.claim, Claim::Wanted { .. }));
-        for (file, renamed) in claiming.zip(outcomes.claimed) {
-            match (renamed, &mut file.claim) {
+        let reserving =
+            self.open.values_mut().filter(|file| matches!(file.reservation, Reservation::Wanted { .. }));
+        for (file, renamed) in reserving.zip(outcomes.reserved) {
+            match (renamed, &mut file.reservation) {
                 // Unlike a finished file it cannot try another name now: recovery must know which is ours.
-                (Renamed::TargetExists, Claim::Wanted { collisions }) => {
+                (Renamed::TargetExists, Reservation::Wanted { collisions }) => {
                     file.name.skip(*collisions);
                     *collisions += 1;
                     self.naming.avoid(file.name.number);
-                    self.wants_claim = true;
+                    self.pending.wants_reservation = true;
                 }
-                _ => file.claimed(),
+                _ => file.note_reserved(),
             }
         }
         if self.storage.as_local().is_some() {
-            for file in self.open.values_mut().filter(|file| file.claim == Claim::Held) {
+            for file in self.open.values_mut().filter(|file| file.reservation == Reservation::Held) {
                 if file.addition.is_none() || file.pending_addition().is_some() {
                     file.continue_in(self.working.addition(&file.name, file.len()));
                 }

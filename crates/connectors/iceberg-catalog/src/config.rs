@@ -38,17 +38,7 @@ pub struct CatalogConfig {
 impl CatalogConfig {
     /// The SQLite catalog `catalog.db` in a local warehouse.
     pub fn local(warehouse: &Path) -> Self {
-        let folder = absolute(warehouse);
-        Self {
-            place: Place::Sqlite(join(&folder, "catalog.db").into()),
-            name: DEFAULT_NAME.to_owned(),
-            warehouse: Some(format!("{}{folder}", Location::LOCAL)),
-            user: None,
-            password: None,
-            login: Login::default(),
-            timeout: Duration::from_millis(DEFAULT_TIMEOUT_MS),
-            access: Access::default(),
-        }
+        Self::declare(&mut Settings::of([(WAREHOUSE, warehouse.to_string_lossy())]))
     }
 
     /// Declares and reads the keys of every kind of catalog and storage.
@@ -86,7 +76,7 @@ impl CatalogConfig {
 
         let is_rest = kind == Some(Some(Kind::Rest)) || matches!(stated, Some(Ok(Place::Rest(_))));
         let name = if is_rest { warehouse.clone().unwrap_or_default() } else { name };
-        let folder = warehouse.filter(|_| !is_rest);
+        let folder = if is_rest { None } else { warehouse };
         // A local warehouse needs the XML only for a table that is elsewhere.
         let is_local =
             folder.as_deref().is_some_and(|text| !text.contains("://") || text.starts_with("file:"));
@@ -137,12 +127,9 @@ impl CatalogConfig {
                 Arc::new(PointerCatalog::new(pointers, files))
             }
             Place::Postgres(database) => {
-                let database =
-                    Postgres::new((**database).clone().with_login(self.user.clone(), self.password.clone()));
-                Arc::new(PointerCatalog::new(
-                    SqlPointers::open(database, name, warehouse, may_create)?,
-                    files,
-                ))
+                let database = (**database).clone().with_login(self.user.clone(), self.password.clone());
+                let pointers = SqlPointers::open(Postgres::new(database), name, warehouse, may_create)?;
+                Arc::new(PointerCatalog::new(pointers, files))
             }
             Place::Rest(uri) => {
                 let warehouse = Some(name).filter(|name| !name.is_empty());
@@ -178,11 +165,9 @@ fn locate(settings: &mut Settings, text: &str, hadoop: &HadoopConfig) -> Locatio
     } else {
         Ok(local(text))
     };
-    let checked = location.and_then(|at| match at.path.contains(['?', '#']) || !at.path.starts_with('/') {
-        true => {
-            Err("its path must be whole and have no ? or #, or readers would not find the files".to_owned())
-        }
-        false => Ok(at),
+    let checked = location.and_then(|at| {
+        let why = "its path must be whole and have no ? or #, or readers would not find the files";
+        if at.path.contains(['?', '#']) || !at.path.starts_with('/') { Err(why.to_owned()) } else { Ok(at) }
     });
     checked.unwrap_or_else(|why| {
         settings.error(WAREHOUSE, format!("{WAREHOUSE} cannot be used: {why}"));

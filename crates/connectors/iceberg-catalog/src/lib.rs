@@ -81,6 +81,12 @@ pub struct Loaded {
     pub files: Files,
 }
 
+impl Loaded {
+    fn new(ident: &TableIdent, metadata: TableMetadata, metadata_location: String, files: &Files) -> Self {
+        Self { ident: ident.clone(), metadata: Arc::new(metadata), metadata_location, files: files.clone() }
+    }
+}
+
 /// Reads `namespace.table`. The parts become folders, so a name from an event cannot lead elsewhere.
 /// An error completes "KEY is VALUE, but ".
 pub fn table_ident(text: &str) -> Result<TableIdent, String> {

@@ -2,7 +2,6 @@
 //! commit is one compare-and-swap of that name.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use futures::FutureExt;
 use iceberg::spec::{MetadataLog, TableMetadata, TableMetadataBuildResult, TableMetadataBuilder};
@@ -46,15 +45,6 @@ impl<P: Pointers> PointerCatalog<P> {
         Self { pointers, files, cached: Mutex::default() }
     }
 
-    fn loaded(&self, ident: &TableIdent, metadata: TableMetadata, metadata_location: String) -> Loaded {
-        Loaded {
-            ident: ident.clone(),
-            metadata: Arc::new(metadata),
-            metadata_location,
-            files: self.files.clone(),
-        }
-    }
-
     fn remember(&self, table: Loaded) -> Loaded {
         let mut cached = self.cached.lock();
         if cached.len() >= CACHED_MAX && !cached.contains_key(&table.ident) {
@@ -71,7 +61,7 @@ impl<P: Pointers> PointerCatalog<P> {
         }
         let metadata = finish(TableMetadata::read_from(&self.files.file_io(), location))
             .map_err(|cause| cause.within(format!("cannot load {ident}")))?;
-        Ok(self.remember(self.loaded(ident, metadata, location.to_owned())))
+        Ok(self.remember(Loaded::new(ident, metadata, location.to_owned(), &self.files)))
     }
 
     /// Writes the metadata file and has `point` name it. The file stays unless that definitely failed.
@@ -82,7 +72,7 @@ impl<P: Pointers> PointerCatalog<P> {
         location: &MetadataLocation,
         point: impl FnOnce(&Loaded) -> Result<(), CommitError>,
     ) -> Result<Loaded, CommitError> {
-        let next = self.loaded(ident, metadata, location.to_string());
+        let next = Loaded::new(ident, metadata, location.to_string(), &self.files);
         let written = finish(next.metadata.write_to(&self.files.file_io(), location));
         match written.map_err(CommitError::Failed).and_then(|()| point(&next)) {
             Ok(()) => Ok(self.remember(next)),
@@ -101,13 +91,11 @@ impl<P: Pointers> PointerCatalog<P> {
     }
 
     fn discard_expired(&self, table: &Loaded, expired: &[MetadataLog]) {
-        if table
-            .metadata
-            .properties()
-            .get(DELETE_AFTER_COMMIT)
-            .is_some_and(|on| on.eq_ignore_ascii_case("true"))
-        {
-            expired.iter().for_each(|entry| self.discard(&entry.metadata_file));
+        let deletes = table.metadata.properties().get(DELETE_AFTER_COMMIT);
+        if deletes.is_some_and(|on| on.eq_ignore_ascii_case("true")) {
+            for entry in expired {
+                self.discard(&entry.metadata_file);
+            }
         }
     }
 }

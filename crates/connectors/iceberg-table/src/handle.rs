@@ -86,12 +86,8 @@ impl Handle {
     pub fn new(catalog: Arc<dyn Catalog>, loaded: Loaded, host: Arc<dyn Host>) -> Result<Self> {
         let ident = loaded.ident.clone();
         check_version(&loaded).map_err(|error| named(&ident, error))?;
-        Ok(Self {
-            catalog,
-            ident,
-            host,
-            view: Mutex::new(View { loaded, manifests: None, contended: false }),
-        })
+        let view = Mutex::new(View { loaded, manifests: None, contended: false });
+        Ok(Self { catalog, ident, host, view })
     }
 
     /// For a command that works on a table without a sink.
@@ -133,10 +129,13 @@ impl Handle {
         let (started, mut conflicts, mut doubts) = (Instant::now(), 0, 0);
         let (mut reload, mut refused) = (view.contended, None::<String>);
         loop {
+            // The first attempt may go by a view that is out of date. Its errors prove nothing, and it is repeated.
             let fresh = std::mem::replace(&mut reload, true);
             if fresh {
                 self.reload(&mut view)?;
-                refused.take().iter().for_each(|list| view.discard(list));
+                if let Some(list) = refused.take() {
+                    view.discard(&list);
+                }
             }
             let (change, value) = match decide(&mut view) {
                 Ok(Decision::Leave(value)) => return Ok(value),

@@ -148,21 +148,18 @@ impl Table {
                 ));
             }
             let snapshot = self.handle.new_id();
-            let manifest = (!files.is_empty()).then(|| StagedManifest::write(layout, snapshot, files));
-            let (base, advances) = (self.base()?, self.advances(checkpoint)?);
-            Ok(Staged {
-                base,
-                snapshot,
-                checkpoint: checkpoint.number,
-                manifest: manifest.transpose()?,
-                advances,
-            })
+            let manifest =
+                if files.is_empty() { None } else { Some(StagedManifest::write(layout, snapshot, files)?) };
+            let advances = self.advances(checkpoint)?;
+            Ok(Staged { base: self.base()?, snapshot, checkpoint: checkpoint.number, manifest, advances })
         })
     }
 
     /// Publishes what was staged, unless that has been done.
     pub fn commit(&mut self, staged: &Staged) -> Result<()> {
-        self.upkeep.iter().for_each(Background::let_it_catch_up);
+        if let Some(upkeep) = &self.upkeep {
+            upkeep.let_it_catch_up();
+        }
         self.named(|| match self.publish(staged)? {
             Standing::Committed => Ok(()),
             Standing::Astray(found) if found.turn >= staged.base.turn => {
@@ -177,7 +174,9 @@ impl Table {
         for (key, held) in self.claims.values_mut() {
             held.offset = staged.advances.get(key).map_or(held.offset, |advance| advance.end);
         }
-        self.upkeep.iter().for_each(Background::note_append);
+        if let Some(upkeep) = &self.upkeep {
+            upkeep.note_append();
+        }
         Ok(())
     }
 

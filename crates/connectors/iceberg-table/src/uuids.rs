@@ -1,4 +1,4 @@
-//! UUID columns in Parquet. Arrow has no such type, and without a mark Java reads plain bytes.
+//! UUID columns in Parquet. Arrow has no such type, and without an annotation Java reads plain bytes.
 
 use std::sync::Arc;
 
@@ -9,10 +9,10 @@ use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterPropertiesBuilder};
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
-/// The columns for Parquet, with those that `schema` calls UUIDs marked.
+/// The columns for Parquet, with those that `schema` calls UUIDs annotated.
 pub(crate) fn parquet_schema(arrow: &arrow_schema::Schema, schema: &Schema) -> Result<SchemaDescriptor> {
     let plain = ArrowSchemaConverter::new().convert(arrow)?.root_schema_ptr();
-    Ok(SchemaDescriptor::new(marked(&plain, schema)?))
+    Ok(SchemaDescriptor::new(annotated(&plain, schema)?))
 }
 
 /// Java compares UUIDs as signed numbers and Parquet as bytes, so with bounds Java would skip rows that match.
@@ -27,10 +27,10 @@ pub(crate) fn without_bounds(
     })
 }
 
-fn marked(node: &TypePtr, schema: &Schema) -> Result<TypePtr> {
+fn annotated(node: &TypePtr, schema: &Schema) -> Result<TypePtr> {
     let info = node.get_basic_info();
     if node.is_group() {
-        let fields = node.get_fields().iter().map(|field| marked(field, schema)).collect::<Result<_>>()?;
+        let fields = node.get_fields().iter().map(|field| annotated(field, schema)).collect::<Result<_>>()?;
         return Ok(Arc::new(Type::GroupType { basic_info: info.clone(), fields }));
     }
     let field = info.has_id().then(|| schema.field_by_id(info.id())).flatten();

@@ -14,7 +14,7 @@ use crate::run::Run;
 use crate::tables::{Obstacle, Tables};
 use crate::write::Budget;
 
-/// Events are handed over once they take this much: enough to be worth a job, and few enough that their rows
+/// Events go to the threads once they take this much: enough to be worth a job, and few enough that their rows
 /// are still in the processor's cache when they are encoded. A table's columns are inferred from as many.
 const JOB_BYTES: usize = 1 << 20;
 /// About what a batch takes beside its events.
@@ -40,19 +40,17 @@ pub(crate) struct Intake {
 
 impl Intake {
     pub fn new(config: Arc<Config>, context: SinkContext, budget: Budget) -> Result<Self> {
-        let (table_name, pool) = (config.target.table.clone(), Pool::start(config.threads)?);
-        let (waiting, jobs, too_wide, drafts) = Default::default();
         Ok(Self {
+            table_name: config.target.table.clone(),
+            pool: Pool::start(config.threads)?,
             config,
             context,
-            table_name,
             budget,
-            waiting,
+            waiting: BTreeMap::new(),
             waiting_bytes: 0,
-            jobs,
-            too_wide,
-            drafts,
-            pool,
+            jobs: VecDeque::new(),
+            too_wide: BTreeMap::new(),
+            drafts: BTreeMap::new(),
         })
     }
 
@@ -61,7 +59,7 @@ impl Intake {
         self.route(batch, recorder);
         self.waiting_bytes += batch.size() + BATCH_BYTES;
         if self.waiting_bytes >= JOB_BYTES {
-            self.hand_over(tables, recorder)?;
+            self.dispatch(tables, recorder)?;
         }
         Ok(())
     }
@@ -90,7 +88,7 @@ impl Intake {
         tables: &mut Tables,
         recorder: &mut dyn Recorder,
     ) -> Result<BTreeMap<String, Draft>> {
-        self.hand_over(tables, recorder)?;
+        self.dispatch(tables, recorder)?;
         while !(self.jobs.is_empty() && self.too_wide.is_empty()) {
             self.add_columns(tables, recorder)?;
         }
@@ -99,9 +97,10 @@ impl Intake {
 
     /// Opens or creates a table and checks that events can go to it, unless it has to be inferred from them.
     pub fn try_table(&self, name: &str, tables: &mut Tables, recorder: &mut dyn Recorder) -> Result<()> {
-        self.start_draft(name, &[], tables, recorder)
-            .map(drop)
-            .or_else(|obstacle| self.reason(obstacle).map(drop))
+        if let Err(obstacle) = self.start_draft(name, &[], tables, recorder) {
+            self.reason(obstacle)?;
+        }
+        Ok(())
     }
 
     fn route(&mut self, batch: &Batch, recorder: &mut dyn Recorder) {
@@ -125,7 +124,7 @@ impl Intake {
         }
     }
 
-    fn hand_over(&mut self, tables: &mut Tables, recorder: &mut dyn Recorder) -> Result<()> {
+    fn dispatch(&mut self, tables: &mut Tables, recorder: &mut dyn Recorder) -> Result<()> {
         self.waiting_bytes = 0;
         for (name, runs) in std::mem::take(&mut self.waiting) {
             if !self.drafts.contains_key(&name) {
@@ -180,8 +179,8 @@ impl Intake {
 
     /// Waits until at most `left` jobs remain.
     fn wait_for_jobs(&mut self, left: usize, recorder: &mut dyn Recorder) -> Result<()> {
-        while let Some((_, task)) = self.jobs.front().filter(|_| self.jobs.len() > left) {
-            let unfit = task.wait()?;
+        while self.jobs.len() > left {
+            let unfit = self.jobs[0].1.wait()?;
             self.end_oldest_job(unfit, recorder);
         }
         Ok(())

@@ -26,7 +26,7 @@ use tailrace_iceberg_table::Table;
 use crate::config::Config;
 use crate::intake::Intake;
 use crate::intent::{Append, Appends, marker_key};
-use crate::tables::{Fate, Tables};
+use crate::tables::{Settled, Tables};
 use crate::write::Budget;
 
 /// Appends events to one Iceberg table or several.
@@ -36,7 +36,8 @@ pub(crate) struct IcebergSink {
     fixed: Option<String>,
     intake: Intake,
     tables: Tables,
-    /// The markers of tables that missed a checkpoint, which settling it has moved all the same.
+    /// The earlier markers of tables that missed a checkpoint. The channel moves every marker of a committed
+    /// checkpoint, so `recover` puts these back.
     unmoved: Changes,
     tally: Tally,
 }
@@ -68,24 +69,33 @@ impl IcebergSink {
     }
 
     fn can_resolve(&self, appends: &[Append]) -> Result<bool> {
-        appends.iter().try_fold(true, |so_far, append| Ok(so_far && self.tables.can_resolve(append)?))
+        for append in appends {
+            if !self.tables.can_resolve(append)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Keeps a checkpoint out of every table and returns true, unless one of them has it already.
     fn withdraw(&mut self, appends: &[Append]) -> Result<bool> {
-        appends.iter().try_fold(true, |so_far, append| {
-            Ok(so_far && self.tables.settle(append, Table::withdraw)? != Fate::Committed)
-        })
+        for append in appends {
+            if self.tables.settle(append, Table::withdraw)? == Settled::Committed {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
-    /// A checkpoint is in some of its tables and cannot reach the others. Its events cannot be taken again,
-    /// which would double the first.
-    fn write_off(&mut self, checkpoint: u64, missed: &[(&Append, Fate)]) -> Result<Outcome> {
+    /// Gives up the parts of a checkpoint that cannot reach their tables, if the user has accepted the loss. The
+    /// other parts are committed, so taking the events again would repeat their rows.
+    fn write_off(&mut self, checkpoint: u64, missed: &[(&Append, Settled)]) -> Result<Outcome> {
         let names = missed.iter().map(|(append, _)| append.table.as_str()).collect::<Vec<_>>().join(", ");
         let rows: u64 = missed.iter().map(|(append, _)| append.rows).sum();
         let value = format!("incomplete:{checkpoint}");
         let target = &self.config.target;
-        let aborted = missed.iter().filter(|(_, fate)| *fate == Fate::Aborted).map(|(append, _)| append);
+        let aborted =
+            missed.iter().filter(|(_, settled)| *settled == Settled::Aborted).map(|(append, _)| append);
         if !target.accepts(&value) && aborted.clone().next().is_some() {
             return Err(target.keeping_accepted(Error::fatal(format!(
                 "the last checkpoint is in some of its tables, but its files for {names} were deleted before \
@@ -155,8 +165,8 @@ impl Transactional for IcebergSink {
         let mut missed = Vec::new();
         for append in &appends {
             match self.tables.settle(append, Table::resolve)? {
-                Fate::Committed => {}
-                fate => missed.push((append, fate)),
+                Settled::Committed => {}
+                settled => missed.push((append, settled)),
             }
         }
         match missed.len() {

@@ -30,13 +30,13 @@ impl From<Error> for Obstacle {
     }
 }
 
-/// What became of an append whose commit was in doubt.
+/// How an append whose commit was in doubt has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(crate) enum Settled {
     Committed,
     /// It can never be committed.
     Aborted,
-    /// The same, since the user has accepted that its table is gone or has changed.
+    /// It can never be committed because its table is gone or has changed, which the user has accepted.
     GivenUp,
 }
 
@@ -52,7 +52,7 @@ pub(crate) struct Tables {
     /// Partitions that were given to the sink before its table existed, with the offsets reached since.
     promised: BTreeMap<u32, Claim>,
     /// Tables whose loss the user has accepted.
-    given_up: Vec<String>,
+    given_up: HashSet<String>,
     /// Tables whose partitions have been compared with `partitionBy`.
     compared: HashSet<String>,
 }
@@ -95,16 +95,16 @@ impl Tables {
             table_ident(name).map_err(|why| Obstacle::Events(format!("the table's name is bad: {why}")))?;
         let Config { tables_max, .. } = *self.config;
         if !self.markers.contains_key(name) && self.markers.len() >= tables_max {
-            return Err(Obstacle::Events(format!(
-                "the sink already writes to maxTables ({tables_max}) tables"
-            )));
+            let why = format!("the sink already writes to maxTables ({tables_max}) tables");
+            return Err(Obstacle::Events(why));
         }
         let found = self.catalog.load(&ident)?;
-        if let Some(marker) =
-            self.marker(name).filter(|_| found.is_none() || self.given_up.iter().any(|n| n == name))
+        if let Some(marker) = self.marker(name)
+            && (found.is_none() || self.given_up.contains(name))
         {
+            // The table that the sink wrote to is gone. Once the user accepts that, the name starts afresh.
             self.give_up(name, marker)?;
-            self.given_up.retain(|other| other != name);
+            self.given_up.remove(name);
             recorder.record([(intent::marker_key(name), None)].into())?;
             self.markers.remove(name);
         }
@@ -112,10 +112,9 @@ impl Tables {
             Some(loaded) => loaded,
             None => self.create(&ident, sample)?,
         };
-        self.handle(&loaded, None).map_err(|error| match error.is_retryable() {
-            true => Obstacle::Failure(error),
-            false => Obstacle::Table(error.to_string()),
-        })?;
+        if let Err(error) = self.handle(&loaded, None) {
+            return Err(if error.is_retryable() { error.into() } else { Obstacle::Table(error.to_string()) });
+        }
         Ok(self.adopt(name, &loaded)?)
     }
 
@@ -148,24 +147,20 @@ impl Tables {
         self.load(name)?.map_or(Ok(false), |loaded| self.handle(&loaded, None)?.can_resolve(staged))
     }
 
-    /// Finds an append's fate by [`Table::resolve`] or [`Table::withdraw`].
+    /// Settles an append by [`Table::resolve`] or [`Table::withdraw`].
     pub fn settle(
         &mut self,
         Append { table: name, staged, .. }: &Append,
         how: fn(&mut Table, &Staged) -> Result<Outcome>,
-    ) -> Result<Fate> {
+    ) -> Result<Settled> {
         let Some(loaded) = self.load(name)? else {
-            return self.give_up(name, staged.marker()).map(|()| Fate::GivenUp);
+            return self.give_up(name, staged.marker()).map(|()| Settled::GivenUp);
         };
-        Ok(
-            match self
-                .excusing(&loaded, |mut table, is_excused| Ok((how(&mut table, staged)?, is_excused)))?
-            {
-                (Outcome::Committed, _) => Fate::Committed,
-                (_, true) => Fate::GivenUp,
-                (_, false) => Fate::Aborted,
-            },
-        )
+        self.excusing(&loaded, |mut table, is_excused| match how(&mut table, staged)? {
+            Outcome::Committed => Ok(Settled::Committed),
+            Outcome::Aborted if is_excused => Ok(Settled::GivenUp),
+            Outcome::Aborted => Ok(Settled::Aborted),
+        })
     }
 
     /// Claims a partition in the sink's one table. If that has yet to be inferred, the claim waits for it.
@@ -189,7 +184,9 @@ impl Tables {
 
     pub fn disown(&mut self, partition: u32) {
         self.promised.remove(&partition);
-        self.open.values_mut().for_each(|open| open.table.disown(partition));
+        for open in self.open.values_mut() {
+            open.table.disown(partition);
+        }
     }
 
     fn marker(&self, name: &str) -> Option<Marker> {
@@ -206,8 +203,8 @@ impl Tables {
         Table::open(self.catalog.clone(), loaded.clone(), &self.context, &options)
     }
 
-    /// Tries `work` without `acceptTableState`, and while the table refuses, with each of its values. `work` is
-    /// told whether it has one.
+    /// Runs `work` on the table. If the table is not as the sink left it, `work` runs again with each value of
+    /// `acceptTableState` until one excuses that. Its second argument says whether it runs with such a value.
     fn excusing<T>(&self, loaded: &Loaded, work: impl Fn(Table, bool) -> Result<T>) -> Result<T> {
         let target = &self.config.target;
         let mut result = work(self.handle(loaded, None)?, false);
@@ -246,10 +243,8 @@ impl Tables {
             self.excusing(loaded, |mut table, _| table.resume(self.marker(name)).map(|()| table))?;
         for claim in std::mem::take(&mut self.promised).into_values() {
             if table.claim(&claim)? != claim.offset {
-                let partition = claim.partition;
-                return Err(Error::retry(format!(
-                    "another agent has written partition {partition} to {name}"
-                )));
+                let why = format!("another agent has written partition {} to {name}", claim.partition);
+                return Err(Error::retry(why));
             }
         }
         self.markers.entry(name.to_owned()).or_default();
@@ -281,7 +276,7 @@ impl Tables {
         let digits: String =
             marker.to_bytes()?.iter().rev().take(6).map(|byte| format!("{byte:02x}")).collect();
         let value = format!("dropped:{digits}");
-        if self.given_up.iter().any(|other| other == name) {
+        if self.given_up.contains(name) {
             return Ok(());
         }
         if !self.config.target.accepts(&value) {
@@ -292,7 +287,7 @@ impl Tables {
             ))));
         }
         tracing::warn!("table {name} is gone; going on as acceptTableState asks");
-        self.given_up.push(name.to_owned());
+        self.given_up.insert(name.to_owned());
         Ok(())
     }
 }

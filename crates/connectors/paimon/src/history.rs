@@ -28,9 +28,9 @@ pub struct History {
     user: String,
 }
 
-/// What became of a checkpoint.
+/// Where a checkpoint stands.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Standing {
     Committed,
     Pending,
     /// Its snapshots have expired and the sink's folder is gone.
@@ -75,8 +75,8 @@ impl History {
         durable::list(&self.tickets)?.iter().try_for_each(|name| OsDisk.remove(&self.tickets.join(name)))
     }
 
-    /// The fate of a checkpoint that was prepared when `base` was the newest snapshot.
-    pub fn fate(&self, number: u64, base: u64) -> io::Result<Fate> {
+    /// Where a checkpoint stands that was prepared when `base` was the newest snapshot.
+    pub fn standing(&self, number: u64, base: u64) -> io::Result<Standing> {
         let later: Vec<_> = self.ids()?.into_iter().filter(|id| *id > base).collect();
         let mut unseen = later.iter().max().map_or(0, |latest| latest - base);
         for id in later {
@@ -84,18 +84,18 @@ impl History {
             let Signature { commit_user, commit_identifier } = serde_json::from_slice(&text)?;
             if commit_user == self.user && commit_identifier == number as i64 {
                 // The process that published it may have died before its sync.
-                return OsDisk.sync_dir(&self.snapshots).map(|()| Fate::Committed);
+                return OsDisk.sync_dir(&self.snapshots).map(|()| Standing::Committed);
             }
             unseen -= 1;
         }
-        Ok(match unseen == 0 || fs::exists(self.ticket(number))? {
-            true => Fate::Pending,
-            false if fs::exists(&self.tickets)? => Fate::Committed,
-            false => Fate::Unknown,
-        })
+        if unseen == 0 || fs::exists(self.ticket(number))? {
+            return Ok(Standing::Pending);
+        }
+        // Some snapshots have expired unseen, and only a commit takes a ticket out of its folder.
+        Ok(if fs::exists(&self.tickets)? { Standing::Committed } else { Standing::Unknown })
     }
 
-    /// Makes sure that a checkpoint whose fate is pending has its ticket.
+    /// Makes sure that a pending checkpoint has its ticket.
     pub fn renew_ticket(&self, number: u64) -> io::Result<()> {
         if fs::exists(self.ticket(number))? { Ok(()) } else { self.issue_ticket(number) }
     }
@@ -190,7 +190,7 @@ mod tests {
             fs::rename(theirs, &target)?;
             assert_eq!(publishing.join().unwrap().unwrap_err().kind(), ErrorKind::AlreadyExists);
             assert!(history.ticket(7).exists());
-            assert_eq!(history.fate(7, 0)?, Fate::Pending);
+            assert_eq!(history.standing(7, 0)?, Standing::Pending);
             Ok(())
         })
     }

@@ -38,8 +38,8 @@ impl Config {
         let help =
             "Whether a row replaces the earlier one with its key, or only fills in its non-null columns.";
         let engines = ["deduplicate", "partial-update"].map(|name| (name, name));
-        let merge_engine = Some(settings.key("mergeEngine", help).choice(engines));
-        let merge_engine = merge_engine.filter(|_| settings.has("mergeEngine"));
+        let merge_engine = settings.key("mergeEngine", help).choice(engines);
+        let merge_engine = settings.has("mergeEngine").then_some(merge_engine);
         let buckets =
             settings.key("buckets", "The buckets of a new table with a key.").within(1..=4096, 1_u32);
         let options =
@@ -70,15 +70,15 @@ impl Config {
 }
 
 fn warehouse(text: &str) -> Result<PathBuf, String> {
-    match text.strip_prefix("file://").or_else(|| text.strip_prefix("file:")) {
+    let path = match text.strip_prefix("file://").or_else(|| text.strip_prefix("file:")) {
         Some(path) if path.starts_with('/') => PathBuf::parse(path),
         None if !text.contains("://") => PathBuf::parse(text),
         _ => Err("it must be a local or mounted folder: this sink has no HDFS or object storage".to_owned()),
+    }?;
+    if path.components().any(|part| part == std::path::Component::ParentDir) {
+        return Err("it must not hold `..`".to_owned());
     }
-    .and_then(|path| match path.components().any(|part| part == std::path::Component::ParentDir) {
-        true => Err("it must not hold `..`".to_owned()),
-        false => Ok(path.components().collect()),
-    })
+    Ok(path.components().collect())
 }
 
 fn table_folder(text: &str) -> Result<String, String> {

@@ -13,7 +13,7 @@ use tailrace_core::sink::{
 use tailrace_core::{Batch, Context, Count, Error, Result};
 use tokio::runtime::Runtime;
 
-use crate::history::{Fate, History};
+use crate::history::{History, Standing};
 use crate::keys::Config;
 use crate::staged::Staged;
 use crate::storage::Storage;
@@ -89,10 +89,10 @@ impl PaimonSink {
 
     /// Commits unless that has happened, and returns the obstacle if there is one.
     fn publish(&self, number: u64, staged: &Staged) -> Result<Option<String>> {
-        match self.history.fate(number, staged.base).context(|| self.cannot("read the snapshots of"))? {
-            Fate::Committed => return Ok(None),
-            Fate::Pending => {}
-            Fate::Unknown => {
+        match self.history.standing(number, staged.base).context(|| self.cannot("read the snapshots of"))? {
+            Standing::Committed => return Ok(None),
+            Standing::Pending => {}
+            Standing::Unknown => {
                 return Err(Error::fatal(format!(
                     "cannot tell whether checkpoint {number} was committed: its snapshots have expired and {} was \
                      removed; look for its rows, then run `tailrace channel resolve`",

@@ -114,11 +114,8 @@ impl Service for Guarded {
             return self.inner.write(context, path, args);
         }
         let _draft_ending = file.extension().ok_or_else(refusal)?;
-        self.inner.write(
-            context,
-            self.storage.history.draft().to_string_lossy().trim_start_matches('/'),
-            args,
-        )
+        let draft = self.storage.history.draft();
+        self.inner.write(context, draft.to_string_lossy().trim_start_matches('/'), args)
     }
 
     async fn rename(

@@ -204,13 +204,11 @@ impl Story<'_> {
         }
         let text = String::from_utf8_lossy(&body);
         let is_unfit = |reason: &str| reason.is_empty() || (text.len() > 8 && reason.contains(&*text));
-        match letters.iter().any(|(_, reason)| is_unfit(reason)) {
-            true => {
-                Err(format!("a reason must say why without the event's text, but {}", reasons(&letters))
-                    .into())
-            }
-            false => Ok(()),
+        if letters.iter().any(|(_, reason)| is_unfit(reason)) {
+            let reasons = reasons(&letters);
+            return Err(format!("a reason must say why without the event's text, but {reasons}").into());
         }
+        Ok(())
     }
 
     fn takeover(&mut self) -> Result {
@@ -258,11 +256,13 @@ impl Story<'_> {
         let may_repeat = self.driver.plan.delivery == Delivery::AtLeastOnce
             && self.driver.crashes > 0
             && !self.subject.overwrites_repeats();
-        match (lost.is_empty(), repeated.is_empty() || may_repeat) {
-            (false, _) => Err(format!("lost {lost:?} of {:?}", self.numbers).into()),
-            (_, false) => Err(format!("repeated {repeated:?} of {:?}", self.numbers).into()),
-            _ => Ok(()),
+        if !lost.is_empty() {
+            return Err(format!("lost {lost:?} of {:?}", self.numbers).into());
         }
+        if !repeated.is_empty() && !may_repeat {
+            return Err(format!("repeated {repeated:?} of {:?}", self.numbers).into());
+        }
+        Ok(())
     }
 
     fn is_of_another_check(&self, number: u64) -> bool {
@@ -304,8 +304,9 @@ impl Story<'_> {
     }
 
     fn add_good(&mut self, builder: &mut BatchBuilder, count: u64) {
-        (self.numbers.end..self.numbers.end + count)
-            .for_each(|number| self.subject.good_event(number, builder));
+        for number in self.numbers.end..self.numbers.end + count {
+            self.subject.good_event(number, builder);
+        }
         self.numbers.end += count;
     }
 

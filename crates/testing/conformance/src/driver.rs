@@ -154,7 +154,7 @@ impl Driver {
     /// Ends the open intent.
     pub fn settle(&mut self, outcome: Outcome) {
         let letters = std::mem::take(&mut self.intended_letters);
-        if let Some(intent) = self.intent.take().filter(|_| outcome == Outcome::Committed) {
+        if let (Some(intent), Outcome::Committed) = (self.intent.take(), outcome) {
             self.released += span_len(&intent);
             self.committed = intent.checkpoint.number;
             self.dead_letters.extend(letters);
@@ -168,7 +168,9 @@ impl Driver {
 
     fn open(&mut self) -> Result<()> {
         let (mut sink, outcome) = self.resolve()?;
-        outcome.into_iter().for_each(|outcome| self.settle(outcome));
+        if let Some(outcome) = outcome {
+            self.settle(outcome);
+        }
         sink.recover(&self.recorder.memory.state.clone(), &mut self.recorder)?;
         if let Some(log) = self.log.clone() {
             self.released = sink.claim(&Claim { log, partition: 0, offset: self.released as u64 })? as usize;
@@ -182,7 +184,10 @@ impl Driver {
         let size = self.plan.write_limit.min(3 + self.crashes % 3);
         for batch in self.events(self.taken, usize::MAX, size) {
             self.taken += batch.len();
-            let Some(sink) = self.sink.as_mut().filter(|_| !self.skips_writes) else { continue };
+            if self.skips_writes {
+                continue;
+            }
+            let Some(sink) = &mut self.sink else { break };
             sink.write(&batch.in_partition(self.log.as_ref().map(|_| 0)), &mut self.recorder)?;
             if sink.poll(false, &mut self.recorder)? == Urgency::Now {
                 break;
@@ -195,7 +200,7 @@ impl Driver {
         let Some(sink) = &mut self.sink else { return Ok(()) };
         let span =
             Span { partition: 0, start: self.released as u64, end: (self.released + self.taken) as u64 };
-        let spans = Vec::from_iter(Some(span).filter(|_| self.taken > 0));
+        let spans = if self.taken > 0 { vec![span] } else { Vec::new() };
         let checkpoint = Checkpoint { number: self.attempted + 1, previous: self.committed, spans };
         let prepared = sink.prepare(&checkpoint, last, &mut self.recorder)?;
         if end == Step::Prepare {

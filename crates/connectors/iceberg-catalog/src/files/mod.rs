@@ -13,7 +13,8 @@ use tailrace_core::{Error, Result, printable};
 use tailrace_storage::{Access, Location, Objects, Upload, join, on_threads};
 
 /// Reaches `file:`, `hdfs:`, `viewfs:` and `s3:` URIs, and takes a bare absolute path for a local one.
-/// As everywhere in Iceberg, nothing in a URI is percent-decoded. Clones share their clients.
+/// As everywhere in Iceberg, nothing in a URI is percent-decoded. Clones share their clients. The default has no
+/// keys, which is enough for the local disk.
 #[derive(Clone, Default)]
 pub struct Files(Arc<Clients>);
 
@@ -43,11 +44,6 @@ pub struct NewFile {
 }
 
 impl Files {
-    /// Files without any keys, which is enough for the local disk.
-    pub fn local() -> Self {
-        Self::default()
-    }
-
     pub(crate) fn new(access: Access) -> Self {
         Self(Arc::new(Clients { access, open: Mutex::default() }))
     }
@@ -99,12 +95,7 @@ impl Files {
         self.call(uri, |store, path| store.delete(path))
     }
 
-    /// How many calls are worth having under way at once on the file system of `uri`.
-    pub fn concurrency(&self, uri: &str) -> usize {
-        self.call(uri, |store, _| Ok(store.parallelism())).unwrap_or(1)
-    }
-
-    /// Calls `work` on every item, [that many](Self::concurrency) at once, and returns the results in
+    /// Calls `work` on every item, as many at once as suits the file system of `uri`, and returns the results in
     /// order. No item is begun after one has failed.
     pub fn concurrently<T: Send, R: Send>(
         &self,
@@ -112,7 +103,8 @@ impl Files {
         items: impl IntoIterator<Item = T>,
         work: impl Fn(T) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
-        on_threads(self.concurrency(uri), items, work)
+        let threads = self.call(uri, |store, _| Ok(store.parallelism())).unwrap_or(1);
+        on_threads(threads, items, work)
     }
 
     fn locate(&self, uri: &str) -> Result<Location> {
@@ -156,16 +148,6 @@ impl fmt::Debug for Files {
 }
 
 impl NewFile {
-    /// The bytes written so far.
-    pub fn len(&self) -> u64 {
-        self.len
-    }
-
-    /// Whether nothing has been written.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
     /// Adds bytes. After an error the file must be dropped.
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         waiting(self.is_local, || self.upload.write(bytes))?;

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tailrace_core::{Error, Result, printable};
+use tailrace_core::{Error, Host, RealHost, Result, printable};
 
 use super::client::Client;
 use super::thrift::{Struct, Value};
@@ -54,7 +54,7 @@ impl<'a> Lock<'a> {
         let component =
             Struct::new().with(1, EXCLUSIVE).with(2, TABLE_LEVEL).with(3, database).with(4, table);
         let request =
-            Struct::new().with(1, vec![component]).with(3, "tailrace").with(4, &*super::host_name());
+            Struct::new().with(1, vec![component]).with(3, "tailrace").with(4, RealHost::default().name());
         let reply = client.call("lock", Struct::new().with(1, request.with(5, &*lock.owner)))?;
         lock.id = reply.child(0).and_then(|response| response.number(1)).unwrap_or_default();
         match lock.wait(reply, database, table) {

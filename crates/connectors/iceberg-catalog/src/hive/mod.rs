@@ -153,8 +153,3 @@ fn names(ident: &TableIdent) -> Result<(String, String)> {
         ))),
     }
 }
-
-fn host_name() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/hostname")
-        .map_or("unknown".into(), |name| name.trim().to_owned())
-}

@@ -3,7 +3,6 @@
 mod session;
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
 use std::time::Duration;
 
 use iceberg::spec::TableMetadata;
@@ -76,11 +75,8 @@ impl Rest {
             moved.as_ref().filter(|moved| ["https", uri.scheme()].contains(&moved.scheme())).unwrap_or(uri);
         // The prefix is already encoded, and may have several parts.
         let mut base = below(uri, ["v1"]);
-        base.set_path(&format!(
-            "{}/{}",
-            base.path(),
-            property("prefix").unwrap_or_default().trim_matches('/')
-        ));
+        let prefix = property("prefix").unwrap_or_default().trim_matches('/');
+        base.set_path(&format!("{}/{prefix}", base.path()));
         let separator = property("namespace-separator").map(percent_encoding::percent_decode_str);
         let separator = separator.map_or(SEPARATOR.into(), |text| text.decode_utf8_lossy().into_owned());
         Ok(Self { session, base, separator, files })
@@ -101,12 +97,7 @@ impl Rest {
 
     fn loaded(&self, ident: &TableIdent, reply: &Reply) -> Result<Loaded> {
         let Table { metadata_location, metadata } = reply.parse()?;
-        Ok(Loaded {
-            ident: ident.clone(),
-            metadata: Arc::new(metadata),
-            metadata_location,
-            files: self.files.clone(),
-        })
+        Ok(Loaded::new(ident, metadata, metadata_location, &self.files))
     }
 
     fn create_namespace(&self, namespace: &NamespaceIdent) -> Result<()> {

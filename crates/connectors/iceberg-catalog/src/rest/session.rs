@@ -21,7 +21,7 @@ const REPLY_BYTES_MAX: usize = 256 << 20;
 const AUTHENTICATION_TIMEOUT: u16 = 419;
 
 /// Who we are to the catalog.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Login {
     /// `id:secret`, or a secret alone.
     pub credential: Option<String>,

@@ -51,7 +51,9 @@ impl<D: Database> SqlPointers<D> {
             // PostgreSQL fails one of two agents that do this at once. The other's tables serve both.
             let outcomes = CREATE.map(|sql| database.execute(sql, &[]));
             columns = database.query(D::COLUMNS, &[])?.concat();
-            if let Some(cause) = outcomes.into_iter().find_map(Result::err).filter(|_| columns.is_empty()) {
+            if columns.is_empty()
+                && let Some(cause) = outcomes.into_iter().find_map(Result::err)
+            {
                 return Err(cause.into());
             }
         }
@@ -82,11 +84,8 @@ impl<D: Database> Pointers for SqlPointers<D> {
     fn get(&self, ident: &TableIdent) -> Result<Option<String>> {
         let sql =
             format!("SELECT metadata_location FROM iceberg_tables WHERE {THIS_TABLE} {}", self.no_views());
-        Ok(self
-            .database
-            .query(&sql, &[&self.name, &ident.namespace.to_string(), &ident.name])?
-            .concat()
-            .pop())
+        let rows = self.database.query(&sql, &[&self.name, &ident.namespace.to_string(), &ident.name])?;
+        Ok(rows.concat().pop())
     }
 
     fn list(&self) -> Result<Vec<TableIdent>> {

@@ -7,7 +7,7 @@ use tailrace_iceberg_catalog::{Files, from_iceberg};
 
 #[test]
 fn writes_reads_lists_and_deletes_under_any_spelling() {
-    let (dir, files) = (tempfile::tempdir().unwrap(), Files::local());
+    let (dir, files) = (tempfile::tempdir().unwrap(), Files::default());
     let root = dir.path().display();
     let mut file = files.create(&format!("file://{root}/t/p=a%2Fb c/1")).unwrap();
     file.write_all(b"abcdef").unwrap();
@@ -31,7 +31,7 @@ fn writes_reads_lists_and_deletes_under_any_spelling() {
 
 #[test]
 fn notices_what_was_removed_under_it() {
-    let (dir, files) = (tempfile::tempdir().unwrap(), Files::local());
+    let (dir, files) = (tempfile::tempdir().unwrap(), Files::default());
     let folder = dir.path().join("data");
     let file = files.create(&format!("{}/1", folder.display())).unwrap();
     std::fs::remove_dir_all(&folder).unwrap();
@@ -41,7 +41,7 @@ fn notices_what_was_removed_under_it() {
 
 #[test]
 fn errors_pass_through_the_library_unchanged() {
-    let files = Files::local();
+    let files = Files::default();
     for uri in ["/no/such/file", "gs://bucket/file"] {
         let error = block_on(files.file_io().new_input(uri).unwrap().read()).unwrap_err();
         assert_eq!(from_iceberg(error), files.read(uri).unwrap_err());

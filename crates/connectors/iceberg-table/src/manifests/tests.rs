@@ -50,7 +50,7 @@ fn data_file(value: Option<Literal>, rows: u64) -> DataFile {
 
 #[test]
 fn a_manifest_says_what_the_librarys_own_would() -> Result<(), Box<dyn std::error::Error>> {
-    let (folder, files) = (tempfile::tempdir()?, Files::local());
+    let (folder, files) = (tempfile::tempdir()?, Files::default());
     for (index, (kind, values)) in samples().into_iter().enumerate() {
         let columns = [(1, "key", kind.clone()), (2, "n", PrimitiveType::Long)];
         let columns =

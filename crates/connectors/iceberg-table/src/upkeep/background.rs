@@ -115,15 +115,18 @@ impl Shared {
         }
     }
 
-    /// Whether upkeep falls to this writer, and whether the table has others.
-    fn duty(&self) -> Result<(bool, bool)> {
-        let (table, now) = (self.job.handle.view().loaded.metadata, self.job.now_ms());
-        let writers = progress::writers(&table)?;
+    /// Whether upkeep falls to this writer.
+    fn is_on_duty(&self) -> Result<bool> {
+        let table = self.job.handle.view().loaded.metadata;
+        let now = self.job.now_ms();
         let overdue_ms = now - table.last_updated_ms() - millis(self.job.options.upkeep.quiet);
-        Ok((
-            duty::is_mine(self.writer, &writers, now, overdue_ms),
-            writers.iter().any(|(id, _)| *id != self.writer),
-        ))
+        Ok(duty::is_mine(self.writer, &progress::writers(&table)?, now, overdue_ms))
+    }
+
+    /// How often to look for the commits of others while this writer is idle.
+    fn look_every(&self) -> Result<Duration> {
+        let writers = progress::writers(&self.job.handle.view().loaded.metadata)?;
+        Ok(if writers.iter().any(|(id, _)| *id != self.writer) { LOOK_SHARED } else { LOOK_ALONE })
     }
 }
 
@@ -135,15 +138,14 @@ fn merge(shared: &Shared) {
     // The metadata file in which there was nothing to do, and until when.
     let mut idle = (String::new(), 0);
     let mut step = |appends: u64| {
-        let (is_mine, is_shared) = shared.duty()?;
         let now = job.handle.host.now();
         if appends != looked.1 {
             looked = (now, appends);
-        } else if now > looked.0 + if is_shared { LOOK_SHARED } else { LOOK_ALONE } {
+        } else if now > looked.0 + shared.look_every()? {
             looked.0 = now;
             return job.handle.refresh().map(|_| true);
         }
-        if !is_mine {
+        if !shared.is_on_duty()? {
             shared.change(|pace| pace.crowded_at = u64::MAX);
             return Ok(false);
         }
@@ -154,7 +156,9 @@ fn merge(shared: &Shared) {
         let room = |most: usize| CROWDED.saturating_sub(most) as u64;
         let round = compactor
             .round(job, Finish::Quiet, |most| shared.change(|pace| pace.crowded_at = appends + room(most)));
-        compactor.take_failure().into_iter().for_each(|error| shared.report(error));
+        if let Some(error) = compactor.take_failure() {
+            shared.report(error);
+        }
         match round? {
             Round::Idle { until } => idle = (location, until.min(job.now_ms() + millis(LOOK_ALONE))),
             Round::Committed => return Ok(true),
@@ -181,19 +185,21 @@ fn clean(shared: &Shared) {
     let mut expire_at = (Duration::ZERO, 0);
     // The files of a snapshot that another engine has just expired look like orphans while it still reads
     // them, so what a sweep finds is deleted later.
-    let (reprieve, mut doomed) = (options.grace.min(options.orphan_age), None);
+    let delay = options.grace.min(options.orphan_age);
+    // The orphans that the last sweep found, and when to delete them.
+    let mut found = None;
     shared.repeat(|_| {
-        let (now, sequence) =
-            (job.handle.host.now(), job.handle.view().loaded.metadata.last_sequence_number());
-        if (now >= expire_at.0 || sequence >= expire_at.1) && shared.duty()?.0 {
+        let now = job.handle.host.now();
+        let sequence = job.handle.view().loaded.metadata.last_sequence_number();
+        if (now >= expire_at.0 || sequence >= expire_at.1) && shared.is_on_duty()? {
             expire_at = (now + expire_every, sequence + batch);
             expiry::expire(job)?;
         }
-        if now >= sweep_at && doomed.is_none() && shared.duty()?.0 {
+        if now >= sweep_at && found.is_none() && shared.is_on_duty()? {
             sweep_at = now + sweep_every;
-            doomed = Some((orphans::find(job)?, job.handle.host.now() + reprieve));
+            found = Some((orphans::find(job)?, job.handle.host.now() + delay));
         }
-        if let Some((paths, _)) = doomed.take_if(|(_, due)| job.handle.host.now() >= *due) {
+        if let Some((paths, _)) = found.take_if(|(_, due)| job.handle.host.now() >= *due) {
             orphans::delete(job, paths)?;
         }
         Ok(false)

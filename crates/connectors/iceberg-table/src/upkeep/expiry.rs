@@ -82,12 +82,12 @@ fn change(table: &TableMetadata, references: References, expired: Expired) -> Ch
     let mut updates: Vec<_> =
         expired.references.into_iter().map(|ref_name| TableUpdate::RemoveSnapshotRef { ref_name }).collect();
     for &snapshot_id in &snapshot_ids {
-        let (of_columns, of_partitions) = (
-            table.statistics_for_snapshot(snapshot_id),
-            table.partition_statistics_for_snapshot(snapshot_id),
-        );
-        updates.extend(of_columns.map(|_| TableUpdate::RemoveStatistics { snapshot_id }));
-        updates.extend(of_partitions.map(|_| TableUpdate::RemovePartitionStatistics { snapshot_id }));
+        if table.statistics_for_snapshot(snapshot_id).is_some() {
+            updates.push(TableUpdate::RemoveStatistics { snapshot_id });
+        }
+        if table.partition_statistics_for_snapshot(snapshot_id).is_some() {
+            updates.push(TableUpdate::RemovePartitionStatistics { snapshot_id });
+        }
     }
     // Some REST catalogs take only one snapshot in an update.
     updates

@@ -65,7 +65,8 @@ impl Allowance {
 
     /// Takes a share if it is within the limit.
     pub fn try_take(&self, amount: usize) -> Option<Share> {
-        Some(self.take(amount)).filter(|_| !self.is_spent())
+        let share = self.take(amount);
+        if self.is_spent() { None } else { Some(share) }
     }
 }
 

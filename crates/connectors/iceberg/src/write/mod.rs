@@ -88,9 +88,12 @@ impl Writer {
         parts.sort_by_cached_key(|part| std::cmp::Reverse(part.waiting_bytes()));
         let spill = |part: Arc<Part>| {
             let rows = self.budget.rows.clone();
-            pool.run(move || match rows.used() > rows.limit / 2 {
-                true => part.spill().context(|| "cannot write a data file"),
-                false => Ok(()),
+            pool.run(move || {
+                if rows.used() > rows.limit / 2 {
+                    part.spill().context(|| "cannot write a data file")
+                } else {
+                    Ok(())
+                }
             })
         };
         parts.into_iter().map(spill).collect()

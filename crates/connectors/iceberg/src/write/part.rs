@@ -186,10 +186,8 @@ impl Waiting {
 fn batches(pieces: &[Piece]) -> Result<Vec<RecordBatch>, ParquetError> {
     let rows: usize = pieces.iter().map(|piece| piece.rows.len()).sum();
     if rows >= pieces.len() * SMALL_PIECE_ROWS {
-        return Ok(pieces
-            .iter()
-            .map(|piece| piece.batch.0.slice(piece.rows.start, piece.rows.len()))
-            .collect());
+        let slice = |piece: &Piece| piece.batch.0.slice(piece.rows.start, piece.rows.len());
+        return Ok(pieces.iter().map(slice).collect());
     }
     let sources: Vec<_> = pieces.iter().map(|piece| &piece.batch.0).collect();
     let places =

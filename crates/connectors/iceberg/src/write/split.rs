@@ -98,11 +98,8 @@ impl PartitionField {
                     arrow_select::nullif::nullif(&source, &is_absent).context(|| "cannot partition rows")?;
             }
         }
-        match (
-            self.transform,
-            source.as_primitive_opt::<TimestampMicrosecondType>(),
-            source.as_binary_opt::<i64>(),
-        ) {
+        let times = source.as_primitive_opt::<TimestampMicrosecondType>();
+        match (self.transform, times, source.as_binary_opt::<i64>()) {
             // The library puts the last second of a day before 1970 in the next day.
             (Transform::Day, Some(times), _) => {
                 Ok(Arc::new(times.unary::<_, Date32Type>(|micros| micros.div_euclid(MICROS_PER_DAY) as i32)))

@@ -58,13 +58,12 @@ impl Producer {
             .create_with_context(Reports::default())
             .map(Arc::new)
             .map_err(|cause| cluster.error("start a producer", cause))?;
-        let (cluster, learned, widths) = (cluster.clone(), learned.clone(), BTreeMap::new());
         let producer = Self {
             client,
-            cluster,
-            learned,
+            cluster: cluster.clone(),
+            learned: learned.clone(),
             limits,
-            widths,
+            widths: BTreeMap::new(),
             leads: BTreeMap::new(),
             inputs: BTreeMap::new(),
             topic: topic.to_owned(),

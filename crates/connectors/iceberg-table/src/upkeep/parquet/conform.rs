@@ -43,23 +43,14 @@ fn array(from: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (DataType::Struct(_), DataType::Struct(fields)) => Arc::new(members(from.as_struct(), fields)?),
         (DataType::List(_), DataType::List(element)) => {
             let (_, offsets, values, nulls) = from.as_list::<i32>().clone().into_parts();
-            Arc::new(ListArray::try_new(
-                element.clone(),
-                offsets,
-                array(&values, element.data_type())?,
-                nulls,
-            )?)
+            let values = array(&values, element.data_type())?;
+            Arc::new(ListArray::try_new(element.clone(), offsets, values, nulls)?)
         }
         (DataType::Map(..), DataType::Map(entry, is_sorted)) => {
             let DataType::Struct(fields) = entry.data_type() else { return Err(misfit()) };
             let (_, offsets, entries, nulls, _) = from.as_map().clone().into_parts();
-            Arc::new(MapArray::try_new(
-                entry.clone(),
-                offsets,
-                members(&entries, fields)?,
-                nulls,
-                *is_sorted,
-            )?)
+            let entries = members(&entries, fields)?;
+            Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, *is_sorted)?)
         }
         (DataType::Int32, DataType::Int64) => {
             Arc::new(from.as_primitive::<Int32Type>().unary::<_, Int64Type>(i64::from))

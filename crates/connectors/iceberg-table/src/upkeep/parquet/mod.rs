@@ -4,7 +4,7 @@
 mod conform;
 mod input;
 
-use std::io::BufWriter;
+use std::io::{BufWriter, IntoInnerError};
 
 use arrow_array::RecordBatch;
 use iceberg::spec::{DataFile, Struct};
@@ -38,42 +38,30 @@ pub(super) fn merge(
     let path = layout.new_path(partition);
     let write = || {
         let writing = || format!("cannot write {path}");
-        let mut output = Output::new(layout, layout.files.create(&path)?).context(writing)?;
+        let mut buffered = BufWriter::with_capacity(WRITE_BUFFER_BYTES, layout.files.create(&path)?);
+        let mut output = Output::new(layout, &mut buffered).context(writing)?;
         for file in inputs {
             output.take(file, &go_on).context(|| format!("cannot merge {}", file.path))?;
         }
         output.end_group().context(writing)?;
         let footer = output.file.finish().context(writing)?;
-        let size = output.into_file().context(writing)?.finish()?;
+        drop(output);
+        let size = buffered.into_inner().map_err(IntoInnerError::into_error).context(writing)?.finish()?;
         layout.describe(path.clone(), size, partition.clone(), &footer)
     };
     // If this fails too, the sweep for orphans finds the file.
     write().inspect_err(|_| drop(layout.files.delete(&path)))
 }
 
-/// Lets the file be taken back from a writer that has finished, which `into_inner` does not allow.
-struct Lent(Option<BufWriter<NewFile>>);
-
-impl std::io::Write for Lent {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.as_mut().map_or(Ok(0), |file| file.write(bytes))
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        self.0.as_mut().map_or(Ok(()), BufWriter::flush)
-    }
-}
-
 struct Output<'a> {
     layout: &'a Layout,
-    file: SerializedFileWriter<Lent>,
+    file: SerializedFileWriter<&'a mut BufWriter<NewFile>>,
     factory: ArrowRowGroupWriterFactory,
     packing: Option<RowGroup>,
 }
 
 impl<'a> Output<'a> {
-    fn new(layout: &'a Layout, file: NewFile) -> ParquetResult<Self> {
-        let file = Lent(Some(BufWriter::with_capacity(WRITE_BUFFER_BYTES, file)));
+    fn new(layout: &'a Layout, file: &'a mut BufWriter<NewFile>) -> ParquetResult<Self> {
         let writer = ArrowWriter::try_new_with_options(file, layout.arrow.clone(), layout.writer_options())?;
         let (file, factory) = writer.into_serialized_writer()?;
         Ok(Self { layout, file, factory, packing: None })
@@ -129,10 +117,5 @@ impl<'a> Output<'a> {
 
     fn end_group(&mut self) -> ParquetResult<()> {
         self.packing.take().map_or(Ok(()), |group| group.close()?.append_to(&mut self.file))
-    }
-
-    fn into_file(mut self) -> std::io::Result<NewFile> {
-        let file = self.file.inner_mut().0.take().ok_or(std::io::ErrorKind::NotFound)?;
-        file.into_inner().map_err(std::io::IntoInnerError::into_error)
     }
 }
