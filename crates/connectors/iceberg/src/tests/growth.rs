@@ -4,7 +4,7 @@ use iceberg::TableUpdate;
 use serde_json::json;
 
 use super::*;
-use crate::columns::ORIGIN;
+use crate::blueprint::ORIGIN;
 use tailrace_core::Count;
 
 /// Makes the table look as if its creator had not set these properties.
