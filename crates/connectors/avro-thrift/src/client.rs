@@ -2,6 +2,7 @@
 
 use tailrace_core::settings::Settings;
 use tailrace_core::{Batch, Error, Result};
+use tailrace_net::Address;
 
 use crate::calls::Calls;
 use crate::frame::Framing;
@@ -33,12 +34,6 @@ pub fn configure_type(settings: &mut Settings) -> (Framing, Spread) {
     ])
 }
 
-/// Reads `HOST:PORT`.
-pub fn parse_address(text: &str) -> Result<(String, u16), String> {
-    let (host, port) = text.rsplit_once(':').ok_or("it must be HOST:PORT")?;
-    Ok((host.to_owned(), port.parse().map_err(|_| "its port is not a number")?))
-}
-
 impl Client {
     /// Reads `client.type`, `hosts`, `hosts.ALIAS` and the keys of a sink. Problems are reported to
     /// `settings`.
@@ -46,11 +41,11 @@ impl Client {
         let (framing, spread) = configure_type(settings);
         let most_hosts = if spread == Spread::First { 1 } else { usize::MAX };
         let aliases: Vec<String> = settings.key("hosts", "Names for the sources, such as h1 h2.").required();
-        let shared = Peer::configure(settings, framing, String::new(), 0);
+        let shared = Peer::configure(settings, framing, Address::default());
         let peer = |alias: &String| {
             let parse = |text: &str| {
                 let mut peer = shared.clone();
-                (peer.host, peer.port) = parse_address(text)?;
+                peer.address = Address::parse(text, None)?;
                 Ok(peer)
             };
             settings

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tailrace_core::settings::Settings;
 use tailrace_core::{Context, Error, Result};
-use tailrace_net::{ClientTls, Connector, Stream};
+use tailrace_net::{Address, ClientTls, Connector, Stream};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 
 use crate::avro::codec::Greeting;
@@ -29,8 +29,7 @@ pub enum Dialect {
 /// A source to send to, and how.
 #[derive(Clone)]
 pub struct Peer {
-    pub(crate) host: String,
-    pub(crate) port: u16,
+    pub(crate) address: Address,
     pub(crate) dialect: Dialect,
     pub(crate) batch_size: usize,
     connect_timeout: Duration,
@@ -47,7 +46,7 @@ struct Compression {
 
 impl Peer {
     /// Declares and reads the keys that sinks share with Flume's RPC client.
-    pub(crate) fn configure(settings: &mut Settings, framing: Framing, host: String, port: u16) -> Self {
+    pub(crate) fn configure(settings: &mut Settings, framing: Framing, address: Address) -> Self {
         let help = "The most events in one call. Between Tailrace agents calls are sized in bytes instead.";
         let batch_size = settings.key("batch-size", help).lenient().batch_size(100);
         let connect_timeout =
@@ -64,24 +63,18 @@ impl Peer {
             }
         };
         let tls = ClientTls::configure(settings);
-        Self { host, port, dialect, batch_size, connect_timeout, request_timeout, tls, compression }
-    }
-
-    /// The host and port.
-    pub(crate) fn address(&self) -> String {
-        format!("{}:{}", self.host, self.port)
+        Self { address, dialect, batch_size, connect_timeout, request_timeout, tls, compression }
     }
 
     async fn layers(&self, tls: &Connector) -> io::Result<Stream> {
-        let socket = tailrace_net::connect(&self.host, self.port).await?;
+        let Address { host, port } = &self.address;
+        let socket = tailrace_net::connect(host, *port).await?;
         match self.compression {
-            None => tls.secure(socket, &self.host).await,
+            None => tls.secure(socket, host).await,
             Some(Compression { level, is_inside_tls: true }) => {
-                Ok(Box::new(Deflated::new(tls.secure(socket, &self.host).await?, Some(level))))
+                Ok(Box::new(Deflated::new(tls.secure(socket, host).await?, Some(level))))
             }
-            Some(Compression { level, .. }) => {
-                tls.secure(Deflated::new(socket, Some(level)), &self.host).await
-            }
+            Some(Compression { level, .. }) => tls.secure(Deflated::new(socket, Some(level)), host).await,
         }
     }
 }
@@ -126,7 +119,7 @@ fn protocol(settings: &mut Settings) -> Protocol {
 pub struct Link {
     stream: Stream,
     framing: Framing,
-    address: String,
+    address: Address,
     timeout: Duration,
     sent: u32,
     answered: u32,
@@ -135,7 +128,7 @@ pub struct Link {
 impl Link {
     /// Connects and shakes hands, and returns what a Tailrace receiver answers to `hop_offer`.
     pub fn open(peer: &Peer, hop_offer: Option<&[u8]>) -> Result<(Self, Option<Vec<u8>>)> {
-        let (tls, address) = (peer.tls.open()?, peer.address());
+        let (tls, address) = (peer.tls.open()?, peer.address.clone());
         let framing = if peer.dialect == Dialect::Avro { Framing::Avro } else { Framing::Thrift };
         let connect = async {
             let mut stream = peer.layers(&tls).await?;

@@ -19,9 +19,10 @@ use tailrace_core::sink::{
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Error, Result};
+use tailrace_net::Address;
 
 use crate::calls::Calls;
-use crate::client::{Spread, parse_address};
+use crate::client::Spread;
 use crate::frame::Framing;
 use crate::hop::{Binding, Sender, Terms};
 use crate::link::{Dialect, Link, Peer};
@@ -46,8 +47,8 @@ pub const THRIFT_SINK: Component<SinkPlan> = Component {
 };
 
 fn configure(settings: &mut Settings, kind: &str, (framing, uses_every_host): (Framing, bool)) -> SinkPlan {
-    let (host, port) = address(settings, uses_every_host);
-    let peer = Peer::configure(settings, framing, host, port);
+    let address = address(settings, uses_every_host);
+    let peer = Peer::configure(settings, framing, address);
     let help = "Reconnect this often, to spread load behind a balancer; 0 for never.";
     let lifetime = settings.key("reset-connection-interval", help).lenient().seconds(0);
     let interval = settings.checkpoint_interval(Duration::from_secs(1));
@@ -58,14 +59,14 @@ fn configure(settings: &mut Settings, kind: &str, (framing, uses_every_host): (F
         settings.no_effect("connection-reset-interval", "Flume reads only reset-connection-interval too");
         Delivery::AtLeastOnce
     };
-    let destination = Destination { kind: kind.into(), address: peer.address() };
+    let destination = Destination { kind: kind.into(), address: peer.address.to_string() };
     let route = Route { peer, lifetime, resent: Arc::default() };
     let former = route.clone();
     let open = move |context| RpcSink::open(route.clone(), context);
     let mut plan = SinkPlan::transactional(delivery, destination, interval, open);
     plan.open_at = Some(Arc::new(move |(context, address): (_, String)| {
         let mut route = Route { resent: Arc::default(), ..former.clone() };
-        (route.peer.host, route.peer.port) = parse_address(&address)
+        route.peer.address = Address::parse(&address, None)
             .map_err(|why| Error::fatal(format!("cannot send to {address}: {why}")))?;
         Ok(Box::new(RpcSink::open(route, context)?))
     }));
@@ -84,7 +85,7 @@ fn client_type(settings: &mut Settings) -> (Framing, bool) {
 }
 
 /// The one source to send to. As in Flume, `hostname` and `port` are the default of `hosts.h1`.
-fn address(settings: &mut Settings, uses_every_host: bool) -> (String, u16) {
+fn address(settings: &mut Settings, uses_every_host: bool) -> Address {
     let host = settings.key("hostname", "The source's host.").required();
     let port = settings.key("port", "The source's port.").required();
     let help = "Names the `hosts.<alias>` to send to instead. Use a sink group for several.";
@@ -99,13 +100,13 @@ fn address(settings: &mut Settings, uses_every_host: bool) -> (String, u16) {
     }
     let alias = aliases.first().map_or("h1", String::as_str);
     let key = format!("hosts.{alias}");
-    match addresses.iter().find(|(name, _)| name == alias).map(|(_, text)| parse_address(text)) {
+    match addresses.iter().find(|(name, _)| name == alias).map(|(_, text)| Address::parse(text, None)) {
         Some(Ok(address)) => return address,
         Some(Err(why)) => _ = settings.error(&key, format!("{key} is set, but {why}")),
         None if alias != "h1" => _ = settings.error("hosts", format!("{key} is required")),
         None => {}
     }
-    (host, port)
+    Address { host, port }
 }
 
 /// What an intent has yet to send.
@@ -163,7 +164,7 @@ impl Connection {
             (None, Dialect::Avro) => "a Flume agent: at least once",
             (None, Dialect::Thrift(_)) => "by Thrift: at least once",
         };
-        tracing::info!("connected to {}, {promise}", peer.address());
+        tracing::info!("connected to {}, {promise}", peer.address);
     }
 }
 
@@ -272,7 +273,7 @@ impl Transactional for RpcSink {
                 self.hop.resend(&binding, terms, events, &mut self.connection.link)?;
             }
             (Unsent::Hop(_), None) => {
-                let peer = self.route.peer.address();
+                let peer = &self.route.peer.address;
                 tracing::warn!(
                     "{peer} is no longer Tailrace, so events that it did not confirm may arrive twice"
                 );

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use reqwest::Url;
+use tailrace_net::Address;
 use tailrace_postgres_client::Database;
 
 const HIVE_PORT: u16 = 9083;
@@ -24,8 +25,7 @@ pub(crate) enum Place {
     Sqlite(PathBuf),
     Postgres(Box<Database>),
     Rest(Url),
-    /// Each metastore as `host:port`.
-    Hive(Vec<String>),
+    Hive(Vec<Address>),
 }
 
 impl Kind {
@@ -111,7 +111,10 @@ impl Place {
             Self::Sqlite(path) => (format!("sqlite:{}", path.display()), name),
             Self::Postgres(database) => (database.to_string(), name),
             Self::Rest(url) => (url.as_str().trim_end_matches('/').to_owned(), name),
-            Self::Hive(servers) => (format!("thrift://{}", servers.join(",thrift://")), ""),
+            Self::Hive(servers) => {
+                let uris: Vec<_> = servers.iter().map(|server| format!("thrift://{server}")).collect();
+                (uris.join(","), "")
+            }
         };
         let address =
             format!("{} {}", utf8_percent_encode(&uri, ESCAPED), utf8_percent_encode(name, ESCAPED));
@@ -136,9 +139,10 @@ pub(crate) fn http_url(text: &str) -> Result<Url, String> {
     }
 }
 
-fn metastore(text: &str) -> Result<String, String> {
-    let url =
-        Url::parse(text.trim()).ok().filter(|url| url.scheme() == "thrift" && url.username().is_empty());
-    let server = url.and_then(|url| Some(format!("{}:{}", url.host_str()?, url.port().unwrap_or(HIVE_PORT))));
+fn metastore(text: &str) -> Result<Address, String> {
+    let url = Url::parse(text.trim())
+        .ok()
+        .filter(|url| url.scheme() == "thrift" && url.has_host() && !url.authority().contains('@'));
+    let server = url.and_then(|url| Address::parse(url.authority(), Some(HIVE_PORT)).ok());
     server.ok_or("it must look like thrift://HOST:9083, with commas between several".into())
 }

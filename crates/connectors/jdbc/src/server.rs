@@ -4,7 +4,8 @@ use std::fmt;
 
 use tailrace_core::Result;
 use tailrace_core::settings::Settings;
-use tailrace_postgres_client::{Database, Url};
+use tailrace_net::DatabaseUrl;
+use tailrace_postgres_client::Database;
 
 use crate::dialect::Dialect;
 use crate::session::Session;
@@ -39,7 +40,7 @@ impl Server {
     }
 
     fn parse(text: &str, user: Option<String>, password: Option<String>) -> Result<Self, String> {
-        let mut url = Url::parse(text)?;
+        let mut url = DatabaseUrl::parse(text)?;
         if user.is_none() && url.parameters.iter().all(|(name, _)| name != "user") {
             return Err("user is required, since the URL names none".into());
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use tailrace_core::plan::{Input, SinkNode};
+use tailrace_net::Address;
 
 use crate::Agent;
 
@@ -22,7 +23,9 @@ impl Hops {
         let mut unused = stated.clone();
         for (index, Agent { plan, .. }) in agents.iter().enumerate() {
             for (name, sink) in &plan.sinks {
-                let mut found = listeners(agents, index, sink);
+                let server = server_of(sink);
+                let mut found =
+                    server.as_ref().map_or(Vec::new(), |server| listeners(agents, index, server.port));
                 let label = format!("{}.{name}", plan.name);
                 if let Some(receiver) = unused.remove(&(plan.name.clone(), name.clone())) {
                     found.retain(|(agent, _)| agents[*agent].plan.name == receiver);
@@ -30,7 +33,7 @@ impl Hops {
                         return Err(format!("no source of an agent \"{receiver}\" has the port of {label}"));
                     }
                 }
-                match &narrow(agents, found, host_of(sink))[..] {
+                match &narrow(agents, found, &server.unwrap_or_default().host)[..] {
                     [] => {}
                     [target] => _ = hops.targets.insert((index, name.clone()), target.clone()),
                     [..] => hops.doubts.push(format!(
@@ -94,15 +97,12 @@ impl Hops {
 }
 
 /// The sources of other agents that acknowledge their clients on the port that a sink sends to.
-fn listeners(agents: &[Agent], sender: usize, sink: &SinkNode) -> Vec<Place> {
-    let address = &sink.plan.destination.address;
-    let wanted = address.rsplit_once(':').and_then(|(_, rest)| rest.split('/').next());
+fn listeners(agents: &[Agent], sender: usize, port: u16) -> Vec<Place> {
     let mut found = Vec::new();
     for (index, Agent { plan, .. }) in agents.iter().enumerate().filter(|(index, _)| *index != sender) {
         for (source, node) in &plan.sources {
-            let port = node.listens_on.as_ref().map(|address| address.port.to_string());
             let acknowledges = matches!(node.plan.input, Input::Hop | Input::Acknowledged);
-            if acknowledges && port.is_some() && port.as_deref() == wanted {
+            if acknowledges && node.listens_on.as_ref().is_some_and(|address| address.port == port) {
                 found.push((index, source.clone()));
             }
         }
@@ -110,13 +110,11 @@ fn listeners(agents: &[Agent], sender: usize, sink: &SinkNode) -> Vec<Place> {
     found
 }
 
-fn host_of(sink: &SinkNode) -> &str {
-    sink.plan
-        .destination
-        .address
-        .rsplit_once(':')
-        .and_then(|(start, _)| start.rsplit('/').next())
-        .unwrap_or("")
+/// The server in a sink's destination, if that names a port.
+fn server_of(sink: &SinkNode) -> Option<Address> {
+    let address = &sink.plan.destination.address;
+    let rest = address.split_once("://").map_or(&**address, |(_, rest)| rest);
+    Address::parse(rest.split('/').next()?, None).ok()
 }
 
 /// Of several sources with one port, those bound to `host` or in an agent that is named after it.

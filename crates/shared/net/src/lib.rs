@@ -11,9 +11,9 @@
 //!         let tls = tls.clone();
 //!         async move {
 //!             let mut reader = Reader::new(tls.accept(socket, &intake).await?, &intake);
-//!             while reader.fill_to(8).await? {
-//!                 let batch = Batch::of([&reader.buffered()[..8]]);
-//!                 reader.consume(8);
+//!             while reader.fill().await? {
+//!                 let batch = Batch::of([reader.buffered()]);
+//!                 reader.consume(reader.buffered().len());
 //!                 let stored = intake.inbox().offer(batch).await;
 //!                 reader.reply(if stored.is_ok() { b"OK" } else { b"NO" }).await?;
 //!             }
@@ -24,8 +24,12 @@
 //! }
 //! ```
 //!
-//! A sink calls [`connect`] and [`Connector::secure`] inside `runtime()?.block_on`.
+//! A sink calls [`connect`] and [`Connector::secure`] inside `runtime()?.block_on`, or uses a
+//! [`BlockingStream`].
 
+mod address;
+mod blocking;
+mod database_url;
 mod inbox;
 mod limits;
 mod listener;
@@ -36,6 +40,9 @@ use std::io;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+pub use address::{Address, split_port};
+pub use blocking::BlockingStream;
+pub use database_url::DatabaseUrl;
 pub use inbox::{Inbox, Receipt, Room};
 pub use limits::{Charge, Limits};
 pub use listener::{Connection, Intake, Listener, bind_address, local_address};
@@ -82,7 +89,7 @@ pub fn install_tls_provider() {
 
 /// Connects to the first address of `host` that answers. The caller sets the timeout.
 pub async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
-    let socket = TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;
+    let socket = TcpStream::connect((address::without_brackets(host), port)).await?;
     tune(&socket);
     Ok(socket)
 }

@@ -14,6 +14,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 use tracing::{Instrument, Span};
 
+use crate::address::without_brackets;
 use crate::limits::Budget;
 use crate::{Charge, Inbox, Limits};
 
@@ -307,7 +308,7 @@ impl Drop for Running {
 
 /// The address to bind for a host name. As in Java, IPv4 comes first.
 pub fn local_address(host: &str, port: u16) -> io::Result<SocketAddr> {
-    let found = (host.trim_matches(['[', ']']), port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    let found = (without_brackets(host), port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
     found.ok_or_else(|| io::Error::other("the name has no address"))
 }
 

@@ -161,16 +161,6 @@ impl<S: AsyncRead + Unpin> Reader<S> {
         }
         outcome
     }
-
-    /// Reads until at least `bytes` are buffered. It returns false if the input ends first.
-    pub async fn fill_to(&mut self, bytes: usize) -> io::Result<bool> {
-        while self.buffered().len() < bytes {
-            if !self.fill().await? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
 }
 
 impl<S: AsyncWrite + Unpin> Reader<S> {

@@ -16,7 +16,6 @@
 mod class;
 mod parameters;
 mod tls;
-mod url;
 
 use std::fmt::{self, Display};
 use std::ops::{Deref, DerefMut};
@@ -24,10 +23,10 @@ use std::time::Duration;
 
 pub use class::{describe, is_row_fault};
 use tailrace_core::{Error, Result};
+use tailrace_net::DatabaseUrl;
 use tokio::task::AbortHandle;
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
-pub use url::Url;
 
 /// A database and how to log in to it. It prints as an address with no secret in it.
 #[derive(Clone)]
@@ -43,7 +42,7 @@ pub struct Database {
 impl Database {
     /// Reads a `jdbc:postgresql://`, `postgresql://` or `postgres://` URL. An error never quotes it.
     pub fn parse(url: &str) -> Result<Self, String> {
-        parameters::read(Url::parse(url)?)
+        parameters::read(DatabaseUrl::parse(url)?)
     }
 
     /// Replaces the URL's user and password with those that are given.

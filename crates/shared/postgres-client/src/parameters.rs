@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use tailrace_net::Scrutiny;
+use tailrace_net::{DatabaseUrl, Scrutiny};
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, LoadBalanceHosts, SslMode, TargetSessionAttrs};
 
+use crate::Database;
 use crate::tls::Tls;
-use crate::{Database, Url};
 
 const PORT: u16 = 5432;
 
@@ -43,7 +43,7 @@ struct Reading {
     trusts_all: bool,
 }
 
-pub(crate) fn read(url: Url) -> Result<Database, String> {
+pub(crate) fn read(url: DatabaseUrl) -> Result<Database, String> {
     if !matches!(url.scheme.as_str(), "postgresql" | "postgres") {
         return Err("the URL must start with jdbc:postgresql:// or postgresql://".into());
     }

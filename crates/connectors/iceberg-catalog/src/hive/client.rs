@@ -1,12 +1,12 @@
 //! Calls to a Hive Metastore.
 
-use std::io::{self, BufReader, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::{self, BufReader, Read};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tailrace_core::{Error, Result, printable};
+use tailrace_net::{Address, BlockingStream};
 
 use super::thrift::{self, Struct};
 use crate::CommitError;
@@ -17,13 +17,13 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The longest reply, which is room for the names of 100,000 tables.
 const REPLY_BYTES_MAX: u64 = 16 << 20;
 
-/// The metastores of one cluster, as `host:port`, of which the first that answers is used.
+/// The metastores of one cluster, of which the first that answers is used.
 pub(super) struct Client {
-    servers: Vec<String>,
+    servers: Vec<Address>,
     /// Where in `servers` a connection is tried first. It moves on when a call gets no answer.
     first: AtomicUsize,
     timeout: Duration,
-    idle: Mutex<Option<(TcpStream, Instant)>>,
+    idle: Mutex<Option<BlockingStream>>,
 }
 
 /// What a call returned or threw.
@@ -35,25 +35,24 @@ pub(super) enum Answer {
 }
 
 impl Client {
-    pub fn new(servers: Vec<String>, timeout: Duration) -> Self {
+    pub fn new(servers: Vec<Address>, timeout: Duration) -> Self {
         Self { servers, first: AtomicUsize::new(0), timeout, idle: Mutex::default() }
     }
 
     /// Makes a call. An error says whether the server may have acted on it.
     pub fn attempt(&self, method: &str, arguments: Struct) -> Result<Answer, CommitError> {
-        let kept = self.idle.lock().take().filter(|(_, since)| since.elapsed() < IDLE_TIMEOUT);
-        let socket = kept.map_or_else(|| self.connect(), |(socket, _)| Ok(socket));
-        let socket = socket.map_err(|cause| CommitError::Failed(self.explain(method, &cause)))?;
+        let kept = self.idle.lock().take().filter(|stream| stream.idle_time() < IDLE_TIMEOUT);
+        let stream = kept.map_or_else(|| self.connect(), Ok);
+        let mut stream = stream.map_err(|cause| CommitError::Failed(self.explain(method, &cause)))?;
         let exchange = || {
-            (&socket).write_all(&thrift::call(method, arguments))?;
-            let input = Timed { socket: &socket, deadline: Instant::now() + self.timeout };
-            thrift::reply(&mut BufReader::new(input.take(REPLY_BYTES_MAX)))
+            stream.send(&thrift::call(method, arguments))?;
+            thrift::reply(&mut BufReader::new((&mut stream).take(REPLY_BYTES_MAX)))
         };
         let reply = exchange().map_err(|cause| {
             self.first.fetch_add(1, Ordering::Relaxed);
             CommitError::Unknown(self.explain(method, &cause))
         })?;
-        *self.idle.lock() = Some((socket, Instant::now()));
+        *self.idle.lock() = Some(stream);
         Ok(match reply.0.keys().find(|field| **field != 0) {
             Some(&field) => {
                 let message =
@@ -78,45 +77,23 @@ impl Client {
         self.call_unless(0, method, arguments).map(Option::unwrap_or_default)
     }
 
-    fn connect(&self) -> io::Result<TcpStream> {
-        let mut outcome = Err(io::Error::other("its host name is unknown"));
+    fn connect(&self) -> io::Result<BlockingStream> {
+        let mut outcome = Err(io::Error::other("uri names none"));
         let first = self.first.load(Ordering::Relaxed) % self.servers.len().max(1);
-        let servers = self.servers[first..].iter().chain(&self.servers[..first]);
-        for address in servers.flat_map(|server| server.to_socket_addrs().into_iter().flatten()) {
-            outcome = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
-            if outcome.is_ok() {
-                break;
-            }
+        for server in self.servers[first..].iter().chain(&self.servers[..first]) {
+            outcome = outcome.or_else(|_| BlockingStream::connect(server, CONNECT_TIMEOUT, self.timeout));
         }
-        let socket = outcome?;
-        socket.set_nodelay(true)?;
-        socket.set_write_timeout(Some(self.timeout))?;
-        Ok(socket)
+        outcome
     }
 
     fn explain(&self, method: &str, cause: &io::Error) -> Error {
-        let why = match cause.kind() {
-            ErrorKind::TimedOut | ErrorKind::WouldBlock => "no answer in time".to_owned(),
-            _ if tailrace_net::is_hang_up(cause) => {
-                "it closed the connection; one that requires Kerberos or TLS is not supported".to_owned()
-            }
-            _ => printable(format!("{:.400}", cause.to_string().lines().next().unwrap_or_default())),
+        let why = if tailrace_net::is_hang_up(cause) {
+            "it closed the connection; one that requires Kerberos or TLS is not supported".to_owned()
+        } else {
+            printable(format!("{:.400}", cause.to_string().lines().next().unwrap_or_default()))
         };
-        Error::retry(format!("the Hive Metastore at {} failed in {method}: {why}", self.servers.join(",")))
-    }
-}
-
-/// A socket with one deadline for all its reads.
-struct Timed<'a> {
-    socket: &'a TcpStream,
-    deadline: Instant,
-}
-
-impl Read for Timed<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let left = self.deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
-        self.socket.set_read_timeout(Some(left.ok_or(ErrorKind::TimedOut)?))?;
-        self.socket.read(buffer)
+        let servers: Vec<_> = self.servers.iter().map(Address::to_string).collect();
+        Error::retry(format!("the Hive Metastore at {} failed in {method}: {why}", servers.join(",")))
     }
 }
 
@@ -129,9 +106,18 @@ mod tests {
     #[test]
     fn turns_from_a_metastore_that_accepts_and_never_answers() {
         let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let servers = listeners.iter().map(|listener| listener.local_addr().unwrap().to_string());
+        let servers = listeners.iter().map(|listener| Address {
+            host: "127.0.0.1".into(),
+            port: listener.local_addr().unwrap().port(),
+        });
         let client = Client::new(servers.collect(), Duration::from_millis(10));
         client.call("get_all_databases", Struct::new()).unwrap_err();
-        assert_eq!(client.connect().unwrap().peer_addr().unwrap(), listeners[1].local_addr().unwrap());
+        let _stream = client.connect().unwrap();
+        listeners[1].set_nonblocking(true).unwrap();
+        let start = std::time::Instant::now();
+        while listeners[1].accept().is_err() {
+            assert!(start.elapsed() < Duration::from_secs(120), "the second metastore got no connection");
+            std::thread::yield_now();
+        }
     }
 }

@@ -14,6 +14,7 @@ use client::{Answer, Client};
 use iceberg::TableIdent;
 use lock::Lock;
 use tailrace_core::{Error, Result};
+use tailrace_net::Address;
 use tailrace_storage::join;
 use thrift::{Struct, Value};
 
@@ -26,8 +27,8 @@ pub(crate) struct Hive {
 }
 
 impl Hive {
-    /// A client for metastores given as `host:port`. It connects at its first call.
-    pub fn new(servers: Vec<String>, warehouse: Option<String>, timeout: Duration) -> Self {
+    /// A client for these metastores. It connects at its first call.
+    pub fn new(servers: Vec<Address>, warehouse: Option<String>, timeout: Duration) -> Self {
         Self { client: Client::new(servers, timeout), warehouse }
     }
 

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use tailrace_core::{Error, Result, printable};
-use tailrace_net::{Store, runtime};
-use tailrace_postgres_client::Url;
+use tailrace_net::{DatabaseUrl, Store, runtime};
 
 const PORT: u16 = 3306;
 
@@ -53,14 +52,14 @@ pub struct Database {
 }
 
 impl Database {
-    pub fn read(url: Url) -> Result<Self, String> {
+    pub fn read(url: DatabaseUrl) -> Result<Self, String> {
         let [(host, port)] = &url.hosts[..] else { return Err("a MySQL URL must have one host".into()) };
         let options = OptsBuilder::default()
             .ip_or_hostname(host)
             .tcp_port(port.unwrap_or(PORT))
             .db_name(Some(&url.database).filter(|name| !name.is_empty()))
             .prefer_socket(false);
-        let address = Url { scheme: "mysql".into(), ..url.clone() }.address(PORT);
+        let address = DatabaseUrl { scheme: "mysql".into(), ..url.clone() }.address(PORT);
         let mut database = Self { address, options, ..Self::default() };
         // MariaDB's driver verifies the server when `useSsl` is set, and MySQL's does not.
         let with_ssl = if url.scheme == "mariadb" { Mode::Verified } else { Mode::Required };

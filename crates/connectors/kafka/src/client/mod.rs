@@ -21,6 +21,7 @@ use rdkafka::{ClientConfig, ClientContext};
 use security::Stores;
 use tailrace_core::settings::Settings;
 use tailrace_core::{Error, Result, printable};
+use tailrace_net::Address;
 pub use translate::Role;
 
 /// How long a broker may take over a simple question before it counts as unreachable.
@@ -44,12 +45,10 @@ pub fn servers(settings: &mut Settings, aliases: &[&str], otherwise: Option<&str
     let key = if is_needed { key.needed() } else { key };
     let list = |text: &str| {
         let servers: Vec<_> = text.split(',').map(str::trim).filter(|server| !server.is_empty()).collect();
-        let has_port =
-            |server: &&str| server.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-        match !servers.is_empty() && servers.iter().all(has_port) {
-            true => Ok(servers.join(",")),
-            false => Err("each broker must be host:port, with commas between them".to_owned()),
+        if servers.is_empty() || servers.iter().any(|server| Address::parse(server, None).is_err()) {
+            return Err("each broker must be host:port, with commas between them".to_owned());
         }
+        Ok(servers.join(","))
     };
     aliases.iter().fold(key, |key, alias| key.alias(alias)).parsed("list", list).unwrap_or_default()
 }

@@ -1,13 +1,14 @@
 //! Brokers and offsets from ZooKeeper, for configurations written before Kafka 0.9. It only reads.
 
-use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::{self, Read};
 
 use tailrace_core::{Context, Error, Result};
+use tailrace_net::{Address, BlockingStream};
 
 use super::Partition;
 use crate::client::ANSWER;
 
+const PORT: u16 = 2181;
 const GET_DATA: i32 = 4;
 const GET_CHILDREN: i32 = 8;
 const NO_NODE: i32 = -101;
@@ -16,7 +17,7 @@ const MOST_BYTES: usize = 2 << 20;
 
 /// A session. The server ends it soon after the connection closes.
 pub struct ZooKeeper {
-    stream: TcpStream,
+    stream: BlockingStream,
     address: String,
     root: String,
 }
@@ -26,21 +27,18 @@ impl ZooKeeper {
     pub fn connect(address: &str) -> Result<Self> {
         let (hosts, root) = address.split_at(address.find('/').unwrap_or(address.len()));
         let open = |host: &str| {
-            let host = if host.contains(':') { host.to_owned() } else { format!("{host}:2181") };
-            let mut sockets =
-                host.to_socket_addrs()?.map(|socket| TcpStream::connect_timeout(&socket, ANSWER));
-            let first = sockets.next().unwrap_or_else(|| Err(io::ErrorKind::NotFound.into()));
-            let stream = first.or_else(|cause| sockets.find(Result::is_ok).unwrap_or(Err(cause)))?;
-            stream.set_read_timeout(Some(ANSWER)).and(stream.set_write_timeout(Some(ANSWER)))?;
+            let server = Address::parse(host, Some(PORT)).map_err(io::Error::other)?;
+            let stream = BlockingStream::connect(&server, ANSWER, ANSWER)?;
             let mut session =
                 Self { stream, address: address.to_owned(), root: root.trim_end_matches('/').to_owned() };
             // Version and last transaction seen; timeout; a session id of zero; an empty password.
             let timeout = (2 * ANSWER.as_millis() as i32).to_be_bytes();
             session.exchange(&[&[0; 12][..], &timeout, &[0; 8], &sized(&[0; 16])].concat()).map(|_| session)
         };
-        let first = Err(io::ErrorKind::NotFound.into());
-        let session =
-            hosts.split(',').fold(first, |found: io::Result<_>, host| found.or_else(|_| open(host.trim())));
+        let mut session = Err(io::ErrorKind::NotFound.into());
+        for host in hosts.split(',') {
+            session = session.or_else(|_: io::Error| open(host.trim()));
+        }
         session.context(|| format!("cannot reach ZooKeeper at {address}"))
     }
 
@@ -59,10 +57,10 @@ impl ZooKeeper {
                 }
             }
         }
-        match servers.is_empty() {
-            true => Err(Error::retry(format!("ZooKeeper at {} lists no {protocol} broker", self.address))),
-            false => Ok(servers.join(",")),
+        if servers.is_empty() {
+            return Err(Error::retry(format!("ZooKeeper at {} lists no {protocol} broker", self.address)));
         }
+        Ok(servers.join(","))
     }
 
     /// The offset that an old consumer group left.
@@ -102,7 +100,7 @@ impl ZooKeeper {
     }
 
     fn exchange(&mut self, request: &[u8]) -> io::Result<Vec<u8>> {
-        self.stream.write_all(&sized(request))?;
+        self.stream.send(&sized(request))?;
         let mut length = [0; 4];
         self.stream.read_exact(&mut length)?;
         let length = u32::from_be_bytes(length) as usize;

@@ -14,6 +14,7 @@ pub use route::Queue;
 use route::Route;
 use tailrace_core::settings::Settings;
 use tailrace_core::{Context, Error, Result, printable};
+use tailrace_net::Address;
 
 const REFRESH_EVERY: Duration = Duration::from_secs(10);
 /// The least time for which a failed broker is left alone.
@@ -54,26 +55,24 @@ impl Cluster {
 }
 
 fn addresses(text: &str) -> Result<Vec<String>, String> {
-    let is_good = |address: &str| {
-        let (host, port) = address.rsplit_once(':').unwrap_or_default();
-        !host.is_empty() && !host.contains(['/', '@']) && port.parse::<u16>().is_ok()
-    };
+    let is_host = |host: &str| !host.is_empty() && !host.contains(['/', '@']);
+    let is_good = |text: &String| Address::parse(text, None).is_ok_and(|address| is_host(&address.host));
     let mut list: Vec<_> =
         text.split([';', ',', ' ']).filter(|address| !address.is_empty()).map(str::to_owned).collect();
     list.sort();
-    match !list.is_empty() && list.iter().all(|address| is_good(address)) {
-        true => Ok(list),
-        false => Err("each name server must be HOST:PORT, such as mq1:9876".to_owned()),
+    if list.is_empty() || !list.iter().all(is_good) {
+        return Err("each name server must be HOST:PORT, such as mq1:9876".to_owned());
     }
+    Ok(list)
 }
 
 /// The name of a topic or group, if RocketMQ allows it. The error completes "KEY is VALUE, but ".
 pub fn check_name(name: &str) -> Result<String, String> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"%|_-".contains(&byte);
-    match name.len() <= 127 && name.bytes().all(is_legal) {
-        true => Ok(name.to_owned()),
-        false => Err("it must be at most 127 letters, digits and the signs % | _ -".to_owned()),
+    if name.len() > 127 || !name.bytes().all(is_legal) {
+        return Err("it must be at most 127 letters, digits and the signs % | _ -".to_owned());
     }
+    Ok(name.to_owned())
 }
 
 pub struct Client {

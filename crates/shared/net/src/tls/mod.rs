@@ -20,6 +20,7 @@ use tailrace_core::{Error, Result};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 pub use verify::{Scrutiny, Trust};
 
+use crate::address::without_brackets;
 use crate::{Intake, Io, Stream};
 
 /// Where Linux distributions keep their bundle of authorities.
@@ -206,8 +207,7 @@ impl Connector {
     /// The stream to talk to `host` over. The caller sets the timeout.
     pub async fn secure(&self, stream: impl Io, host: &str) -> io::Result<Stream> {
         let Some(connector) = &self.0 else { return Ok(Box::new(stream)) };
-        let name =
-            ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(io::Error::other)?;
+        let name = ServerName::try_from(without_brackets(host).to_owned()).map_err(io::Error::other)?;
         let cause = match connector.connect(name, stream).await {
             Ok(stream) => return Ok(Box::new(stream)),
             Err(cause) => cause,

@@ -167,16 +167,14 @@ fn advice(is_secure: bool, user: Option<&str>) -> String {
 
 /// The client takes an address with a port for a NameNode, and one without for an HA name service.
 fn url(address: &str, hadoop: &HadoopConfig) -> String {
-    let Some(authority) = address.strip_prefix("hdfs://") else {
+    let Some((name, port)) = address.strip_prefix("hdfs://").and_then(tailrace_net::split_port) else {
         return address.to_owned();
     };
-    let host = authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).map(|(host, _)| host);
-    let name = host.unwrap_or(authority);
     if hadoop.get(&format!("dfs.ha.namenodes.{name}")).is_some() {
         format!("hdfs://{name}")
     } else if let Some(only) = hadoop.get(&format!("dfs.namenode.rpc-address.{name}")) {
         format!("hdfs://{only}")
-    } else if host.is_none() {
+    } else if port.is_none() {
         format!("{address}:8020")
     } else {
         address.to_owned()

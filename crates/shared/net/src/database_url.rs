@@ -2,9 +2,11 @@
 
 use percent_encoding::percent_decode_str;
 
+use crate::address::{split_port, without_brackets};
+
 /// `[jdbc:]scheme://[user[:password]@]host[:port][,host[:port]]/database?name=value&...`, decoded.
 #[derive(Clone, Default)]
-pub struct Url {
+pub struct DatabaseUrl {
     /// What stands between any `jdbc:` and `://`, in lower case.
     pub scheme: String,
     /// Each host, without brackets, and its port.
@@ -17,7 +19,7 @@ pub struct Url {
 
 const ESCAPES: &str = "write @ / ? and & in a password as %40 %2F %3F and %26, or use the password key";
 
-impl Url {
+impl DatabaseUrl {
     /// Splits `url`. An error never quotes it, since any part of a broken URL may be a password.
     pub fn parse(url: &str) -> Result<Self, String> {
         let (scheme, rest) = url.trim().split_once("://").ok_or("the URL has no :// before its host")?;
@@ -60,14 +62,9 @@ impl Url {
 }
 
 fn host(text: &str) -> Result<(String, Option<u16>), String> {
-    let (name, port) = match text.rsplit_once(':') {
-        Some((name, port)) if !text.ends_with(']') => {
-            let bad = |_| format!("the URL has a port that is not a number up to 65535; {ESCAPES}");
-            (name, Some(port.parse().map_err(bad)?))
-        }
-        _ => (text, None),
-    };
-    let name = decode(name.trim_matches(['[', ']']))?;
+    let bad_port = || format!("the URL has a port that is not a number up to 65535; {ESCAPES}");
+    let (name, port) = split_port(text).ok_or_else(bad_port)?;
+    let name = decode(without_brackets(name))?;
     Ok((if name.is_empty() { "localhost".into() } else { name }, port))
 }
 
