@@ -98,7 +98,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
 
 fn cluster(settings: &mut Settings) -> Cluster {
     let mut cluster = Cluster::declare(settings, &["hostNames"], 9200);
-    if cluster.endpoints().iter().any(|endpoint| endpoint.port == 9300) {
+    if cluster.endpoints().iter().any(|endpoint| endpoint.address.port == 9300) {
         let key = if settings.has("url") { "url" } else { "hostNames" };
         settings
             .warn(key, "9300 is usually the transport port, and the sink needs HTTP")

@@ -3,9 +3,6 @@
 mod sink;
 mod source;
 
-use std::error::Error;
-use std::io;
-
 use tailrace_core::plan::Registry;
 use tailrace_core::settings::Settings;
 
@@ -24,15 +21,4 @@ fn bearer_token(settings: &mut Settings, help: &str) -> Option<String> {
         let fits = token.bytes().all(|byte| byte.is_ascii_graphic());
         if fits { Ok(token.to_owned()) } else { Err("it must be ASCII without spaces".to_owned()) }
     })
-}
-
-/// Keeps the cause, which hyper's own message leaves out, and its kind, which tells a hang-up.
-fn io_error(error: hyper::Error) -> io::Error {
-    let kind = match error.source().and_then(|cause| cause.downcast_ref::<io::Error>()) {
-        Some(cause) if cause.kind() == io::ErrorKind::NotConnected => io::ErrorKind::ConnectionReset,
-        Some(cause) => cause.kind(),
-        None if error.is_incomplete_message() => io::ErrorKind::UnexpectedEof,
-        None => io::ErrorKind::InvalidData,
-    };
-    io::Error::new(kind, error.source().map_or(error.to_string(), |cause| format!("{error}: {cause}")))
 }

@@ -1,12 +1,13 @@
-//! An HTTP client for sinks that write to a cluster: several addresses, a login, TLS and deadlines.
+//! The HTTP client of the `http`, `elasticsearch` and `doris` sinks: one or several servers, a login, TLS and
+//! deadlines.
 //!
 //! It uses no proxy and follows no redirect by itself.
 
 mod endpoint;
 mod link;
 
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, io};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -14,10 +15,11 @@ use bytes::Bytes;
 pub use endpoint::Endpoint;
 pub use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 pub use hyper::{Method, StatusCode};
-use link::Link;
+pub use link::io_error;
+use link::{Answer, Link};
 use tailrace_core::settings::Settings;
 use tailrace_core::{Context, Error, Host, Result};
-use tailrace_net::{ClientTls, Connector};
+use tailrace_net::{ClientTls, Connector, runtime};
 
 /// One request.
 pub struct Request {
@@ -41,11 +43,53 @@ pub struct Cluster {
     /// The value of `Authorization`.
     pub login: Option<HeaderValue>,
     tls: ClientTls,
-    connect_timeout: Duration,
-    request_timeout: Duration,
+    timeouts: Timeouts,
+}
+
+/// How long a server may take.
+#[derive(Clone, Copy)]
+pub struct Timeouts {
+    connect: Duration,
+    request: Duration,
+}
+
+impl Timeouts {
+    /// Declares and reads `connectTimeout` and `requestTimeout`, with a sink's own defaults.
+    pub fn declare(settings: &mut Settings, connect_millis: u64, request_millis: u64) -> Self {
+        let mut read = |key: &str, help, default| {
+            let timeout = settings.key(key, help).millis(default);
+            if timeout.is_zero() {
+                settings.error(key, format!("{key} is 0, but it must be longer"));
+            }
+            timeout
+        };
+        Self {
+            connect: read(
+                "connectTimeout",
+                "The longest wait for a connection, TLS included.",
+                connect_millis,
+            ),
+            request: read(
+                "requestTimeout",
+                "The longest that one request and its answer may take.",
+                request_millis,
+            ),
+        }
+    }
 }
 
 impl Cluster {
+    /// Declares and reads the TLS keys for these servers.
+    pub fn new(
+        settings: &mut Settings,
+        endpoints: Vec<Endpoint>,
+        login: Option<HeaderValue>,
+        timeouts: Timeouts,
+    ) -> Self {
+        let tls = ClientTls::configure_for(settings, endpoints.iter().any(|endpoint| endpoint.is_tls));
+        Self { endpoints, login, tls, timeouts }
+    }
+
     /// Declares and reads `url` under its `aliases`, `user`, `password`, the timeouts and the TLS keys.
     pub fn declare(settings: &mut Settings, aliases: &[&str], default_port: u16) -> Self {
         let help = format!(
@@ -60,25 +104,11 @@ impl Cluster {
             settings.error("password", "password is set, but user is not");
         }
         let login = user.and_then(|user| {
-            secret_header(&format!(
-                "Basic {}",
-                BASE64_STANDARD.encode(format!("{user}:{}", password.unwrap_or_default()))
-            ))
-            .ok()
+            let encoded = BASE64_STANDARD.encode(format!("{user}:{}", password.unwrap_or_default()));
+            secret_header(&format!("Basic {encoded}")).ok()
         });
-        let timeouts = [
-            ("connectTimeout", "The longest wait for a connection, TLS included.", 10_000),
-            ("requestTimeout", "The longest that one request and its answer may take.", 120_000),
-        ];
-        let [connect_timeout, request_timeout] = timeouts.map(|(key, help, default)| {
-            let timeout = settings.key(key, help).millis(default);
-            if timeout.is_zero() {
-                settings.error(key, format!("{key} is 0, but it must be longer"));
-            }
-            timeout
-        });
-        let tls = ClientTls::configure_for(settings, endpoints.iter().any(|endpoint| endpoint.is_tls));
-        Self { endpoints, login, tls, connect_timeout, request_timeout }
+        let timeouts = Timeouts::declare(settings, 10_000, 120_000);
+        Self::new(settings, endpoints, login, timeouts)
     }
 
     /// The servers.
@@ -121,11 +151,42 @@ impl Client {
     /// Asks the current server, or the next that takes a connection. If a connection that was kept
     /// turns out to be closed, the request is sent a second time.
     pub fn send(&mut self, request: &Request) -> Result<Response> {
-        if let Some(link) = self.kept.take()
-            && let Ok(answer) = self.exchange(link, request)?
-        {
-            return Ok(self.keep(answer));
+        whole(self.ask(request)?, self)
+    }
+
+    /// Like [`Self::send`], but the status stands even if the rest of the answer never comes.
+    pub fn send_for_status(&mut self, request: &Request) -> Result<StatusCode> {
+        Ok(self.ask(request)?.status())
+    }
+
+    /// Asks a server outside the list, with the same login, over a connection of its own.
+    pub fn send_to(&self, endpoint: &Endpoint, request: &Request) -> Result<Response> {
+        let link = self.connect(endpoint)?;
+        let (answer, _) = runtime()?.block_on(self.exchange(link, request)).context(|| failed(endpoint))?;
+        whole(answer, endpoint)
+    }
+
+    fn ask(&mut self, request: &Request) -> Result<Answer> {
+        let mut kept = self.kept.take();
+        loop {
+            let is_new = kept.is_none();
+            let link = kept.take().map_or_else(|| self.connect_to_any(), Ok)?;
+            match runtime()?.block_on(self.exchange(link, request)) {
+                Ok((answer, link)) => {
+                    self.kept = link;
+                    return Ok(answer);
+                }
+                // After a timeout it is useless to send again at once.
+                Err(cause) if is_new || cause.kind() == io::ErrorKind::TimedOut => {
+                    return Err(cause).context(|| failed(&self));
+                }
+                // The server may have closed the connection for being idle.
+                Err(_) => {}
+            }
         }
+    }
+
+    fn connect_to_any(&mut self) -> Result<Link> {
         let mut link = Err(Error::fatal("the sink has no url"));
         for _ in 0..self.cluster.endpoints.len() {
             link = self.connect(&self.cluster.endpoints[self.current]);
@@ -134,18 +195,7 @@ impl Client {
             }
             self.current = (self.current + 1) % self.cluster.endpoints.len();
         }
-        let answer = self.exchange(link?, request)??;
-        Ok(self.keep(answer))
-    }
-
-    /// Asks a server outside the list, with the same login, over a connection of its own.
-    pub fn send_to(&self, endpoint: &Endpoint, request: &Request) -> Result<Response> {
-        Ok(self.exchange(self.connect(endpoint)?, request)??.0)
-    }
-
-    fn keep(&mut self, (response, link): (Response, Option<Link>)) -> Response {
-        self.kept = link;
-        response
+        link
     }
 
     fn connect(&self, endpoint: &Endpoint) -> Result<Link> {
@@ -153,16 +203,12 @@ impl Client {
             return Err(Error::retry(format!("{endpoint} needs TLS; use https in url")));
         }
         let tls = if endpoint.is_tls { &self.tls } else { &Connector::default() };
-        let doing = format!("cannot connect to {endpoint}");
-        within(&doing, "connectTimeout", self.cluster.connect_timeout, Link::open(endpoint, tls))?
-            .context(|| doing)
+        let opening = Link::open(endpoint, tls, self.cluster.timeouts.connect);
+        runtime()?.block_on(opening).context(|| format!("cannot connect to {endpoint}"))
     }
 
-    /// The outer error is a timeout, after which it is useless to send again at once.
-    fn exchange(&self, link: Link, request: &Request) -> Result<Result<(Response, Option<Link>)>> {
-        let doing = format!("a request to {} failed", link.endpoint);
-        let exchange = link.exchange(request, self.cluster.login.clone());
-        Ok(within(&doing, "requestTimeout", self.cluster.request_timeout, exchange)?.context(|| doing))
+    async fn exchange(&self, link: Link, request: &Request) -> io::Result<(Answer, Option<Link>)> {
+        link.exchange(request, self.cluster.login.clone(), self.cluster.timeouts.request).await
     }
 }
 
@@ -172,7 +218,11 @@ impl fmt::Display for Client {
     }
 }
 
-fn within<T>(doing: &str, key: &str, limit: Duration, step: impl Future<Output = T>) -> Result<T> {
-    let outcome = tailrace_net::runtime()?.block_on(async { tokio::time::timeout(limit, step).await });
-    outcome.map_err(|_| Error::retry(format!("{doing}: no answer within {key} ({limit:?})")))
+fn whole(answer: Answer, server: impl fmt::Display) -> Result<Response> {
+    let (head, body) = answer.into_parts();
+    Ok(Response::from_parts(head, body.context(|| failed(server))?))
+}
+
+fn failed(server: impl fmt::Display) -> String {
+    format!("a request to {server} failed")
 }

@@ -2,10 +2,10 @@
 
 use std::convert::Infallible;
 use std::error::Error;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
@@ -14,27 +14,35 @@ use hyper::body::Frame;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, EXPECT, HOST, HeaderValue};
 use hyper_util::rt::TokioIo;
-use tailrace_net::Connector;
+use tailrace_net::{Address, Connector};
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
-use crate::{Endpoint, Request, Response};
+use crate::{Endpoint, Request};
 
 const ANSWER_BYTES_MAX: usize = 64 << 20;
 /// How long a body waits to be asked for, since a proxy may never ask.
 const CONTINUE_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Link {
-    pub endpoint: Endpoint,
+    endpoint: Endpoint,
     sender: SendRequest<UnsyncBoxBody<Bytes, Infallible>>,
     driver: AbortHandle,
 }
 
+/// An answer whose head has come, with its body or the reason why that has not.
+pub type Answer = hyper::Response<io::Result<Bytes>>;
+
 impl Link {
-    pub async fn open(endpoint: &Endpoint, tls: &Connector) -> io::Result<Self> {
-        let socket = tailrace_net::connect(&endpoint.host, endpoint.port).await?;
-        let stream = TokioIo::new(tls.secure(socket, &endpoint.host).await?);
-        let (sender, connection) = http1::handshake(stream).await.map_err(|cause| explain(&cause))?;
+    pub async fn open(endpoint: &Endpoint, tls: &Connector, timeout: Duration) -> io::Result<Self> {
+        let Address { host, port } = &endpoint.address;
+        let opening = async {
+            let stream = tls.secure(tailrace_net::connect(host, *port).await?, host).await?;
+            // Names are written as Java's clients write them, for servers that mind their case.
+            let handshake = http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream));
+            handshake.await.map_err(io_error)
+        };
+        let (sender, connection) = within("connectTimeout", timeout, Instant::now(), opening).await?;
         Ok(Self { endpoint: endpoint.clone(), sender, driver: tokio::spawn(connection).abort_handle() })
     }
 
@@ -43,8 +51,10 @@ impl Link {
         mut self,
         request: &Request,
         login: Option<HeaderValue>,
-    ) -> io::Result<(Response, Option<Self>)> {
-        let (asked, is_sent) = (Arc::new(Notify::new()), Arc::new(AtomicBool::new(request.body.is_empty())));
+        timeout: Duration,
+    ) -> io::Result<(Answer, Option<Self>)> {
+        let start = Instant::now();
+        let (asked, is_sent) = (Arc::new(Notify::new()), Arc::new(AtomicBool::new(false)));
         let waits = request.headers.contains_key(EXPECT) && !request.body.is_empty();
         let body = {
             let (asked, is_sent, bytes) = (asked.clone(), is_sent.clone(), request.body.clone());
@@ -56,11 +66,10 @@ impl Link {
                 Ok(Frame::data(bytes))
             })
         };
-        let Endpoint { host, port, prefix, .. } = &self.endpoint;
         let mut outgoing = hyper::Request::builder()
             .method(&request.method)
-            .uri(format!("{prefix}{}", request.target))
-            .header(HOST, format!("{host}:{port}"))
+            .uri(format!("{}{}", self.endpoint.prefix, request.target))
+            .header(HOST, self.endpoint.authority())
             .header(CONTENT_LENGTH, request.body.len())
             .body(StreamBody::new(body).boxed_unsync())
             .map_err(io::Error::other)?;
@@ -68,13 +77,20 @@ impl Link {
         outgoing.headers_mut().extend(login.map(|login| (AUTHORIZATION, login)));
         hyper::ext::on_informational(&mut outgoing, move |_| asked.notify_one());
 
-        self.sender.ready().await.map_err(|cause| explain(&cause))?;
-        let (head, body) =
-            self.sender.send_request(outgoing).await.map_err(|cause| explain(&cause))?.into_parts();
-        let body = Limited::new(body, ANSWER_BYTES_MAX).collect().await.map_err(|cause| explain(&*cause))?;
-        // A server that answers early may have left part of the request unread.
-        let is_clean = is_sent.load(Ordering::Relaxed) && head.status.is_success();
-        Ok((Response::from_parts(head, body.to_bytes()), is_clean.then_some(self)))
+        let asking = async {
+            self.sender.ready().await.map_err(io_error)?;
+            self.sender.send_request(outgoing).await.map_err(io_error)
+        };
+        let (head, body) = within("requestTimeout", timeout, start, asking).await?.into_parts();
+        let reading = async {
+            let body = Limited::new(body.map_err(io_error), ANSWER_BYTES_MAX).collect().await;
+            Ok(body.map_err(io::Error::other)?.to_bytes())
+        };
+        let body = within("requestTimeout", timeout, start, reading).await;
+        // A server that was offered the body may answer early, and leave all or part of it unread.
+        let is_request_read = !waits || (is_sent.load(Ordering::Relaxed) && head.status.is_success());
+        let kept = (is_request_read && body.is_ok()).then_some(self);
+        Ok((Answer::from_parts(head, body), kept))
     }
 }
 
@@ -84,8 +100,24 @@ impl Drop for Link {
     }
 }
 
-/// Adds the causes, which hyper's own message leaves out.
-fn explain(error: &dyn Error) -> io::Error {
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    io::Error::other(causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}")))
+/// Fails `step` once `limit`, which is the value of `key`, has passed since `start`.
+async fn within<T>(
+    key: &str,
+    limit: Duration,
+    start: Instant,
+    step: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    let late = |_| io::Error::new(ErrorKind::TimedOut, format!("no answer within {key} ({limit:?})"));
+    tokio::time::timeout(limit.saturating_sub(start.elapsed()), step).await.map_err(late)?
+}
+
+/// An error of hyper's with its cause, which its own message leaves out, and its kind, which tells a hang-up.
+pub fn io_error(error: hyper::Error) -> io::Error {
+    let kind = match error.source().and_then(|cause| cause.downcast_ref::<io::Error>()) {
+        Some(cause) if cause.kind() == ErrorKind::NotConnected => ErrorKind::ConnectionReset,
+        Some(cause) => cause.kind(),
+        None if error.is_incomplete_message() => ErrorKind::UnexpectedEof,
+        None => ErrorKind::InvalidData,
+    };
+    io::Error::new(kind, error.source().map_or(error.to_string(), |cause| format!("{error}: {cause}")))
 }

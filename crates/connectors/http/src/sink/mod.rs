@@ -3,19 +3,17 @@
 //! Each event is a request and a checkpoint of its own. A failure rolls back all since the last
 //! checkpoint, so with larger ones the events before a refused one would be sent again at every retry.
 
-mod client;
 mod verdict;
 
 use std::time::Duration;
 
-use client::{Client, Endpoint};
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{AtLeastOnce, Recorder};
 use tailrace_core::{Batch, Error, Fate, Result, Tally};
-use tailrace_net::ClientTls;
+use tailrace_http_client::{Client, Cluster, Endpoint, Method, Request, Timeouts, secret_header};
 use verdict::{Verdict, Verdicts};
 
 pub const COMPONENT: Component<SinkPlan> = Component {
@@ -28,26 +26,18 @@ pub const COMPONENT: Component<SinkPlan> = Component {
 fn configure(settings: &mut Settings) -> SinkPlan {
     // A webhook's path or query is often its password.
     let endpoint = settings.key("endpoint", "The http or https URL to post to.").secret().needed();
-    let endpoint = endpoint.parsed("URL", Endpoint::parse).unwrap_or_default();
-    if endpoint.has_user {
+    let parse =
+        |text: &str| Endpoint::parse(text).ok_or("it is not a URL such as https://host:8443/path".into());
+    let endpoint = endpoint.parsed("URL", parse).unwrap_or_default();
+    if endpoint.has_login {
         settings.warn("endpoint", "as in Flume, the user and password in endpoint are not sent");
     }
     let proxy = if endpoint.is_tls { "https.proxyHost" } else { "http.proxyHost" };
     if settings.environment.properties.contains_key(proxy) {
         settings.warn("endpoint", format!("-D{proxy} is not used; the sink connects directly"));
     }
-    let timeouts = [
-        ("connectTimeout", "The longest wait for a connection, TLS included.", 5000),
-        // A server that answers too late has the event all the same, and gets it again at every retry.
-        ("requestTimeout", "The longest wait for the answer to a request.", 30_000),
-    ];
-    let timeouts = timeouts.map(|(key, help, millis)| {
-        let timeout = settings.key(key, help).millis(millis);
-        if timeout.is_zero() {
-            settings.error(key, format!("{key} is 0, but it must be longer"));
-        }
-        timeout
-    });
+    // A server that answers too late has the event all the same, and gets it again at every retry.
+    let timeouts = Timeouts::declare(settings, 5000, 30_000);
     let mut headers = HeaderMap::new();
     for (key, name) in [("contentTypeHeader", CONTENT_TYPE), ("acceptHeader", ACCEPT)] {
         let parse = |text: &str| text.parse().map_err(|_| "it holds a control character".to_owned());
@@ -56,20 +46,21 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         headers.insert(name, value.unwrap_or(HeaderValue::from_static("text/plain")));
     }
     let token = crate::bearer_token(settings, "Sent as `Authorization: Bearer` with each request.");
-    headers.extend(token.and_then(|token| Some((AUTHORIZATION, format!("Bearer {token}").parse().ok()?))));
-    let tls = ClientTls::configure_for(settings, endpoint.is_tls);
+    let login = token.and_then(|token| secret_header(&format!("Bearer {token}")).ok());
+    let destination = Destination { kind: "http".into(), address: endpoint.origin() };
+    let server = Cluster::new(settings, vec![endpoint], login, timeouts);
     let verdicts = Verdicts::configure(settings);
     settings.no_effect("checkpointInterval", "each event is committed as soon as it is answered");
-    let destination = Destination { kind: "http".into(), address: endpoint.to_string() };
     let plan = SinkPlan::at_least_once(destination, Duration::ZERO, move |context| {
-        let client = Client::new(endpoint.clone(), headers.clone(), tls.open()?, timeouts);
-        Ok(HttpSink { client, verdicts: verdicts.clone(), tally: context.tally })
+        let client = server.open(&*context.host)?;
+        Ok(HttpSink { client, headers: headers.clone(), verdicts: verdicts.clone(), tally: context.tally })
     });
     SinkPlan { write_limit: 1, ..plan }
 }
 
 struct HttpSink {
     client: Client,
+    headers: HeaderMap,
     verdicts: Verdicts,
     tally: Tally,
 }
@@ -81,8 +72,14 @@ impl AtLeastOnce for HttpSink {
                 self.tally.add(Fate::Dropped("empty".into()), 1);
                 continue;
             }
-            let status = self.client.post(event)?;
-            let answer = || format!("{} answered {status}", self.client.endpoint());
+            let mut headers = self.headers.clone();
+            if let Ok(id) = event.id().as_bytes().escape_ascii().to_string().parse() {
+                headers.insert("tailrace-event-id", id);
+            }
+            let body = event.body().to_vec().into();
+            let request = Request { method: Method::POST, target: String::new(), headers, body };
+            let status = self.client.send_for_status(&request)?;
+            let answer = || format!("{} answered {status}", self.client);
             match self.verdicts.of(status) {
                 Verdict::Delivered => {}
                 Verdict::Rejected => recorder.reject(event, &answer()),

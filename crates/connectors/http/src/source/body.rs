@@ -7,6 +7,7 @@ use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONTENT_ENCODING, HeaderMap};
+use tailrace_http_client::io_error;
 use tailrace_net::{Charge, Intake};
 
 use super::Refusal;
@@ -40,7 +41,7 @@ pub async fn receive(
         let step = async {
             while bytes.len() < enough {
                 let Some(frame) = body.frame().await else { return Ok(false) };
-                let frame = frame.map_err(|cause| Refusal::bad(crate::io_error(cause).to_string()))?;
+                let frame = frame.map_err(|cause| Refusal::bad(io_error(cause).to_string()))?;
                 if let Some(data) = frame.data_ref() {
                     check_size(bytes.len() + data.len(), most)?;
                     charge.set(bytes.len() + data.len()).map_err(Refusal::busy)?;

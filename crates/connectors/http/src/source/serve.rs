@@ -55,7 +55,7 @@ pub async fn connection(connection: Connection, tls: Acceptor, config: Arc<Confi
         _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut stream, &mut nowhere)) => {}
         () = intake.stopping() => {}
     }
-    outcome.map_err(crate::io_error)
+    outcome.map_err(tailrace_http_client::io_error)
 }
 
 async fn respond(
