@@ -19,23 +19,34 @@ impl Decimal {
     pub fn parse(text: &str) -> Option<Self> {
         match text.parse::<i64>() {
             Ok(whole) => Some(Self::new(whole.into(), 0)),
-            Err(_) => Self::parse_any(text),
+            Err(_) => Self::parse_to(text, i32::MAX),
         }
     }
 
-    fn parse_any(text: &str) -> Option<Self> {
-        let (sign, unsigned) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+    /// Like [`Self::parse`], but digits beyond `places` decimal places are rounded half away from zero.
+    pub fn parse_to(text: &str, places: i32) -> Option<Self> {
+        let sign = if text.starts_with('-') { -1 } else { 1 };
+        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
         let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
         if whole.is_empty() && fraction.is_empty() {
             return None;
         }
         let fraction = fraction.trim_end_matches('0');
-        let push = |value: i128, c: char| value.checked_mul(10)?.checked_add(c.to_digit(10)?.into());
-        let digits = whole.chars().chain(fraction.chars()).try_fold(0, push)?;
-        let exponent =
-            i32::from(exponent.parse::<i16>().ok()?).checked_sub(fraction.len().try_into().ok()?)?;
-        Some(Self::new(sign * digits, exponent))
+        // The power of ten that the next digit stands for.
+        let mut power = i64::from(exponent.parse::<i16>().ok()?) + whole.len() as i64 - 1;
+        let lowest_kept = -i64::from(places);
+        let mut digits = 0_i128;
+        for byte in whole.bytes().chain(fraction.bytes()) {
+            let digit = char::from(byte).to_digit(10)?;
+            if power >= lowest_kept {
+                digits = digits.checked_mul(10)?.checked_add(digit.into())?;
+            } else if power == lowest_kept - 1 && digit >= 5 {
+                digits = digits.checked_add(1)?;
+            }
+            power -= 1;
+        }
+        Some(Self::new(sign * digits, (power + 1).max(lowest_kept).try_into().ok()?))
     }
 
     /// The number times ten to the power of `shift`, rounded down, and whether that is exact.

@@ -4,7 +4,7 @@
 //! window's end its results go out, and later batches remove its entries a few at a time.
 
 mod clock;
-mod decimal;
+mod fixed;
 mod shape;
 
 use std::sync::Arc;

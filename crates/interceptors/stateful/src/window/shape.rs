@@ -12,7 +12,7 @@ use tailrace_json::lex::unquoted;
 use tailrace_json::{Scanner, TimeReader, TimeUse};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::decimal::Decimal;
+use super::fixed::Fixed;
 
 const KEY_BYTES_MAX: usize = 4096;
 /// Ends each part of a key. JSON text cannot hold it.
@@ -41,7 +41,7 @@ pub struct Reading {
     pub time: i64,
     /// The JSON text of each part of the key, each followed by [`SEPARATOR`].
     pub key: String,
-    values: Vec<Option<Decimal>>,
+    values: Vec<Option<Fixed>>,
 }
 
 /// What is known of one key in one window.
@@ -54,9 +54,9 @@ pub struct Totals {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Aggregate {
     count: u64,
-    sum: Decimal,
-    min: Decimal,
-    max: Decimal,
+    sum: Fixed,
+    min: Fixed,
+    max: Fixed,
 }
 
 impl Stored for Totals {
@@ -72,7 +72,7 @@ impl Totals {
         for (aggregate, value) in self.values.iter_mut().zip(&reading.values) {
             let Some(value) = *value else { continue };
             let Aggregate { count, sum, min, max } =
-                aggregate.unwrap_or(Aggregate { count: 0, sum: Decimal::default(), min: value, max: value });
+                aggregate.unwrap_or(Aggregate { count: 0, sum: Fixed::default(), min: value, max: value });
             let sum = sum.checked_add(value)?;
             *aggregate = Some(Aggregate { count: count + 1, sum, min: min.min(value), max: max.max(value) });
         }
@@ -143,8 +143,7 @@ impl Shape {
         reading.values.clear();
         for column in &self.values {
             let number = |text: Cow<'_, str>| {
-                Decimal::parse(&text)
-                    .ok_or_else(|| format!("\"{}\" is not a number below 10^26", column.name))
+                Fixed::parse(&text).ok_or_else(|| format!("\"{}\" is not a number below 10^26", column.name))
             };
             reading.values.push(self.text(column, event).map(number).transpose()?);
         }

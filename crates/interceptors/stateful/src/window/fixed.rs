@@ -3,31 +3,19 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use tailrace_json::Decimal;
 
-const PLACES: u32 = 12;
-const ONE: u128 = 10_u128.pow(PLACES);
+const PLACES: i32 = 12;
+const ONE: u128 = 10_u128.pow(PLACES as u32);
 
 /// A number with twelve decimal places, below about 10^26.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Decimal(i128);
+pub struct Fixed(i128);
 
-impl Decimal {
+impl Fixed {
     /// Reads a number such as `-12.5` or `1e6`, rounding further places half away from zero.
     pub fn parse(text: &str) -> Option<Self> {
-        let (number, exponent) = text.trim().split_once(['e', 'E']).unwrap_or((text.trim(), "0"));
-        let digits = number.strip_prefix(['-', '+']).unwrap_or(number);
-        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-        let mut digits = whole.bytes().chain(fraction.bytes());
-        if whole.len() + fraction.len() == 0 || !digits.clone().all(|digit| digit.is_ascii_digit()) {
-            return None;
-        }
-        let kept = whole.len() as i64 + i64::from(exponent.parse::<i16>().ok()?) + i64::from(PLACES);
-        let mut units = 0_i128;
-        for _ in 0..kept {
-            units = units.checked_mul(10)?.checked_add(i128::from(digits.next().unwrap_or(b'0') - b'0'))?;
-        }
-        let units = units.checked_add(i128::from(kept >= 0 && digits.next() >= Some(b'5')))?;
-        Some(Self(if number.starts_with('-') { -units } else { units }))
+        Decimal::parse_to(text.trim(), PLACES)?.exactly(PLACES).map(Self)
     }
 
     pub fn checked_add(self, other: Self) -> Option<Self> {
@@ -35,7 +23,7 @@ impl Decimal {
     }
 }
 
-impl fmt::Display for Decimal {
+impl fmt::Display for Fixed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (sign, units) = (if self.0 < 0 { "-" } else { "" }, self.0.unsigned_abs());
         write!(f, "{sign}{}", units / ONE)?;
@@ -48,11 +36,11 @@ impl fmt::Display for Decimal {
 
 #[cfg(test)]
 mod tests {
-    use super::Decimal;
+    use super::Fixed;
 
     #[test]
     fn numbers_are_read_exactly() {
-        let shown = |text| Decimal::parse(text).map_or("no".to_owned(), |number| number.to_string());
+        let shown = |text| Fixed::parse(text).map_or("no".to_owned(), |number| number.to_string());
         let cases = [
             ("0", "0"),
             ("-0.10", "-0.1"),
@@ -62,6 +50,14 @@ mod tests {
             ("9007199254740993", "9007199254740993"),
             ("0.0000000000005", "0.000000000001"),
             ("9e-14", "0"),
+            ("-5e-13", "-0.000000000001"),
+            ("0.9999999999995", "1"),
+            ("0.1000000000000000055511151231257827021181583404541015625", "0.1"),
+            ("99999999999999999999999999.9999999999994", "99999999999999999999999999.999999999999"),
+            ("+.5", "0.5"),
+            ("0e30000", "0"),
+            ("1.00000000000000x", "no"),
+            ("+-1", "no"),
             ("1e27", "no"),
             ("1e99999", "no"),
             ("NaN", "no"),
@@ -69,6 +65,8 @@ mod tests {
             ("-", "no"),
             ("", "no"),
         ];
-        cases.into_iter().for_each(|(text, expected)| assert_eq!(shown(text), expected, "{text}"));
+        for (text, expected) in cases {
+            assert_eq!(shown(text), expected, "{text}");
+        }
     }
 }
