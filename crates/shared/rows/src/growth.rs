@@ -31,7 +31,7 @@ pub struct Grown {
 }
 
 /// Where in a table a column is.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Site {
     /// Its full name, such as `items.element.sku`. That of the row itself is empty.
     pub path: String,
@@ -48,11 +48,11 @@ impl Site {
 
     /// The site of a column inside this one.
     pub fn of(&self, field: &Field) -> Self {
-        let is_marked = field.metadata().get(DOC).is_some_and(|doc| doc == INFERRED_DOC);
+        let has_inferred_doc = field.metadata().get(DOC).is_some_and(|doc| doc == INFERRED_DOC);
         Self {
             path: self.path_of(field.name()),
             depth: self.depth + 1,
-            is_inferred: self.is_inferred || is_marked,
+            is_inferred: self.is_inferred || has_inferred_doc,
         }
     }
 

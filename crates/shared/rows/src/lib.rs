@@ -25,7 +25,7 @@ mod kind;
 mod mapping;
 mod misfit;
 mod place;
-mod record;
+mod reading;
 mod rest;
 mod rows;
 mod scalar;

@@ -15,11 +15,11 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field};
 
-use crate::column::{Column, Values};
+use crate::column::{Column, Record, Values};
 use crate::cursor::{Cursor, Member};
 use crate::growth::{Growth, Room};
 use crate::kind::{DIGITS_MAX, Kind, is_usable};
-use crate::record::{Reading, Record};
+use crate::reading::Reading;
 use crate::rest::{self, Rest};
 use crate::{DOC, INFERRED_DOC, Misfit, REST, Unknown};
 

@@ -6,13 +6,13 @@ use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
 use arrow_schema::{Fields, SchemaRef};
 use tailrace_core::{Count, Error, Event, Result, Tally};
 
-use crate::column::finish_all;
+use crate::column::{Record, finish_all};
 use crate::cursor::Cursor;
 use crate::growth::{Growth, Room, Site};
 use crate::mapping::position;
 use crate::misfit::shown_name;
 use crate::place::{Mode, Placer};
-use crate::record::{Reading, Record};
+use crate::reading::Reading;
 use crate::{Format, Mapping, Misfit, REST, Unknown};
 
 /// A sink counts by column under at most this many names, since those come from events.

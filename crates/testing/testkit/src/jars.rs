@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result, bail};
+
+use crate::jvm::maven;
 
 /// Some artifacts with their runtime dependencies. Keep each server's set apart: mixed together, they
 /// downgrade each other's Netty and Jackson.
@@ -26,16 +27,9 @@ impl JarSet {
         let pom = self.pom()?;
         let folder = crate::cached("jars", self.name, pom.as_bytes(), |folder| {
             fs::write(folder.join("pom.xml"), &pom)?;
-            let mut maven = Command::new("mvn");
-            maven.current_dir(folder).env("MAVEN_OPTS", crate::java::QUICK_START.join(" "));
-            maven.args([
-                "-B",
-                "-q",
-                "dependency:copy-dependencies",
-                "-DincludeScope=runtime",
-                "-DoutputDirectory=lib",
-            ]);
-            crate::run(&mut maven).map(drop).with_context(|| format!("cannot fetch the {} jars", self.name))
+            let copy = ["dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=lib"];
+            let fetched = crate::run(maven(folder).args(copy));
+            fetched.map(drop).with_context(|| format!("cannot fetch the {} jars", self.name))
         })?;
         Ok(folder.join("lib"))
     }

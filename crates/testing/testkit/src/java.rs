@@ -7,15 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::JarSet;
-
-/// These halve a JVM's start-up and cripple its peak speed.
-pub(crate) const QUICK_START: &[&str] = &[
-    "-Xmx512m",
-    "-XX:TieredStopAtLevel=1",
-    "-XX:+UseSerialGC",
-    "-XX:+UnlockDiagnosticVMOptions",
-    "-XX:-BytecodeVerificationRemote",
-];
+use crate::jvm::QUICK_START;
 
 /// A class path and JVM options. The default is the bare JDK, tuned to start quickly.
 #[derive(Clone, Debug, Default)]

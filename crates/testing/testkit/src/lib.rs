@@ -31,6 +31,7 @@ pub mod hdfs;
 pub mod iceberg;
 mod jars;
 mod java;
+mod jvm;
 pub mod kafka;
 mod kdc;
 pub mod mariadb;

@@ -5,6 +5,7 @@ mod custom;
 mod fields;
 mod fortigate;
 mod framing;
+mod header;
 mod host;
 mod parser;
 mod scan;

@@ -11,10 +11,10 @@ use tailrace_core::{BatchBuilder, Tally};
 use tailrace_java::{Captures, Charset, OnMalformed, without_mark};
 
 use super::custom::CustomFormat;
-use super::fields::{self, Fields};
+use super::fields::Fields;
 use super::framing::{Part, Trailers};
-use super::scan;
 use super::time::{Calendar, Zones};
+use super::{header, scan};
 
 const STATUS: &str = "flume.syslog.status";
 
@@ -134,7 +134,7 @@ impl<'a> Parser<'a> {
         to: &mut BatchBuilder,
     ) -> bool {
         let names = ["priority", "version"];
-        let Some((priority, header)) = fields::priority(message).filter(|_| part != Part::Rest) else {
+        let Some((priority, rest)) = header::priority(message).filter(|_| part != Part::Rest) else {
             to.push(message);
             put_facility(0, to);
             self.put_fields(&Fields::default(), names, to);
@@ -142,7 +142,7 @@ impl<'a> Parser<'a> {
         };
         let zone = &self.syntax.zones.default;
         let custom = custom.and_then(|custom| custom.fields(message, zone, &mut self.captures));
-        let fields = custom.unwrap_or_else(|| Fields { priority, ..Fields::read(header, &self.calendar) });
+        let fields = custom.unwrap_or_else(|| Fields { priority, ..header::read(rest, &self.calendar) });
         to.push(self.body(message, &fields));
         put_facility(scan::value(priority), to);
         self.put_fields(&fields, names, to);
@@ -164,12 +164,12 @@ impl<'a> Parser<'a> {
             decoded = charset.decode(message, OnMalformed::Replace).unwrap_or_default();
             decoded.as_bytes()
         };
-        let Some((priority, header)) = fields::priority(text).filter(|_| part != Part::Rest) else {
+        let Some((priority, rest)) = header::priority(text).filter(|_| part != Part::Rest) else {
             to.push(message);
             self.put_fields(&Fields::default(), names, to);
             return false;
         };
-        let fields = Fields { priority, ..Fields::read(header, &self.calendar) };
+        let fields = Fields { priority, ..header::read(rest, &self.calendar) };
         // A cut may fall inside a character.
         let is_valid = part == Part::Head || charset.decode(message, OnMalformed::Fail).is_ok();
         match self.body(text, &fields) {

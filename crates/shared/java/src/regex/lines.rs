@@ -10,9 +10,10 @@ use regex_automata::nfa::thompson::{self, NFA, State};
 use regex_automata::util::look::Look;
 use regex_automata::util::primitives::StateID;
 
-use super::translate::LINE_BREAKS;
 use super::{COMPILED_BYTES_MAX, TooComplex};
 
+/// The characters that end a line in Java.
+pub(super) const LINE_BREAKS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
 /// What one search may hold. A greedy repeat takes about 25 bytes for each character that it passes over.
 const SEARCH_BYTES_MAX: usize = 256 << 20;
 

@@ -17,9 +17,9 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use lines::LineRegex;
+use lines::{LINE_BREAKS, LineRegex};
 pub use replace::Replacement;
-use translate::{Anchors, LINE_BREAKS, Translation, translate};
+use translate::{Anchors, Translation, translate};
 
 const BACKTRACK_LIMIT: usize = 10_000_000;
 const COMPILED_BYTES_MAX: usize = 64 << 20;

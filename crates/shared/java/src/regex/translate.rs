@@ -1,9 +1,8 @@
 //! From Java's regex syntax to the one that `regex` and `fancy-regex` share.
 
 use super::classes::{property, shorthand};
-use super::lines::Anchor;
+use super::lines::{Anchor, LINE_BREAKS};
 
-pub(super) const LINE_BREAKS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
 const BREAKS: &str = r"\n\r\x85\x{2028}\x{2029}";
 const NOTHING: &str = r"[^\x00-\x{10ffff}]";
 const NESTING_MAX: usize = 50;

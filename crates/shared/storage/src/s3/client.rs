@@ -1,25 +1,18 @@
 //! One bucket, behind blocking calls with deadlines.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures::TryStreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder, Checksum};
-use object_store::multipart::MultipartStore;
 use object_store::path::Path;
-use object_store::{Certificate, ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{Certificate, ClientOptions, RetryConfig};
 use tailrace_core::{Context, Error, Result, printable};
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 
 use super::S3Options;
 use super::profile::{Login, Profile};
-use super::upload::S3Upload;
-use crate::{Entry, Objects, Upload};
 
-const CONCURRENCY: usize = 8;
 /// How many parts are on their way at once, over all of a client's uploads.
 const PARTS_IN_FLIGHT: usize = 4;
 /// The client's own retries ride out a throttled request. Longer outages are the runtime's to retry.
@@ -40,7 +33,7 @@ pub(super) struct Bucket {
     pub store: AmazonS3,
     pub runtime: &'static Runtime,
     pub in_flight: Arc<Semaphore>,
-    address: Arc<str>,
+    pub address: Arc<str>,
 }
 
 impl Bucket {
@@ -103,67 +96,9 @@ impl Bucket {
         self.runtime.block_on(call).map_err(failed)
     }
 
-    fn key(&self, path: &str) -> Result<Path> {
+    pub fn key(&self, path: &str) -> Result<Path> {
         let why = "has an empty folder name, a . or .. folder, or a control character";
         Path::parse(path).map_err(|_| Error::fatal(format!("{}{} {why}", self.address, printable(path))))
-    }
-}
-
-impl Objects for Bucket {
-    fn begin(&self, path: &str) -> Result<Box<dyn Upload>> {
-        Ok(Box::new(S3Upload::new(self.clone(), self.key(path)?)))
-    }
-
-    fn len(&self, path: &str) -> Result<Option<u64>> {
-        let key = self.key(path)?;
-        self.call("look at", &key, async { Ok(found(self.store.head(&key).await)?.map(|meta| meta.size)) })
-    }
-
-    fn read(&self, path: &str, range: Option<Range<u64>>) -> Result<Bytes> {
-        let key = self.key(path)?;
-        let Some(range) = range else {
-            return self.call("read", &key, async { self.store.get(&key).await?.bytes().await });
-        };
-        if range.is_empty() {
-            return Ok(Bytes::new());
-        }
-        let bytes = self.call("read", &key, self.store.get_range(&key, range.clone()))?;
-        if (bytes.len() as u64) < range.end - range.start {
-            return Err(Error::retry(format!("{}/{key} is shorter than {} bytes", self.address, range.end)));
-        }
-        Ok(bytes)
-    }
-
-    fn walk(&self, dir: &str) -> Result<Vec<Entry>> {
-        let prefix = self.key(dir)?;
-        let entries = self.store.list(Some(&prefix)).map_ok(|meta| Entry {
-            path: meta
-                .location
-                .as_ref()
-                .get(prefix.as_ref().len()..)
-                .unwrap_or_default()
-                .trim_start_matches('/')
-                .to_owned(),
-            len: meta.size,
-            modified_ms: meta.last_modified.timestamp_millis(),
-        });
-        let entries: Vec<_> = self.call("list", &prefix, entries.try_collect())?;
-        // Some tools mark a folder with an empty object of its name.
-        Ok(entries.into_iter().filter(|entry| !entry.path.is_empty()).collect())
-    }
-
-    fn delete(&self, path: &str) -> Result<()> {
-        let key = self.key(path)?;
-        self.call("remove", &key, async { found(self.store.delete(&key).await).map(drop) })
-    }
-
-    fn abandon(&self, path: &str, id: &str) -> Result<()> {
-        let key = self.key(path)?;
-        self.call("abort the upload of", &key, self.store.abort_multipart(&key, &id.to_owned()))
-    }
-
-    fn parallelism(&self) -> usize {
-        CONCURRENCY
     }
 }
 
@@ -185,13 +120,6 @@ fn client_options(profile: &Profile, options: &S3Options) -> Result<ClientOption
         client = certificates.into_iter().fold(client, ClientOptions::with_root_certificate);
     }
     Ok(client)
-}
-
-fn found<T>(outcome: object_store::Result<T>) -> object_store::Result<Option<T>> {
-    match outcome {
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
-        outcome => outcome.map(Some),
-    }
 }
 
 /// The server's code and message alone: the rest of its answer may repeat the request, token included.

@@ -5,6 +5,8 @@
 
 #[cfg(feature = "s3")]
 mod client;
+#[cfg(feature = "s3")]
+mod objects;
 mod profile;
 #[cfg(feature = "s3")]
 mod upload;

@@ -135,10 +135,8 @@ fn database_4() -> Result<Postgres> {
 fn home_4() -> Result<PathBuf> {
     let recipe = [RELEASE_4, SCHEMA_4, DRIVER_4].concat();
     let unpacked = crate::cached("jars", "hive-4-scripts", recipe.as_bytes(), |folder| {
-        let mut maven = Command::new("mvn");
-        maven.current_dir(folder).env("MAVEN_OPTS", crate::java::QUICK_START.join(" "));
-        maven.args(["-B", "-q", "dependency:copy", "-DoutputDirectory=.", "-Dmdep.stripVersion"]);
-        crate::run(maven.arg(format!("-Dartifact={RELEASE_4}")))?;
+        let copy = ["dependency:copy", "-DoutputDirectory=.", "-Dmdep.stripVersion"];
+        crate::run(crate::jvm::maven(folder).args(copy).arg(format!("-Dartifact={RELEASE_4}")))?;
         let archive = folder.join("hive-standalone-metastore-server-bin.tar.gz");
         let mut tar = Command::new("tar");
         tar.current_dir(folder).arg("-xzf").arg(&archive).arg("--wildcards");

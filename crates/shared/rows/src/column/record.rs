@@ -4,36 +4,20 @@ use std::collections::HashMap;
 
 use arrow_schema::{DataType, FieldRef, Fields};
 
-use crate::column::Column;
+use super::Column;
 use crate::cursor::{Cursor, Name};
 use crate::growth::{Growth, Site};
 use crate::kind::{Kind, SiblingName};
 use crate::misfit::shown_name;
-use crate::time::Times;
+use crate::reading::Reading;
 use crate::{Misfit, REST, Unknown};
 
 /// How many names beyond its columns' a record remembers, and how long each may be.
 const EXTRA_NAMES: usize = 256;
 const NAME_BYTES: usize = 256;
 
-/// What every column needs while it reads.
-pub(crate) struct Reading {
-    pub times: Times,
-    /// Here [`Unknown::Auto`] means that the field goes to `_rest`.
-    pub unknown: Unknown,
-    pub counts: Counts,
-    /// The names of ignored fields that nobody has been told of.
-    pub new_names: Vec<String>,
-}
-
-/// How many values had no column.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Counts {
-    pub ignored: u64,
-    pub in_rest: u64,
-}
-
 /// The columns of a row, or of a struct.
+#[derive(Default)]
 pub(crate) struct Record {
     pub site: Site,
     pub columns: Vec<Column>,
@@ -58,22 +42,7 @@ pub(crate) struct Record {
 
 impl Record {
     pub fn new(fields: &Fields, site: Site, growth: &Growth) -> Result<Self, String> {
-        let (columns, from_header, siblings, exact, folded, sibling_names, names, index_of) =
-            Default::default();
-        let (rest, follows) = (None, vec![0]);
-        let mut record = Self {
-            site,
-            columns,
-            from_header,
-            siblings,
-            rest,
-            exact,
-            folded,
-            sibling_names,
-            names,
-            index_of,
-            follows,
-        };
+        let mut record = Self { site, follows: vec![0], ..Self::default() };
         for field in fields {
             record.add(field, growth)?;
         }

@@ -1,4 +1,8 @@
 //! One column while it is filled. Unlike Arrow's builders it can take back a half-written row.
+//!
+//! Columns nest: a struct, like the row itself, is a [`Record`] of further columns.
+
+mod record;
 
 use std::collections::HashSet;
 use std::mem::{replace, take};
@@ -7,12 +11,13 @@ use std::sync::Arc;
 use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBufferBuilder};
 use arrow_data::ArrayData;
 use arrow_schema::{ArrowError, DataType, Field, FieldRef};
+pub(crate) use record::Record;
 use tailrace_json::Decimal;
 
 use crate::cursor::{Cursor, Token};
 use crate::growth::{Growth, Site};
 use crate::kind::{Kind, SiblingName};
-use crate::record::{Reading, Record};
+use crate::reading::Reading;
 use crate::time::{Clock, Times, places};
 use crate::{JSON_TEXT, MAX_CHARS, Misfit, TIME_DIGITS, scalar};
 

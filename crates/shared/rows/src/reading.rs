@@ -1,0 +1,21 @@
+//! What the columns of a row share while they read.
+
+use crate::Unknown;
+use crate::time::Times;
+
+/// What every column needs while it reads.
+pub(crate) struct Reading {
+    pub times: Times,
+    /// Here [`Unknown::Auto`] means that the field goes to `_rest`.
+    pub unknown: Unknown,
+    pub counts: Counts,
+    /// The names of ignored fields that nobody has been told of.
+    pub new_names: Vec<String>,
+}
+
+/// How many values had no column.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counts {
+    pub ignored: u64,
+    pub in_rest: u64,
+}
