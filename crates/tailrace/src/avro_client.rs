@@ -12,7 +12,7 @@ use tailrace_config::{Document, Purpose};
 use tailrace_core::BatchBuilder;
 use tailrace_core::settings::{Settings, Severity};
 use tailrace_file_sources::Writers;
-use tailrace_java::without_mark;
+use tailrace_java::without_bom;
 
 use crate::launcher;
 use crate::utf8_reader::Utf8Reader;
@@ -166,7 +166,7 @@ impl Sender {
                 LONGEST_LINE_BYTES >> 20
             );
             let body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
-            batch.push(without_mark(body));
+            batch.push(without_bom(body));
         }
         Ok(batch)
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tailrace_config::{Purpose, Secrets};
 use tailrace_core::plan::{AgentPlan, SinkPlan};
 use tailrace_core::{BatchBuilder, Count, Counts, Event, Fate, Host, Origin, RealHost, Tally, printable};
-use tailrace_java::without_mark;
+use tailrace_java::without_bom;
 use tailrace_runtime::Pipeline;
 
 use crate::logging::printable_json;
@@ -70,7 +70,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
         builder.origin(Origin { id_prefix: "stdin".into(), ..Origin::default() });
         args.header.iter().for_each(|(name, value)| builder.common_header(name, value));
         let body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
-        builder.push_at(without_mark(body), offset);
+        builder.push_at(without_bom(body), offset);
         offset += length;
         let mut rejection = None;
         let batch = pipeline.intercept(builder.finish(), &mut |_, failure| {

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::{Batch, BatchBuilder};
-use tailrace_java::{Charset, ToUtf8, to_utf8, without_mark};
+use tailrace_java::{Charset, ToUtf8, to_utf8, without_bom};
 use tailrace_net::{Connection, Intake, Limits, Listener, Reader};
 use tokio::net::TcpStream;
 
@@ -166,7 +166,7 @@ impl Lines {
                 self.safe_bytes = line.len() + (self.length_max - length);
             }
             let Some(end) = end else { break false };
-            builder.push(without_mark(line));
+            builder.push(without_bom(line));
             (start, searched, self.safe_bytes) = (end + 1, end + 1, self.length_max);
         };
         if start > 0 {
@@ -209,7 +209,7 @@ impl Datagrams for UdpLines {
         });
         let text = to_utf8(datagram, Charset::UTF_8);
         for line in text.strip_suffix(b"\n").unwrap_or(&text).split(|byte| *byte == b'\n') {
-            to.push(without_mark(line));
+            to.push(without_bom(line));
             sender.iter().for_each(|(header, sender)| to.header(header, sender));
         }
     }

@@ -4,7 +4,7 @@
 //! is UTF-8 if it can be and ISO-8859-1 if not. Deciding by line keeps a comment in some third
 //! encoding from changing the meaning of a value elsewhere.
 
-use tailrace_java::{Charset, to_text, without_mark};
+use tailrace_java::{Charset, to_text, without_bom};
 
 /// One physical line, without its ending.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,9 +23,9 @@ impl Line {
 
 /// The lines of a file. LF, CRLF and CR all end one. The error completes "the file ".
 pub fn lines(bytes: &[u8]) -> Result<Vec<Line>, String> {
-    let (charset, mark_bytes) = Charset::UTF_8.or_marked(bytes);
+    let (charset, bom_bytes) = Charset::UTF_8.or_bom(bytes);
     let decoded;
-    let mut rest = &bytes[mark_bytes..];
+    let mut rest = &bytes[bom_bytes..];
     if charset != Charset::UTF_8 {
         decoded = to_text(bytes, charset).map_err(|_| "is damaged or cut-off UTF-16; save it as UTF-8")?;
         rest = decoded.as_bytes();
@@ -40,7 +40,7 @@ pub fn lines(bytes: &[u8]) -> Result<Vec<Line>, String> {
         let (line, after) =
             rest.split_at(rest.iter().position(|b| b"\r\n".contains(b)).unwrap_or(rest.len()));
         rest = after.strip_prefix(b"\r\n").or(after.get(1..)).unwrap_or_default();
-        let line = without_mark(line);
+        let line = without_bom(line);
         lines.push(match str::from_utf8(line) {
             Ok(text) => Line { text: text.to_owned(), latin1: false },
             Err(_) => Line { text: line.iter().copied().map(char::from).collect(), latin1: true },

@@ -1,7 +1,7 @@
 //! Hadoop's SequenceFile, version 6, with each event's time as the key and its body as the value.
 //!
-//! Without a codec the file is a run of records with a sync mark now and then, where a split may
-//! begin. With one it is a run of blocks, each a sync mark, a count and four compressed columns.
+//! Without a codec the file is a run of records with a sync marker now and then, where a split may
+//! begin. With one it is a run of blocks, each a sync marker, a count and four compressed columns.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::codec::Codec;
 use crate::compressed::PIECE_BYTES;
 use crate::{Admission, Encoder, not_admitted};
 
-/// Hadoop's own distance between sync marks.
+/// Hadoop's own distance between sync markers.
 const SYNC_INTERVAL_BYTES: usize = 100 << 10;
 const KEY_BYTES: u32 = 8;
 const BAD_TIME: &str = "its timestamp header, the key in a SequenceFile, is not a whole number";

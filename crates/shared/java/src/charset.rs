@@ -16,7 +16,7 @@ enum Kind {
     /// Each byte up to this one is the character of that number.
     Direct(u8),
     /// UTF-16 with a byte order mark, big-endian if there is none.
-    MarkedUtf16,
+    BomUtf16,
     /// UTF-32 in this byte order, unless a byte order mark says otherwise.
     Utf32 {
         little: bool,
@@ -74,7 +74,7 @@ impl Charset {
         let label = match name.replace('-', "").as_str() {
             "iso88591" | "88591" | "latin1" | "l1" | "cp819" | "ibm819" => return Some(Self::LATIN_1),
             "usascii" | "ascii" | "iso646us" | "ansix3.41968" => return Some(Self(Kind::Direct(0x7f))),
-            "utf16" | "unicode" | "unicodebig" => return Some(Self(Kind::MarkedUtf16)),
+            "utf16" | "unicode" | "unicodebig" => return Some(Self(Kind::BomUtf16)),
             "utf32" | "utf32be" => return Some(Self(Kind::Utf32 { little: false })),
             "utf32le" => return Some(Self(Kind::Utf32 { little: true })),
             "unicodebigunmarked" => "utf-16be",
@@ -93,7 +93,7 @@ impl Charset {
         match self.0 {
             Kind::Direct(0x7f) => "US-ASCII",
             Kind::Direct(_) => "ISO-8859-1",
-            Kind::MarkedUtf16 => "UTF-16",
+            Kind::BomUtf16 => "UTF-16",
             Kind::Utf32 { little: false } => "UTF-32",
             Kind::Utf32 { little: true } => "UTF-32LE",
             Kind::Table(encoding) => encoding.name(),
@@ -104,21 +104,21 @@ impl Charset {
     pub fn is_ascii_compatible(self) -> bool {
         match self.0 {
             Kind::Direct(_) => true,
-            Kind::MarkedUtf16 | Kind::Utf32 { .. } => false,
+            Kind::BomUtf16 | Kind::Utf32 { .. } => false,
             Kind::Table(encoding) => encoding.is_ascii_compatible(),
         }
     }
 
-    /// The charset of a text that begins with `start`, and the length of its byte order mark. A mark overrides
-    /// this charset. `start` must hold three bytes, or the whole text if that is shorter.
+    /// The charset of a text that begins with `start`, and the length of its byte order mark. If it has
+    /// one, that overrides this charset. `start` must hold three bytes, or the whole text if that is shorter.
     ///
     /// The answer is never plain `UTF-16`, but names the byte order, so it can decode any part of the text.
-    pub fn or_marked(self, start: &[u8]) -> (Self, usize) {
+    pub fn or_bom(self, start: &[u8]) -> (Self, usize) {
         match (self.0, Encoding::for_bom(start)) {
-            // UTF-32's little-endian mark begins with UTF-16's. Its decoder reads the mark, as Java's does.
+            // UTF-32's little-endian byte order mark begins with UTF-16's. Its decoder reads it, as Java's does.
             (Kind::Utf32 { .. }, _) => (self, 0),
-            (_, Some((encoding, mark_bytes))) => (Self(Kind::Table(encoding)), mark_bytes),
-            (Kind::MarkedUtf16, None) => (Self(Kind::Table(UTF_16BE)), 0),
+            (_, Some((encoding, bom_bytes))) => (Self(Kind::Table(encoding)), bom_bytes),
+            (Kind::BomUtf16, None) => (Self(Kind::Table(UTF_16BE)), 0),
             (_, None) => (self, 0),
         }
     }
@@ -159,7 +159,7 @@ impl Charset {
                 .chars()
                 .map(|c| u8::try_from(c).ok().filter(|byte| *byte <= last).unwrap_or(b'?'))
                 .collect(),
-            Kind::MarkedUtf16 => [0xfeff].into_iter().chain(units).flat_map(u16::to_be_bytes).collect(),
+            Kind::BomUtf16 => [0xfeff].into_iter().chain(units).flat_map(u16::to_be_bytes).collect(),
             Kind::Utf32 { little: false } => text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect(),
             Kind::Utf32 { little: true } => text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect(),
             Kind::Table(table) if table == UTF_16BE => units.flat_map(u16::to_be_bytes).collect(),
@@ -209,8 +209,8 @@ impl Decoder {
                 out.push(char::from(byte));
                 Ok(())
             }),
-            Kind::MarkedUtf16 if self.table.is_none() => self.start_utf16(bytes, last, out),
-            Kind::MarkedUtf16 => self.decode_with(UTF_16BE, bytes, last, out),
+            Kind::BomUtf16 if self.table.is_none() => self.start_utf16(bytes, last, out),
+            Kind::BomUtf16 => self.decode_with(UTF_16BE, bytes, last, out),
             Kind::Utf32 { little } => self.decode_utf32(little, bytes, last, out),
             Kind::Table(table) => self.decode_with(table, bytes, last, out),
         };
@@ -231,10 +231,10 @@ impl Decoder {
             self.held = bytes;
             return Ok(());
         }
-        // Two bytes are too few for UTF-8's mark, which means nothing in Java's UTF-16.
-        let (table, mark) = bytes.get(..2).and_then(Encoding::for_bom).unwrap_or((UTF_16BE, 0));
-        self.offset += mark as u64;
-        self.decode_with(table, &bytes[mark..], last, out)
+        // Two bytes are too few for UTF-8's byte order mark, which means nothing in Java's UTF-16.
+        let (table, bom_bytes) = bytes.get(..2).and_then(Encoding::for_bom).unwrap_or((UTF_16BE, 0));
+        self.offset += bom_bytes as u64;
+        self.decode_with(table, &bytes[bom_bytes..], last, out)
     }
 
     fn decode_utf32(
@@ -250,7 +250,7 @@ impl Decoder {
             let Some(&unit) = self.held.first_chunk() else { continue };
             self.held.clear();
             match if little == self.swapped { u32::from_be_bytes(unit) } else { u32::from_le_bytes(unit) } {
-                mark @ (0xfeff | 0xfffe_0000) if self.offset == 4 => self.swapped = mark != 0xfeff,
+                bom @ (0xfeff | 0xfffe_0000) if self.offset == 4 => self.swapped = bom != 0xfeff,
                 code => match char::from_u32(code) {
                     Some(c) => out.push(c),
                     None => self.malformed(4, out)?,

@@ -18,7 +18,7 @@ pub use date::{DatePattern, MONTHS, WEEKDAYS};
 pub use escapes::{EscapeError, Escapes, RoundUnit, Rounding};
 pub use jiff::tz::TimeZone;
 pub use local_host::{LocalHost, local_host};
-pub use text::{ToUtf8, read_text, to_text, to_utf8, to_utf8_lines, without_mark};
+pub use text::{ToUtf8, read_text, to_text, to_utf8, to_utf8_lines, without_bom};
 pub use zone::{default_zone, time_zone};
 
 pub use self::regex::{Captures, Regex, Replacement, TooComplex};

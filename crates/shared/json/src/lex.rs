@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 /// Where the value starts, after any byte order mark and white space.
 pub fn start(text: &[u8]) -> usize {
-    blanks(text, text.len() - tailrace_java::without_mark(text).len())
+    blanks(text, text.len() - tailrace_java::without_bom(text).len())
 }
 
 /// A scanned value as text: a string without its quotes and escapes, anything else as it is written.

@@ -50,7 +50,7 @@ pub use reader::Reader;
 use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tailrace_core::{Error, Result};
-pub use tls::{Acceptor, ClientTls, Connector, Scrutiny, ServerTls, Store, Trust};
+pub use tls::{Acceptor, ClientTls, Connector, ServerTls, Store, Trust, Verification};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;

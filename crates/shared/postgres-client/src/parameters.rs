@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tailrace_net::{DatabaseUrl, Scrutiny};
+use tailrace_net::{DatabaseUrl, Verification};
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, LoadBalanceHosts, SslMode, TargetSessionAttrs};
 
@@ -11,13 +11,13 @@ use crate::tls::Tls;
 
 const PORT: u16 = 5432;
 
-const MODES: [(&str, (SslMode, Scrutiny)); 6] = [
-    ("disable", (SslMode::Disable, Scrutiny::Nothing)),
-    ("allow", (SslMode::Prefer, Scrutiny::Nothing)),
-    ("prefer", (SslMode::Prefer, Scrutiny::Nothing)),
-    ("require", (SslMode::Require, Scrutiny::Nothing)),
-    ("verify-ca", (SslMode::Require, Scrutiny::Chain)),
-    ("verify-full", (SslMode::Require, Scrutiny::ChainAndAlwaysName)),
+const MODES: [(&str, (SslMode, Verification)); 6] = [
+    ("disable", (SslMode::Disable, Verification::Nothing)),
+    ("allow", (SslMode::Prefer, Verification::Nothing)),
+    ("prefer", (SslMode::Prefer, Verification::Nothing)),
+    ("require", (SslMode::Require, Verification::Nothing)),
+    ("verify-ca", (SslMode::Require, Verification::Chain)),
+    ("verify-full", (SslMode::Require, Verification::ChainAndAlwaysName)),
 ];
 
 const TARGETS: [(&str, TargetSessionAttrs); 5] = [
@@ -38,7 +38,7 @@ const BINDINGS: [(&str, ChannelBinding); 3] = [
 struct Reading {
     database: Database,
     options: Vec<String>,
-    mode: Option<(SslMode, Scrutiny)>,
+    mode: Option<(SslMode, Verification)>,
     wants_tls: bool,
     trusts_all: bool,
 }
@@ -130,14 +130,14 @@ impl Reading {
         let Database { config, tls, connect_timeout, .. } = &mut database;
         let (mode, check) = match (mode, wants_tls || tls.authorities.is_some()) {
             // As in libpq, naming an authority makes `require` check it.
-            (Some((SslMode::Require, Scrutiny::Nothing)), _) if tls.authorities.is_some() => {
-                (SslMode::Require, Scrutiny::Chain)
+            (Some((SslMode::Require, Verification::Nothing)), _) if tls.authorities.is_some() => {
+                (SslMode::Require, Verification::Chain)
             }
             (Some(stated), _) => stated,
-            (None, true) => (SslMode::Require, Scrutiny::ChainAndAlwaysName),
-            (None, false) => (SslMode::Prefer, Scrutiny::Nothing),
+            (None, true) => (SslMode::Require, Verification::ChainAndAlwaysName),
+            (None, false) => (SslMode::Prefer, Verification::Nothing),
         };
-        tls.check = if trusts_all { Scrutiny::Nothing } else { check };
+        tls.check = if trusts_all { Verification::Nothing } else { check };
         config.ssl_mode(mode).connect_timeout(*connect_timeout);
         if !options.is_empty() {
             config.options(options.join(" "));
@@ -186,18 +186,18 @@ mod tests {
     #[test]
     fn tls_is_never_weaker_than_the_drivers_make_it() {
         for (query, mode, check) in [
-            ("", SslMode::Prefer, Scrutiny::Nothing),
-            ("ssl", SslMode::Require, Scrutiny::ChainAndAlwaysName),
-            ("sslrootcert=ca.pem", SslMode::Require, Scrutiny::ChainAndAlwaysName),
+            ("", SslMode::Prefer, Verification::Nothing),
+            ("ssl", SslMode::Require, Verification::ChainAndAlwaysName),
+            ("sslrootcert=ca.pem", SslMode::Require, Verification::ChainAndAlwaysName),
             (
                 "ssl=true&sslfactory=org.postgresql.ssl.NonValidatingFactory",
                 SslMode::Require,
-                Scrutiny::Nothing,
+                Verification::Nothing,
             ),
-            ("sslmode=require", SslMode::Require, Scrutiny::Nothing),
-            ("sslmode=require&sslrootcert=ca.pem", SslMode::Require, Scrutiny::Chain),
-            ("sslMode=VERIFY-FULL", SslMode::Require, Scrutiny::ChainAndAlwaysName),
-            ("sslmode=disable&ssl=true", SslMode::Disable, Scrutiny::Nothing),
+            ("sslmode=require", SslMode::Require, Verification::Nothing),
+            ("sslmode=require&sslrootcert=ca.pem", SslMode::Require, Verification::Chain),
+            ("sslMode=VERIFY-FULL", SslMode::Require, Verification::ChainAndAlwaysName),
+            ("sslmode=disable&ssl=true", SslMode::Disable, Verification::Nothing),
         ] {
             let database = parse(&format!("jdbc:postgresql://db/logs?{query}"));
             assert_eq!((database.config.get_ssl_mode(), database.tls.check), (mode, check), "{query}");

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
-use tailrace_net::{Scrutiny, Store, Trust};
+use tailrace_net::{Store, Trust, Verification};
 
 /// The TLS parameters of a URL.
 #[derive(Clone, Default)]
 pub(crate) struct Tls {
-    pub check: Scrutiny,
+    pub check: Verification,
     pub authorities: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
@@ -41,7 +41,7 @@ impl Tls {
     }
 
     fn trusted(&self) -> Result<Vec<CertificateDer<'static>>, String> {
-        if self.check == Scrutiny::Nothing {
+        if self.check == Verification::Nothing {
             return Ok(Vec::new());
         }
         let usual = || Some(std::env::home_dir()?.join(".postgresql/root.crt")).filter(|path| path.exists());

@@ -12,7 +12,7 @@ use crate::{Output, Renamed, Storage, Synced, split};
 /// How many files keep a descriptor between calls. Any others are opened for each call, so that
 /// thousands can be in use under a limit of 1,024 descriptors.
 const DESCRIPTORS_MAX: usize = 128;
-/// Syncs that wait together share one commit of the file system's journal.
+/// Syncs that wait together share one commit of the file system.
 pub(crate) const OS_CONCURRENCY: usize = 16;
 
 type Create = fn(&dyn Disk, &Path) -> io::Result<Box<dyn Appender>>;

@@ -169,7 +169,7 @@ fn bad_syslog_clients_are_refused_while_others_go_on() -> Result<()> {
     source.wait_for_lines(2)?;
     let (log, lines) = source.finish()?;
     assert_eq!(lines, ["x".repeat(20_000), "half and whole".to_owned()]);
-    assert!(log.contains("claims 2147483648 bytes"), "{log}");
+    assert!(log.contains("announces 2147483648 bytes"), "{log}");
     assert_eq!((count(&log, "failed_connections"), count(&log, "incomplete")), (2, 1));
     Ok(())
 }

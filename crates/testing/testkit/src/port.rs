@@ -11,15 +11,14 @@ const PORTS: Range<u16> = 20_000..22_000;
 
 /// A port that is free on 127.0.0.1 for TCP and UDP. No other test is given it until this process exits.
 pub fn free_port() -> Result<u16> {
-    let claims = crate::target_dir().join("ports");
-    fs::create_dir_all(&claims)?;
+    let locks = crate::target_dir().join("ports");
+    fs::create_dir_all(&locks)?;
     let first = fastrand::u16(PORTS);
     for port in (first..PORTS.end).chain(PORTS.start..first) {
-        let claim = File::create(claims.join(port.to_string()))?;
+        let lock = File::create(locks.join(port.to_string()))?;
         let address = (Ipv4Addr::LOCALHOST, port);
-        if claim.try_lock().is_ok() && TcpListener::bind(address).is_ok() && UdpSocket::bind(address).is_ok()
-        {
-            std::mem::forget(claim);
+        if lock.try_lock().is_ok() && TcpListener::bind(address).is_ok() && UdpSocket::bind(address).is_ok() {
+            std::mem::forget(lock);
             return Ok(port);
         }
     }

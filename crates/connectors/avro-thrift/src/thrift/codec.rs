@@ -8,8 +8,8 @@ use crate::wire::{Collector, Input, invalid};
 
 const CALL: u8 = 1;
 const REPLY: u8 = 2;
-const COMPACT_MARK: u8 = 0x82;
-const BINARY_MARK: u8 = 0x80;
+const COMPACT_ID: u8 = 0x82;
+const BINARY_ID: u8 = 0x80;
 const STOP: u8 = 0;
 const DEEPEST: u8 = 16;
 
@@ -155,11 +155,11 @@ impl Protocol {
     fn message(self, kind: u8, name: &str, serial: u32) -> Vec<u8> {
         let mut out = Vec::new();
         if self == Self::Compact {
-            out.extend([COMPACT_MARK, kind << 5 | 1]);
+            out.extend([COMPACT_ID, kind << 5 | 1]);
             varint::put(&mut out, serial.into());
             self.bytes(name.as_bytes(), &mut out);
         } else {
-            out.extend([BINARY_MARK, 1, 0, kind]);
+            out.extend([BINARY_ID, 1, 0, kind]);
             self.bytes(name.as_bytes(), &mut out);
             out.extend(serial.to_be_bytes());
         }
@@ -196,15 +196,15 @@ impl<'a> Decoder<'a> {
     /// Reads a message's kind, name and serial number.
     fn open(message: &'a [u8]) -> io::Result<(Self, u8, &'a [u8], u32)> {
         let protocol =
-            if message.first() == Some(&COMPACT_MARK) { Protocol::Compact } else { Protocol::Binary };
+            if message.first() == Some(&COMPACT_ID) { Protocol::Compact } else { Protocol::Binary };
         let mut this = Self { protocol, input: Input(message) };
         let (kind, name, serial) = match *message {
-            [COMPACT_MARK, version, ..] if version & 0x1f == 1 => {
+            [COMPACT_ID, version, ..] if version & 0x1f == 1 => {
                 this.input.take(2)?;
                 let serial = this.input.varint()? as u32;
                 (version >> 5, this.bytes()?, serial)
             }
-            [BINARY_MARK, 1, _, kind, ..] => {
+            [BINARY_ID, 1, _, kind, ..] => {
                 this.input.take(4)?;
                 (kind, this.bytes()?, this.integer(4)? as u32)
             }

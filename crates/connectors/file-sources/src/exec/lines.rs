@@ -1,7 +1,7 @@
 //! Cuts a command's output into lines. As in Java, CR, LF and CRLF each end one.
 
 use tailrace_core::{Batch, BatchBuilder, Tally};
-use tailrace_java::{Charset, ToUtf8, without_mark};
+use tailrace_java::{Charset, ToUtf8, without_bom};
 
 pub(super) struct Lines {
     /// Converts output that begins with a byte order mark. Any other passes as it is.
@@ -66,7 +66,7 @@ impl Lines {
         let mut text = Vec::new();
         std::mem::replace(&mut self.text, ToUtf8::new(Charset::UTF_8)).push(b"", true, &mut text);
         self.cut(&text);
-        if !without_mark(&self.partial).is_empty() {
+        if !without_bom(&self.partial).is_empty() {
             self.end_line();
         }
         self.partial.clear();
@@ -83,7 +83,7 @@ impl Lines {
     }
 
     fn end_line(&mut self) {
-        self.whole.push(without_mark(&self.partial));
+        self.whole.push(without_bom(&self.partial));
         self.partial.clear();
         if std::mem::take(&mut self.is_rest) {
             self.whole.header("split", "last");

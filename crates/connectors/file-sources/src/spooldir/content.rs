@@ -103,7 +103,7 @@ impl Text {
         let mut start = Vec::new();
         read_some(&mut input, &mut start, 3)?;
         let (charset, bom_bytes) = match bom {
-            Bom::Honoured => configured.or_marked(&start),
+            Bom::Honoured => configured.or_bom(&start),
             Bom::Ignored => (configured, 0),
         };
         Ok(Self {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tailrace_java::without_mark;
+use tailrace_java::without_bom;
 
 use super::config::Deserializer;
 use super::content::LENGTH_BYTES;
@@ -41,7 +41,7 @@ impl Cut {
     }
 
     fn line(data: &[u8], max_units: usize, is_end: bool) -> Option<Self> {
-        let text = without_mark(data);
+        let text = without_bom(data);
         let start = data.len() - text.len();
         // A code unit takes at most three bytes, so a line that fits ends within this window.
         let window = &text[..text.len().min(3 * max_units + 5)];

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use tailrace_core::{BatchBuilder, Tally};
-use tailrace_java::{Charset, without_mark};
+use tailrace_java::{Charset, without_bom};
 
 use super::config::Deserializer;
 use super::content::Content;
@@ -110,7 +110,7 @@ impl Records {
             at += next;
             splits += u64::from(is_split);
         }
-        if self.is_line() && self.has_ended() && without_mark(&builder.data()[at..]).is_empty() {
+        if self.is_line() && self.has_ended() && without_bom(&builder.data()[at..]).is_empty() {
             // A byte order mark at the very end starts no line.
             at = builder.data().len();
         }

@@ -6,7 +6,7 @@ use hyper::header::CONTENT_TYPE;
 use hyper::http::request::Parts;
 use tailrace_core::settings::Settings;
 use tailrace_core::{Batch, BatchBuilder, Tally};
-use tailrace_java::{Charset, to_text, to_utf8, without_mark};
+use tailrace_java::{Charset, to_text, to_utf8, without_bom};
 
 use super::lenient::Reader;
 use super::{REQUEST_BYTES_MAX, Refusal};
@@ -134,7 +134,7 @@ pub fn flume_json(text: &str, grown: Growth<'_>) -> Result<Batch, Refusal> {
             "headers" => Ok(()),
             _ => reader.skip(),
         })?;
-        builder.push(without_mark(body.unwrap_or_default().as_bytes()));
+        builder.push(without_bom(body.unwrap_or_default().as_bytes()));
         headers.iter().for_each(|(name, value)| builder.header(name, value));
         check_batch(&builder)?;
         grown(builder.size())
@@ -146,7 +146,7 @@ pub fn flume_json(text: &str, grown: Growth<'_>) -> Result<Batch, Refusal> {
 fn json_lines(builder: &mut BatchBuilder, grown: Growth<'_>) -> Result<(), Refusal> {
     let mut start = 0;
     for number in 1_u64.. {
-        let Some(rest) = builder.data().get(start..).map(without_mark) else { break };
+        let Some(rest) = builder.data().get(start..).map(without_bom) else { break };
         start = builder.data().len() - rest.len();
         let length = memchr::memchr(b'\n', rest).unwrap_or(rest.len());
         let line = rest[..length].strip_suffix(b"\r").unwrap_or(&rest[..length]);

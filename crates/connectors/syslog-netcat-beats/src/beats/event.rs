@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tailrace_core::BatchBuilder;
-use tailrace_java::without_mark;
+use tailrace_java::without_bom;
 
 /// What becomes an event's body.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,10 +32,10 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Adds an event. Text that is no JSON object is kept as it is, without headers.
 pub(super) fn add(json: &[u8], body: Body, to: &mut BatchBuilder) {
-    let json = without_mark(json);
+    let json = without_bom(json);
     let top = members(json);
     let message = text(top.message.filter(|_| body == Body::Message));
-    to.push(message.as_ref().map_or(json, |message| without_mark(message.as_bytes())));
+    to.push(message.as_ref().map_or(json, |message| without_bom(message.as_bytes())));
     if let Some(time) = text(top.timestamp).and_then(|time| time.parse::<jiff::Timestamp>().ok()) {
         to.header("timestamp", itoa::Buffer::new().format(time.as_millisecond()));
     }

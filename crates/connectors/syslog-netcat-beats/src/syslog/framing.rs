@@ -140,7 +140,7 @@ impl Framer {
             Opening::Unclear if !is_last => return Ok(None),
             Opening::Count { count, .. } if count > MESSAGE_BYTES_MAX as u64 => {
                 return Err(refusal(format!(
-                    "a message claims {count} bytes; the most is {MESSAGE_BYTES_MAX}"
+                    "a message announces {count} bytes; the most is {MESSAGE_BYTES_MAX}"
                 )));
             }
             Opening::Count { count, width } => (Framing::Counted(count as usize), width),

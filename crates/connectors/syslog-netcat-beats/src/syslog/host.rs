@@ -1,6 +1,6 @@
 //! Telling a host's name from the first word of the text.
 //!
-//! Only RFC 5424 marks a missing host. Elsewhere the word after the time may as well be a program's tag, a
+//! Only RFC 5424 has a sign for a missing host. Elsewhere the word after the time may as well be a program's tag, a
 //! level or the start of a sentence. A wrong host misfiles the event and cuts a word from it, while a missing
 //! one does neither, so a doubtful word is no host.
 

@@ -114,7 +114,7 @@ fn tcp_plan(
     SourcePlan::new(Input::Fleeting, move |context| {
         let (listener, tls) = (Listener::new(&context, limits)?, tls.open()?);
         for (number, syntax) in &ports {
-            let port = Arc::new(Port {
+            let messages = Arc::new(TcpMessages {
                 syntax: syntax.clone(),
                 event_bytes_max,
                 header: port_header.clone().map(|header| (header, number.to_string())),
@@ -122,13 +122,14 @@ fn tcp_plan(
                 tls: tls.clone(),
                 clock: context.host.clone(),
             });
-            listener.serve_tcp(&host, *number, move |connection| port.clone().serve(connection))?;
+            listener.serve_tcp(&host, *number, move |connection| messages.clone().serve(connection))?;
         }
         Ok(listener)
     })
 }
 
-struct Port {
+/// Turns the messages that come to one port into events.
+struct TcpMessages {
     syntax: Syntax,
     event_bytes_max: usize,
     header: Option<(String, String)>,
@@ -137,7 +138,7 @@ struct Port {
     clock: Arc<dyn Host>,
 }
 
-impl Port {
+impl TcpMessages {
     async fn serve(self: Arc<Self>, Connection { socket, peer, intake }: Connection) -> io::Result<()> {
         let mut reader = Reader::new(self.tls.accept(socket, &intake).await?, &intake).patient();
         let mut headers = self.peer_headers.of(peer.ip()).await;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tailrace_core::settings::Settings;
 use tailrace_core::{BatchBuilder, Tally};
-use tailrace_java::{Captures, Charset, OnMalformed, without_mark};
+use tailrace_java::{Captures, Charset, OnMalformed, without_bom};
 
 use super::custom::CustomFormat;
 use super::fields::Fields;
@@ -107,7 +107,7 @@ impl<'a> Parser<'a> {
         to: &mut BatchBuilder,
         flaws: &mut Flaws,
     ) -> bool {
-        let message = if part == Part::Rest { Cow::Borrowed(message) } else { without_marks(message) };
+        let message = if part == Part::Rest { Cow::Borrowed(message) } else { without_boms(message) };
         if message.is_empty() {
             return false;
         }
@@ -152,9 +152,8 @@ impl<'a> Parser<'a> {
     /// Returns whether the message is valid.
     fn add_multiport(&mut self, message: &[u8], charset: Charset, part: Part, to: &mut BatchBuilder) -> bool {
         let names = ["Priority", "Version"];
-        let (charset, mark_bytes) =
-            if part == Part::Rest { (charset, 0) } else { charset.or_marked(message) };
-        let message = &message[mark_bytes..];
+        let (charset, bom_bytes) = if part == Part::Rest { (charset, 0) } else { charset.or_bom(message) };
+        let message = &message[bom_bytes..];
         // The body stays in the sender's charset, so where possible its bytes are not touched.
         let is_direct = charset.is_ascii_compatible();
         let decoded;
@@ -229,11 +228,11 @@ fn put_facility(priority: i32, to: &mut BatchBuilder) {
 
 /// A message without the UTF-8 byte order marks that begin a word. RFC 5424 puts one after the structured
 /// data, and relays carry it into other layouts, where it follows the priority, the host or the tag.
-fn without_marks(message: &[u8]) -> Cow<'_, [u8]> {
+fn without_boms(message: &[u8]) -> Cow<'_, [u8]> {
     let words = || message.split_inclusive(|byte| b" >:]".contains(byte));
-    // A mark starts with this byte, which is rare in any language.
-    if memchr::memchr(0xef, message).is_none() || words().all(|word| without_mark(word).len() == word.len()) {
+    // A byte order mark starts with this byte, which is rare in any language.
+    if memchr::memchr(0xef, message).is_none() || words().all(|word| without_bom(word).len() == word.len()) {
         return Cow::Borrowed(message);
     }
-    Cow::Owned(words().flat_map(without_mark).copied().collect())
+    Cow::Owned(words().flat_map(without_bom).copied().collect())
 }

@@ -47,13 +47,13 @@ fn millis(time: &str) -> i64 {
     time.parse::<Timestamp>().unwrap().as_millisecond()
 }
 
-/// Requires a time and a host (or `""`) of each message, in both dialects. A `¦` in the message marks where
+/// Requires a time and a host (or `""`) of each message, in both dialects. A `¦` in the message shows where
 /// the body starts; without one, the whole message is the body.
 fn check(cases: &[(&str, &str, &str)]) {
     for syntax in [syntax(None, &[]), syntax(Some("UTF-8"), &[])] {
-        for (marked, time, host) in cases {
-            let message = format!("<189>{}", marked.replace('¦', ""));
-            let body = marked.split_once('¦').map_or(&*message, |(_, body)| body).replace('\u{feff}', "");
+        for (written, time, host) in cases {
+            let message = format!("<189>{}", written.replace('¦', ""));
+            let body = written.split_once('¦').map_or(&*message, |(_, body)| body).replace('\u{feff}', "");
             let batch = batch(&syntax, millis(ARRIVAL), message.as_bytes(), Part::Whole);
             let event = batch.get(0).unwrap();
             let header = |name| event.header(name).unwrap_or_default().into_owned();

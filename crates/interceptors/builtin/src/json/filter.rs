@@ -1,4 +1,4 @@
-//! Dropping or marking bodies that are not JSON.
+//! Dropping or labelling bodies that are not JSON.
 
 use tailrace_core::Batch;
 use tailrace_core::plan::{Component, InterceptorPlan};
@@ -48,16 +48,16 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
             problem.help(format!("set onInvalid = divert, or remove {key}"));
         }
     }
-    let mark = divert.then_some((header, value));
-    plan(Some((Check { scanner, required, openers }, mark)), |(mut check, mark), context| {
-        let fate = if mark.is_some() { "diverted" } else { "dropped" };
+    let label = divert.then_some((header, value));
+    plan(Some((Check { scanner, required, openers }, label)), |(mut check, label), context| {
+        let fate = if label.is_some() { "diverted" } else { "dropped" };
         let mut invalid = context
             .trouble("invalid_json", &format!("a body is not the JSON asked for; the event is {fate}"));
         move |batch: Batch| {
             let batch = batch.rewrite(|event, edit| {
                 if !check.passes(event.body()) {
                     invalid.note(event);
-                    match &mark {
+                    match &label {
                         Some((header, value)) => edit.set_header(header, value),
                         None => edit.discard(),
                     }

@@ -25,7 +25,7 @@ pub struct Reader<R> {
 pub struct Block {
     /// Where it starts in the file, which is just after a sync marker.
     pub offset: u64,
-    /// How many data it claims to hold.
+    /// How many data it says that it holds.
     pub count: u64,
     /// The data, one after another.
     pub data: Vec<u8>,
@@ -140,7 +140,7 @@ impl<R: BufRead> Counted<R> {
         binary::long(|| self.array().map(|[byte]| byte))
     }
 
-    /// Memory grows with the bytes that are there, not with the length that is claimed.
+    /// Memory grows with the bytes that are there, not with the length that is stated.
     fn bytes(&mut self, most: u64) -> io::Result<Vec<u8>> {
         let length = u64::try_from(self.long()?).ok().filter(|length| *length <= most);
         let length =

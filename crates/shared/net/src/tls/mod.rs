@@ -18,7 +18,7 @@ pub use store::Store;
 use tailrace_core::settings::Settings;
 use tailrace_core::{Error, Result};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-pub use verify::{Scrutiny, Trust};
+pub use verify::{Trust, Verification};
 
 use crate::address::without_brackets;
 use crate::{Intake, Io, Stream};
@@ -92,7 +92,7 @@ impl ServerTls {
                 let listed = clients.certificates().map_err(Error::fatal)?;
                 builder.with_client_cert_verifier(Arc::new(Trust::new(
                     listed,
-                    Scrutiny::Chain,
+                    Verification::Chain,
                     &suites.provider,
                 )))
             }
@@ -129,7 +129,7 @@ pub struct ClientTls(Option<ClientSide>);
 struct ClientSide {
     identity: Option<Store>,
     servers: Store,
-    scrutiny: Scrutiny,
+    verification: Verification,
     suites: Suites,
 }
 
@@ -165,34 +165,34 @@ impl ClientTls {
             let path = stated.or_else(found).unwrap_or(SYSTEM_BUNDLES[0]).into();
             Store { key: "truststore", path, password: None, key_file: None }
         });
-        let scrutiny = if trusts_all {
+        let verification = if trusts_all {
             keys.settings
                 .warn("trust-all-certs", "trust-all-certs lets anyone on the network pose as the server");
-            Scrutiny::Nothing
+            Verification::Nothing
         } else {
             keys.try_out(&servers, Store::certificates);
-            if checks_name { Scrutiny::ChainAndName } else { Scrutiny::Chain }
+            if checks_name { Verification::ChainAndName } else { Verification::Chain }
         };
         if let Some(identity) = &identity {
             keys.try_out(identity, |store| signer(store, &suites));
         }
-        Self(Some(ClientSide { identity, servers, scrutiny, suites }))
+        Self(Some(ClientSide { identity, servers, verification, suites }))
     }
 
     /// Reads the files.
     pub fn open(&self) -> Result<Connector> {
-        let Some(ClientSide { identity, servers, scrutiny, suites }) = &self.0 else {
+        let Some(ClientSide { identity, servers, verification, suites }) = &self.0 else {
             return Ok(Connector(None));
         };
-        let listed = match scrutiny {
-            Scrutiny::Nothing => Vec::new(),
+        let listed = match verification {
+            Verification::Nothing => Vec::new(),
             _ => servers.certificates().map_err(Error::retry)?,
         };
         let builder = ClientConfig::builder_with_provider(suites.provider.clone())
             .with_protocol_versions(&suites.versions)
             .map_err(Error::fatal)?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Trust::new(listed, *scrutiny, &suites.provider)));
+            .with_custom_certificate_verifier(Arc::new(Trust::new(listed, *verification, &suites.provider)));
         let config = match identity {
             Some(identity) => {
                 builder.with_client_cert_resolver(signer(identity, suites).map_err(Error::retry)?)

@@ -115,7 +115,7 @@ impl Store {
             |certificate: &p12_keystore::Certificate| CertificateDer::from(certificate.as_der().to_vec());
         let mut store = read(Pkcs12ImportPolicy::Strict)?;
         if store.entries_len() == 0 {
-            // OpenSSL does not mark certificates as trusted the way keytool does.
+            // OpenSSL does not flag certificates as trusted the way keytool does.
             store = read(Pkcs12ImportPolicy::Raw)?;
         }
         let mut content = Content::default();

@@ -18,7 +18,7 @@ use rustls::{DigitallySignedStruct, DistinguishedName, Error, RootCertStore, Sig
 
 /// How much of a server's certificate is checked.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Scrutiny {
+pub enum Verification {
     /// Any certificate is accepted.
     #[default]
     Nothing,
@@ -36,7 +36,7 @@ pub struct Trust {
     listed: Vec<CertificateDer<'static>>,
     roots: Arc<RootCertStore>,
     clients: Option<Arc<dyn ClientCertVerifier>>,
-    scrutiny: Scrutiny,
+    verification: Verification,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -44,7 +44,7 @@ impl Trust {
     /// Trusts the `listed` certificates, as peers and as authorities.
     pub fn new(
         listed: Vec<CertificateDer<'static>>,
-        scrutiny: Scrutiny,
+        verification: Verification,
         provider: &Arc<CryptoProvider>,
     ) -> Self {
         let mut roots = RootCertStore::empty();
@@ -52,7 +52,7 @@ impl Trust {
         let roots = Arc::new(roots);
         let clients =
             WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build().ok();
-        Self { listed, roots, clients, scrutiny, algorithms: provider.signature_verification_algorithms }
+        Self { listed, roots, clients, verification, algorithms: provider.signature_verification_algorithms }
     }
 }
 
@@ -84,12 +84,12 @@ impl ServerCertVerifier for Trust {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let (is_listed, parsed) = (self.listed.contains(own), || ParsedCertificate::try_from(own));
-        if self.scrutiny != Scrutiny::Nothing && !is_listed {
+        if self.verification != Verification::Nothing && !is_listed {
             let (roots, algorithms) = (&self.roots, self.algorithms.all);
             verify_server_cert_signed_by_trust_anchor(&parsed()?, roots, intermediates, now, algorithms)?;
         }
-        if let (Scrutiny::ChainAndName, false) | (Scrutiny::ChainAndAlwaysName, _) =
-            (self.scrutiny, is_listed)
+        if let (Verification::ChainAndName, false) | (Verification::ChainAndAlwaysName, _) =
+            (self.verification, is_listed)
         {
             verify_server_name(&parsed()?, name)?;
         }

@@ -36,13 +36,13 @@ pub fn run(kafka: &Kafka, agents: &[Agent; 3], lines: u64) -> Result<(Audit, Str
         };
         survivor.wait_for(&format!("{members} agents to deliver {fifths} fifths"), is_settled)
     };
-    let [mut survivor, doomed, mut frozen] = [agents[0].start()?, agents[1].start()?, agents[2].start()?];
+    let [mut survivor, killed, mut frozen] = [agents[0].start()?, agents[1].start()?, agents[2].start()?];
     wait_for("three members", || kafka.ask(&["members", INPUT]).is_ok_and(|count| count == 3))?;
     send(0..1)?;
     settle(&mut survivor, 3, 1)?;
 
     send(1..2)?;
-    doomed.kill()?;
+    killed.kill()?;
     settle(&mut survivor, 2, 2)?;
 
     send(2..3)?;

@@ -14,7 +14,7 @@ use crate::Scratch;
 use crate::scratch::keeps_folders;
 
 /// Set inside the namespace, to the folder for the brokers' files.
-const MARK: &str = "TAILRACE_OWN_NETWORK";
+const FOLDER_VARIABLE: &str = "TAILRACE_OWN_NETWORK";
 const SET_UP: &str = r#"PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && hostname localhost && exec "$@""#;
 /// Mounts are made private here and not by `unshare`, which would give up if that were refused.
 const MOUNT: &str = r#"mount --make-rprivate / && mount -t tmpfs tmpfs "$TAILRACE_OWN_NETWORK" ||
@@ -22,12 +22,12 @@ const MOUNT: &str = r#"mount --make-rprivate / && mount -t tmpfs tmpfs "$TAILRAC
 
 /// Whether this process was started by [`run_isolated`].
 pub fn is_isolated() -> bool {
-    std::env::var_os(MARK).is_some()
+    std::env::var_os(FOLDER_VARIABLE).is_some()
 }
 
 /// A new folder for a cluster's files.
 pub(super) fn cluster_folder() -> Result<Scratch> {
-    let parent = std::env::var_os(MARK)
+    let parent = std::env::var_os(FOLDER_VARIABLE)
         .context("RocketMQ listens on every interface, so it runs only under run_isolated")?;
     Scratch::inside(Path::new(&parent))
 }
@@ -43,7 +43,7 @@ pub fn run_isolated(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result
     let script = if keeps_folders() { SET_UP.to_owned() } else { format!("{MOUNT}\n{SET_UP}") };
     let folder = Scratch::new()?;
     command.args(["--net", "--uts", "--mount", "--propagation=unchanged", "sh", "-c", &script, "sh"]);
-    command.arg(std::env::current_exe()?).args(args).env(MARK, folder.root());
+    command.arg(std::env::current_exe()?).args(args).env(FOLDER_VARIABLE, folder.root());
     let status = command.status().context("cannot run unshare; is it installed?")?;
     ensure!(status.success(), "the run in its own network namespace ended with {status}");
     Ok(())

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use serde::Deserialize;
-use tailrace_java::without_mark;
+use tailrace_java::without_bom;
 
 use super::{Framed, Line, Seam};
 
@@ -100,7 +100,7 @@ fn release(run: &mut Vec<Part<'_>>, open_seam: Seam, lines: &mut Vec<Line>, text
                 break;
             }
         }
-        let start = text.len() - without_mark(&text[start..]).len();
+        let start = text.len() - without_bom(&text[start..]).len();
         let body = start..text.len() - usize::from(seam == Seam::Whole && text[start..].ends_with(b"\r"));
         text.push(b'\n');
         lines.push(Line {

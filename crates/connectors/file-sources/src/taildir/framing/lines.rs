@@ -1,7 +1,7 @@
 //! Finding lines in a file's own encoding, and turning them into UTF-8.
 
 use memchr::memchr;
-use tailrace_java::{Charset, OnMalformed, without_mark};
+use tailrace_java::{Charset, OnMalformed, without_bom};
 
 use super::{Dialect, Framed, Framing, Line, Seam};
 
@@ -22,7 +22,7 @@ pub struct Encoding {
 impl Encoding {
     /// The encoding of a file that starts with `start`. A byte order mark overrides a configured charset.
     pub fn of(configured: Option<Charset>, start: &[u8]) -> Self {
-        let (charset, bom_bytes) = configured.unwrap_or(Charset::UTF_8).or_marked(start);
+        let (charset, bom_bytes) = configured.unwrap_or(Charset::UTF_8).or_bom(start);
         let charset = (configured.is_some() || charset != Charset::UTF_8).then_some(charset);
         let (line_feed, carriage_return): (&[u8], &[u8]) = match charset.map(Charset::name) {
             Some("UTF-16LE") => (b"\n\0", b"\r\0"),
@@ -128,7 +128,7 @@ pub(super) fn split(
             (body, raw, seam)
         };
         // A file has byte order marks inside if it was joined from several, or if its writer adds one each time.
-        let text = if encoding.charset.is_none() { without_mark(&rest[..body]).len() } else { body };
+        let text = if encoding.charset.is_none() { without_bom(&rest[..body]).len() } else { body };
         framed.lines.push(Line {
             raw: start..start + raw,
             body: start + body - text..start + body,
@@ -149,7 +149,7 @@ pub(super) fn decode(framed: &mut Framed, buffer: &[u8], encoding: Encoding) {
         let (start, replaced) = (text.len(), decoder.malformed_count());
         let outcome = decoder.decode(&buffer[line.body.clone()], true, &mut text);
         line.malformed = outcome.is_err() || decoder.malformed_count() > replaced;
-        line.body = text.len() - without_mark(&text.as_bytes()[start..]).len()..text.len();
+        line.body = text.len() - without_bom(&text.as_bytes()[start..]).len()..text.len();
         text.push('\n');
     }
     framed.text = Some(text.into_bytes());
