@@ -1,6 +1,7 @@
 //! Sending as Flume does: one `appendBatch` at a time, at least once.
 
 use tailrace_core::{Batch, Result};
+use tailrace_formats::avro::put_event;
 
 use crate::link::{Dialect, Link, Peer};
 use crate::wire::Input;
@@ -28,7 +29,7 @@ impl Calls {
     pub fn append(&mut self, batch: &Batch, link: &mut Link) -> Result<()> {
         for event in batch.iter() {
             match self.dialect {
-                Dialect::Avro => avro::codec::write_event(event, &mut self.encoded),
+                Dialect::Avro => put_event(&mut self.encoded, event),
                 Dialect::Thrift(protocol) => protocol.write_event(event, &mut self.encoded),
             }
             self.count += 1;

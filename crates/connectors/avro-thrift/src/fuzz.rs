@@ -100,7 +100,7 @@ fn avro_calls() {
     seeds(|rng| {
         let (batch, is_stored, mut reply) = (events(rng), rng.bool(), Vec::new());
         let (mut call, tail) = avro::call_around(batch.len());
-        batch.iter().for_each(|event| avro::write_event(event, &mut call));
+        batch.iter().for_each(|event| tailrace_formats::avro::put_event(&mut call, event));
         call.extend(tail);
         assert_eq!(plain(&avro::read_call(&mut Input(&call)).unwrap().unwrap()), plain(&batch));
         avro::write_status(is_stored, &mut reply);

@@ -6,11 +6,10 @@ use std::net::SocketAddr;
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::{Batch, BatchBuilder};
-use tailrace_java::{Charset, ToUtf8, to_utf8, without_bom};
+use tailrace_java::{Charset, ToUtf8, java_address, to_utf8, without_bom};
 use tailrace_net::{Connection, Intake, Limits, Listener, Reader};
 use tokio::net::TcpStream;
 
-use crate::peer::java_address;
 use crate::udp::{Datagrams, Udp};
 use crate::{EVENT_SIZE_DEFAULT, refusal};
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tailrace_core::settings::Settings;
+use tailrace_java::{confirmed_name, java_address};
 use tokio::sync::Semaphore;
 
 /// How long events wait for a name before they get the address in its place, as in Java.
@@ -57,20 +58,5 @@ impl PeerHeaders {
         }
         names.insert(peer, (name.clone(), Instant::now()));
         name
-    }
-}
-
-/// Whoever owns an address can give it any name, so the name must lead back to it.
-fn confirmed_name(peer: IpAddr) -> Option<String> {
-    let name = dns_lookup::lookup_addr(&peer).ok()?;
-    let leads_back = dns_lookup::lookup_host(&name).ok()?.any(|address| address == peer);
-    leads_back.then_some(name)
-}
-
-/// Java does not shorten IPv6 addresses.
-pub(crate) fn java_address(address: IpAddr) -> String {
-    match address {
-        IpAddr::V4(address) => address.to_string(),
-        IpAddr::V6(address) => address.segments().map(|segment| format!("{segment:x}")).join(":"),
     }
 }

@@ -3,8 +3,11 @@
 //! Every codec here compresses a piece of data into bytes that end cleanly and may be followed by
 //! the next piece. No state lasts between pieces, so an open file costs no compressor.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::slice::Chunks;
+
+use bzip2::bufread::BzEncoder;
+use flate2::bufread::{GzEncoder, ZlibEncoder};
 
 use crate::{lzo, lzop};
 
@@ -28,73 +31,51 @@ pub(crate) enum Codec {
 const CHUNK_BYTES: usize = 192 << 10;
 const LZO_CHUNK_BYTES: usize = 56 << 10;
 
+/// Each codec in the order of the enum, with its short name, its extension and its Hadoop class.
+const CODECS: [(Codec, &str, &str, &str); 9] = [
+    (Codec::Gzip, "gzip", ".gz", "org.apache.hadoop.io.compress.GzipCodec"),
+    (Codec::Bzip2, "bzip2", ".bz2", "org.apache.hadoop.io.compress.BZip2Codec"),
+    (Codec::Default, "default", ".deflate", "org.apache.hadoop.io.compress.DefaultCodec"),
+    (Codec::Deflate, "deflate", ".deflate", "org.apache.hadoop.io.compress.DeflateCodec"),
+    (Codec::Zstd, "zstd", ".zst", "org.apache.hadoop.io.compress.ZStandardCodec"),
+    (Codec::Snappy, "snappy", ".snappy", "org.apache.hadoop.io.compress.SnappyCodec"),
+    (Codec::Lz4, "lz4", ".lz4", "org.apache.hadoop.io.compress.Lz4Codec"),
+    (Codec::Lzo, "lzo", ".lzo_deflate", "com.hadoop.compression.lzo.LzoCodec"),
+    (Codec::Lzop, "lzop", ".lzo", "com.hadoop.compression.lzo.LzopCodec"),
+];
+
 impl Codec {
-    const ALL: [Self; 9] = [
-        Self::Gzip,
-        Self::Bzip2,
-        Self::Default,
-        Self::Deflate,
-        Self::Zstd,
-        Self::Snappy,
-        Self::Lz4,
-        Self::Lzo,
-        Self::Lzop,
-    ];
-
-    /// The short name, the extension and the Hadoop class.
-    fn facts(self) -> (&'static str, &'static str, &'static str) {
-        match self {
-            Self::Gzip => ("gzip", ".gz", "org.apache.hadoop.io.compress.GzipCodec"),
-            Self::Bzip2 => ("bzip2", ".bz2", "org.apache.hadoop.io.compress.BZip2Codec"),
-            Self::Default => ("default", ".deflate", "org.apache.hadoop.io.compress.DefaultCodec"),
-            Self::Deflate => ("deflate", ".deflate", "org.apache.hadoop.io.compress.DeflateCodec"),
-            Self::Zstd => ("zstd", ".zst", "org.apache.hadoop.io.compress.ZStandardCodec"),
-            Self::Snappy => ("snappy", ".snappy", "org.apache.hadoop.io.compress.SnappyCodec"),
-            Self::Lz4 => ("lz4", ".lz4", "org.apache.hadoop.io.compress.Lz4Codec"),
-            Self::Lzo => ("lzo", ".lzo_deflate", "com.hadoop.compression.lzo.LzoCodec"),
-            Self::Lzop => ("lzop", ".lzo", "com.hadoop.compression.lzo.LzopCodec"),
-        }
-    }
-
     pub(crate) fn names() -> String {
-        Self::ALL.map(|codec| codec.facts().0).join(", ")
+        CODECS.map(|(_, name, ..)| name).join(", ")
     }
 
     /// Accepts a short name, or a class name with or without its package and its `Codec`.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let matches = |codec: &Self| {
-            let (name, _, class) = codec.facts();
+        for (codec, name, _, class) in CODECS {
             let simple = class.rsplit('.').next().unwrap_or(class);
             let spellings = [name, class, simple, simple.trim_end_matches("Codec")];
-            spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(text))
-        };
-        Self::ALL.into_iter().find(matches).ok_or_else(|| format!("it must be one of {}", Self::names()))
+            if spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(text)) {
+                return Ok(codec);
+            }
+        }
+        Err(format!("it must be one of {}", Self::names()))
     }
 
     pub(crate) fn extension(self) -> &'static str {
-        self.facts().1
+        CODECS[self as usize].2
     }
 
     pub(crate) fn class(self) -> &'static str {
-        self.facts().2
+        CODECS[self as usize].3
     }
 
     /// Appends one piece to `out`.
     pub(crate) fn compress(self, raw: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         let level = flate2::Compression::default();
         match self {
-            Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(out, level);
-                encoder.write_all(raw).and_then(|()| encoder.try_finish())
-            }
-            Self::Default | Self::Deflate => {
-                let mut encoder = flate2::write::ZlibEncoder::new(out, level);
-                encoder.write_all(raw).and_then(|()| encoder.try_finish())
-            }
-            Self::Bzip2 => {
-                let mut encoder = bzip2::write::BzEncoder::new(out, bzip2::Compression::best());
-                encoder.write_all(raw).and_then(|()| encoder.try_finish())
-            }
+            Self::Gzip => GzEncoder::new(raw, level).read_to_end(out).map(drop),
+            Self::Default | Self::Deflate => ZlibEncoder::new(raw, level).read_to_end(out).map(drop),
+            Self::Bzip2 => BzEncoder::new(raw, bzip2::Compression::best()).read_to_end(out).map(drop),
             Self::Zstd => {
                 let mut compressor = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
                 compressor.include_checksum(true)?;
@@ -106,7 +87,9 @@ impl Codec {
             Self::Lz4 => blocks(raw.chunks(CHUNK_BYTES), out, |chunk| Ok(lz4_flex::block::compress(chunk))),
             Self::Lzo => blocks(raw.chunks(LZO_CHUNK_BYTES), out, |chunk| Ok(lzo::compress(chunk))),
             Self::Lzop => {
-                raw.chunks(LZO_CHUNK_BYTES).for_each(|chunk| lzop::block(chunk, out));
+                for chunk in raw.chunks(LZO_CHUNK_BYTES) {
+                    lzop::block(chunk, out);
+                }
                 Ok(())
             }
         }
@@ -126,4 +109,12 @@ fn blocks(
         out.extend(packed);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_table_is_in_the_order_of_the_enum() {
+        assert!(super::CODECS.iter().map(|(codec, ..)| *codec as usize).eq(0..super::CODECS.len()));
+    }
 }

@@ -42,12 +42,6 @@ pub struct Format {
     codec: Option<Codec>,
 }
 
-impl std::fmt::Debug for Format {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Format").field("codec", &self.codec).finish_non_exhaustive()
-    }
-}
-
 #[derive(Clone)]
 enum Layout {
     Avro(Container),

@@ -1,6 +1,6 @@
 //! What holds for every format without an outside reader. The interop tests add those.
 
-use std::io::{Cursor, ErrorKind, Read};
+use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
 use tailrace_core::settings::{Settings, Severity};
@@ -53,7 +53,9 @@ fn avro_events(file: &[u8]) -> std::io::Result<Batch> {
     let (mut reader, mut builder) = (Reader::new(file)?, BatchBuilder::default());
     while let Some(block) = reader.next_block()? {
         for datum in block.data_of(reader.schema()) {
-            Decoder::new(datum?).event(&mut builder)?;
+            let mut event = Decoder::new(datum?);
+            builder.push(event.clone().event_body()?);
+            event.event_headers(&mut builder)?;
         }
     }
     Ok(builder.finish())
@@ -134,7 +136,7 @@ fn a_sequence_file_refuses_a_time_that_is_not_a_number() {
 }
 
 #[test]
-fn avro_events_come_back_in_every_codec_and_from_any_block() {
+fn avro_events_come_back_in_every_codec() {
     for codec in AVRO_CODECS {
         let format = format(&format!(
             "hdfs.fileType=DataStream serializer=avro_event serializer.compressionCodec={codec}"
@@ -144,10 +146,9 @@ fn avro_events_come_back_in_every_codec_and_from_any_block() {
         assert!(events.iter().map(|event| event.body()).eq([&b"\xff"[..], b"", b"b"]));
         assert_eq!(events.get(0).unwrap().header("k").unwrap(), "日");
 
-        let mut reader = Reader::new(Cursor::new(&file)).unwrap();
-        reader.seek(lengths[0] as u64).unwrap();
-        assert_eq!(reader.next_block().unwrap().unwrap().count, 2);
-        assert_eq!(reader.position(), file.len() as u64);
+        let mut reader = Reader::new(&file[..]).unwrap();
+        let last = std::iter::from_fn(|| reader.next_block().unwrap()).last().unwrap();
+        assert_eq!((last.offset, last.count), (lengths[0] as u64, 2));
         assert_eq!(avro_events(&file[..file.len() - 1]).unwrap_err().kind(), ErrorKind::UnexpectedEof);
     }
 }
@@ -195,7 +196,7 @@ fn a_missing_schema_file_stops_the_sink_if_configured_and_the_event_if_in_a_head
 
 #[test]
 fn fingerprints_ignore_what_the_canonical_form_drops() {
-    let fingerprint = |text| Schema::parse(text).unwrap().fingerprint();
+    let fingerprint = |text| Schema::parse(text).unwrap().fingerprint_hex();
     let canonical = r#"{"name":"t.List","type":"record","fields":[{"name":"value","type":"long"},
         {"name":"next","type":["null","t.List"]}]}"#;
     assert_eq!(fingerprint(LIST), fingerprint(canonical));

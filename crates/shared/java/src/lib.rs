@@ -8,7 +8,7 @@
 mod charset;
 mod date;
 mod escapes;
-mod local_host;
+mod hosts;
 mod regex;
 mod text;
 mod zone;
@@ -16,8 +16,8 @@ mod zone;
 pub use charset::{Charset, Decoder, Malformed, OnMalformed};
 pub use date::{DatePattern, MONTHS, WEEKDAYS};
 pub use escapes::{EscapeError, Escapes, RoundUnit, Rounding};
+pub use hosts::{LocalHost, confirmed_name, java_address, local_host};
 pub use jiff::tz::TimeZone;
-pub use local_host::{LocalHost, local_host};
 pub use text::{ToUtf8, read_text, to_text, to_utf8, to_utf8_lines, without_bom};
 pub use zone::{default_zone, time_zone};
 

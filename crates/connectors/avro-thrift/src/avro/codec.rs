@@ -2,7 +2,7 @@
 
 use std::io;
 
-use tailrace_core::{Batch, Event, printable};
+use tailrace_core::{Batch, printable};
 use tailrace_formats::avro::{put_bytes, put_long};
 
 use crate::wire::{Collector, Input, invalid};
@@ -112,17 +112,6 @@ pub fn call_around(count: usize) -> (Vec<u8>, &'static [u8]) {
     put_bytes(&mut head, b"appendBatch");
     put_long(&mut head, count as i64);
     (head, &[0])
-}
-
-pub fn write_event(event: Event<'_>, out: &mut Vec<u8>) {
-    // Blocks of one entry each save counting first.
-    for (name, value) in event.headers() {
-        put_long(out, 1);
-        put_bytes(out, name.as_bytes());
-        put_bytes(out, value.as_bytes());
-    }
-    out.push(0);
-    put_bytes(out, event.body());
 }
 
 pub fn write_status(is_stored: bool, out: &mut Vec<u8>) {

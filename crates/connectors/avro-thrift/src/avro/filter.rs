@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use tailrace_core::settings::Settings;
+use tailrace_java::{Regex, confirmed_name, java_address};
 
 /// Rules in order. The first that matches decides, and a client that matches none is admitted.
 #[derive(Debug, Default)]
@@ -12,7 +13,7 @@ pub struct Filter(Vec<Rule>);
 struct Rule {
     allows: bool,
     is_by_name: bool,
-    pattern: String,
+    pattern: Regex,
 }
 
 impl Filter {
@@ -42,11 +43,8 @@ impl Filter {
                     "a pattern is an address or a name with * and ?, not a range or an expression".to_owned()
                 );
             }
-            Ok(Rule {
-                allows: verdict == "allow",
-                is_by_name: kind == "name",
-                pattern: pattern.to_ascii_lowercase(),
-            })
+            let regex = pattern.to_ascii_lowercase().replace('.', r"\.").replace('?', ".").replace('*', ".*");
+            Ok(Rule { allows: verdict == "allow", is_by_name: kind == "name", pattern: Regex::new(&regex)? })
         };
         text.split(',').filter(|text| !text.trim().is_empty()).map(rule).collect::<Result<_, _>>().map(Self)
     }
@@ -54,15 +52,17 @@ impl Filter {
     pub async fn admits(&self, address: IpAddr) -> bool {
         let mut name = None;
         for Rule { allows, is_by_name, pattern } in &self.0 {
+            let matches = |text: &String| pattern.matches(text) == Ok(true);
             let is_match = if !is_by_name {
-                spellings(address).iter().any(|text| matches(pattern, text))
-            } else if pattern == "localhost" {
+                [address.to_string(), java_address(address)].iter().any(matches)
+            } else if pattern.as_str() == "localhost" {
                 address.is_loopback()
             } else {
                 if name.is_none() {
-                    name = tokio::task::spawn_blocking(move || name_of(address)).await.ok();
+                    let found = tokio::task::spawn_blocking(move || confirmed_name(address)).await;
+                    name = Some(found.ok().flatten().unwrap_or(address.to_string()).to_ascii_lowercase());
                 }
-                name.as_ref().is_some_and(|name| matches(pattern, name))
+                name.as_ref().is_some_and(matches)
             };
             if is_match {
                 return *allows;
@@ -70,42 +70,6 @@ impl Filter {
         }
         true
     }
-}
-
-/// The usual text of an address, and Java's, which never shortens IPv6.
-fn spellings(address: IpAddr) -> Vec<String> {
-    let mut spellings = vec![address.to_string()];
-    if let IpAddr::V6(address) = address {
-        spellings.push(address.segments().map(|segment| format!("{segment:x}")).join(":"));
-    }
-    spellings
-}
-
-/// Whoever owns an address controls its reverse record, so a name counts only if it leads back.
-fn name_of(address: IpAddr) -> String {
-    let leads_back =
-        |name: &String| dns_lookup::lookup_host(name).is_ok_and(|mut found| found.any(|ip| ip == address));
-    dns_lookup::lookup_addr(&address)
-        .ok()
-        .filter(leads_back)
-        .unwrap_or_else(|| address.to_string())
-        .to_ascii_lowercase()
-}
-
-fn matches(pattern: &str, text: &str) -> bool {
-    let text = text.as_bytes();
-    // Which lengths of `text` the pattern so far can cover.
-    let mut covered: Vec<bool> = (0..=text.len()).map(|length| length == 0).collect();
-    for symbol in pattern.bytes() {
-        if symbol == b'*' {
-            (1..covered.len()).for_each(|length| covered[length] |= covered[length - 1]);
-        } else {
-            let longer =
-                covered.iter().zip(text).map(|(was, byte)| *was && (symbol == b'?' || symbol == *byte));
-            covered = [false].into_iter().chain(longer).collect();
-        }
-    }
-    covered[text.len()]
 }
 
 #[cfg(test)]
@@ -123,6 +87,7 @@ mod tests {
             ("127.0.0.1", true),
             ("fd00::1", true),
             ("110.0.0.1", false),
+            ("100.1.2.8", false),
         ] {
             assert_eq!(filter.admits(address.parse().unwrap()).await, is_admitted, "{address}");
         }

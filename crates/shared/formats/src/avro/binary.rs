@@ -73,11 +73,6 @@ impl<'a> Decoder<'a> {
         self.fixed(length)
     }
 
-    /// A `string`.
-    pub fn string(&mut self) -> io::Result<&'a str> {
-        str::from_utf8(self.bytes()?).map_err(|_| invalid("a string is not UTF-8"))
-    }
-
     /// Calls `item` for each item of an array or entry of a map. Nothing but an error from `item`
     /// bounds the number of calls.
     pub fn items(&mut self, mut item: impl FnMut(&mut Self) -> io::Result<()>) -> io::Result<()> {
@@ -93,15 +88,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    /// Reads what [`put_event`] writes, and adds it to `builder`. Headers that are not UTF-8 get
-    /// replacement characters, as in Java.
-    pub fn event(&mut self, builder: &mut BatchBuilder) -> io::Result<()> {
-        let mut headers = self.clone();
-        builder.push(self.event_body()?);
-        headers.event_headers(builder)
-    }
-
-    /// Reads a whole event and returns only its body.
+    /// Reads a whole event as [`put_event`] writes it, and returns only its body.
     pub fn event_body(&mut self) -> io::Result<&'a [u8]> {
         let mut count = 0;
         self.items(|entry| {
@@ -114,7 +101,8 @@ impl<'a> Decoder<'a> {
         self.bytes()
     }
 
-    /// Reads an event as far as its body, and gives its headers to the last event of `builder`.
+    /// Reads an event as far as its body, and gives its headers to the last event of `builder`. Those that are
+    /// not UTF-8 get replacement characters, as in Java.
     pub fn event_headers(&mut self, builder: &mut BatchBuilder) -> io::Result<()> {
         self.items(|entry| {
             let name = String::from_utf8_lossy(entry.bytes()?);

@@ -1,7 +1,7 @@
 //! Reading an object container file, a block at a time.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, Read};
 
 use tailrace_core::printable;
 
@@ -58,17 +58,12 @@ impl<R: BufRead> Reader<R> {
         self.metadata.get(key).map(Vec::as_slice)
     }
 
-    /// The offset of the next block.
-    pub fn position(&self) -> u64 {
-        self.input.position
-    }
-
     /// The next block, or `None` if the file ends cleanly here.
     pub fn next_block(&mut self) -> io::Result<Option<Block>> {
         if self.input.inner.fill_buf()?.is_empty() {
             return Ok(None);
         }
-        let offset = self.position();
+        let offset = self.input.position;
         let count = u64::try_from(self.input.long()?).ok().filter(|count| *count <= BLOCK_BYTES_MAX as u64);
         let count = count.ok_or_else(|| invalid("a block has an impossible count"))?;
         let packed = self.input.bytes(BLOCK_BYTES_MAX as u64)?;
@@ -76,14 +71,6 @@ impl<R: BufRead> Reader<R> {
             return Err(invalid("a block does not end in the file's sync marker"));
         }
         Ok(Some(Block { offset, count, data: self.codec.decompress(packed)? }))
-    }
-}
-
-impl<R: BufRead + Seek> Reader<R> {
-    /// Continues at an earlier [`position`](Self::position) or [`Block::offset`].
-    pub fn seek(&mut self, offset: u64) -> io::Result<()> {
-        self.input.position = self.input.inner.seek(SeekFrom::Start(offset))?;
-        Ok(())
     }
 }
 

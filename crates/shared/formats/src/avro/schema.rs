@@ -62,12 +62,8 @@ impl Schema {
         &self.text
     }
 
-    /// CRC-64-AVRO of the Parsing Canonical Form.
-    pub fn fingerprint(&self) -> u64 {
-        self.fingerprint
-    }
-
-    /// The fingerprint as in Flume's `flume.avro.schema.hash` header: hex, lowest byte first.
+    /// CRC-64-AVRO of the Parsing Canonical Form, as in Flume's `flume.avro.schema.hash` header: hex, lowest
+    /// byte first.
     pub fn fingerprint_hex(&self) -> String {
         format!("{:016x}", self.fingerprint.swap_bytes())
     }
@@ -191,7 +187,9 @@ impl Parser {
                 self.canonical += r#""record","fields":"#;
                 Node::Record(self.list(array(json, "fields")?, |this, field| {
                     this.canonical += &format!(r#"{{"name":"{}","type":"#, text(field, "name")?);
-                    this.parse(member(field, "type")?, space).inspect(|_| this.canonical.push('}'))
+                    let node = this.parse(member(field, "type")?, space)?;
+                    this.canonical.push('}');
+                    Ok(node)
                 })?)
             }
         };
@@ -233,10 +231,8 @@ fn array<'a>(json: &'a Value, key: &str) -> Result<&'a Vec<Value>, String> {
 }
 
 fn full_name(name: &str, space: &str) -> String {
-    match name.contains('.') || space.is_empty() {
-        true => name.trim_start_matches('.').to_owned(),
-        false => format!("{space}.{name}"),
-    }
+    let is_full = name.contains('.') || space.is_empty();
+    if is_full { name.trim_start_matches('.').to_owned() } else { format!("{space}.{name}") }
 }
 
 fn crc64(text: &str) -> u64 {

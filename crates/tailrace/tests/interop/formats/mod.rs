@@ -160,7 +160,8 @@ fn reads_what_avro_wrote(agent: &Agent, codec: &str) -> Result<()> {
     let file = std::fs::read(agent.path(format!("{codec}.avro")))?;
     let mut reader = avro::Reader::new(file.as_slice())?;
     for schema in [reader.schema(), &avro::Schema::parse(EVERY_TYPE)?] {
-        assert_eq!(reader.metadata("fingerprint"), Some(schema.fingerprint().to_string().as_bytes()));
+        let fingerprint = u64::from_str_radix(&schema.fingerprint_hex(), 16)?.swap_bytes();
+        assert_eq!(reader.metadata("fingerprint"), Some(fingerprint.to_string().as_bytes()));
     }
     let mut count = 0;
     while let Some(block) = reader.next_block()? {

@@ -1,4 +1,4 @@
-//! `InetAddress.getLocalHost`.
+//! The names and addresses of hosts, as `InetAddress` gives them.
 
 use std::net::IpAddr;
 use std::sync::LazyLock;
@@ -25,4 +25,19 @@ pub fn local_host() -> &'static LocalHost {
         LocalHost { name, address, canonical_name }
     });
     &HOST
+}
+
+/// The name of an address, from DNS. Whoever owns an address can give it any name, so the name must lead back to it.
+pub fn confirmed_name(address: IpAddr) -> Option<String> {
+    let name = dns_lookup::lookup_addr(&address).ok()?;
+    let leads_back = dns_lookup::lookup_host(&name).ok()?.any(|found| found == address);
+    leads_back.then_some(name)
+}
+
+/// An address as Java writes it, which never shortens IPv6.
+pub fn java_address(address: IpAddr) -> String {
+    match address {
+        IpAddr::V4(address) => address.to_string(),
+        IpAddr::V6(address) => address.segments().map(|segment| format!("{segment:x}")).join(":"),
+    }
 }
