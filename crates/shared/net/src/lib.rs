@@ -50,7 +50,7 @@ pub use reader::Reader;
 use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tailrace_core::{Error, Result};
-pub use tls::{Acceptor, ClientTls, Connector, ServerTls, Store, Trust, Verification};
+pub use tls::{Acceptor, ClientTls, Connector, ServerTls, Store, Trust, Verification, crypto_provider};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
@@ -66,11 +66,7 @@ pub type Stream = Box<dyn Io>;
 /// The runtime that all network components share. It starts on first use, with at most four threads.
 pub fn runtime() -> Result<&'static Runtime> {
     static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
-        // The JVM does the same, so Flume's service files rely on it.
-        let files = getrlimit(Resource::Nofile);
-        if let Err(cause) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
-            tracing::debug!("cannot raise the limit on open files: {cause}");
-        }
+        raise_file_limit();
         let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
         tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
@@ -81,10 +77,17 @@ pub fn runtime() -> Result<&'static Runtime> {
     RUNTIME.as_ref().map_err(|cause| Error::fatal(format!("cannot start the network threads: {cause}")))
 }
 
+/// Raises the limit on open files to its maximum. The JVM does the same, so Flume's service files rely on it.
+pub fn raise_file_limit() {
+    let files = getrlimit(Resource::Nofile);
+    if let Err(cause) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
+        tracing::debug!("cannot raise the limit on open files: {cause}");
+    }
+}
+
 /// Gives the process a TLS provider, for libraries that take no other. If it has one already, that serves.
 pub fn install_tls_provider() {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
-    drop(rustls::crypto::ring::default_provider().install_default());
+    drop(crypto_provider().install_default());
 }
 
 /// Connects to the first address of `host` that answers. The caller sets the timeout.

@@ -20,10 +20,8 @@ pub(crate) struct Tls {
 impl Tls {
     /// Reads the files.
     pub fn open(&self) -> Result<ClientConfig, String> {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let trust = Trust::new(self.trusted()?, self.check, &provider);
-        let builder = ClientConfig::builder_with_provider(provider)
+        let trust = Trust::new(self.trusted()?, self.check);
+        let builder = ClientConfig::builder_with_provider(tailrace_net::crypto_provider().into())
             .with_safe_default_protocol_versions()
             .map_err(|cause| cause.to_string())?
             .dangerous()

@@ -91,19 +91,12 @@ fn tls(settings: &mut Settings, prefix: &str, is_on: bool, properties: &mut Prop
 
 /// A store that the keys name, or else Flume's agent-wide settings.
 fn store(settings: &mut Settings, prefix: &str, key: &'static str, help: &str) -> Option<Store> {
-    let environment = settings.environment.clone();
-    let global = |property: &str, variable: &str| {
-        let property = format!("javax.net.ssl.{}{property}", key.replace("store", "Store"));
-        let variable = format!("FLUME_SSL_{}_{variable}", key.to_uppercase());
-        environment.properties.get(&property).or_else(|| environment.variables.get(&variable)).cloned()
-    };
     let path: Option<PathBuf> = settings.key(&format!("{prefix}ssl.{key}.location"), help).optional();
     let password = settings.key(&format!("{prefix}ssl.{key}.password"), "Its password.").secret().optional();
     let _: Option<String> = settings
         .key(&format!("{prefix}ssl.{key}.type"), "JKS, PKCS12 or PEM; the content decides.")
         .optional();
-    let path = path.or_else(|| global("", "PATH").map(PathBuf::from))?;
-    Some(Store { key, path, password: password.or_else(|| global("Password", "PASSWORD")), key_file: None })
+    Store::stated_or_global(key, path, password, &settings.environment)
 }
 
 fn sasl(settings: &mut Settings, prefix: &str, is_on: bool, properties: &mut Properties) {

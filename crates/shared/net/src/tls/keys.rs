@@ -7,7 +7,7 @@ use rustls::SupportedProtocolVersion;
 use rustls::crypto::CryptoProvider;
 use tailrace_core::settings::{Key, Settings};
 
-use super::store::Store;
+use super::store::{Store, global};
 
 /// Reads keys under a component's own aliases, and falls back as Flume does: to a `-D` property, then
 /// to a variable.
@@ -30,31 +30,21 @@ impl Keys<'_> {
     }
 
     pub fn keystore(&mut self, help: &str) -> Option<Store> {
-        let store = self.store("keystore", "keyStore", help);
+        let store = self.store("keystore", help);
         let key_file = self.key("keyFile", "The private key, if a PEM keystore does not hold it.").optional();
         store.map(|store| Store { key_file, ..store })
     }
 
     pub fn truststore(&mut self, help: &str) -> Option<Store> {
-        self.store("truststore", "trustStore", help)
+        self.store("truststore", help)
     }
 
-    fn store(&mut self, key: &'static str, property: &str, help: &str) -> Option<Store> {
+    fn store(&mut self, key: &'static str, help: &str) -> Option<Store> {
         let path: Option<PathBuf> = self.key(key, help).optional();
         let password = self.key(&format!("{key}-password"), "Its password.").secret().optional();
         self.key(&format!("{key}-type"), "Its format. The file's content decides, whichever is named.")
             .choice([("JKS", ()), ("PKCS12", ()), ("PEM", ())]);
-        let global = |suffix: &str, part: &str| {
-            let variable = format!("FLUME_SSL_{}_{part}", key.to_uppercase());
-            self.global(&format!("javax.net.ssl.{property}{suffix}"), &variable)
-        };
-        let path = path.or_else(|| global("", "PATH").map(PathBuf::from))?;
-        Some(Store {
-            key,
-            path,
-            password: password.or_else(|| global("Password", "PASSWORD")),
-            key_file: None,
-        })
+        Store::stated_or_global(key, path, password, &self.settings.environment)
     }
 
     /// Declares the four lists. They are checked only if TLS `is_on`.
@@ -65,8 +55,7 @@ impl Keys<'_> {
         let mut versions = vec![("TLSv1.3", &rustls::version::TLS13), ("TLSv1.2", &rustls::version::TLS12)];
         versions.retain(|(name, _)| protocols(name));
         let versions: Vec<_> = versions.into_iter().map(|(_, version)| version).collect();
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
-        let mut provider = rustls::crypto::ring::default_provider();
+        let mut provider = super::crypto_provider();
         provider.cipher_suites.retain(|suite| {
             let name = suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_");
             versions.contains(&suite.version()) && ciphers(&name)
@@ -97,8 +86,9 @@ impl Keys<'_> {
             [("include", "to allow; all if unset"), ("exclude", "to forbid")].map(|(verb, role)| {
                 let key = format!("{verb}-{key}");
                 let variable = format!("FLUME_SSL_{verb}_{property}").to_uppercase();
+                let property = format!("flume.ssl.{verb}.{property}");
                 let own: Option<String> = self.key(&key, &format!("{what} {role}.")).optional();
-                let list = own.or_else(|| self.global(&format!("flume.ssl.{verb}.{property}"), &variable));
+                let list = own.or_else(|| global(&self.settings.environment, &property, &variable));
                 let list = list.unwrap_or_default();
                 if is_on && list.contains(['*', '^', '$', '(', '[']) {
                     self.settings.error(&key, format!("{key} holds a pattern")).help("list the full names");
@@ -109,12 +99,6 @@ impl Keys<'_> {
             let lists = |list: &[String]| list.iter().any(|listed| listed.eq_ignore_ascii_case(name));
             (include.is_empty() || lists(&include)) && !lists(&exclude)
         }
-    }
-
-    fn global(&self, property: &str, variable: &str) -> Option<String> {
-        let environment = &self.settings.environment;
-        let value = environment.properties.get(property).or_else(|| environment.variables.get(variable));
-        value.filter(|value| !value.is_empty()).cloned()
     }
 
     /// Reports a store that cannot be used. One that is not on this host may be on the agent's.

@@ -11,6 +11,7 @@ use std::io;
 use std::sync::Arc;
 
 use keys::{Keys, Suites};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, ServerConfig};
@@ -90,11 +91,7 @@ impl ServerTls {
         let builder = match clients {
             Some(clients) => {
                 let listed = clients.certificates().map_err(Error::fatal)?;
-                builder.with_client_cert_verifier(Arc::new(Trust::new(
-                    listed,
-                    Verification::Chain,
-                    &suites.provider,
-                )))
+                builder.with_client_cert_verifier(Arc::new(Trust::new(listed, Verification::Chain)))
             }
             None => builder.with_no_client_auth(),
         };
@@ -192,7 +189,7 @@ impl ClientTls {
             .with_protocol_versions(&suites.versions)
             .map_err(Error::fatal)?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Trust::new(listed, *verification, &suites.provider)));
+            .with_custom_certificate_verifier(Arc::new(Trust::new(listed, *verification)));
         let config = match identity {
             Some(identity) => {
                 builder.with_client_cert_resolver(signer(identity, suites).map_err(Error::retry)?)
@@ -223,6 +220,12 @@ impl Connector {
         };
         Err(io::Error::new(cause.kind(), format!("the TLS handshake failed: {cause}; {advice}")))
     }
+}
+
+/// The ciphers and signatures that every connection uses.
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
+pub fn crypto_provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 /// Reads a store's key, and makes sure that it can sign for its certificate.

@@ -6,6 +6,7 @@ use p12_keystore::{KeyStoreEntry, Pkcs12ImportPolicy};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::server::ParsedCertificate;
+use tailrace_core::settings::Environment;
 use tailrace_java::to_utf8_lines;
 
 const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
@@ -34,6 +35,26 @@ struct Content {
 }
 
 impl Store {
+    /// The `keystore` or `truststore` that a component states, or else the one that Flume sets for a whole agent.
+    pub fn stated_or_global(
+        key: &'static str,
+        path: Option<PathBuf>,
+        password: Option<String>,
+        environment: &Environment,
+    ) -> Option<Self> {
+        let setting = |suffix: &str, part: &str| {
+            let property = format!("javax.net.ssl.{}{suffix}", key.replace("store", "Store"));
+            global(environment, &property, &format!("FLUME_SSL_{}_{part}", key.to_uppercase()))
+        };
+        let path = path.or_else(|| setting("", "PATH").map(PathBuf::from))?;
+        Some(Self {
+            key,
+            path,
+            password: password.or_else(|| setting("Password", "PASSWORD")),
+            key_file: None,
+        })
+    }
+
     /// Its first private key, with that key's chain.
     pub fn identity(&self) -> Result<Identity, String> {
         let lack = "it holds no private key with a certificate; a PEM key must not be encrypted, and if it is in \
@@ -151,4 +172,10 @@ impl Store {
         let state = if self.password.is_some() { "wrong" } else { "not set" };
         format!("{}-password is {state}, or the file is damaged ({cause})", self.key)
     }
+}
+
+/// A setting for a whole agent: a `-D` property, or else a variable.
+pub(super) fn global(environment: &Environment, property: &str, variable: &str) -> Option<String> {
+    let value = environment.properties.get(property).or_else(|| environment.variables.get(variable));
+    value.filter(|value| !value.is_empty()).cloned()
 }

@@ -8,9 +8,7 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{
-    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
-};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
@@ -42,11 +40,8 @@ pub struct Trust {
 
 impl Trust {
     /// Trusts the `listed` certificates, as peers and as authorities.
-    pub fn new(
-        listed: Vec<CertificateDer<'static>>,
-        verification: Verification,
-        provider: &Arc<CryptoProvider>,
-    ) -> Self {
+    pub fn new(listed: Vec<CertificateDer<'static>>, verification: Verification) -> Self {
+        let provider = Arc::new(super::crypto_provider());
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(listed.iter().cloned());
         let roots = Arc::new(roots);

@@ -116,6 +116,14 @@ impl Connection {
         })
     }
 
+    /// What a folder holds. The folder must exist.
+    pub fn children(&self, dir: &str) -> impl Iterator<Item = Result<FileStatus>> {
+        let entries = self.client.list_status_iter(dir, false);
+        std::iter::from_fn(move || {
+            self.call("list", dir, async { entries.next().await.transpose() }).transpose()
+        })
+    }
+
     pub fn uri(&self, path: &str) -> String {
         let home = if path.starts_with('/') { "" } else { "/~/" };
         format!("{}{home}{path}", self.address)

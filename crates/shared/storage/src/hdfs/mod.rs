@@ -17,7 +17,6 @@ pub use connection::{HdfsOptions, Keytab};
 use defaults::Defaults;
 use hdfs_native::HdfsError;
 use output::HdfsFile;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tailrace_core::{Error, Result};
 
 use crate::{Output, Renamed, Storage, join, split};
@@ -36,9 +35,8 @@ pub struct Hdfs {
 impl Hdfs {
     /// A client for an address such as `hdfs://nn1:8020`. It connects at its first call.
     pub fn open(address: &str, options: &HdfsOptions) -> Result<Self> {
-        // Each open file holds a socket. The JVM raises the limit too, so Flume's service files do not.
-        let files = getrlimit(Resource::Nofile);
-        _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        // Each open file holds a socket.
+        tailrace_net::raise_file_limit();
         let defaults = Defaults::new(&options.hadoop)?;
         Ok(Self { defaults, connection: Arc::new(Connection::open(address, options)?) })
     }
@@ -99,16 +97,10 @@ impl Storage for Hdfs {
     }
 
     fn list(&self, dir: &str) -> Result<Vec<String>> {
-        let mut names = Vec::new();
-        if self.exists(dir)? {
-            let entries = self.connection.client.list_status_iter(dir, false);
-            while let Some(entry) =
-                self.connection.call("list", dir, async { entries.next().await.transpose() })?
-            {
-                names.push(split(&entry.path).1.to_owned());
-            }
+        if !self.exists(dir)? {
+            return Ok(Vec::new());
         }
-        Ok(names)
+        self.connection.children(dir).map(|entry| Ok(split(&entry?.path).1.to_owned())).collect()
     }
 
     fn exists(&self, path: &str) -> Result<bool> {

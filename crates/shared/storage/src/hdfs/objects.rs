@@ -45,10 +45,8 @@ impl Objects for Hdfs {
             if !connection.status(whole)?.is_some_and(|status| status.isdir) {
                 continue;
             }
-            let entries = connection.client.list_status_iter(whole, false);
-            while let Some(entry) =
-                connection.call("list", whole, async { entries.next().await.transpose() })?
-            {
+            for entry in connection.children(whole) {
+                let entry = entry?;
                 let path = join(&below, split(&entry.path).1);
                 if entry.isdir {
                     waiting.push(path);
