@@ -6,6 +6,8 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail};
 
+use crate::Scratch;
+
 /// The running program. It is killed on drop, and ends by itself when this process does.
 pub(crate) struct Dialogue(Mutex<(Child, BufReader<ChildStdout>)>);
 
@@ -27,6 +29,13 @@ impl Dialogue {
             }
         }
         bail!("the program ended while it was asked {words:?}")
+    }
+
+    /// Asks with the name of a new file as the last word, and returns the lines that the program writes there.
+    pub fn lines(&self, command: &str, subject: &str) -> Result<Vec<String>> {
+        let copy = Scratch::new()?;
+        self.ask(&[command, subject, &copy.path("lines").to_string_lossy()])?;
+        Ok(copy.read("lines")?.lines().map(str::to_owned).collect())
     }
 }
 

@@ -1,16 +1,14 @@
 //! A real OpenSearch node on loopback, from conda-forge.
 
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::account::Account;
 use crate::conda::Package;
-use crate::{PATIENCE, Process, Scratch, free_port};
+use crate::{Process, Scratch, free_port, run_with_input};
 
 const PACKAGE: Package = Package::new("opensearch", "3.5.0");
 
@@ -61,19 +59,10 @@ impl OpenSearch {
     /// Makes a request such as `PUT /index`, which must succeed. A null `body` is not sent.
     pub fn request(&self, request: &str, body: &Value) -> Result<Value> {
         let body = if body.is_null() { String::new() } else { body.to_string() };
-        let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        let head =
-            format!("{request} HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
-        socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes())?;
-        let mut answer = String::new();
-        socket.read_to_string(&mut answer)?;
-        let (head, body) = answer.split_once("\r\n\r\n").context("the answer is not HTTP")?;
-        ensure!(
-            head.split(' ').nth(1).is_some_and(|status| status.starts_with('2')),
-            "{request}: {answer:.1000}"
-        );
-        Ok(serde_json::from_str(body)?)
+        let (method, path) = request.split_once(' ').context("a request is a method and a path")?;
+        let mut curl = crate::process::curl();
+        curl.args(["-X", method, "-H", "Content-Type: application/json", "--data-binary", "@-"]);
+        Ok(serde_json::from_slice(&run_with_input(curl.arg(self.url() + path), body.as_bytes())?)?)
     }
 
     /// Calls `visit` with each hit in the indexes that match `pattern`, after refreshing them.
@@ -82,7 +71,9 @@ impl OpenSearch {
         let mut page = self
             .request(&format!("POST /{pattern}/_search?scroll=1m"), &json!({"size": 5000, "sort": "_doc"}))?;
         while let Some(hits) = page["hits"]["hits"].as_array().filter(|hits| !hits.is_empty()) {
-            hits.iter().for_each(&mut visit);
+            for hit in hits {
+                visit(hit);
+            }
             page = self
                 .request("POST /_search/scroll", &json!({"scroll": "1m", "scroll_id": page["_scroll_id"]}))?;
         }

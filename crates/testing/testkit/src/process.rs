@@ -174,6 +174,13 @@ pub fn run_with_input(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
+/// `curl` for a server on loopback. It fails on an answer of 400 or above, and prints that answer.
+pub(crate) fn curl() -> Command {
+    let mut curl = Command::new("curl");
+    curl.args(["-sS", "--fail-with-body", "--noproxy", "*", "--max-time", &PATIENCE.as_secs().to_string()]);
+    curl
+}
+
 /// A static is never dropped, so a shell cleans up when its input, held open by this process, closes.
 pub(crate) fn remove_at_exit(folder: &Path, servers: impl Iterator<Item = u32>) -> Result<()> {
     let mut shell = Command::new("sh");

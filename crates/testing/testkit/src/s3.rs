@@ -151,8 +151,7 @@ impl S3 {
     /// Older versions of curl neither sort a query nor hash the payload, so callers sort and it goes unsigned.
     fn curl(&self, rest: &str, args: &[&str]) -> Result<Vec<u8>> {
         let separator = if rest.is_empty() || rest.starts_with('?') { "" } else { "/" };
-        let mut curl = Command::new("curl");
-        curl.args(["-sS", "--fail-with-body", "--noproxy", "*", "--max-time", "60"]);
+        let mut curl = crate::process::curl();
         curl.args(["--aws-sigv4", "aws:amz:us-east-1:s3", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
         curl.arg("--user").arg(format!("{}:{}", Self::ACCESS_KEY, Self::SECRET_KEY)).args(args);
         crate::run(curl.arg(format!("{}/{}{separator}{rest}", self.endpoint(), Self::BUCKET)))

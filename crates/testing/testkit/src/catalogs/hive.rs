@@ -119,10 +119,7 @@ fn site(database: Option<&Postgres>, folder: &Scratch, port: u16) -> String {
         ("metastore.thrift.bind.host", "127.0.0.1".to_owned()),
         ("metastore.thrift.port", port.to_string()),
     ]);
-    let properties = properties
-        .iter()
-        .map(|(name, value)| format!("<property><name>{name}</name><value>{value}</value></property>"));
-    format!("<configuration>{}</configuration>", properties.collect::<String>())
+    crate::hdfs::site_xml(properties)
 }
 
 fn database_4() -> Result<Postgres> {

@@ -1,6 +1,7 @@
 //! A Hadoop installation: jars, XML settings and a data folder, with no server running.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -95,13 +96,7 @@ impl Hadoop {
     /// Writes the two XML files again.
     pub fn save(&self) -> Result<()> {
         for (name, settings) in [("core-site", &self.core_site), ("hdfs-site", &self.hdfs_site)] {
-            let property =
-                |(key, value)| format!("<property><name>{key}</name><value>{value}</value></property>\n");
-            let properties: String = settings.iter().map(property).collect();
-            self.folder.write(
-                format!("conf/{name}.xml"),
-                format!("<configuration>\n{properties}</configuration>\n"),
-            )?;
+            self.folder.write(format!("conf/{name}.xml"), site_xml(settings))?;
         }
         Ok(())
     }
@@ -123,4 +118,11 @@ impl Hadoop {
     pub fn shell(&self, args: &[&str]) -> Result<Vec<u8>> {
         crate::run(&mut self.command("fs.FsShell", args))
     }
+}
+
+/// Properties as a file such as `core-site.xml` holds them.
+pub(crate) fn site_xml(properties: impl IntoIterator<Item = (impl Display, impl Display)>) -> String {
+    let property =
+        |(name, value)| format!("<property><name>{name}</name><value>{value}</value></property>\n");
+    format!("<configuration>\n{}</configuration>\n", properties.into_iter().map(property).collect::<String>())
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
+pub(crate) use install::site_xml;
 pub use install::{Hadoop, JARS};
 
 use crate::{Audit, Process, Scratch};

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::python::Python;
@@ -66,7 +67,7 @@ impl Reader {
 }
 
 /// A live data file.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
 pub struct DataFile {
     /// Its URI.
     pub path: String,
@@ -76,21 +77,6 @@ pub struct DataFile {
     pub records: u64,
     /// Its size.
     pub bytes: u64,
-}
-
-impl DataFile {
-    fn parse(line: &str) -> Result<Self> {
-        let file: Value = serde_json::from_str(line)?;
-        let fields = || {
-            Some(Self {
-                path: file["path"].as_str()?.to_owned(),
-                partition: file["partition"].as_str()?.to_owned(),
-                records: file["records"].as_u64()?,
-                bytes: file["bytes"].as_u64()?,
-            })
-        };
-        fields().context("a malformed file")
-    }
 }
 
 /// A running PyIceberg, which takes seconds to start. It ends on drop.
@@ -108,7 +94,7 @@ impl Follower {
         for line in (&mut self.answers).lines() {
             match line?.as_str() {
                 "" => return Ok(files),
-                line => files.push(DataFile::parse(line)?),
+                line => files.push(serde_json::from_str(line)?),
             }
         }
         bail!("PyIceberg cannot read the table; its error is above")
@@ -192,21 +178,23 @@ impl Table {
     /// Audits a table whose `seq` should hold each number below `lines` once.
     pub fn audit(&self, reader: Reader, lines: u64) -> Result<Audit> {
         let mut audit = Audit::new(lines);
-        self.ask(reader, "seqs")?.lines().for_each(|seq| audit.add_number(seq.parse().ok()));
+        for seq in self.ask(reader, "seqs")?.lines() {
+            audit.add_number(seq.parse().ok());
+        }
         Ok(audit)
     }
 
     /// Every row, in order of `seq` if there is one. Both readers spell a value alike: decimals, UUIDs and
     /// dates as text, bytes in hex, and times with six decimals, as in `2026-01-01T00:00:00.000000Z`.
     pub fn rows(&self, reader: Reader) -> Result<Vec<Value>> {
-        let mut rows = self.ask_json(reader, "rows")?;
+        let mut rows: Vec<Value> = self.ask_json(reader, "rows")?;
         rows.sort_by_key(|row| row["seq"].as_i64());
         Ok(rows)
     }
 
     /// The data files of the current snapshot.
     pub fn files(&self, reader: Reader) -> Result<Vec<DataFile>> {
-        self.ask(reader, "files")?.lines().map(DataFile::parse).collect()
+        self.ask_json(reader, "files")
     }
 
     /// Starts a PyIceberg that stays, for many looks at the table's files.
@@ -248,7 +236,7 @@ impl Table {
         Ok(String::from_utf8(output.with_context(|| format!("{reader:?} cannot read {}", self.name))?)?)
     }
 
-    fn ask_json(&self, reader: Reader, action: &str) -> Result<Vec<Value>> {
+    fn ask_json<T: DeserializeOwned>(&self, reader: Reader, action: &str) -> Result<Vec<T>> {
         self.ask(reader, action)?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
     }
 }

@@ -157,9 +157,7 @@ impl Kafka {
 
     /// The topic's records, each as `PARTITION KEY VALUE HEADER=VALUE...`.
     pub fn records(&self, topic: &str) -> Result<Vec<String>> {
-        let copy = Scratch::new()?;
-        self.with_file("describe", topic, &copy.path("records"))?;
-        Ok(copy.read("records")?.lines().map(str::to_owned).collect())
+        self.tool.lines("describe", topic)
     }
 
     /// Audits a topic that should hold `lines` lines of the workload.

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, anyhow};
 
 use crate::dialogue::Dialogue;
-use crate::{JarSet, Java, Scratch};
+use crate::{JarSet, Java};
 
 const JARS: JarSet = JarSet::new(
     "paimon",
@@ -65,9 +65,7 @@ impl Paimon {
     }
 
     fn lines(&self, command: &str, table: &Path) -> Result<Vec<String>> {
-        let copy = Scratch::new()?;
-        self.ask(command, table, &copy.path("rows").to_string_lossy())?;
-        let mut lines: Vec<_> = copy.read("rows")?.lines().map(str::to_owned).collect();
+        let mut lines = self.0.lines(command, &table.to_string_lossy())?;
         lines.sort();
         Ok(lines)
     }

@@ -165,9 +165,7 @@ impl RocketMq {
 
     /// The topic's messages, each as `BROKER/QUEUE|ID|TAG|KEYS|PROPERTY host|BODY`.
     pub fn messages(&self, topic: &str) -> Result<Vec<String>> {
-        let copy = Scratch::new()?;
-        self.ask(&["describe", topic, &copy.path("messages").to_string_lossy()])?;
-        Ok(copy.read("messages")?.lines().map(str::to_owned).collect())
+        self.tool.lines("describe", topic)
     }
 
     /// Audits a topic that should hold `lines` lines of the workload.
