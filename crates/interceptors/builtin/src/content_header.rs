@@ -2,12 +2,11 @@
 
 use memchr::memmem::Finder;
 use tailrace_core::Batch;
-use tailrace_core::interceptor::Reject;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
 use tailrace_java::{Regex, TooComplex};
 
-use crate::{GaveUp, preserve_existing, rejecting_plan};
+use crate::{GiveUp, preserve_existing, regex_plan};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "content_header",
@@ -73,23 +72,20 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     let help = "The value when no rule is met. Without it the header is left as it is.";
     let default: Option<String> = settings.key("default", help).optional();
     let preserve = preserve_existing(settings, false);
-    rejecting_plan(Some((header, rules, default, preserve)), |(header, rules, default, preserve), context| {
-        let mut gave_up = GaveUp::new(&context);
-        move |batch: Batch, reject: Reject<'_>| {
-            let batch = batch.rewrite(|event, edit| {
+    regex_plan(Some((header, rules, default, preserve)), |(header, rules, default, preserve), _| {
+        move |batch: Batch, give_up: GiveUp<'_>| {
+            batch.rewrite(|event, edit| {
                 if preserve && event.header(&header).is_some() {
                     return;
                 }
                 let Ok(rule) = first_met(&rules, event.body()) else {
-                    gave_up.reject(event, reject);
+                    give_up(event);
                     return edit.discard();
                 };
                 if let Some(value) = rule.map(|rule| &rule.value).or(default.as_ref()) {
                     edit.set_header(&header, value);
                 }
-            });
-            gave_up.flush();
-            batch
+            })
         }
     })
 }

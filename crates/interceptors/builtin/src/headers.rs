@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use tailrace_core::Batch;
-use tailrace_core::interceptor::Reject;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
 use tailrace_java::{Regex, local_host};
 
-use crate::{GaveUp, plan, preserve_existing, rejecting_plan};
+use crate::{GiveUp, plan, preserve_existing, regex_plan};
 
 pub const TIMESTAMP: Component<InterceptorPlan> = Component {
     name: "timestamp",
@@ -107,9 +106,8 @@ fn remove_header(settings: &mut Settings) -> InterceptorPlan {
         }
         names.push(rest.to_owned());
     }
-    rejecting_plan(Some((names, matching)), |(names, matching), context| {
-        let mut gave_up = GaveUp::new(&context);
-        move |batch: Batch, reject: Reject<'_>| {
+    regex_plan(Some((names, matching)), |(names, matching), _| {
+        move |batch: Batch, give_up: GiveUp<'_>| {
             let mut undecided = BTreeSet::new();
             let batch = batch.without_headers(|header| {
                 if names.iter().any(|name| name == header) {
@@ -124,14 +122,12 @@ fn remove_header(settings: &mut Settings) -> InterceptorPlan {
             if undecided.is_empty() {
                 return batch;
             }
-            let kept = batch.rewrite(|event, edit| {
+            batch.rewrite(|event, edit| {
                 if event.headers().any(|(header, _)| undecided.contains(header)) {
-                    gave_up.reject(event, reject);
+                    give_up(event);
                     edit.discard();
                 }
-            });
-            gave_up.flush();
-            kept
+            })
         }
     })
 }

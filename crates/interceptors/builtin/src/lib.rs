@@ -34,64 +34,58 @@ pub fn register(registry: &mut Registry) {
     ]);
 }
 
-struct Function<F>(F);
+const GAVE_UP: &str = "the regex backtracks too much and needs simplifying";
 
-impl<F: FnMut(Batch, Reject<'_>) -> Batch + Send> Interceptor for Function<F> {
+/// Makes a dead letter of an event on which a regex gave up. The regex may be there to mask, withhold or route the
+/// event, so the caller leaves it out of its batch.
+type GiveUp<'a> = &'a mut dyn FnMut(Event<'_>);
+
+struct Function<F> {
+    intercept: F,
+    gave_up: Trouble,
+}
+
+impl<F: FnMut(Batch, GiveUp<'_>) -> Batch + Send> Interceptor for Function<F> {
     fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch {
-        (self.0)(batch, reject)
+        let batch = (self.intercept)(batch, &mut |event| {
+            self.gave_up.note(event);
+            reject(event, Failure { reason: GAVE_UP, detail: None });
+        });
+        self.gave_up.flush();
+        batch
     }
 }
 
 /// The plan of an interceptor that is a closure. `open` gets its own copy of `settings`, which are
 /// `None` only after a configuration error.
-fn rejecting_plan<S, F>(
+fn regex_plan<S, F>(
     settings: Option<S>,
     open: impl Fn(S, InterceptorContext) -> F + Send + Sync + 'static,
 ) -> InterceptorPlan
 where
     S: Clone + Send + Sync + 'static,
-    F: FnMut(Batch, Reject<'_>) -> Batch + Send + 'static,
+    F: FnMut(Batch, GiveUp<'_>) -> Batch + Send + 'static,
 {
     InterceptorPlan::new(move |context| {
         let settings =
             settings.clone().ok_or_else(|| Error::fatal("the interceptor's settings have errors"))?;
-        Ok(Function(open(settings, context)))
+        let gave_up = context.trouble("regex_gave_up", &format!("{GAVE_UP}; the event is a dead letter"));
+        Ok(Function { intercept: open(settings, context), gave_up })
     })
 }
 
-/// The same, for one that makes no dead letters.
+/// The same, for one that has no regex, and so makes no dead letters.
 fn plan<S, F>(settings: Option<S>, open: fn(S, InterceptorContext) -> F) -> InterceptorPlan
 where
     S: Clone + Send + Sync + 'static,
     F: FnMut(Batch) -> Batch + Send + 'static,
 {
-    rejecting_plan(settings, move |settings, context| {
+    regex_plan(settings, move |settings, context| {
         let mut intercept = open(settings, context);
-        move |batch: Batch, _: Reject<'_>| intercept(batch)
+        move |batch: Batch, _: GiveUp<'_>| intercept(batch)
     })
 }
 
 fn preserve_existing(settings: &mut Settings, default: bool) -> bool {
     settings.key("preserveExisting", "Keep a value that the event already has.").flag(default)
-}
-
-/// The events on which a regex gave up. It may be there to mask, withhold or route them, so they do not go on.
-struct GaveUp(Trouble);
-
-impl GaveUp {
-    const REASON: &str = "the regex backtracks too much and needs simplifying";
-
-    fn new(context: &InterceptorContext) -> Self {
-        Self(context.trouble("regex_gave_up", &format!("{}; the event is a dead letter", Self::REASON)))
-    }
-
-    /// The caller also leaves the event out of its batch.
-    fn reject(&mut self, event: Event<'_>, reject: Reject<'_>) {
-        self.0.note(event);
-        reject(event, Failure { reason: Self::REASON, detail: None });
-    }
-
-    fn flush(&mut self) {
-        self.0.flush();
-    }
 }

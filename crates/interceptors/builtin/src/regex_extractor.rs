@@ -1,12 +1,11 @@
 //! Copying the groups of a regex into headers.
 
 use tailrace_core::Batch;
-use tailrace_core::interceptor::Reject;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
 use tailrace_java::{Captures, DatePattern, Regex, default_zone};
 
-use crate::{GaveUp, rejecting_plan};
+use crate::{GiveUp, regex_plan};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "regex_extractor",
@@ -37,18 +36,17 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
         );
     }
     let zone = default_zone(&settings.environment);
-    rejecting_plan(regex.map(|regex| (regex, serializers, zone)), |(regex, serializers, zone), context| {
-        let mut gave_up = GaveUp::new(&context);
+    regex_plan(regex.map(|regex| (regex, serializers, zone)), |(regex, serializers, zone), context| {
         let mut bad_time =
             context.trouble("bad_time", "a date does not fit its pattern, so its header is not set");
         let (mut captures, mut digits) = (Captures::default(), itoa::Buffer::new());
-        move |batch: Batch, reject: Reject<'_>| {
+        move |batch: Batch, give_up: GiveUp<'_>| {
             let batch = batch.rewrite(|event, edit| {
                 match regex.captures(event.body(), &mut captures) {
                     Ok(true) => {}
                     Ok(false) => return,
                     Err(_) => {
-                        gave_up.reject(event, reject);
+                        give_up(event);
                         return edit.discard();
                     }
                 }
@@ -62,7 +60,6 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
                     }
                 }
             });
-            gave_up.flush();
             bad_time.flush();
             batch
         }

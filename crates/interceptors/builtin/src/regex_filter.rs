@@ -1,13 +1,12 @@
 //! Keeping or dropping events by regex.
 
 use tailrace_core::Batch;
-use tailrace_core::interceptor::Reject;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
 use tailrace_java::{Charset, Regex};
 
 use crate::search_replace::as_utf8;
-use crate::{GaveUp, rejecting_plan};
+use crate::{GiveUp, regex_plan};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "regex_filter",
@@ -23,18 +22,15 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     // Flume decodes with the JVM's default charset here.
     let stated = settings.environment.properties.get("file.encoding");
     let charset = stated.and_then(|name| Charset::named(name)).unwrap_or_default();
-    rejecting_plan(regex.map(|regex| (regex, exclude, charset)), |(regex, exclude, charset), context| {
-        let mut gave_up = GaveUp::new(&context);
-        move |batch: Batch, reject: Reject<'_>| {
-            let kept = batch.filter(|event| match regex.is_found(as_utf8(event.body(), charset)) {
+    regex_plan(regex.map(|regex| (regex, exclude, charset)), |(regex, exclude, charset), _| {
+        move |batch: Batch, give_up: GiveUp<'_>| {
+            batch.filter(|event| match regex.is_found(as_utf8(event.body(), charset)) {
                 Ok(is_found) => is_found != exclude,
                 Err(_) => {
-                    gave_up.reject(event, reject);
+                    give_up(event);
                     false
                 }
-            });
-            gave_up.flush();
-            kept
+            })
         }
     })
 }

@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 
 use tailrace_core::Batch;
-use tailrace_core::interceptor::Reject;
 use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
 use tailrace_java::{Captures, Charset, OnMalformed, Regex, Replacement};
 
-use crate::{GaveUp, rejecting_plan};
+use crate::{GiveUp, regex_plan};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "search_replace",
@@ -24,34 +23,24 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     let help = "The replacement, in which `$1` and `${name}` are groups. Without it, matches are removed.";
     let replacement = settings.key("replaceString", help).code().parsed("text", read).unwrap_or_default();
     let charset = settings.key("charset", "The charset of bodies.").or(Charset::UTF_8);
-    rejecting_plan(
-        regex.map(|regex| (regex, replacement, charset)),
-        |(regex, replacement, charset), context| {
-            let mut gave_up = GaveUp::new(&context);
-            let (mut captures, mut body) = (Captures::default(), Vec::new());
-            move |batch: Batch, reject: Reject<'_>| {
-                let batch = batch.rewrite(|event, edit| {
-                    body.clear();
-                    match regex.replace_all(
-                        as_utf8(event.body(), charset),
-                        &replacement,
-                        &mut captures,
-                        &mut body,
-                    ) {
-                        Ok(false) => {}
-                        Ok(true) if charset == Charset::UTF_8 => edit.set_body(&body),
-                        Ok(true) => edit.set_body(&charset.encode(&String::from_utf8_lossy(&body))),
-                        Err(_) => {
-                            gave_up.reject(event, reject);
-                            edit.discard();
-                        }
+    regex_plan(regex.map(|regex| (regex, replacement, charset)), |(regex, replacement, charset), _| {
+        let (mut captures, mut body) = (Captures::default(), Vec::new());
+        move |batch: Batch, give_up: GiveUp<'_>| {
+            batch.rewrite(|event, edit| {
+                body.clear();
+                let text = as_utf8(event.body(), charset);
+                match regex.replace_all(text, &replacement, &mut captures, &mut body) {
+                    Ok(false) => {}
+                    Ok(true) if charset == Charset::UTF_8 => edit.set_body(&body),
+                    Ok(true) => edit.set_body(&charset.encode(&String::from_utf8_lossy(&body))),
+                    Err(_) => {
+                        give_up(event);
+                        edit.discard();
                     }
-                });
-                gave_up.flush();
-                batch
-            }
-        },
-    )
+                }
+            })
+        }
+    })
 }
 
 /// A body as UTF-8. One that is meant to be UTF-8 already keeps its stray bytes.
