@@ -209,7 +209,9 @@ impl Datagrams for UdpLines {
         let text = to_utf8(datagram, Charset::UTF_8);
         for line in text.strip_suffix(b"\n").unwrap_or(&text).split(|byte| *byte == b'\n') {
             to.push(without_bom(line));
-            sender.iter().for_each(|(header, sender)| to.header(header, sender));
+            if let Some((header, sender)) = &sender {
+                to.header(header, sender);
+            }
         }
     }
 }

@@ -125,7 +125,7 @@ impl Charset {
 
     /// Decodes a whole text. As in Java, only the charsets `UTF-16` and `UTF-32` drop a byte order mark.
     pub fn decode(self, bytes: &[u8], policy: OnMalformed) -> Result<Cow<'_, str>, Malformed> {
-        if (self == Self::UTF_8 || self.is_ascii_compatible() && bytes.is_ascii())
+        if (self == Self::UTF_8 || (self.is_ascii_compatible() && bytes.is_ascii()))
             && let Ok(text) = str::from_utf8(bytes)
         {
             return Ok(Cow::Borrowed(text));
@@ -150,7 +150,7 @@ impl Charset {
 
     /// Encodes like `String.getBytes`: a character that the charset lacks becomes `?`.
     pub fn encode(self, text: &str) -> Cow<'_, [u8]> {
-        if self == Self::UTF_8 || text.is_empty() || self.is_ascii_compatible() && text.is_ascii() {
+        if self == Self::UTF_8 || text.is_empty() || (self.is_ascii_compatible() && text.is_ascii()) {
             return Cow::Borrowed(text.as_bytes());
         }
         let units = text.encode_utf16();

@@ -166,7 +166,9 @@ impl Escapes {
             }
             None => 0,
         };
-        if let Some(step) = self.step_seconds.filter(|_| !self.cached.contains(&millis)) {
+        if let Some(step) = self.step_seconds
+            && !self.cached.contains(&millis)
+        {
             self.render(millis, step).map_err(|_| EscapeError::BadTimestamp(millis.to_string()))?;
         }
         for part in &self.parts {

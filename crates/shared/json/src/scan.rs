@@ -131,7 +131,9 @@ impl Pass<'_> {
             let colon = blanks(text, name_end);
             let start = (text.get(colon) == Some(&b':')).then(|| blanks(text, colon + 1))?;
             let end = self.member(start, wanted, depth)?;
-            if let Some(members) = self.members.as_mut().filter(|_| depth == 1) {
+            if let Some(members) = &mut self.members
+                && depth == 1
+            {
                 members.push([at..name_end, start..end]);
             }
             let next = blanks(text, end);

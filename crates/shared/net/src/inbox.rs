@@ -123,11 +123,9 @@ impl Inbox {
             return Some(first);
         }
         let mut merged = BatchBuilder::default();
-        [&first.batch]
-            .into_iter()
-            .chain(&rest)
-            .flat_map(Batch::iter)
-            .for_each(|event| merged.push_event(event));
+        for event in [&first.batch].into_iter().chain(&rest).flat_map(Batch::iter) {
+            merged.push_event(event);
+        }
         Some(merged.finish().into())
     }
 

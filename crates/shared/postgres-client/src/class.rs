@@ -44,10 +44,10 @@ pub fn describe(error: &Error) -> String {
         return text + tls_advice(error);
     };
     let code = answer.code().code();
-    match is_row_fault(error) {
-        true => format!("{}{} (SQLSTATE {code})", fault(code), place(answer)),
-        false => format!("{} (SQLSTATE {code})", answer.message().replace(char::is_control, " ")),
+    if is_row_fault(error) {
+        return format!("{}{} (SQLSTATE {code})", fault(code), place(answer));
     }
+    format!("{} (SQLSTATE {code})", answer.message().replace(char::is_control, " "))
 }
 
 fn fault(code: &str) -> &'static str {

@@ -80,7 +80,10 @@ impl<'a> Cursor<'a> {
         self.items(b'}', |cursor| {
             let quoted = cursor.raw()?;
             let written = quoted.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-            let written = written.filter(|_| cursor.eat(b":")).ok_or_else(Misfit::not_json)?;
+            let written = written.ok_or_else(Misfit::not_json)?;
+            if !cursor.eat(b":") {
+                return Err(Misfit::not_json());
+            }
             let name = if written.contains('\\') {
                 unescaped(written).ok().map(Cow::from)
             } else {

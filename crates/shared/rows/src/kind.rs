@@ -46,10 +46,8 @@ impl Kind {
             Some(b'{') => {
                 let members = cursor.members().unwrap_or_default();
                 let mut named = members.iter().filter(|member| member.name.as_deref().is_some_and(is_usable));
-                match named.any(|member| Self::of(member.value, depth + 1).data_type().is_some()) {
-                    true => Self::Struct,
-                    false => Self::EmptyStruct,
-                }
+                let has_column = named.any(|member| Self::of(member.value, depth + 1).data_type().is_some());
+                if has_column { Self::Struct } else { Self::EmptyStruct }
             }
             Some(b'[') => {
                 let elements = cursor.elements().unwrap_or_default();

@@ -77,16 +77,16 @@ impl Rows {
             Unknown::Auto if record.rest.is_none() => Unknown::Ignore,
             stated => stated,
         };
-        let (counts, new_names, sibling_values) = Default::default();
+        let times = mapping.times.clone();
         Ok(Self {
             format: mapping.format,
-            reading: Reading { times: mapping.times.clone(), unknown, counts, new_names },
+            reading: Reading { times, unknown, counts: Default::default(), new_names: Vec::new() },
             growth: growth.clone(),
             room: Room::new(schema.fields(), growth, mapping.max_columns),
             schema,
             record,
             parts,
-            sibling_values,
+            sibling_values: Default::default(),
             len: 0,
         })
     }

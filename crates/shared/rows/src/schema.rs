@@ -122,7 +122,9 @@ impl<'a> Parser<'a> {
 
     fn eat(&mut self, token: &str) -> bool {
         let split = self.rest.split_at_checked(token.len()).filter(|(t, _)| t.eq_ignore_ascii_case(token));
-        split.inspect(|(_, rest)| self.rest = rest.trim_start()).is_some()
+        let Some((_, rest)) = split else { return false };
+        self.rest = rest.trim_start();
+        true
     }
 
     fn expect(&mut self, token: &str) -> Result<(), String> {

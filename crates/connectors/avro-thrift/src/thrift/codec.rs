@@ -257,7 +257,7 @@ impl<'a> Decoder<'a> {
                 self.integer(2)?
             };
             // A compact field holds a boolean in its type.
-            if !(is_compact && kind == Type::Bool || read(self, id, kind)?) {
+            if !((is_compact && kind == Type::Bool) || read(self, id, kind)?) {
                 self.skip(kind, depth)?;
             }
         }

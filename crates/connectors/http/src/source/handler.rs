@@ -85,9 +85,9 @@ impl Handler {
         {
             return Err(Refusal::unhandled(format!("the query parameter {name} is required")));
         }
-        parameters.extend(
-            content_type.filter(|_| self.kind == Kind::TypedBlob).map(|value| ("Content-Type".into(), value)),
-        );
+        if self.kind == Kind::TypedBlob {
+            parameters.extend(content_type.map(|value| ("Content-Type".into(), value)));
+        }
         if self.kind == Kind::JsonLines
             && let Cow::Owned(converted) = to_utf8(&body, Charset::UTF_8)
         {
@@ -96,7 +96,9 @@ impl Handler {
         let length = body.len();
         let mut builder = BatchBuilder::over(body);
         // In reverse, so that the first of a repeated name counts.
-        parameters.iter().rev().for_each(|(name, value)| builder.common_header(name, value));
+        for (name, value) in parameters.iter().rev() {
+            builder.common_header(name, value);
+        }
         if self.kind == Kind::JsonLines {
             json_lines(&mut builder, grown)?;
         } else {
@@ -135,7 +137,9 @@ pub fn flume_json(text: &str, grown: Growth<'_>) -> Result<Batch, Refusal> {
             _ => reader.skip(),
         })?;
         builder.push(without_bom(body.unwrap_or_default().as_bytes()));
-        headers.iter().for_each(|(name, value)| builder.header(name, value));
+        for (name, value) in &headers {
+            builder.header(name, value);
+        }
         check_batch(&builder)?;
         grown(builder.size())
     })?;

@@ -67,7 +67,9 @@ impl Drop for Member {
     fn drop(&mut self) {
         let inbox = self.context();
         inbox.is_leaving.store(true, Ordering::Relaxed);
-        inbox.decision.lock().take().inspect(|decision| _ = obey(self, decision));
+        if let Some(decision) = inbox.decision.lock().take() {
+            _ = obey(self, &decision);
+        }
         dismiss(self.0.take(), ANSWER);
     }
 }
@@ -90,9 +92,10 @@ impl ConsumerContext for Inbox {
     fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
         let is_gain = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
         let decision = Decision { is_gain, partitions: list.clone() };
-        match self.is_leaving.load(Ordering::Relaxed) {
-            true => _ = obey(consumer, &decision),
-            false => *self.decision.lock() = Some(decision),
+        if self.is_leaving.load(Ordering::Relaxed) {
+            _ = obey(consumer, &decision);
+        } else {
+            *self.decision.lock() = Some(decision);
         }
     }
 

@@ -75,23 +75,21 @@ impl Reader {
         let surveyor = Surveyor::open(&subscription.cluster)?;
         let topics = surveyor.topics(&subscription.topics)?;
         subscription.first_topics.get_or_init(|| topics.keys().cloned().collect());
-        let (ids, subscribed, owned, committed, rewound, has_share, ready) = Default::default();
-        let (member, next_survey) = (Member::open(&subscription)?, Instant::now());
         let mut reader = Self {
+            member: Member::open(&subscription)?,
             subscription,
-            member,
             surveyor,
             tally,
-            ids,
-            subscribed,
-            next_survey,
-            owned,
-            committed,
-            rewound,
-            has_share,
+            ids: BTreeMap::new(),
+            subscribed: None,
+            next_survey: Instant::now(),
+            owned: Offsets::new(),
+            committed: Offsets::new(),
+            rewound: BTreeSet::new(),
+            has_share: false,
             ends: BTreeMap::new(),
             known_lag: Cell::new((None, Instant::now())),
-            ready,
+            ready: VecDeque::new(),
         };
         reader.subscribe(topics).map(|()| reader)
     }
@@ -112,14 +110,15 @@ impl Reader {
         self.next_survey = Instant::now() + if missing.is_empty() { SURVEY } else { SURVEY / 5 };
         let names: Vec<_> = topics.into_keys().collect();
         if self.subscribed.as_ref() != Some(&names) {
-            missing.iter().for_each(|topic| tracing::warn!("topic {topic} does not exist; waiting for it"));
+            for topic in missing {
+                tracing::warn!("topic {topic} does not exist; waiting for it");
+            }
             self.has_share = names.is_empty();
-            match names.is_empty() {
-                true => self.member.unsubscribe(),
-                false => self
-                    .member
-                    .subscribe(&names.iter().map(String::as_str).collect::<Vec<_>>())
-                    .map_err(|cause| self.error("subscribe", cause))?,
+            if names.is_empty() {
+                self.member.unsubscribe();
+            } else {
+                let names: Vec<_> = names.iter().map(String::as_str).collect();
+                self.member.subscribe(&names).map_err(|cause| self.error("subscribe", cause))?;
             }
             self.subscribed = Some(names);
         }

@@ -46,9 +46,9 @@ pub type Offsets = BTreeMap<Partition, u64>;
 
 pub fn list<'a>(offsets: impl Iterator<Item = (&'a Partition, Offset)>) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
-    offsets.for_each(|(partition, offset)| {
-        _ = list.add_partition_offset(&partition.topic, partition.number, offset)
-    });
+    for (partition, offset) in offsets {
+        _ = list.add_partition_offset(&partition.topic, partition.number, offset);
+    }
     list
 }
 

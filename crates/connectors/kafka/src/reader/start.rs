@@ -35,11 +35,11 @@ impl Reader {
                 of_group =
                     found.offset().to_raw().and_then(|raw| u64::try_from(raw).ok()).filter(|_| !is_stale);
             }
-            let mut kin = known.keys().filter(|other| other.topic == partition.topic);
+            let mut same_topic = known.keys().filter(|other| other.topic == partition.topic);
             // An offset from before topics had ids. An upgrade keeps the group's offsets; a new topic has none.
             let unnamed = known.get(&Partition { id: 0, ..partition.clone() }).filter(|_| partition.id != 0);
             let is_recreated = is_stale
-                || kin.clone().any(|other| !partition.may_be_of(other.id))
+                || same_topic.clone().any(|other| !partition.may_be_of(other.id))
                 || (unnamed.is_some() && of_group.is_none());
             let own = known.get(partition).or(unnamed.filter(|_| !is_recreated)).copied();
             if is_stale || (is_recreated && own.is_none()) {
@@ -49,7 +49,7 @@ impl Reader {
                 );
                 self.tally.add_figure("recreated_partitions", 1);
             }
-            let is_first_start = of_group.is_none() && !is_stale && kin.clone().next().is_none();
+            let is_first_start = of_group.is_none() && !is_stale && same_topic.clone().next().is_none();
             if let Some(address) = zookeeper.as_ref().filter(|_| *migrates && is_first_start) {
                 let opened = session.take().map_or_else(|| ZooKeeper::connect(address), Ok);
                 let opened = opened
@@ -66,7 +66,7 @@ impl Reader {
             let offset = match (of_group.max(own), reset) {
                 (Some(offset), _) => offset,
                 // `latest` is for a group's first start. All of a later partition is news.
-                _ if is_stale || kin.next().is_some() => edge(Offset::Beginning)?,
+                _ if is_stale || same_topic.next().is_some() => edge(Offset::Beginning)?,
                 (None, Reset::Earliest) => edge(Offset::Beginning)?,
                 (None, Reset::Latest) if is_late => edge(Offset::Beginning)?,
                 (None, Reset::Latest) => edge(Offset::End)?,
@@ -105,11 +105,9 @@ impl Reader {
                 .and_then(|sought| sought.elements().iter().try_for_each(|element| element.error())),
         };
         outcome.map_err(|cause| self.error("start reading", cause))?;
-        offsets
-            .iter()
-            .for_each(|(partition, offset)| tracing::info!("reading {partition} from offset {offset}"));
         self.ready.retain(|(partition, _)| !offsets.contains_key(partition));
         for (partition, offset) in &offsets {
+            tracing::info!("reading {partition} from offset {offset}");
             if self.owned.insert(partition.clone(), *offset).is_some_and(|fetched| fetched > *offset) {
                 self.rewound.insert(partition.clone());
             }

@@ -51,7 +51,7 @@ pub(super) fn read<'a>(header: &'a [u8], calendar: &Calendar) -> Option<Fields<'
     }
     if let Some(name) = name.filter(|name| !name.is_empty() && written.zone == Zone::Unstated) {
         // With nothing before the time, the word may also be the device's name or address.
-        let is_zone = count > 0 || name.iter().all(u8::is_ascii_alphabetic) && name[0].is_ascii_uppercase();
+        let is_zone = count > 0 || (name.iter().all(u8::is_ascii_alphabetic) && name[0].is_ascii_uppercase());
         if is_zone {
             written.zone = Zone::Named(name);
         }

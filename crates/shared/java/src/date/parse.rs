@@ -58,7 +58,7 @@ impl DatePattern {
         for (index, token) in self.tokens.iter().enumerate() {
             match *token {
                 Token::Literal(c) => {
-                    let same = |found: char| found == c || reader.strict && found.eq_ignore_ascii_case(&c);
+                    let same = |found: char| found == c || (reader.strict && found.eq_ignore_ascii_case(&c));
                     reader.rest = reader.rest.strip_prefix(same)?;
                 }
                 Token::Field(field, count) => {
@@ -93,7 +93,7 @@ impl<'a> Reader<'a> {
                     _ => count.max(2),
                 };
                 let (mut value, digits) = self.digits(1..=most.min(9))?;
-                if number == Number::Year && digits == 2 && (count == 2 || count == 1 && !self.strict) {
+                if number == Number::Year && digits == 2 && (count == 2 || (count == 1 && !self.strict)) {
                     value = century_start + (value - century_start).rem_euclid(100);
                 }
                 self.set(number, value, digits)?;
@@ -179,7 +179,7 @@ impl<'a> Reader<'a> {
         let has_colon = colon != Some(false) && self.eat(":");
         let has_minutes = minutes.unwrap_or(has_colon || self.rest.starts_with(|c: char| c.is_ascii_digit()));
         let minutes = if has_minutes { self.digits(2..=2)?.0 } else { 0 };
-        if hours > 23 || minutes > 59 || colon == Some(true) && !has_colon {
+        if hours > 23 || minutes > 59 || (colon == Some(true) && !has_colon) {
             return None;
         }
         self.offset = Some(sign * (hours * 3600 + minutes * 60) as i32);

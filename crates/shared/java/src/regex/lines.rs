@@ -47,11 +47,13 @@ fn holds(nfa: &NFA, look: Look, text: &str, at: usize) -> bool {
     let splits_pair = || before.ends_with('\r') && after.starts_with('\n');
     let is_one_break = || after == "\r\n" || after.strip_prefix(LINE_BREAKS) == Some("");
     match look {
-        Look::StartCRLF => !after.is_empty() && (at == 0 || before.ends_with(LINE_BREAKS) && !splits_pair()),
+        Look::StartCRLF => {
+            !after.is_empty() && (at == 0 || (before.ends_with(LINE_BREAKS) && !splits_pair()))
+        }
         Look::StartLF => !after.is_empty() && (at == 0 || before.ends_with('\n')),
-        Look::EndCRLF => after.is_empty() || after.starts_with(LINE_BREAKS) && !splits_pair(),
+        Look::EndCRLF => after.is_empty() || (after.starts_with(LINE_BREAKS) && !splits_pair()),
         Look::EndLF => after.is_empty() || after.starts_with('\n'),
-        Look::WordEndUnicode => after.is_empty() || is_one_break() && !splits_pair(),
+        Look::WordEndUnicode => after.is_empty() || (is_one_break() && !splits_pair()),
         Look::WordEndHalfUnicode => after.is_empty() || after == "\n",
         _ => nfa.look_matcher().matches(look, text.as_bytes(), at),
     }

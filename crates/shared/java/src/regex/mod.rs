@@ -209,7 +209,7 @@ impl Program {
 fn is_one_line(text: &str) -> bool {
     // No early exit, so that the compiler can test many bytes at once.
     let suspect = text.bytes().fold(false, |found, byte| found | matches!(byte, b'\n' | b'\r' | 0xc2 | 0xe2));
-    !(text.is_empty() || suspect && text.contains(LINE_BREAKS))
+    !(text.is_empty() || (suspect && text.contains(LINE_BREAKS)))
 }
 
 /// The bytes as text of the same length, so that offsets hold for both.

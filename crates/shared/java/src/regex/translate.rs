@@ -102,7 +102,9 @@ impl Translator {
     }
 
     fn next(&mut self) -> Option<char> {
-        self.peek().inspect(|_| self.at += 1)
+        let next = self.peek()?;
+        self.at += 1;
+        Some(next)
     }
 
     fn eat(&mut self, text: &str) -> bool {
@@ -113,9 +115,13 @@ impl Translator {
     }
 
     fn until(&mut self, end: char) -> Text {
-        let text: String =
-            std::iter::from_fn(|| self.peek().filter(|c| *c != end).inspect(|_| self.at += 1)).collect();
-        self.next().map(|_| text).ok_or(format!("a {end} is missing"))
+        let mut text = String::new();
+        loop {
+            match self.next().ok_or_else(|| format!("a {end} is missing"))? {
+                c if c == end => return Ok(text),
+                c => text.push(c),
+            }
+        }
     }
 
     /// Takes digits, at most `most`, while the number stays within `limit`.
@@ -135,7 +141,9 @@ impl Translator {
         if self.depth > NESTING_MAX {
             return Err(format!("it nests more than {NESTING_MAX} deep"));
         }
-        inner(self).inspect(|_| self.depth -= 1)
+        let text = inner(self)?;
+        self.depth -= 1;
+        Ok(text)
     }
 
     fn backtracking(&mut self, text: String) -> String {

@@ -109,12 +109,12 @@ impl Record {
                 return Ok(());
             };
             let (column, start) = (&mut self.columns[position], *cursor);
-            let result = match column.len() > row {
-                false => column.read(cursor, reading),
-                true if self.from_header[position] && self.gives_way(position, cursor.raw()?, reading) => {
-                    Ok(())
-                }
-                true => Err(Misfit::of_field("appears twice")),
+            let result = if column.len() <= row {
+                column.read(cursor, reading)
+            } else if self.from_header[position] && self.gives_way(position, cursor.raw()?, reading) {
+                Ok(())
+            } else {
+                Err(Misfit::of_field("appears twice"))
             };
             result.or_else(|misfit| {
                 *cursor = start;
