@@ -84,10 +84,13 @@ fn configure(args: &Args, jvm_options: &[String]) -> Result<Client> {
     for key in settings.entries.keys().filter(|key| !settings.used.contains(*key)) {
         tracing::warn!("{key} has no effect");
     }
-    let (errors, rest): (Vec<_>, Vec<_>) =
-        settings.problems.iter().partition(|problem| problem.severity == Severity::Error);
-    rest.iter().for_each(|problem| tracing::warn!("{}", problem.message));
-    let errors: Vec<_> = errors.iter().map(|problem| problem.message.as_str()).collect();
+    let mut errors = Vec::new();
+    for problem in settings.problems {
+        match problem.severity {
+            Severity::Error => errors.push(problem.message),
+            _ => tracing::warn!("{}", problem.message),
+        }
+    }
     ensure!(errors.is_empty(), "the client's properties are wrong: {}", errors.join("; "));
     Ok(client)
 }
@@ -115,7 +118,7 @@ struct Sender {
 }
 
 impl Sender {
-    /// Sends a whole file and marks it as completed, unless it is still being written.
+    /// Sends a whole file and renames it as completed, unless it is still being written.
     fn send_spooled(&mut self, path: &Path) -> Result<()> {
         let (name, completed) = (path.display().to_string(), path.with_added_extension(&COMPLETED[1..]));
         ensure!(!completed.exists(), "{} exists; give the new file another name", completed.display());
@@ -150,7 +153,9 @@ impl Sender {
     /// Ends a batch early when no whole line is at hand, so that a quiet pipe does not hold lines back.
     fn read_batch(&self, input: &mut Utf8Reader<impl Read>) -> Result<BatchBuilder> {
         let (mut batch, mut line) = (BatchBuilder::default(), Vec::new());
-        self.headers.iter().for_each(|(name, value)| batch.common_header(name, value));
+        for (name, value) in &self.headers {
+            batch.common_header(name, value);
+        }
         while batch.is_empty()
             || (batch.len() < self.client.batch_size()
                 && batch.size() < BATCH_BYTES

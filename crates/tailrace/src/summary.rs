@@ -96,8 +96,10 @@ impl Progress {
     const STEPS: u64 = 1000;
 
     pub fn on_terminal() -> Option<Self> {
-        let style = ProgressStyle::with_template("{elapsed_precise} {wide_bar} {percent:>3}% {msg}").ok();
-        let style = style.filter(|_| std::io::stderr().is_terminal())?;
+        if !std::io::stderr().is_terminal() {
+            return None;
+        }
+        let style = ProgressStyle::with_template("{elapsed_precise} {wide_bar} {percent:>3}% {msg}").ok()?;
         let bar = ProgressBar::new(Self::STEPS).with_style(style);
         logging::show_above(&bar);
         Some(Self { bar, input_bytes: 0 })

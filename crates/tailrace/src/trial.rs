@@ -68,7 +68,9 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
         }
         let mut builder = BatchBuilder::default();
         builder.origin(Origin { id_prefix: "stdin".into(), ..Origin::default() });
-        args.header.iter().for_each(|(name, value)| builder.common_header(name, value));
+        for (name, value) in &args.header {
+            builder.common_header(name, value);
+        }
         let body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
         builder.push_at(without_bom(body), offset);
         offset += length;

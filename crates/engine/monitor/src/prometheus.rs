@@ -143,7 +143,10 @@ fn sinks(metrics: &mut Metrics, View { snapshot, sample }: &View) {
         of.counters("sink_lost", "Known losses, in the unit that `what` names.", "what", losses(&sink.lost));
         of.counters("sink_possibly_lost", POSSIBLY_LOST, "what", sink.possibly_lost.clone());
         of.counter("sink_files", "Files written and closed.", sink.count(&Count::FILES));
-        let Some(reading) = sample.readings.sinks.get(name).filter(|_| !sink.removed) else { continue };
+        if sink.removed {
+            continue;
+        }
+        let Some(reading) = sample.readings.sinks.get(name) else { continue };
         of.flag("sink_failing", "Whether the sink is failing.", reading.failing.is_some());
         of.counter("sink_failures", "Failed attempts since the agent started.", reading.failures);
         of.gauge(
@@ -196,7 +199,9 @@ impl Adder<'_> {
     }
 
     fn gauge(&mut self, name: &'static str, help: &'static str, value: impl Into<Option<f64>>) {
-        value.into().inspect(|value| self.add(name, help, Value::Gauge(*value)));
+        if let Some(value) = value.into() {
+            self.add(name, help, Value::Gauge(value));
+        }
     }
 
     fn flag(&mut self, name: &'static str, help: &'static str, is_set: bool) {

@@ -158,7 +158,7 @@ impl World<'_> {
             events_per_second: rate,
             bytes_per_second: rate * event_bytes,
             freshness_seconds: self.delay(agent, sink).as_secs_f64(),
-            files: output.filter(|_| rate > 0.0).map(|output| Files::new(output, rate, self.load)),
+            files: if rate > 0.0 { output.map(|output| Files::new(output, rate, self.load)) } else { None },
         }
     }
 

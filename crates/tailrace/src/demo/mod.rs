@@ -126,15 +126,20 @@ struct LiveCounts {
 
 impl LiveCounts {
     fn new() -> Self {
-        let style = ProgressStyle::with_template("{spinner:.cyan} {wide_msg}").ok();
-        let style = style.filter(|_| io::stdout().is_terminal() && io::stderr().is_terminal());
-        let bar = style.map(|style| ProgressBar::new_spinner().with_style(style));
-        bar.iter().for_each(logging::show_above);
+        let mut bar = None;
+        if io::stdout().is_terminal()
+            && io::stderr().is_terminal()
+            && let Ok(style) = ProgressStyle::with_template("{spinner:.cyan} {wide_msg}")
+        {
+            logging::show_above(bar.insert(ProgressBar::new_spinner().with_style(style)));
+        }
         Self { bar, due: Duration::ZERO }
     }
 
     fn show(&mut self, elapsed: Duration, agent: &Embedded) -> io::Result<()> {
-        self.bar.iter().for_each(ProgressBar::tick);
+        if let Some(bar) = &self.bar {
+            bar.tick();
+        }
         if elapsed < self.due {
             return Ok(());
         }
@@ -156,7 +161,9 @@ impl LiveCounts {
 
 impl Drop for LiveCounts {
     fn drop(&mut self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
     }
 }
 

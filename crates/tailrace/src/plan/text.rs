@@ -72,7 +72,9 @@ fn channel(channel: &ChannelForecast) -> Vec<String> {
         }
         add("disk", text);
     }
-    if let Some(seconds) = channel.full_after_seconds.filter(|_| !channel.is_enough) {
+    if !channel.is_enough
+        && let Some(seconds) = channel.full_after_seconds
+    {
         add("TOO SMALL", format!("full after {}; then {}", time(seconds), channel.when_full));
     }
     add(
