@@ -3,6 +3,7 @@
 //! These tests are a program of their own. A child that is being started holds copies of its parent's open
 //! files, which would look like writers to the other sources' tests.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use tailrace_core::Count;
@@ -42,6 +43,30 @@ fn until_finished(source: &mut dyn Source) -> Vec<String> {
 fn stop(source: &mut dyn Source) -> Vec<String> {
     source.stop();
     std::iter::from_fn(|| lines(source.poll(Duration::ZERO).unwrap())).flatten().collect()
+}
+
+/// A command that prints the file `lot` whenever that appears, and then removes it.
+struct Printer(tempfile::TempDir);
+
+impl tailrace_conformance::source::Subject for Printer {
+    fn plan(&mut self) -> tailrace_conformance::Result<SourcePlan> {
+        let dir = self.0.path().display();
+        let command = format!("cd '{dir}'; while :; do [ -e lot ] && cat lot && rm lot; sleep 0.01; done");
+        let keys = [("shell", "/bin/sh -c"), ("command", &command), ("untilIdleTimeout", "100ms")];
+        Ok(configure(&exec(), &keys)?)
+    }
+
+    fn feed(&self, numbers: Range<u64>) -> tailrace_conformance::Result {
+        let [draft, lot] = ["draft", "lot"].map(|name| self.0.path().join(name));
+        std::fs::write(&draft, numbers.map(|number| format!("{number}\n")).collect::<String>())?;
+        std::fs::rename(draft, &lot)?;
+        Ok(tailrace_testkit::wait_for("the command to print", || !lot.exists())?)
+    }
+}
+
+#[test]
+fn a_command_conforms() -> tailrace_conformance::Result {
+    tailrace_conformance::source::check(&mut Printer(tempfile::tempdir()?))
 }
 
 #[test]

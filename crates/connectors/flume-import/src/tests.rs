@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::flume_takes::FindWritten;
+use tailrace_core::plan::{Input, SourcePlan};
 use tailrace_core::source::{Cursor, Poll, Source, SourceContext};
 use tailrace_core::stored::Stored;
 use tailrace_core::testing::{SimHost, source_context};
@@ -67,6 +70,13 @@ impl Flume {
         self.record(log, 2, transaction, &[fixed32(1, from), fixed32(2, offset)].concat());
     }
 
+    fn write_logs(&self, dir: &Path) {
+        for (id, log) in &self.logs {
+            fs::write(dir.join(format!("log-{id}")), [log, &[0x80; 100][..]].concat()).unwrap();
+            fs::write(dir.join(format!("log-{id}.meta")), delimited(&fixed32(1, 3))).unwrap();
+        }
+    }
+
     /// Imports at most `puts` puts. Returns the bodies and the counts, and moves the cursors.
     fn import(
         &self,
@@ -74,10 +84,7 @@ impl Flume {
         puts: usize,
     ) -> Result<(String, BTreeMap<String, u64>)> {
         let dir = tempfile::tempdir().unwrap();
-        for (id, log) in &self.logs {
-            fs::write(dir.path().join(format!("log-{id}")), [log, &[0x80; 100][..]].concat()).unwrap();
-            fs::write(dir.path().join(format!("log-{id}.meta")), delimited(&fixed32(1, 3))).unwrap();
-        }
+        self.write_logs(dir.path());
         if let Some((write_order, queue)) = &self.checkpoint {
             let mut slots = vec![0; 1029];
             slots[..2].copy_from_slice(&[3, *write_order]);
@@ -113,6 +120,32 @@ impl Flume {
     fn import_all(&self) -> (String, BTreeMap<String, u64>) {
         self.import(&mut BTreeMap::new(), usize::MAX).unwrap()
     }
+}
+
+struct DataDir(tempfile::TempDir);
+
+impl tailrace_conformance::source::Subject for DataDir {
+    fn plan(&mut self) -> tailrace_conformance::Result<SourcePlan> {
+        self.0 = tempfile::tempdir()?;
+        let folders = Folders { data: vec![self.0.path().into()], checkpoint: None };
+        Ok(SourcePlan::new(Input::Replayable, move |context| Backlog::open(&folders, &[], context)))
+    }
+
+    /// Another run of Flume, which opens two new logs and writes three events to each in turn.
+    fn feed(&self, numbers: Range<u64>) -> tailrace_conformance::Result {
+        let mut flume = Flume { write_order: 2 * numbers.start, ..Flume::default() };
+        for number in numbers.clone() {
+            let log = 1 + numbers.start + number / 3 % 2;
+            flume.put_alone(log as u32, &number.to_string());
+        }
+        flume.write_logs(self.0.path());
+        Ok(())
+    }
+}
+
+#[test]
+fn the_import_conforms() -> tailrace_conformance::Result {
+    tailrace_conformance::source::check(&mut DataDir(tempfile::tempdir()?))
 }
 
 #[test]

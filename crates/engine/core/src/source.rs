@@ -11,6 +11,8 @@
 //! 2. Positions only grow, and the same position always holds the same event. Input that starts over
 //!    is a new stream with a new name.
 //! 3. Retire a stream that has ended. Destroy input only once [`Source::on_safe`] allows it.
+//!
+//! `docs/new-source.md` works through an example, and the conformance suite checks these rules.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -68,6 +70,7 @@ impl Backlog {
 
 /// What [`Source::poll`] found.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "it is unpacked at once, and a box would cost an allocation")]
 pub enum Poll {
     /// Events, positions or both.
     Put(Put),

@@ -34,3 +34,5 @@ mod rpc;
 mod s3;
 #[cfg(all(feature = "iceberg", feature = "kafka"))]
 mod shipping;
+#[cfg(all(feature = "kafka", feature = "rocketmq"))]
+mod source_suite;

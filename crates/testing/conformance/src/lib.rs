@@ -1,4 +1,4 @@
-//! The checks that every sink must pass.
+//! The checks that every sink must pass. Those for sources are in [`source`].
 //!
 //! A sink joins by implementing [`Subject`] and calling [`check`] from a test. The suite plays the
 //! runtime's side of the commit protocol against the real sink and a real destination, drops the sink
@@ -10,6 +10,7 @@
 
 mod checks;
 mod driver;
+pub mod source;
 
 use std::time::Duration;
 
