@@ -82,7 +82,8 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
     };
     io::stdout().write_all(logging::mask(&text).as_bytes())?;
     let errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
-    let failed = errors.inspect(|error| logging::print(&format!("error: {error}\n"))).count();
+    let failed =
+        errors.inspect(|error| logging::print(tracing::Level::ERROR, &format!("error: {error}\n"))).count();
     Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -1,6 +1,7 @@
 //! Standard error, which log lines and the progress bar share. Secrets are masked on the way out.
 
-mod lines;
+mod layer;
+mod line;
 mod repeats;
 
 use std::io::{self, Write};
@@ -15,12 +16,17 @@ use tracing::Level;
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 
-use crate::options::Format;
-
 /// Those of every configuration that has run, since a component that a reload stops may still log.
 static SECRETS: RwLock<Secrets> = RwLock::new(Secrets::NONE);
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
 static FORMAT: OnceLock<Format> = OnceLock::new();
+
+/// How the log, or a command's output, is written.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
 
 #[derive(clap::Args)]
 #[group(id = "logging")]
@@ -42,9 +48,14 @@ pub struct Args {
 
 pub fn start(args: &Args) {
     let is_json = *FORMAT.get_or_init(|| args.log_format) == Format::Json;
-    let text = (!is_json).then(|| tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Stderr));
+    let text = (!is_json).then(|| {
+        tracing_subscriber::fmt::layer()
+            .with_target(false)
+            .fmt_fields(layer::WithoutKind)
+            .with_writer(|| Stderr)
+    });
     let level = LevelFilter::from_level(args.log_level);
-    tracing_subscriber::registry().with(text).with(lines::Lines { is_json }).with(level).init();
+    tracing_subscriber::registry().with(text).with(layer::Lines { is_json }).with(level).init();
 }
 
 /// `text` without any secret of a configuration that has run.
@@ -73,12 +84,9 @@ pub fn show_above(bar: &ProgressBar) {
 }
 
 /// Writes a message to standard error. In a JSON log it becomes a line like any other.
-pub fn print(text: &str) {
+pub fn print(level: Level, text: &str) {
     match FORMAT.get() {
-        Some(Format::Json) => {
-            let level = if text.starts_with("warning") { Level::WARN } else { Level::ERROR };
-            lines::Line::of_agent(level, text.trim_end()).write_json();
-        }
+        Some(Format::Json) => line::Line::of_agent(level, text.trim_end()).write_json(),
         _ => write(&mask(text)),
     }
 }

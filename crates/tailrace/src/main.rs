@@ -92,7 +92,7 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            logging::print(&format!("error: {error:#}\n"));
+            logging::print(tracing::Level::ERROR, &format!("error: {error:#}\n"));
             ExitCode::FAILURE
         }
     }

@@ -9,7 +9,9 @@ use anyhow::{Result, bail};
 use tailrace_config::{Loaded, Purpose, Request};
 use tailrace_core::plan::{AgentPlan, ChannelNode};
 use tailrace_core::settings::Severity;
+use tracing::Level;
 
+pub use crate::logging::Format;
 use crate::{launcher, logging, registry};
 
 pub const JVM_HELP: &str = "-DNAME=VALUE sets a property, and -Xmx sizes a memory channel's default byteCapacity, as in Flume.\n\
@@ -35,12 +37,6 @@ pub struct ConfigArgs {
     /// More folders to search for Hadoop's XML files, separated by colons
     #[arg(short = 'C', long, value_name = "DIRS")]
     classpath: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
 }
 
 impl ConfigArgs {
@@ -71,7 +67,8 @@ pub fn load(request: &Request) -> Result<(AgentPlan, Loaded)> {
     let Some(plan) = loaded.plan().cloned() else {
         // Warnings too: a misspelt key is the usual reason why a required one is missing.
         for problem in loaded.problems.iter().filter(|problem| problem.severity > Severity::Notice) {
-            logging::print(&format!("{}\n\n", loaded.show(problem, has_colour(&std::io::stderr()))));
+            let level = if problem.severity == Severity::Error { Level::ERROR } else { Level::WARN };
+            logging::print(level, &format!("{}\n\n", loaded.show(problem, has_colour(&std::io::stderr()))));
         }
         bail!("the configuration has {}", counted(loaded.count(Severity::Error) as u64, "error"));
     };

@@ -33,7 +33,10 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
     let events = client.tap(&args.component, args.rate)?;
     if io::stderr().is_terminal() {
         let (rate, component) = (counted(args.rate.into(), "event"), printable(&args.component));
-        logging::print(&format!("sampling up to {rate} a second at {component}; Ctrl-C ends it\n"));
+        logging::print(
+            tracing::Level::INFO,
+            &format!("sampling up to {rate} a second at {component}; Ctrl-C ends it\n"),
+        );
     }
     let mut shown = 0;
     for event in events {
@@ -49,7 +52,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
     }
     let end = format!("the agent stopped after {}", counted(shown, "event"));
     ensure!(args.count.is_none(), end);
-    logging::print(&format!("{end}\n"));
+    logging::print(tracing::Level::INFO, &format!("{end}\n"));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,29 +1,52 @@
 //! The error that crosses component boundaries.
 
+mod kind;
+
 use std::fmt::Display;
+
+pub use kind::{ErrorKind, Fault};
 
 /// The result of any call between components.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, in words for the person on call, and whether trying again can help.
+/// What went wrong: its kind, whether trying again can help, and words for the person on call.
 ///
+/// Make one with [`ErrorKind::retry`] or [`ErrorKind::fatal`], or from a foreign error with [`Context`].
 /// A message says where, why and what to do. It never holds a secret or raw event text.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
+    kind: ErrorKind,
     message: String,
     retry: bool,
 }
 
-impl Error {
+impl ErrorKind {
     /// A failure that may pass: the runtime backs off and opens the component again.
-    pub fn retry(message: impl Display) -> Self {
-        Self { message: message.to_string(), retry: true }
+    pub fn retry(self, message: impl Display) -> Error {
+        Error { kind: self, message: message.to_string(), retry: true }
     }
 
     /// A failure that needs a person: the agent stops, says why and exits with status 1.
+    pub fn fatal(self, message: impl Display) -> Error {
+        Error { kind: self, message: message.to_string(), retry: false }
+    }
+}
+
+impl Error {
+    /// A failure of no known kind that may pass.
+    pub fn retry(message: impl Display) -> Self {
+        ErrorKind::Other.retry(message)
+    }
+
+    /// A failure of no known kind that needs a person.
     pub fn fatal(message: impl Display) -> Self {
-        Self { message: message.to_string(), retry: false }
+        ErrorKind::Other.fatal(message)
+    }
+
+    /// What sort of failure it is, which also says [whose fault](ErrorKind::fault).
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
     }
 
     /// Whether trying again can help.
@@ -38,7 +61,7 @@ impl Error {
     }
 }
 
-/// Turns a foreign error into a retryable [`Error`] that says what was being done.
+/// Turns a foreign error into a retryable [`Error`] that says what was being done, and has the kind of its cause.
 pub trait Context<T> {
     /// `doing` reads like `cannot open /var/log/app.log`.
     fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
@@ -48,7 +71,28 @@ impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
     fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
         self.map_err(|cause| match (&cause as &dyn std::any::Any).downcast_ref::<Error>() {
             Some(ours) => ours.clone().within(doing()),
-            None => Error::retry(cause).within(doing()),
+            None => ErrorKind::Other.unless_told_by(&cause).retry(cause).within(doing()),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("the request timed out over a certificate in JSON")]
+    struct Foreign(#[source] io::Error);
+
+    #[test]
+    fn the_kind_comes_from_the_cause_and_never_from_words() {
+        let kind =
+            |cause: io::Error| Err::<(), _>(Foreign(cause)).context(|| "positions.json").unwrap_err().kind();
+        assert_eq!(kind(io::ErrorKind::ConnectionRefused.into()), ErrorKind::ConnectionRefused);
+        assert_eq!(kind(io::ErrorKind::StorageFull.into()).fault(), Fault::Environment);
+        assert_eq!(kind(io::Error::other(ErrorKind::Damage.fatal("timed out"))), ErrorKind::Damage);
+        assert_eq!(kind(io::Error::other("permission denied")), ErrorKind::Other);
     }
 }

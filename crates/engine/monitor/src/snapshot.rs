@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tailrace_core::Count;
 use tailrace_core::plan::Flow;
+use tailrace_core::{Count, ErrorKind, Fault};
 
 /// Amounts by the name of a count, a rule or a component.
 pub type Counts = BTreeMap<String, u64>;
@@ -261,7 +261,11 @@ pub struct Logged {
     pub level: String,
     /// Such as `sink k1`, or empty for the agent itself.
     pub component: String,
-    /// The text, or only its class unless the snapshot is [`detailed`](Snapshot::detailed).
+    /// What sort of thing went wrong.
+    pub kind: ErrorKind,
+    /// Where to look for the cause.
+    pub fault: Fault,
+    /// The text, or only the phrase of its kind unless the snapshot is [`detailed`](Snapshot::detailed).
     pub message: String,
     /// How often it came.
     pub count: u64,
@@ -277,7 +281,9 @@ pub struct DeadLetters {
     pub sink: String,
     /// The source whose interceptor rejected them, or nothing.
     pub source: String,
-    /// Why, or only the reason's class unless the snapshot is [`detailed`](Snapshot::detailed).
+    /// What sort of reason it is.
+    pub kind: ErrorKind,
+    /// Why, or only the phrase of its kind unless the snapshot is [`detailed`](Snapshot::detailed).
     pub reason: String,
     /// How many.
     pub count: u64,

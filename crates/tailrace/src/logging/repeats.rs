@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::Level;
 
-use super::lines::Line;
+use super::line::Line;
 
 /// Marks the summaries, which are not themselves counted.
 pub const TARGET: &str = "repeats";
@@ -53,14 +53,14 @@ pub fn admit(line: Line) -> bool {
     *count <= SHOWN
 }
 
-fn report((Line { level, component, message }, (since, count)): (Line, (Instant, u64))) {
+fn report((Line { level, component, kind, message }, (since, count)): (Line, (Instant, u64))) {
     if count <= SHOWN {
         return;
     }
     let place = if component.is_empty() { component } else { format!("{component}: ") };
     let text = format!("{place}{message} ({} more times in {} s)", count - SHOWN, since.elapsed().as_secs());
     match level {
-        Level::ERROR => tracing::error!(target: TARGET, "{text}"),
-        _ => tracing::warn!(target: TARGET, "{text}"),
+        Level::ERROR => tracing::error!(target: TARGET, kind = kind.field(), "{text}"),
+        _ => tracing::warn!(target: TARGET, kind = kind.field(), "{text}"),
     }
 }

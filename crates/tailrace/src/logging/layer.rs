@@ -1,56 +1,23 @@
-//! Log lines as values: for JSON, for monitoring, and to see which repeat.
+//! From what `tracing` reports to [`Line`]s.
 
-use std::fmt::{Debug, Write};
+use std::fmt::{self, Debug, Write};
 
+use tailrace_core::ErrorKind;
 use tailrace_monitor::snapshot::Logged;
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::Layer;
+use tracing_subscriber::field::{RecordFields, VisitOutput};
+use tracing_subscriber::fmt::format::{DefaultVisitor, FormatFields, Writer};
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::{mask, repeats};
+use super::line::Line;
+use super::repeats;
 
-/// One message, with its secrets masked.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Line {
-    pub level: Level,
-    /// Such as `sink k1`, or empty for the agent itself.
-    pub component: String,
-    pub message: String,
-}
-
-impl Line {
-    pub fn of_agent(level: Level, message: &str) -> Self {
-        Self { level, component: String::new(), message: mask(message) }
-    }
-
-    pub fn write_json(&self) {
-        let time = format!("{:.6}", jiff::Timestamp::now());
-        let mut object =
-            serde_json::json!({ "time": time, "level": self.level_name(), "message": self.message });
-        if let Some((kind, name)) = self.component.split_once(' ') {
-            object[kind] = name.into();
-        }
-        super::write(&super::printable_json(&format!("{object}\n")));
-    }
-
-    fn of<S: for<'a> LookupSpan<'a> + Subscriber>(event: &Event<'_>, context: &Context<'_, S>) -> Self {
-        let mut spans = context.event_scope(event).into_iter().flatten();
-        let component = spans.find_map(|span| Some(span.extensions().get::<Component>()?.0.clone()));
-        let mut fields = Fields::default();
-        event.record(&mut fields);
-        Self {
-            component: component.unwrap_or_default(),
-            ..Self::of_agent(*event.metadata().level(), &fields.text)
-        }
-    }
-
-    fn level_name(&self) -> String {
-        self.level.as_str().to_lowercase()
-    }
-}
+/// The field in which a warning or error gives its [`ErrorKind`].
+const KIND: &str = "kind";
 
 /// Keeps warnings and errors for monitoring, holds back those that repeat, and writes JSON.
 pub struct Lines {
@@ -73,11 +40,13 @@ impl<S: for<'a> LookupSpan<'a> + Subscriber> Layer<S> for Lines {
         if *event.metadata().level() > Level::WARN || event.metadata().target() == repeats::TARGET {
             return true;
         }
-        let line = Line::of(event, &context);
+        let line = line(event, &context);
         tailrace_monitor::note_logged(Logged {
             unix_millis: jiff::Timestamp::now().as_millisecond(),
             level: line.level_name(),
             component: line.component.clone(),
+            kind: line.kind,
+            fault: line.kind.fault(),
             message: line.message.clone(),
             count: 1,
         });
@@ -86,13 +55,38 @@ impl<S: for<'a> LookupSpan<'a> + Subscriber> Layer<S> for Lines {
 
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
         if self.is_json {
-            Line::of(event, &context).write_json();
+            line(event, &context).write_json();
         }
+    }
+}
+
+fn line<S: for<'a> LookupSpan<'a> + Subscriber>(event: &Event<'_>, context: &Context<'_, S>) -> Line {
+    let mut spans = context.event_scope(event).into_iter().flatten();
+    let component = spans.find_map(|span| Some(span.extensions().get::<Component>()?.0.clone()));
+    let mut fields = Fields::default();
+    event.record(&mut fields);
+    let line = Line::of_agent(*event.metadata().level(), &fields.text);
+    Line { component: component.unwrap_or_default(), kind: fields.kind, ..line }
+}
+
+/// Leaves the [`KIND`] out of a text line, whose message says more.
+pub struct WithoutKind;
+
+impl<'w> FormatFields<'w> for WithoutKind {
+    fn format_fields<R: RecordFields>(&self, writer: Writer<'w>, fields: R) -> fmt::Result {
+        let mut visitor = DefaultVisitor::new(writer, true);
+        fields.record(&mut |field: &Field, value: &dyn Debug| {
+            if field.name() != KIND {
+                visitor.record_debug(field, value);
+            }
+        });
+        visitor.finish()
     }
 }
 
 #[derive(Default)]
 struct Fields {
+    kind: ErrorKind,
     text: String,
     name: String,
 }
@@ -103,6 +97,13 @@ impl Visit for Fields {
             value.clone_into(&mut self.name);
         }
         self.record_debug(field, &format_args!("{value}"));
+    }
+
+    fn record_error(&mut self, field: &Field, value: &(dyn std::error::Error + 'static)) {
+        match value.downcast_ref() {
+            Some(kind) if field.name() == KIND => self.kind = *kind,
+            _ => self.record_debug(field, &format_args!("{value}")),
+        }
     }
 
     fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
