@@ -76,7 +76,7 @@ impl Loader<'_> {
                 }
                 Loaded::Filtered(count, reason) if count >= part.len() => {
                     for event in rows[part].iter().flat_map(|(event, _)| event.iter()) {
-                        recorder.reject(event, &reason);
+                        recorder.reject(event, &reason.as_str().into());
                     }
                 }
                 Loaded::Filtered(..) => {

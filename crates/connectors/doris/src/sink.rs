@@ -80,7 +80,7 @@ impl Transactional for DorisSink {
         for (at, event) in batch.iter().enumerate() {
             match self.rows.push(event, now) {
                 Ok(()) => events.push(batch.slice(at..at + 1)),
-                Err(misfit) => recorder.reject(event, &misfit.to_string()),
+                Err(misfit) => recorder.reject(event, &misfit.reason()),
             }
         }
         self.rows.report(&self.context.tally);

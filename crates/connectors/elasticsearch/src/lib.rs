@@ -18,7 +18,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Registry, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{AtLeastOnce, Recorder, SinkContext};
-use tailrace_core::{Batch, Event, Result};
+use tailrace_core::{Batch, ErrorKind, Event, Reason, Result};
 use tailrace_http_client::{Client, Cluster, secret_header};
 
 /// The sink.
@@ -128,11 +128,14 @@ struct ElasticSink {
 
 impl ElasticSink {
     /// Appends an event's action and document. The error is the reason for its dead letter.
-    fn encode(&mut self, event: Event<'_>, now_millis: i64) -> Result<(), String> {
+    fn encode(&mut self, event: Event<'_>, now_millis: i64) -> Result<(), Reason> {
         let Config { index, format, header_fields, action, action_end, .. } = &mut self.config;
         let out = &mut self.bulk.text;
-        let millis =
-            if index.needs_time() || format.has_time() { document::time(event, now_millis)? } else { 0 };
+        let millis = if index.needs_time() || format.has_time() {
+            document::time(event, now_millis).map_err(|why| ErrorKind::Timestamp.reason(why))?
+        } else {
+            0
+        };
         index.expand(event, millis, &mut self.index)?;
         let mut id = event.id();
         if id.len() > ID_BYTES_MAX {

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use tailrace_core::sink::SinkContext;
-use tailrace_core::{Batch, Event};
+use tailrace_core::{Batch, Event, Reason};
 use tailrace_storage::{join, split};
 
 use crate::records::{Addition, Affixes, Name};
@@ -16,7 +16,7 @@ pub(crate) trait Naming: Send {
     }
 
     /// Appends the event's bucket, which has no control characters. A bucket has one open file.
-    fn bucket(&mut self, _event: Event<'_>, _unix_millis: i64, _out: &mut String) -> Result<(), String> {
+    fn bucket(&mut self, _event: Event<'_>, _unix_millis: i64, _out: &mut String) -> Result<(), Reason> {
         Ok(())
     }
 

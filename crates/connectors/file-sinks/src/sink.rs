@@ -22,7 +22,7 @@ use tailrace_core::sink::{
     Changes, Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, State, Transactional, Urgency,
 };
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, Count, Event, Host, Result, Tally};
+use tailrace_core::{Batch, Count, Event, Host, Reason, Result, Tally};
 use tailrace_formats::{Admission, Format};
 use tailrace_storage::{Output, Renamed, Storage, concurrently, split};
 
@@ -129,7 +129,7 @@ impl FileSink {
     }
 
     /// Sets `key` to that of the event's file, or says why the event can have none.
-    fn key(&mut self, event: Event<'_>, unix_millis: i64, key: &mut String) -> Result<Result<(), String>> {
+    fn key(&mut self, event: Event<'_>, unix_millis: i64, key: &mut String) -> Result<Result<(), Reason>> {
         key.clear();
         if let Err(reason) = self.naming.bucket(event, unix_millis, key) {
             return Ok(Err(reason));
@@ -137,7 +137,7 @@ impl FileSink {
         match self.format.admit(event)? {
             Admission::Kind(0) => {}
             Admission::Kind(kind) => _ = write!(key, "\0{kind}"),
-            Admission::Refused(reason) => return Ok(Err(reason)),
+            Admission::Refused(reason) => return Ok(Err(reason.into())),
         }
         Ok(Ok(()))
     }
@@ -185,18 +185,18 @@ impl FileSink {
     }
 
     /// Opens a file for `key`, or says why its events can have none.
-    fn begin_file(&mut self, key: &str, now: Duration) -> Result<Result<(), String>> {
+    fn begin_file(&mut self, key: &str, now: Duration) -> Result<Result<(), Reason>> {
         let bucket = key.split('\0').next().unwrap_or_default();
         let follows = self.last_full.take_if(|full| full == key).is_some();
         let name = self.naming.next(bucket, self.host.unix_millis(), follows);
         let (working_path, name) = match name.and_then(|name| Ok((self.working.path(&name)?, name))) {
             Ok(named) => named,
-            Err(reason) => return Ok(Err(reason)),
+            Err(reason) => return Ok(Err(reason.into())),
         };
         if let Some(depth) = self.naming.fixed_depth()
             && self.folders.is_blocked(split(&name.before).0, depth, &*self.storage)?
         {
-            return Ok(Err("a header in its path names a file, where a folder is needed".to_owned()));
+            return Ok(Err("a header in its path names a file, where a folder is needed".into()));
         }
         if self.open.len() >= self.rolls.open_files {
             let stalest = self.open.iter().min_by_key(|(_, file)| file.last_write.1);

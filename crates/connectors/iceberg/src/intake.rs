@@ -131,7 +131,7 @@ impl Intake {
                 match self.start_draft(&name, &runs, tables, recorder) {
                     Ok(draft) => _ = self.drafts.insert(name.clone(), draft),
                     Err(obstacle) => {
-                        let why = self.reason(obstacle)?;
+                        let why = self.reason(obstacle)?.into();
                         runs.iter().flat_map(Run::events).for_each(|event| recorder.reject(event, &why));
                         continue;
                     }
@@ -192,7 +192,7 @@ impl Intake {
             if misfit.needs_columns() {
                 self.too_wide.entry(name.clone()).or_default().push(run);
             } else {
-                run.events().for_each(|event| recorder.reject(event, &misfit.to_string()));
+                run.events().for_each(|event| recorder.reject(event, &misfit.reason()));
             }
         }
     }

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use iceberg::TableIdent;
-use tailrace_core::Event;
 use tailrace_core::settings::Settings;
+use tailrace_core::{Event, Reason};
 use tailrace_iceberg_catalog::table_ident;
 use tailrace_java::Escapes;
 
@@ -66,14 +66,14 @@ impl TableName {
 
     /// Puts the name of an event's table in `name`, or says why it has none. Times are in UTC, and are the
     /// present for an event without a `timestamp` header.
-    pub(crate) fn expand(&mut self, event: Event<'_>, now_ms: i64, name: &mut String) -> Result<(), String> {
+    pub(crate) fn expand(&mut self, event: Event<'_>, now_ms: i64, name: &mut String) -> Result<(), Reason> {
         name.clear();
         let Some(escapes) = &mut self.escapes else {
             name.push_str(&self.text);
             return Ok(());
         };
         let time = (escapes.needs_time() && event.header("timestamp").is_none()).then_some(now_ms);
-        escapes.expand(event, time, name, put_header).map_err(|why| why.to_string())
+        escapes.expand(event, time, name, put_header).map_err(Reason::from)
     }
 }
 

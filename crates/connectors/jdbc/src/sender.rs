@@ -61,7 +61,10 @@ impl Sender {
         self.session = Some(session);
         for (row, reason) in refused {
             let (batch, index) = origins.rows[row];
-            origins.batches[batch].get(index).into_iter().for_each(|event| recorder.reject(event, &reason));
+            origins.batches[batch]
+                .get(index)
+                .into_iter()
+                .for_each(|event| recorder.reject(event, &reason.as_str().into()));
         }
         Ok(())
     }

@@ -113,7 +113,7 @@ impl Transactional for JdbcSink {
         for (index, event) in batch.iter().enumerate() {
             self.pending_bytes += event_bytes;
             if let Err(misfit) = self.rows.push(event, now) {
-                recorder.reject(event, &misfit.to_string());
+                recorder.reject(event, &misfit.reason());
                 continue;
             }
             if !std::mem::replace(&mut is_listed, true) {

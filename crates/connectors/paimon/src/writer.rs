@@ -45,7 +45,7 @@ impl Writer {
         let now = context.host.unix_millis();
         for event in batch.iter() {
             if let Err(misfit) = self.rows.push(event, now) {
-                recorder.reject(event, &misfit.to_string());
+                recorder.reject(event, &misfit.reason());
             }
         }
         if self.rows.bytes() >= PIECE_BYTES { self.flush().await } else { Ok(()) }

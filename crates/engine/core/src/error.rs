@@ -31,6 +31,11 @@ impl ErrorKind {
     pub fn fatal(self, message: impl Display) -> Error {
         Error { kind: self, message: message.to_string(), retry: false }
     }
+
+    /// The reason for a dead letter.
+    pub fn reason(self, text: impl Display) -> Reason {
+        Reason { kind: self, text: text.to_string() }
+    }
 }
 
 impl Error {
@@ -58,6 +63,21 @@ impl Error {
     #[must_use]
     pub fn within(self, place: impl Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }
+    }
+}
+
+/// Why one event can never be delivered. Plain words make a reason of the kind [`ErrorKind::BadInput`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Reason {
+    /// What the monitoring port shows in place of the text.
+    pub kind: ErrorKind,
+    /// For logs and summaries, so it holds no event text.
+    pub text: String,
+}
+
+impl<T: Into<String>> From<T> for Reason {
+    fn from(text: T) -> Self {
+        Self { kind: ErrorKind::BadInput, text: text.into() }
     }
 }
 
@@ -94,5 +114,12 @@ mod tests {
         assert_eq!(kind(io::ErrorKind::StorageFull.into()).fault(), Fault::Environment);
         assert_eq!(kind(io::Error::other(ErrorKind::Damage.fatal("timed out"))), ErrorKind::Damage);
         assert_eq!(kind(io::Error::other("permission denied")), ErrorKind::Other);
+    }
+
+    #[test]
+    fn a_kind_is_found_by_its_name_and_an_unknown_name_is_no_error() {
+        assert_eq!(ErrorKind::TooLarge.name(), "too_large");
+        assert_eq!(ErrorKind::named("too_large"), ErrorKind::TooLarge);
+        assert_eq!(ErrorKind::named("from_a_later_release"), ErrorKind::Other);
     }
 }

@@ -19,6 +19,8 @@ pub type Reject<'a> = &'a mut dyn FnMut(Event<'_>, Failure<'_>);
 /// Why an interceptor rejects an event.
 #[derive(Debug, Clone, Copy)]
 pub struct Failure<'a> {
+    /// What the monitoring port shows in place of the reason.
+    pub kind: crate::ErrorKind,
     /// For logs and summaries, so it holds no event text.
     pub reason: &'a str,
     /// Further words, which may quote the event. They are shown only with the event itself.

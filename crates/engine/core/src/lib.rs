@@ -27,7 +27,7 @@ pub mod varint;
 
 pub use batch::{Batch, BatchBuilder, Edit, Event, Origin};
 pub use count::{Count, Counts, Fate, Label, Repeat};
-pub use error::{Context, Error, ErrorKind, Fault, Result};
+pub use error::{Context, Error, ErrorKind, Fault, Reason, Result};
 pub use host::{Host, RealHost};
 pub use tally::Tally;
 pub use text::printable;

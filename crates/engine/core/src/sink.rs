@@ -35,7 +35,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::stored::Stored;
 use crate::takeover::Claim;
-use crate::{Batch, Event, Host, Result, Tally};
+use crate::{Batch, Event, Host, Reason, Result, Tally};
 
 /// A sink that delivers events as it gets them. [`SinkPlan::at_least_once`](crate::plan::SinkPlan::at_least_once)
 /// makes its plan.
@@ -218,8 +218,8 @@ pub trait Recorder {
     fn record(&mut self, changes: Changes) -> Result<()>;
 
     /// Sends an event that can never be delivered to the dead-letter store, as part of the current
-    /// checkpoint. `reason` says why and holds no event text.
-    fn reject(&mut self, event: Event<'_>, reason: &str);
+    /// checkpoint.
+    fn reject(&mut self, event: Event<'_>, reason: &Reason);
 
     /// Whether the current checkpoint has dead letters, from the sink or from its interceptors.
     fn has_rejected(&self) -> bool;

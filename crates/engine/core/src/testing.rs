@@ -11,7 +11,7 @@ use crate::plan::{Component, InterceptorPlan};
 use crate::settings::{Settings, Severity};
 use crate::sink::{Changes, Recorder, Replay, SinkContext, State};
 use crate::source::SourceContext;
-use crate::{Batch, Error, Event, Fate, Host, Result, Tally};
+use crate::{Batch, Error, Event, Fate, Host, Reason, Result, Tally};
 
 /// A host whose clock moves only when told to, and whose randomness comes from a seed.
 #[derive(Debug)]
@@ -113,8 +113,8 @@ impl Recorder for MemoryRecorder {
         Ok(())
     }
 
-    fn reject(&mut self, event: Event<'_>, reason: &str) {
-        self.rejected.push((event.body().to_vec(), reason.to_owned()));
+    fn reject(&mut self, event: Event<'_>, reason: &Reason) {
+        self.rejected.push((event.body().to_vec(), reason.text.clone()));
     }
 
     fn has_rejected(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tailrace_core::plan::AgentPlan;
-use tailrace_core::{Count, Fate, RealHost, Result};
+use tailrace_core::{Count, ErrorKind, Fate, RealHost, Result};
 use tailrace_runtime::dead_letters::list;
 
 use crate::Snapshot;
@@ -31,6 +31,7 @@ pub(crate) fn summarise(plan: &AgentPlan) -> Result<Vec<DeadLetters>> {
                     channel: channel.clone(),
                     sink: letters.by.sink().to_owned(),
                     source: letters.by.source().to_owned(),
+                    kind: letters.kind,
                     reason: letters.reason,
                     count,
                     unix_millis,
@@ -51,6 +52,7 @@ pub(crate) fn join(rows: &mut Vec<DeadLetters>, mut new: DeadLetters) {
     };
     if rows.len() >= MOST_ROWS && find(&new).is_none() {
         new.reason = "other reasons".to_owned();
+        new.kind = ErrorKind::Other;
     }
     match find(&new).and_then(|index| rows.get_mut(index)) {
         Some(row) => {

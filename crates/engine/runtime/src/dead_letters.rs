@@ -16,16 +16,18 @@ pub(crate) use store::{Unconfirmed, cursor, deposit};
 use tailrace_core::channel::ChannelContext;
 use tailrace_core::interceptor::Failure;
 use tailrace_core::plan::ChannelNode;
-use tailrace_core::{Batch, BatchBuilder, Context, Event, Host, Origin, Result};
+use tailrace_core::{Batch, BatchBuilder, Context, ErrorKind, Event, Host, Origin, Result};
 
 const SINK_LABEL: &str = "tailrace.sink";
 /// Counts only without a sink's name: the source's name, a space and the event's [`trail`](crate::trail).
 const SOURCE_LABEL: &str = "tailrace.source";
 const REASON_LABEL: &str = "tailrace.reason";
+/// The reason's [`ErrorKind`]. The dead letters of format version 1 have none.
+const KIND_LABEL: &str = "tailrace.reasonKind";
 const TIME_LABEL: &str = "tailrace.rejectedAt";
 const ID_PREFIX_LABEL: &str = "tailrace.idPrefix";
 /// The headers that a dead letter carries while it is in the store.
-const LABELS: [&str; 5] = [SINK_LABEL, SOURCE_LABEL, REASON_LABEL, TIME_LABEL, ID_PREFIX_LABEL];
+const LABELS: [&str; 6] = [SINK_LABEL, SOURCE_LABEL, REASON_LABEL, KIND_LABEL, TIME_LABEL, ID_PREFIX_LABEL];
 /// The labels that decide how a dead letter is replayed.
 pub(crate) const ROUTE_LABELS: [&str; 3] = [SINK_LABEL, SOURCE_LABEL, ID_PREFIX_LABEL];
 /// Holds a [`Failure::detail`]. It is shown like the event's own headers, and a replay removes it.
@@ -42,6 +44,8 @@ pub struct DeadLetters {
     pub by: Rejecter,
     /// Why.
     pub reason: String,
+    /// What sort of reason that is.
+    pub kind: ErrorKind,
     /// When.
     pub unix_millis: i64,
     /// The events as the sink or the interceptor saw them.
@@ -153,6 +157,7 @@ impl Rejected {
             self.0.header(CAUSE_HEADER, detail);
         }
         self.0.header(REASON_LABEL, failure.reason);
+        self.0.header(KIND_LABEL, &failure.kind.name());
         self.0.header(TIME_LABEL, &(unix_millis - unix_millis % 1000).to_string());
         self.0.header(ID_PREFIX_LABEL, event.id().rsplit_once(':').map_or("", |(prefix, _)| prefix));
     }
@@ -196,6 +201,7 @@ pub(crate) fn unlabel(mut first: u64, stored: &Batch, alike: &[&str]) -> Vec<Dea
             first,
             by,
             reason: label(REASON_LABEL),
+            kind: ErrorKind::named(&label(KIND_LABEL)),
             unix_millis: label(TIME_LABEL).parse().unwrap_or(0),
             batch: builder.finish().without_headers(|name| LABELS.contains(&name)),
         });

@@ -13,7 +13,7 @@ use tailrace_core::plan::{
 };
 use tailrace_core::source::{Cursor, Poll, Positions, Progress, Put, Source};
 use tailrace_core::testing::SimHost;
-use tailrace_core::{Batch, Counts, Fate, Result, Tally};
+use tailrace_core::{Batch, Counts, ErrorKind, Fate, Result, Tally};
 use tailrace_disk::{Fault, SimDisk};
 use tailrace_runtime::{Flows, Mode, OpenChannel, SourceDriver, Step, dead_letters};
 
@@ -47,7 +47,10 @@ impl Interceptor for Mask {
     fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch {
         batch.rewrite(|event, edit| {
             if str::from_utf8(event.body()).unwrap().parse::<u64>().unwrap().is_multiple_of(self.0) {
-                reject(event, Failure { reason: "a multiple", detail: Some("of something") });
+                reject(
+                    event,
+                    Failure { kind: ErrorKind::BadInput, reason: "a multiple", detail: Some("of something") },
+                );
                 edit.discard();
             } else {
                 edit.set_body(&[event.body(), b"*"].concat());

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use tailrace_core::interceptor::{Failure, Interceptor, Reject};
 use tailrace_core::plan::{Component, InterceptorPlan, Registry};
 use tailrace_core::settings::{Settings, Severity};
-use tailrace_core::{Batch, Edit, Error, Event, Trouble, printable};
+use tailrace_core::{Batch, Edit, Error, ErrorKind, Event, Trouble, printable};
 use vrl::compiler::runtime::{Runtime, Terminate};
 use vrl::compiler::state::ExternalEnv;
 use vrl::compiler::{CompileConfig, ExpressionError, Program, TargetValue, TimeZone};
@@ -201,7 +201,10 @@ impl Interceptor for Running {
             self.failed.note_why(event, format_args!(": {reason}"));
             match self.script.on_error {
                 OnError::DeadLetter => {
-                    reject(event, Failure { reason: &reason, detail: detail.as_deref() });
+                    reject(
+                        event,
+                        Failure { kind: ErrorKind::BadInput, reason: &reason, detail: detail.as_deref() },
+                    );
                     edit.discard();
                 }
                 OnError::Drop => edit.discard(),

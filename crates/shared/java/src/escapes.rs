@@ -9,7 +9,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, TimeZone};
-use tailrace_core::{Event, printable};
+use tailrace_core::{ErrorKind, Event, Reason, printable};
 
 use crate::local_host;
 
@@ -95,6 +95,15 @@ pub enum EscapeError {
     /// The caller refused a header's value, for this reason.
     #[error("{0}")]
     Refused(String),
+}
+
+impl From<EscapeError> for Reason {
+    fn from(error: EscapeError) -> Self {
+        match error {
+            EscapeError::Refused(why) => why.into(),
+            EscapeError::NoTimestamp | EscapeError::BadTimestamp(_) => ErrorKind::Timestamp.reason(error),
+        }
+    }
 }
 
 impl Escapes {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use tailrace_core::printable;
+use tailrace_core::{ErrorKind, Reason};
 
 /// The most characters shown of a field's name, which may be event text.
 const NAME_CHARS: usize = 100;
@@ -17,6 +18,7 @@ struct Details {
     path: Vec<String>,
     why: &'static str,
     cause: Cause,
+    kind: ErrorKind,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,7 +44,7 @@ impl Misfit {
 
     #[cold]
     fn because(cause: Cause, why: &'static str) -> Self {
-        Self(Box::new(Details { path: Vec::new(), why, cause }))
+        Self(Box::new(Details { path: Vec::new(), why, cause, kind: ErrorKind::BadInput }))
     }
 
     pub(crate) fn unknown() -> Self {
@@ -54,11 +56,21 @@ impl Misfit {
     }
 
     pub(crate) fn not_json() -> Self {
-        Self::new("is not valid JSON")
+        Self::new("is not valid JSON").of_kind(ErrorKind::Json)
     }
 
     pub(crate) fn half_surrogate() -> Self {
         Self::new("holds half of a surrogate pair")
+    }
+
+    pub(crate) fn of_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    /// The reason for the event's dead letter.
+    pub fn reason(&self) -> Reason {
+        self.0.kind.reason(self)
     }
 
     /// The same misfit once every type has been tried.

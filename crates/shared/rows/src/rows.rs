@@ -4,7 +4,7 @@ use std::mem::take;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
 use arrow_schema::{Fields, SchemaRef};
-use tailrace_core::{Count, Error, Event, Result, Tally};
+use tailrace_core::{Count, Error, ErrorKind, Event, Result, Tally};
 
 use crate::column::{Record, finish_all};
 use crate::cursor::Cursor;
@@ -198,11 +198,11 @@ impl Rows {
         }
         let mut cursor = Cursor::new(body)?;
         if !cursor.eat(b"{") {
-            return Err(Misfit::new("is not a JSON object"));
+            return Err(Misfit::new("is not a JSON object").of_kind(ErrorKind::Json));
         }
         self.record.read(&mut cursor, self.len, &mut self.reading)?;
         if cursor.peek().is_some() {
-            return Err(Misfit::new("goes on after its JSON object"));
+            return Err(Misfit::new("goes on after its JSON object").of_kind(ErrorKind::Json));
         }
         self.fill_rest(None)
     }

@@ -6,6 +6,7 @@ use arrow_schema::TimeUnit;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
+use tailrace_core::ErrorKind;
 use tailrace_core::settings::Settings;
 use tailrace_json::{Decimal, Moment, TimeReader, TimeUse};
 
@@ -62,7 +63,7 @@ impl Times {
     /// The value for a timestamp column.
     #[inline]
     pub fn timestamp(&mut self, text: &str, clock: Clock) -> Result<i64, Misfit> {
-        let unknown = || Misfit::new("is not a time in a known spelling; set timeFormat or timeUnit");
+        let unknown = || bad_time("is not a time in a known spelling; set timeFormat or timeUnit");
         self.moment(self.reader.read(text).ok_or_else(unknown)?, clock)
     }
 
@@ -75,7 +76,7 @@ impl Times {
             Moment::Patterned(_) => true,
         };
         let moment = self.reader.read(text).filter(is_certain);
-        self.moment(moment.ok_or_else(|| Misfit::new("is not a time with an offset"))?, clock)
+        self.moment(moment.ok_or_else(|| bad_time("is not a time with an offset"))?, clock)
     }
 
     #[inline]
@@ -115,14 +116,14 @@ impl Times {
     pub fn date(text: &str) -> Result<i32, Misfit> {
         let pieces = Pieces::parse(text).ok().filter(|pieces| pieces.time().is_none_or(|t| t == Time::MIN));
         let date = pieces.map(|pieces| pieces.date()).or_else(|| Date::strptime("%Y/%m/%d", text).ok());
-        let date = date.ok_or_else(|| Misfit::new("is not a date such as 2026-01-31"))?;
+        let date = date.ok_or_else(|| bad_time("is not a date such as 2026-01-31"))?;
         Ok((date.duration_since(Date::constant(1970, 1, 1)).as_hours() / 24) as i32)
     }
 
     /// Units since midnight.
     pub fn time_of_day(&mut self, text: &str, clock: Clock) -> Result<i64, Misfit> {
         let time = ["%H:%M:%S%.f", "%H:%M"].iter().find_map(|form| Time::strptime(form, text).ok());
-        let time = time.ok_or_else(|| Misfit::new("is not a time of day such as 23:59:00"))?;
+        let time = time.ok_or_else(|| bad_time("is not a time of day such as 23:59:00"))?;
         let nanos = Decimal::new(time.duration_since(Time::MIN).as_nanos(), 0);
         Ok(self.fitted(nanos, 9, clock)? as i64)
     }
@@ -146,7 +147,7 @@ impl Times {
 
     fn count_rounding(&mut self) -> Result<(), Misfit> {
         if !self.rounds {
-            return Err(Misfit::new("is a finer time than its column holds, and roundTimes is false"));
+            return Err(bad_time("is a finer time than its column holds, and roundTimes is false"));
         }
         self.rounded += 1;
         Ok(())
@@ -166,5 +167,9 @@ impl Times {
 }
 
 fn out_of_range() -> Misfit {
-    Misfit::new("is a time outside the years that its column holds")
+    bad_time("is a time outside the years that its column holds")
+}
+
+fn bad_time(why: &'static str) -> Misfit {
+    Misfit::new(why).of_kind(ErrorKind::Timestamp)
 }

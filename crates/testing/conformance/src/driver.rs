@@ -11,7 +11,7 @@ use tailrace_core::sink::{
 };
 use tailrace_core::takeover::Claim;
 use tailrace_core::testing::{MemoryRecorder, sink_context};
-use tailrace_core::{Batch, Error, Event, Host, RealHost, Result};
+use tailrace_core::{Batch, Error, Event, Host, RealHost, Reason, Result};
 
 /// The steps of a checkpoint, in order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -262,7 +262,7 @@ impl Recorder for FailingRecorder {
         Err(Error::retry("the channel's sync failed"))
     }
 
-    fn reject(&mut self, event: Event<'_>, reason: &str) {
+    fn reject(&mut self, event: Event<'_>, reason: &Reason) {
         self.memory.reject(event, reason);
     }
 

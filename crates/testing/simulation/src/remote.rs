@@ -141,7 +141,7 @@ fn rows(batch: &Batch, recorder: &mut dyn Recorder) -> Vec<String> {
     let mut rows = Vec::new();
     for event in batch.iter() {
         match event.header("kind").as_deref() {
-            Some("nine") => recorder.reject(event, "nine"),
+            Some("nine") => recorder.reject(event, &"nine".into()),
             _ => rows.push(String::from_utf8_lossy(event.body()).into_owned()),
         }
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tailrace_core::sink::{Changes, Recorder, Replay, State};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, Event, Host, Result};
+use tailrace_core::{Batch, ErrorKind, Event, Host, Result};
 
 use super::message::{self, Run, Terms};
 use crate::link::Link;
@@ -66,10 +66,8 @@ impl Sender {
     pub fn hold(&mut self, batch: &Batch, terms: Terms, recorder: &mut dyn Recorder) -> Result<()> {
         let mut reject = |event: Event<'_>| {
             let limit = terms.frame_limit;
-            recorder.reject(
-                event,
-                &format!("it exceeds the receiver's maxFrameBytes ({limit}) or has too many headers"),
-            );
+            let why = format!("it exceeds the receiver's maxFrameBytes ({limit}) or has too many headers");
+            recorder.reject(event, &ErrorKind::TooLarge.reason(why));
         };
         cut(self.next, batch, [terms; 2], &mut self.held, &mut reject)?;
         self.next += batch.len() as u64;

@@ -1,6 +1,6 @@
 //! The `hdfs` sink's paths: `hdfs.path` and `hdfs.filePrefix`, expanded for each event.
 
-use tailrace_core::{Batch, Event, printable};
+use tailrace_core::{Batch, Event, Reason, printable};
 use tailrace_java::Escapes;
 use tailrace_storage::{join, split};
 
@@ -83,7 +83,7 @@ impl Naming for Buckets {
         self.template.headers().chain(timestamp).all(|name| batch.shares_header(name))
     }
 
-    fn bucket(&mut self, event: Event<'_>, unix_millis: i64, out: &mut String) -> Result<(), String> {
+    fn bucket(&mut self, event: Event<'_>, unix_millis: i64, out: &mut String) -> Result<(), Reason> {
         let put_header = |name: &str, value: &str, out: &mut String| {
             if value.len() > PATH_BYTES_MAX || value.contains(char::is_control) {
                 return Err(format!("its header {name} is too long for a path, or has a control character"));
@@ -92,7 +92,7 @@ impl Naming for Buckets {
             Ok(())
         };
         let local_millis = self.uses_local_time.then_some(unix_millis);
-        self.template.expand(event, local_millis, out, put_header).map_err(|error| error.to_string())
+        self.template.expand(event, local_millis, out, put_header).map_err(Reason::from)
     }
 
     fn fixed_depth(&self) -> Option<usize> {

@@ -82,7 +82,7 @@ impl AtLeastOnce for HttpSink {
             let answer = || format!("{} answered {status}", self.client);
             match self.verdicts.of(status) {
                 Verdict::Delivered => {}
-                Verdict::Rejected => recorder.reject(event, &answer()),
+                Verdict::Rejected => recorder.reject(event, &answer().into()),
                 Verdict::Retry => {
                     let advice =
                         format!("the event is sent again unless rollback.{} = false", status.as_u16());

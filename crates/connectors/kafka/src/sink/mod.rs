@@ -177,7 +177,7 @@ fn send(
             Err(why) => Err(why),
         };
         if let Err(why) = outcome {
-            recorder.reject(event, &why);
+            recorder.reject(event, &why.into());
             has_rejected = true;
         }
     }

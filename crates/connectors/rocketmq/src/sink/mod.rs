@@ -64,7 +64,7 @@ impl AtLeastOnce for RocketSink {
                         .or_default()
                         .push(message);
                 }
-                Err(reason) => recorder.reject(event, &reason),
+                Err(reason) => recorder.reject(event, &reason.into()),
             }
         }
         for (lane, messages) in &lanes {
@@ -156,7 +156,7 @@ impl RocketSink {
                 code::SUCCESS => {}
                 code::MESSAGE_ILLEGAL => {
                     let reason = format!("RocketMQ refused its {} bytes: {}", body.len(), reply.refusal());
-                    recorder.reject(message.event, &reason);
+                    recorder.reject(message.event, &reason.into());
                 }
                 _ => return Err(self.client.refused("a message for", queue, &reply)),
             }

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use serde::de::value::{self, StrDeserializer};
 use serde::{Deserialize, Serialize};
 
 /// What sort of thing went wrong. Code that must tell failures apart goes by this, never by a message.
@@ -151,6 +152,16 @@ impl ErrorKind {
             (Self::Other, None) => self,
             (told, _) => told,
         }
+    }
+
+    /// How it is spelled in JSON and in stored dead letters.
+    pub fn name(self) -> String {
+        std::fmt::from_fn(|f| self.serialize(f)).to_string()
+    }
+
+    /// The kind with this [`name`](Self::name).
+    pub fn named(name: &str) -> Self {
+        Self::deserialize(StrDeserializer::<value::Error>::new(name)).unwrap_or_default()
     }
 
     /// The value of a log line's `kind` field, as in `warn!(kind = ErrorKind::Loss.field(), "…")`.

@@ -6,7 +6,7 @@ use tailrace_core::channel::{Consumer, Destination};
 use tailrace_core::interceptor::Failure;
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::sink::{Changes, Recorder, SinkContext};
-use tailrace_core::{Event, Host, Result};
+use tailrace_core::{Event, Host, Reason, Result};
 
 use super::resume;
 use crate::dead_letters::Rejected;
@@ -58,8 +58,8 @@ impl Recorder for SinkRecorder {
         self.consumer.record(&self.destination, changes)
     }
 
-    fn reject(&mut self, event: Event<'_>, reason: &str) {
-        let failure = Failure { reason, detail: None };
+    fn reject(&mut self, event: Event<'_>, reason: &Reason) {
+        let failure = Failure { kind: reason.kind, reason: &reason.text, detail: None };
         self.rejected.push_from_sink(event, &self.sink, failure, self.host.unix_millis());
         if let Some(resume_at) = &self.resume_at {
             self.rejected.header(resume::HEADER, resume_at);

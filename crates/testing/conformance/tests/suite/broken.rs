@@ -65,7 +65,7 @@ impl Transactional for TableSink {
                 Ok(number) => self.staged.push(number),
                 Err(_) if self.flaw == Flaw::DropsBadEvents => {}
                 Err(_) => {
-                    recorder.reject(event, "not a number");
+                    recorder.reject(event, &"not a number".into());
                     self.staged.extend((self.flaw == Flaw::AlsoDeliversBadEvents).then_some(9999));
                 }
             }

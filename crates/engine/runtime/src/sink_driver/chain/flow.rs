@@ -3,7 +3,7 @@
 use tailrace_core::interceptor::Failure;
 use tailrace_core::sink::Sink;
 use tailrace_core::stateful::{Effect, Outlet};
-use tailrace_core::{Batch, Count, Counts, Event, Fate, Result};
+use tailrace_core::{Batch, Count, Counts, ErrorKind, Event, Fate, Result};
 
 use super::{Kind, Link};
 use crate::sink_driver::recorder::SinkRecorder;
@@ -95,7 +95,7 @@ impl Outlet for LinkOutlet<'_, '_> {
     }
 
     fn reject(&mut self, event: Event<'_>, reason: &str) {
-        self.reject_for(event, Failure { reason, detail: None });
+        self.reject_for(event, Failure { kind: ErrorKind::BadInput, reason, detail: None });
     }
 
     fn count(&mut self, effect: Effect, events: u64) {
