@@ -16,9 +16,9 @@ pub use embedded::{Embedded, embed};
 use java_only::JavaOnly;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tailrace_config::{Purpose, Request};
-use tailrace_core::RealHost;
 use tailrace_core::plan::AgentPlan;
 use tailrace_core::settings::Severity;
+use tailrace_core::{ErrorKind, RealHost};
 use tailrace_monitor::Monitor;
 use tailrace_monitor::snapshot::State;
 use tailrace_runtime::{Agent, Options};
@@ -177,7 +177,10 @@ fn reload(agent: &Agent, monitor: &Arc<Monitor>, request: &Request) {
         }
         Err(cause) => {
             monitor.set_state(State::Running);
-            error!("not reloaded, so the old configuration keeps running: {cause:#}");
+            error!(
+                kind = ErrorKind::NotReloaded.field(),
+                "not reloaded, so the old configuration keeps running: {cause:#}"
+            );
         }
     }
     systemd::ready();

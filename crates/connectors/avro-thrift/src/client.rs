@@ -1,7 +1,7 @@
 //! The sender behind `tailrace avro-client`.
 
 use tailrace_core::settings::Settings;
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, ErrorKind, Result};
 use tailrace_net::Address;
 
 use crate::calls::Calls;
@@ -72,10 +72,11 @@ impl Client {
             }
             match outcome {
                 Ok(()) => return Ok(()),
-                Err(failure) => failures.push(failure.to_string()),
+                Err(failure) => failures.push(failure),
             }
         }
-        Err(Error::retry(failures.join("; ")))
+        let kind = failures.first().map_or(ErrorKind::Configuration, |failure| failure.kind());
+        Err(kind.retry(failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")))
     }
 
     fn send_to_current(&mut self, batch: &Batch) -> Result<()> {

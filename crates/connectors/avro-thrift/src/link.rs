@@ -6,7 +6,7 @@ use std::task::{Context as TaskContext, Waker};
 use std::time::Duration;
 
 use tailrace_core::settings::Settings;
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, Error, ErrorKind, Result};
 use tailrace_net::{Address, ClientTls, Connector, Stream};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 
@@ -180,18 +180,17 @@ impl Link {
 
     /// An error that names the peer.
     pub fn failure(&self, cause: impl std::fmt::Display) -> Error {
-        Error::retry(format!("cannot send to {}: {cause}", self.address))
+        ErrorKind::Server.retry(format!("cannot send to {}: {cause}", self.address))
     }
 }
 
 fn run<T>(timeout: Duration, late: &str, step: impl Future<Output = io::Result<T>>) -> Result<T> {
     match tailrace_net::runtime()?.block_on(async { tokio::time::timeout(timeout, step).await }) {
         Ok(Ok(value)) => Ok(value),
-        Ok(Err(cause)) if tailrace_net::is_hang_up(&cause) => {
-            Err(Error::retry("it closed the connection; if it did not stop, its log says why"))
-        }
-        Ok(Err(cause)) => Err(Error::retry(cause)),
-        Err(_) => Err(Error::retry(late)),
+        Ok(Err(cause)) if tailrace_net::is_hang_up(&cause) => Err(ErrorKind::ConnectionReset
+            .retry("it closed the connection; if it did not stop, its log says why")),
+        Ok(Err(cause)) => Err(ErrorKind::Server.unless_told_by(&cause).retry(cause)),
+        Err(_) => Err(ErrorKind::TimedOut.retry(late)),
     }
 }
 

@@ -18,7 +18,7 @@ use tailrace_core::sink::{
     Checkpoint, InDoubt, Outcome, Preparation, Recorder, Replay, SinkContext, State, Transactional, Urgency,
 };
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, Error, ErrorKind, Result};
 use tailrace_net::Address;
 
 use crate::calls::Calls;
@@ -67,7 +67,7 @@ fn configure(settings: &mut Settings, kind: &str, (framing, uses_every_host): (F
     plan.open_at = Some(Arc::new(move |(context, address): (_, String)| {
         let mut route = Route { resent: Arc::default(), ..former.clone() };
         route.peer.address = Address::parse(&address, None)
-            .map_err(|why| Error::fatal(format!("cannot send to {address}: {why}")))?;
+            .map_err(|why| ErrorKind::Configuration.fatal(format!("cannot send to {address}: {why}")))?;
         Ok(Box::new(RpcSink::open(route, context)?))
     }));
     plan

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::Value;
-use tailrace_core::{Error, Host, Result, printable};
+use tailrace_core::{Error, ErrorKind, Host, Result, printable};
 use tailrace_http_client::header::LOCATION;
 use tailrace_http_client::{Client, Endpoint, HeaderMap, HeaderName, Method, Request, StatusCode};
 
@@ -113,7 +113,7 @@ impl Api {
     }
 
     pub fn fault(&self, what: String) -> Error {
-        Error::retry(format!("Doris at {} {what}", self.client))
+        ErrorKind::Server.retry(format!("Doris at {} {what}", self.client))
     }
 
     /// Follows redirects with the login, which an HTTP library would drop on the way to another host.
@@ -140,7 +140,7 @@ impl Api {
 
 fn headers(pairs: &[(&'static str, &str)]) -> Result<HeaderMap> {
     let header = |&(name, value): &(_, &str)| {
-        Ok((HeaderName::from_static(name), value.parse().map_err(Error::fatal)?))
+        Ok((HeaderName::from_static(name), value.parse().map_err(|why| ErrorKind::Configuration.fatal(why))?))
     };
     pairs.iter().map(header).collect()
 }

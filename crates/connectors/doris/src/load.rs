@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use tailrace_core::sink::Recorder;
-use tailrace_core::{Batch, Error, Host, Result};
+use tailrace_core::{Batch, ErrorKind, Host, Result};
 use tailrace_rows::write_sparse_json;
 
 use crate::api::{Api, Report, brief};
@@ -105,7 +105,7 @@ impl Loader<'_> {
             || BAD_ROW_WORDS.iter().any(|words| report.message.contains(words));
         match report.status.as_str() {
             "Success" | "Publish Timeout" if two_phase && report.two_phase_commit != "true" => {
-                Err(Error::fatal(
+                Err(ErrorKind::Server.fatal(
                     "Doris committed a load at once; the sink needs a release with two-phase commit",
                 ))
             }
@@ -113,7 +113,7 @@ impl Loader<'_> {
                 Ok(Loaded::Transaction(report.txn_id))
             }
             // It is committed, so each further attempt would repeat the rows that Doris took.
-            "Success" | "Publish Timeout" if !two_phase => Err(Error::fatal(format!(
+            "Success" | "Publish Timeout" if !two_phase => Err(ErrorKind::Server.fatal(format!(
                 "Doris committed {} of the {count} rows of load {} and passed over the others, as it does for \
                  a partition that is not mutable; mend the table, since the load will be sent again",
                 report.number_loaded_rows, self.label

@@ -5,7 +5,7 @@ use tailrace_core::sink::{
     Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, Transactional, Urgency,
 };
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, Count, Error, Repeat, Result};
+use tailrace_core::{Batch, Count, ErrorKind, Repeat, Result};
 use tailrace_rows::Rows;
 
 use crate::Config;
@@ -36,8 +36,9 @@ impl DorisSink {
     pub fn open(config: &Config, context: SinkContext) -> Result<Self> {
         let mut api = Api::new(config, &*context.host)?;
         let rows = Rows::new(&config.mapping, schema(&api.columns()?).into());
-        let rows =
-            rows.map_err(|why| Error::retry(format!("table {}.{}: {why}", config.database, config.table)))?;
+        let rows = rows.map_err(|why| {
+            ErrorKind::Configuration.retry(format!("table {}.{}: {why}", config.database, config.table))
+        })?;
         Ok(Self { config: config.clone(), context, api, rows, lines: Lines::default() })
     }
 
@@ -53,7 +54,7 @@ impl DorisSink {
     /// Settles a transaction that Doris has forgotten, as `forgottenCommit` says, and counts the risk.
     fn assume_outcome(&self, checkpoint: &Checkpoint, transaction: i64) -> Result<Outcome> {
         let Some(outcome) = self.config.if_forgotten else {
-            return Err(Error::fatal(format!(
+            return Err(ErrorKind::Mismatch.fatal(format!(
                 "Doris has forgotten transaction {transaction} (label {}), so nobody can tell whether it was \
                  committed. Look for the newest rows in the table; then start once with forgottenCommit = skip \
                  if they are there, or forgottenCommit = resend if not",

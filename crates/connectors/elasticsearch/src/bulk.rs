@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use tailrace_core::sink::Recorder;
-use tailrace_core::{Batch, Error, Result, Tally};
+use tailrace_core::{Batch, ErrorKind, Result, Tally};
 use tailrace_http_client::header::{CONTENT_TYPE, EXPECT};
 use tailrace_http_client::{Client, HeaderMap, HeaderValue, Method, Request, StatusCode};
 
@@ -58,7 +58,9 @@ impl Bulk {
                 }
             }
             if let Some(why) = obstacle {
-                let stuck = || Error::retry(format!("{client} does not take {} documents: {why}", due.len()));
+                let stuck = || {
+                    ErrorKind::Server.retry(format!("{client} does not take {} documents: {why}", due.len()))
+                };
                 std::thread::sleep(Duration::from_millis(*pauses.next().ok_or_else(stuck)?));
                 tally.add_figure("resent", due.len() as u64);
             }
@@ -82,7 +84,7 @@ impl Bulk {
                 Ok([self.send(first, client)?, self.send(second, client)?].concat())
             }
             _ => answer::verdicts(response.status(), response.body(), items.len())
-                .map_err(|why| Error::retry(format!("{client} {why}"))),
+                .map_err(|why| ErrorKind::Server.retry(format!("{client} {why}"))),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, Error, ErrorKind, Result};
 use tailrace_formats::Encoder;
 use tailrace_storage::{Output, Storage, Synced};
 
@@ -190,7 +190,7 @@ impl Draft {
         self.make(storage)?;
         self.is_unflushed = false;
         let Stage::Writing(output) = &mut self.spool.stage else {
-            return Err(Error::retry(format!("{} is already closed", self.working_path)));
+            return Err(ErrorKind::Bug.retry(format!("{} is already closed", self.working_path)));
         };
         // Taking the buffer frees it, so a quiet file costs no memory.
         output.write(&std::mem::take(&mut self.spool.buffer))?;
@@ -227,5 +227,7 @@ impl Write for Spool {
 
 /// Gets back a storage error that passed through an encoder.
 fn unwrap_error(error: io::Error) -> Error {
-    error.downcast().unwrap_or_else(|other| Error::retry(other).within("cannot encode events"))
+    error
+        .downcast()
+        .unwrap_or_else(|other| ErrorKind::from(other.kind()).retry(other).within("cannot encode events"))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 use tailrace_storage::{Appended, Renamed, Storage, concurrently, split};
 
 use crate::records::{Addition, Name, Renames};
@@ -36,7 +36,9 @@ pub(crate) fn rename_all<'a>(
 }
 
 fn append(storage: &dyn Storage, Addition { path, target, at }: &Addition) -> Result<()> {
-    let local = storage.as_local().ok_or_else(|| Error::fatal(format!("{path} is not on the local disk")))?;
+    let local = storage
+        .as_local()
+        .ok_or_else(|| ErrorKind::Configuration.fatal(format!("{path} is not on the local disk")))?;
     if local.append(path, &target.path(), *at)? == Appended::Done {
         return Ok(());
     }
@@ -60,5 +62,6 @@ fn publish(storage: &dyn Storage, from: &str, name: &Name) -> Result<(Renamed, N
             renamed => return Ok((renamed, name)),
         }
     }
-    Err(Error::retry(format!("cannot publish {from}: every name tried up to {} is taken", name.path())))
+    Err(ErrorKind::Conflict
+        .retry(format!("cannot publish {from}: every name tried up to {} is taken", name.path())))
 }

@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 
 use tailrace_core::sink::{Changes, Recorder, State, values_under};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Count, Result, Tally};
+use tailrace_core::{Count, ErrorKind, Result, Tally};
 use tailrace_storage::{Storage, concurrently, join};
 
 use crate::publish::rename_all;
@@ -99,6 +99,7 @@ impl Loss {
         let Self { path, committed, found } = self;
         let now = found.map_or("it is gone".to_owned(), |found| format!("it has only {found}"));
         tracing::error!(
+            kind = ErrorKind::Loss.field(),
             "{path} held {committed} committed bytes and {now}; they are lost unless something moved \
              the file while it was in use. Keep other jobs away from open files"
         );

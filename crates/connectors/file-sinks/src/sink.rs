@@ -22,7 +22,7 @@ use tailrace_core::sink::{
     Changes, Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, State, Transactional, Urgency,
 };
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, Count, Event, Host, Reason, Result, Tally};
+use tailrace_core::{Batch, Count, ErrorKind, Event, Host, Reason, Result, Tally};
 use tailrace_formats::{Admission, Format};
 use tailrace_storage::{Output, Renamed, Storage, concurrently, split};
 
@@ -395,7 +395,10 @@ impl Transactional for FileSink {
             self.naming.avoid(name.number);
             // Unlike `resolve`, this is the first attempt, so a missing file is not our own doing.
             if renamed == Renamed::SourceMissing && !self.storage.exists(&name.path())? {
-                tracing::error!("{from} was moved or removed just before it could be published");
+                tracing::error!(
+                    kind = ErrorKind::Loss.field(),
+                    "{from} was moved or removed just before it could be published"
+                );
                 self.tally.add_loss("files", 1);
             }
         }

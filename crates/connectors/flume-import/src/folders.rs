@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 
 use crate::log::Log;
 
@@ -38,7 +38,7 @@ impl Folders {
         let text = std::fs::read_to_string(&path).context(|| format!("cannot read {}", path.display()))?;
         match text.trim_end().split_once(' ') {
             Some((NAME_FILE_VERSION, name)) => Ok(Some(name.to_owned())),
-            _ => Err(Error::fatal(format!(
+            _ => Err(ErrorKind::LaterRelease.fatal(format!(
                 "{} is not in format version {NAME_FILE_VERSION}; run the Tailrace release that wrote it",
                 path.display()
             ))),

@@ -9,7 +9,7 @@ use std::io;
 use std::path::Path;
 
 use rustix::process::{Flock, FlockType, fcntl_getlk};
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 use tailrace_disk::has_writer;
 
 pub(crate) fn ensure_unused(dir: &Path) -> Result<()> {
@@ -20,11 +20,10 @@ pub(crate) fn ensure_unused(dir: &Path) -> Result<()> {
     let path = path.display();
     match is_used {
         Ok(false) => Ok(()),
-        Ok(true) => {
-            Err(Error::fatal(format!("Flume is still running and holds the lock {path}; stop it first")))
-        }
+        Ok(true) => Err(ErrorKind::FolderInUse
+            .fatal(format!("Flume is still running and holds the lock {path}; stop it first"))),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
-        Err(cause) => Err(Error::fatal(format!(
+        Err(cause) => Err(ErrorKind::FolderInUse.fatal(format!(
             "cannot tell whether Flume holds the lock {path} ({cause}); make sure that Flume has stopped, \
              then delete that file"
         ))),

@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use tailrace_core::{BatchBuilder, Context, Error, Result};
+use tailrace_core::{BatchBuilder, Context, ErrorKind, Result};
 
 use crate::proto::Message;
 
@@ -62,7 +62,7 @@ impl Log {
         }
         logs.sort_by_key(|log| log.id);
         match logs.array_windows().find(|[one, other]| one.id == other.id) {
-            Some([one, other]) => Err(Error::fatal(format!(
+            Some([one, other]) => Err(ErrorKind::Configuration.fatal(format!(
                 "{} and {} have the same number, so they are not from one Flume channel; move one away",
                 one.path.display(),
                 other.path.display()
@@ -79,7 +79,7 @@ impl Log {
         }
         let identity = format!("log-{id}-{:08x}", crc32fast::hash(&head[PREFIX_BYTES..]));
         let refuse = |why: &str| {
-            Error::fatal(format!(
+            ErrorKind::Configuration.fatal(format!(
                 "{} {why}; let Flume drain this channel, then move its log-* files away",
                 path.display()
             ))

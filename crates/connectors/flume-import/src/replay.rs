@@ -76,6 +76,7 @@ impl Replay {
             };
             if offset > good_until {
                 tracing::error!(
+                    kind = tailrace_core::ErrorKind::Damage.field(),
                     "{} is damaged from byte {good_until} to {offset}; events recorded there are lost or \
                      will be repeated",
                     log.path.display()

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_core::flume_takes::FindWritten;
 use tailrace_core::source::{Cursor, Poll, Positions, Progress, Put, Source, SourceContext, StreamName};
 use tailrace_core::stored::Stored;
-use tailrace_core::{BatchBuilder, Origin, Result};
+use tailrace_core::{BatchBuilder, ErrorKind, Origin, Result};
 
 use crate::folders::Folders;
 use crate::log::{Log, Reader};
@@ -93,6 +93,7 @@ impl Backlog {
         }
         for (id, offsets) in offsets {
             tracing::error!(
+                kind = ErrorKind::Loss.field(),
                 "Flume's checkpoint lists {} events in log-{id}, which is in none of the dataDirs; put it \
                  back and restart to import them",
                 offsets.len()
@@ -123,6 +124,7 @@ impl Backlog {
                 Some((_, action)) if action.push_to(&mut builder, offset) => {}
                 _ => {
                     tracing::error!(
+                        kind = ErrorKind::Damage.field(),
                         "the event at byte {offset} of {} is damaged, and lost",
                         log.path.display()
                     );

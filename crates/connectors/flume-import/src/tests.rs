@@ -12,7 +12,7 @@ use tailrace_core::plan::{Input, SourcePlan};
 use tailrace_core::source::{Cursor, Poll, Source, SourceContext};
 use tailrace_core::stored::Stored;
 use tailrace_core::testing::{SimHost, source_context};
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, ErrorKind, Result};
 
 use crate::folders::Folders;
 use crate::source::{Backlog, Written};
@@ -224,7 +224,8 @@ fn a_take_that_was_committed_and_then_rolled_back_is_not_repeated() {
 
 #[test]
 fn everything_is_delivered_when_the_output_cannot_be_read() {
-    let flume = Flume { sinks: vec![Arc::new(|_, _| Err(Error::retry("no answer")))], ..interrupted() };
+    let flume =
+        Flume { sinks: vec![Arc::new(|_, _| Err(ErrorKind::Other.retry("no answer")))], ..interrupted() };
     assert_eq!(flume.import_all().0, "bcdef");
 }
 

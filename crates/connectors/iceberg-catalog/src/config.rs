@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::settings::Settings;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 use tailrace_storage::{Access, HadoopConfig, Location, join};
 
 use crate::hive::Hive;
@@ -103,8 +103,9 @@ impl CatalogConfig {
         if address == self.address() {
             return Ok(self.clone());
         }
-        let (place, name) = Place::from_address(address)
-            .map_err(|why| Error::fatal(format!("cannot open the earlier catalog {address}: {why}")))?;
+        let (place, name) = Place::from_address(address).map_err(|why| {
+            ErrorKind::Configuration.fatal(format!("cannot open the earlier catalog {address}: {why}"))
+        })?;
         Ok(Self { place, name, warehouse: None, ..self.clone() })
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tailrace_core::{Error, printable};
+use tailrace_core::{Error, ErrorKind, printable};
 
 /// Why a commit returned no table.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub enum CommitError {
 
 impl CommitError {
     pub(crate) fn changed(table: impl fmt::Display) -> Self {
-        Self::Conflict(Error::retry(format!("another writer has changed or dropped {table}")))
+        Self::Conflict(ErrorKind::Conflict.retry(format!("another writer has changed or dropped {table}")))
     }
 
     /// The cause alone, for a call that is safe to repeat.
@@ -48,7 +48,9 @@ impl From<CommitError> for Error {
 pub fn from_iceberg(error: iceberg::Error) -> Error {
     let mut causes = std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
     let ours = causes.find_map(|cause| cause.downcast_ref::<Error>()).cloned();
-    ours.unwrap_or_else(|| Error::retry(printable(format!("{:.600}", error.to_string()))))
+    ours.unwrap_or_else(|| {
+        ErrorKind::Other.unless_told_by(&error).retry(printable(format!("{:.600}", error.to_string())))
+    })
 }
 
 pub(crate) fn to_iceberg(error: Error) -> iceberg::Error {

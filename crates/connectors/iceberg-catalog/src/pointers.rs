@@ -7,7 +7,7 @@ use futures::FutureExt;
 use iceberg::spec::{MetadataLog, TableMetadata, TableMetadataBuildResult, TableMetadataBuilder};
 use iceberg::{MetadataLocation, NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
 use parking_lot::Mutex;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use crate::{Catalog, CommitError, Files, Loaded, from_iceberg};
 
@@ -120,13 +120,14 @@ impl<P: Pointers> Catalog for PointerCatalog<P> {
     fn create(&self, namespace: &NamespaceIdent, mut creation: TableCreation) -> Result<Loaded> {
         let ident = TableIdent::new(namespace.clone(), creation.name.clone());
         creation.location.get_or_insert(self.pointers.prepare(&ident)?);
-        let invalid = |cause| Error::fatal(format!("cannot create {ident}: {}", from_iceberg(cause)));
+        let invalid =
+            |cause| ErrorKind::Configuration.fatal(format!("cannot create {ident}: {}", from_iceberg(cause)));
         let built = TableMetadataBuilder::from_table_creation(creation).and_then(TableMetadataBuilder::build);
         let metadata = built.map_err(invalid)?.metadata;
         let location = MetadataLocation::try_new_with_metadata(&metadata).map_err(invalid)?;
         match self.publish(&ident, metadata, &location, |table| self.pointers.insert(table)) {
             Err(CommitError::Conflict(_)) => self.load(&ident)?.ok_or_else(|| {
-                Error::retry(format!(
+                ErrorKind::Configuration.retry(format!(
                     "cannot create {ident}: something that is not an Iceberg table has that name"
                 ))
             }),
@@ -174,5 +175,7 @@ fn apply(
 
 /// Runs a call on [`Files::file_io`], which never waits. An executor would refuse to run inside another.
 fn finish<T>(call: impl Future<Output = iceberg::Result<T>>) -> Result<T> {
-    call.now_or_never().ok_or_else(|| Error::retry("the metadata file was not ready"))?.map_err(from_iceberg)
+    call.now_or_never()
+        .ok_or_else(|| ErrorKind::Bug.retry("the metadata file was not ready"))?
+        .map_err(from_iceberg)
 }

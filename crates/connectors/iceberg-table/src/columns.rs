@@ -7,7 +7,7 @@ use iceberg::spec::{
     ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, TableMetadata, Type,
 };
 use iceberg::{TableRequirement, TableUpdate};
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use crate::handle::{Change, Decision};
 
@@ -26,7 +26,8 @@ pub(crate) fn grow(
     let schema_id = table.schemas_iter().map(|schema| schema.schema_id()).max().unwrap_or(0) + 1;
     let schema = Schema::builder().with_schema_id(schema_id).with_fields(fields);
     let schema = schema.with_identifier_field_ids(current.identifier_field_ids()).build();
-    let schema = schema.map_err(|cause| Error::fatal(format!("cannot add columns: {cause}")))?;
+    let schema =
+        schema.map_err(|cause| ErrorKind::Configuration.fatal(format!("cannot add columns: {cause}")))?;
     let requirements = vec![
         TableRequirement::CurrentSchemaIdMatch { current_schema_id: table.current_schema_id() },
         TableRequirement::LastAssignedFieldIdMatch { last_assigned_field_id: table.last_column_id() },

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use iceberg::spec::{FormatVersion, ManifestFile};
 use iceberg::{TableIdent, TableRequirement, TableUpdate};
 use parking_lot::Mutex;
-use tailrace_core::{Error, Host, RealHost, Result};
+use tailrace_core::{Error, ErrorKind, Host, RealHost, Result};
 use tailrace_iceberg_catalog::{Catalog, CommitError, Loaded};
 
 use crate::manifests;
@@ -92,7 +92,7 @@ impl Handle {
 
     /// For a command that works on a table without a sink.
     pub fn load(catalog: &Arc<dyn Catalog>, ident: &TableIdent) -> Result<Self> {
-        let missing = || Error::fatal(format!("the catalog has no table {ident}"));
+        let missing = || ErrorKind::Configuration.fatal(format!("the catalog has no table {ident}"));
         Self::new(catalog.clone(), catalog.load(ident)?.ok_or_else(missing)?, Arc::new(RealHost::default()))
     }
 
@@ -173,7 +173,8 @@ impl Handle {
     fn reload(&self, view: &mut View) -> Result<()> {
         let same_table = |loaded: &Loaded| loaded.metadata.uuid() == view.loaded.metadata.uuid();
         let loaded = self.catalog.load(&self.ident)?.filter(same_table);
-        let loaded = loaded.ok_or_else(|| Error::retry("it was dropped or replaced while in use"))?;
+        let loaded =
+            loaded.ok_or_else(|| ErrorKind::Conflict.retry("it was dropped or replaced while in use"))?;
         check_version(&loaded)?;
         view.contended = loaded.metadata_location != view.loaded.metadata_location;
         view.move_to(loaded);
@@ -195,5 +196,6 @@ fn check_version(loaded: &Loaded) -> Result<()> {
         FormatVersion::V3 => "write to a table that was created with format-version 2",
     };
     let version = loaded.metadata.format_version() as u8;
-    Err(Error::fatal(format!("it has format version {version} and Tailrace writes version 2; {advice}")))
+    Err(ErrorKind::Configuration
+        .fatal(format!("it has format version {version} and Tailrace writes version 2; {advice}")))
 }

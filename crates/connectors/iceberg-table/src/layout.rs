@@ -11,7 +11,7 @@ use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::SchemaDescriptor;
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 use tailrace_iceberg_catalog::{Files, Loaded, from_iceberg};
 
 use crate::metrics::Metrics;
@@ -53,14 +53,15 @@ impl Layout {
         let table = &loaded.metadata;
         // A merge copies row groups without a page index, and a file must have one for all or none.
         let properties = WriterProperties::builder()
-            .set_compression(options.codec(table).map_err(Error::fatal)?)
+            .set_compression(options.codec(table).map_err(|why| ErrorKind::Configuration.fatal(why))?)
             .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
             .set_data_page_size_limit(PAGE_BYTES)
             .set_write_batch_size(VALUES_PER_RUN)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true);
         let arrow = schema_to_arrow_schema(table.current_schema()).map_err(from_iceberg)?;
-        let parquet = uuids::parquet_schema(&arrow, table.current_schema()).map_err(Error::fatal)?;
+        let parquet = uuids::parquet_schema(&arrow, table.current_schema())
+            .map_err(|why| ErrorKind::Configuration.fatal(why))?;
         Ok(Self {
             schema: table.current_schema().clone(),
             spec: table.default_partition_spec().clone(),

@@ -7,7 +7,7 @@ use iceberg::spec::TableMetadata;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 
 const VERSION: u32 = 1;
 const WRITER: &str = "tailrace.writer.";
@@ -116,13 +116,13 @@ fn decode<T: DeserializeOwned>(key: &str, text: &str) -> Result<T> {
     #[derive(Deserialize)]
     struct Anything {}
     let unreadable = |cause| {
-        Error::fatal(format!(
+        ErrorKind::Damage.fatal(format!(
             "its property {key} is unreadable: {cause}; put back the value from an earlier metadata file"
         ))
     };
     match serde_json::from_str::<Versioned<Anything>>(text).map_err(unreadable)?.version {
         VERSION => serde_json::from_str(text).map_err(unreadable),
-        version => Err(Error::fatal(format!(
+        version => Err(ErrorKind::LaterRelease.fatal(format!(
             "its property {key} has format version {version} and this build reads version {VERSION}; \
              run the Tailrace release that wrote it, or a later one"
         ))),

@@ -7,7 +7,7 @@ use iceberg::spec::{DataFile, NestedFieldRef, TableMetadata};
 use tailrace_core::sink::marker::{Verdict, compare, next_offsets};
 use tailrace_core::sink::{Checkpoint, Outcome, SinkContext};
 use tailrace_core::takeover::Claim;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 use tailrace_iceberg_catalog::{Catalog, Loaded};
 
 use crate::handle::{Decision, Handle};
@@ -143,9 +143,9 @@ impl Table {
             let purpose = self.next_purpose()?;
             let is_stale = |file: &DataFile| layout.names.purpose(file.file_path()) != Some(purpose);
             if layout.purpose != purpose || files.iter().any(is_stale) {
-                return Err(Error::retry(
-                    "a data file was named for another commit, and could be swept away",
-                ));
+                return Err(
+                    ErrorKind::Bug.retry("a data file was named for another commit, and could be swept away")
+                );
             }
             let snapshot = self.handle.new_id();
             let manifest =
@@ -163,12 +163,12 @@ impl Table {
         self.named(|| match self.publish(staged)? {
             Standing::Committed => Ok(()),
             Standing::Astray(found) if found.turn >= staged.base.turn => {
-                Err(Error::fatal(mismatch::explain(staged.base, found)))
+                Err(ErrorKind::Mismatch.fatal(mismatch::explain(staged.base, found)))
             }
             Standing::Overtaken => {
-                Err(Error::retry("another agent has taken over a partition of the channel"))
+                Err(ErrorKind::Conflict.retry("another agent has taken over a partition of the channel"))
             }
-            _ => Err(Error::retry("it has changed since the checkpoint was prepared")),
+            _ => Err(ErrorKind::Conflict.retry("it has changed since the checkpoint was prepared")),
         })?;
         self.marker = Some(staged.marker());
         for (key, held) in self.claims.values_mut() {
@@ -312,7 +312,7 @@ impl Table {
     }
 
     fn base(&self) -> Result<Marker> {
-        self.marker.ok_or_else(|| Error::fatal("it was written to before its progress was checked"))
+        self.marker.ok_or_else(|| ErrorKind::Bug.fatal("it was written to before its progress was checked"))
     }
 
     fn next_purpose(&self) -> Result<Purpose> {

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use iceberg::arrow::schema_to_arrow_schema;
 use iceberg::spec::{NestedFieldRef, PrimitiveType, TableMetadata, Transform, Type};
-use tailrace_core::{Error, Event, Result, Tally, printable};
+use tailrace_core::{ErrorKind, Event, Result, Tally, printable};
 use tailrace_iceberg_catalog::from_iceberg;
 use tailrace_iceberg_table::Table;
 use tailrace_rows::{Growth, count_column};
@@ -77,12 +77,14 @@ pub(crate) fn grow(table: &Table, config: &Config, events: &[Event<'_>], tally: 
     // If another agent changes the columns first, this runs again on those, and may then want a sibling.
     let loaded = table.grow(&properties, |table| {
         let known = schema_to_arrow_schema(table.current_schema()).map_err(from_iceberg)?;
-        let grown = mapping.grow(&known, &growth_of(blueprint, table), events).map_err(Error::fatal)?;
+        let grown = mapping
+            .grow(&known, &growth_of(blueprint, table), events)
+            .map_err(|why| ErrorKind::Configuration.fatal(why))?;
         // An attempt whose reply was lost leaves nothing to do for the next.
         if grown.fields != *known.fields() {
             (added, widened) = (grown.added, grown.widened);
         }
-        to_fields(&grown.fields).map_err(Error::fatal)
+        to_fields(&grown.fields).map_err(|why| ErrorKind::Configuration.fatal(why))
     })?;
     if !added.is_empty() {
         tracing::info!("added to table {} the columns {}", loaded.ident, printable(added.join(", ")));

@@ -74,7 +74,7 @@ impl Target {
         const LINE: &str = "acceptTableState = ";
         match &self.options.accepted_state {
             Some(list) if self.table.fixed().is_none() && !error.is_retryable() => {
-                Error::fatal(error.to_string().replace(LINE, &format!("{LINE}{list}, ")))
+                error.kind().fatal(error.to_string().replace(LINE, &format!("{LINE}{list}, ")))
             }
             _ => error,
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use iceberg::spec::DataFile;
 use tailrace_core::sink::Checkpoint;
-use tailrace_core::{Count, Error, Event, Result, Tally};
+use tailrace_core::{Count, ErrorKind, Event, Result, Tally};
 use tailrace_iceberg_table::{Layout, Staged, Table};
 use tailrace_rows::Misfit;
 
@@ -69,7 +69,7 @@ impl Draft {
     pub fn submit(&self, runs: Vec<Run>, attempt: Try, pool: &Pool, tally: &Tally) -> Task<Vec<Unfit>> {
         let (writer, builders, tally) = (self.writer.clone(), self.builders.clone(), tally.clone());
         pool.run(move || {
-            let mut rows = builders.take().map_err(Error::fatal)?;
+            let mut rows = builders.take().map_err(|why| ErrorKind::Configuration.fatal(why))?;
             let mut unfit = Vec::new();
             for run in runs {
                 for (index, event) in run.indexed() {
@@ -112,7 +112,7 @@ impl Draft {
             |Layout { spec, schema, .. }: &Layout| (spec.clone(), spec.partition_type(schema).ok());
         if partitions(&next.writer.layout) != partitions(&self.writer.layout) {
             let why = format!("table {name}: its partitions changed during a checkpoint");
-            return Err(Error::retry(why).into());
+            return Err(ErrorKind::Conflict.retry(why).into());
         }
         next.earlier_files = self.finish()?;
         *self = next;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use tailrace_core::sink::{Recorder, SinkContext};
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, ErrorKind, Result};
 
 use crate::config::Config;
 use crate::draft::{Draft, Try, Unfit};
@@ -157,7 +157,9 @@ impl Intake {
     /// table must not stop the others.
     fn reason(&self, obstacle: Obstacle) -> Result<String> {
         match obstacle {
-            Obstacle::Table(why) if self.table_name.fixed().is_some() => Err(Error::fatal(why)),
+            Obstacle::Table(why) if self.table_name.fixed().is_some() => {
+                Err(ErrorKind::Configuration.fatal(why))
+            }
             Obstacle::Table(why) | Obstacle::Events(why) => Ok(why),
             Obstacle::Failure(error) => Err(error),
         }
@@ -171,8 +173,10 @@ impl Intake {
         recorder: &mut dyn Recorder,
     ) -> Result<()> {
         self.wait_for_jobs(self.config.threads * JOBS_PER_THREAD - 1, recorder)?;
-        let draft =
-            self.drafts.get(&name).ok_or_else(|| Error::retry(format!("{name} has no open files")))?;
+        let draft = self
+            .drafts
+            .get(&name)
+            .ok_or_else(|| ErrorKind::Bug.retry(format!("{name} has no open files")))?;
         self.jobs.push_back((name, draft.submit(runs, attempt, &self.pool, &self.context.tally)));
         Ok(())
     }

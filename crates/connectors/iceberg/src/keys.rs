@@ -64,7 +64,7 @@ fn describe(config: &Config) -> Describe {
     Arc::new(move |event, host| {
         let (table, rows) = &mut *state.lock();
         let mut name = String::new();
-        table.expand(event, host.unix_millis(), &mut name)?;
+        table.expand(event, host.unix_millis(), &mut name).map_err(|reason| reason.text)?;
         tailrace_iceberg_catalog::table_ident(&name)?;
         if let Some(rows) = rows {
             match rows.offer(event, host.unix_millis()) {

@@ -124,7 +124,9 @@ mod tests {
     fn expand(pattern: &str, value: &str) -> Result<String, String> {
         let batch = Batch::of([""]).with_header("app", value);
         let mut name = String::new();
-        TableName::parse(pattern)?.expand(batch.get(0).unwrap(), 1_767_225_600_000, &mut name)?;
+        TableName::parse(pattern)?
+            .expand(batch.get(0).unwrap(), 1_767_225_600_000, &mut name)
+            .map_err(|reason| reason.text)?;
         Ok(name)
     }
 

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel, sync_channel};
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, Error, ErrorKind, Result};
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -66,5 +66,5 @@ impl<T> Task<T> {
 }
 
 fn died() -> Error {
-    Error::retry("a thread that encodes rows has failed; nothing of this checkpoint was committed")
+    ErrorKind::Bug.retry("a thread that encodes rows has failed; nothing of this checkpoint was committed")
 }

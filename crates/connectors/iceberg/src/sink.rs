@@ -19,7 +19,7 @@ use tailrace_core::sink::{
     apply_changes, marker,
 };
 use tailrace_core::takeover::Claim;
-use tailrace_core::{Batch, Error, Result, Tally};
+use tailrace_core::{Batch, ErrorKind, Result, Tally};
 use tailrace_iceberg_catalog::Catalog;
 use tailrace_iceberg_table::Table;
 
@@ -97,13 +97,16 @@ impl IcebergSink {
         let aborted =
             missed.iter().filter(|(_, settled)| *settled == Settled::Aborted).map(|(append, _)| append);
         if !target.accepts(&value) && aborted.clone().next().is_some() {
-            return Err(target.keeping_accepted(Error::fatal(format!(
+            return Err(target.keeping_accepted(ErrorKind::Mismatch.fatal(format!(
                 "the last checkpoint is in some of its tables, but its files for {names} were deleted before \
                  their commit. Put them back or, to go on without their {rows} rows, set the sink's \
                  acceptTableState = {value}"
             ))));
         }
-        tracing::error!("lost {rows} rows of the last checkpoint for {names}, as acceptTableState allows");
+        tracing::error!(
+            kind = ErrorKind::Loss.field(),
+            "lost {rows} rows of the last checkpoint for {names}, as acceptTableState allows"
+        );
         self.tally.add_loss("rows", rows);
         for Append { table, staged, .. } in aborted {
             marker::remember(&mut self.unmoved, &marker_key(table), &staged.base())?;

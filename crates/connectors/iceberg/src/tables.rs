@@ -7,7 +7,7 @@ use iceberg::TableIdent;
 use tailrace_core::sink::{Outcome, Recorder, SinkContext, Span, State, values_under};
 use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;
-use tailrace_core::{Error, Event, Result};
+use tailrace_core::{Error, ErrorKind, Event, Result};
 use tailrace_iceberg_catalog::{Catalog, Loaded, table_ident};
 use tailrace_iceberg_table::{Marker, Staged, Table, TableOptions};
 
@@ -120,7 +120,7 @@ impl Tables {
 
     /// A table that exists, opened again if it was closed.
     pub fn get(&mut self, name: &str) -> Result<&mut Open> {
-        let vanished = || Error::retry(format!("table {name} has disappeared"));
+        let vanished = || ErrorKind::Conflict.retry(format!("table {name} has disappeared"));
         if !self.open.contains_key(name) {
             let loaded = self.load(name)?.ok_or_else(vanished)?;
             return self.adopt(name, &loaded);
@@ -194,7 +194,7 @@ impl Tables {
     }
 
     fn load(&self, name: &str) -> Result<Option<Loaded>> {
-        self.catalog.load(&table_ident(name).map_err(Error::fatal)?)
+        self.catalog.load(&table_ident(name).map_err(|why| ErrorKind::Configuration.fatal(why))?)
     }
 
     fn handle(&self, loaded: &Loaded, accepted_state: Option<&str>) -> Result<Table> {
@@ -244,7 +244,7 @@ impl Tables {
         for claim in std::mem::take(&mut self.promised).into_values() {
             if table.claim(&claim)? != claim.offset {
                 let why = format!("another agent has written partition {} to {name}", claim.partition);
-                return Err(Error::retry(why));
+                return Err(ErrorKind::Conflict.retry(why));
             }
         }
         self.markers.entry(name.to_owned()).or_default();
@@ -280,7 +280,7 @@ impl Tables {
             return Ok(());
         }
         if !self.config.target.accepts(&value) {
-            return Err(self.config.target.keeping_accepted(Error::fatal(format!(
+            return Err(self.config.target.keeping_accepted(ErrorKind::Mismatch.fatal(format!(
                 "table {name}: this sink has written to it, but the catalog no longer has it, so it was dropped \
                  or renamed, or this is another catalog. Put it back or, to go on in a new table without the \
                  rows delivered so far, set the sink's acceptTableState = {value}"

@@ -22,7 +22,7 @@ use std::time::Duration;
 use name::Name;
 use server::Server;
 use sink::JdbcSink;
-use tailrace_core::Error;
+use tailrace_core::ErrorKind;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Registry, SinkPlan};
 use tailrace_core::settings::Settings;
@@ -98,8 +98,10 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let mut plan = SinkPlan::transactional(delivery, destination, interval, open);
     // The login belongs to this database, so it is never offered to an earlier one.
     plan.open_at = Some(Arc::new(move |(context, address): (_, String)| {
-        let table = address.strip_prefix(&server).ok_or(Error::fatal("no sink has a login for it"))?;
-        let table = Name::parse(table).map_err(Error::fatal)?;
+        let table = address
+            .strip_prefix(&server)
+            .ok_or(ErrorKind::Configuration.fatal("no sink has a login for it"))?;
+        let table = Name::parse(table).map_err(|why| ErrorKind::Configuration.fatal(why))?;
         Ok(Box::new(JdbcSink::open(&Config { table, upsert: None, ..earlier.clone() }, context)?))
     }));
     SinkPlan { holds_offsets, ..plan }

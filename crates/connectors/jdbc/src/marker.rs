@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 use tailrace_core::sink::marker::{Verdict, compare};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Error, Result};
+use tailrace_core::{Error, ErrorKind, Result};
 
 use crate::dialect::Dialect;
 use crate::name::Name;
@@ -79,10 +79,8 @@ impl Markers {
             "UPDATE {table} SET reached = {to} WHERE {is} AND epoch = {epoch} AND reached = {position}"
         );
         if session.execute("cannot move a marker", &sql)? != 1 {
-            return Err(Error::retry(format!(
-                "another writer has taken the marker {} in {table}",
-                held.name
-            )));
+            return Err(ErrorKind::Conflict
+                .retry(format!("another writer has taken the marker {} in {table}", held.name)));
         }
         held.position = to;
         Ok(())
@@ -93,8 +91,9 @@ impl Markers {
         session.execute(doing, &format!("UPDATE {table} SET epoch = epoch + 1 WHERE {is}"))?;
         let rows = session.query(doing, &format!("SELECT epoch, reached FROM {table} WHERE {is}"))?;
         session.commit()?;
-        let number =
-            |text: &String| text.parse().map_err(|_| Error::fatal(format!("{table} holds a bad marker")));
+        let number = |text: &String| {
+            text.parse().map_err(|_| ErrorKind::Damage.fatal(format!("{table} holds a bad marker")))
+        };
         let Some([epoch, position]) = rows.first().map(Vec::as_slice) else { return Ok(None) };
         Ok(Some(Held { name: name.to_owned(), epoch: number(epoch)?, position: number(position)? }))
     }
@@ -114,7 +113,7 @@ impl Markers {
     }
 
     fn vanished(&self) -> Error {
-        Error::retry(format!("a marker vanished from {}", self.table))
+        ErrorKind::Mismatch.retry(format!("a marker vanished from {}", self.table))
     }
 
     fn insert(&self, name: &str, position: u64) -> String {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use tailrace_core::sink::Recorder;
-use tailrace_core::{Batch, Context, Error, Result};
+use tailrace_core::{Batch, Context, Error, ErrorKind, Result};
 
 use crate::chunk::{Chunk, Refused};
 use crate::session::Session;
@@ -85,5 +85,5 @@ impl Drop for Sender {
 }
 
 fn lost() -> Error {
-    Error::retry("the connection to the database was lost")
+    ErrorKind::ConnectionReset.retry("the connection to the database was lost")
 }

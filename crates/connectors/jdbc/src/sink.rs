@@ -11,7 +11,7 @@ use tailrace_core::sink::{
     Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, State, Transactional, Urgency, marker,
 };
 use tailrace_core::takeover::Claim;
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, Error, ErrorKind, Result};
 use tailrace_rows::Rows;
 
 use crate::Config;
@@ -56,13 +56,16 @@ pub struct JdbcSink {
 
 impl JdbcSink {
     pub fn open(config: &Config, context: SinkContext) -> Result<Self> {
-        let server = config.server.as_ref().ok_or(Error::fatal("the sink has no url"))?;
+        let server = config.server.as_ref().ok_or(ErrorKind::Configuration.fatal("the sink has no url"))?;
         let (mut session, dialect) = (server.connect()?, server.dialect());
         let place = format!("{server}: table {}", dialect.spell(&config.table));
-        let missing = || Error::retry(format!("{place} does not exist; create it, or correct the key table"));
+        let missing = || {
+            ErrorKind::Configuration
+                .retry(format!("{place} does not exist; create it, or correct the key table"))
+        };
         let mut table = session.describe(&config.table)?.ok_or_else(missing)?;
         session.commit()?;
-        let unfit = |why: String| Error::retry(why).within(&place);
+        let unfit = |why: String| ErrorKind::Configuration.retry(why).within(&place);
         if let Some(key) = &config.upsert {
             table.upsert_on(key).map_err(unfit)?;
         }
@@ -213,5 +216,5 @@ impl Transactional for JdbcSink {
 }
 
 fn unheld() -> Error {
-    Error::retry("the sink does not hold its marker")
+    ErrorKind::Bug.retry("the sink does not hold its marker")
 }

@@ -10,7 +10,7 @@ use tailrace_core::settings::Settings;
 use tailrace_core::sink::{
     Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, State, Transactional, Urgency,
 };
-use tailrace_core::{Batch, Context, Count, Error, Result};
+use tailrace_core::{Batch, Context, Count, ErrorKind, Result};
 use tokio::runtime::Runtime;
 
 use crate::history::{History, Standing};
@@ -93,7 +93,7 @@ impl PaimonSink {
             Standing::Committed => return Ok(None),
             Standing::Pending => {}
             Standing::Unknown => {
-                return Err(Error::fatal(format!(
+                return Err(ErrorKind::Mismatch.fatal(format!(
                     "cannot tell whether checkpoint {number} was committed: its snapshots have expired and {} was \
                      removed; look for its rows, then run `tailrace channel resolve`",
                     self.history.tickets().display()
@@ -151,7 +151,7 @@ impl Transactional for PaimonSink {
 
     fn commit(&mut self, checkpoint: &Checkpoint, staged: Staged) -> Result<()> {
         let Some(why) = self.publish(checkpoint.number, &staged)? else { return Ok(()) };
-        Err(Error::retry(why).within(self.cannot("commit to")))
+        Err(ErrorKind::Server.retry(why).within(self.cannot("commit to")))
     }
 
     fn resolve(&mut self, doubt: InDoubt<'_>, staged: Staged) -> Result<Outcome> {

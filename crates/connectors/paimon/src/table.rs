@@ -1,14 +1,14 @@
 //! Loading or creating the table, and checking that it is the one that the keys describe.
 
 use std::collections::BTreeSet;
-use std::io::{self, ErrorKind};
+use std::io::{self};
 use std::sync::Arc;
 
 use arrow_schema::{Field, Schema, SchemaRef};
 use paimon::Table;
 use paimon::catalog::Identifier;
 use paimon::spec::{DataField, DataType, TableSchema};
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 use tailrace_disk::{Disk, OsDisk, create_dir_all};
 use tailrace_rows::MAX_CHARS;
 
@@ -30,9 +30,12 @@ pub fn load(config: &Config, storage: &Storage, user: &str) -> Result<Table> {
         created.context(|| format!("cannot create the Paimon table {place}"))?;
         schema = newest_schema(config).context(reading)?;
     }
-    let missing = || Error::retry(format!("there is no Paimon table {place}; create it, or set schema"));
+    let missing = || {
+        ErrorKind::Configuration.retry(format!("there is no Paimon table {place}; create it, or set schema"))
+    };
     let schema = schema.ok_or_else(missing)?;
-    check(config, &schema).map_err(|why| Error::fatal(format!("the Paimon table {place} {why}")))?;
+    check(config, &schema)
+        .map_err(|why| ErrorKind::Configuration.fatal(format!("the Paimon table {place} {why}")))?;
     let (file_io, name) = (storage.file_io().context(reading)?, Identifier::new("tailrace", "table"));
     let table =
         Table::from_resolved_schema(file_io, name, place.to_string(), schema, "main").context(reading)?;
@@ -53,7 +56,7 @@ fn create(config: &Config, schema: &TableSchema, user: &str) -> io::Result<()> {
     let draft = folder.join(format!(".{user}.tmp"));
     durable::write(&draft, &serde_json::to_vec_pretty(schema)?)?;
     match durable::rename_new(&draft, &folder.join("schema-0")) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => OsDisk.remove(&draft)?,
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => OsDisk.remove(&draft)?,
         outcome => outcome?,
     }
     OsDisk.sync_dir(&folder)

@@ -5,7 +5,7 @@ use arrow_schema::SchemaRef;
 use paimon::arrow::build_target_arrow_schema;
 use paimon::{CommitMessage, Table, TableWrite};
 use tailrace_core::sink::{Recorder, SinkContext};
-use tailrace_core::{Batch, Context, Error, Result};
+use tailrace_core::{Batch, Context, ErrorKind, Result};
 use tailrace_rows::{Mapping, Rows};
 
 use crate::table;
@@ -27,8 +27,10 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(table: &Table, mapping: &Mapping) -> Result<Self> {
-        let unfit =
-            |why: String| Error::fatal(format!("cannot write the Paimon table {}: {why}", table.location()));
+        let unfit = |why: String| {
+            ErrorKind::Configuration
+                .fatal(format!("cannot write the Paimon table {}: {why}", table.location()))
+        };
         let schema = table.schema();
         let columns = build_target_arrow_schema(schema.fields()).map_err(|why| unfit(why.to_string()))?;
         let rows = Rows::new(mapping, table::bounded(schema, &columns)).map_err(unfit)?;

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::net::sockopt;
 use tailrace_core::settings::Settings;
 use tailrace_core::source::SourceContext;
-use tailrace_core::{BatchBuilder, Context, Result};
+use tailrace_core::{BatchBuilder, Context, ErrorKind, Result};
 use tailrace_net::{Intake, Limits, Listener};
 use tokio::net::UdpSocket;
 
@@ -153,6 +153,7 @@ impl<D: Datagrams> Receiver<D> {
         if lost > 0 {
             self.intake.tally().add_loss("in_kernel", lost.into());
             tracing::warn!(
+                kind = ErrorKind::Loss.field(),
                 "the kernel dropped {lost} datagrams; raise receiveBufferBytes and net.core.rmem_max"
             );
         }

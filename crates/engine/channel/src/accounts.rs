@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tailrace_core::channel::{Accounts, REPLAY_SOURCE, SinkAccount, SourceRecord};
 use tailrace_core::plan::ChannelKind;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 use tailrace_disk::Disk;
 
 use crate::folders::Folders;
@@ -52,9 +52,8 @@ fn read(disk: &Arc<dyn Disk>, dirs: &[PathBuf], kind: ChannelKind) -> Result<Acc
     let Some(folders) = Folders::look(disk.clone(), &present)? else { return Ok(Accounts::default()) };
     if let Some(dir) = absent.first() {
         let dir = dir.display();
-        return Err(Error::fatal(format!(
-            "data folder {dir} is missing, so the counts may be old; mount it"
-        )));
+        return Err(ErrorKind::NotFound
+            .fatal(format!("data folder {dir} is missing, so the counts may be old; mount it")));
     }
     let found = recovery::read(&folders, kind)?;
     let mut accounts = Accounts { waiting: found.summary.waiting().len(), ..found.summary.accounts() };

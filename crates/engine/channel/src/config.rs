@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tailrace_core::ErrorKind;
 use tailrace_core::plan::{ChannelKind, Durability};
 
 use crate::log::WINDOW_BYTES;
@@ -92,6 +93,7 @@ impl Config {
 
     pub(crate) fn warn_of_full_disk(&self) {
         tracing::warn!(
+            kind = ErrorKind::LowSpace.field(),
             "less than minimumRequiredSpace ({} bytes) is free in {}; sources wait and sinks go on until there is",
             self.minimum_free_bytes,
             self.dirs.iter().map(|dir| dir.display().to_string()).collect::<Vec<_>>().join(" and "),

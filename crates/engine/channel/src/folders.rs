@@ -4,13 +4,13 @@
 //! itself that its newest segment is on a disk that is not mounted; these files can.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::io::{self};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Context, Error, Host, Result};
+use tailrace_core::{Context, ErrorKind, Host, Result};
 use tailrace_disk::{Disk, Existing, create_dir_all};
 
 use crate::config::{Config, DEAD_LETTERS_DIR};
@@ -64,7 +64,7 @@ impl Folders {
         if found.is_empty()
             && let Some(path) = folders.segments()?.values().next()
         {
-            return Err(Error::fatal(format!(
+            return Err(ErrorKind::Damage.fatal(format!(
                 "{} has no tailrace-*.id file beside it; restore that file, or empty the folder to start anew",
                 path.display()
             )));
@@ -120,9 +120,8 @@ impl Folders {
                     && let Some(twin) = segments.insert(number, dir.join(&name))
                 {
                     let (twin, dir) = (twin.display(), dir.display());
-                    return Err(Error::fatal(format!(
-                        "{twin} is also in {dir}; remove the one that is a copy"
-                    )));
+                    return Err(ErrorKind::Configuration
+                        .fatal(format!("{twin} is also in {dir}; remove the one that is a copy")));
                 }
             }
         }
@@ -137,7 +136,7 @@ impl Folders {
     /// A segment's length.
     pub fn len(&self, path: &Path) -> Result<u64> {
         let len = self.disk.size(path).context(|| format!("cannot read {}", path.display()))?;
-        len.ok_or_else(|| Error::retry(format!("{} has vanished; restore it", path.display())))
+        len.ok_or_else(|| ErrorKind::NotFound.retry(format!("{} has vanished; restore it", path.display())))
     }
 
     /// Makes the names in a folder durable.
@@ -201,7 +200,7 @@ fn lock(disk: &dyn Disk, dir: &Path) -> Result<Box<dyn Send + Sync>> {
     let shown = dir.display();
     create_dir_all(disk, dir).context(|| format!("cannot create {shown}"))?;
     match disk.lock(&dir.join(LOCK)) {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Error::fatal(format!(
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(ErrorKind::FolderInUse.fatal(format!(
             "{shown} is in use by another agent or channel; stop that one, or give this channel folders of its own"
         ))),
         outcome => outcome.context(|| format!("cannot lock {shown}")),
@@ -214,9 +213,8 @@ fn check_members(found: &BTreeMap<PathBuf, IdFile>, witness: Option<(&Path, &IdF
         && let Some((other, _)) = all.clone().find(|(_, other)| other.channel != id.channel)
     {
         let (first, other) = (first.display(), other.display());
-        return Err(Error::fatal(format!(
-            "{first} and {other} belong to different channels; correct dataDirs"
-        )));
+        return Err(ErrorKind::Configuration
+            .fatal(format!("{first} and {other} belong to different channels; correct dataDirs")));
     }
     let is_absent = |name: &String| !found.keys().any(|path| file_name(path) == *name);
     let absent = |(path, id): (&Path, &IdFile)| {
@@ -227,12 +225,12 @@ fn check_members(found: &BTreeMap<PathBuf, IdFile>, witness: Option<(&Path, &IdF
         ))
     };
     if let Some(problem) = all.find_map(absent) {
-        return Err(Error::fatal(format!(
+        return Err(ErrorKind::NotFound.fatal(format!(
             "{problem}; mount it, or move all its files into one of the other data folders"
         )));
     }
     match witness.and_then(absent) {
-        Some(problem) if found.is_empty() => Err(Error::fatal(format!(
+        Some(problem) if found.is_empty() => Err(ErrorKind::NotFound.fatal(format!(
             "{problem}; mount it, or empty checkpointDir to give up its events and start anew"
         ))),
         _ => Ok(()),
@@ -252,14 +250,14 @@ fn id_files(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<BTreeMap<PathBuf, IdFil
 fn read_id_file(disk: &dyn Disk, path: &Path) -> Result<Option<IdFile>> {
     let shown = path.display();
     let bytes = match disk.open(path).and_then(|mut file| file.read_at(0, 64 << 10)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         outcome => outcome.context(|| format!("cannot read {shown}"))?,
     };
     match bytes.split_last_chunk() {
         Some((fields, crc)) if *crc == crc32fast::hash(fields).to_le_bytes() => {
             IdFile::from_bytes(fields).map(Some).map_err(|error| error.within(shown))
         }
-        _ => Err(Error::fatal(format!(
+        _ => Err(ErrorKind::Damage.fatal(format!(
             "{shown} is damaged; replace its contents with those of a tailrace-*.id file in another data \
              folder, or of {WITNESS} in checkpointDir"
         ))),

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, ErrorKind, Result};
 
 use crate::folders::Folders;
 use crate::segment::{Item, Scanner};
@@ -61,7 +61,8 @@ impl Reader {
                 Some(Item::Frame(header, Some(payload))) => {
                     let batch = summary::split_put(&payload.meta)
                         .and_then(|(_, index)| Batch::decode(index, payload.body));
-                    let batch = batch.map_err(|error| Error::fatal(error).within(extent.path.display()))?;
+                    let batch = batch
+                        .map_err(|error| ErrorKind::Damage.fatal(error).within(extent.path.display()))?;
                     self.place = Some((scanner, header.end_event()));
                     self.last = Some((header.first_event, batch.clone()));
                     return Ok(Lookup::Found(header.first_event, batch));
@@ -102,6 +103,7 @@ fn report(folders: &Folders, scanner: &mut Scanner, bytes: Range<u64>, events: R
         };
     }
     tracing::error!(
+        kind = ErrorKind::Damage.field(),
         "{} is damaged or cut off at byte {}: {} events are lost (numbers {} to {}), and the rest is delivered{kept}",
         scanner.path.display(),
         bytes.start,

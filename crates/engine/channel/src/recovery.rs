@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use tailrace_core::plan::ChannelKind;
-use tailrace_core::{Batch, Context, Error, Result};
+use tailrace_core::{Batch, Context, Error, ErrorKind, Result};
 
 use crate::folders::Folders;
 use crate::frame::{FORMAT_VERSION, Kind};
@@ -156,6 +156,7 @@ impl Found {
                     }
                     self.damaged = true;
                     tracing::error!(
+                        kind = ErrorKind::Damage.field(),
                         "{} is damaged from byte {} to {}; the frames after it are kept, and a checkpoint \
                          recorded there may be delivered again",
                         path.display(),
@@ -190,12 +191,14 @@ impl Found {
             // A crash leaves an empty segment only next to its predecessor, which is deleted later.
             self.damaged = true;
             tracing::error!(
+                kind = ErrorKind::Damage.field(),
                 "{} holds no readable frame, and the segment before it is gone; what it held is lost, and \
                  sources and sinks go back to an earlier state, so events may be delivered again",
                 path.display()
             );
         } else if folders.is_locked() {
             tracing::warn!(
+                kind = ErrorKind::Damage.field(),
                 "{} holds no readable frame. A crash just as it was made leaves that, and costs nothing; \
                  if there was none, check the disk, for what the segment held is lost",
                 path.display()
@@ -246,7 +249,7 @@ impl Found {
         for (number, events) in self.summary.sealed.extract_if(.., is_absent).collect::<Vec<_>>() {
             let needed = self.summary.done.missing_from(events.clone()).len();
             if needed > 0 && !self.damaged {
-                return Err(Error::fatal(format!(
+                return Err(ErrorKind::NotFound.fatal(format!(
                     "{} is in none of the data folders, and {needed} of its events are not yet delivered; \
                      restore it, or create an empty file of that name to count them as lost",
                     segment::name(number)

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 use tailrace_disk::{Disk, Reader};
 
 use crate::frame::{Address, FORMAT_VERSION, HEADER_BYTES, Header, MAGIC, Payload, Unknown};
@@ -70,13 +70,13 @@ impl Scanner {
         {
             let version = fields.get_u32_le();
             if version > FORMAT_VERSION {
-                return Err(Error::fatal(format!(
+                return Err(ErrorKind::LaterRelease.fatal(format!(
                     "{shown} has format version {version} and this build reads up to version {FORMAT_VERSION}; \
                      run the Tailrace release that wrote it, or a later one"
                 )));
             }
             if fields.get_u128_le() != channel {
-                return Err(Error::fatal(format!(
+                return Err(ErrorKind::Configuration.fatal(format!(
                     "{shown} belongs to another channel, or the tailrace-*.id file beside it is gone; \
                      restore that file, or move the segment away"
                 )));
@@ -142,7 +142,7 @@ impl Scanner {
     fn header_at(&mut self, offset: u64, limit: u64) -> Result<Option<Header>> {
         let bytes = self.read(offset..offset + HEADER_BYTES as u64, limit)?;
         Header::decode(&bytes, Address { offset, ..self.next }).map_err(|Unknown(what)| {
-            Error::fatal(format!(
+            ErrorKind::LaterRelease.fatal(format!(
                 "{} has a frame with {what} at byte {offset}, which this build cannot read; run the Tailrace \
                  release that wrote it, or a later one",
                 self.path.display()

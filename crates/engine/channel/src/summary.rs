@@ -12,7 +12,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tailrace_core::channel::{Destination, Proposal, SinkRecord, SourceRecord, SourceUpdate};
 use tailrace_core::sink::{Changes, Checkpoint, Outcome, Span, apply_changes};
-use tailrace_core::{Batch, Counts, Error, Fate, Repeat, Result};
+use tailrace_core::{Batch, Counts, Error, ErrorKind, Fate, Repeat, Result};
 
 use crate::frame::{Kind, Payload};
 use crate::ranges::Ranges;
@@ -212,10 +212,12 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(meta: &'a [u8]) -> Result<T> {
 }
 
 fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    postcard::to_stdvec(value).map_err(|cause| Error::fatal(format!("cannot encode a frame: {cause}")))
+    postcard::to_stdvec(value)
+        .map_err(|cause| ErrorKind::Bug.fatal(format!("cannot encode a frame: {cause}")))
 }
 
 /// The checksum was right, so this is no damage.
 fn unreadable(cause: postcard::Error) -> Error {
-    Error::fatal(format!("a frame is of a kind that this build cannot read ({cause}); run a later release"))
+    ErrorKind::LaterRelease
+        .fatal(format!("a frame is of a kind that this build cannot read ({cause}); run a later release"))
 }

@@ -39,16 +39,6 @@ impl ErrorKind {
 }
 
 impl Error {
-    /// A failure of no known kind that may pass.
-    pub fn retry(message: impl Display) -> Self {
-        ErrorKind::Other.retry(message)
-    }
-
-    /// A failure of no known kind that needs a person.
-    pub fn fatal(message: impl Display) -> Self {
-        ErrorKind::Other.fatal(message)
-    }
-
     /// What sort of failure it is, which also says [whose fault](ErrorKind::fault).
     pub fn kind(&self) -> ErrorKind {
         self.kind

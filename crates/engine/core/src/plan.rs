@@ -25,7 +25,7 @@ use crate::settings::TimeField;
 use crate::sink::{Sink, SinkContext, Transactional};
 use crate::source::{Source, SourceContext};
 use crate::stateful::{Stateful, StatefulContext};
-use crate::{Error, Result};
+use crate::{ErrorKind, Result};
 
 /// Opens a component, as often as the runtime needs a new instance.
 pub type Opener<C, T> = Arc<dyn Fn(C) -> Result<Box<T>> + Send + Sync>;
@@ -127,7 +127,8 @@ impl StatefulPlan {
 
 impl From<StatefulPlan> for InterceptorPlan {
     fn from(plan: StatefulPlan) -> Self {
-        let refusal = Error::fatal("this interceptor keeps state, so it runs only on a sink");
+        let refusal =
+            ErrorKind::Configuration.fatal("this interceptor keeps state, so it runs only on a sink");
         Self { stateful: Some(plan), ..Self::opened_by(Arc::new(move |_| Err(refusal.clone()))) }
     }
 }

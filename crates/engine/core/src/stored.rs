@@ -9,7 +9,7 @@ use std::cmp::Ordering;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A type that outlives the process.
 pub trait Stored: Serialize + DeserializeOwned {
@@ -27,19 +27,19 @@ pub trait Stored: Serialize + DeserializeOwned {
     /// The bytes to store.
     fn to_bytes(&self) -> Result<Vec<u8>> {
         postcard::to_extend(self, vec![Self::VERSION])
-            .map_err(|cause| Error::fatal(format!("cannot encode the {}: {cause}", Self::NAME)))
+            .map_err(|cause| ErrorKind::Bug.fatal(format!("cannot encode the {}: {cause}", Self::NAME)))
     }
 
     /// Reads what this or an earlier release wrote, and refuses a later version by name.
     fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let Some((&version, bytes)) = bytes.split_first() else {
-            return Err(Error::fatal(format!("the stored {} is empty", Self::NAME)));
+            return Err(ErrorKind::Damage.fatal(format!("the stored {} is empty", Self::NAME)));
         };
         let encoded = Encoded { version, name: Self::NAME, bytes };
         match version.cmp(&Self::VERSION) {
             Ordering::Less => Self::migrate(encoded),
             Ordering::Equal => encoded.read(),
-            Ordering::Greater => Err(Error::fatal(format!(
+            Ordering::Greater => Err(ErrorKind::LaterRelease.fatal(format!(
                 "the stored {} has format version {version} and this build reads up to version {}; \
                  run the Tailrace release that wrote it, or a later one",
                 Self::NAME,
@@ -61,13 +61,14 @@ pub struct Encoded<'a> {
 impl Encoded<'_> {
     /// Decodes it as `Layout`, the type that its version was written from.
     pub fn read<Layout: DeserializeOwned>(self) -> Result<Layout> {
-        postcard::from_bytes(self.bytes)
-            .map_err(|cause| Error::fatal(format!("the stored {} is unreadable: {cause}", self.name)))
+        postcard::from_bytes(self.bytes).map_err(|cause| {
+            ErrorKind::Damage.fatal(format!("the stored {} is unreadable: {cause}", self.name))
+        })
     }
 
     /// The error for a version that no release wrote.
     pub fn unknown(self) -> Error {
-        Error::fatal(format!(
+        ErrorKind::Damage.fatal(format!(
             "the stored {} is unreadable: no release wrote format version {}",
             self.name, self.version
         ))

@@ -11,7 +11,7 @@ use crate::plan::{Component, InterceptorPlan};
 use crate::settings::{Settings, Severity};
 use crate::sink::{Changes, Recorder, Replay, SinkContext, State};
 use crate::source::SourceContext;
-use crate::{Batch, Error, Event, Fate, Host, Reason, Result, Tally};
+use crate::{Batch, ErrorKind, Event, Fate, Host, Reason, Result, Tally};
 
 /// A host whose clock moves only when told to, and whose randomness comes from a seed.
 #[derive(Debug)]
@@ -58,10 +58,10 @@ pub fn configure<P>(component: &Component<P>, pairs: &[(&str, &str)]) -> Result<
     let mut settings = Settings::of(pairs.iter().copied());
     let plan = (component.configure)(&mut settings);
     if let Some(problem) = settings.problems.iter().find(|problem| problem.severity == Severity::Error) {
-        return Err(Error::fatal(&problem.message));
+        return Err(ErrorKind::Other.fatal(&problem.message));
     }
     match settings.entries.keys().find(|key| !settings.used.contains(*key)) {
-        Some(key) => Err(Error::fatal(format!("{} has no key {key}", component.name))),
+        Some(key) => Err(ErrorKind::Other.fatal(format!("{} has no key {key}", component.name))),
         None => Ok(plan),
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 
 use serde::de::DeserializeOwned;
 use tailrace_core::plan::AgentPlan;
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 
 use crate::Snapshot;
 use crate::control::{self, PATIENCE, Request};
@@ -70,14 +70,14 @@ impl Client {
         if !control::is_trusted(&stream, Some(self.owner)).context(place)? {
             let why =
                 "it belongs to a user who does not own the channel's folder; run this as the agent's user";
-            return Err(Error::fatal(why).within(place()));
+            return Err(ErrorKind::Other.fatal(why).within(place()));
         }
         stream.set_read_timeout(Some(PATIENCE)).context(place)?;
         Ok(Some(stream))
     }
 
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<(T, BufReader<UnixStream>)> {
-        let gone = || Error::retry("the agent has stopped");
+        let gone = || ErrorKind::Other.retry("the agent has stopped");
         let stream = self.connect()?.ok_or_else(gone)?;
         // A refusal may come, and close the socket, before the request is sent.
         _ = control::send(&stream, request);
@@ -92,7 +92,9 @@ fn receive<T: DeserializeOwned>(answers: &mut BufReader<UnixStream>) -> Result<O
     match answers.read_until(b'\n', &mut line) {
         Err(cause) if tailrace_net::is_hang_up(&cause) => return Ok(None),
         Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
-            return Err(Error::retry(format!("the agent has not answered for {} s", PATIENCE.as_secs())));
+            return Err(
+                ErrorKind::TimedOut.retry(format!("the agent has not answered for {} s", PATIENCE.as_secs()))
+            );
         }
         read => _ = read.context(|| "cannot hear the agent")?,
     }
@@ -101,5 +103,5 @@ fn receive<T: DeserializeOwned>(answers: &mut BufReader<UnixStream>) -> Result<O
     }
     let answer: Result<T, String> = serde_json::from_slice(&line)
         .context(|| "cannot read the agent's answer; use the release of Tailrace that it runs")?;
-    answer.map(Some).map_err(Error::fatal)
+    answer.map(Some).map_err(|why| ErrorKind::Other.fatal(why))
 }

@@ -14,7 +14,7 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde::Serialize;
 use subtle::ConstantTimeEq;
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, JoinSet};
@@ -182,7 +182,7 @@ impl Site {
         let (_, component) =
             form_urlencoded::parse(query.as_bytes())
                 .find(|(name, _)| name == "component")
-                .ok_or_else(|| Error::fatal("name the component, as in /api/tap?component=k1"))?;
+                .ok_or_else(|| ErrorKind::Other.fatal("name the component, as in /api/tap?component=k1"))?;
         let (most, end) = (TAP.0, Instant::now() + TAP.1);
         let (mut tap, mut events) = (self.monitor.tap(&component, most as u32)?, Vec::new());
         while events.len() < most

@@ -4,7 +4,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use tailrace_core::plan::AgentPlan;
-use tailrace_core::{Batch, Error, Event, Host, RealHost, Result, printable};
+use tailrace_core::{Batch, ErrorKind, Event, Host, RealHost, Result, printable};
 use tailrace_runtime::instruments::{Instruments, Stage};
 
 use crate::snapshot::Sampled;
@@ -45,13 +45,11 @@ impl Tap {
         let (stage, kind, name) = match found[..] {
             [only] => only,
             [] => {
-                return Err(Error::fatal(format!(
-                    "there is no component \"{shown}\"; the agent has: {}",
-                    names(&all)
-                )));
+                return Err(ErrorKind::Other
+                    .fatal(format!("there is no component \"{shown}\"; the agent has: {}", names(&all))));
             }
             _ => {
-                return Err(Error::fatal(format!(
+                return Err(ErrorKind::Other.fatal(format!(
                     "several components are called \"{shown}\"; choose one of: {}",
                     names(&found)
                 )));
@@ -59,7 +57,7 @@ impl Tap {
         };
         let batches = instruments
             .tap(stage, name)
-            .ok_or_else(|| Error::retry(format!("{kind} {name} has not started yet")))?;
+            .ok_or_else(|| ErrorKind::Other.retry(format!("{kind} {name} has not started yet")))?;
         let (component, per_second) =
             (format!("{kind} {name}"), per_second.clamp(1, MOST_PER_SECOND) as usize);
         Ok(Self { component, batches, host: RealHost::default(), per_second, allowance: (Instant::now(), 0) })

@@ -39,14 +39,18 @@ impl Backoff {
             return Err(error);
         }
         let streak = self.streak.get_or_insert_with(|| {
-            tracing::error!("{error}; retrying");
+            tracing::error!(kind = error.kind().field(), "{error}; retrying");
             Streak { since: now, attempts: 0, retry_at: now, logged: (now, error.clone()) }
         });
         let pause = self.first.saturating_mul(2u32.saturating_pow(streak.attempts)).min(self.longest);
         (streak.attempts, streak.retry_at) = (streak.attempts.saturating_add(1), now + pause);
         let quiet = if error == streak.logged.1 { REMINDER } else { self.longest.min(REMINDER) };
         if now >= streak.logged.0 + quiet && streak.attempts > 1 {
-            tracing::error!("{error}; still retrying after {} s", (now - streak.since).as_secs());
+            tracing::error!(
+                kind = error.kind().field(),
+                "{error}; still retrying after {} s",
+                (now - streak.since).as_secs()
+            );
             streak.logged = (now, error);
         }
         Ok(pause)
@@ -77,6 +81,6 @@ mod tests {
     #[test]
     fn a_ceiling_of_zero_still_pauses() {
         let mut backoff = Backoff::new(Duration::from_secs(2), Duration::ZERO);
-        assert_eq!(backoff.fail(Error::retry("down"), Duration::ZERO), Ok(SHORTEST));
+        assert_eq!(backoff.fail(tailrace_core::ErrorKind::Other.retry("down"), Duration::ZERO), Ok(SHORTEST));
     }
 }

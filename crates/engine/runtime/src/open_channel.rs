@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tailrace_core::channel::{Channel, ChannelContext};
 use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelNode, Durability};
-use tailrace_core::{Host, Result};
+use tailrace_core::{ErrorKind, Host, Result};
 
 use crate::dead_letters::{Store, empty_outboxes};
 use crate::instruments::Tap;
@@ -33,7 +33,10 @@ impl OpenChannel {
         let dead_letters = Store::new(node, context);
         // The source tries again. The agent must start even on a full disk, since only its sinks can make room.
         if let Err(error) = empty_outboxes(&*channel, &dead_letters) {
-            tracing::warn!("some rejected events wait in the channel to become dead letters: {error}");
+            tracing::warn!(
+                kind = error.kind().field(),
+                "some rejected events wait in the channel to become dead letters: {error}"
+            );
         }
         Ok(Arc::new(Self {
             name: name.to_owned(),
@@ -57,6 +60,7 @@ impl OpenChannel {
             *last = Some(now);
             let (name, queued) = (&self.name, self.channel.status().queued);
             tracing::warn!(
+                kind = ErrorKind::ChannelFull.field(),
                 "channel \"{name}\" has no room, with {queued} events queued; the source waits for it"
             );
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tailrace_core::channel::{Resumed, SinkRecord};
 use tailrace_core::plan::{AgentPlan, SinkPlan};
 use tailrace_core::sink::Outcome;
-use tailrace_core::{Counts, Error, Repeat, Result, Tally};
+use tailrace_core::{Counts, ErrorKind, Repeat, Result, Tally};
 
 use crate::sink_driver::INTERCEPTOR_KEYS;
 use crate::{Mode, OpenChannel, Options, SinkDriver, Step};
@@ -32,14 +32,14 @@ pub(crate) fn settle(channel: &Arc<OpenChannel>, plan: &AgentPlan, options: &Opt
         let outcome = match stand_in(plan, &record) {
             _ if options.abandon.contains(&name) => abandon(channel, &name),
             Some(plan) => finish(channel, &name, plan, options),
-            None => Err(Error::fatal("no sink in the configuration can reach it")),
+            None => Err(ErrorKind::Configuration.fatal("no sink in the configuration can reach it")),
         };
         let consumer = channel.consumer(&name);
         let left = consumer.stored();
         match outcome {
             Ok(()) => {}
             Err(cause) if left.open.is_some() => {
-                return Err(Error::fatal(format!(
+                return Err(ErrorKind::Configuration.fatal(format!(
                     "channel \"{}\" holds an unsettled commit of sink \"{name}\" to {place}: {cause}. Put that \
                      sink back and run `tailrace agent --until-idle`; or, if the destination is gone, start \
                      with `--abandon {name}` to deliver its events again",

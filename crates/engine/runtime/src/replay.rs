@@ -6,7 +6,7 @@
 //! store only once they are safe in all, so a crash neither loses nor repeats them.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::io::{self};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use tailrace_core::channel::{Channel, Lease, REPLAY_SOURCE as REPLAY, Resumed, T
 use tailrace_core::plan::SourceNode;
 use tailrace_core::source::{Cursor, Positions, Progress, Put};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, BatchBuilder, Context, Counts, Error, Result, Tally};
+use tailrace_core::{Batch, BatchBuilder, Context, Counts, ErrorKind, Result, Tally};
 
 use crate::dead_letters::{
     CAUSE_HEADER, ROUTE_LABELS, Rejecter, Unconfirmed, cursor, deposit, runtime_stream, unlabel,
@@ -63,7 +63,7 @@ impl Flows<'_> {
         let request = &home.dead_letters.request;
         let shown = request.display();
         let end = match std::fs::read_to_string(request) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
             text => text.context(|| format!("cannot read {shown}"))?,
         };
         // Without its line end the request is still being written.
@@ -172,7 +172,7 @@ impl Replay<'_> {
         match self.store.consumer(REPLAY).resume()? {
             Resumed::Ready(lease) => Ok(lease),
             Resumed::InDoubt(_) => {
-                Err(Error::fatal("the dead letters hold an intent, which no replay makes"))
+                Err(ErrorKind::Bug.fatal("the dead letters hold an intent, which no replay makes"))
             }
         }
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use tailrace_core::plan::{AgentPlan, Delivery, SinkNode, SourceNode};
 use tailrace_core::source::Backlog;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use crate::backoff::Backoff;
 use crate::instruments::Instruments;
@@ -106,7 +106,7 @@ impl Running {
     pub fn check_sources_can_finish(&self) -> Result<()> {
         let has_sink = |name: &String| self.sinks.values().any(|sink| sink.node.channel == *name);
         match self.channels.iter().find(|(name, channel)| channel.has_stalled() && !has_sink(name)) {
-            Some((name, _)) => Err(Error::fatal(format!(
+            Some((name, _)) => Err(ErrorKind::ChannelFull.fatal(format!(
                 "channel \"{name}\" is full and has no sink, so its sources cannot finish; give it a sink, \
                  raise its capacity, or make it optional"
             ))),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tailrace_core::plan::{Input, SourceNode, SourcePlan};
 use tailrace_core::source::{Backlog, Poll, Source, SourceContext};
-use tailrace_core::{Host, Result, Tally};
+use tailrace_core::{ErrorKind, Host, Result, Tally};
 
 use crate::backoff::Backoff;
 use crate::router::Router;
@@ -112,7 +112,7 @@ impl SourceDriver {
         }
         self.router.save_counts();
         if let Err(error) = self.router.save_losses().and(self.router.pump(Duration::ZERO)) {
-            tracing::warn!("cannot save the last counts: {error}");
+            tracing::warn!(kind = error.kind().field(), "cannot save the last counts: {error}");
         }
     }
 
@@ -185,6 +185,7 @@ impl SourceDriver {
         }
         if lost > 0 {
             tracing::error!(
+                kind = ErrorKind::Loss.field(),
                 "{lost} events are lost: their channel could not store them when the source had to stop"
             );
             self.tally.add_loss("at_stop", lost as u64);

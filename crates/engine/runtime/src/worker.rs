@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, Error, ErrorKind, Result};
 
 use crate::{Mode, Step};
 
@@ -82,8 +82,10 @@ impl<D: Send + 'static> Worker<D> {
             let _span = span.entered();
             let outcome =
                 catch_unwind(AssertUnwindSafe(|| shared.run(&board, |mode| step(&mut driver, mode))));
-            let panicked =
-                || Err(Error::fatal("stopped by a bug in Tailrace; what the channels have on disk is safe"));
+            let panicked = || {
+                Err(ErrorKind::Bug
+                    .fatal("stopped by a bug in Tailrace; what the channels have on disk is safe"))
+            };
             let outcome = outcome.unwrap_or_else(|_| panicked());
             shared.state.lock().1 = Step::Done;
             board.post();

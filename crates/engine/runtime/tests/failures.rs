@@ -13,7 +13,7 @@ use tailrace_core::plan::{
 use tailrace_core::sink::{Checkpoint, InDoubt, Outcome, Preparation, Recorder, Transactional};
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::testing::SimHost;
-use tailrace_core::{Batch, Error, Fate, RealHost, Repeat, Result, Tally};
+use tailrace_core::{Batch, ErrorKind, Fate, RealHost, Repeat, Result, Tally};
 use tailrace_disk::SimDisk;
 use tailrace_runtime::{Agent, Gate, Mode, OpenChannel, Options, SinkDriver};
 
@@ -33,7 +33,7 @@ struct Remote {
 }
 
 fn fail_if(flag: &AtomicBool) -> Result<()> {
-    if flag.load(Ordering::SeqCst) { Err(Error::retry("no answer")) } else { Ok(()) }
+    if flag.load(Ordering::SeqCst) { Err(ErrorKind::Other.retry("no answer")) } else { Ok(()) }
 }
 
 impl Transactional for Remote {

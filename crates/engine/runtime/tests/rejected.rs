@@ -147,7 +147,7 @@ impl World {
                 match driver.step(Mode::Run, Duration::ZERO)? {
                     Step::Busy => {}
                     Step::Done => return Ok(()),
-                    Step::Failing(_) => return Err(tailrace_core::Error::retry("the source is failing")),
+                    Step::Failing(_) => return Err(ErrorKind::Other.retry("the source is failing")),
                 }
             }
         });
@@ -161,7 +161,7 @@ impl World {
                 channels: channels.iter().map(|channel| (channel.name.as_str(), channel)).collect(),
             };
             while flows.replay_dead_letters()? && !world.disk.is_halted() {}
-            if world.disk.is_halted() { Err(tailrace_core::Error::retry("halted")) } else { Ok(()) }
+            if world.disk.is_halted() { Err(ErrorKind::Other.retry("halted")) } else { Ok(()) }
         });
     }
 

@@ -15,7 +15,7 @@ mod tests;
 use tailrace_core::interceptor::{Failure, Interceptor, InterceptorContext, Reject};
 use tailrace_core::plan::{InterceptorPlan, Registry};
 use tailrace_core::settings::Settings;
-use tailrace_core::{Batch, Error, Event, Trouble};
+use tailrace_core::{Batch, ErrorKind, Event, Trouble};
 
 /// Adds this crate's interceptors.
 pub fn register(registry: &mut Registry) {
@@ -49,7 +49,7 @@ impl<F: FnMut(Batch, GiveUp<'_>) -> Batch + Send> Interceptor for Function<F> {
     fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch {
         let batch = (self.intercept)(batch, &mut |event| {
             self.gave_up.note(event);
-            reject(event, Failure { reason: GAVE_UP, detail: None });
+            reject(event, Failure { kind: ErrorKind::BadInput, reason: GAVE_UP, detail: None });
         });
         self.gave_up.flush();
         batch
@@ -67,8 +67,9 @@ where
     F: FnMut(Batch, GiveUp<'_>) -> Batch + Send + 'static,
 {
     InterceptorPlan::new(move |context| {
-        let settings =
-            settings.clone().ok_or_else(|| Error::fatal("the interceptor's settings have errors"))?;
+        let settings = settings
+            .clone()
+            .ok_or_else(|| ErrorKind::Configuration.fatal("the interceptor's settings have errors"))?;
         let gave_up = context.trouble("regex_gave_up", &format!("{GAVE_UP}; the event is a dead letter"));
         Ok(Function { intercept: open(settings, context), gave_up })
     })

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use tailrace_core::interceptor::{Failure, Interceptor, Reject};
 use tailrace_core::plan::{Component, InterceptorPlan, Registry};
 use tailrace_core::settings::{Settings, Severity};
-use tailrace_core::{Batch, Edit, Error, ErrorKind, Event, Trouble, printable};
+use tailrace_core::{Batch, Edit, ErrorKind, Event, Trouble, printable};
 use vrl::compiler::runtime::{Runtime, Terminate};
 use vrl::compiler::state::ExternalEnv;
 use vrl::compiler::{CompileConfig, ExpressionError, Program, TargetValue, TimeZone};
@@ -81,7 +81,7 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
         }))
     });
     let plan = InterceptorPlan::new(move |context| {
-        let script = script.clone().map_err(Error::fatal)?;
+        let script = script.clone().map_err(|why| ErrorKind::Configuration.fatal(why))?;
         let fate = match on_error {
             OnError::DeadLetter => "a dead letter",
             OnError::Drop => "dropped",

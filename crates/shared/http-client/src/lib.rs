@@ -18,7 +18,7 @@ pub use hyper::{Method, StatusCode};
 pub use link::io_error;
 use link::{Answer, Link};
 use tailrace_core::settings::Settings;
-use tailrace_core::{Context, Error, Host, Result};
+use tailrace_core::{Context, ErrorKind, Host, Result};
 use tailrace_net::{ClientTls, Connector, runtime};
 
 /// One request.
@@ -187,7 +187,7 @@ impl Client {
     }
 
     fn connect_to_any(&mut self) -> Result<Link> {
-        let mut link = Err(Error::fatal("the sink has no url"));
+        let mut link = Err(ErrorKind::Configuration.fatal("the sink has no url"));
         for _ in 0..self.cluster.endpoints.len() {
             link = self.connect(&self.cluster.endpoints[self.current]);
             if link.is_ok() {
@@ -200,7 +200,7 @@ impl Client {
 
     fn connect(&self, endpoint: &Endpoint) -> Result<Link> {
         if endpoint.is_tls && !self.cluster.endpoints.iter().any(|listed| listed.is_tls) {
-            return Err(Error::retry(format!("{endpoint} needs TLS; use https in url")));
+            return Err(ErrorKind::Configuration.retry(format!("{endpoint} needs TLS; use https in url")));
         }
         let tls = if endpoint.is_tls { &self.tls } else { &Connector::default() };
         let opening = Link::open(endpoint, tls, self.cluster.timeouts.connect);

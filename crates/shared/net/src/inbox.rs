@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tailrace_core::source::{Ack, Put};
-use tailrace_core::{Batch, BatchBuilder, Error, Host, Result};
+use tailrace_core::{Batch, BatchBuilder, Error, ErrorKind, Host, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 /// The most bytes that wait for the source's thread. A larger put is admitted alone.
@@ -80,7 +80,7 @@ impl Inbox {
         if batch.is_empty() {
             return Ok(());
         }
-        let full = || Error::retry("the channel is full");
+        let full = || ErrorKind::ChannelFull.retry("the channel is full");
         let deadline = tokio::time::Instant::now() + PATIENCE;
         let refusable_since = Some(self.0.host.now());
         let room =
@@ -172,7 +172,7 @@ fn cost(bytes: usize) -> u32 {
 }
 
 fn stopped() -> Error {
-    Error::retry("the source stopped before the events were known to be stored")
+    ErrorKind::Other.retry("the source stopped before the events were known to be stored")
 }
 
 fn is_mergeable(put: &Put) -> bool {

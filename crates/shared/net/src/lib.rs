@@ -49,7 +49,7 @@ pub use listener::{Connection, Intake, Listener, bind_address, local_address};
 pub use reader::Reader;
 use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 pub use tls::{Acceptor, ClientTls, Connector, ServerTls, Store, Trust, Verification, crypto_provider};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -74,7 +74,9 @@ pub fn runtime() -> Result<&'static Runtime> {
             .enable_all()
             .build()
     });
-    RUNTIME.as_ref().map_err(|cause| Error::fatal(format!("cannot start the network threads: {cause}")))
+    RUNTIME
+        .as_ref()
+        .map_err(|cause| ErrorKind::Other.fatal(format!("cannot start the network threads: {cause}")))
 }
 
 /// Raises the limit on open files to its maximum. The JVM does the same, so Flume's service files rely on it.

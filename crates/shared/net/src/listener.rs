@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use tailrace_core::settings::Settings;
 use tailrace_core::source::{Poll, Source, SourceContext};
-use tailrace_core::{Context, Result, Tally, printable};
+use tailrace_core::{Context, ErrorKind, Result, Tally, printable};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
@@ -177,7 +177,10 @@ impl Drop for Listener {
         self.await_tasks(5 * GRACE);
         let lost = self.intake.inbox().close();
         if lost > 0 {
-            tracing::warn!("{lost} events were received, but the source ended before they were stored");
+            tracing::warn!(
+                kind = ErrorKind::Loss.field(),
+                "{lost} events were received, but the source ended before they were stored"
+            );
             self.intake.tally().add_loss("at_stop", lost);
         }
     }

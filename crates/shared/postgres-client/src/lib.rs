@@ -22,7 +22,7 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 pub use class::{describe, is_row_fault};
-use tailrace_core::{Error, Result};
+use tailrace_core::{Error, ErrorKind, Result};
 use tailrace_net::DatabaseUrl;
 use tokio::task::AbortHandle;
 use tokio_postgres::{Client, Config};
@@ -64,7 +64,7 @@ impl Database {
 
     /// Reads the certificates and logs in, within `connectTimeout` for each host.
     pub async fn connect(&self) -> Result<Connection> {
-        let tls = self.tls.open().map_err(|why| Error::retry(why).within(self))?;
+        let tls = self.tls.open().map_err(|why| ErrorKind::Certificate.retry(why).within(self))?;
         // One more share than there are hosts, so that the last still has time to check the password.
         let limit = self.connect_timeout * (self.config.get_hosts().len() as u32 + 1);
         let connecting = self.config.connect(MakeRustlsConnect::new(tls));
@@ -92,11 +92,11 @@ impl Database {
 
     /// A retryable error that says where and why, and quotes no value from a row.
     pub fn explain(&self, doing: &str, cause: &tokio_postgres::Error) -> Error {
-        Error::retry(format!("{self}: {doing}: {}", describe(cause)))
+        ErrorKind::Server.unless_told_by(cause).retry(format!("{self}: {doing}: {}", describe(cause)))
     }
 
     fn silence(&self, doing: &str, limit: Duration, parameter: &str) -> Error {
-        Error::retry(format!(
+        ErrorKind::TimedOut.retry(format!(
             "{self}: {doing}: no answer in {} s; check the server, or raise {parameter} in the URL",
             limit.as_secs()
         ))

@@ -4,7 +4,7 @@ use std::mem::take;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
 use arrow_schema::{Fields, SchemaRef};
-use tailrace_core::{Count, Error, ErrorKind, Event, Result, Tally};
+use tailrace_core::{Count, ErrorKind, Event, Result, Tally};
 
 use crate::column::{Record, finish_all};
 use crate::cursor::Cursor;
@@ -250,7 +250,9 @@ impl Rows {
             let columns = columns.into_iter().map(make_array).collect();
             RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
         });
-        batch.map_err(|cause| Error::fatal(format!("cannot form rows for the table's columns: {cause}")))
+        batch.map_err(|cause| {
+            ErrorKind::Bug.fatal(format!("cannot form rows for the table's columns: {cause}"))
+        })
     }
 
     /// Counts the values since the last call that are not in their own column as they came, and warns of

@@ -11,7 +11,7 @@ use tailrace_core::sink::{
 };
 use tailrace_core::takeover::Claim;
 use tailrace_core::testing::{MemoryRecorder, sink_context};
-use tailrace_core::{Batch, Error, Event, Host, RealHost, Reason, Result};
+use tailrace_core::{Batch, ErrorKind, Event, Host, RealHost, Reason, Result};
 
 /// The steps of a checkpoint, in order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,7 +92,7 @@ impl Driver {
             let before = self.released;
             self.patiently(patience, |driver| driver.run(Step::Release, false))?;
             if self.released == before && before < self.len() {
-                return Err(Error::fatal("a whole checkpoint released nothing"));
+                return Err(ErrorKind::Other.fatal("a whole checkpoint released nothing"));
             }
         }
         if last {
@@ -259,7 +259,7 @@ impl Recorder for FailingRecorder {
         if is_applied {
             self.memory.record(changes)?;
         }
-        Err(Error::retry("the channel's sync failed"))
+        Err(ErrorKind::Other.retry("the channel's sync failed"))
     }
 
     fn reject(&mut self, event: Event<'_>, reason: &Reason) {

@@ -10,7 +10,7 @@ use tailrace_core::sink::{Checkpoint, Intent, Outcome, Prepared, Recorder, Repla
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::stateful::{Outlet, Stateful};
 use tailrace_core::takeover::Claim;
-use tailrace_core::{Batch, Error, Fate, Result, Tally};
+use tailrace_core::{Batch, ErrorKind, Fate, Result, Tally};
 
 /// A deliberate fault in the agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -132,7 +132,7 @@ impl Sink for BuggySink {
     fn resolve(&mut self, intent: &Intent, events: &mut dyn Replay) -> Result<Outcome> {
         match self.bug {
             Bug::AssumesAborted => self.inner.resolve(intent, events).map(|_| Outcome::Aborted),
-            Bug::NeverResolves => Err(Error::retry("the outcome is unknown")),
+            Bug::NeverResolves => Err(ErrorKind::Other.retry("the outcome is unknown")),
             _ => self.inner.resolve(intent, events),
         }
     }

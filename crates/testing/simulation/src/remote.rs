@@ -13,7 +13,7 @@ use tailrace_core::plan::{Delivery, SinkPlan};
 use tailrace_core::sink::{
     AtLeastOnce, Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, Transactional,
 };
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, ErrorKind, Result};
 
 #[derive(Default)]
 pub struct Remote {
@@ -132,7 +132,7 @@ impl RemoteSink {
             }
         };
         remote.notes.push(format!("{name} {fault}"));
-        Err(Error::retry(format!("{name} {fault}")))
+        Err(ErrorKind::Other.retry(format!("{name} {fault}")))
     }
 }
 
@@ -170,7 +170,7 @@ impl Transactional for RemoteSink {
     fn commit(&mut self, checkpoint: &Checkpoint, (): ()) -> Result<()> {
         match self.call(Call::Commit(self.transaction, checkpoint.clone()))? {
             marker if marker == checkpoint.number => Ok(()),
-            marker => Err(Error::fatal(format!(
+            marker => Err(ErrorKind::Other.fatal(format!(
                 "the destination is at checkpoint {marker} and the channel at {}",
                 checkpoint.previous
             ))),

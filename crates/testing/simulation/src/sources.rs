@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tailrace_core::plan::{Input, SourcePlan};
 use tailrace_core::source::{Ack, Cursor, Poll, Positions, Progress, Put, Source, SourceContext};
-use tailrace_core::{BatchBuilder, Error, Origin, Result};
+use tailrace_core::{BatchBuilder, ErrorKind, Origin, Result};
 
 /// Everything that was ever offered to the agent. It outlives every crash.
 #[derive(Default)]
@@ -67,7 +67,7 @@ impl Source for Files {
     fn poll(&mut self, _: Duration) -> Result<Poll> {
         let (offered, random) = (self.offered.lock(), self.context.host.random());
         if !offered.is_calm && random % 40 == 0 {
-            return Err(Error::retry("the source failed"));
+            return Err(ErrorKind::Other.retry("the source failed"));
         }
         let mut put = Put::default();
         let mut files: Vec<_> = offered.files.iter().collect();

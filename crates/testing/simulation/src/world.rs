@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tailrace_core::channel::Accounts;
 use tailrace_core::plan::AgentPlan;
 use tailrace_core::testing::SimHost;
-use tailrace_core::{Error, Result, Tally};
+use tailrace_core::{ErrorKind, Result, Tally};
 use tailrace_disk::{Fault, SimDisk};
 use tailrace_runtime::{Gate, Mode, OpenChannel, SinkDriver, SourceDriver, Step, dead_letters};
 
@@ -131,7 +131,7 @@ impl World {
         for sink in &mut process.sinks {
             let mut steps = (0..ROUNDS_MAX).map(|_| sink.step(Mode::Stop, Duration::ZERO));
             let last = steps.find(|step| !step.as_ref().is_ok_and(|step| *step != Step::Done));
-            last.unwrap_or_else(|| Err(Error::fatal("a sink does not stop")))?;
+            last.unwrap_or_else(|| Err(ErrorKind::Other.fatal("a sink does not stop")))?;
         }
         self.stop(process)?;
         let dirs = self.topology.a.dirs.iter().flat_map(|dir| self.disk.files(dir));
@@ -148,7 +148,7 @@ impl World {
         let (byte, bit) = (self.rng.usize(..bytes.len()), self.rng.u8(..8));
         self.notes.push(format!("flipped bit after {after}: {bit} of byte {byte} in {}", path.display()));
         self.is_damaged = true;
-        self.disk.damage(path, |bytes| bytes[byte] ^= 1 << bit).map_err(Error::fatal)
+        self.disk.damage(path, |bytes| bytes[byte] ^= 1 << bit).map_err(|why| ErrorKind::Other.fatal(why))
     }
 
     fn troubled_life(&mut self) -> Result<()> {
@@ -279,14 +279,16 @@ impl World {
             if steps.iter().all(|step| *step == Step::Done) {
                 break;
             } else if round > ROUNDS_MAX {
-                return Err(Error::fatal(format!("no progress after the faults stopped: {steps:?}")));
+                return Err(
+                    ErrorKind::Other.fatal(format!("no progress after the faults stopped: {steps:?}"))
+                );
             }
         }
         for channel in self.stop(process)?.values() {
             let status = channel.status();
             let has_lost = status.lost > 0;
             if status.queued + status.taken > 0 || (has_lost && !self.is_damaged) {
-                return Err(Error::fatal(format!("channel {} ends with {status:?}", channel.name)));
+                return Err(ErrorKind::Other.fatal(format!("channel {} ends with {status:?}", channel.name)));
             }
         }
         Ok(())
@@ -307,7 +309,7 @@ impl World {
         let mut channels = process.channels.iter();
         channels
             .try_for_each(|(name, channel)| ledger::check(name, &channel.accounts()))
-            .map_err(Error::fatal)
+            .map_err(|why| ErrorKind::Other.fatal(why))
     }
 
     fn plan(&self) -> AgentPlan {

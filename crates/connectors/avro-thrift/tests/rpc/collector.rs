@@ -11,7 +11,7 @@ use tailrace_core::plan::{Component, SinkPlan, SourcePlan};
 use tailrace_core::sink::Sink;
 use tailrace_core::source::{Cursor, Poll, Put, SourceContext};
 use tailrace_core::testing::{SimHost, configure, sink_context, source_context};
-use tailrace_core::{Batch, Error, RealHost, Result, Tally};
+use tailrace_core::{Batch, ErrorKind, RealHost, Result, Tally};
 
 #[derive(Default)]
 pub struct Stored {
@@ -112,7 +112,7 @@ impl Stored {
     fn put(&mut self, put: Put) {
         let ack = put.ack.unwrap();
         if self.is_full {
-            return ack.send(Err(Error::retry("full")));
+            return ack.send(Err(ErrorKind::Other.retry("full")));
         }
         self.cursors.extend(put.cursors);
         if let Some(progress) = put.progress {

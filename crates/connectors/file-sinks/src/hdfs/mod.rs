@@ -12,7 +12,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Describe, Output, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::SinkContext;
-use tailrace_core::{Error, Event, Result};
+use tailrace_core::{ErrorKind, Event, Result};
 use tailrace_disk::Disk;
 use tailrace_formats::Format;
 use tailrace_storage::{Access, Local, Storage};
@@ -75,7 +75,8 @@ fn configure(
         finder(format.clone(), buckets.in_use.clone(), flume_files(buckets), move || open_storage(&address))
     });
     let open_at = Arc::new(move |context: SinkContext, address: &str| {
-        let mut buckets = buckets.clone().ok_or_else(|| Error::fatal("hdfs.path cannot be used"))?;
+        let mut buckets =
+            buckets.clone().ok_or_else(|| ErrorKind::Configuration.fatal("hdfs.path cannot be used"))?;
         let storage = match staging::parts(address) {
             Some((bucket, dir)) => {
                 buckets.extension.insert_str(0, &staging::name_digits(&context));
@@ -105,7 +106,7 @@ fn describe(file_system: String, buckets: Buckets) -> Describe {
     let buckets = Mutex::new(buckets);
     Arc::new(move |event, host| {
         let (mut buckets, mut bucket) = (buckets.lock(), String::new());
-        buckets.bucket(event, host.unix_millis(), &mut bucket)?;
+        buckets.bucket(event, host.unix_millis(), &mut bucket).map_err(|reason| reason.text)?;
         let stem = buckets.stem(&bucket)?;
         let home = if stem.starts_with('/') { "" } else { "/~/" };
         Ok(format!("{file_system}{home}{stem}<counter>{}", buckets.extension))

@@ -3,12 +3,12 @@
 //! A sender chooses the URL in a header. So only clusters that the configuration names are asked: any
 //! other host would be offered the sink's credentials, and could stall the channel by never answering.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tailrace_core::settings::Settings;
-use tailrace_core::{Error, Result};
+use tailrace_core::{Error, ErrorKind, Result};
 use tailrace_formats::{Format, ReadSchema};
 use tailrace_storage::{HadoopConfig, Location, Storage};
 
@@ -35,17 +35,17 @@ pub(super) fn reader(
     let clusters: Vec<_> =
         known.filter(|at| at.bucket().is_none()).map(|at| (at.file_system, Mutex::new(None))).collect();
     Arc::new(move |url, limit| {
-        let at = Location::parse(url, &hadoop).map_err(|_| ErrorKind::Unsupported)?;
+        let at = Location::parse(url, &hadoop).map_err(|_| io::ErrorKind::Unsupported)?;
         let is_named =
             |(address, _): &&(String, _)| bare(address).eq_ignore_ascii_case(bare(&at.file_system));
-        let (address, kept) = clusters.iter().find(is_named).ok_or(ErrorKind::Unsupported)?;
+        let (address, kept) = clusters.iter().find(is_named).ok_or(io::ErrorKind::Unsupported)?;
         let mut kept = kept.lock();
         // A client that has failed is not kept.
         let storage: Box<dyn Storage> = kept.take().map_or_else(|| open(address), Ok).map_err(classify)?;
         let exists = storage.exists(&at.path).map_err(classify)?;
         let bytes = exists.then(|| storage.read_end(&at.path, limit)).transpose().map_err(classify)?;
         *kept = Some(storage);
-        bytes.ok_or_else(|| io::Error::new(ErrorKind::NotFound, "there is no such file"))
+        bytes.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "there is no such file"))
     })
 }
 
@@ -56,15 +56,10 @@ fn bare(address: &str) -> &str {
 
 /// Tells what the NameNode holds against this one path from an outage.
 fn classify(error: Error) -> io::Error {
-    let text = error.to_string();
-    let verdicts = [
-        ("Permission denied: user=", ErrorKind::PermissionDenied),
-        ("is not a directory", ErrorKind::NotFound),
-        ("ParentNotDirectoryException", ErrorKind::NotFound),
-        ("Path is not a file", ErrorKind::IsADirectory),
-        ("path is a directory", ErrorKind::IsADirectory),
-        ("InvalidPathException", ErrorKind::InvalidInput),
-    ];
-    let kind = verdicts.iter().find(|(words, _)| text.contains(words)).map_or(ErrorKind::Other, |row| row.1);
-    io::Error::new(kind, text)
+    let kind = match error.kind() {
+        ErrorKind::PermissionDenied => io::ErrorKind::PermissionDenied,
+        ErrorKind::NotFound => io::ErrorKind::NotFound,
+        _ => io::ErrorKind::Other,
+    };
+    io::Error::new(kind, error)
 }

@@ -121,6 +121,7 @@ impl Staging {
     fn account_for(&self, file: &str, to: &str) -> Result<()> {
         if self.bucket.len(to)?.is_none() {
             tracing::error!(
+                kind = tailrace_core::ErrorKind::Loss.field(),
                 "{}{to} is not in the bucket, and {file} is gone; its events are lost unless another job has \
                  moved the object. Keep {STAGING_DIR} on a disk that outlives the agent",
                 self.address

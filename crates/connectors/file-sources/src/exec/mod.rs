@@ -25,7 +25,7 @@ use rustix::process::Signal;
 use tail::Tail;
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::source::{Poll, Source, SourceContext};
-use tailrace_core::{Context, Result, printable};
+use tailrace_core::{Context, ErrorKind, Result, printable};
 
 use crate::taildir;
 
@@ -104,7 +104,11 @@ impl Exec {
             Ok(Some(0)) => return self.end_run(),
             Ok(count) => count.unwrap_or(0),
             Err(cause) => {
-                tracing::error!("cannot read the output of {}: {cause}", self.config.program);
+                tracing::error!(
+                    kind = ErrorKind::from(cause.kind()).field(),
+                    "cannot read the output of {}: {cause}",
+                    self.config.program
+                );
                 return self.end_run();
             }
         };

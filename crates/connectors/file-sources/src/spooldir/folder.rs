@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tailrace_core::stored::Stored;
-use tailrace_core::{Context, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 use tailrace_java::Regex;
 
 use super::config::{Completion, Config};
@@ -75,7 +75,11 @@ impl Folder {
         }
         unreadable.retain(|(_, cause)| cause.kind() != io::ErrorKind::NotFound);
         for (path, cause) in unreadable.iter().filter(|(path, _)| !self.unreadable.contains(path)) {
-            tracing::warn!("skipping {}: {cause}", shown(&root.join(path)));
+            tracing::warn!(
+                kind = ErrorKind::from(cause.kind()).field(),
+                "skipping {}: {cause}",
+                shown(&root.join(path))
+            );
         }
         self.unreadable = unreadable.into_iter().map(|(path, _)| path).collect();
         Ok(())

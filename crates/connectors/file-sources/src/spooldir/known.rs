@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tailrace_core::source::{SourceContext, StreamName};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Result, Tally};
+use tailrace_core::{ErrorKind, Result, Tally};
 
 use super::config::Config;
 use super::folder::{Folder, Trace};
@@ -149,7 +149,7 @@ impl KnownFiles {
             if entry.place.spooled_as.is_some() {
                 name += &format!(", renamed to {},", shown(path));
             }
-            tracing::warn!("{name} is set aside: {problem}");
+            tracing::warn!(kind = ErrorKind::BadInput.field(), "{name} is set aside: {problem}");
             self.tally.add_figure("files_set_aside", 1);
             entry.problem = Some(problem);
         }
@@ -219,7 +219,10 @@ impl KnownFiles {
         for (path, entry) in self.files.extract_if(.., is_gone) {
             if entry.stream.is_some() && !entry.place.is_complete {
                 let (path, read) = (shown(&root.join(path)), entry.place.position);
-                tracing::error!("{path} was removed after {read} bytes of it were read; the rest is lost");
+                tracing::error!(
+                    kind = ErrorKind::Loss.field(),
+                    "{path} was removed after {read} bytes of it were read; the rest is lost"
+                );
                 self.tally.add_loss("files", 1);
             }
             self.ended.extend(entry.stream);

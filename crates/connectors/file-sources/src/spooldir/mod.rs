@@ -54,7 +54,7 @@ use queue::{Queue, Rank};
 use reading::{Comparison, Reading};
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::source::{Backlog, Poll, Positions, Progress, Put, Source, SourceContext};
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use crate::writers::Writers;
 use crate::{nanos, shown};
@@ -111,7 +111,7 @@ impl Spooldir {
     fn open(config: Arc<Config>, context: SourceContext) -> Result<Self> {
         if !config.spool_dir.is_dir() {
             let folder = config.spool_dir.display();
-            return Err(Error::retry(format!("spoolDir {folder} is not a folder; create it")));
+            return Err(ErrorKind::NotFound.retry(format!("spoolDir {folder} is not a folder; create it")));
         }
         let mut folder = Folder::new(config.clone());
         let mut source = Self {
@@ -140,7 +140,8 @@ impl Spooldir {
             Err(cause) if !source.context.has_history => {
                 let folder = source.config.tracker_dir.display();
                 if cause.raw_os_error().is_some() {
-                    return Err(Error::retry(format!("cannot read Flume's position in {folder}: {cause}")));
+                    return Err(ErrorKind::from(cause.kind())
+                        .retry(format!("cannot read Flume's position in {folder}: {cause}")));
                 }
                 tracing::warn!(
                     "Flume's position in {folder} is unusable ({cause}); its file is read from the start"

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use tailrace_core::{Context, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 use tailrace_java::{Charset, to_utf8};
 
 use super::state::{Role, StreamId};
@@ -41,6 +41,7 @@ pub fn import(path: &Path) -> Result<Vec<Position>> {
         |start: usize| serde_json::Deserializer::from_slice(&text[start..]).into_iter().next()?.ok();
     let positions: Vec<_> = memchr::memchr_iter(b'{', text).filter_map(entry_at).collect();
     tracing::warn!(
+        kind = ErrorKind::Damage.field(),
         "the position file {} is damaged: {cause}; {} entries are usable, and other files count as unread",
         shown(path),
         positions.len()
@@ -109,6 +110,7 @@ impl PositionFile {
         let outcome = self.write(path);
         if let (Err(cause), OnDisk::Stale) = (&outcome, &self.on_disk) {
             tracing::warn!(
+                kind = ErrorKind::from(cause.kind()).field(),
                 "cannot write the position file {}: {cause}; no line is at risk, but Flume could not resume from it",
                 shown(path)
             );

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use tailrace_core::{BatchBuilder, Tally};
+use tailrace_core::{BatchBuilder, ErrorKind, Tally};
 
 use super::config::Config;
 use super::content::{Content, SAMPLE_BYTES, Sample, Stat, without_trailing_nuls};
@@ -85,6 +85,7 @@ pub fn turn(stream: &mut Stream, at: TurnContext<'_>) -> Turn {
     {
         let (path, position) = (shown(&stream.state.path), stream.position);
         tracing::warn!(
+            kind = ErrorKind::from(cause.kind()).field(),
             "cannot read {path} at offset {position}: {cause}; it will be tried again, and other files go on"
         );
         at.tally.add_figure("read_errors", 1);
@@ -231,6 +232,7 @@ impl Reading<'_> {
         {
             let (path, bytes) = (shown(&state.path), hole.end - hole.start);
             tracing::error!(
+                kind = ErrorKind::Loss.field(),
                 "{path} had {bytes} NUL bytes at offset {} that were overwritten after they had been skipped; the \
                  text that is there now is lost",
                 hole.start

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tailrace_core::source::{Cursor, StreamName};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use super::config::Config;
 use super::content::Content;
@@ -52,7 +52,7 @@ impl Table {
         let mut table = Self { start, max_open: config.max_open_files, ..Self::default() };
         for (name, cursor) in cursors {
             let id = StreamId::from_str_radix(name, 16).map_err(|_| {
-                Error::fatal(
+                ErrorKind::Configuration.fatal(
                     "the channel holds positions of another kind of source with this name; rename this one",
                 )
             })?;

@@ -12,7 +12,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{AtLeastOnce, Recorder};
-use tailrace_core::{Batch, Error, Fate, Result, Tally};
+use tailrace_core::{Batch, ErrorKind, Fate, Result, Tally};
 use tailrace_http_client::{Client, Cluster, Endpoint, Method, Request, Timeouts, secret_header};
 use verdict::{Verdict, Verdicts};
 
@@ -86,7 +86,7 @@ impl AtLeastOnce for HttpSink {
                 Verdict::Retry => {
                     let advice =
                         format!("the event is sent again unless rollback.{} = false", status.as_u16());
-                    return Err(Error::retry(format!("{}; {advice}", answer())));
+                    return Err(ErrorKind::Server.retry(format!("{}; {advice}", answer())));
                 }
             }
         }

@@ -13,7 +13,7 @@ use iceberg::io::{
     StorageFactory,
 };
 use serde::{Deserialize, Serialize};
-use tailrace_core::Error;
+use tailrace_core::ErrorKind;
 
 use super::{Files, NewFile};
 use crate::error::to_iceberg;
@@ -47,7 +47,7 @@ impl Storage for TailraceFiles {
     }
 
     async fn metadata(&self, path: &str) -> Result<FileMetadata> {
-        let missing = || to_iceberg(Error::retry(format!("there is no file {path}")));
+        let missing = || to_iceberg(ErrorKind::NotFound.retry(format!("there is no file {path}")));
         Ok(FileMetadata { size: self.files.size(path).map_err(to_iceberg)?.ok_or_else(missing)? })
     }
 
@@ -112,7 +112,7 @@ struct Writer(Option<NewFile>);
 
 impl Writer {
     fn take(&mut self) -> Result<NewFile> {
-        self.0.take().ok_or_else(|| to_iceberg(Error::retry("the file is already closed")))
+        self.0.take().ok_or_else(|| to_iceberg(ErrorKind::Bug.retry("the file is already closed")))
     }
 }
 

@@ -9,7 +9,7 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tailrace_core::{Error, Result, printable};
+use tailrace_core::{ErrorKind, Result, printable};
 use tailrace_storage::{Access, Location, Objects, Upload, join, on_threads};
 
 /// Reaches `file:`, `hdfs:`, `viewfs:` and `s3:` URIs, and takes a bare absolute path for a local one.
@@ -113,10 +113,11 @@ impl Files {
         }
         match Location::parse(uri, self.0.access.hadoop()) {
             Ok(location) if location.path.starts_with('/') => Ok(location),
-            Ok(_) => {
-                Err(Error::fatal(format!("the table names {}, which is not a whole path", printable(uri))))
+            Ok(_) => Err(ErrorKind::Configuration
+                .fatal(format!("the table names {}, which is not a whole path", printable(uri)))),
+            Err(why) => {
+                Err(ErrorKind::Configuration.fatal(format!("cannot reach a file of the table: {why}")))
             }
-            Err(why) => Err(Error::fatal(format!("cannot reach a file of the table: {why}"))),
         }
     }
 

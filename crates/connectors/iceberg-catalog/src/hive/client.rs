@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tailrace_core::{Error, Result, printable};
+use tailrace_core::{Error, ErrorKind, Result, printable};
 use tailrace_net::{Address, BlockingStream};
 
 use super::thrift::{self, Struct};
@@ -93,7 +93,9 @@ impl Client {
             printable(format!("{:.400}", cause.to_string().lines().next().unwrap_or_default()))
         };
         let servers: Vec<_> = self.servers.iter().map(Address::to_string).collect();
-        Error::retry(format!("the Hive Metastore at {} failed in {method}: {why}", servers.join(",")))
+        ErrorKind::Server
+            .unless_told_by(cause)
+            .retry(format!("the Hive Metastore at {} failed in {method}: {why}", servers.join(",")))
     }
 }
 

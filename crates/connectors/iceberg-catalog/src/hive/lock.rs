@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tailrace_core::{Error, Host, RealHost, Result, printable};
+use tailrace_core::{ErrorKind, Host, RealHost, Result, printable};
 
 use super::client::Client;
 use super::thrift::{Struct, Value};
@@ -84,9 +84,8 @@ impl<'a> Lock<'a> {
                 Some(ACQUIRED) => return Ok(()),
                 Some(WAITING) => {}
                 _ => {
-                    return Err(Error::retry(format!(
-                        "the Hive Metastore refused to lock {database}.{table}"
-                    )));
+                    return Err(ErrorKind::Server
+                        .retry(format!("the Hive Metastore refused to lock {database}.{table}")));
                 }
             }
             std::thread::sleep(
@@ -95,7 +94,7 @@ impl<'a> Lock<'a> {
             if start.elapsed() > Duration::from_millis(500) {
                 let holder = self.remove_abandoned(database, table, &mut suspects)?;
                 if start.elapsed() > PATIENCE {
-                    return Err(Error::retry(format!(
+                    return Err(ErrorKind::Conflict.retry(format!(
                         "{database}.{table} has been locked for {} s by {holder}; SHOW LOCKS in Hive says more",
                         PATIENCE.as_secs()
                     )));

@@ -13,7 +13,7 @@ use std::time::Duration;
 use client::{Answer, Client};
 use iceberg::TableIdent;
 use lock::Lock;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 use tailrace_net::Address;
 use tailrace_storage::join;
 use thrift::{Struct, Value};
@@ -80,8 +80,10 @@ impl Hive {
 impl Pointers for Hive {
     fn get(&self, ident: &TableIdent) -> Result<Option<String>> {
         let (database, name) = names(ident)?;
-        let foreign =
-            || Error::fatal(format!("{ident} is in the Hive Metastore, but is not an Iceberg table"));
+        let foreign = || {
+            ErrorKind::Configuration
+                .fatal(format!("{ident} is in the Hive Metastore, but is not an Iceberg table"))
+        };
         self.table(&database, &name)?.map(|found| table::pointer(&found).ok_or_else(foreign)).transpose()
     }
 
@@ -111,7 +113,9 @@ impl Pointers for Hive {
                 created?;
             }
         }
-        let missing = || Error::retry(format!("the database {database} has no folder; set warehouse"));
+        let missing = || {
+            ErrorKind::Configuration.retry(format!("the database {database} has no folder; set warehouse"))
+        };
         Ok(join(&stated.or(folder).ok_or_else(missing)?, &name))
     }
 
@@ -149,8 +153,7 @@ impl Pointers for Hive {
 fn names(ident: &TableIdent) -> Result<(String, String)> {
     match &ident.namespace[..] {
         [database] => Ok((database.to_lowercase(), ident.name.to_lowercase())),
-        _ => Err(Error::fatal(format!(
-            "{ident} has nested namespaces, which the Hive Metastore does not have"
-        ))),
+        _ => Err(ErrorKind::Configuration
+            .fatal(format!("{ident} has nested namespaces, which the Hive Metastore does not have"))),
     }
 }

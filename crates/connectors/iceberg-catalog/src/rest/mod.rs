@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 pub(crate) use session::Login;
 use session::{Reply, Session};
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use crate::{Catalog, CommitError, Files, Loaded};
 
@@ -184,8 +184,8 @@ impl Catalog for Rest {
         if !requirements.contains(&same_table) {
             requirements.push(same_table);
         }
-        let updates =
-            serde_json::to_value(updates).map_err(|cause| CommitError::Failed(Error::fatal(cause)))?;
+        let updates = serde_json::to_value(updates)
+            .map_err(|cause| CommitError::Failed(ErrorKind::Configuration.fatal(cause)))?;
         let body = json!({ "identifier": base.ident, "requirements": requirements, "updates": updates });
         let reply = self.session.send(&self.table_url(&base.ident), Some(&body))?;
         match reply.status.as_u16() {

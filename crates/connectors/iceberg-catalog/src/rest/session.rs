@@ -8,7 +8,7 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tailrace_core::{Error, Result, printable};
+use tailrace_core::{Error, ErrorKind, Result, printable};
 
 use crate::{CommitError, wait};
 
@@ -68,7 +68,9 @@ impl Session {
             builder = builder.tls_certs_only([]);
         }
         Ok(Self {
-            client: builder.build().map_err(|cause| Error::fatal(explain(&token_server, cause)))?,
+            client: builder
+                .build()
+                .map_err(|cause| ErrorKind::Configuration.fatal(explain(&token_server, cause)))?,
             token_server: login.server.clone().unwrap_or(token_server),
             token: Mutex::new(login.token.clone().map(|token| (token, None))),
             login: login.clone(),
@@ -114,11 +116,16 @@ impl Session {
             exchange(url, self.client.post(url.clone()).form(&form)).map_err(CommitError::into_cause)?;
         if !reply.status.is_success() {
             let why = reply.refusal().to_string();
-            return Err(Error::retry(if secret.is_empty() { why } else { why.replace(secret, "(secret)") }));
+            return Err(ErrorKind::Server.retry(if secret.is_empty() {
+                why
+            } else {
+                why.replace(secret, "(secret)")
+            }));
         }
         // The parser's message could quote the token.
-        let grant: Grant =
-            reply.parse().map_err(|_| Error::retry(format!("{} sent no access_token", shown(url))))?;
+        let grant: Grant = reply
+            .parse()
+            .map_err(|_| ErrorKind::Server.retry(format!("{} sent no access_token", shown(url))))?;
         let seconds = grant.expires_in.as_u64().or_else(|| grant.expires_in.as_str()?.parse().ok());
         let due = seconds.and_then(|seconds| asked.checked_add(Duration::from_secs(seconds) / 5 * 4));
         Ok((grant.access_token, due))
@@ -133,7 +140,7 @@ impl Reply {
         }
         serde_json::from_slice(&self.body).map_err(|cause| {
             let cause = printable(format!("{:.300}", cause.to_string()));
-            Error::retry(format!(
+            ErrorKind::Server.retry(format!(
                 "{} did not answer as an Iceberg REST catalog does: {cause}",
                 shown(&self.url)
             ))
@@ -157,7 +164,7 @@ impl Reply {
             401 | 403 | AUTHENTICATION_TIMEOUT => "; check credential, token and scope",
             _ => "",
         };
-        Error::retry(format!(
+        ErrorKind::Server.retry(format!(
             "{} answered {}{}{advice}",
             shown(&self.url),
             self.status,
@@ -170,14 +177,15 @@ fn exchange(url: &Url, request: RequestBuilder) -> Result<Reply, CommitError> {
     let failed = |cause: reqwest::Error| {
         let kind =
             if cause.is_connect() || cause.is_builder() { CommitError::Failed } else { CommitError::Unknown };
-        kind(Error::retry(explain(url, cause)))
+        let otherwise = if cause.is_timeout() { ErrorKind::TimedOut } else { ErrorKind::Server };
+        kind(otherwise.unless_told_by(&cause).retry(explain(url, cause)))
     };
     let outcome = wait(async {
         let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             if body.len() + chunk.len() > REPLY_BYTES_MAX {
                 let why = format!("{} sent a reply of over {} MiB", shown(url), REPLY_BYTES_MAX >> 20);
-                return Err(CommitError::Unknown(Error::retry(why)));
+                return Err(CommitError::Unknown(ErrorKind::Server.retry(why)));
             }
             body.extend_from_slice(&chunk);
         }

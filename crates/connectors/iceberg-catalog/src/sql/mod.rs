@@ -6,7 +6,7 @@ mod sqlite;
 use iceberg::TableIdent;
 pub(crate) use postgres::Postgres;
 pub(crate) use sqlite::Sqlite;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 use tailrace_storage::join;
 
 use crate::pointers::Pointers;
@@ -58,9 +58,8 @@ impl<D: Database> SqlPointers<D> {
             }
         }
         if columns.is_empty() {
-            return Err(Error::fatal(
-                "the database holds no Iceberg catalog: it has no table iceberg_tables",
-            ));
+            return Err(ErrorKind::Configuration
+                .fatal("the database holds no Iceberg catalog: it has no table iceberg_tables"));
         }
         let has_types = columns.iter().any(|column| column.eq_ignore_ascii_case("iceberg_type"));
         Ok(Self { database, name: name.to_owned(), warehouse, has_types })
@@ -104,8 +103,10 @@ impl<D: Database> Pointers for SqlPointers<D> {
         if let Some(folder) = self.database.query(sql, &values)?.concat().pop() {
             return Ok(join(&folder, &ident.name));
         }
-        let missing =
-            || Error::fatal(format!("cannot create {ident}: set warehouse to the folder for new tables"));
+        let missing = || {
+            ErrorKind::Configuration
+                .fatal(format!("cannot create {ident}: set warehouse to the folder for new tables"))
+        };
         let warehouse = self.warehouse.clone().ok_or_else(missing)?;
         let sql = "INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, property_value) \
                    VALUES ($1, $2, 'exists', 'true') ON CONFLICT DO NOTHING";

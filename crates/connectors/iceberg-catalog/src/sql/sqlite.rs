@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, Error, ErrorKind, Result};
 use tailrace_storage::{Local, Storage};
 
 use super::Database;
@@ -26,7 +26,7 @@ impl Sqlite {
         let sqlite = Self { path: path.to_owned() };
         if !path.try_exists().context(|| format!("cannot look at {}", path.display()))? {
             if !may_create {
-                return Err(Error::fatal(format!("there is no catalog at {}", path.display())));
+                return Err(ErrorKind::NotFound.fatal(format!("there is no catalog at {}", path.display())));
             }
             Local::os().create_dir(&path.parent().unwrap_or(path).to_string_lossy())?;
             // Not by other means: closing any descriptor of the file would drop this process's locks on it.
@@ -53,7 +53,7 @@ impl Sqlite {
 
     fn explain(&self, cause: &rusqlite::Error) -> Error {
         let advice = if is_busy(cause) { "; another program keeps a transaction open on it" } else { "" };
-        Error::retry(format!("cannot use the catalog {}: {cause}{advice}", self.path.display()))
+        ErrorKind::Other.retry(format!("cannot use the catalog {}: {cause}{advice}", self.path.display()))
     }
 }
 

@@ -9,7 +9,7 @@ use iceberg::spec::{
     Datum, FieldSummary, Literal, ManifestEntry, ManifestFile, ManifestStatus, ManifestWriterBuilder,
     PartitionSpec, SchemaRef, StructType, UNASSIGNED_SEQUENCE_NUMBER,
 };
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 use tailrace_iceberg_catalog::{Files, from_iceberg};
 
 use super::{check_writable, entry};
@@ -22,7 +22,7 @@ pub(crate) fn write(
     (schema, spec): (&SchemaRef, &PartitionSpec),
     entries: &[ManifestEntry],
 ) -> Result<ManifestFile> {
-    check_writable(spec, schema).map_err(Error::fatal)?;
+    check_writable(spec, schema).map_err(|why| ErrorKind::Configuration.fatal(why))?;
     let partition_type = spec.partition_type(schema).map_err(from_iceberg)?;
     let (header, empty) = block_on(write_empty(snapshot_id, schema, spec)).map_err(from_iceberg)?;
     let bytes = append(&header, entries, &partition_type).map_err(|error| error.within(path))?;

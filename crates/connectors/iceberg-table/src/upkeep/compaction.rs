@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use iceberg::spec::{ManifestContentType, ManifestFile};
 use parking_lot::Mutex;
-use tailrace_core::{Error, Result};
+use tailrace_core::{Error, ErrorKind, Result};
 
 use super::inventory::{Inventory, Partition, Small};
 use super::rewrite::{Merged, Rewrite};
@@ -107,7 +107,8 @@ fn merge(job: &Job, view: &View, files: &[&Small]) -> Result<Merged> {
     let (spec_id, partition) = &files[0].partition;
     let mut layout = Layout::new(&view.loaded, &job.options, Purpose::Merge { rewrites, parts })?;
     let spec = view.loaded.metadata.partition_spec_by_id(*spec_id);
-    layout.spec = spec.ok_or_else(|| Error::retry(format!("it has no partition spec {spec_id}")))?.clone();
+    layout.spec =
+        spec.ok_or_else(|| ErrorKind::Damage.retry(format!("it has no partition spec {spec_id}")))?.clone();
     let _alone = loop {
         job.go_on()?;
         if let Some(guard) = MERGING.try_lock_for(Duration::from_millis(100)) {

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use iceberg::TableIdent;
-use tailrace_core::{Error, Result, Tally};
+use tailrace_core::{ErrorKind, Result, Tally};
 use tailrace_iceberg_catalog::Catalog;
 
 pub(crate) use self::background::Background;
@@ -68,7 +68,7 @@ impl Job {
 
     /// Called between steps of long work.
     fn go_on(&self) -> Result<()> {
-        if self.is_stopping() { Err(Error::retry("upkeep was stopped")) } else { Ok(()) }
+        if self.is_stopping() { Err(ErrorKind::Other.retry("upkeep was stopped")) } else { Ok(()) }
     }
 }
 
@@ -88,7 +88,8 @@ pub fn maintain(
 fn run_once(job: &Job, finish: Finish) -> Result<()> {
     const MOST_ABANDONED: u32 = 5;
     let table = job.handle.view().loaded.metadata;
-    check_writable(table.default_partition_spec(), table.current_schema()).map_err(Error::fatal)?;
+    check_writable(table.default_partition_spec(), table.current_schema())
+        .map_err(|why| ErrorKind::Configuration.fatal(why))?;
     orphans::check_catalog(job)?;
     // Files that arrive later are left, or a busy table would keep this going for ever.
     let mut compactor = Compactor::up_to(table.last_sequence_number());
@@ -98,7 +99,9 @@ fn run_once(job: &Job, finish: Finish) -> Result<()> {
             Round::Committed => {}
             Round::Idle { .. } => break,
             Round::Abandoned if abandoned < MOST_ABANDONED => abandoned += 1,
-            Round::Abandoned => return Err(Error::retry("another writer keeps rewriting the same files")),
+            Round::Abandoned => {
+                return Err(ErrorKind::Conflict.retry("another writer keeps rewriting the same files"));
+            }
         }
     }
     expiry::expire(job)?;

@@ -10,7 +10,7 @@ use std::io::BufReader;
 use flate2::read::GzDecoder;
 use iceberg::spec::TableMetadata;
 use serde::Deserialize;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 use tailrace_iceberg_catalog::{Listed, Loaded};
 
 use super::{Job, expiry, millis};
@@ -132,7 +132,7 @@ fn check_is_newest(loaded: &Loaded, listed: &[Listed]) -> Result<()> {
         listed.iter().filter(|file| version(&file.uri).is_some_and(|version| version > current + 1));
     match later.find(|file| describes(loaded, &file.uri) != Some(false)) {
         None => Ok(()),
-        Some(file) => Err(Error::retry(format!(
+        Some(file) => Err(ErrorKind::Mismatch.retry(format!(
             "no orphans are deleted, because {} is newer than the catalog's metadata file. The catalog is an \
              old copy, or a second catalog also has the table. Point it at the newest metadata file, or \
              delete the newer ones",

@@ -10,7 +10,7 @@ use iceberg::spec::{
     DataContentType, DataFile, DataFileBuilder, ManifestContentType, ManifestEntry, ManifestFile,
     ManifestStatus, Operation, PartitionSpecRef, StructType,
 };
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 use tailrace_iceberg_catalog::{Loaded, from_iceberg};
 
 use super::inventory::promoted;
@@ -89,7 +89,9 @@ impl Rewrite<'_> {
         }
         let (added, removed) = (draft.added.rows, draft.removed.rows);
         if added != removed {
-            return Err(Error::retry(format!("a merge would have replaced {removed} rows with {added}")));
+            return Err(
+                ErrorKind::Bug.retry(format!("a merge would have replaced {removed} rows with {added}"))
+            );
         }
         draft.new_manifests = output.finish()?;
         Ok(draft)
@@ -141,7 +143,7 @@ impl Output<'_> {
 
     fn start(&self, spec_id: i32) -> Result<OpenManifest> {
         let table = &self.loaded.metadata;
-        let missing = || Error::retry(format!("it has no partition spec {spec_id}"));
+        let missing = || ErrorKind::Damage.retry(format!("it has no partition spec {spec_id}"));
         let spec = table.partition_spec_by_id(spec_id).ok_or_else(missing)?.clone();
         let partition_type = spec.partition_type(table.current_schema()).map_err(from_iceberg)?;
         Ok(OpenManifest { spec, partition_type, entries: Vec::new() })

@@ -18,7 +18,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{Checkpoint, SinkContext};
-use tailrace_core::{Error, RealHost, Result, Tally};
+use tailrace_core::{ErrorKind, RealHost, Result, Tally};
 use tailrace_iceberg_catalog::{Catalog, CatalogConfig, CommitError, Loaded, table_ident};
 use tailrace_iceberg_table::{Finish, Layout, Staged, Table, TableOptions, maintain};
 use tempfile::TempDir;
@@ -57,7 +57,8 @@ impl Catalog for Flaky {
         requirements: Vec<TableRequirement>,
         updates: Vec<TableUpdate>,
     ) -> Result<Loaded, CommitError> {
-        let (mishap, unknown) = (self.mishaps.lock().pop(), CommitError::Unknown(Error::retry("no reply")));
+        let (mishap, unknown) =
+            (self.mishaps.lock().pop(), CommitError::Unknown(ErrorKind::Other.retry("no reply")));
         match mishap {
             Some(Mishap::RequestLost) => return Err(unknown),
             Some(Mishap::ReplyLost) => {

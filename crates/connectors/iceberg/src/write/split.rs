@@ -9,7 +9,7 @@ use arrow_array::{ArrayRef, BinaryArray, BooleanArray, RecordBatch};
 use iceberg::arrow::arrow_primitive_to_literal;
 use iceberg::spec::{NestedFieldRef, PartitionSpec, Schema, Struct, Transform, Type};
 use iceberg::transform::{BoxedTransformFunction, create_transform_function};
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 use tailrace_iceberg_catalog::from_iceberg;
 
 use super::values::Values;
@@ -58,7 +58,7 @@ impl Splitter {
     pub fn split(&self, batch: &RecordBatch) -> Result<Split> {
         let values = self.0.iter().map(|field| field.values(batch)).collect::<Result<Vec<_>>>()?;
         let views: Option<Vec<_>> = values.iter().map(|column| Values::of(column)).collect();
-        let views = views.ok_or_else(|| Error::fatal("a partition's values are of a nested type"))?;
+        let views = views.ok_or_else(|| ErrorKind::Bug.fatal("a partition's values are of a nested type"))?;
         let mut groups: Vec<(Vec<u8>, Vec<u32>)> = Vec::new();
         let (mut index_of, mut key, mut current) = (HashMap::new(), Vec::new(), 0);
         for row in 0..batch.num_rows() {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
-use tailrace_core::{Error, Result, printable};
+use tailrace_core::{Error, ErrorKind, Result, printable};
 use tailrace_net::{DatabaseUrl, Store, runtime};
 
 const PORT: u16 = 3306;
@@ -141,7 +141,11 @@ impl Database {
         let Some(path) = self.authorities.clone() else { return Ok(tls) };
         let store =
             Store { key: "serverSslCert", path, password: self.authorities_password.clone(), key_file: None };
-        let roots = store.certificates().map_err(Error::retry)?.into_iter().map(|root| root.to_vec().into());
+        let roots = store
+            .certificates()
+            .map_err(|why| ErrorKind::Certificate.retry(why))?
+            .into_iter()
+            .map(|root| root.to_vec().into());
         Ok(tls.with_root_certs(roots.collect()).with_disable_built_in_roots(true))
     }
 
@@ -167,7 +171,7 @@ impl Database {
             mysql_async::Error::Io(inner) => inner.to_string(),
             _ => cause.to_string(),
         };
-        Error::retry(format!("{}: {doing}: {why}", self.address))
+        ErrorKind::Server.unless_told_by(cause).retry(format!("{}: {doing}: {why}", self.address))
     }
 
     fn within<T>(
@@ -179,7 +183,7 @@ impl Database {
     ) -> Result<T> {
         runtime()?.block_on(async { tokio::time::timeout(limit, call).await }).map_err(|_| {
             let advice = format!("check the server, or raise {parameter} in the URL");
-            Error::retry(format!("{}: {doing}: no answer in {limit:?}; {advice}", self.address))
+            ErrorKind::TimedOut.retry(format!("{}: {doing}: no answer in {limit:?}; {advice}", self.address))
         })
     }
 }

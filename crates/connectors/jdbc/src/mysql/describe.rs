@@ -1,7 +1,7 @@
 //! Reading a table's columns and keys from `information_schema`.
 
 use arrow_schema::{DataType, Field};
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use super::MySql;
 use crate::dialect::Dialect;
@@ -27,7 +27,9 @@ pub fn table(session: &mut dyn Session, name: &Name) -> Result<Option<Table>> {
     let Some([schema, table, transactions]) = found.first().map(Vec::as_slice) else { return Ok(None) };
     if transactions != "YES" {
         let advice = "a failed write could not be undone; use a table with ENGINE=InnoDB";
-        return Err(Error::retry(format!("{name} is not a table with transactions, so {advice}")));
+        return Err(
+            ErrorKind::Configuration.retry(format!("{name} is not a table with transactions, so {advice}"))
+        );
     }
     let columns = session.query(&doing, &format!("{COLUMNS} {is} ORDER BY ordinal_position"))?;
     let sql = format!(

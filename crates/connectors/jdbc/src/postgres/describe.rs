@@ -1,7 +1,7 @@
 //! Reading a table's columns and keys from PostgreSQL's catalog.
 
 use arrow_schema::{DataType, Field};
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use super::Postgres;
 use crate::dialect::Dialect;
@@ -36,16 +36,15 @@ pub fn table(session: &mut dyn Session, name: &Name) -> Result<Option<Table>> {
     let found = session.query(&doing, &sql)?;
     let Some([oid, full_name, kind, persistence]) = found.first().map(Vec::as_slice) else { return Ok(None) };
     if !matches!(kind.as_str(), "r" | "p") {
-        return Err(Error::retry(format!(
-            "{full_name} is not a plain or partitioned table; name one that is"
-        )));
+        return Err(ErrorKind::Configuration
+            .retry(format!("{full_name} is not a plain or partitioned table; name one that is")));
     }
     if persistence == "u" {
         tracing::warn!("{full_name} is unlogged, so a crash of the server will empty it");
     }
     let columns = session.query(&doing, &format!("{COLUMNS} {oid} ORDER BY a.attnum"))?;
     let keys = session.query(&doing, &format!("{KEYS} {oid} ORDER BY NOT i.indisprimary, 1, a.attnum"))?;
-    let name = Name::parse(full_name).map_err(Error::retry)?;
+    let name = Name::parse(full_name).map_err(|why| ErrorKind::Configuration.retry(why))?;
     Ok(Some(Table::new(name, columns.iter().filter_map(|row| column(row)).collect(), &keys)))
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tailrace_core::channel::{Consumer, Destination, Lease, OpenIntent, Proposal, Resumed, SinkRecord};
 use tailrace_core::sink::{Changes, Checkpoint, Outcome};
 use tailrace_core::takeover::Partitions;
-use tailrace_core::{Batch, Counts, Result};
+use tailrace_core::{Batch, Counts, ErrorKind, Result};
 
 use super::group::Subscriber;
 use super::progress::{self, Taken};
@@ -126,6 +126,7 @@ impl OpenIntent for TopicIntent {
             let (batches, lost) = replay::read(&group.subscription, taken)?;
             if lost > 0 {
                 tracing::error!(
+                    kind = ErrorKind::Loss.field(),
                     "{lost} events of sink {sink}'s unconfirmed commit were deleted from topic {}; they are \
                      lost unless its receiver already has them",
                     taken.topic

@@ -20,7 +20,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext};
 use security::Stores;
 use tailrace_core::settings::Settings;
-use tailrace_core::{Error, Result, printable};
+use tailrace_core::{Error, ErrorKind, Result, printable};
 use tailrace_net::Address;
 pub use translate::Role;
 
@@ -75,7 +75,7 @@ impl Cluster {
     pub fn bare_config(&self) -> Result<ClientConfig> {
         let mut config: ClientConfig = self.access.clone().into_iter().collect();
         config.set("bootstrap.servers", &self.servers).set_log_level(RDKafkaLogLevel::Warning);
-        config.extend(self.stores.properties().map_err(Error::retry)?);
+        config.extend(self.stores.properties().map_err(|why| ErrorKind::Certificate.retry(why))?);
         Ok(config)
     }
 
@@ -85,14 +85,14 @@ impl Cluster {
 
     /// An error that says what could not be done at this cluster.
     pub fn error(&self, doing: impl Display, cause: impl Display) -> Error {
-        Error::retry(format!("Kafka at {}: cannot {doing}: {cause}", self.servers))
+        ErrorKind::Server.retry(format!("Kafka at {}: cannot {doing}: {cause}", self.servers))
     }
 
     /// The one message for a cluster that does not answer. It stays the same while the cause does,
     /// so that the runtime does not log it again.
     pub fn unreachable(&self, witness: &Witness) -> Error {
         let cause = witness.0.lock().clone().unwrap_or_else(|| "no broker answers".to_owned());
-        Error::retry(format!("cannot reach Kafka at {}: {cause}", self.servers))
+        ErrorKind::Server.retry(format!("cannot reach Kafka at {}: {cause}", self.servers))
     }
 }
 

@@ -22,7 +22,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use survey::Surveyor;
 pub use survey::{Reset, Subscription, Topics};
-use tailrace_core::{Batch, BatchBuilder, Count, Error, Result, Tally};
+use tailrace_core::{Batch, BatchBuilder, Count, Error, ErrorKind, Result, Tally};
 use zookeeper::ZooKeeper;
 
 const BATCH_BYTES: usize = 512 << 10;
@@ -98,7 +98,7 @@ impl Reader {
         for (topic, id) in &topics {
             if let Some(old) = self.ids.insert(topic.clone(), *id).filter(|old| old != id) {
                 let change = if old == 0 { "given an id" } else { "deleted and created again" };
-                return Err(Error::retry(format!("topic {topic} has been {change}")));
+                return Err(ErrorKind::Server.retry(format!("topic {topic} has been {change}")));
             }
         }
         let missing: Vec<_> = match &self.subscription.topics {

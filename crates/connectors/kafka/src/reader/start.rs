@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
-use tailrace_core::{Error, Result};
+use tailrace_core::{Error, ErrorKind, Result};
 
 use super::member::{self, Decision};
 use super::zookeeper::ZooKeeper;
@@ -73,7 +73,7 @@ impl Reader {
                 (None, Reset::Refuse) => {
                     let why =
                         format!("group {group} has no offset for {partition}, and auto.offset.reset is none");
-                    return Err(Error::retry(why));
+                    return Err(ErrorKind::Server.retry(why));
                 }
             };
             offsets.insert(partition.clone(), offset);
@@ -91,6 +91,7 @@ impl Reader {
             offsets.iter_mut().zip(firsts).filter(|((_, offset), first)| **offset < *first)
         {
             tracing::error!(
+                kind = ErrorKind::Loss.field(),
                 "offsets {offset} to {} of {partition} were deleted before they were read",
                 first - 1
             );
@@ -132,9 +133,8 @@ impl Reader {
             truncated.entry(partition.clone()).or_insert_with(why);
         }
         offsets.keys().find_map(|partition| truncated.get(partition)).map_or(Ok(()), |why| {
-            Err(Error::retry(format!(
-                "{why}, so Kafka has lost records; see \"Reading again\" in docs/kafka.md"
-            )))
+            Err(ErrorKind::Loss
+                .retry(format!("{why}, so Kafka has lost records; see \"Reading again\" in docs/kafka.md")))
         })
     }
 }

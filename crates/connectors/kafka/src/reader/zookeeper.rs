@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 use tailrace_net::{Address, BlockingStream};
 
 use super::Partition;
@@ -58,7 +58,9 @@ impl ZooKeeper {
             }
         }
         if servers.is_empty() {
-            return Err(Error::retry(format!("ZooKeeper at {} lists no {protocol} broker", self.address)));
+            return Err(
+                ErrorKind::Server.retry(format!("ZooKeeper at {} lists no {protocol} broker", self.address))
+            );
         }
         Ok(servers.join(","))
     }
@@ -94,8 +96,10 @@ impl ZooKeeper {
         {
             Some((0, body)) => Ok(Some(body.to_vec())),
             Some((NO_NODE, _)) => Ok(None),
-            Some((code, _)) => Err(Error::retry(format!("{}: it answers with error {code}", doing()))),
-            None => Err(Error::retry(format!("{}: its reply is cut short", doing()))),
+            Some((code, _)) => {
+                Err(ErrorKind::Server.retry(format!("{}: it answers with error {code}", doing())))
+            }
+            None => Err(ErrorKind::Server.retry(format!("{}: its reply is cut short", doing()))),
         }
     }
 

@@ -13,7 +13,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::Producer as _;
 use rdkafka::{Offset, TopicPartitionList};
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, Error, ErrorKind, Result};
 
 use super::Config;
 use super::producer::Producer;
@@ -80,7 +80,9 @@ impl Lane {
             None => None,
         };
         let stored = stored.and_then(|raw| u64::try_from(raw).ok());
-        let group = group.map(Arc::new).ok_or_else(|| Error::retry(format!("cannot name group {name}")))?;
+        let group = group
+            .map(Arc::new)
+            .ok_or_else(|| ErrorKind::Server.retry(format!("cannot name group {name}")))?;
         let (topic, written) = (topic.to_owned(), Instant::now());
         Ok(Self { name, stored, producer, cluster, topic, group, is_open: false, written })
     }

@@ -15,7 +15,7 @@ use tailrace_core::sink::{
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, ErrorKind, Result};
 
 use super::encode::Encoding;
 use super::lane::Lane;
@@ -100,7 +100,7 @@ impl Transactional for TransactionalSink {
             Some(partition) => self.claimed.get_mut(&partition),
             None => self.own.as_mut(),
         };
-        let lane = lane.ok_or_else(|| Error::retry("the partition is not claimed"))?;
+        let lane = lane.ok_or_else(|| ErrorKind::Conflict.retry("the partition is not claimed"))?;
         self.encoding.note_input(batch, |topic, id| lane.producer.has_topic(topic, id))?;
         lane.begin()?;
         self.has_rejected = send(&mut lane.producer, &mut self.encoding, batch, recorder)?;
@@ -194,7 +194,7 @@ pub fn resolve(config: &Config, checkpoint: &Checkpoint, Swaps { topic, lanes }:
         match Lane::open(config, name.clone(), &topic)?.stored {
             Some(stored) if stored >= marker => {}
             None if !config.resends => {
-                return Err(Error::fatal(format!(
+                return Err(ErrorKind::Mismatch.fatal(format!(
                     "cannot tell whether checkpoint {} was committed: its marker, consumer group {name}, has \
                      expired or was deleted, alone or with topic {topic}. Set onLostMarker = resend for one \
                      run to send its events again, which may repeat them",

@@ -13,7 +13,7 @@ pub use frame::{Reply, Request, ask, code};
 pub use route::Queue;
 use route::Route;
 use tailrace_core::settings::Settings;
-use tailrace_core::{Context, Error, Result, printable};
+use tailrace_core::{Context, Error, ErrorKind, Result, printable};
 use tailrace_net::Address;
 
 const REFRESH_EVERY: Duration = Duration::from_secs(10);
@@ -109,7 +109,10 @@ impl Client {
         }
         match self.look_up() {
             Ok(route) => self.route = route,
-            Err(error) => tracing::warn!("{error}; going on with the brokers already known"),
+            Err(error) => tracing::warn!(
+                kind = error.kind().field(),
+                "{error}; going on with the brokers already known"
+            ),
         }
         self.connections.retain(|_, connection| !connection.is_stale());
         self.refreshed = Instant::now();
@@ -146,19 +149,22 @@ impl Client {
     pub fn exchange(&mut self, broker: &str, requests: &[Request<'_>]) -> Result<Vec<Reply>> {
         let name = printable(broker);
         let address = self.route.masters.get(broker).cloned();
-        let address = address.ok_or_else(|| Error::retry(format!("RocketMQ broker {name} has no master")))?;
+        let address = address
+            .ok_or_else(|| ErrorKind::Server.retry(format!("RocketMQ broker {name} has no master")))?;
         self.exchange_at(&address, requests)
             .context(|| format!("cannot reach RocketMQ broker {name} at {}", printable(&address)))
     }
 
     /// [`Self::exchange`] for one request.
     pub fn call(&mut self, broker: &str, request: Request<'_>) -> Result<Reply> {
-        self.exchange(broker, &[request])?.pop().ok_or_else(|| Error::retry("RocketMQ gave no reply"))
+        self.exchange(broker, &[request])?
+            .pop()
+            .ok_or_else(|| ErrorKind::Server.retry("RocketMQ gave no reply"))
     }
 
     /// The error for a reply that does not give what was asked.
     pub fn refused(&self, doing: &str, queue: &Queue, reply: &Reply) -> Error {
-        Error::retry(format!(
+        ErrorKind::Server.retry(format!(
             "RocketMQ refused {doing} {queue} of topic {}: {}",
             self.topic(),
             reply.refusal()
@@ -183,7 +189,11 @@ impl Client {
             }
             self.cluster.name_servers.rotate_left(1);
         }
-        Err(Error::retry(format!("cannot find RocketMQ topic {}: {}", self.topic(), failures.join("; "))))
+        Err(ErrorKind::Server.retry(format!(
+            "cannot find RocketMQ topic {}: {}",
+            self.topic(),
+            failures.join("; ")
+        )))
     }
 
     fn ask_name_server(&mut self, address: &str) -> Result<Route, String> {

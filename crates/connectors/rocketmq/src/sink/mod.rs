@@ -10,7 +10,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{AtLeastOnce, Recorder, SinkContext};
-use tailrace_core::{Batch, Error, Fate, Result};
+use tailrace_core::{Batch, ErrorKind, Fate, Result};
 
 use crate::client::{Client, Cluster, Queue, Reply, Request, ask, check_name, code};
 
@@ -100,10 +100,14 @@ impl RocketSink {
         recorder: &mut dyn Recorder,
     ) -> Result<()> {
         let mut failed = Vec::new();
-        let mut failure = None;
+        let mut failure: Option<tailrace_core::Error> = None;
         while let Some(queue) = self.choose(place, &failed) {
             if let Some(error) = failure.take() {
-                tracing::warn!("sink \"{}\": {error}; sending to {queue} instead", self.context.name);
+                tracing::warn!(
+                    kind = error.kind().field(),
+                    "sink \"{}\": {error}; sending to {queue} instead",
+                    self.context.name
+                );
                 self.context.tally.add_figure("failovers", 1);
             }
             let started = Instant::now();
@@ -113,7 +117,7 @@ impl RocketSink {
             failure = Some(error);
         }
         Err(failure.unwrap_or_else(|| {
-            Error::retry(format!(
+            ErrorKind::Server.retry(format!(
                 "no working broker has a writable queue of RocketMQ topic {}",
                 self.client.topic()
             ))

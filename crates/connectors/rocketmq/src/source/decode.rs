@@ -1,6 +1,6 @@
 //! From the body of a pull to a batch.
 
-use tailrace_core::{Batch, BatchBuilder, Error, Origin, Result, Tally};
+use tailrace_core::{Batch, BatchBuilder, ErrorKind, Origin, Result, Tally};
 
 use super::keys::Config;
 use super::message::Message;
@@ -31,8 +31,10 @@ pub fn batch(
     }
     let (mut moved, mut skipped, mut missing) = (place.clone(), 0, 0);
     while !body.is_empty() && builder.size() < BATCH_BYTES {
-        let unreadable =
-            |why| Error::retry(format!("cannot read {queue} of topic {topic} at {}: {why}", moved.offset));
+        let unreadable = |why| {
+            ErrorKind::Server
+                .retry(format!("cannot read {queue} of topic {topic} at {}: {why}", moved.offset))
+        };
         let message =
             Message::take(&mut body).ok_or_else(|| unreadable("the broker sent a malformed message"))?;
         if message.is_batch() {
@@ -63,6 +65,7 @@ pub fn batch(
 pub fn report_loss(topic: &str, queue: &Queue, messages: u64, below: u64, tally: &Tally) {
     if messages > 0 {
         tracing::error!(
+            kind = ErrorKind::Loss.field(),
             "{messages} messages below offset {below} in {queue} of topic {topic} were deleted unread"
         );
         tally.add_loss("to_retention", messages);

@@ -16,7 +16,7 @@ use reader::Reader;
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::source::{Backlog, Poll, Put, Source, SourceContext, StreamName};
-use tailrace_core::{Error, Result};
+use tailrace_core::{Error, ErrorKind, Result};
 
 use crate::client::{Client, Queue};
 
@@ -113,7 +113,8 @@ impl RocketSource {
         self.round.last = Some(last.clone());
         if !self.reader.client.is_usable(&last.broker) {
             let topic = self.reader.client.topic();
-            let unusable = || Error::retry(format!("{last} of RocketMQ topic {topic} has no working master"));
+            let unusable =
+                || ErrorKind::Server.retry(format!("{last} of RocketMQ topic {topic} has no working master"));
             self.round.failure.get_or_insert_with(unusable);
             return true;
         }
@@ -130,7 +131,7 @@ impl RocketSource {
     }
 
     fn give_up_on(&mut self, broker: &str, started: Instant, error: &Error) {
-        tracing::warn!("source \"{}\": {error}", self.name);
+        tracing::warn!(kind = error.kind().field(), "source \"{}\": {error}", self.name);
         self.reader.tally.add_figure("broker_failures", 1);
         self.reader.client.rest(broker, started.elapsed());
         self.reader.doubt(broker);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tailrace_core::channel::{Deposit, Producer, SourceRecord, Ticket};
 use tailrace_core::plan::Durability;
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, ErrorKind, Result};
 
 use super::shared::{Guard, Shared};
 use super::state::State;
@@ -65,7 +65,9 @@ impl LocalProducer {
         let (channel, batch) = (&*self.channel, &deposit.batch);
         if batch.size() > Batch::MAX_BYTES {
             let (size, limit) = (batch.size(), Batch::MAX_BYTES);
-            return Err(Error::retry(format!("a batch of {size} bytes is above the limit of {limit}")));
+            return Err(
+                ErrorKind::TooLarge.retry(format!("a batch of {size} bytes is above the limit of {limit}"))
+            );
         }
         let mut state = channel.lock();
         if !admits(&state, batch) {

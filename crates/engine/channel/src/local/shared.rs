@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tailrace_core::plan::Durability;
-use tailrace_core::{Batch, Error, Host, Result};
+use tailrace_core::{Batch, ErrorKind, Host, Result};
 
 use super::state::State;
 use crate::folders::Folders;
@@ -157,7 +157,7 @@ impl Shared {
             }
             let path = end.path.display();
             let error = format!("cannot write {path}: {cause}; nothing is accepted until it works again");
-            return Err(state.failure.insert(Error::retry(error)).clone());
+            return Err(state.failure.insert(ErrorKind::from(cause.kind()).retry(error)).clone());
         }
         // Another thread's failure may have undone this write, and then still stands.
         if state.log.written.records >= end.records {
@@ -283,7 +283,9 @@ impl Shared {
             // Another sink delivered it meanwhile, and its segment may be gone.
             return Ok(None);
         }
-        match found.ok_or_else(|| Error::retry(format!("no segment holds event {}", range.start)))?? {
+        match found
+            .ok_or_else(|| ErrorKind::Bug.retry(format!("no segment holds event {}", range.start)))??
+        {
             Lookup::Found(first, batch) => Ok(Some(queue::part(first, &batch, range))),
             Lookup::Missing(events) => state.lose(events.start..events.end.min(range.end)).map(|()| None),
         }

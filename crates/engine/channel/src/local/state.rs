@@ -8,7 +8,7 @@ use std::time::Duration;
 use tailrace_core::channel::{Accounts, Deposit, Gauges, REPLAY_SOURCE, SourceRecord, SourceUpdate, Ticket};
 use tailrace_core::plan::{ChannelKind, Durability};
 use tailrace_core::sink::Span;
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, Error, ErrorKind, Result};
 
 use super::byte_capacity::ByteCapacity;
 use super::meter::Meter;
@@ -350,7 +350,7 @@ impl State {
         let dirs = if self.roomy_dirs.is_empty() { &self.config.dirs } else { &self.roomy_dirs };
         let dir = dirs.iter().cycle().nth(current as usize % dirs.len().max(1));
         let path = dir
-            .ok_or_else(|| Error::fatal("the channel has no data folder"))?
+            .ok_or_else(|| ErrorKind::Bug.fatal("the channel has no data folder"))?
             .join(segment::name(current + 1));
         if current > 0 {
             let first = self.active_first_event;

@@ -5,13 +5,13 @@ mod verify;
 
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
-use std::io::ErrorKind;
+use std::io::{self};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tailrace_core::channel::{SinkRecord, SourceRecord};
 use tailrace_core::plan::ChannelKind;
-use tailrace_core::{Batch, Context, Error, Result};
+use tailrace_core::{Batch, Context, ErrorKind, Result};
 use tailrace_disk::OsDisk;
 pub use verify::{Finding, Flaw};
 
@@ -56,7 +56,7 @@ impl Stopped {
             }
         }
         if let Some(dir) = absent.filter(|dir| found.is_some() || holds_segments(dir)) {
-            return Err(Error::fatal(format!(
+            return Err(ErrorKind::NotFound.fatal(format!(
                 "data folder {} is missing or has no tailrace-*.id file; mount it or restore that file, or take a \
                  folder that was never used out of dataDirs",
                 dir.display()
@@ -104,9 +104,9 @@ fn refuse_if_in_use(dir: &Path) -> Result<()> {
     let (path, shown) = (dir.join(LOCK), dir.display());
     match File::open(path).map_err(TryLockError::Error).and_then(|lock| lock.try_lock_shared()) {
         Err(TryLockError::WouldBlock) => {
-            Err(Error::fatal(format!("an agent is running on {shown}; stop it first")))
+            Err(ErrorKind::FolderInUse.fatal(format!("an agent is running on {shown}; stop it first")))
         }
-        Err(TryLockError::Error(error)) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(TryLockError::Error(error)) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         outcome => outcome.context(|| format!("cannot tell whether {shown} is in use")),
     }
 }

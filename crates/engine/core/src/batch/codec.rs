@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::edit::pack;
 use super::{Batch, Events, OwnHeaders, Slot};
-use crate::{Error, Result, varint};
+use crate::{ErrorKind, Result, varint};
 
 impl Batch {
     /// Appends a description of the events to `index` and returns their bodies, usually without a copy.
@@ -29,7 +29,7 @@ impl Batch {
         };
 
         *index = postcard::to_extend(&*self.shared, std::mem::take(index))
-            .map_err(|cause| Error::fatal(format!("cannot encode a batch: {cause}")))?;
+            .map_err(|cause| ErrorKind::Bug.fatal(format!("cannot encode a batch: {cause}")))?;
         index.reserve(slots.len() * 5);
         varint::put(index, slots.len() as u64);
         let mut offset = 0;
@@ -63,7 +63,8 @@ impl Batch {
     /// Reads what [`encode`](Self::encode) wrote. Any other input is an error, and memory use stays
     /// in proportion to the input.
     pub fn decode(index: &[u8], bodies: Bytes) -> Result<Self> {
-        decode(index, bodies).ok_or_else(|| Error::retry("the batch's index does not describe its bodies"))
+        decode(index, bodies)
+            .ok_or_else(|| ErrorKind::Damage.retry("the batch's index does not describe its bodies"))
     }
 }
 

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use super::{Changes, Checkpoint, Span, State};
 use crate::stored::Stored;
-use crate::{Error, Result};
+use crate::{ErrorKind, Result};
 
 /// Keeps `marker` in the sink's state under `key`, once `changes` apply.
 pub fn remember(changes: &mut Changes, key: &str, marker: &impl Stored) -> Result<()> {
@@ -40,7 +40,7 @@ pub enum Verdict {
 pub fn compare<M: PartialEq>(remembered: M, found: Option<M>, judge: impl FnOnce() -> Verdict) -> Result<()> {
     if found != Some(remembered) {
         match judge() {
-            Verdict::Stop(advice) => return Err(Error::fatal(advice)),
+            Verdict::Stop(advice) => return Err(ErrorKind::Mismatch.fatal(advice)),
             Verdict::Excuse(warning) => tracing::warn!("{warning}"),
         }
     }
@@ -62,7 +62,8 @@ pub fn next_offsets<C>(
         let stored = claimed.get(&partition).map(&offset_of);
         if reached.insert(partition, end).or(stored) != Some(start) {
             // The next instance claims the partition again, and so learns where it stands.
-            return Err(Error::retry(format!("partition {partition} does not go on from its stored offset")));
+            return Err(ErrorKind::Conflict
+                .retry(format!("partition {partition} does not go on from its stored offset")));
         }
     }
     Ok(reached)

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_core::channel::{Channel, SourceRecord, StreamUpdate};
 use tailrace_core::source::{Cursor, StreamName};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, Error, Result};
+use tailrace_core::{Batch, ErrorKind, Result};
 
 use super::store::{Store, deposit};
 
@@ -99,7 +99,9 @@ impl Outbox {
 
         let emptied = deposit(Batch::default(), &self.0, Cursor { position: *position, state: Vec::new() });
         if channel.producer(source).overfill(&emptied, Duration::ZERO)?.is_none() {
-            return Err(Error::retry(format!("channel \"{}\" cannot be written", store.context.name)));
+            return Err(
+                ErrorKind::Other.retry(format!("channel \"{}\" cannot be written", store.context.name))
+            );
         }
         record.apply(&emptied.update);
         Ok(())

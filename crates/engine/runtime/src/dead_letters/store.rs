@@ -10,7 +10,7 @@ use tailrace_core::channel::{
 };
 use tailrace_core::plan::{ChannelNode, Opener};
 use tailrace_core::source::Cursor;
-use tailrace_core::{Batch, Counts, Error, Result};
+use tailrace_core::{Batch, Counts, Error, ErrorKind, Result};
 
 use super::{REASON_LABEL, REQUEST_FILE};
 
@@ -88,7 +88,8 @@ impl Store {
         }
         let deposit = deposit(events, stream, Cursor { position: lot, state: Vec::new() });
         let name = &self.context.name;
-        let unwritable = || Error::retry(format!("the dead letters of channel \"{name}\" cannot be written"));
+        let unwritable =
+            || ErrorKind::Other.retry(format!("the dead letters of channel \"{name}\" cannot be written"));
         match if_full {
             IfFull::Fail => producer.put(&deposit, Duration::ZERO)?.ok_or_else(|| self.full("sink"))?,
             IfFull::Overfill => producer.overfill(&deposit, Duration::ZERO)?.ok_or_else(unwritable)?,
@@ -98,7 +99,7 @@ impl Store {
     }
 
     fn full(&self, who: &str) -> Error {
-        Error::retry(format!(
+        ErrorKind::DeadLettersFull.retry(format!(
             "the dead-letter store of channel \"{}\" is full, so the {who} pauses; see why with `tailrace \
              dead-letters list`, then mend the cause and replay them, or raise deadLetterCapacity",
             self.context.name
@@ -114,6 +115,7 @@ impl Store {
             let reason = events.get(0).and_then(|event| event.header(REASON_LABEL)).unwrap_or_default();
             let new = events.len();
             tracing::warn!(
+                kind = ErrorKind::DeadLettered.field(),
                 "{new} events became dead letters ({reason}); `tailrace dead-letters list` shows all {held}"
             );
         }

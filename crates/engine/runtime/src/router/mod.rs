@@ -25,7 +25,7 @@ use cut::InHand;
 use followup::Followup;
 use tailrace_core::channel::{StreamUpdate, Ticket};
 use tailrace_core::source::{Cursor, Positions, Put, StreamName};
-use tailrace_core::{Batch, Counts, Error, Fate, Host, Result, Tally};
+use tailrace_core::{Batch, Counts, ErrorKind, Fate, Host, Result, Tally};
 use target::{Parcel, Target};
 
 use crate::dead_letters::Outbox;
@@ -229,7 +229,7 @@ impl Router {
         let unsent = put.batch.len() - cut + if piece.parcels.is_empty() { 0 } else { piece.events };
         let Some(ack) = put.ack else { return unsent };
         // The client still has them, and hears that it must try again.
-        ack.send(Err(Error::retry(why)));
+        ack.send(Err(ErrorKind::ChannelFull.retry(why)));
         self.tally.add_figure("refused", unsent as u64);
         self.tally.add_figure("refused_puts", 1);
         0

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tailrace_core::{Batch, Count, Error, Fate, Result};
+use tailrace_core::{Batch, Count, ErrorKind, Fate, Result};
 
 use super::Router;
 
@@ -58,7 +58,10 @@ impl Router {
         let name = &target.channel.name;
         if !target.is_skipping {
             target.is_skipping = true;
-            tracing::warn!("optional channel \"{name}\" is full; events go past it until it has room");
+            tracing::warn!(
+                kind = ErrorKind::ChannelFull.field(),
+                "optional channel \"{name}\" is full; events go past it until it has room"
+            );
         }
         if let Some(required) = parcel.share.required.take() {
             let skipped = parcel.share.all.len().saturating_sub(required.len()) as u64;
@@ -84,10 +87,15 @@ impl Router {
 
     pub(super) fn report_oversized(&mut self, events: usize) {
         let limit = Batch::MAX_BYTES;
-        tracing::error!("{events} events are lost: together they are above the limit of {limit} bytes");
+        tracing::error!(
+            kind = ErrorKind::Loss.field(),
+            "{events} events are lost: together they are above the limit of {limit} bytes"
+        );
         self.tally.add(Count::OVERSIZED, events as u64);
         if let Some(ack) = self.in_hand.as_mut().and_then(|in_hand| in_hand.put.ack.take()) {
-            ack.send(Err(Error::retry(format!("the batch is above the limit of {limit} bytes"))));
+            ack.send(
+                Err(ErrorKind::TooLarge.retry(format!("the batch is above the limit of {limit} bytes"))),
+            );
         }
     }
 }

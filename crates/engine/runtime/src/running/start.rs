@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tailrace_core::plan::{AgentPlan, ChannelNode, SinkNode, SourceNode};
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use super::{Running, RunningSink, RunningSource};
 use crate::backoff::Backoff;
@@ -100,6 +100,6 @@ impl Running {
         self.channels
             .get(name)
             .cloned()
-            .ok_or_else(|| Error::fatal(format!("there is no channel \"{name}\"")))
+            .ok_or_else(|| ErrorKind::Configuration.fatal(format!("there is no channel \"{name}\"")))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tailrace_core::plan::AgentPlan;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use super::{Leftovers, Running, RunningSink, RunningSource};
 use crate::{Mode, OpenChannel, SourceDriver, Step};
@@ -94,13 +94,14 @@ pub(super) fn check_leftovers(channel: &OpenChannel, plan: &AgentPlan, leftovers
         return Ok(());
     }
     if leftovers == Leftovers::Refuse && channel.must_be_emptied(plan) {
-        return Err(Error::retry(format!(
+        return Err(ErrorKind::Configuration.retry(format!(
             "memory channel \"{name}\" holds {held} events that changing it would lose; mend its sinks first, \
              and change it in a second reload"
         )));
     }
     if channel.is_volatile() {
         tracing::warn!(
+            kind = ErrorKind::Loss.field(),
             "memory channel \"{name}\" ends with {held} undelivered events; sources that can read them again \
              will, and the rest are lost"
         );

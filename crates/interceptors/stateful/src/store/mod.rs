@@ -22,7 +22,7 @@ use std::sync::Arc;
 pub use fjall::Slice;
 use serde::{Deserialize, Serialize};
 use tailrace_core::settings::Settings;
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, Error, ErrorKind, Result};
 use tailrace_disk::{Disk, create_dir_all};
 
 use self::log::Log;
@@ -232,7 +232,7 @@ impl Store {
     }
 
     fn missing(&self, position: &Position, what: &str) -> Error {
-        Error::fatal(format!(
+        ErrorKind::Damage.fatal(format!(
             "{} should hold what it remembered at checkpoint {}, but {what}; restore that folder, or give the \
              interceptor a new name to go on without it",
             self.dir.display(),

@@ -3,13 +3,13 @@
 //! Each load is one sorted table, which appears wholly or not at all and is synced when the call
 //! returns. The tree's own journal and memory table stay empty.
 
-use std::io::ErrorKind;
+use std::io::{self};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use fjall::config::{PartitioningPolicy, PinningPolicy};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Slice};
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, Error, ErrorKind, Result};
 use tailrace_disk::{Disk, OsDisk};
 
 /// Holds the last [`Intake`], as two numbers of eight bytes with the lowest first. Every other key starts with [`ENTRY`].
@@ -114,23 +114,23 @@ fn stored_key(key: &[u8]) -> Vec<u8> {
 
 fn explain(dir: &Path, cause: &fjall::Error) -> Error {
     /// How a missing or shortened file shows. Waiting would not mend it.
-    const DAMAGE: [ErrorKind; 5] = [
-        ErrorKind::NotFound,
-        ErrorKind::AlreadyExists,
-        ErrorKind::UnexpectedEof,
-        ErrorKind::InvalidData,
-        ErrorKind::InvalidInput,
+    const DAMAGE: [io::ErrorKind; 5] = [
+        io::ErrorKind::NotFound,
+        io::ErrorKind::AlreadyExists,
+        io::ErrorKind::UnexpectedEof,
+        io::ErrorKind::InvalidData,
+        io::ErrorKind::InvalidInput,
     ];
     let dir = dir.display();
     match cause {
         fjall::Error::Io(cause) | fjall::Error::Storage(fjall::LsmError::Io(cause))
             if !DAMAGE.contains(&cause.kind()) =>
         {
-            Error::retry(format!("cannot use the tables in {dir}: {cause}"))
+            ErrorKind::from(cause.kind()).retry(format!("cannot use the tables in {dir}: {cause}"))
         }
-        fjall::Error::Locked => Error::retry(format!("the tables in {dir} are in use by another process")),
-        fjall::Error::Poisoned => Error::retry(format!("a write to the tables in {dir} has failed")),
-        _ => Error::fatal(format!(
+        fjall::Error::Locked => ErrorKind::FolderInUse.retry(format!("the tables in {dir} are in use by another process")),
+        fjall::Error::Poisoned => ErrorKind::Other.retry(format!("a write to the tables in {dir} has failed")),
+        _ => ErrorKind::Damage.fatal(format!(
             "the tables in {dir} are damaged, or from a later release ({cause}); restore that folder, or give \
              the interceptor a new name to go on without it"
         )),

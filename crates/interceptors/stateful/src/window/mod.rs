@@ -15,7 +15,7 @@ use tailrace_core::plan::{Component, InterceptorPlan, StatefulPlan};
 use tailrace_core::settings::{Settings, parse_duration};
 use tailrace_core::stateful::{Effect, Outlet, Stateful, StatefulContext};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, BatchBuilder, Error, Event, Origin, Result};
+use tailrace_core::{Batch, BatchBuilder, ErrorKind, Event, Origin, Result};
 use tailrace_disk::{Disk, OsDisk};
 
 use self::clock::{Clock, Spans};
@@ -165,7 +165,7 @@ impl Window {
         if let Some(saved) =
             saved.as_ref().filter(|s| s.clock.has_open_windows() && s.description != description)
         {
-            return Err(Error::fatal(format!(
+            return Err(ErrorKind::Configuration.fatal(format!(
                 "its open windows have {}, and the configuration now has {description}; put the old settings \
                  back and close the windows with closeAtIdle = true and --until-idle, or give the interceptor a \
                  new name to go on without them",

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tailrace_core::{Error, Event, Result, printable};
+use tailrace_core::{Event, Result, printable};
 
 use super::{Decoder, Schema, invalid};
 use crate::Admission;
@@ -82,7 +82,10 @@ impl Schemas {
             (LITERAL_HEADER, self.find(Named::Literal(&literal)))
         } else if let Some(url) = &self.default_url {
             // The configuration is at fault and not the event, so the sink waits.
-            let failed = |cause| Error::retry(format!("cannot use schemaURL {}: {cause}", printable(url)));
+            let failed = |cause: io::Error| {
+                tailrace_core::ErrorKind::from(cause.kind())
+                    .retry(format!("cannot use schemaURL {}: {cause}", printable(url)))
+            };
             return self.find(Named::Url(url)).map(Ok).map_err(failed);
         } else {
             return Ok(Err(format!(
@@ -97,8 +100,10 @@ impl Schemas {
             Err(Unsupported) => "is not a file: URL, nor on a cluster that the sink is configured for",
             Err(InvalidData | IsADirectory) => "gives no valid Avro schema of at most 4 MiB",
             Err(_) => {
-                let failed =
-                    |cause| Error::retry(format!("cannot read the schema in header {header}: {cause}"));
+                let failed = |cause: io::Error| {
+                    tailrace_core::ErrorKind::from(cause.kind())
+                        .retry(format!("cannot read the schema in header {header}: {cause}"))
+                };
                 return found.map(Ok).map_err(failed);
             }
         };

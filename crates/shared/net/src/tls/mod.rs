@@ -17,7 +17,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, ServerConfig};
 pub use store::Store;
 use tailrace_core::settings::Settings;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 pub use verify::{Trust, Verification};
 
@@ -87,15 +87,18 @@ impl ServerTls {
     pub fn open(&self) -> Result<Acceptor> {
         let Some(ServerSide { identity, clients, suites }) = &self.0 else { return Ok(Acceptor(None)) };
         let builder = ServerConfig::builder_with_provider(suites.provider.clone());
-        let builder = builder.with_protocol_versions(&suites.versions).map_err(Error::fatal)?;
+        let builder = builder
+            .with_protocol_versions(&suites.versions)
+            .map_err(|why| ErrorKind::Certificate.fatal(why))?;
         let builder = match clients {
             Some(clients) => {
-                let listed = clients.certificates().map_err(Error::fatal)?;
+                let listed = clients.certificates().map_err(|why| ErrorKind::Certificate.fatal(why))?;
                 builder.with_client_cert_verifier(Arc::new(Trust::new(listed, Verification::Chain)))
             }
             None => builder.with_no_client_auth(),
         };
-        let mut config = builder.with_cert_resolver(signer(identity, suites).map_err(Error::fatal)?);
+        let mut config = builder
+            .with_cert_resolver(signer(identity, suites).map_err(|why| ErrorKind::Certificate.fatal(why))?);
         // A sender that never reads would close with tickets unread, and that reset discards its data.
         config.send_tls13_tickets = 0;
         Ok(Acceptor(Some(Arc::new(config).into())))
@@ -183,17 +186,17 @@ impl ClientTls {
         };
         let listed = match verification {
             Verification::Nothing => Vec::new(),
-            _ => servers.certificates().map_err(Error::retry)?,
+            _ => servers.certificates().map_err(|why| ErrorKind::Certificate.retry(why))?,
         };
         let builder = ClientConfig::builder_with_provider(suites.provider.clone())
             .with_protocol_versions(&suites.versions)
-            .map_err(Error::fatal)?
+            .map_err(|why| ErrorKind::Certificate.fatal(why))?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(Trust::new(listed, *verification)));
         let config = match identity {
-            Some(identity) => {
-                builder.with_client_cert_resolver(signer(identity, suites).map_err(Error::retry)?)
-            }
+            Some(identity) => builder.with_client_cert_resolver(
+                signer(identity, suites).map_err(|why| ErrorKind::Certificate.retry(why))?,
+            ),
             None => builder.with_no_client_auth(),
         };
         Ok(Connector(Some(Arc::new(config).into())))
@@ -218,7 +221,8 @@ impl Connector {
             }
             _ => "check that the server uses TLS on this port",
         };
-        Err(io::Error::new(cause.kind(), format!("the TLS handshake failed: {cause}; {advice}")))
+        let kind = ErrorKind::Certificate.unless_told_by(&cause);
+        Err(io::Error::new(cause.kind(), kind.retry(format!("the TLS handshake failed: {cause}; {advice}"))))
     }
 }
 

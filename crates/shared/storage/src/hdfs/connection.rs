@@ -8,7 +8,7 @@ use futures::FutureExt;
 use hdfs_native::client::FileStatus;
 use hdfs_native::{Client, ClientBuilder, HdfsError};
 use parking_lot::Mutex;
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 use tokio::runtime::{Handle, Runtime};
 
 use crate::HadoopConfig;
@@ -98,13 +98,15 @@ impl Connection {
         // The client panics on some replies. Whatever it was working on is dropped after an error.
         let call = AssertUnwindSafe(call).catch_unwind();
         let limit = self.timeout.unwrap_or(Duration::MAX);
-        let why = match self.handle.block_on(async { tokio::time::timeout(limit, call).await }) {
+        let (kind, why) = match self.handle.block_on(async { tokio::time::timeout(limit, call).await }) {
             Ok(Ok(Ok(value))) => return Ok(value),
-            Ok(Ok(Err(error))) => self.explain(&error),
-            Ok(Err(_)) => "the HDFS client failed".to_owned(),
-            Err(_) => format!("no answer in {} ms; {}", limit.as_millis(), self.advice),
+            Ok(Ok(Err(error))) => (kind_of(&error), self.explain(&error)),
+            Ok(Err(_)) => (ErrorKind::Server, "the HDFS client failed".to_owned()),
+            Err(_) => {
+                (ErrorKind::TimedOut, format!("no answer in {} ms; {}", limit.as_millis(), self.advice))
+            }
         };
-        Err(Error::retry(format!("cannot {verb} {}: {why}", self.uri(path))))
+        Err(kind.retry(format!("cannot {verb} {}: {why}", self.uri(path))))
     }
 
     pub fn status(&self, path: &str) -> Result<Option<FileStatus>> {
@@ -151,6 +153,25 @@ impl Drop for Connection {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
         }
+    }
+}
+
+/// Tells what the NameNode holds against one path from an outage, by the class of its exception.
+fn kind_of(error: &HdfsError) -> ErrorKind {
+    match error {
+        HdfsError::FileNotFound(_) | HdfsError::IsADirectoryError(_) | HdfsError::InvalidPath(_) => {
+            ErrorKind::NotFound
+        }
+        // A fatal error is about the connection, such as a refused login.
+        HdfsError::RPCError(class, _) => match class.rsplit('.').next().unwrap_or_default() {
+            "AccessControlException" => ErrorKind::PermissionDenied,
+            "FileNotFoundException" | "ParentNotDirectoryException" | "InvalidPathException" => {
+                ErrorKind::NotFound
+            }
+            "DSQuotaExceededException" | "NSQuotaExceededException" => ErrorKind::NoSpace,
+            _ => ErrorKind::Server,
+        },
+        _ => ErrorKind::Server.unless_told_by(error),
     }
 }
 

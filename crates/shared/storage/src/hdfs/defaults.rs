@@ -1,7 +1,7 @@
 //! What Hadoop's XML says about new files. The Java client applies it, and ours would not.
 
 use hdfs_native::WriteOptions;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use crate::HadoopConfig;
 
@@ -32,7 +32,9 @@ fn property<T>(
     kind: &str,
     parse: fn(&str) -> Option<T>,
 ) -> Result<Option<T>> {
-    let refuse = |text| Error::fatal(format!("{name} in Hadoop's XML is \"{text}\", but it must be {kind}"));
+    let refuse = |text| {
+        ErrorKind::Configuration.fatal(format!("{name} in Hadoop's XML is \"{text}\", but it must be {kind}"))
+    };
     hadoop.get(name).map(|text| parse(text).ok_or_else(|| refuse(text))).transpose()
 }
 

@@ -17,7 +17,7 @@ pub use connection::{HdfsOptions, Keytab};
 use defaults::Defaults;
 use hdfs_native::HdfsError;
 use output::HdfsFile;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use crate::{Output, Renamed, Storage, join, split};
 
@@ -51,7 +51,7 @@ impl Hdfs {
         let (start, mut pause) = (Instant::now(), Duration::from_millis(250));
         while !connection.call("recover the lease of", path, connection.client.recover_lease(path))? {
             if start.elapsed() > LEASE_WAIT {
-                return Err(Error::retry(format!(
+                return Err(ErrorKind::TimedOut.retry(format!(
                     "the NameNode has not closed {} after {} s; check that its DataNodes are up",
                     connection.uri(path),
                     LEASE_WAIT.as_secs()
@@ -69,7 +69,9 @@ impl Hdfs {
         let reader = connection.call("open", from, connection.client.read(from))?;
         // The reader leaves out an unfinished block without a word.
         if (reader.file_length() as u64) < len {
-            return Err(Error::retry(format!("not all of {} can be read yet", connection.uri(from))));
+            return Err(
+                ErrorKind::Server.retry(format!("not all of {} can be read yet", connection.uri(from)))
+            );
         }
         let mut copy = self.create(to)?;
         for offset in (0..len).step_by(COPY_BYTES as usize) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use super::{CONCURRENCY, Hdfs};
 use crate::{Entry, Objects, Output, Storage, Upload, join, split};
@@ -26,7 +26,9 @@ impl Objects for Hdfs {
         let len = reader.file_length() as u64;
         let Range { start, end } = range.unwrap_or(0..len);
         if end > len {
-            return Err(Error::retry(format!("{} is shorter than {end} bytes", connection.uri(path))));
+            return Err(
+                ErrorKind::Server.retry(format!("{} is shorter than {end} bytes", connection.uri(path)))
+            );
         }
         let mut bytes = BytesMut::with_capacity(end.saturating_sub(start) as usize);
         for offset in (start..end).step_by(READ_BYTES_MAX as usize) {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use hdfs_native::HdfsError;
 use hdfs_native::file::FileWriter;
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use super::connection::{Connection, is_out_of_room};
 use crate::{Output, Synced};
@@ -107,7 +107,7 @@ impl Output for HdfsFile {
         // A writer that has lost its lease may close without an error.
         match self.connection.status(&self.path)? {
             Some(status) if status.length as u64 == self.len => Ok(()),
-            _ => Err(Error::retry(format!(
+            _ => Err(ErrorKind::Conflict.retry(format!(
                 "{} does not hold the {} bytes that were written; something else moved or closed it",
                 self.connection.uri(&self.path),
                 self.len

@@ -6,7 +6,7 @@ use std::time::Duration;
 use object_store::aws::{AmazonS3, AmazonS3Builder, Checksum};
 use object_store::path::Path;
 use object_store::{Certificate, ClientOptions, RetryConfig};
-use tailrace_core::{Context, Error, Result, printable};
+use tailrace_core::{Context, ErrorKind, Result, printable};
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 
@@ -38,8 +38,9 @@ pub(super) struct Bucket {
 
 impl Bucket {
     pub fn open(address: &str, bucket: &str, profile: Profile, options: &S3Options) -> Result<Self> {
-        let refuse =
-            |cause: object_store::Error| Error::fatal(format!("cannot open {address}: {}", explain(&cause)));
+        let refuse = |cause: object_store::Error| {
+            ErrorKind::Configuration.fatal(format!("cannot open {address}: {}", explain(&cause)))
+        };
         tailrace_net::install_tls_provider();
         let retry_timeout = options.call_timeout.unwrap_or(Duration::from_secs(180));
         let mut builder = AmazonS3Builder::new()
@@ -91,14 +92,20 @@ impl Bucket {
         key: &Path,
         call: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T> {
-        let failed =
-            |cause| Error::retry(format!("cannot {verb} {}/{key}: {}", self.address, explain(&cause)));
+        let failed = |cause| {
+            ErrorKind::Server.unless_told_by(&cause).retry(format!(
+                "cannot {verb} {}/{key}: {}",
+                self.address,
+                explain(&cause)
+            ))
+        };
         self.runtime.block_on(call).map_err(failed)
     }
 
     pub fn key(&self, path: &str) -> Result<Path> {
         let why = "has an empty folder name, a . or .. folder, or a control character";
-        Path::parse(path).map_err(|_| Error::fatal(format!("{}{} {why}", self.address, printable(path))))
+        Path::parse(path)
+            .map_err(|_| ErrorKind::Configuration.fatal(format!("{}{} {why}", self.address, printable(path))))
     }
 }
 

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use profile::Profile;
 use tailrace_core::settings::{Environment, Settings};
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use crate::{HadoopConfig, Objects};
 
@@ -161,7 +161,7 @@ impl S3Options {
     }
 
     pub(crate) fn open(&self, address: &str, bucket: &str) -> Result<Arc<dyn Objects>> {
-        let refuse = |why: &str| Error::fatal(format!("cannot open {address}: {why}"));
+        let refuse = |why: &str| ErrorKind::Configuration.fatal(format!("cannot open {address}: {why}"));
         let profile = Profile::new(self, bucket).map_err(|(_, why)| refuse(&why))?;
         if profile.login.is_none() {
             return Err(refuse(&format!("there are no keys; {NO_KEYS}")));

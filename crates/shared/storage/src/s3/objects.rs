@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::multipart::MultipartStore;
 use object_store::{ObjectStore, ObjectStoreExt};
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use super::client::Bucket;
 use super::upload::S3Upload;
@@ -34,7 +34,8 @@ impl Objects for Bucket {
         }
         let bytes = self.call("read", &key, self.store.get_range(&key, range.clone()))?;
         if (bytes.len() as u64) < range.end - range.start {
-            return Err(Error::retry(format!("{}/{key} is shorter than {} bytes", self.address, range.end)));
+            return Err(ErrorKind::Server
+                .retry(format!("{}/{key} is shorter than {} bytes", self.address, range.end)));
         }
         Ok(bytes)
     }

@@ -3,7 +3,7 @@
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
 use object_store::{MultipartId, ObjectStoreExt};
-use tailrace_core::{Error, Result};
+use tailrace_core::{ErrorKind, Result};
 use tokio::task::JoinHandle;
 
 use super::client::Bucket;
@@ -43,7 +43,8 @@ impl S3Upload {
                 .insert(self.bucket.call("create", &self.key, store.create_multipart(&self.key))?)
                 .clone(),
         };
-        let permit = runtime.block_on(in_flight.acquire_owned()).map_err(Error::retry)?;
+        let permit =
+            runtime.block_on(in_flight.acquire_owned()).map_err(|why| ErrorKind::Other.retry(why))?;
         let (key, index, part) = (self.key.clone(), self.parts(), std::mem::take(&mut self.buffer));
         self.sending.push(runtime.spawn(async move {
             let _permit = permit;

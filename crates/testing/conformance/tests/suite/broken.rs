@@ -10,7 +10,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Delivery, SinkPlan};
 use tailrace_core::sink::{Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, Transactional};
 use tailrace_core::takeover::Claim;
-use tailrace_core::{Batch, BatchBuilder, Error, Result};
+use tailrace_core::{Batch, BatchBuilder, ErrorKind, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Flaw {
@@ -49,7 +49,11 @@ struct TableSink {
 
 impl TableSink {
     fn connect(&self) -> Result<MutexGuard<'_, Table>> {
-        let failure = if self.flaw == Flaw::GivesUpInAnOutage { Error::fatal } else { Error::retry };
+        let failure = if self.flaw == Flaw::GivesUpInAnOutage {
+            |why| ErrorKind::Other.fatal(why)
+        } else {
+            |why| ErrorKind::Other.retry(why)
+        };
         Some(self.table.lock()).filter(|table| !table.is_down).ok_or_else(|| failure("down"))
     }
 }
@@ -85,11 +89,11 @@ impl Transactional for TableSink {
             table => table?,
         };
         if self.has_claimed && table.partition.0 != self.channel && self.flaw != Flaw::KeepsFormerOwners {
-            return Err(Error::retry("the partition has moved"));
+            return Err(ErrorKind::Other.retry("the partition has moved"));
         }
         let (committed, fenced) = table.markers.entry(self.channel).or_default();
         if *committed != checkpoint.previous || *fenced >= checkpoint.number {
-            return Err(Error::fatal("the marker has moved"));
+            return Err(ErrorKind::Other.fatal("the marker has moved"));
         }
         *committed = checkpoint.number;
         table.rows.extend(rows);

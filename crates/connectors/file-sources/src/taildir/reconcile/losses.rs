@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::{Count, Tally};
+use tailrace_core::{Count, ErrorKind, Tally};
 
 use super::{GRACE, Scan, ScanKind};
 use crate::shown;
@@ -99,6 +99,7 @@ impl Scan<'_> {
             }
             let (path, files) = (shown(&path), misses.len());
             tracing::error!(
+                kind = ErrorKind::Loss.field(),
                 "{files} generations of {path} were written and were gone before they could be opened or read; \
                  their lines are lost; {ADVICE}"
             );
@@ -180,6 +181,7 @@ impl Scan<'_> {
         }
         if let Some(path) = example {
             tracing::error!(
+                kind = ErrorKind::Loss.field(),
                 "the source is stopping with {bytes} unread bytes in files that were deleted while its channel was \
                  full, such as a generation of {path}; they are lost; keep rotated files until they are read"
             );
@@ -198,6 +200,7 @@ fn report_end(tally: &Tally, stream: &Stream) {
         // Only the file that was being written is likely to have grown unnoticed.
         Unseen::Unknown if stream.is_read() && stream.state.path == stream.state.home => {
             tracing::warn!(
+                kind = ErrorKind::Loss.field(),
                 "{} and no copy of it was found; it was read to offset {}, and anything written after that is lost",
                 what_happened(stream),
                 stream.position
@@ -216,6 +219,7 @@ pub fn report_loss(tally: &Tally, stream: &Stream, bytes: u64) {
     let what =
         if bytes == 0 { "what was last written to it".into() } else { format!("its last {bytes} bytes") };
     tracing::error!(
+        kind = ErrorKind::Loss.field(),
         "{} and no copy holds {what}, which had not been read; they are lost; rotate by renaming, {ADVICE}",
         what_happened(stream)
     );

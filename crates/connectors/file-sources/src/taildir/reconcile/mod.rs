@@ -41,6 +41,7 @@ use std::time::Duration;
 use logs::Logs;
 use stray::{Doubt, Stray};
 use tailrace_core::source::SourceContext;
+use tailrace_core::{Error, ErrorKind};
 
 use super::config::Config;
 use super::content::{Content, FileId, Stat};
@@ -110,7 +111,7 @@ pub struct Outcome {
     /// Files that were left for later, and are looked at again when they change.
     pub undecided: BTreeMap<PathBuf, Stat>,
     /// What could not be read, and why.
-    pub errors: BTreeMap<PathBuf, String>,
+    pub errors: BTreeMap<PathBuf, Error>,
     /// When to scan again even if nothing more changes.
     pub next_at: Option<Duration>,
     /// Whether the scan itself asked for another.
@@ -305,7 +306,7 @@ impl<'a> Scan<'a> {
         if cause.kind() == io::ErrorKind::NotFound {
             return self.outcome.scan_by(self.now);
         }
-        self.outcome.errors.insert(path.to_owned(), cause.to_string());
+        self.outcome.errors.insert(path.to_owned(), ErrorKind::from(cause.kind()).retry(cause));
         // An error of the system may pass. Damaged content stays so until the file changes.
         if cause.raw_os_error().is_some() {
             self.unreadable.push(path.to_owned());

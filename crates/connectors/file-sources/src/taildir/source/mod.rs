@@ -12,9 +12,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::Result;
 use tailrace_core::source::{Backlog, Poll, Put, Source, SourceContext};
 use tailrace_core::stored::Stored;
+use tailrace_core::{ErrorKind, Result};
 
 use super::config::Config;
 use super::content::{Stat, file_time_now};
@@ -200,7 +200,10 @@ impl Taildir {
         for (path, cause) in &outcome.errors {
             if !self.last_scan.errors.contains_key(path) {
                 let path = shown(path);
-                tracing::warn!("cannot read {path}: {cause}; it will be tried again, and other files go on");
+                tracing::warn!(
+                    kind = cause.kind().field(),
+                    "cannot read {path}: {cause}; it will be tried again, and other files go on"
+                );
                 self.context.tally.add_figure("read_errors", 1);
             }
         }

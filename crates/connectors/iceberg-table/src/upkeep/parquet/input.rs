@@ -11,7 +11,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
-use tailrace_core::{Error, Result};
+use tailrace_core::Result;
 use tailrace_iceberg_catalog::Files;
 
 /// One read of this much gets the footer, and all of a small file.
@@ -36,7 +36,7 @@ impl<'a> Input<'a> {
             tail = read_last(count as u64)?;
             parsed = reader.try_parse_sized(&tail.bytes, size);
         }
-        let footer = parsed.and_then(|()| reader.finish()).map_err(Error::retry)?;
+        let footer = parsed.and_then(|()| reader.finish()).map_err(super::foreign)?;
         Ok(Self { files, path, tail, footer: Arc::new(footer) })
     }
 
@@ -65,9 +65,9 @@ impl<'a> Input<'a> {
         let row_bytes = group.columns().iter().map(decoded).sum::<i64>() / group.num_rows().max(1);
         let batch_rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, 4096) as usize;
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let metadata = ArrowReaderMetadata::try_new(self.footer.clone(), options).map_err(Error::retry)?;
+        let metadata = ArrowReaderMetadata::try_new(self.footer.clone(), options).map_err(super::foreign)?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(window, metadata);
-        builder.with_row_groups(vec![index]).with_batch_size(batch_rows).build().map_err(Error::retry)
+        builder.with_row_groups(vec![index]).with_batch_size(batch_rows).build().map_err(super::foreign)
     }
 }
 

@@ -14,7 +14,7 @@ use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result as ParquetResult;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::writer::SerializedFileWriter;
-use tailrace_core::{Context, Error, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 use tailrace_iceberg_catalog::NewFile;
 
 use self::input::Input;
@@ -71,7 +71,9 @@ impl<'a> Output<'a> {
         let input = Input::open(&self.layout.files, &file.path, file.bytes)?;
         let rows = input.footer().file_metadata().num_rows();
         if rows as u64 != file.rows {
-            return Err(Error::retry(format!("it holds {rows} rows and its manifest says {}", file.rows)));
+            return Err(
+                ErrorKind::Damage.retry(format!("it holds {rows} rows and its manifest says {}", file.rows))
+            );
         }
         let is_alike =
             input.footer().file_metadata().schema_descr().columns() == self.file.schema_descr().columns();
@@ -83,14 +85,14 @@ impl<'a> Output<'a> {
             }
             for batch in input.decode(index)? {
                 let batch = batch.and_then(|batch| conform::batch(&batch, &self.layout.arrow));
-                self.pack(&batch.map_err(Error::retry)?).map_err(Error::retry)?;
+                self.pack(&batch.map_err(foreign)?).map_err(foreign)?;
             }
         }
         Ok(())
     }
 
     fn copy(&mut self, input: &Input, group: &RowGroupMetaData) -> Result<()> {
-        let mut writer = self.file.next_row_group().map_err(Error::retry)?;
+        let mut writer = self.file.next_row_group().map_err(foreign)?;
         for column in group.columns() {
             let (start, length) = column.byte_range();
             let closed = ColumnCloseResult {
@@ -101,9 +103,9 @@ impl<'a> Output<'a> {
                 column_index: None,
                 offset_index: None,
             };
-            writer.append_column(&input.window(start..start + length)?, closed).map_err(Error::retry)?;
+            writer.append_column(&input.window(start..start + length)?, closed).map_err(foreign)?;
         }
-        writer.close().map(drop).map_err(Error::retry)
+        writer.close().map(drop).map_err(foreign)
     }
 
     fn pack(&mut self, batch: &RecordBatch) -> ParquetResult<()> {
@@ -118,4 +120,9 @@ impl<'a> Output<'a> {
     fn end_group(&mut self) -> ParquetResult<()> {
         self.packing.take().map_or(Ok(()), |group| group.close()?.append_to(&mut self.file))
     }
+}
+
+/// An error of the Parquet library, which may wrap one of the file's storage.
+fn foreign(cause: impl std::error::Error + 'static) -> tailrace_core::Error {
+    ErrorKind::Damage.unless_told_by(&cause).retry(cause)
 }
