@@ -1,12 +1,19 @@
 //! The doris sink against a model of Doris. No real server is involved.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use tailrace_conformance::Subject;
+use tailrace_core::channel::{Channel, Deposit, Proposal, Resumed};
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::sink::{Checkpoint, Intent, Outcome, Sink};
 use tailrace_core::testing::{MemoryRecorder, NoReplay, SimHost, configure, sink_context};
-use tailrace_core::{Batch, BatchBuilder};
+use tailrace_core::{Batch, BatchBuilder, Counts, Fate};
+use tailrace_disk::OsDisk;
 use tailrace_testkit::doris::Doris;
 use tailrace_testkit::{Agent, Audit, BASELINE, Result, amend, workload};
+
+use crate::monitoring::probe::{ask, start_monitored, status_when};
 
 const COLUMNS: [&str; 4] = ["seq BIGINT NOT NULL", "name VARCHAR(4)", "at DATETIMEV2", "doc VARIANT"];
 
@@ -139,6 +146,49 @@ fn a_commit_that_timed_out_is_taken_again_and_a_forgotten_one_needs_a_person() -
         assert_eq!(open(&doris, &[("forgottenCommit", word)])?.resolve(&intent, &mut NoReplay)?, outcome);
     }
     Ok(())
+}
+
+#[test]
+fn a_forgotten_commit_that_is_skipped_is_a_possible_loss_in_the_status_and_the_metrics() -> Result<()> {
+    let doris = Doris::start(&COLUMNS)?;
+    let keys: String =
+        doris.keys().iter().map(|(key, value)| format!("agent.sinks.sink.{key} = {value}\n")).collect();
+    let sink = format!(
+        "agent.sinks.sink.\nagent.sinks.sink.type = doris\nagent.sinks.sink.channel = ch
+        agent.sinks.sink.format = json\nagent.sinks.sink.forgottenCommit = skip\n{keys}"
+    );
+    let agent = Agent::new(amend(BASELINE, &sink))?;
+    agent.mkdir("in")?;
+    leave_intent(&agent, &doris, &[r#"{"seq":1}"#, r#"{"seq":2}"#])?;
+    doris.time_out();
+    doris.forget();
+
+    let (running, port) = start_monitored(&agent)?;
+    status_when(&agent, "the count", |status| !status.sinks["sink"].possibly_lost.is_empty())?;
+    let metrics = ask(port, "GET /metrics/prometheus", None)?.body;
+    let series = r#"tailrace_sink_possibly_lost_total{sink="sink",channel="ch",what="possible_losses"} 2"#;
+    assert!(metrics.contains(series), "{metrics}");
+    running.terminate()?;
+    let text = String::from_utf8(agent.command(["status", "-f", "flume.conf"]).output()?.stdout)?;
+    assert!(text.contains("!           2  possible_losses"), "{text}");
+    Ok(())
+}
+
+/// Leaves the agent's channel as a crash between an intent and its commit does.
+fn leave_intent(agent: &Agent, doris: &Doris, bodies: &[&str]) -> Result<()> {
+    let config = tailrace_channel::Config::file(vec![agent.path("state/data")]);
+    let channel = tailrace_channel::LocalChannel::open(Arc::new(OsDisk), SimHost::new(1), config)?;
+    channel
+        .producer("src")
+        .put(&Deposit { batch: Batch::of(bodies), ..Deposit::default() }, Duration::ZERO)?;
+    let Resumed::Ready(mut lease) = channel.consumer("sink").resume()? else {
+        panic!("a new channel has no intent")
+    };
+    lease.take(bodies.len(), Duration::ZERO)?;
+    let prepared = prepare(&mut *open(doris, &[])?, bodies, &mut MemoryRecorder::default())?.prepared;
+    let counts = Counts::of(Fate::Delivered, bodies.len() as u64);
+    lease.intend(&plan(doris, &[])?.destination, Proposal { prepared, counts, dead_letters: None })?;
+    Ok(channel.close()?)
 }
 
 #[test]

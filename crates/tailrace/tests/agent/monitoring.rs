@@ -101,6 +101,8 @@ fn event_text_takes_the_token() -> Result<()> {
     }
     let open: Snapshot = serde_json::from_str(&ask(port, "GET /api/snapshot", None)?.body)?;
     assert!(!open.detailed && !open.errors.is_empty() && open.dead_letters[0].count == 1);
+    assert_eq!(open.dead_letters[0].reason, "a problem with a timestamp");
+    assert!(open.errors.iter().any(|error| error.message == "events became dead letters"), "{open:?}");
     for path in ["/api/snapshot", "/api/dead-letters", "/api/tap?component=sink"] {
         assert_eq!(ask(port, &format!("GET {path}"), Some("a-token-only-for-guess"))?.status, 401, "{path}");
     }
@@ -112,6 +114,21 @@ fn event_text_takes_the_token() -> Result<()> {
             .body
             .contains("source.src, channel.ch, sink.sink")
     );
+    Ok(())
+}
+
+#[test]
+fn an_error_is_shown_by_its_kind_whatever_words_it_holds() -> Result<()> {
+    let changes = "agent.sinks.sink.hdfs.path = file://${env:WORK}/json timed out/certificate";
+    let agent = Agent::new(amend(&amend(BASELINE, QUICK), changes))?;
+    agent.write("json timed out", "a file, where the sink needs a folder")?;
+    agent.write("in/a.log", "a\n")?;
+    let (running, port) = start_monitored(&agent)?;
+    let own = status_when(&agent, "the error", |status| status.sinks["sink"].failing_seconds.is_some())?;
+    let open: Value = serde_json::from_str(&ask(port, "GET /api/snapshot", None)?.body)?;
+    let shown = ["message", "kind", "fault"].map(|field| &open["errors"][0][field]);
+    assert_eq!(shown, ["no such file or folder", "not_found", "environment"], "{own:?}");
+    assert!(running.log().contains("retrying") && !running.log().contains("kind="), "{}", running.log());
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Each check is a short story, and ends with an audit of the channels.
 
-use tailrace_core::Error;
+use tailrace_core::ErrorKind;
 use tailrace_core::plan::Input;
 use tailrace_core::source::{Poll, Put};
 
@@ -159,7 +159,7 @@ fn stop(driver: &mut Driver) -> Result {
 /// A source that replies before the ack cannot know the outcome, so no clock is needed to catch it.
 fn acknowledgement(driver: &mut Driver) -> Result {
     driver.fed = LOT;
-    let refused = serve_client(driver, Some(Err(Error::retry("the channel is full"))))?;
+    let refused = serve_client(driver, Some(Err(ErrorKind::ChannelFull.retry("the channel is full"))))?;
     require(refused.is_err(), "the client heard of success although its put was refused")?;
     let unanswered = serve_client(driver, None)?;
     require(unanswered.is_err(), "the client heard of success although its ack was dropped")?;

@@ -12,9 +12,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tailrace_core::Result;
 use tailrace_core::source::{Backlog, Poll, Put, Source, SourceContext};
 use tailrace_core::stored::Stored;
-use tailrace_core::{ErrorKind, Result};
 
 use super::config::Config;
 use super::content::{Stat, file_time_now};
