@@ -58,7 +58,8 @@ impl OpenChannel {
         let mut last = self.last_stall.lock();
         if last.is_none_or(|last| now >= last + Duration::from_secs(60)) {
             *last = Some(now);
-            let (name, queued) = (&self.name, self.channel.status().queued);
+            let name = &self.name;
+            let queued = self.channel.status().queued;
             tracing::warn!(
                 kind = ErrorKind::ChannelFull.field(),
                 "channel \"{name}\" has no room, with {queued} events queued; the source waits for it"

@@ -61,18 +61,13 @@ impl Running {
     /// Stops what `plan` lacks or changes, and starts what it adds. After an error some of each may
     /// have happened, and applying the earlier plan again undoes it.
     pub fn apply(&mut self, plan: &AgentPlan, leftovers: Leftovers) -> Result<()> {
-        let is_kept = |channel: &OpenChannel| {
-            let new = plan.channels.get(&channel.name);
-            new.is_some_and(|new| {
-                new.fingerprint == channel.node.fingerprint && new.dir() == channel.node.dir()
-            })
-        };
-        let closing: BTreeSet<_> = self
-            .channels
-            .values()
-            .filter(|channel| !is_kept(channel))
-            .map(|channel| channel.name.clone())
-            .collect();
+        let mut closing = BTreeSet::new();
+        for (name, channel) in &self.channels {
+            let (old, new) = (&channel.node, plan.channels.get(name));
+            if new.is_none_or(|new| new.fingerprint != old.fingerprint || new.dir() != old.dir()) {
+                closing.insert(name.clone());
+            }
+        }
         let groups = group::by_channel(plan);
         self.gates.retain(|name, gate| groups.get(name) == Some(&gate.group));
 

@@ -1,5 +1,6 @@
 //! A thread that steps one driver.
 
+use std::mem::discriminant;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -16,6 +17,7 @@ pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// Where workers tell the agent that something has changed.
 #[derive(Default)]
 pub(crate) struct Board {
+    /// How many posts there were, and the first error that needs a person.
     state: Mutex<(u64, Option<Error>)>,
     changed: Condvar,
 }
@@ -76,8 +78,8 @@ impl<D: Send + 'static> Worker<D> {
     ) -> Result<Self> {
         let control =
             Arc::new(Control { state: Mutex::new((Mode::Run, Step::Busy)), changed: Condvar::new() });
-        let (shared, builder) =
-            (control.clone(), std::thread::Builder::new().name(label.replace(['"', '\0'], "")));
+        let shared = control.clone();
+        let builder = std::thread::Builder::new().name(label.replace(['"', '\0'], ""));
         let run = move || {
             let _span = span.entered();
             let outcome =
@@ -89,7 +91,11 @@ impl<D: Send + 'static> Worker<D> {
             let outcome = outcome.unwrap_or_else(|_| panicked());
             shared.state.lock().1 = Step::Done;
             board.post();
-            outcome.map_err(|error| board.fail(error.within(label))).ok().map(|()| driver)
+            if let Err(error) = outcome {
+                board.fail(error.within(label));
+                return None;
+            }
+            Some(driver)
         };
         Ok(Self { control, thread: builder.spawn(run).context(|| "cannot start a thread")? })
     }
@@ -128,10 +134,12 @@ impl Control {
         loop {
             let step = step(mode)?;
             let mut state = self.state.lock();
-            if state.0 == mode {
-                if std::mem::discriminant(&std::mem::replace(&mut state.1, step))
-                    != std::mem::discriminant(&step)
-                {
+            let (asked, last_step) = &mut *state;
+            // A step says nothing about a mode that was asked for while it ran.
+            if *asked == mode {
+                let is_news = discriminant(last_step) != discriminant(&step);
+                *last_step = step;
+                if is_news {
                     board.post();
                 }
                 match step {

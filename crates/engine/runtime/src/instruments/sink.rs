@@ -36,7 +36,9 @@ struct Metered {
 impl Metered {
     /// The driver drops a sink after any failure, so a further call shows that the checkpoint went well.
     fn go_on(&mut self, is_idle: bool) {
-        self.checkpoint.take().inspect(|took| self.meter.checkpointed(*took));
+        if let Some(took) = self.checkpoint.take() {
+            self.meter.checkpointed(took);
+        }
         if std::mem::take(&mut self.has_delivered)
             || (is_idle && !self.is_staging && !self.meter.owes_delivery())
         {
@@ -74,10 +76,13 @@ impl Sink for Metered {
         recorder: &mut dyn Recorder,
     ) -> Result<Prepared> {
         self.go_on(false);
-        self.meter.unstage().inspect(|staged| self.meter.update(|reading| reading.last_staged = *staged));
+        if let Some(staged) = self.meter.unstage() {
+            self.meter.update(|reading| reading.last_staged = staged);
+        }
         let (prepared, took) =
             self.meter.time(self.is_staging, || self.inner.prepare(checkpoint, last, recorder))?;
-        (self.checkpoint, self.has_delivered) = (Some(took), std::mem::take(&mut self.is_staging));
+        self.checkpoint = Some(took);
+        self.has_delivered = std::mem::take(&mut self.is_staging);
         Ok(prepared)
     }
 
