@@ -6,6 +6,7 @@
 mod avro;
 mod calls;
 mod client;
+mod copy;
 mod deflate;
 mod frame;
 #[cfg(test)]

@@ -5,6 +5,8 @@
 //! Towards Java they are sent as they are written. One write may take many calls, and if a later call
 //! fails, rolling back would repeat the earlier ones, for ever if the peer has room for only a few. So
 //! such a checkpoint goes ahead, with an intent that says from where on its events are still to be sent.
+//!
+//! Either way the events are sent again from the channel, or behind interceptors from a [copy](crate::copy).
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,9 +25,15 @@ use tailrace_net::Address;
 
 use crate::calls::Calls;
 use crate::client::Spread;
+use crate::copy::Copied;
 use crate::frame::Framing;
 use crate::hop::{Binding, Sender, Terms};
 use crate::link::{Dialect, Link, Peer};
+
+/// A checkpoint's events are in memory until they are sent.
+const CHECKPOINT_BYTES: usize = 8 << 20;
+/// Behind interceptors they are also in the intent, which should stay small.
+const COPIED_CHECKPOINT_BYTES: usize = 1 << 20;
 
 /// The `avro` sink.
 pub const AVRO_SINK: Component<SinkPlan> = Component {
@@ -116,6 +124,8 @@ pub enum Unsent {
     Hop(Binding),
     /// Those from this index on, in Flume's calls.
     From(u64),
+    /// One of the above, for events that interceptors gave out.
+    Intercepted(Box<Unsent>, Copied),
 }
 
 impl Stored for Unsent {
@@ -140,7 +150,10 @@ struct RpcSink {
     /// Why a call failed after others of this checkpoint had succeeded.
     failure: Option<Error>,
     hop: Sender,
-    has_written: bool,
+    /// The size of what was written since the last checkpoint.
+    written_bytes: usize,
+    /// Those events, if the channel does not have them.
+    intercepted: Vec<Batch>,
 }
 
 struct Connection {
@@ -174,7 +187,16 @@ impl RpcSink {
         let connection = Connection::open(&route.peer, &context)?;
         connection.announce(&route.peer);
         let (calls, hop) = (Calls::new(&route.peer), Sender::new(&*context.host));
-        Ok(Self { route, context, connection, calls, failure: None, hop, has_written: false })
+        Ok(Self {
+            route,
+            context,
+            connection,
+            calls,
+            failure: None,
+            hop,
+            written_bytes: 0,
+            intercepted: Vec::new(),
+        })
     }
 
     /// Replaces a connection that is old or was closed while idle. Nothing is in flight.
@@ -197,6 +219,23 @@ impl RpcSink {
             self.failure = calls(&mut self.calls, &mut self.connection.link).err();
         }
         self.failure.take_if(|_| self.calls.stored == 0).map_or(Ok(()), Err)
+    }
+
+    /// Ends the checkpoint's writes, and returns what the intent will have to send.
+    fn unsent(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Unsent>> {
+        let Connection { link, terms, .. } = &mut self.connection;
+        if let Some(terms) = *terms {
+            // The last moment at which another sink can take the events without a risk of repeats.
+            if link.is_closed() {
+                return Err(link.failure("it closed the connection"));
+            }
+            let (binding, changes) = self.hop.prepare(terms)?;
+            preparation.changes.extend(changes);
+            return Ok(Some(Unsent::Hop(binding)));
+        }
+        self.call(Calls::flush)?;
+        let stored = std::mem::take(&mut self.calls.stored);
+        Ok(self.failure.is_some().then_some(Unsent::From(stored)))
     }
 
     /// Sends an intent's events from index `from` on in Flume's calls.
@@ -225,8 +264,12 @@ impl Transactional for RpcSink {
     type Staged = Unsent;
 
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
-        if !std::mem::replace(&mut self.has_written, true) {
+        if self.written_bytes == 0 {
             self.refresh()?;
+        }
+        self.written_bytes += batch.size();
+        if self.context.is_intercepted {
+            self.intercepted.push(batch.clone());
         }
         match self.connection.terms {
             Some(terms) => self.hop.hold(batch, terms, recorder),
@@ -235,39 +278,45 @@ impl Transactional for RpcSink {
     }
 
     fn poll(&mut self, idle: bool, _: &mut dyn Recorder) -> Result<Urgency> {
+        let limit = if self.context.is_intercepted { COPIED_CHECKPOINT_BYTES } else { CHECKPOINT_BYTES };
         // What Java has stored is repeated by a crash until it is released.
-        Ok(if (idle && self.has_written) || self.calls.stored > 0 { Urgency::Now } else { Urgency::Normal })
+        let is_due = (idle && self.written_bytes > 0) || self.written_bytes >= limit || self.calls.stored > 0;
+        Ok(if is_due { Urgency::Now } else { Urgency::Normal })
     }
 
     fn prepare(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Unsent>> {
-        if !std::mem::take(&mut self.has_written) {
+        if std::mem::take(&mut self.written_bytes) == 0 {
             return Ok(None);
         }
-        let Connection { link, terms, .. } = &mut self.connection;
-        if let Some(terms) = *terms {
-            // The last moment at which another sink can take the events without a risk of repeats.
-            if link.is_closed() {
-                return Err(link.failure("it closed the connection"));
-            }
-            let (binding, changes) = self.hop.prepare(terms)?;
-            preparation.changes.extend(changes);
-            return Ok(Some(Unsent::Hop(binding)));
+        let intercepted = std::mem::take(&mut self.intercepted);
+        match self.unsent(preparation)? {
+            Some(unsent) if self.context.is_intercepted => Ok(Some(Unsent::Intercepted(
+                Box::new(unsent),
+                Copied::new(&intercepted, preparation.checkpoint)?,
+            ))),
+            unsent => Ok(unsent),
         }
-        self.call(Calls::flush)?;
-        let stored = std::mem::take(&mut self.calls.stored);
-        Ok(self.failure.is_some().then_some(Unsent::From(stored)))
     }
 
-    fn commit(&mut self, _: &Checkpoint, unsent: Unsent) -> Result<()> {
+    fn commit(&mut self, _: &Checkpoint, mut unsent: Unsent) -> Result<()> {
+        // This instance still holds the events, and has no need of the copy.
+        if let Unsent::Intercepted(inner, _) = unsent {
+            unsent = *inner;
+        }
         match unsent {
             Unsent::Hop(binding) => self.hop.commit(&binding, &mut self.connection.link),
             // The next instance resolves the intent by sending the rest.
-            Unsent::From(_) => self.failure.take().map_or(Ok(()), Err),
+            _ => self.failure.take().map_or(Ok(()), Err),
         }
     }
 
     fn resolve(&mut self, InDoubt { checkpoint, events }: InDoubt<'_>, unsent: Unsent) -> Result<Outcome> {
         match (unsent, self.connection.terms) {
+            (Unsent::Intercepted(unsent, mut copy), _) => {
+                if !copy.is_obsolete(events)? {
+                    return self.resolve(InDoubt { checkpoint, events: &mut copy }, *unsent);
+                }
+            }
             (Unsent::From(index), _) => self.call_again(checkpoint.number, index, events)?,
             (Unsent::Hop(binding), Some(terms)) => {
                 self.hop.resend(&binding, terms, events, &mut self.connection.link)?;

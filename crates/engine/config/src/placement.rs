@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tailrace_core::plan::{AgentPlan, InterceptorPlan, SinkNode};
+use tailrace_core::plan::{AgentPlan, Durability, InterceptorPlan, SinkNode};
 use tailrace_core::settings::Settings;
 
 const KEY: &str = "interceptors";
@@ -24,26 +24,31 @@ pub fn of_source(interceptors: &[(String, InterceptorPlan)], settings: &mut Sett
 pub fn of_sink(sink: &SinkNode, plan: &AgentPlan, rivals: &[&String], settings: &mut Settings) {
     let (interceptors, channel) = (&sink.plan.interceptors, &sink.channel);
     let Some((first, _)) = interceptors.first() else { return };
-    if sink.plan.replays {
-        let kind = &sink.plan.destination.kind;
+    let kind = &sink.plan.destination.kind;
+    let durability = plan.channels.get(channel).map(|node| node.plan.durability);
+    if sink.plan.replays && durability == Some(Durability::Volatile) {
         let message = format!(
-            "interceptor \"{first}\" cannot run on this {kind} sink, which after a crash sends the channel's \
-             events again as they are"
+            "interceptor \"{first}\" would make this {kind} sink write events to disk, and channel \"{channel}\" \
+             has persist = false"
         );
-        settings
-            .error(KEY, message)
-            .help("put it on a source, or on a sink of the agent that receives the events");
-    }
-    if let Some(broker) = plan.broker_of(channel) {
-        let message = format!(
-            "interceptor \"{first}\" cannot run on a sink of channel \"{channel}\", whose partitions move \
-             between agents"
-        );
-        settings.error(KEY, message).help(broker.alternative);
+        settings.error(KEY, message).help("put it on a source, or remove persist = false");
     }
     let mut seen = BTreeSet::new();
     for name in stateful(interceptors) {
-        if !seen.insert(name) {
+        if sink.plan.replays {
+            settings
+                .error(
+                    KEY,
+                    format!("interceptor \"{name}\" keeps state, so it cannot run on this {kind} sink"),
+                )
+                .help("put it on a sink of the agent that receives the events");
+        } else if let Some(broker) = plan.broker_of(channel) {
+            let message = format!(
+                "interceptor \"{name}\" keeps state, so it cannot run on a sink of channel \"{channel}\", whose \
+                 partitions move between agents"
+            );
+            settings.error(KEY, message).help(broker.alternative);
+        } else if !seen.insert(name) {
             settings.error(KEY, format!("interceptor \"{name}\" keeps state, so it can be listed only once"));
         } else if name.contains(['/', '.']) {
             settings.error(KEY, format!("\"{name}\" names a folder, so it cannot hold a slash or a dot"));

@@ -255,8 +255,8 @@ pub struct SinkPlan {
     pub flume_counters: Option<FlumeCounters>,
     /// How it cuts its output into files, if it writes any.
     pub output: Option<Output>,
-    /// Whether [`Sink::resolve`] reads the intent's events again. The channel holds them as they were
-    /// before any interceptor, so such a sink can have none.
+    /// Whether [`Sink::resolve`] reads the intent's events again. Behind interceptors its intents
+    /// then hold a copy of the events, and none of the interceptors may keep state.
     pub replays: bool,
     /// The interceptors in front of it by name, in order. The configuration fills this in.
     pub interceptors: Vec<(String, InterceptorPlan)>,

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tailrace_testkit::{Agent, Audit, BASELINE, Result, amend, free_port, run, workload};
 
 const DEDUP: &str = "interceptors = d\ninterceptors.d.type = dedup";
+const TIMESTAMP: &str = "interceptors = t\ninterceptors.t.type = timestamp";
 const WINDOW: &str = "interceptors = w\ninterceptors.w.type = window\ninterceptors.w.size = 1s
     interceptors.w.timeField = t\ninterceptors.w.valueFields = v";
 
@@ -179,9 +180,17 @@ fn check_names_what_cannot_work() -> Result<()> {
     let hop = "agent.sinks.sink.hdfs.\nagent.sinks.sink.type = avro\nagent.sinks.sink.hostname = 127.0.0.1
         agent.sinks.sink.port = 1";
     let rival = "agent.sinks = sink other\nagent.sinks.other.type = null\nagent.sinks.other.channel = ch";
+    let stamped_hop = amend(&with_sink(&[TIMESTAMP]), hop);
+    let volatile = "agent.channels.ch.\nagent.channels.ch.type = memory\nagent.channels.ch.persist = false";
     let cases = [
         (amend(BASELINE, on_source), false, "interceptor \"d\" keeps state, which is saved with a sink's"),
-        (amend(&with_sink(&[DEDUP]), hop), false, "interceptor \"d\" cannot run on this avro sink"),
+        (
+            amend(&with_sink(&[DEDUP]), hop),
+            false,
+            "interceptor \"d\" keeps state, so it cannot run on this avro sink",
+        ),
+        (amend(&stamped_hop, volatile), false, "channel \"ch\" has persist = false"),
+        (stamped_hop, true, "the hop is exactly once"),
         (with_sink(&[&DEDUP.replace("= d\n", "= d d\n")]), false, "can be listed only once"),
         (amend(&with_sink(&[DEDUP]), rival), true, "none of the events that sink \"other\" takes"),
     ];
@@ -194,10 +203,12 @@ fn check_names_what_cannot_work() -> Result<()> {
 
 #[cfg(feature = "kafka")]
 #[test]
-fn check_refuses_interceptors_behind_partitions_that_move() -> Result<()> {
+fn check_refuses_only_stateful_interceptors_behind_partitions_that_move() -> Result<()> {
     let kafka = "agent.channels.ch.\nagent.channels.ch.type = org.apache.flume.channel.kafka.KafkaChannel
         agent.channels.ch.kafka.bootstrap.servers = 127.0.0.1:1";
     let (has_passed, report) = check(&amend(&with_sink(&[DEDUP]), kafka))?;
     assert!(!has_passed && report.contains("whose partitions move"), "{report}");
+    let (has_passed, report) = check(&amend(&with_sink(&[TIMESTAMP]), kafka))?;
+    assert!(has_passed, "{report}");
     Ok(())
 }

@@ -19,7 +19,8 @@ pub struct Stored {
     pub cursors: BTreeMap<String, Cursor>,
     /// Stores events, but never says so.
     pub loses_replies: bool,
-    pub is_full: bool,
+    /// How many batches it has room for, if that is limited.
+    pub capacity: Option<usize>,
 }
 
 pub struct Collector {
@@ -111,7 +112,7 @@ impl Drop for Collector {
 impl Stored {
     fn put(&mut self, put: Put) {
         let ack = put.ack.unwrap();
-        if self.is_full {
+        if self.capacity.is_some_and(|capacity| self.batches.len() >= capacity) {
             return ack.send(Err(ErrorKind::Other.retry("full")));
         }
         self.cursors.extend(put.cursors);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tailrace_avro_thrift::{AVRO_SINK, AVRO_SOURCE};
-use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink, State, apply_changes};
+use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink, State, Urgency, apply_changes};
 use tailrace_core::testing::MemoryRecorder;
 use tailrace_core::{Batch, BatchBuilder, Repeat, Result};
 
@@ -188,6 +188,16 @@ fn a_sender_that_returns_after_a_year_with_a_commit_in_doubt_repeats_nothing() {
     other.send(&mut *sink, &["b"]).unwrap();
     crashed.start(&collector);
     assert_eq!(collector.bodies(), ["a", "b"]);
+}
+
+#[test]
+fn a_checkpoint_is_due_once_it_holds_8_mib() {
+    let (_collector, _, mut sink) = pair();
+    let (batch, mut recorder) = (Batch::of(vec![[b'x'; 1 << 15]; 32]), MemoryRecorder::default());
+    for mebibytes in 1..=8 {
+        sink.write(&batch, &mut recorder).unwrap();
+        assert_eq!(sink.poll(false, &mut recorder).unwrap() == Urgency::Now, mebibytes == 8);
+    }
 }
 
 #[test]

@@ -2,5 +2,6 @@
 
 mod collector;
 mod hop;
+mod intercepted;
 mod plain;
 mod refusals;

@@ -64,7 +64,7 @@ fn a_sink_follows_the_keys_of_flumes_client() {
 fn a_full_channel_fails_the_call() {
     for (source, kind) in [(&AVRO_SOURCE, "default"), (&THRIFT_SOURCE, "thrift")] {
         let collector = Collector::start(source, &[]);
-        collector.stored.lock().is_full = true;
+        collector.stored.lock().capacity = Some(0);
         let error = append(&collector, &[("client.type", kind)], b"a").unwrap_err();
         assert!(error.to_string().contains("its channel is full"), "{error}");
     }

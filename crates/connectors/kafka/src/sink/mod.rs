@@ -163,14 +163,13 @@ fn plan_of(config: Arc<Config>, exactly_once: bool, interval: Duration) -> SinkP
     }
 }
 
-/// Queues a batch, and returns whether any event was rejected.
+/// Queues a batch.
 fn send(
     producer: &mut Producer,
     encoding: &mut Encoding,
     batch: &Batch,
     recorder: &mut dyn Recorder,
-) -> Result<bool> {
-    let mut has_rejected = false;
+) -> Result<()> {
     for event in batch.iter() {
         let outcome = match encoding.record(event) {
             Ok(record) => producer.send(record)?,
@@ -178,10 +177,9 @@ fn send(
         };
         if let Err(why) = outcome {
             recorder.reject(event, &why.into());
-            has_rejected = true;
         }
     }
-    producer.check().map(|()| has_rejected)
+    producer.check()
 }
 
 #[test]

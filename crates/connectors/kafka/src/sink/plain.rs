@@ -53,7 +53,7 @@ impl Transactional for Plain {
         self.has_written = true;
         self.is_retrying = failed_topic.is_some();
         let Some(topic) = failed_topic else {
-            return send(producer, &mut self.encoding, batch, recorder).map(drop);
+            return send(producer, &mut self.encoding, batch, recorder);
         };
 
         let mut is_doubtful =
@@ -70,7 +70,7 @@ impl Transactional for Plain {
             producer.flush()?;
             *learned.failed_topic.lock() = None;
         }
-        send(producer, &mut self.encoding, &others, recorder).map(drop)
+        send(producer, &mut self.encoding, &others, recorder)
     }
 
     fn poll(&mut self, idle: bool, _recorder: &mut dyn Recorder) -> Result<Urgency> {

@@ -48,8 +48,6 @@ pub struct TransactionalSink {
     own: Option<Lane>,
     /// The lanes for a shared channel, by partition.
     claimed: BTreeMap<u32, Lane>,
-    /// Whether the last write rejected an event.
-    has_rejected: bool,
 }
 
 impl TransactionalSink {
@@ -61,7 +59,6 @@ impl TransactionalSink {
             remembered: None,
             own: None,
             claimed: BTreeMap::new(),
-            has_rejected: false,
         }
     }
 
@@ -103,15 +100,14 @@ impl Transactional for TransactionalSink {
         let lane = lane.ok_or_else(|| ErrorKind::Conflict.retry("the partition is not claimed"))?;
         self.encoding.note_input(batch, |topic, id| lane.producer.has_topic(topic, id))?;
         lane.begin()?;
-        self.has_rejected = send(&mut lane.producer, &mut self.encoding, batch, recorder)?;
-        Ok(())
+        send(&mut lane.producer, &mut self.encoding, batch, recorder)
     }
 
     /// Dead letters count only if the whole checkpoint commits. So a partition that has some ends the
     /// checkpoint, and commits last.
-    fn poll(&mut self, _idle: bool, _recorder: &mut dyn Recorder) -> Result<Urgency> {
+    fn poll(&mut self, _idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency> {
         self.lanes().try_for_each(Lane::renew_if_due)?;
-        let is_urgent = std::mem::take(&mut self.has_rejected) && self.claimed.len() > 1;
+        let is_urgent = recorder.has_rejected() && self.claimed.len() > 1;
         Ok(if is_urgent { Urgency::Now } else { Urgency::Normal })
     }
 

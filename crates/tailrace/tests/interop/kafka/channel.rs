@@ -62,6 +62,47 @@ fn a_dead_and_a_frozen_agents_partitions_are_taken_over() -> Result<()> {
     takeover::run(kafka, &[agent()?, agent()?, agent()?], 20_000)?.0.exactly_once()
 }
 
+#[cfg(feature = "script")]
+#[test]
+fn interceptors_that_drop_and_reject_leave_a_takeover_exact() -> Result<()> {
+    let kafka = Kafka::shared()?;
+    kafka.create("masked-out", 1)?;
+    let changes = format!(
+        r#"agent.sources
+        {CHANNEL}.parseAsFlumeEvent = false
+        {CHANNEL}.kafka.consumer.group.instance.id = one
+        {}
+        agent.sinks.sink.exactlyOnce = true
+        agent.sinks.sink.interceptors = mask
+        agent.sinks.sink.interceptors.mask.type = script
+        agent.sinks.sink.interceptors.mask.source = if .body == "drop" {{ abort }}; .body = string!(split(.body, "secret ")[1])"#,
+        kafka.component("agent.sinks.sink", "masked-out")
+    );
+    let (_, first) = on_topic(CHANNEL, "masked", 3, &changes)?;
+    let second = Agent::new(first.read("flume.conf")?)?;
+    let secrets = |numbers| -> String {
+        workload::lines(numbers).lines().map(|line| format!("secret {line}\n")).collect()
+    };
+    let dead_letters = |agent: &Agent| -> Result<usize> {
+        let mut show = agent.command(["dead-letters", "show", "-f", "flume.conf", "--format", "json"]);
+        Ok(String::from_utf8(tailrace_testkit::run(&mut show)?)?.lines().count())
+    };
+
+    // Nothing of these reaches the sink. Unless its markers move all the same, the next owner reads them again.
+    kafka.produce("masked", &"drop\nunfit\n".repeat(10))?;
+    let mut running = first.start()?;
+    running.wait_for("the offsets", || kafka.committed("masked").is_ok_and(|sum| sum == 20))?;
+    kafka.produce("masked", &secrets(0..5000))?;
+    running.kill()?;
+
+    kafka.produce("masked", &[secrets(5000..6000), "drop\nunfit\n".repeat(5)].concat())?;
+    second.run_until_idle()?;
+    kafka.produce("masked", &secrets(6000..7000))?;
+    first.run_until_idle()?;
+    assert_eq!([dead_letters(&first)?, dead_letters(&second)?], [10, 5]);
+    kafka.audit(7000, "masked-out")?.exactly_once()
+}
+
 #[test]
 fn files_stay_exact_when_agents_join_and_stop_cleanly() -> Result<()> {
     let changes = "agent.sources\nagent.channels.ch.parseAsFlumeEvent = false\nagent.sinks.sink.checkpointInterval = 1h";
