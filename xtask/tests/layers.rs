@@ -32,6 +32,29 @@ fn no_crate_depends_on_a_layer_above_it_or_on_another_connector() -> Result<()> 
     Ok(())
 }
 
+#[test]
+fn the_architectures_map_is_the_folder_tree() -> Result<()> {
+    let page = fs::read_to_string(workspace_root().join("ARCHITECTURE.md"))?;
+    let map = page.lines().skip_while(|line| *line != "crates/").skip(1);
+    let (mut drawn, mut layer) = (BTreeSet::new(), "");
+    for line in map.take_while(|line| line.starts_with(' ')) {
+        let folder = line.split_whitespace().next().unwrap();
+        if line.starts_with("    ") {
+            drawn.insert(workspace_root().join("crates").join(layer).join(folder));
+        } else {
+            layer = folder;
+        }
+    }
+    let mut present = BTreeSet::new();
+    for layer in fs::read_dir(workspace_root().join("crates"))? {
+        let folders = fs::read_dir(layer?.path())?.flatten().map(|entry| entry.path());
+        present.extend(folders.filter(|folder| folder.join("Cargo.toml").exists()));
+    }
+    assert!(!present.is_empty());
+    assert_eq!(drawn, present);
+    Ok(())
+}
+
 /// Both are folders under `crates`, such as `engine/core`.
 fn may_depend(user: &str, used: &str) -> bool {
     let layer = |folder: &'_ str| folder.split('/').next().unwrap().to_owned();
