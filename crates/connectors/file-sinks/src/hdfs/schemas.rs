@@ -41,7 +41,9 @@ pub(super) fn reader(
         let (address, kept) = clusters.iter().find(is_named).ok_or(io::ErrorKind::Unsupported)?;
         let mut kept = kept.lock();
         // A client that has failed is not kept.
-        let storage: Box<dyn Storage> = kept.take().map_or_else(|| open(address), Ok).map_err(classify)?;
+        let storage = kept.take().map_or_else(|| open(address), Ok);
+        // Whatever keeps a client from opening, such as a missing keytab, is no fault of the event's.
+        let storage: Box<dyn Storage> = storage.map_err(io::Error::other)?;
         let exists = storage.exists(&at.path).map_err(classify)?;
         let bytes = exists.then(|| storage.read_end(&at.path, limit)).transpose().map_err(classify)?;
         *kept = Some(storage);
@@ -62,4 +64,21 @@ fn classify(error: Error) -> io::Error {
         _ => io::ErrorKind::Other,
     };
     io::Error::new(kind, error)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_that_cannot_be_opened_makes_the_sink_wait() {
+        for kind in [ErrorKind::NotFound, ErrorKind::PermissionDenied] {
+            let (mut settings, hadoop) = (Settings::default(), HadoopConfig::default());
+            let format = Format::for_hdfs(&mut settings);
+            let output = Location::parse("hdfs://127.0.0.1:1/out", &hadoop).unwrap();
+            let open = move |_: &str| Err(kind.retry("cannot read the keytab"));
+            let read = reader(&mut settings, &format, &output, hadoop, open);
+            assert_eq!(read("hdfs://127.0.0.1:1/word.avsc", 100).unwrap_err().kind(), io::ErrorKind::Other);
+        }
+    }
 }

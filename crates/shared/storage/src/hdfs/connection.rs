@@ -171,7 +171,11 @@ fn kind_of(error: &HdfsError) -> ErrorKind {
             "DSQuotaExceededException" | "NSQuotaExceededException" => ErrorKind::NoSpace,
             _ => ErrorKind::Server,
         },
-        _ => ErrorKind::Server.unless_told_by(error),
+        _ => match ErrorKind::Server.unless_told_by(error) {
+            // These come from this host, as when its firewall denies a connection, and say nothing of the path.
+            ErrorKind::NotFound | ErrorKind::PermissionDenied => ErrorKind::Server,
+            kind => kind,
+        },
     }
 }
 
@@ -213,6 +217,22 @@ fn url(address: &str, hadoop: &HadoopConfig) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_name_node_can_blame_a_path() {
+        let thrown =
+            |class: &str| kind_of(&HdfsError::RPCError(format!("org.apache.{class}"), String::new()));
+        for class in ["FileNotFoundException", "ParentNotDirectoryException", "InvalidPathException"] {
+            assert_eq!(thrown(class), ErrorKind::NotFound);
+        }
+        assert_eq!(thrown("AccessControlException"), ErrorKind::PermissionDenied);
+        assert_eq!(thrown("StandbyException"), ErrorKind::Server);
+        let refused_login = HdfsError::FatalRPCError("AccessControlException".into(), String::new());
+        assert_eq!(kind_of(&refused_login), ErrorKind::Server);
+        for local in [std::io::ErrorKind::PermissionDenied, std::io::ErrorKind::NotFound] {
+            assert_eq!(kind_of(&HdfsError::IOError(local.into())), ErrorKind::Server);
+        }
+    }
 
     #[test]
     fn tells_name_services_from_hosts() {
