@@ -64,12 +64,7 @@ impl Api {
     /// The table's columns, as Doris describes them.
     pub fn columns(&mut self) -> Result<Vec<Value>> {
         let target = format!("{}/_schema", self.table);
-        let answer = self.call(Request {
-            method: Method::GET,
-            target,
-            headers: HeaderMap::new(),
-            body: Bytes::new(),
-        })?;
+        let answer = self.call(Method::GET, target, HeaderMap::new(), Bytes::new())?;
         let columns = answer["data"]["properties"].as_array().cloned();
         columns.ok_or_else(|| self.fault(format!("cannot describe the table: {}", complaint(&answer))))
     }
@@ -87,7 +82,7 @@ impl Api {
         ])?;
         headers.extend(self.options.clone());
         let target = format!("{}/_stream_load", self.table);
-        let answer = self.call(Request { method: Method::PUT, target, headers, body: rows })?;
+        let answer = self.call(Method::PUT, target, headers, rows)?;
         let report = Report::deserialize(&answer).ok().filter(|report| !report.status.is_empty());
         report.ok_or_else(|| self.fault(format!("refused a load: {}", complaint(&answer))))
     }
@@ -96,7 +91,7 @@ impl Api {
     pub fn end(&mut self, transaction: i64, operation: &'static str) -> Result<Ending> {
         let headers = headers(&[("txn_id", &transaction.to_string()), ("txn_operation", operation)])?;
         let target = format!("{}/_stream_load_2pc", self.database);
-        let answer = self.call(Request { method: Method::PUT, target, headers, body: Bytes::new() })?;
+        let answer = self.call(Method::PUT, target, headers, Bytes::new())?;
         // Doris gives these outcomes no code of their own.
         let message = answer["msg"].as_str().unwrap_or_default().to_ascii_lowercase();
         let says = |words: &str| message.contains(&format!("transaction [{transaction}] {words}"));
@@ -117,7 +112,8 @@ impl Api {
     }
 
     /// Follows redirects with the login, which an HTTP library would drop on the way to another host.
-    fn call(&mut self, mut request: Request) -> Result<Value> {
+    fn call(&mut self, method: Method, target: String, headers: HeaderMap, body: Bytes) -> Result<Value> {
+        let mut request = Request { method, target, headers, body };
         let mut response = self.client.send(&request)?;
         for _ in 0..REDIRECTS_MAX {
             let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());

@@ -48,12 +48,12 @@ impl Folders {
     /// Makes and records the folders of those files that are not yet made.
     pub fn provide<'a>(
         &mut self,
-        files: impl Iterator<Item = &'a Draft>,
+        files: impl IntoIterator<Item = &'a Draft>,
         affixes: &Affixes,
         storage: &dyn Storage,
         recorder: &mut dyn Recorder,
     ) -> Result<()> {
-        let wanted = files.filter(|file| !file.is_made()).map(|file| split(&file.working_path).0);
+        let wanted = files.into_iter().filter(|file| !file.is_made()).map(|file| split(&file.working_path).0);
         let new: BTreeSet<_> = wanted.filter(|dir| !self.ready.contains_key(*dir)).collect();
         if new.is_empty() {
             return Ok(());

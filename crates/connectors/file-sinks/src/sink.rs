@@ -162,12 +162,7 @@ impl FileSink {
             let rest = events.slice(count..events.len());
             let part = events.slice(0..count);
             if file.would_overflow(&part) {
-                self.folders.provide(
-                    [&*file].into_iter(),
-                    &self.working.affixes,
-                    &*self.storage,
-                    recorder,
-                )?;
+                self.folders.provide([&*file], &self.working.affixes, &*self.storage, recorder)?;
                 file.make(&*self.storage)?;
             }
             file.write(&part)?;

@@ -10,7 +10,7 @@ use tailrace_storage::{Access, HadoopConfig, Location, join};
 
 use crate::hive::Hive;
 use crate::place::{Kind, Place, http_url};
-use crate::pointers::PointerCatalog;
+use crate::pointers::{PointerCatalog, Pointers};
 use crate::rest::{Login, Rest};
 use crate::sql::{Postgres, SqlPointers, Sqlite};
 use crate::{Catalog, Files};
@@ -74,7 +74,7 @@ impl CatalogConfig {
             settings.error("catalogTimeout", "catalogTimeout must be above 0");
         }
 
-        let is_rest = kind == Some(Some(Kind::Rest)) || matches!(stated, Some(Ok(Place::Rest(_))));
+        let is_rest = kind == Some(Some(Kind::REST)) || matches!(stated, Some(Ok(Place::Rest(_))));
         let name = if is_rest { warehouse.clone().unwrap_or_default() } else { name };
         let folder = if is_rest { None } else { warehouse };
         // A local warehouse needs the XML only for a table that is elsewhere.
@@ -121,25 +121,20 @@ impl CatalogConfig {
 
     fn connect(&self, may_create: bool) -> Result<Arc<dyn Catalog>> {
         let (files, name, warehouse) = (Files::new(self.access.clone()), &*self.name, self.warehouse.clone());
-        Ok(match &self.place {
+        let pointers: Box<dyn Pointers> = match &self.place {
             Place::Sqlite(path) => {
-                let pointers =
-                    SqlPointers::open(Sqlite::open(path, may_create)?, name, warehouse, may_create)?;
-                Arc::new(PointerCatalog::new(pointers, files))
+                Box::new(SqlPointers::open(Sqlite::open(path, may_create)?, name, warehouse, may_create)?)
             }
             Place::Postgres(database) => {
                 let database = (**database).clone().with_login(self.user.clone(), self.password.clone());
-                let pointers = SqlPointers::open(Postgres::new(database), name, warehouse, may_create)?;
-                Arc::new(PointerCatalog::new(pointers, files))
+                Box::new(SqlPointers::open(Postgres::new(database), name, warehouse, may_create)?)
             }
+            Place::Hive(servers) => Box::new(Hive::new(servers.clone(), warehouse, self.timeout)),
             Place::Rest(uri) => {
-                let warehouse = Some(name).filter(|name| !name.is_empty());
-                Arc::new(Rest::open(uri, warehouse, &self.login, self.timeout, files)?)
+                return Ok(Arc::new(Rest::open(uri, name, &self.login, self.timeout, files)?));
             }
-            Place::Hive(servers) => {
-                Arc::new(PointerCatalog::new(Hive::new(servers.clone(), warehouse, self.timeout), files))
-            }
-        })
+        };
+        Ok(Arc::new(PointerCatalog::new(pointers, files)))
     }
 }
 
@@ -203,22 +198,22 @@ fn place(
             }
             return place;
         }
-        (None, None | Some(Kind::Sqlite), Some(at)) if at.is_local() => {
+        (None, None | Some(Kind::SQLITE), Some(at)) if at.is_local() => {
             return Place::Sqlite(join(&at.path, "catalog.db").into());
         }
         (Some(Ok(place)), ..) => {
-            (URI, format!("{URI} is that of a {} catalog, which catalog does not say", place.kind()))
+            (URI, format!("{URI} is that of a {} catalog, which catalog does not say", place.kind().name))
         }
         (Some(Err(why)), ..) => (URI, format!("{URI} cannot be used: {why}")),
-        (None, None | Some(Kind::Sqlite), None) => {
+        (None, None | Some(Kind::SQLITE), None) => {
             (WAREHOUSE, format!("{WAREHOUSE} is required, unless {URI} names a catalog"))
         }
-        (None, None | Some(Kind::Sqlite), Some(_)) => (
+        (None, None | Some(Kind::SQLITE), Some(_)) => (
             WAREHOUSE,
             format!("a SQLite catalog must be on the local disk; set {URI} = jdbc:sqlite:/DIR/catalog.db"),
         ),
         (None, Some(kind), _) => {
-            ("catalog", format!("a {kind} catalog needs {URI}, such as {}", kind.example()))
+            ("catalog", format!("a {} catalog needs {URI}, such as {}", kind.name, kind.example))
         }
     };
     settings.error(key, message);

@@ -5,7 +5,8 @@ use std::fmt;
 use tailrace_core::{Error, ErrorKind, printable};
 
 /// Why a commit returned no table.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}", Error::from(self.clone()))]
 pub enum CommitError {
     /// It was not applied, because the table has changed or is gone. Load it and try again.
     Conflict(Error),
@@ -27,14 +28,6 @@ impl CommitError {
     }
 }
 
-impl fmt::Display for CommitError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Error::from(self.clone()).fmt(formatter)
-    }
-}
-
-impl std::error::Error for CommitError {}
-
 impl From<CommitError> for Error {
     fn from(error: CommitError) -> Self {
         match error {
@@ -44,17 +37,7 @@ impl From<CommitError> for Error {
     }
 }
 
-/// Gets back an error of ours that passed through the Iceberg library. Any other is retryable.
+/// An error of the Iceberg library, as a retryable one of ours.
 pub fn from_iceberg(error: iceberg::Error) -> Error {
-    let mut causes = std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
-    let ours = causes.find_map(|cause| cause.downcast_ref::<Error>()).cloned();
-    ours.unwrap_or_else(|| {
-        ErrorKind::Other.unless_told_by(&error).retry(printable(format!("{:.600}", error.to_string())))
-    })
-}
-
-pub(crate) fn to_iceberg(error: Error) -> iceberg::Error {
-    iceberg::Error::new(iceberg::ErrorKind::Unexpected, "storage failed")
-        .with_retryable(error.is_retryable())
-        .with_source(error)
+    ErrorKind::Other.unless_told_by(&error).retry(printable(format!("{:.600}", error.to_string())))
 }

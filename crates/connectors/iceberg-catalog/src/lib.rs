@@ -22,7 +22,6 @@
 //! assert!(matches!(catalog.commit(&base, vec![], vec![update]), Err(CommitError::Conflict(_))));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
-#![allow(unexpected_cfgs, reason = "typetag expands to a list of systems, some unknown to this compiler")]
 
 mod config;
 mod error;
@@ -37,10 +36,11 @@ use std::sync::Arc;
 
 pub use config::CatalogConfig;
 pub use error::{CommitError, from_iceberg};
-pub use files::{Files, Listed, NewFile};
+pub use files::{Files, NewFile, in_memory};
 use iceberg::spec::TableMetadata;
 use iceberg::{NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
 use tailrace_core::Result;
+pub use tailrace_storage::Entry;
 
 /// The longest namespace or table name that the SQL catalogs' columns and a folder's name can hold.
 const NAME_BYTES_MAX: usize = 255;

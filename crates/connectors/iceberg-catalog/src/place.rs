@@ -1,6 +1,5 @@
 //! Where a catalog is, from its URI.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
@@ -12,12 +11,12 @@ const HIVE_PORT: u16 = 9083;
 /// What has a meaning in an address, or to those who add to one.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'%');
 
+/// A kind of catalog, as messages describe it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Sqlite,
-    Postgres,
-    Rest,
-    Hive,
+pub(crate) struct Kind {
+    pub name: &'static str,
+    /// The form of its URI.
+    pub example: &'static str,
 }
 
 #[derive(Clone)]
@@ -29,36 +28,21 @@ pub(crate) enum Place {
 }
 
 impl Kind {
+    pub const SQLITE: Self = Self { name: "SQLite", example: "jdbc:sqlite:/DIR/catalog.db" };
+    pub const POSTGRES: Self = Self { name: "PostgreSQL", example: "jdbc:postgresql://HOST/DATABASE" };
+    pub const REST: Self = Self { name: "REST", example: "https://HOST:8181" };
+    pub const HIVE: Self = Self { name: "Hive", example: "thrift://HOST:9083" };
+
     /// `None` for a word that leaves the choice to the URI.
     pub fn parse(text: &str) -> Result<Option<Self>, String> {
         match text.to_ascii_lowercase().as_str() {
-            "sqlite" => Ok(Some(Self::Sqlite)),
-            "postgresql" | "postgres" => Ok(Some(Self::Postgres)),
-            "rest" => Ok(Some(Self::Rest)),
-            "hive" | "hms" => Ok(Some(Self::Hive)),
+            "sqlite" => Ok(Some(Self::SQLITE)),
+            "postgresql" | "postgres" => Ok(Some(Self::POSTGRES)),
+            "rest" => Ok(Some(Self::REST)),
+            "hive" | "hms" => Ok(Some(Self::HIVE)),
             "jdbc" | "sql" => Ok(None),
             _ => Err("it must be one of sqlite, postgresql, rest, hive".into()),
         }
-    }
-
-    pub fn example(self) -> &'static str {
-        match self {
-            Self::Sqlite => "jdbc:sqlite:/DIR/catalog.db",
-            Self::Postgres => "jdbc:postgresql://HOST/DATABASE",
-            Self::Rest => "https://HOST:8181",
-            Self::Hive => "thrift://HOST:9083",
-        }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Sqlite => "SQLite",
-            Self::Postgres => "PostgreSQL",
-            Self::Rest => "REST",
-            Self::Hive => "Hive",
-        })
     }
 }
 
@@ -98,10 +82,10 @@ impl Place {
 
     pub fn kind(&self) -> Kind {
         match self {
-            Self::Sqlite(_) => Kind::Sqlite,
-            Self::Postgres(_) => Kind::Postgres,
-            Self::Rest(_) => Kind::Rest,
-            Self::Hive(_) => Kind::Hive,
+            Self::Sqlite(_) => Kind::SQLITE,
+            Self::Postgres(_) => Kind::POSTGRES,
+            Self::Rest(_) => Kind::REST,
+            Self::Hive(_) => Kind::HIVE,
         }
     }
 

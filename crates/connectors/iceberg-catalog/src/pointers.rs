@@ -3,13 +3,12 @@
 
 use std::collections::HashMap;
 
-use futures::FutureExt;
 use iceberg::spec::{MetadataLog, TableMetadata, TableMetadataBuildResult, TableMetadataBuilder};
 use iceberg::{MetadataLocation, NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
 use parking_lot::Mutex;
-use tailrace_core::{ErrorKind, Result};
+use tailrace_core::{Context, ErrorKind, Result};
 
-use crate::{Catalog, CommitError, Files, Loaded, from_iceberg};
+use crate::{Catalog, CommitError, Files, Loaded, from_iceberg, in_memory};
 
 const DELETE_AFTER_COMMIT: &str = "write.metadata.delete-after-commit.enabled";
 /// How many tables' metadata is kept parsed.
@@ -33,15 +32,15 @@ pub(crate) trait Pointers: Send + Sync {
     fn swap(&self, base: &Loaded, next: &Loaded) -> Result<(), CommitError>;
 }
 
-pub(crate) struct PointerCatalog<P> {
-    pointers: P,
+pub(crate) struct PointerCatalog {
+    pointers: Box<dyn Pointers>,
     files: Files,
     /// A metadata file never changes, so it is read only when its table's pointer has moved.
     cached: Mutex<HashMap<TableIdent, Loaded>>,
 }
 
-impl<P: Pointers> PointerCatalog<P> {
-    pub fn new(pointers: P, files: Files) -> Self {
+impl PointerCatalog {
+    pub fn new(pointers: Box<dyn Pointers>, files: Files) -> Self {
         Self { pointers, files, cached: Mutex::default() }
     }
 
@@ -59,8 +58,7 @@ impl<P: Pointers> PointerCatalog<P> {
         {
             return Ok(table.clone());
         }
-        let metadata = finish(TableMetadata::read_from(&self.files.file_io(), location))
-            .map_err(|cause| cause.within(format!("cannot load {ident}")))?;
+        let metadata = self.files.read_metadata(location).context(|| format!("cannot load {ident}"))?;
         Ok(self.remember(Loaded::new(ident, metadata, location.to_owned(), &self.files)))
     }
 
@@ -73,12 +71,14 @@ impl<P: Pointers> PointerCatalog<P> {
         point: impl FnOnce(&Loaded) -> Result<(), CommitError>,
     ) -> Result<Loaded, CommitError> {
         let next = Loaded::new(ident, metadata, location.to_string(), &self.files);
-        let written = finish(next.metadata.write_to(&self.files.file_io(), location));
+        let path = &next.metadata_location;
+        let encoded = in_memory(path, async |memory| next.metadata.write_to(memory, location).await);
+        let written = encoded.and_then(|(bytes, ())| self.files.write(path, &bytes));
         match written.map_err(CommitError::Failed).and_then(|()| point(&next)) {
             Ok(()) => Ok(self.remember(next)),
             Err(error @ CommitError::Unknown(_)) => Err(error),
             Err(error) => {
-                self.discard(&next.metadata_location);
+                self.discard(path);
                 Err(error)
             }
         }
@@ -100,7 +100,7 @@ impl<P: Pointers> PointerCatalog<P> {
     }
 }
 
-impl<P: Pointers> Catalog for PointerCatalog<P> {
+impl Catalog for PointerCatalog {
     fn load(&self, ident: &TableIdent) -> Result<Option<Loaded>> {
         let (mut pointer, mut attempts) = (self.pointers.get(ident)?, 1);
         while let Some(location) = pointer {
@@ -171,11 +171,4 @@ fn apply(
         Err(_) => MetadataLocation::try_new_with_metadata(&built.metadata)?,
     };
     Ok((built, location))
-}
-
-/// Runs a call on [`Files::file_io`], which never waits. An executor would refuse to run inside another.
-fn finish<T>(call: impl Future<Output = iceberg::Result<T>>) -> Result<T> {
-    call.now_or_never()
-        .ok_or_else(|| ErrorKind::Bug.retry("the metadata file was not ready"))?
-        .map_err(from_iceberg)
 }

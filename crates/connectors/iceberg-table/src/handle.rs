@@ -28,6 +28,8 @@ pub(crate) struct Handle {
 #[derive(Clone)]
 pub(crate) struct View {
     pub loaded: Loaded,
+    /// The clock for a snapshot that is put on top of it.
+    pub host: Arc<dyn Host>,
     manifests: Option<Arc<[ManifestFile]>>,
     /// Someone else has committed of late, so it pays to load before trying.
     contended: bool,
@@ -86,7 +88,7 @@ impl Handle {
     pub fn new(catalog: Arc<dyn Catalog>, loaded: Loaded, host: Arc<dyn Host>) -> Result<Self> {
         let ident = loaded.ident.clone();
         check_version(&loaded).map_err(|error| named(&ident, error))?;
-        let view = Mutex::new(View { loaded, manifests: None, contended: false });
+        let view = Mutex::new(View { loaded, host: host.clone(), manifests: None, contended: false });
         Ok(Self { catalog, ident, host, view })
     }
 
@@ -110,13 +112,6 @@ impl Handle {
     /// Puts the table's name in front of an error.
     pub fn name(&self, error: Error) -> Error {
         named(&self.ident, error)
-    }
-
-    /// An id for a new snapshot, or for a claim.
-    pub fn new_id(&self) -> i64 {
-        // Not from the host, whose numbers two simulated agents may share.
-        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-        ((high ^ low) >> 1).max(1) as i64
     }
 
     /// Asks `decide` what to do, again after every attempt that was not seen to succeed.

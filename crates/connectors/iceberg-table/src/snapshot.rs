@@ -30,8 +30,7 @@ impl Amount {
     }
 }
 
-/// A snapshot that has no parent yet. The default adds nothing, and serves as a fence: it moves the
-/// main branch, so no commit that was sent earlier can still be applied.
+/// A snapshot that has no parent yet.
 #[derive(Default)]
 pub(crate) struct Draft {
     pub id: i64,
@@ -46,8 +45,14 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
+    /// A snapshot that adds no files. It moves the main branch, so no commit that was sent earlier can still be
+    /// applied.
+    pub fn fence(properties: HashMap<String, String>) -> Self {
+        Self { id: new_id(), properties, ..Self::default() }
+    }
+
     /// Writes a manifest list on top of `view`, and returns the commit that makes it current.
-    pub fn on(&self, view: &mut View, now_ms: i64) -> Result<Change> {
+    pub fn on(&self, view: &mut View) -> Result<Change> {
         let table = view.loaded.metadata.clone();
         let (parent, sequence) = (table.current_snapshot(), table.next_sequence_number());
         let path = Names::of(&table).avro(Purpose::Snapshot);
@@ -55,7 +60,7 @@ impl Draft {
             .with_snapshot_id(self.id)
             .with_parent_snapshot_id(parent.map(|parent| parent.snapshot_id()))
             .with_sequence_number(sequence)
-            .with_timestamp_ms(now_ms.max(table.last_updated_ms()))
+            .with_timestamp_ms(view.host.unix_millis().max(table.last_updated_ms()))
             .with_manifest_list(path.clone())
             .with_summary(self.summary(parent.map(|parent| parent.summary())))
             .with_schema_id(table.current_schema_id())
@@ -115,4 +120,11 @@ impl Draft {
         }
         Summary { operation: self.operation.clone(), additional_properties: summary }
     }
+}
+
+/// An id for a new snapshot, or for a claim.
+pub(crate) fn new_id() -> i64 {
+    // Not from the host, whose numbers two simulated agents may share.
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    ((high ^ low) >> 1).max(1) as i64
 }

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use iceberg::spec::{
-    ByteBuf, DataFile, FieldSummary, ManifestContentType, ManifestFile, UNASSIGNED_SEQUENCE_NUMBER,
-};
+use iceberg::spec::{DataFile, FieldSummary, ManifestContentType, ManifestFile, UNASSIGNED_SEQUENCE_NUMBER};
 use serde::{Deserialize, Serialize};
 use tailrace_core::Result;
 
@@ -15,8 +13,8 @@ use crate::{Layout, Marker, manifests};
 /// versioned value.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Staged {
-    /// What the table must show for this writer.
-    pub(crate) base: Marker,
+    /// The sink's marker until this is committed, which the table must show.
+    pub base: Marker,
     pub(crate) snapshot: i64,
     pub(crate) checkpoint: u64,
     pub(crate) manifest: Option<StagedManifest>,
@@ -39,24 +37,11 @@ pub(crate) struct StagedManifest {
     length: i64,
     spec_id: i32,
     pub amount: Amount,
-    partitions: Vec<Range>,
-}
-
-/// The values of one partition field.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-struct Range {
-    has_null: bool,
-    has_nan: Option<bool>,
-    lower: Option<ByteBuf>,
-    upper: Option<ByteBuf>,
+    /// A test below pins the order of the library's fields, since they are stored by position.
+    partitions: Vec<FieldSummary>,
 }
 
 impl Staged {
-    /// The sink's marker until this is committed.
-    pub fn base(&self) -> Marker {
-        self.base
-    }
-
     /// The sink's marker once this is committed.
     pub fn marker(&self) -> Marker {
         Marker { table: self.base.table, turn: self.base.turn + 1, snapshot: self.snapshot }
@@ -71,30 +56,12 @@ impl StagedManifest {
         let entries: Vec<_> = files.into_iter().map(|file| manifests::added(file, snapshot, None)).collect();
         let written =
             manifests::write(&layout.files, &path, snapshot, (&layout.schema, &layout.spec), &entries)?;
-        let range = |field: FieldSummary| Range {
-            has_null: field.contains_null,
-            has_nan: field.contains_nan,
-            lower: field.lower_bound,
-            upper: field.upper_bound,
-        };
-        let partitions = written.partitions.into_iter().flatten().map(range).collect();
-        Ok(Self {
-            path,
-            length: written.manifest_length,
-            spec_id: written.partition_spec_id,
-            amount,
-            partitions,
-        })
+        let ManifestFile { manifest_length: length, partition_spec_id: spec_id, partitions, .. } = written;
+        Ok(Self { path, length, spec_id, amount, partitions: partitions.unwrap_or_default() })
     }
 
     /// Its entry in a manifest list.
     pub fn entry(&self, snapshot: i64) -> ManifestFile {
-        let summary = |range: Range| FieldSummary {
-            contains_null: range.has_null,
-            contains_nan: range.has_nan,
-            lower_bound: range.lower,
-            upper_bound: range.upper,
-        };
         ManifestFile {
             manifest_path: self.path.clone(),
             manifest_length: self.length,
@@ -109,7 +76,7 @@ impl StagedManifest {
             added_rows_count: Some(self.amount.rows),
             existing_rows_count: Some(0),
             deleted_rows_count: Some(0),
-            partitions: Some(self.partitions.iter().cloned().map(summary).collect()),
+            partitions: Some(self.partitions.clone()),
             key_metadata: None,
             first_row_id: None,
         }
@@ -126,7 +93,8 @@ impl tailrace_core::stored::Stored for Staged {
 fn the_released_encoding_is_read() {
     use tailrace_core::stored::Stored;
     let bytes = b"\x01\x09\x02\x08\x0a\x07\x01\x01m\x06\x00\x01\x02\x03\x01\x01\x00\x01\x01a\x00\x01\x01k\x02\x03\x04";
-    let range = Range { has_null: true, has_nan: None, lower: Some(ByteBuf::from(*b"a")), upper: None };
+    let range =
+        FieldSummary { contains_null: true, lower_bound: Some(b"a".to_vec().into()), ..Default::default() };
     let amount = Amount { files: 1, rows: 2, bytes: 3 };
     let expected = Staged {
         base: Marker { table: 9, turn: 2, snapshot: 4 },

@@ -14,7 +14,7 @@ use crate::handle::{Decision, Handle};
 use crate::names::Purpose;
 use crate::options::DELETE_OLD_METADATA;
 use crate::progress::{self, Offset, Progress};
-use crate::snapshot::Draft;
+use crate::snapshot::{Draft, new_id};
 use crate::staged::{Advance, StagedManifest};
 use crate::upkeep::Background;
 use crate::{Layout, Marker, Staged, TableOptions, columns, manifests, mismatch};
@@ -98,9 +98,7 @@ impl Table {
         mut wanted: impl FnMut(&TableMetadata) -> Result<Vec<NestedFieldRef>>,
     ) -> Result<Loaded> {
         let mut decide = |table: &TableMetadata| columns::grow(table, &wanted(table)?, properties);
-        self.handle
-            .transact(|view| decide(&view.loaded.metadata))
-            .map_err(|error| self.handle.name(error))?;
+        self.named(|| self.handle.transact(|view| decide(&view.loaded.metadata)))?;
         Ok(self.loaded())
     }
 
@@ -111,7 +109,7 @@ impl Table {
 
     /// Fences the partition's former owner and returns the offset from which to go on.
     pub fn claim(&mut self, claim: &Claim) -> Result<u64> {
-        let (key, owner) = (progress::offset_key(&claim.log, claim.partition), self.handle.new_id());
+        let (key, owner) = (progress::offset_key(&claim.log, claim.partition), new_id());
         let offset = self.named(|| {
             self.handle.transact(|view| {
                 let offset = match progress::read::<Offset>(&view.loaded.metadata, &key)? {
@@ -119,8 +117,7 @@ impl Table {
                     stored => stored.map_or(claim.offset, |stored| stored.offset),
                 };
                 let properties = [(key.clone(), progress::encode(Offset { offset, owner })?)].into();
-                let fence = Draft { id: self.handle.new_id(), properties, ..Draft::default() };
-                Ok(Decision::Commit(fence.on(view, self.now_ms())?, offset))
+                Ok(Decision::Commit(Draft::fence(properties).on(view)?, offset))
             })
         })?;
         self.claims.insert(claim.partition, (key, Offset { offset, owner }));
@@ -147,7 +144,7 @@ impl Table {
                     ErrorKind::Bug.retry("a data file was named for another commit, and could be swept away")
                 );
             }
-            let snapshot = self.handle.new_id();
+            let snapshot = new_id();
             let manifest =
                 if files.is_empty() { None } else { Some(StagedManifest::write(layout, snapshot, files)?) };
             let advances = self.advances(checkpoint)?;
@@ -191,11 +188,8 @@ impl Table {
             self.fence(staged)
         })?;
         if standing == Standing::Open {
-            tracing::warn!(
-                "table {}: files of checkpoint {} were deleted before its commit",
-                self.handle.ident,
-                staged.checkpoint
-            );
+            let (table, number) = (&self.handle.ident, staged.checkpoint);
+            tracing::warn!("table {table}: files of checkpoint {number} were deleted before its commit");
         }
         self.conclude(staged, standing)
     }
@@ -233,7 +227,7 @@ impl Table {
         self.handle.transact(|view| match self.standing(&view.loaded.metadata, staged)? {
             Standing::Open => {
                 let draft = self.draft(&view.loaded.metadata, staged)?;
-                Ok(Decision::Commit(draft.on(view, self.now_ms())?, Standing::Committed))
+                Ok(Decision::Commit(draft.on(view)?, Standing::Committed))
             }
             settled => Ok(Decision::Leave(settled)),
         })
@@ -242,10 +236,7 @@ impl Table {
     /// Makes sure that no earlier attempt at `staged` can land after this returns.
     fn fence(&self, staged: &Staged) -> Result<Standing> {
         self.handle.transact(|view| match self.standing(&view.loaded.metadata, staged)? {
-            Standing::Open => {
-                let fence = Draft { id: self.handle.new_id(), ..Draft::default() };
-                Ok(Decision::Commit(fence.on(view, self.now_ms())?, Standing::Open))
-            }
+            Standing::Open => Ok(Decision::Commit(Draft::fence(HashMap::new()).on(view)?, Standing::Open)),
             settled => Ok(Decision::Leave(settled)),
         })
     }
@@ -271,7 +262,7 @@ impl Table {
             turn: staged.marker().turn,
             checkpoint: staged.checkpoint,
             snapshot: staged.snapshot,
-            at: self.now_ms().max(table.last_updated_ms()),
+            at: self.context.host.unix_millis().max(table.last_updated_ms()),
             upkeep: self.options.upkeep.enabled,
         };
         let mut draft = Draft { id: staged.snapshot, ..Draft::default() };
@@ -302,12 +293,10 @@ impl Table {
     fn compare(&self, remembered: Marker, found: Marker) -> Result<()> {
         compare(remembered, Some(found), || {
             if self.options.accepted_state == Some(mismatch::state_name(found)) {
-                return Verdict::Excuse(format!(
-                    "table {}: going on as acceptTableState asks",
-                    self.handle.ident
-                ));
+                Verdict::Excuse(format!("table {}: going on as acceptTableState asks", self.handle.ident))
+            } else {
+                Verdict::Stop(mismatch::explain(remembered, found))
             }
-            Verdict::Stop(mismatch::explain(remembered, found))
         })
     }
 
@@ -317,10 +306,6 @@ impl Table {
 
     fn next_purpose(&self) -> Result<Purpose> {
         Ok(Purpose::Append { writer: self.writer, turn: self.base()?.turn })
-    }
-
-    fn now_ms(&self) -> i64 {
-        self.context.host.unix_millis()
     }
 
     fn named<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use iceberg::spec::DataFile;
 use tailrace_core::sink::Checkpoint;
 use tailrace_core::{Count, ErrorKind, Event, Result, Tally};
-use tailrace_iceberg_table::{Layout, Staged, Table};
+use tailrace_iceberg_table::{Layout, Table};
 use tailrace_rows::Misfit;
 
 use crate::builders::Builders;
 use crate::columns;
 use crate::config::Config;
+use crate::intent::Append;
 use crate::pool::{Pool, Task};
 use crate::run::Run;
 use crate::tables::{Obstacle, Open};
@@ -30,6 +31,8 @@ pub(crate) enum Try {
 
 /// The files that a checkpoint adds to a table.
 pub(crate) struct Draft {
+    name: String,
+    tally: Tally,
     pub writer: Arc<Writer>,
     builders: Arc<Builders>,
     /// Those that were ended because the table got more columns.
@@ -62,12 +65,12 @@ impl Draft {
         blueprint.suits(mapping, &builders.growth, layout.arrow.fields()).map_err(unusable)?;
         open.builders = Some(builders.clone());
         let writer = Arc::new(Writer::new(layout, budget.clone()).map_err(unusable)?);
-        Ok(Self { writer, builders, earlier_files: Vec::new() })
+        Ok(Self { name: name.to_owned(), tally: tally.clone(), writer, builders, earlier_files: Vec::new() })
     }
 
     /// Has a thread write the events. The task gives back those that do not fit.
-    pub fn submit(&self, runs: Vec<Run>, attempt: Try, pool: &Pool, tally: &Tally) -> Task<Vec<Unfit>> {
-        let (writer, builders, tally) = (self.writer.clone(), self.builders.clone(), tally.clone());
+    pub fn submit(&self, runs: Vec<Run>, attempt: Try, pool: &Pool) -> Task<Vec<Unfit>> {
+        let (writer, builders, tally) = (self.writer.clone(), self.builders.clone(), self.tally.clone());
         pool.run(move || {
             let mut rows = builders.take().map_err(|why| ErrorKind::Configuration.fatal(why))?;
             let mut unfit = Vec::new();
@@ -94,24 +97,16 @@ impl Draft {
 
     /// Gives the table the columns that these events need, as far as it may have them. If it then has others than
     /// the draft, the draft's files end and later rows go to new ones. No thread is writing.
-    pub fn grow(
-        &mut self,
-        name: &str,
-        open: &mut Open,
-        events: &[Event<'_>],
-        config: &Config,
-        budget: &Budget,
-        tally: &Tally,
-    ) -> Result<(), Obstacle> {
-        columns::grow(&open.table, config, events, tally)?;
-        let mut next = Self::start(name, open, config, budget, tally)?;
+    pub fn grow(&mut self, open: &mut Open, events: &[Event<'_>], config: &Config) -> Result<(), Obstacle> {
+        columns::grow(&open.table, config, events, &self.tally)?;
+        let mut next = Self::start(&self.name, open, config, &self.writer.budget, &self.tally)?;
         if next.builders.schema == self.builders.schema {
             return Ok(());
         }
         let partitions =
             |Layout { spec, schema, .. }: &Layout| (spec.clone(), spec.partition_type(schema).ok());
         if partitions(&next.writer.layout) != partitions(&self.writer.layout) {
-            let why = format!("table {name}: its partitions changed during a checkpoint");
+            let why = format!("table {}: its partitions changed during a checkpoint", self.name);
             return Err(ErrorKind::Conflict.retry(why).into());
         }
         next.earlier_files = self.finish()?;
@@ -119,14 +114,8 @@ impl Draft {
         Ok(())
     }
 
-    /// Makes the files durable and lists them in a manifest. Returns the number of rows with the result,
-    /// which is absent if there is nothing to commit.
-    pub fn stage(
-        mut self,
-        table: &Table,
-        checkpoint: &Checkpoint,
-        tally: &Tally,
-    ) -> Result<Option<(u64, Staged)>> {
+    /// Makes the files durable and lists them in a manifest, unless there is nothing to commit.
+    pub fn stage(mut self, table: &Table, checkpoint: &Checkpoint) -> Result<Option<Append>> {
         let files = self.finish()?;
         if files.is_empty() && !table.has_claims() {
             return Ok(None);
@@ -135,9 +124,9 @@ impl Draft {
         let rows = files.iter().map(DataFile::record_count).sum();
         let bytes = files.iter().map(DataFile::file_size_in_bytes).sum();
         let staged = table.stage(checkpoint, &self.writer.layout, files)?;
-        tally.add(Count::FILES, count);
-        tally.add_figure("bytes_written", bytes);
-        Ok(Some((rows, staged)))
+        self.tally.add(Count::FILES, count);
+        self.tally.add_figure("bytes_written", bytes);
+        Ok(Some(Append { table: self.name, rows, staged }))
     }
 
     fn finish(&mut self) -> Result<Vec<DataFile>> {

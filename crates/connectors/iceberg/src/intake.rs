@@ -173,11 +173,9 @@ impl Intake {
         recorder: &mut dyn Recorder,
     ) -> Result<()> {
         self.wait_for_jobs(self.config.threads * JOBS_PER_THREAD - 1, recorder)?;
-        let draft = self
-            .drafts
-            .get(&name)
-            .ok_or_else(|| ErrorKind::Bug.retry(format!("{name} has no open files")))?;
-        self.jobs.push_back((name, draft.submit(runs, attempt, &self.pool, &self.context.tally)));
+        let missing = || ErrorKind::Bug.retry(format!("{name} has no open files"));
+        let draft = self.drafts.get(&name).ok_or_else(missing)?;
+        self.jobs.push_back((name, draft.submit(runs, attempt, &self.pool)));
         Ok(())
     }
 
@@ -207,8 +205,7 @@ impl Intake {
         for (name, runs) in std::mem::take(&mut self.too_wide) {
             if let Some(draft) = self.drafts.get_mut(&name) {
                 let events: Vec<_> = runs.iter().flat_map(Run::events).collect();
-                let open = tables.get(&name)?;
-                let grown = draft.grow(&name, open, &events, &self.config, &self.budget, &self.context.tally);
+                let grown = draft.grow(tables.get(&name)?, &events, &self.config);
                 // A table that has become unusable keeps its draft, where the events fit or are refused.
                 grown.or_else(|obstacle| self.reason(obstacle).map(drop))?;
             }

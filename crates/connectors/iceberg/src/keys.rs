@@ -11,6 +11,7 @@ use tailrace_rows::Rows;
 
 use crate::config::Config;
 use crate::sink::IcebergSink;
+use crate::write::Budget;
 
 /// The `iceberg` sink.
 pub const COMPONENT: Component<SinkPlan> = Component {
@@ -32,13 +33,14 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     SinkPlan {
         open_at: Some(Arc::new(move |(context, address)| {
             let catalog = earlier.target.catalog.at(&address)?.open_existing()?;
-            Ok(Box::new(IcebergSink::new(earlier.clone(), catalog, context)?.only_settling()))
+            let sink = IcebergSink::new(Budget::default(), earlier.clone(), catalog, context)?;
+            Ok(Box::new(sink.only_settling()))
         })),
         describe: Some(describe(&config)),
         holds_offsets: config.target.table.fixed().is_some(),
         output: Some(output(&config, interval)),
         ..SinkPlan::transactional(Delivery::ExactlyOnce, destination, interval, move |context| {
-            IcebergSink::new(current.clone(), current.target.catalog.open()?, context)
+            IcebergSink::new(Budget::default(), current.clone(), current.target.catalog.open()?, context)
         })
     }
 }

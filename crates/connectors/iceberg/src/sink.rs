@@ -43,11 +43,7 @@ pub(crate) struct IcebergSink {
 }
 
 impl IcebergSink {
-    pub fn new(config: Arc<Config>, catalog: Arc<dyn Catalog>, context: SinkContext) -> Result<Self> {
-        Self::within(Budget::default(), config, catalog, context)
-    }
-
-    pub fn within(
+    pub fn new(
         budget: Budget,
         config: Arc<Config>,
         catalog: Arc<dyn Catalog>,
@@ -109,7 +105,7 @@ impl IcebergSink {
         );
         self.tally.add_loss("rows", rows);
         for Append { table, staged, .. } in aborted {
-            marker::remember(&mut self.unmoved, &marker_key(table), &staged.base())?;
+            marker::remember(&mut self.unmoved, &marker_key(table), &staged.base)?;
         }
         Ok(Outcome::Committed)
     }
@@ -132,11 +128,7 @@ impl Transactional for IcebergSink {
         let checkpoint = preparation.checkpoint;
         let mut appends = Vec::new();
         for (name, draft) in self.intake.drain(&mut self.tables, preparation.recorder)? {
-            if let Some((rows, staged)) =
-                draft.stage(&self.tables.get(&name)?.table, checkpoint, &self.tally)?
-            {
-                appends.push(Append { table: name, rows, staged });
-            }
+            appends.extend(draft.stage(&self.tables.get(&name)?.table, checkpoint)?);
         }
         // Offsets move even if an interceptor dropped every event.
         let took_without_rows = appends.is_empty() && !checkpoint.spans.is_empty();

@@ -7,7 +7,6 @@ use arrow_array::{Array, RecordBatch};
 use bytes::Bytes;
 use tailrace_core::Result;
 
-use crate::dialect::Dialect;
 use crate::session::Session;
 use crate::table::Table;
 
@@ -28,14 +27,14 @@ pub type Refused = Vec<(usize, String)>;
 
 impl Chunk {
     /// A row leaves out each column that has a default and for which it has no value.
-    pub fn encode(batch: &RecordBatch, table: &Table, dialect: &dyn Dialect) -> Self {
+    pub fn encode(batch: &RecordBatch, table: &Table) -> Self {
         let mut groups = group(batch, table);
         let row_bytes = batch.get_array_memory_size() / batch.num_rows().max(1);
         for Group { columns, text, rows } in &mut groups {
             let arrays: Vec<_> = columns.iter().map(|&at| batch.column(at)).collect();
             text.reserve(row_bytes * rows.len());
             for (row, end) in rows {
-                dialect.encode(&arrays, *row, text);
+                table.dialect.encode(&arrays, *row, text);
                 *end = text.len();
             }
         }

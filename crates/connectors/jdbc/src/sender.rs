@@ -61,10 +61,9 @@ impl Sender {
         self.session = Some(session);
         for (row, reason) in refused {
             let (batch, index) = origins.rows[row];
-            origins.batches[batch]
-                .get(index)
-                .into_iter()
-                .for_each(|event| recorder.reject(event, &reason.as_str().into()));
+            if let Some(event) = origins.batches[batch].get(index) {
+                recorder.reject(event, &reason.into());
+            }
         }
         Ok(())
     }

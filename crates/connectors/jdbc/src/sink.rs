@@ -16,7 +16,6 @@ use tailrace_rows::Rows;
 
 use crate::Config;
 use crate::chunk::Chunk;
-use crate::dialect::Dialect;
 use crate::marker::{Held, Markers, Step};
 use crate::name::Name;
 use crate::sender::{Origins, Sender};
@@ -35,7 +34,6 @@ pub struct JdbcSink {
     context: SinkContext,
     exactly_once: bool,
     batch_size: usize,
-    dialect: &'static dyn Dialect,
     table: Arc<Table>,
     sender: Sender,
     markers: Markers,
@@ -82,7 +80,6 @@ impl JdbcSink {
             context,
             exactly_once: config.exactly_once,
             batch_size: config.batch_size,
-            dialect,
             sender: Sender::new(session, table.clone(), !config.exactly_once),
             table,
             markers,
@@ -101,7 +98,7 @@ impl JdbcSink {
         if self.rows.is_empty() {
             return Ok(());
         }
-        let chunk = Chunk::encode(&self.rows.finish()?, &self.table, self.dialect);
+        let chunk = Chunk::encode(&self.rows.finish()?, &self.table);
         self.statements += chunk.statements();
         self.sender.send(chunk, origins, recorder)
     }

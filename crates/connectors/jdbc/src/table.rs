@@ -9,6 +9,8 @@ use crate::name::Name;
 pub struct Table {
     /// Its schema and name as the server stores them.
     pub name: Name,
+    /// How its server spells things.
+    pub dialect: &'static dyn Dialect,
     /// The columns that can be written. Generated ones are not among them.
     pub columns: Vec<Column>,
     /// The columns of each unique key, the primary key first.
@@ -55,10 +57,15 @@ pub fn json(name: &str) -> Field {
 
 impl Table {
     /// `keys` has a row for each column of each unique key: the key's name and the column's.
-    pub fn new(name: Name, columns: Vec<Column>, keys: &[Vec<String>]) -> Self {
+    pub fn new(
+        name: Name,
+        dialect: &'static dyn Dialect,
+        columns: Vec<Column>,
+        keys: &[Vec<String>],
+    ) -> Self {
         let keys = keys.chunk_by(|a, b| a.first() == b.first());
         let keys = keys.map(|rows| rows.iter().filter_map(|row| row.get(1).cloned()).collect()).collect();
-        Self { name, columns, keys, upsert: None }
+        Self { name, dialect, columns, keys, upsert: None }
     }
 
     pub fn schema(&self) -> Schema {
@@ -90,8 +97,8 @@ impl Table {
     }
 
     /// The quoted names of the columns at `positions`, each put into `form`, with commas between.
-    pub fn list(&self, dialect: &dyn Dialect, positions: &[usize], form: fn(String) -> String) -> String {
-        let names = positions.iter().map(|&at| form(dialect.quote(self.columns[at].field.name())));
+    pub fn list(&self, positions: &[usize], form: fn(String) -> String) -> String {
+        let names = positions.iter().map(|&at| form(self.dialect.quote(self.columns[at].field.name())));
         names.collect::<Vec<_>>().join(", ")
     }
 }

@@ -24,8 +24,10 @@ const RIVAL_PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Debug, Clone)]
 pub struct History {
     snapshots: PathBuf,
-    tickets: PathBuf,
-    user: String,
+    /// The sink's own folder in the table.
+    pub tickets: PathBuf,
+    /// The name under which the sink commits.
+    pub user: String,
 }
 
 /// Where a checkpoint stands.
@@ -47,14 +49,6 @@ struct Signature {
 impl History {
     pub fn new(root: &Path, user: String) -> Self {
         Self { snapshots: root.join("snapshot"), tickets: root.join("tailrace").join(&user), user }
-    }
-
-    pub fn user(&self) -> &str {
-        &self.user
-    }
-
-    pub fn tickets(&self) -> &Path {
-        &self.tickets
     }
 
     /// The newest snapshot's id, or 0.

@@ -67,7 +67,7 @@ impl PaimonSink {
     }
 
     fn table(&self) -> Result<Table> {
-        table::load(&self.config, &self.storage, self.history.user())
+        table::load(&self.config, &self.storage, &self.history.user)
     }
 
     fn cannot(&self, what: &str) -> String {
@@ -96,7 +96,7 @@ impl PaimonSink {
                 return Err(ErrorKind::Mismatch.fatal(format!(
                     "cannot tell whether checkpoint {number} was committed: its snapshots have expired and {} was \
                      removed; look for its rows, then run `tailrace channel resolve`",
-                    self.history.tickets().display()
+                    self.history.tickets.display()
                 )));
             }
         }
@@ -105,7 +105,7 @@ impl PaimonSink {
             return Ok(Some(obstacle));
         }
         self.history.renew_ticket(number).context(|| self.cannot("write to"))?;
-        let commit = TableCommit::new(table, self.history.user().to_owned());
+        let commit = TableCommit::new(table, self.history.user.clone());
         let messages = staged.messages()?;
         self.storage.begin_commit(number);
         let outcome = self.runtime.block_on(commit.commit_with_identifier(messages, number as i64));
@@ -120,9 +120,9 @@ impl Transactional for PaimonSink {
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let writer = match &mut self.writer {
             Some(writer) => writer,
-            None => self.writer.insert(Writer::new(&self.table()?, &self.config.mapping)?),
+            None => self.writer.insert(Writer::new(&self.table()?, &self.config.mapping, &self.context)?),
         };
-        let outcome = self.runtime.block_on(writer.write(batch, &self.context, recorder));
+        let outcome = self.runtime.block_on(writer.write(batch, recorder));
         outcome.context(|| self.cannot("write to"))
     }
 
@@ -134,8 +134,7 @@ impl Transactional for PaimonSink {
     fn prepare(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Staged>> {
         let Some(writer) = self.writer.take() else { return Ok(None) };
         let (root, buckets) = (&self.config.root, writer.buckets);
-        let messages =
-            self.runtime.block_on(writer.finish(&self.context)).context(|| self.cannot("write to"))?;
+        let messages = self.runtime.block_on(writer.finish()).context(|| self.cannot("write to"))?;
         let files = self.storage.take_written();
         if messages.is_empty() {
             return Ok(None);
@@ -151,7 +150,7 @@ impl Transactional for PaimonSink {
 
     fn commit(&mut self, checkpoint: &Checkpoint, staged: Staged) -> Result<()> {
         let Some(why) = self.publish(checkpoint.number, &staged)? else { return Ok(()) };
-        Err(ErrorKind::Server.retry(why).within(self.cannot("commit to")))
+        Err(ErrorKind::Conflict.retry(why).within(self.cannot("commit to")))
     }
 
     fn resolve(&mut self, doubt: InDoubt<'_>, staged: Staged) -> Result<Outcome> {

@@ -1,7 +1,7 @@
 //! Loading or creating the table, and checking that it is the one that the keys describe.
 
 use std::collections::BTreeSet;
-use std::io::{self};
+use std::io;
 use std::sync::Arc;
 
 use arrow_schema::{Field, Schema, SchemaRef};

@@ -16,6 +16,7 @@ const PIECE_BYTES: usize = 2 << 20;
 /// Each checkpoint has a new one, whose sequence numbers follow all that is committed. A later row
 /// therefore wins even when another writer wrote the earlier one.
 pub struct Writer {
+    context: SinkContext,
     rows: Rows,
     columns: SchemaRef,
     write: TableWrite,
@@ -26,7 +27,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(table: &Table, mapping: &Mapping) -> Result<Self> {
+    pub fn new(table: &Table, mapping: &Mapping, context: &SinkContext) -> Result<Self> {
         let unfit = |why: String| {
             ErrorKind::Configuration
                 .fatal(format!("cannot write the Paimon table {}: {why}", table.location()))
@@ -35,16 +36,12 @@ impl Writer {
         let columns = build_target_arrow_schema(schema.fields()).map_err(|why| unfit(why.to_string()))?;
         let rows = Rows::new(mapping, table::bounded(schema, &columns)).map_err(unfit)?;
         let write = table.new_write_builder().new_write().map_err(|why| unfit(why.to_string()))?;
-        Ok(Self { rows, columns, write, buckets: schema.core_options().bucket(), bytes: 0 })
+        let buckets = schema.core_options().bucket();
+        Ok(Self { context: context.clone(), rows, columns, write, buckets, bytes: 0 })
     }
 
-    pub async fn write(
-        &mut self,
-        batch: &Batch,
-        context: &SinkContext,
-        recorder: &mut dyn Recorder,
-    ) -> Result<()> {
-        let now = context.host.unix_millis();
+    pub async fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
+        let now = self.context.host.unix_millis();
         for event in batch.iter() {
             if let Err(misfit) = self.rows.push(event, now) {
                 recorder.reject(event, &misfit.reason());
@@ -54,9 +51,9 @@ impl Writer {
     }
 
     /// Closes the data files, and returns what a commit needs to know of them.
-    pub async fn finish(mut self, context: &SinkContext) -> Result<Vec<CommitMessage>> {
+    pub async fn finish(mut self) -> Result<Vec<CommitMessage>> {
         self.flush().await?;
-        self.rows.report(&context.tally);
+        self.rows.report(&self.context.tally);
         self.write.prepare_commit().await.context(|| "cannot finish the data files")
     }
 

@@ -66,16 +66,7 @@ pub(super) struct Staging {
 
 impl Staging {
     pub fn open(access: &Access, address: &str, dir: &Path, tally: Tally) -> Result<Self> {
-        Ok(Self::new(access.objects(address)?, access.objects(Location::LOCAL)?, address, dir, tally))
-    }
-
-    fn new(
-        bucket: Arc<dyn Objects>,
-        staged: Arc<dyn Objects>,
-        address: &str,
-        dir: &Path,
-        tally: Tally,
-    ) -> Self {
+        let (bucket, staged) = (access.objects(address)?, access.objects(Location::LOCAL)?);
         let (dir, address) = (dir.to_string_lossy().into_owned(), address.to_owned());
         // What is staged already stays there for as long as the bucket is unusable.
         if let Err(error) = OsDisk.make_private(dir.as_ref(), &is_staged)
@@ -84,7 +75,7 @@ impl Staging {
             tracing::warn!("other users may be able to read the events in {dir}: {error}");
         }
         let has_answered = AtomicBool::new(false);
-        Self { dir, local: Local::private(), staged, bucket, address, has_answered, tally }
+        Ok(Self { dir, local: Local::private(), staged, bucket, address, has_answered, tally })
     }
 
     /// The local file for a working path.
@@ -109,7 +100,7 @@ impl Staging {
         let (mut upload, mut is_noted) = (self.bucket.begin(to)?, false);
         for start in (0..len).step_by(COPY_BYTES as usize) {
             upload.write(&self.staged.read(file, Some(start..len.min(start + COPY_BYTES)))?)?;
-            if let Some(id) = upload.id().filter(|_| !is_noted) {
+            if !is_noted && let Some(id) = upload.id() {
                 self.staged.begin(note)?.write(id.as_bytes())?;
                 is_noted = true;
             }
@@ -206,6 +197,11 @@ mod tests {
 
     use super::*;
 
+    /// The local disk stands in for the bucket.
+    fn on_disk(dir: &Path, tally: Tally) -> Staging {
+        Staging::open(&Access::default(), Location::LOCAL, dir, tally).unwrap()
+    }
+
     #[test]
     fn finds_what_an_earlier_release_staged() {
         assert_eq!(parts("s3a://logs staged in /var/s3"), Some(("s3a://logs", Path::new("/var/s3"))));
@@ -223,8 +219,7 @@ mod tests {
         std::fs::write(path(&left), "one\n").unwrap();
         std::fs::set_permissions(path(&left), PermissionsExt::from_mode(0o644)).unwrap();
 
-        let disk = Access::default().objects(Location::LOCAL).unwrap();
-        let staging = Staging::new(disk.clone(), disk, "s3a://logs", &path("staging"), Tally::default());
+        let staging = on_disk(&path("staging"), Tally::default());
         staging.create("/new.tmp").unwrap().close().unwrap();
         assert_eq!([mode(&left), mode(&staging.file("/new.tmp"))], [0o600, 0o600]);
         staging.rename("/new.tmp", &path("bucket/new").to_string_lossy()).unwrap();
@@ -234,9 +229,7 @@ mod tests {
     #[test]
     fn counts_a_file_that_is_neither_staged_nor_published() {
         let (dir, tally) = (tempfile::tempdir().unwrap(), Tally::default());
-        let disk = Access::default().objects(Location::LOCAL).unwrap();
-        let staging =
-            Staging::new(disk.clone(), disk, "s3a://logs", &dir.path().join("staging"), tally.clone());
+        let staging = on_disk(&dir.path().join("staging"), tally.clone());
         let object = dir.path().join("bucket/a.1").to_string_lossy().into_owned();
         let mut file = staging.create("/a.1.tmp").unwrap();
         file.write(b"one\n").and_then(|()| file.close()).unwrap();

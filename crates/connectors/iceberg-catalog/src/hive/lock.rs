@@ -111,9 +111,8 @@ impl<'a> Lock<'a> {
         table: &str,
         suspects: &mut Vec<(i64, Instant)>,
     ) -> Result<String> {
-        let reply = self
-            .client
-            .call("show_locks", Struct::new().with(1, Struct::new().with(1, database).with(2, table)))?;
+        let request = Struct::new().with(1, database).with(2, table);
+        let reply = self.client.call("show_locks", Struct::new().with(1, request))?;
         let locks =
             reply.child(0).map_or(&[][..], |response| response.items(1)).iter().filter_map(Value::as_struct);
         // Waiting renews our lock, so the newest heartbeat is the server's time.
@@ -135,11 +134,8 @@ impl<'a> Lock<'a> {
             }
         }
         let describe = |(id, lock): (i64, &Struct)| {
-            printable(format!(
-                "lock {id} of {} on {}",
-                lock.text(10).unwrap_or("?"),
-                lock.text(11).unwrap_or("?")
-            ))
+            let [user, host] = [10, 11].map(|field| lock.text(field).unwrap_or("?"));
+            printable(format!("lock {id} of {user} on {host}"))
         };
         Ok(ahead.min_by_key(|(id, _)| *id).map_or("another writer".to_owned(), describe))
     }

@@ -20,7 +20,7 @@ const STATISTICS: [(&str, &str); 3] =
 pub(super) fn pointer(table: &Struct) -> Option<String> {
     let mut parameters = table.texts(PARAMETERS);
     let is_iceberg = parameters.get("table_type").is_some_and(|kind| kind.eq_ignore_ascii_case("iceberg"));
-    parameters.remove(METADATA_LOCATION).filter(|_| is_iceberg)
+    if is_iceberg { parameters.remove(METADATA_LOCATION) } else { None }
 }
 
 /// A new external table, with the placeholder formats that Iceberg's own clients give it.

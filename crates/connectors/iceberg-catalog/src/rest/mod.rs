@@ -27,11 +27,10 @@ pub(crate) struct Rest {
     files: Files,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Config {
-    #[serde(default)]
     defaults: HashMap<String, Value>,
-    #[serde(default)]
     overrides: HashMap<String, Value>,
 }
 
@@ -42,28 +41,20 @@ struct Table {
     metadata: TableMetadata,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
 struct Page {
     next_page_token: Option<String>,
-    #[serde(default)]
     namespaces: Vec<NamespaceIdent>,
-    #[serde(default)]
     identifiers: Vec<TableIdent>,
 }
 
 impl Rest {
-    /// Asks the server where this warehouse's tables are.
-    pub fn open(
-        uri: &Url,
-        warehouse: Option<&str>,
-        login: &Login,
-        timeout: Duration,
-        files: Files,
-    ) -> Result<Self> {
+    /// Asks the server where this warehouse's tables are. An empty name leaves the choice to the server.
+    pub fn open(uri: &Url, warehouse: &str, login: &Login, timeout: Duration, files: Files) -> Result<Self> {
         let session = Session::new(login, below(uri, ["v1", "oauth", "tokens"]), timeout)?;
         let mut url = below(uri, ["v1", "config"]);
-        if let Some(warehouse) = warehouse {
+        if !warehouse.is_empty() {
             url.query_pairs_mut().append_pair("warehouse", warehouse);
         }
         let Config { defaults, overrides } =
@@ -122,10 +113,12 @@ impl Rest {
                 return Ok(pages);
             }
             let mut page: Page = reply.parse()?;
-            let token =
-                page.next_page_token.take().filter(|token| !token.is_empty() && seen.insert(token.clone()));
+            let token = page.next_page_token.take().unwrap_or_default();
             pages.push(page);
-            let Some(token) = token else { return Ok(pages) };
+            // A token that comes again would lead round in a circle.
+            if token.is_empty() || !seen.insert(token.clone()) {
+                return Ok(pages);
+            }
             next = url.clone();
             next.query_pairs_mut().append_pair("pageToken", &token);
         }

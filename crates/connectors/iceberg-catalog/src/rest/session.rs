@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
@@ -41,7 +40,7 @@ pub(super) struct Session {
 pub(super) struct Reply {
     pub status: StatusCode,
     url: Url,
-    body: Bytes,
+    body: Vec<u8>,
 }
 
 #[derive(Deserialize)]
@@ -67,10 +66,9 @@ impl Session {
         if login.server.iter().chain([&token_server]).all(|url| url.scheme() == "http") {
             builder = builder.tls_certs_only([]);
         }
+        let client = builder.build().map_err(|cause| explain(&token_server, cause));
         Ok(Self {
-            client: builder
-                .build()
-                .map_err(|cause| ErrorKind::Configuration.fatal(explain(&token_server, cause)))?,
+            client: client.map_err(|why| ErrorKind::Configuration.fatal(why))?,
             token_server: login.server.clone().unwrap_or(token_server),
             token: Mutex::new(login.token.clone().map(|token| (token, None))),
             login: login.clone(),
@@ -99,7 +97,7 @@ impl Session {
     fn token(&self) -> Result<Option<String>> {
         let mut token = self.token.lock();
         let is_fresh = token.as_ref().is_some_and(|(_, due)| due.is_none_or(|due| Instant::now() < due));
-        if let Some(credential) = self.login.credential.as_ref().filter(|_| !is_fresh) {
+        if !is_fresh && let Some(credential) = &self.login.credential {
             *token = Some(self.fetch_token(credential).map_err(|cause| cause.within("cannot get a token"))?);
         }
         Ok(token.as_ref().map(|(token, _)| token.clone()))
@@ -116,16 +114,11 @@ impl Session {
             exchange(url, self.client.post(url.clone()).form(&form)).map_err(CommitError::into_cause)?;
         if !reply.status.is_success() {
             let why = reply.refusal().to_string();
-            return Err(ErrorKind::Server.retry(if secret.is_empty() {
-                why
-            } else {
-                why.replace(secret, "(secret)")
-            }));
+            let why = if secret.is_empty() { why } else { why.replace(secret, "(secret)") };
+            return Err(ErrorKind::Server.retry(why));
         }
         // The parser's message could quote the token.
-        let grant: Grant = reply
-            .parse()
-            .map_err(|_| ErrorKind::Server.retry(format!("{} sent no access_token", shown(url))))?;
+        let grant: Grant = reply.parse().map_err(|_| reply.fault("sent no access_token"))?;
         let seconds = grant.expires_in.as_u64().or_else(|| grant.expires_in.as_str()?.parse().ok());
         let due = seconds.and_then(|seconds| asked.checked_add(Duration::from_secs(seconds) / 5 * 4));
         Ok((grant.access_token, due))
@@ -140,10 +133,7 @@ impl Reply {
         }
         serde_json::from_slice(&self.body).map_err(|cause| {
             let cause = printable(format!("{:.300}", cause.to_string()));
-            ErrorKind::Server.retry(format!(
-                "{} did not answer as an Iceberg REST catalog does: {cause}",
-                shown(&self.url)
-            ))
+            self.fault(format!("did not answer as an Iceberg REST catalog does: {cause}"))
         })
     }
 
@@ -164,12 +154,11 @@ impl Reply {
             401 | 403 | AUTHENTICATION_TIMEOUT => "; check credential, token and scope",
             _ => "",
         };
-        ErrorKind::Server.retry(format!(
-            "{} answered {}{}{advice}",
-            shown(&self.url),
-            self.status,
-            said.unwrap_or_default()
-        ))
+        self.fault(format!("answered {}{}{advice}", self.status, said.unwrap_or_default()))
+    }
+
+    fn fault(&self, what: impl std::fmt::Display) -> Error {
+        ErrorKind::Server.retry(format!("{} {what}", shown(&self.url)))
     }
 }
 
@@ -189,7 +178,7 @@ fn exchange(url: &Url, request: RequestBuilder) -> Result<Reply, CommitError> {
             }
             body.extend_from_slice(&chunk);
         }
-        Ok(Reply { status: response.status(), url: url.clone(), body: body.into() })
+        Ok(Reply { status: response.status(), url: url.clone(), body })
     });
     outcome.map_err(CommitError::Failed)?
 }

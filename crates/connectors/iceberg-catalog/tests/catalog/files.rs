@@ -1,9 +1,8 @@
-//! Local files, directly and through the Iceberg library.
+//! Local files.
 
 use std::io::Write;
 
-use futures::executor::block_on;
-use tailrace_iceberg_catalog::{Files, from_iceberg};
+use tailrace_iceberg_catalog::Files;
 
 #[test]
 fn writes_reads_lists_and_deletes_under_any_spelling() {
@@ -17,10 +16,10 @@ fn writes_reads_lists_and_deletes_under_any_spelling() {
     for folder in [format!("{root}/t"), format!("file:{root}/t/"), format!("file://{root}/t")] {
         let [listed] = &files.list(&folder).unwrap()[..] else { panic!("{folder}") };
         assert!(
-            listed.uri.starts_with(&folder) && listed.size == 6 && listed.modified_ms > 1 << 40,
+            listed.path.starts_with(&folder) && listed.len == 6 && listed.modified_ms > 1 << 40,
             "{listed:?}"
         );
-        assert_eq!(files.read_range(&listed.uri, 2..4).unwrap(), "cd");
+        assert_eq!(files.read_range(&listed.path, 2..4).unwrap(), "cd");
     }
     let uri = format!("{root}/t/p=a%2Fb c/1");
     assert!(files.read_range(&uri, 2..u64::MAX).unwrap_err().to_string().contains("shorter"));
@@ -40,10 +39,19 @@ fn notices_what_was_removed_under_it() {
 }
 
 #[test]
-fn errors_pass_through_the_library_unchanged() {
-    let files = Files::default();
+fn metadata_is_read_plain_or_compressed_and_storage_errors_stay_as_they_are() {
+    let (dir, files) = (tempfile::tempdir().unwrap(), Files::default());
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    packed.write_all(b"[7]").unwrap();
+    let read = |name: &str, bytes: &[u8]| {
+        let uri = format!("{}/{name}", dir.path().display());
+        files.write(&uri, bytes).unwrap();
+        files.read_metadata::<Vec<u8>>(&uri).map_err(|error| error.kind())
+    };
+    assert_eq!(read("plain", b"[7]"), Ok(vec![7]));
+    assert_eq!(read("packed", &packed.finish().unwrap()), Ok(vec![7]));
+    assert_eq!(read("cut", b"[7"), Err(tailrace_core::ErrorKind::Damage));
     for uri in ["/no/such/file", "gs://bucket/file"] {
-        let error = block_on(files.file_io().new_input(uri).unwrap().read()).unwrap_err();
-        assert_eq!(from_iceberg(error), files.read(uri).unwrap_err());
+        assert_eq!(files.read_metadata::<Vec<u8>>(uri).unwrap_err(), files.read(uri).unwrap_err());
     }
 }

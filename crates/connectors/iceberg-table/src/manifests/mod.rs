@@ -7,13 +7,12 @@ mod writer;
 
 use std::sync::Arc;
 
-use futures::executor::block_on;
 use iceberg::spec::{
     DataFile, FormatVersion, Manifest, ManifestEntry, ManifestFile, ManifestList, ManifestListWriter,
     ManifestStatus, PartitionField, PartitionSpec, PrimitiveType, Schema, Snapshot, Transform,
 };
 use tailrace_core::{Context, Result};
-use tailrace_iceberg_catalog::{Files, from_iceberg};
+use tailrace_iceberg_catalog::{Files, in_memory};
 pub(crate) use writer::write;
 
 /// The manifests of a snapshot.
@@ -29,14 +28,15 @@ pub(crate) fn read_list(files: &Files, snapshot: &Snapshot) -> Result<Vec<Manife
 
 /// Writes the manifest list of `snapshot`.
 pub(crate) fn write_list(files: &Files, snapshot: &Snapshot, manifests: &[ManifestFile]) -> Result<()> {
-    let write = async {
-        let output = files.file_io().new_output(snapshot.manifest_list())?.writer().await?;
+    let path = snapshot.manifest_list();
+    let (bytes, _) = in_memory(path, async |memory| {
+        let output = memory.new_output(path)?.writer().await?;
         let (id, parent) = (snapshot.snapshot_id(), snapshot.parent_snapshot_id());
         let mut writer = ManifestListWriter::v2(output, id, parent, snapshot.sequence_number());
         writer.add_manifests(manifests.iter().cloned())?;
         writer.close().await
-    };
-    block_on(write).map(drop).map_err(from_iceberg)
+    })?;
+    files.write(path, &bytes)
 }
 
 /// The live files of a manifest, with the numbers that they inherit from it filled in.

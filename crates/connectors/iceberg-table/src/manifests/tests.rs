@@ -1,5 +1,6 @@
 use std::collections::HashMap;
 
+use futures::executor::block_on;
 use iceberg::spec::{
     DataContentType, DataFileBuilder, DataFileFormat, Datum, Literal, ManifestWriterBuilder, NestedField,
     Type,
@@ -65,7 +66,7 @@ fn a_manifest_says_what_the_librarys_own_would() -> Result<(), Box<dyn std::erro
         let [new, merged, kept, gone] =
             [(a, 1), (b, 2), (c, 4), (None, 8)].map(|(value, rows)| data_file(value, rows));
 
-        let output = files.file_io().new_output(&theirs)?;
+        let output = iceberg::io::FileIO::new_with_fs().new_output(&theirs)?;
         let mut library =
             ManifestWriterBuilder::new(output, Some(9), schema.clone(), spec.clone()).build_v2_data();
         library.add_file(new.clone(), -1)?;
@@ -92,6 +93,29 @@ fn a_manifest_says_what_the_librarys_own_would() -> Result<(), Box<dyn std::erro
             Manifest::parse_avro(&files.read(&theirs)?)?,
             "{kind}"
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn partition_values_get_the_types_of_widened_columns() -> Result<(), Box<dyn std::error::Error>> {
+    let (folder, files) = (tempfile::tempdir()?, Files::default());
+    for (kind, narrow, wide) in [
+        (PrimitiveType::Long, Literal::int(-7), Literal::long(-7)),
+        (PrimitiveType::Double, Literal::float(0.1_f32), Literal::double(0.1_f32)),
+    ] {
+        let columns = [(1, "key", kind.clone()), (2, "n", PrimitiveType::Long)];
+        let columns = columns.map(|(id, name, kind)| NestedField::optional(id, name, kind.into()).into());
+        let schema = Arc::new(Schema::builder().with_fields(columns).build()?);
+        let spec = PartitionSpec::builder(schema.clone());
+        let spec = spec.add_partition_field("key", "key", Transform::Identity)?.build()?;
+        let written = [("narrow", narrow), ("wide", wide)].map(|(name, value)| {
+            let path = format!("{}/{name}-{kind}", folder.path().display());
+            let entries = [added(data_file(Some(value), 1), 9, None)];
+            let summaries = write(&files, &path, 9, (&schema, &spec), &entries).unwrap().partitions;
+            (summaries, Manifest::parse_avro(&files.read(&path).unwrap()).unwrap())
+        });
+        assert_eq!(written[0], written[1], "{kind}");
     }
     Ok(())
 }

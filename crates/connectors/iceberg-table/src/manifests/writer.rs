@@ -3,18 +3,17 @@
 //! The library's writer leaks the name of each partition field for every entry, which with a thousand
 //! partitions is hundreds of megabytes a day. So it writes only the header, and the entries are added here.
 
-use futures::executor::block_on;
-use iceberg::io::FileIO;
 use iceberg::spec::{
     Datum, FieldSummary, Literal, ManifestEntry, ManifestFile, ManifestStatus, ManifestWriterBuilder,
     PartitionSpec, SchemaRef, StructType, UNASSIGNED_SEQUENCE_NUMBER,
 };
 use tailrace_core::{Context, ErrorKind, Result};
-use tailrace_iceberg_catalog::{Files, from_iceberg};
+use tailrace_iceberg_catalog::{Files, from_iceberg, in_memory};
 
 use super::{check_writable, entry};
 
-/// Writes a manifest durably, and returns its line for the manifest list of `snapshot_id`.
+/// Writes a manifest durably, and returns its line for the manifest list of `snapshot_id`. An entry may
+/// have partition values from before their columns were widened, and they are written with the wider types.
 pub(crate) fn write(
     files: &Files,
     path: &str,
@@ -24,7 +23,11 @@ pub(crate) fn write(
 ) -> Result<ManifestFile> {
     check_writable(spec, schema).map_err(|why| ErrorKind::Configuration.fatal(why))?;
     let partition_type = spec.partition_type(schema).map_err(from_iceberg)?;
-    let (header, empty) = block_on(write_empty(snapshot_id, schema, spec)).map_err(from_iceberg)?;
+    let (header, empty) = in_memory(path, async |memory| {
+        let output = memory.new_output(path)?;
+        let builder = ManifestWriterBuilder::new(output, Some(snapshot_id), schema.clone(), spec.clone());
+        builder.build_v2_data().write_manifest_file().await
+    })?;
     let bytes = append(&header, entries, &partition_type).map_err(|error| error.within(path))?;
     let having = |status| entries.iter().filter(move |entry| entry.status == status);
     let count = |status| Some(having(status).count() as u32);
@@ -32,7 +35,6 @@ pub(crate) fn write(
     let live_sequences =
         entries.iter().filter(|entry| entry.is_alive()).filter_map(|entry| entry.sequence_number);
     let manifest = ManifestFile {
-        manifest_path: path.to_owned(),
         manifest_length: bytes.len() as i64,
         min_sequence_number: live_sequences.min().unwrap_or(UNASSIGNED_SEQUENCE_NUMBER),
         added_files_count: count(ManifestStatus::Added),
@@ -45,19 +47,6 @@ pub(crate) fn write(
         ..empty
     };
     files.write(path, &bytes).map(|()| manifest)
-}
-
-async fn write_empty(
-    snapshot_id: i64,
-    schema: &SchemaRef,
-    spec: &PartitionSpec,
-) -> iceberg::Result<(bytes::Bytes, ManifestFile)> {
-    const PATH: &str = "memory:/empty.avro";
-    let memory = FileIO::new_with_memory();
-    let builder =
-        ManifestWriterBuilder::new(memory.new_output(PATH)?, Some(snapshot_id), schema.clone(), spec.clone());
-    let manifest = builder.build_v2_data().write_manifest_file().await?;
-    Ok((memory.new_input(PATH)?.read().await?, manifest))
 }
 
 fn append(header: &[u8], entries: &[ManifestEntry], partition_type: &StructType) -> Result<Vec<u8>> {

@@ -156,7 +156,7 @@ fn merge(shared: &Shared) {
         let room = |most: usize| CROWDED.saturating_sub(most) as u64;
         let round = compactor
             .round(job, Finish::Quiet, |most| shared.change(|pace| pace.crowded_at = appends + room(most)));
-        if let Some(error) = compactor.take_failure() {
+        if let Some(error) = compactor.failure.take() {
             shared.report(error);
         }
         match round? {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use iceberg::spec::{ManifestContentType, ManifestFile};
 use parking_lot::Mutex;
-use tailrace_core::{Error, ErrorKind, Result};
+use tailrace_core::{Error, Result};
 
 use super::inventory::{Inventory, Partition, Small};
 use super::rewrite::{Merged, Rewrite};
-use super::{Finish, Job, Round, millis, parquet, policy};
+use super::{Finish, Job, Round, millis, parquet, policy, spec_by_id};
 use crate::Layout;
 use crate::handle::View;
 use crate::names::{Names, Purpose};
@@ -32,18 +32,14 @@ pub(super) struct Compactor {
     last_sequence: i64,
     /// Until when, on the host's timer.
     resting: HashMap<Partition, Duration>,
-    failure: Option<Error>,
+    /// Why a partition was last passed over. One unreadable file does not hold up the others.
+    pub failure: Option<Error>,
 }
 
 impl Compactor {
     /// It will leave files with later sequence numbers alone.
     pub fn up_to(last_sequence: i64) -> Self {
         Self { inventory: Inventory::default(), last_sequence, resting: HashMap::new(), failure: None }
-    }
-
-    /// Why a partition was last passed over. One unreadable file does not hold up the others.
-    pub fn take_failure(&mut self) -> Option<Error> {
-        self.failure.take()
     }
 
     /// Makes at most one commit. It first tells `crowd` the most small files in any partition.
@@ -106,9 +102,7 @@ fn merge(job: &Job, view: &View, files: &[&Small]) -> Result<Merged> {
     let parts = files.iter().fold(0_u32, |parts, file| parts.saturating_add(file.parts));
     let (spec_id, partition) = &files[0].partition;
     let mut layout = Layout::new(&view.loaded, &job.options, Purpose::Merge { rewrites, parts })?;
-    let spec = view.loaded.metadata.partition_spec_by_id(*spec_id);
-    layout.spec =
-        spec.ok_or_else(|| ErrorKind::Damage.retry(format!("it has no partition spec {spec_id}")))?.clone();
+    layout.spec = spec_by_id(&view.loaded.metadata, *spec_id)?.clone();
     let _alone = loop {
         job.go_on()?;
         if let Some(guard) = MERGING.try_lock_for(Duration::from_millis(100)) {

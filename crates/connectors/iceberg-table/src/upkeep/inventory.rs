@@ -138,7 +138,9 @@ impl Contents {
             };
             let (path, bytes, rows) =
                 (entry.file_path().to_owned(), entry.file_size_in_bytes(), entry.record_count());
-            if let Some(partition) = partition.filter(|_| bytes < target) {
+            if bytes < target
+                && let Some(partition) = partition
+            {
                 contents.small.push(Small { path, partition, bytes, rows, sequence, rewrites, parts });
             }
         }
@@ -166,7 +168,7 @@ impl Delete {
 }
 
 /// A partition's values as they are spelled now that its columns may have been widened.
-pub(super) fn promoted(values: &Struct, kind: &StructType) -> Struct {
+fn promoted(values: &Struct, kind: &StructType) -> Struct {
     let widen = |value: &Literal, kind: Option<&PrimitiveType>| match (value, kind) {
         (Literal::Primitive(PrimitiveLiteral::Int(value)), Some(PrimitiveType::Long)) => {
             Literal::long(*value)

@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use iceberg::TableIdent;
+use iceberg::spec::{PartitionSpecRef, TableMetadata};
 use tailrace_core::{ErrorKind, Result, Tally};
 use tailrace_iceberg_catalog::Catalog;
 
@@ -106,7 +107,12 @@ fn run_once(job: &Job, finish: Finish) -> Result<()> {
     }
     expiry::expire(job)?;
     orphans::delete(job, orphans::find(job)?)?;
-    compactor.take_failure().map_or(Ok(()), Err)
+    compactor.failure.map_or(Ok(()), Err)
+}
+
+fn spec_by_id(table: &TableMetadata, id: i32) -> Result<&PartitionSpecRef> {
+    let missing = || ErrorKind::Damage.retry(format!("it has no partition spec {id}"));
+    table.partition_spec_by_id(id).ok_or_else(missing)
 }
 
 fn millis(duration: std::time::Duration) -> i64 {

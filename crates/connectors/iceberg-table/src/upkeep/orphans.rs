@@ -5,19 +5,17 @@
 //! writer, and any other file only after a fence that makes every merge under way start again.
 
 use std::collections::{HashMap, HashSet};
-use std::io::BufReader;
 
-use flate2::read::GzDecoder;
 use iceberg::spec::TableMetadata;
 use serde::Deserialize;
 use tailrace_core::{ErrorKind, Result};
-use tailrace_iceberg_catalog::{Listed, Loaded};
+use tailrace_iceberg_catalog::{Entry, Loaded};
 
 use super::{Job, expiry, millis};
 use crate::handle::Decision;
 use crate::names::{Names, Purpose, file_name};
 use crate::options::{DELETE_OLD_METADATA, property};
-use crate::snapshot::Draft;
+use crate::snapshot::{Draft, new_id};
 use crate::{manifests, progress};
 
 /// A table property that changes with each fence. A merge commits only if it has not.
@@ -74,14 +72,14 @@ struct Suspects {
 }
 
 impl Suspects {
-    fn among(listed: Vec<Listed>, names: &Names, table: &TableMetadata) -> Result<Self> {
+    fn among(listed: Vec<Entry>, names: &Names, table: &TableMetadata) -> Result<Self> {
         let turns: HashMap<_, _> =
             progress::writers(table)?.into_iter().map(|(id, last)| (id, last.turn)).collect();
         let is_suspect = |path: &String| match names.purpose(path) {
             Some(Purpose::Append { writer, turn }) => turns.get(&writer).is_some_and(|now| *now > turn),
             other => other.is_some(),
         };
-        let paths = listed.into_iter().map(|file| file.uri).filter(is_suspect);
+        let paths = listed.into_iter().map(|file| file.path).filter(is_suspect);
         Ok(Self {
             paths: paths.map(|path| (file_name(&path).to_owned(), path)).collect(),
             searched: HashSet::new(),
@@ -113,44 +111,42 @@ impl Suspects {
 }
 
 fn fence(job: &Job) -> Result<()> {
-    let token = job.handle.new_id().to_string();
+    let token = new_id().to_string();
     job.handle.transact(|view| {
         if view.loaded.metadata.properties().get(SWEPT) == Some(&token) {
             return Ok(Decision::Leave(()));
         }
-        let properties = [(SWEPT.to_owned(), token.clone())].into();
-        let fence = Draft { id: job.handle.new_id(), properties, ..Draft::default() };
-        Ok(Decision::Commit(fence.on(view, job.now_ms())?, ()))
+        Ok(Decision::Commit(Draft::fence([(SWEPT.to_owned(), token.clone())].into()).on(view)?, ()))
     })
 }
 
 /// Seen from an old copy of the catalog, all the table's later files would look like orphans.
-fn check_is_newest(loaded: &Loaded, listed: &[Listed]) -> Result<()> {
+fn check_is_newest(loaded: &Loaded, listed: &[Entry]) -> Result<()> {
     let Some(current) = version(&loaded.metadata_location) else { return Ok(()) };
     // The very next version may be a commit that is under way.
     let mut later =
-        listed.iter().filter(|file| version(&file.uri).is_some_and(|version| version > current + 1));
-    match later.find(|file| describes(loaded, &file.uri) != Some(false)) {
+        listed.iter().filter(|file| version(&file.path).is_some_and(|version| version > current + 1));
+    match later.find(|file| describes(loaded, &file.path) != Some(false)) {
         None => Ok(()),
         Some(file) => Err(ErrorKind::Mismatch.retry(format!(
             "no orphans are deleted, because {} is newer than the catalog's metadata file. The catalog is an \
              old copy, or a second catalog also has the table. Point it at the newest metadata file, or \
              delete the newer ones",
-            file.uri
+            file.path
         ))),
     }
 }
 
 /// This table's metadata files that are older than its whole metadata log, if it asks for those to go.
 /// The catalog deletes them as they leave the log, but not those of a commit that was cut short.
-fn stray_metadata(loaded: &Loaded, listed: &[Listed]) -> Vec<String> {
+fn stray_metadata(loaded: &Loaded, listed: &[Entry]) -> Vec<String> {
     let table = &loaded.metadata;
     let oldest = table.metadata_log().iter().map(|entry| version(&entry.metadata_file)).min().flatten();
-    let Some(oldest) = oldest.filter(|_| property(table, DELETE_OLD_METADATA) == Some(true)) else {
+    let (Some(oldest), Some(true)) = (oldest, property(table, DELETE_OLD_METADATA)) else {
         return Vec::new();
     };
-    let older = listed.iter().filter(|file| version(&file.uri).is_some_and(|version| version < oldest));
-    older.filter(|file| describes(loaded, &file.uri) == Some(true)).map(|file| file.uri.clone()).collect()
+    let older = listed.iter().filter(|file| version(&file.path).is_some_and(|version| version < oldest));
+    older.filter(|file| describes(loaded, &file.path) == Some(true)).map(|file| file.path.clone()).collect()
 }
 
 /// The number that starts the name of a metadata file.
@@ -165,8 +161,6 @@ fn describes(loaded: &Loaded, path: &str) -> Option<bool> {
         #[serde(rename = "table-uuid")]
         uuid: uuid::Uuid,
     }
-    let bytes = loaded.files.read(path).ok()?;
-    let unpacked = || serde_json::from_reader(BufReader::new(GzDecoder::new(&bytes[..])));
-    let owner: Owner = serde_json::from_slice(&bytes).or_else(|_| unpacked()).ok()?;
+    let owner: Owner = loaded.files.read_metadata(path).ok()?;
     Some(owner.uuid == loaded.metadata.uuid())
 }

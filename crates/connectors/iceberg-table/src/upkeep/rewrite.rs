@@ -6,20 +6,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use iceberg::spec::{
-    DataContentType, DataFile, DataFileBuilder, ManifestContentType, ManifestEntry, ManifestFile,
-    ManifestStatus, Operation, PartitionSpecRef, StructType,
-};
-use tailrace_core::{Context, ErrorKind, Result};
-use tailrace_iceberg_catalog::{Loaded, from_iceberg};
+use iceberg::spec::{DataFile, ManifestContentType, ManifestEntry, ManifestFile, ManifestStatus, Operation};
+use tailrace_core::{ErrorKind, Result};
+use tailrace_iceberg_catalog::Loaded;
 
-use super::inventory::promoted;
 use super::orphans::SWEPT;
-use super::{Job, Round};
+use super::{Job, Round, spec_by_id};
 use crate::handle::{Decision, View};
 use crate::manifests;
 use crate::names::{Names, Purpose};
-use crate::snapshot::Draft;
+use crate::snapshot::{Draft, new_id};
 
 /// A manifest is held in memory until it is written.
 const MANIFEST_ENTRIES: usize = 1000;
@@ -52,7 +48,7 @@ impl Rewrite<'_> {
             if is_swept || !still_fits(&draft, &known, &view.manifests()?) {
                 return Ok(Decision::Leave(false));
             }
-            Ok(Decision::Commit(draft.on(view, job.now_ms())?, true))
+            Ok(Decision::Commit(draft.on(view)?, true))
         })?;
         if !is_committed {
             // The outputs wait for the sweep: an attempt whose reply was lost may have been applied,
@@ -69,7 +65,7 @@ impl Rewrite<'_> {
     }
 
     fn draft(&self, job: &Job, loaded: &Loaded) -> Result<Draft> {
-        let mut draft = Draft { id: job.handle.new_id(), operation: Operation::Replace, ..Draft::default() };
+        let mut draft = Draft { id: new_id(), operation: Operation::Replace, ..Draft::default() };
         let mut output = Output { loaded, id: draft.id, open: HashMap::new(), written: Vec::new() };
         for Merged { file, spec_id, sequence } in &self.merged {
             draft.added.add(file);
@@ -119,70 +115,31 @@ fn still_fits(draft: &Draft, planned: &[ManifestFile], current: &[ManifestFile])
 struct Output<'a> {
     loaded: &'a Loaded,
     id: i64,
-    open: HashMap<i32, OpenManifest>,
+    /// The entries that wait for their manifest, by the id of their spec.
+    open: HashMap<i32, Vec<ManifestEntry>>,
     written: Vec<ManifestFile>,
-}
-
-struct OpenManifest {
-    spec: PartitionSpecRef,
-    partition_type: StructType,
-    entries: Vec<ManifestEntry>,
 }
 
 impl Output<'_> {
     fn add(&mut self, spec_id: i32, entry: ManifestEntry) -> Result<()> {
-        let mut open = self.open.remove(&spec_id).map_or_else(|| self.start(spec_id), Ok)?;
-        let data_file = with_current_types(entry.data_file, &open.partition_type)?;
-        open.entries.push(ManifestEntry { data_file, ..entry });
-        if open.entries.len() >= MANIFEST_ENTRIES {
-            return self.write(&open);
-        }
-        self.open.insert(spec_id, open);
-        Ok(())
+        let entries = self.open.entry(spec_id).or_default();
+        entries.push(entry);
+        if entries.len() >= MANIFEST_ENTRIES { self.write(spec_id) } else { Ok(()) }
     }
 
-    fn start(&self, spec_id: i32) -> Result<OpenManifest> {
-        let table = &self.loaded.metadata;
-        let missing = || ErrorKind::Damage.retry(format!("it has no partition spec {spec_id}"));
-        let spec = table.partition_spec_by_id(spec_id).ok_or_else(missing)?.clone();
-        let partition_type = spec.partition_type(table.current_schema()).map_err(from_iceberg)?;
-        Ok(OpenManifest { spec, partition_type, entries: Vec::new() })
-    }
-
-    fn write(&mut self, open: &OpenManifest) -> Result<()> {
+    fn write(&mut self, spec_id: i32) -> Result<()> {
         let Loaded { files, metadata, .. } = self.loaded;
+        let entries = self.open.remove(&spec_id).unwrap_or_default();
         let path = Names::of(metadata).avro(Purpose::Snapshot);
-        let shape = (metadata.current_schema(), &*open.spec);
-        self.written.push(manifests::write(files, &path, self.id, shape, &open.entries)?);
+        let shape = (metadata.current_schema(), &**spec_by_id(metadata, spec_id)?);
+        self.written.push(manifests::write(files, &path, self.id, shape, &entries)?);
         Ok(())
     }
 
     fn finish(mut self) -> Result<Vec<ManifestFile>> {
-        std::mem::take(&mut self.open).values().try_for_each(|open| self.write(open))?;
+        while let Some(&spec_id) = self.open.keys().next() {
+            self.write(spec_id)?;
+        }
         Ok(self.written)
     }
-}
-
-fn with_current_types(file: DataFile, partition_type: &StructType) -> Result<DataFile> {
-    let partition = promoted(file.partition(), partition_type);
-    if partition == *file.partition() {
-        return Ok(file);
-    }
-    DataFileBuilder::default()
-        .content(DataContentType::Data)
-        .file_path(file.file_path().to_owned())
-        .file_format(file.file_format())
-        .partition(partition)
-        .record_count(file.record_count())
-        .file_size_in_bytes(file.file_size_in_bytes())
-        .column_sizes(file.column_sizes().clone())
-        .value_counts(file.value_counts().clone())
-        .null_value_counts(file.null_value_counts().clone())
-        .nan_value_counts(file.nan_value_counts().clone())
-        .lower_bounds(file.lower_bounds().clone())
-        .upper_bounds(file.upper_bounds().clone())
-        .key_metadata(file.key_metadata().map(<[u8]>::to_vec))
-        .split_offsets(file.split_offsets().map(<[i64]>::to_vec))
-        .build()
-        .context(|| format!("cannot describe {}", file.file_path()))
 }

@@ -198,7 +198,7 @@ impl Fixture {
     /// The files on disk that no snapshot uses, apart from metadata files. It fails if any is missing.
     pub fn unused(&self) -> BTreeSet<String> {
         let loaded = self.load();
-        let listed = loaded.files.list(loaded.metadata.location()).unwrap().into_iter().map(|file| file.uri);
+        let listed = loaded.files.list(loaded.metadata.location()).unwrap().into_iter().map(|file| file.path);
         let on_disk: BTreeSet<_> = listed.filter(|uri| !uri.ends_with(".metadata.json")).collect();
         let mut used = BTreeSet::new();
         for snapshot in loaded.metadata.snapshots() {

@@ -23,7 +23,7 @@ use crate::fixture::*;
 /// Commits the entry of a delete file, as another engine would. Nothing here reads its contents.
 fn delete_in(fixture: &Fixture, content: DataContentType, partition: Struct, only: Option<String>) {
     let (loaded, parent) = (fixture.load(), fixture.head());
-    let (table, io) = (&loaded.metadata, loaded.files.file_io());
+    let (table, io) = (&loaded.metadata, iceberg::io::FileIO::new_with_fs());
     let id = table.next_sequence_number();
     let path = |kind: &str| format!("{}/metadata/{kind}-{id}.avro", table.location());
     let file = DataFileBuilder::default()

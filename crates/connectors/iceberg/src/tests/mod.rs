@@ -62,7 +62,7 @@ impl Rig {
         let config = Arc::new(Config::declare(&mut settings));
         assert_eq!(settings.problems.first().map(|problem| &problem.message), None);
         let catalog = config.target.catalog.open()?;
-        let mut sink = IcebergSink::within(self.budget.clone(), config, catalog, self.context.clone())?;
+        let mut sink = IcebergSink::new(self.budget.clone(), config, catalog, self.context.clone())?;
         let outcome = open.map(|intent| sink.resolve(intent, &mut NoReplay)).transpose()?;
         if let (Some(intent), Some(Outcome::Committed)) = (open, outcome) {
             apply_changes(&mut self.recorder.state, intent.prepared.changes.clone());

@@ -44,7 +44,7 @@ impl Encoding {
 
 fn seldom_repeats(column: &dyn Array) -> bool {
     let rows = column.len().min(SAMPLE_ROWS);
-    let Some(values) = Values::of(column).filter(|_| rows >= SAMPLE_ROWS / 4) else { return false };
+    let Some(values) = Values::of(column) else { return false };
     let distinct: HashSet<_> = (0..rows).map(|row| values.get(row)).collect();
-    distinct.len() * 5 > rows * 4
+    rows >= SAMPLE_ROWS / 4 && distinct.len() * 5 > rows * 4
 }

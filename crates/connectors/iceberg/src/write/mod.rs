@@ -44,7 +44,7 @@ const SEPARATE_PARTITIONS: usize = 32;
 pub(crate) struct Writer {
     pub layout: Layout,
     splitter: Splitter,
-    budget: Budget,
+    pub budget: Budget,
     parts: Mutex<Parts>,
     has_full_file: AtomicBool,
 }
@@ -84,7 +84,7 @@ impl Writer {
 
     /// Encodes the rows that wait, largest partition first, until half of their budget is free.
     pub fn spill(&self, pool: &Pool) -> Vec<Task<()>> {
-        let mut parts = self.all_parts();
+        let mut parts: Vec<_> = self.parts.lock().by_key.values().cloned().collect();
         parts.sort_by_cached_key(|part| std::cmp::Reverse(part.waiting_bytes()));
         let spill = |part: Arc<Part>| {
             let rows = self.budget.rows.clone();
@@ -105,10 +105,6 @@ impl Writer {
         let Some(any_file) = parts.first().map(|part| part.new_path()) else { return Ok(Vec::new()) };
         let files = self.layout.files.concurrently(&any_file, parts, |part| part.finish())?;
         Ok(files.into_iter().flatten().collect())
-    }
-
-    fn all_parts(&self) -> Vec<Arc<Part>> {
-        self.parts.lock().by_key.values().cloned().collect()
     }
 
     fn parts_of(&self, split: &Split, batch: &RecordBatch) -> Result<Vec<Arc<Part>>> {

@@ -141,11 +141,8 @@ impl Database {
         let Some(path) = self.authorities.clone() else { return Ok(tls) };
         let store =
             Store { key: "serverSslCert", path, password: self.authorities_password.clone(), key_file: None };
-        let roots = store
-            .certificates()
-            .map_err(|why| ErrorKind::Certificate.retry(why))?
-            .into_iter()
-            .map(|root| root.to_vec().into());
+        let roots = store.certificates().map_err(|why| ErrorKind::Certificate.retry(why))?;
+        let roots = roots.into_iter().map(|root| root.to_vec().into());
         Ok(tls.with_root_certs(roots.collect()).with_disable_built_in_roots(true))
     }
 

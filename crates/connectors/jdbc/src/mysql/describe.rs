@@ -39,7 +39,7 @@ pub fn table(session: &mut dyn Session, name: &Name) -> Result<Option<Table>> {
     let keys = session.query(&doing, &sql)?;
     let part = |text: &String| Part { text: text.clone(), is_quoted: false };
     let name = Name { schema: Some(part(schema)), table: part(table) };
-    Ok(Some(Table::new(name, columns.iter().filter_map(|row| column(row)).collect(), &keys)))
+    Ok(Some(Table::new(name, &MySql, columns.iter().filter_map(|row| column(row)).collect(), &keys)))
 }
 
 /// Any type that is not named here goes as text, which the server checks.

@@ -72,18 +72,13 @@ impl Session for MySqlSession {
     }
 
     fn write(&mut self, table: &Table, columns: &[usize], rows: Bytes) -> Result<Refusal> {
-        let head = format!(
-            "INSERT INTO {} ({}) VALUES ",
-            MySql.spell(&table.name),
-            table.list(&MySql, columns, identity)
-        );
+        let head =
+            format!("INSERT INTO {} ({}) VALUES ", MySql.spell(&table.name), table.list(columns, identity));
         let tail = table.upsert.as_ref().map_or_else(String::new, |key| {
             let others: Vec<_> = columns.iter().copied().filter(|at| !key.contains(at)).collect();
             let changed = if others.is_empty() { key } else { &others };
-            format!(
-                " ON DUPLICATE KEY UPDATE {}",
-                table.list(&MySql, changed, |name| format!("{name} = VALUES({name})"))
-            )
+            let changes = table.list(changed, |name| format!("{name} = VALUES({name})"));
+            format!(" ON DUPLICATE KEY UPDATE {changes}")
         });
         let sql = [head.as_bytes(), rows.strip_suffix(b",").unwrap_or(&rows), tail.as_bytes()].concat();
         if sql.len() > self.max_statement_bytes {

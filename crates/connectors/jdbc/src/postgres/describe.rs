@@ -45,7 +45,7 @@ pub fn table(session: &mut dyn Session, name: &Name) -> Result<Option<Table>> {
     let columns = session.query(&doing, &format!("{COLUMNS} {oid} ORDER BY a.attnum"))?;
     let keys = session.query(&doing, &format!("{KEYS} {oid} ORDER BY NOT i.indisprimary, 1, a.attnum"))?;
     let name = Name::parse(full_name).map_err(|why| ErrorKind::Configuration.retry(why))?;
-    Ok(Some(Table::new(name, columns.iter().filter_map(|row| column(row)).collect(), &keys)))
+    Ok(Some(Table::new(name, &Postgres, columns.iter().filter_map(|row| column(row)).collect(), &keys)))
 }
 
 fn column(row: &[String]) -> Option<Column> {

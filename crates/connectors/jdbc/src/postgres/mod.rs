@@ -69,7 +69,7 @@ impl PostgresSession {
 
     fn stage(&mut self, table: &Table) -> Result<()> {
         if !std::mem::replace(&mut self.has_stage, true) {
-            let all = table.list(&Postgres, &(0..table.columns.len()).collect::<Vec<_>>(), identity);
+            let all = table.list(&(0..table.columns.len()).collect::<Vec<_>>(), identity);
             let sql = format!(
                 "CREATE TABLE {STAGE} AS SELECT {all} FROM {} WITH NO DATA; \
                  ALTER TABLE {STAGE} ADD tailrace_order bigint GENERATED ALWAYS AS IDENTITY (CACHE 10000)",
@@ -83,7 +83,7 @@ impl PostgresSession {
 
 impl Script {
     fn new(table: &Table, columns: &[usize], rows: &[u8]) -> Self {
-        let (name, names) = (Postgres.spell(&table.name), table.list(&Postgres, columns, identity));
+        let (name, names) = (Postgres.spell(&table.name), table.list(columns, identity));
         let Some(key) = &table.upsert else {
             if columns.is_empty() {
                 // COPY needs a column. Each row is a bare line feed.
@@ -93,9 +93,9 @@ impl Script {
             return Self { copy: Some(format!("COPY {name} ({names}) FROM STDIN")), ..Self::default() };
         };
         let others: Vec<_> = columns.iter().copied().filter(|at| !key.contains(at)).collect();
-        let changes = table.list(&Postgres, &others, |name| format!("{name} = EXCLUDED.{name}"));
+        let changes = table.list(&others, |name| format!("{name} = EXCLUDED.{name}"));
         let action = if others.is_empty() { "NOTHING".into() } else { format!("UPDATE SET {changes}") };
-        let key = table.list(&Postgres, key, identity);
+        let key = table.list(key, identity);
         Self {
             before: format!("TRUNCATE {STAGE};"),
             copy: Some(format!("COPY {STAGE} ({names}) FROM STDIN")),

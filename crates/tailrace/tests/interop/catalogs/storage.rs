@@ -27,7 +27,7 @@ fn check_files(Loaded { files, metadata, .. }: &Loaded) -> Result<()> {
     assert!(files.read_range(&uri, 8_999_999..9_000_001).is_err());
 
     let [listed] = &files.list(&folder)?[..] else { panic!("{:?}", files.list(&folder)) };
-    assert_eq!((&listed.uri, listed.size), (&uri, 9_000_000));
+    assert_eq!((&listed.path, listed.len), (&uri, 9_000_000));
     assert!((listed.modified_ms - metadata.last_updated_ms()).abs() < 600_000, "{listed:?}");
     (0..2).try_for_each(|_| files.delete(&uri))?;
     assert_eq!((files.size(&uri)?, files.list(&folder)?), (None, vec![]));

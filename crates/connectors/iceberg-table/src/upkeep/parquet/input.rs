@@ -24,7 +24,7 @@ pub(super) struct Input<'a> {
     files: &'a Files,
     path: &'a str,
     tail: Window,
-    footer: Arc<ParquetMetaData>,
+    pub footer: Arc<ParquetMetaData>,
 }
 
 impl<'a> Input<'a> {
@@ -38,10 +38,6 @@ impl<'a> Input<'a> {
         }
         let footer = parsed.and_then(|()| reader.finish()).map_err(super::foreign)?;
         Ok(Self { files, path, tail, footer: Arc::new(footer) })
-    }
-
-    pub fn footer(&self) -> &ParquetMetaData {
-        &self.footer
     }
 
     /// A part of the file that includes `range`.

@@ -69,15 +69,15 @@ impl<'a> Output<'a> {
 
     fn take(&mut self, file: &Small, go_on: impl Fn() -> Result<()>) -> Result<()> {
         let input = Input::open(&self.layout.files, &file.path, file.bytes)?;
-        let rows = input.footer().file_metadata().num_rows();
+        let rows = input.footer.file_metadata().num_rows();
         if rows as u64 != file.rows {
             return Err(
                 ErrorKind::Damage.retry(format!("it holds {rows} rows and its manifest says {}", file.rows))
             );
         }
         let is_alike =
-            input.footer().file_metadata().schema_descr().columns() == self.file.schema_descr().columns();
-        for (index, group) in input.footer().row_groups().iter().enumerate() {
+            input.footer.file_metadata().schema_descr().columns() == self.file.schema_descr().columns();
+        for (index, group) in input.footer.row_groups().iter().enumerate() {
             go_on()?;
             if is_alike && (group.compressed_size() >= COPIED_BYTES || group.num_rows() >= COPIED_ROWS) {
                 self.copy(&input, group)?;

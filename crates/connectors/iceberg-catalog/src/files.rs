@@ -1,16 +1,22 @@
 //! A table's files, by URI, on whichever file system that names.
 
-mod file_io;
-
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::{fmt, io};
 
 use bytes::Bytes;
+use flate2::read::GzDecoder;
+use futures::FutureExt;
+use iceberg::io::FileIO;
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use tailrace_core::{ErrorKind, Result, printable};
-use tailrace_storage::{Access, Location, Objects, Upload, join, on_threads};
+use tailrace_storage::{Access, Entry, Location, Objects, Upload, join, on_threads};
+
+use crate::from_iceberg;
+
+const GZIP_START: &[u8] = b"\x1f\x8b";
 
 /// Reaches `file:`, `hdfs:`, `viewfs:` and `s3:` URIs, and takes a bare absolute path for a local one.
 /// As everywhere in Iceberg, nothing in a URI is percent-decoded. Clones share their clients. The default has no
@@ -22,17 +28,6 @@ pub struct Files(Arc<Clients>);
 struct Clients {
     access: Access,
     open: Mutex<HashMap<String, Arc<dyn Objects>>>,
-}
-
-/// A file that [`Files::list`] found.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Listed {
-    /// It starts with the folder's URI, as the caller spelled that.
-    pub uri: String,
-    /// Its length in bytes.
-    pub size: u64,
-    /// When it was last changed, by the file system's clock.
-    pub modified_ms: i64,
 }
 
 /// A file being written. It holds one descriptor, or on S3 up to one part in memory. One that is
@@ -68,6 +63,18 @@ impl Files {
         self.call(uri, |store, path| store.read(path, None))
     }
 
+    /// A table's metadata file, or the part of it that `T` names. It is JSON, which may be compressed.
+    pub fn read_metadata<T: DeserializeOwned>(&self, uri: &str) -> Result<T> {
+        let bytes = self.read(uri)?;
+        let parsed = if bytes.starts_with(GZIP_START) {
+            serde_json::from_reader(io::BufReader::new(GzDecoder::new(&bytes[..])))
+        } else {
+            serde_json::from_slice(&bytes)
+        };
+        parsed
+            .map_err(|cause| ErrorKind::Damage.retry(printable(format!("{uri}: {:.600}", cause.to_string()))))
+    }
+
     /// Part of a file, all of which must exist.
     pub fn read_range(&self, uri: &str, range: Range<u64>) -> Result<Bytes> {
         self.call(uri, |store, path| store.read(path, Some(range)))
@@ -78,16 +85,11 @@ impl Files {
         self.call(uri, |store, path| store.len(path))
     }
 
-    /// Every file below a folder, in no order. A folder that does not exist has none.
-    pub fn list(&self, dir_uri: &str) -> Result<Vec<Listed>> {
+    /// Every file below a folder, in no order. A folder that does not exist has none. Each path is a whole URI,
+    /// which starts with the folder's as the caller spelled that.
+    pub fn list(&self, dir_uri: &str) -> Result<Vec<Entry>> {
         let entries = self.call(dir_uri, |store, path| store.walk(path))?.into_iter();
-        Ok(entries
-            .map(|entry| Listed {
-                uri: join(dir_uri, &entry.path),
-                size: entry.len,
-                modified_ms: entry.modified_ms,
-            })
-            .collect())
+        Ok(entries.map(|entry| Entry { path: join(dir_uri, &entry.path), ..entry }).collect())
     }
 
     /// Removes a file, if it exists.
@@ -149,27 +151,37 @@ impl fmt::Debug for Files {
 }
 
 impl NewFile {
-    /// Adds bytes. After an error the file must be dropped.
-    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        waiting(self.is_local, || self.upload.write(bytes))?;
-        self.len += bytes.len() as u64;
-        Ok(())
-    }
-
     /// Makes the file and its name durable, and returns its length.
     pub fn finish(self) -> Result<u64> {
         waiting(self.is_local, || self.upload.finish()).map(|()| self.len)
     }
 }
 
+/// After an error the file must be dropped.
 impl io::Write for NewFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.append(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+        waiting(self.is_local, || self.upload.write(bytes)).map_err(io::Error::other)?;
+        self.len += bytes.len() as u64;
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// The bytes that the Iceberg library would write to `uri`, and what `write` returns. The library is given only
+/// memory, so that every real file goes through [`Files`].
+pub fn in_memory<T>(uri: &str, write: impl AsyncFnOnce(&FileIO) -> iceberg::Result<T>) -> Result<(Bytes, T)> {
+    let memory = FileIO::new_with_memory();
+    let capture = async {
+        let value = write(&memory).await?;
+        Ok((memory.new_input(uri)?.read().await?, value))
+    };
+    // Memory never makes a future wait, and an executor would refuse to run inside another.
+    let outcome =
+        capture.now_or_never().ok_or_else(|| ErrorKind::Bug.retry("an Iceberg file was not ready"))?;
+    outcome.map_err(from_iceberg)
 }
 
 /// Only remote file systems wait for futures.
