@@ -18,7 +18,7 @@ pub use hyper::{Method, StatusCode};
 pub use link::io_error;
 use link::{Answer, Link};
 use tailrace_core::settings::Settings;
-use tailrace_core::{Context, ErrorKind, Host, Result};
+use tailrace_core::{Context, Error, ErrorKind, Host, Result};
 use tailrace_net::{ClientTls, Connector, runtime};
 
 /// One request.
@@ -63,18 +63,10 @@ impl Timeouts {
             }
             timeout
         };
-        Self {
-            connect: read(
-                "connectTimeout",
-                "The longest wait for a connection, TLS included.",
-                connect_millis,
-            ),
-            request: read(
-                "requestTimeout",
-                "The longest that one request and its answer may take.",
-                request_millis,
-            ),
-        }
+        let help = "The longest wait for a connection, TLS included.";
+        let connect = read("connectTimeout", help, connect_millis);
+        let help = "The longest that one request and its answer may take.";
+        Self { connect, request: read("requestTimeout", help, request_millis) }
     }
 }
 
@@ -151,10 +143,16 @@ impl Client {
     /// Asks the current server, or the next that takes a connection. If a connection that was kept
     /// turns out to be closed, the request is sent a second time.
     pub fn send(&mut self, request: &Request) -> Result<Response> {
-        whole(self.ask(request)?, self)
+        let answer = self.ask(request)?;
+        // A server may refuse a large request without reading it, and the next would wait behind the rest.
+        if !answer.status().is_success() {
+            self.kept = None;
+        }
+        whole(answer, self)
     }
 
-    /// Like [`Self::send`], but the status stands even if the rest of the answer never comes.
+    /// Like [`Self::send`], but the status stands even if the rest of the answer never comes, and the connection
+    /// outlasts a refusal.
     pub fn send_for_status(&mut self, request: &Request) -> Result<StatusCode> {
         Ok(self.ask(request)?.status())
     }
@@ -162,7 +160,8 @@ impl Client {
     /// Asks a server outside the list, with the same login, over a connection of its own.
     pub fn send_to(&self, endpoint: &Endpoint, request: &Request) -> Result<Response> {
         let link = self.connect(endpoint)?;
-        let (answer, _) = runtime()?.block_on(self.exchange(link, request)).context(|| failed(endpoint))?;
+        let exchange = runtime()?.block_on(link.exchange(request, &self.cluster));
+        let (answer, _) = exchange.map_err(|cause| failed(endpoint, &cause))?;
         whole(answer, endpoint)
     }
 
@@ -171,14 +170,14 @@ impl Client {
         loop {
             let is_new = kept.is_none();
             let link = kept.take().map_or_else(|| self.connect_to_any(), Ok)?;
-            match runtime()?.block_on(self.exchange(link, request)) {
+            match runtime()?.block_on(link.exchange(request, &self.cluster)) {
                 Ok((answer, link)) => {
                     self.kept = link;
                     return Ok(answer);
                 }
                 // After a timeout it is useless to send again at once.
                 Err(cause) if is_new || cause.kind() == io::ErrorKind::TimedOut => {
-                    return Err(cause).context(|| failed(&self));
+                    return Err(failed(&self, &cause));
                 }
                 // The server may have closed the connection for being idle.
                 Err(_) => {}
@@ -206,10 +205,6 @@ impl Client {
         let opening = Link::open(endpoint, tls, self.cluster.timeouts.connect);
         runtime()?.block_on(opening).context(|| format!("cannot connect to {endpoint}"))
     }
-
-    async fn exchange(&self, link: Link, request: &Request) -> io::Result<(Answer, Option<Link>)> {
-        link.exchange(request, self.cluster.login.clone(), self.cluster.timeouts.request).await
-    }
 }
 
 impl fmt::Display for Client {
@@ -220,9 +215,9 @@ impl fmt::Display for Client {
 
 fn whole(answer: Answer, server: impl fmt::Display) -> Result<Response> {
     let (head, body) = answer.into_parts();
-    Ok(Response::from_parts(head, body.context(|| failed(server))?))
+    Ok(Response::from_parts(head, body.map_err(|cause| failed(server, &cause))?))
 }
 
-fn failed(server: impl fmt::Display) -> String {
-    format!("a request to {server} failed")
+fn failed(server: impl fmt::Display, cause: &io::Error) -> Error {
+    ErrorKind::Server.unless_told_by(cause).retry(format!("a request to {server} failed: {cause}"))
 }

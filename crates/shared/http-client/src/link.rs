@@ -12,13 +12,13 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Limited, StreamBody};
 use hyper::body::Frame;
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, EXPECT, HOST, HeaderValue};
+use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, EXPECT, HOST};
 use hyper_util::rt::TokioIo;
 use tailrace_net::{Address, Connector};
 use tokio::sync::Notify;
-use tokio::task::AbortHandle;
+use tokio::task::JoinSet;
 
-use crate::{Endpoint, Request};
+use crate::{Cluster, Endpoint, Request};
 
 const ANSWER_BYTES_MAX: usize = 64 << 20;
 /// How long a body waits to be asked for, since a proxy may never ask.
@@ -27,7 +27,8 @@ const CONTINUE_WAIT: Duration = Duration::from_secs(3);
 pub struct Link {
     endpoint: Endpoint,
     sender: SendRequest<UnsyncBoxBody<Bytes, Infallible>>,
-    driver: AbortHandle,
+    /// The task that works the socket. Dropping the set ends it.
+    _driver: JoinSet<hyper::Result<()>>,
 }
 
 /// An answer whose head has come, with its body or the reason why that has not.
@@ -43,17 +44,16 @@ impl Link {
             handshake.await.map_err(io_error)
         };
         let (sender, connection) = within("connectTimeout", timeout, Instant::now(), opening).await?;
-        Ok(Self { endpoint: endpoint.clone(), sender, driver: tokio::spawn(connection).abort_handle() })
+        Ok(Self { endpoint: endpoint.clone(), sender, _driver: JoinSet::from_iter([connection]) })
     }
 
     /// Returns the answer, and the link if it can serve another request.
     pub async fn exchange(
         mut self,
         request: &Request,
-        login: Option<HeaderValue>,
-        timeout: Duration,
+        cluster: &Cluster,
     ) -> io::Result<(Answer, Option<Self>)> {
-        let start = Instant::now();
+        let (start, timeout) = (Instant::now(), cluster.timeouts.request);
         let (asked, is_sent) = (Arc::new(Notify::new()), Arc::new(AtomicBool::new(false)));
         let waits = request.headers.contains_key(EXPECT) && !request.body.is_empty();
         let body = {
@@ -74,7 +74,7 @@ impl Link {
             .body(StreamBody::new(body).boxed_unsync())
             .map_err(io::Error::other)?;
         outgoing.headers_mut().extend(request.headers.clone());
-        outgoing.headers_mut().extend(login.map(|login| (AUTHORIZATION, login)));
+        outgoing.headers_mut().extend(cluster.login.clone().map(|login| (AUTHORIZATION, login)));
         hyper::ext::on_informational(&mut outgoing, move |_| asked.notify_one());
 
         let asking = async {
@@ -87,16 +87,10 @@ impl Link {
             Ok(body.map_err(io::Error::other)?.to_bytes())
         };
         let body = within("requestTimeout", timeout, start, reading).await;
-        // A server that was offered the body may answer early, and leave all or part of it unread.
-        let is_request_read = !waits || (is_sent.load(Ordering::Relaxed) && head.status.is_success());
+        // A server that was offered the body may answer without asking for it.
+        let is_request_read = !waits || is_sent.load(Ordering::Relaxed);
         let kept = (is_request_read && body.is_ok()).then_some(self);
         Ok((Answer::from_parts(head, body), kept))
-    }
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.driver.abort();
     }
 }
 

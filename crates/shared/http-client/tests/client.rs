@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::thread::JoinHandle;
 
-use tailrace_core::RealHost;
 use tailrace_core::settings::Settings;
+use tailrace_core::{Fault, RealHost};
 use tailrace_http_client::{Client, Cluster, HeaderMap, Method, Request};
 
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi";
@@ -38,18 +38,35 @@ fn post(letter: char) -> Request {
 }
 
 #[test]
-fn a_connection_outlasts_a_refusal() {
+fn a_connection_outlasts_a_refusal_if_only_the_status_is_wanted() {
     let (mut client, server) = scripted(&[&[BAD, OK]]);
-    assert_eq!(client.send(&post('a')).unwrap().status(), 400);
+    assert_eq!(client.send_for_status(&post('a')).unwrap(), 400);
     assert_eq!(client.send(&post('b')).unwrap().body(), "hi");
     assert_eq!(server.join().unwrap(), ["ab"]);
+}
+
+#[test]
+fn a_request_after_a_refusal_needs_a_new_connection() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut settings = Settings::of([("url", listener.local_addr().unwrap().to_string())]);
+    let mut client = Cluster::declare(&mut settings, &[], 80).open(&RealHost::default()).unwrap();
+    let sender = std::thread::spawn(move || ['a', 'b'].map(|letter| client.send(&post(letter)).ok()));
+    let mut socket = BufReader::new(listener.accept().unwrap().0);
+    drop(listener);
+    (&mut socket).lines().map(Result::unwrap).find(String::is_empty).unwrap();
+    socket.read_exact(&mut [0]).unwrap();
+    socket.get_mut().write_all(BAD.as_bytes()).unwrap();
+    assert_eq!(socket.read(&mut [0]).unwrap(), 0, "the next request came over the same connection");
+    assert_eq!(sender.join().unwrap()[0].as_ref().unwrap().status(), 400);
 }
 
 #[test]
 fn only_a_request_on_a_kept_connection_is_sent_again() {
     let (mut client, server) = scripted(&[&[OK, SILENCE], &[SILENCE], &[OK]]);
     client.send(&post('a')).unwrap();
-    assert!(client.send(&post('b')).unwrap_err().is_retryable());
+    let error = client.send(&post('b')).unwrap_err();
+    assert!(error.is_retryable());
+    assert_eq!(error.kind().fault(), Fault::Peer, "{error}");
     client.send(&post('c')).unwrap();
     assert_eq!(server.join().unwrap(), ["ab", "b", "c"]);
 }
