@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use std::slice::Chunks;
 
 use bzip2::bufread::BzEncoder;
-use flate2::bufread::{GzEncoder, ZlibEncoder};
+use flate2::write::{GzEncoder, ZlibEncoder};
 
 use crate::{lzo, lzop};
 
@@ -71,10 +71,17 @@ impl Codec {
 
     /// Appends one piece to `out`.
     pub(crate) fn compress(self, raw: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        // With the `bufread` encoders, deflate's bytes would depend on how much room `out` happens to have.
         let level = flate2::Compression::default();
         match self {
-            Self::Gzip => GzEncoder::new(raw, level).read_to_end(out).map(drop),
-            Self::Default | Self::Deflate => ZlibEncoder::new(raw, level).read_to_end(out).map(drop),
+            Self::Gzip => {
+                let mut encoder = GzEncoder::new(out, level);
+                encoder.write_all(raw).and_then(|()| encoder.try_finish())
+            }
+            Self::Default | Self::Deflate => {
+                let mut encoder = ZlibEncoder::new(out, level);
+                encoder.write_all(raw).and_then(|()| encoder.try_finish())
+            }
             Self::Bzip2 => BzEncoder::new(raw, bzip2::Compression::best()).read_to_end(out).map(drop),
             Self::Zstd => {
                 let mut compressor = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
@@ -113,6 +120,26 @@ fn blocks(
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
+    #[test]
+    fn a_piece_is_the_same_however_much_room_its_buffer_has() {
+        let (mut raw, mut random) = (Vec::new(), 1_u64);
+        while raw.len() < 4 * crate::compressed::PIECE_BYTES {
+            random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            writeln!(raw, "2026-01-01 INFO user={} path=/a/b/{} ok", random >> 44, (random >> 33) % 50)
+                .unwrap();
+        }
+        for codec in [super::Codec::Gzip, super::Codec::Deflate] {
+            let [tight, roomy] = [0, raw.len()].map(|room| {
+                let mut out = Vec::with_capacity(room);
+                codec.compress(&raw, &mut out).unwrap();
+                out
+            });
+            assert!(tight == roomy, "{codec:?}");
+        }
+    }
+
     #[test]
     fn the_table_is_in_the_order_of_the_enum() {
         assert!(super::CODECS.iter().map(|(codec, ..)| *codec as usize).eq(0..super::CODECS.len()));
