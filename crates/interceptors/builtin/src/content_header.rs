@@ -61,10 +61,8 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     // Declares the keys for the reference page.
     Rule::read(settings, "<rule>");
     for name in names {
-        if !["contains", "startsWith", "regex"]
-            .iter()
-            .any(|test| settings.has(&format!("rules.{name}.{test}")))
-        {
+        let has_test = |test: &str| settings.has(&format!("rules.{name}.{test}"));
+        if !["contains", "startsWith", "regex"].into_iter().any(has_test) {
             let problem = settings.error("rules", format!("rule {name} tests nothing"));
             problem.help(format!("set rules.{name}.contains, rules.{name}.startsWith or rules.{name}.regex"));
         }

@@ -67,9 +67,8 @@ where
     F: FnMut(Batch, GiveUp<'_>) -> Batch + Send + 'static,
 {
     InterceptorPlan::new(move |context| {
-        let settings = settings
-            .clone()
-            .ok_or_else(|| ErrorKind::Configuration.fatal("the interceptor's settings have errors"))?;
+        let broken = || ErrorKind::Configuration.fatal("the interceptor's settings have errors");
+        let settings = settings.clone().ok_or_else(broken)?;
         let gave_up = context.trouble("regex_gave_up", &format!("{GAVE_UP}; the event is a dead letter"));
         Ok(Function { intercept: open(settings, context), gave_up })
     })

@@ -30,10 +30,8 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     let serializers: Vec<_> = names.iter().map(|name| serializer(settings, name, true)).collect();
     serializer(settings, "<name>", false);
     if let Some(unused) = regex.as_ref().and_then(|regex| names.get(regex.group_count())) {
-        settings.warn(
-            "serializers",
-            format!("the regex has no group for serializer {unused}, so it sets nothing"),
-        );
+        let why = format!("the regex has no group for serializer {unused}, so it sets nothing");
+        settings.warn("serializers", why);
     }
     let zone = default_zone(&settings.environment);
     regex_plan(regex.map(|regex| (regex, serializers, zone)), |(regex, serializers, zone), context| {

@@ -70,15 +70,13 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
         _ => Err("set either source or file".to_owned()),
     };
     let severity = if is_elsewhere { Severity::Warning } else { Severity::Error };
-    let script = text.inspect_err(|why| _ = settings.report(severity, key, why)).and_then(|text| {
+    if let Err(why) = &text {
+        settings.report(severity, key, why);
+    }
+    let script = text.and_then(|text| {
         let program = compile(settings, key, &text).ok_or("the script has errors")?;
-        Ok(Arc::new(Script {
-            text,
-            program,
-            zone: zone(settings),
-            on_error,
-            is_sensitive: is_sensitive(settings, key),
-        }))
+        let is_sensitive = is_sensitive(settings, key);
+        Ok(Arc::new(Script { text, program, zone: zone(settings), on_error, is_sensitive }))
     });
     let plan = InterceptorPlan::new(move |context| {
         let script = script.clone().map_err(|why| ErrorKind::Configuration.fatal(why))?;
@@ -177,12 +175,6 @@ struct Fault {
     detail: Option<String>,
 }
 
-impl From<&str> for Fault {
-    fn from(reason: &str) -> Self {
-        Self { reason: reason.to_owned(), detail: None }
-    }
-}
-
 impl Script {
     fn fault(&self, mut message: String, labels: &[Label]) -> Fault {
         let failed = function(&self.text, labels).unwrap_or("an expression");
@@ -201,10 +193,8 @@ impl Interceptor for Running {
             self.failed.note_why(event, format_args!(": {reason}"));
             match self.script.on_error {
                 OnError::DeadLetter => {
-                    reject(
-                        event,
-                        Failure { kind: ErrorKind::BadInput, reason: &reason, detail: detail.as_deref() },
-                    );
+                    let detail = detail.as_deref();
+                    reject(event, Failure { kind: ErrorKind::BadInput, reason: &reason, detail });
                     edit.discard();
                 }
                 OnError::Drop => edit.discard(),
@@ -228,22 +218,22 @@ impl Running {
         let Script { program, zone, .. } = &*self.script;
         self.runtime.clear();
         // A panic in one of VRL's functions would otherwise come back with the same event at every start.
-        match catch_unwind(AssertUnwindSafe(|| self.runtime.resolve(&mut target, program, zone))) {
-            Ok(Ok(_)) => apply(&target.value, event, edit),
-            Ok(Err(Terminate::Abort(_))) => {
-                edit.discard();
-                Ok(())
-            }
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.runtime.resolve(&mut target, program, zone)));
+        let fault = |reason: &str| Fault { reason: reason.to_owned(), detail: None };
+        match outcome {
+            Ok(Ok(_)) => apply(&target.value, event, edit).map_err(fault)?,
+            Ok(Err(Terminate::Abort(_))) => edit.discard(),
             Ok(Err(Terminate::Error(ExpressionError::Error { message, labels, .. }))) => {
-                Err(self.script.fault(message, &labels))
+                return Err(self.script.fault(message, &labels));
             }
-            _ => Err("the script was stopped by a fault within VRL".into()),
+            _ => return Err(fault("the script was stopped by a fault within VRL")),
         }
+        Ok(())
     }
 }
 
 /// Records how the program's result differs from the event, unless it has lost the shape of one.
-fn apply(result: &Value, event: Event<'_>, edit: &mut Edit) -> Result<(), Fault> {
+fn apply(result: &Value, event: Event<'_>, edit: &mut Edit) -> Result<(), &'static str> {
     let result = result.as_object().ok_or("the script made . something other than an object")?;
     let body = result.get("body").filter(|body| !body.is_null()).ok_or("the script left no .body")?;
     let headers = result.get("headers").and_then(Value::as_object);

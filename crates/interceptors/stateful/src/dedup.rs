@@ -47,7 +47,8 @@ pub fn dedup_on_disk(settings: &mut Settings, disk: Arc<dyn Disk>) -> Intercepto
             identity: identity.clone(),
             within_ms,
             host: context.host,
-            sweep: Sweep::default(),
+            swept: None,
+            sweep_owed: 0,
         })
     };
     StatefulPlan { removes_repeats, ..StatefulPlan::new(open) }.into()
@@ -72,15 +73,10 @@ struct Dedup {
     /// When the store was made. No key expires before this time does.
     first_ms: i64,
     host: Arc<dyn Host>,
-    sweep: Sweep,
-}
-
-/// A walk round the keys that removes the expired ones.
-#[derive(Default)]
-struct Sweep {
-    after: Option<Slice>,
+    /// A sweep walks round the keys and removes the expired ones. It goes on after this key.
+    swept: Option<Slice>,
     /// How many keys it is due to look at.
-    owed: usize,
+    sweep_owed: usize,
 }
 
 impl Stateful for Dedup {
@@ -140,16 +136,17 @@ impl Dedup {
         // A clock that has stepped back must not put the sweep off.
         self.first_ms = self.first_ms.min(now);
         if now.saturating_sub(self.first_ms) >= self.within_ms {
-            self.sweep.owed += new_keys * SWEPT_PER_KEY;
+            self.sweep_owed += new_keys * SWEPT_PER_KEY;
         }
-        while self.sweep.owed >= SWEEP_PAGE {
-            let page = self.store.page(self.sweep.after.as_deref().unwrap_or_default(), SWEEP_PAGE)?;
+        while self.sweep_owed >= SWEEP_PAGE {
+            let page = self.store.page(self.swept.as_deref().unwrap_or_default(), SWEEP_PAGE)?;
             for (key, seen) in page.entries {
                 if self.has_expired(&seen, now) {
                     self.store.set(&key, None);
                 }
             }
-            self.sweep = Sweep { after: page.next, owed: self.sweep.owed - SWEEP_PAGE };
+            self.swept = page.next;
+            self.sweep_owed -= SWEEP_PAGE;
         }
         Ok(())
     }

@@ -87,25 +87,18 @@ impl Format {
 }
 
 fn check_codec(settings: &mut Settings, file_type: FileType, codec: Option<Codec>) {
-    let (key, message, help) = match (file_type, codec) {
-        (FileType::Data, Some(_)) => (
-            "hdfs.codeC",
-            "hdfs.codeC is set, but a DataStream is not compressed",
-            "set hdfs.fileType to CompressedStream, or remove hdfs.codeC",
-        ),
-        (FileType::Compressed, None) if !settings.has("hdfs.codeC") => (
-            "hdfs.fileType",
-            "a CompressedStream needs hdfs.codeC",
-            "set hdfs.codeC, with a capital C, to a codec such as gzip",
-        ),
-        (FileType::Sequence, Some(Codec::Lzop)) => (
-            "hdfs.codeC",
-            "lzop is a file format of its own and cannot compress a SequenceFile",
-            "set hdfs.fileType to CompressedStream, or hdfs.codeC to lzo",
-        ),
+    match (file_type, codec) {
+        (FileType::Data, Some(_)) => settings
+            .error("hdfs.codeC", "hdfs.codeC is set, but a DataStream is not compressed")
+            .help("set hdfs.fileType to CompressedStream, or remove hdfs.codeC"),
+        (FileType::Compressed, None) if !settings.has("hdfs.codeC") => settings
+            .error("hdfs.fileType", "a CompressedStream needs hdfs.codeC")
+            .help("set hdfs.codeC, with a capital C, to a codec such as gzip"),
+        (FileType::Sequence, Some(Codec::Lzop)) => settings
+            .error("hdfs.codeC", "lzop is a file format of its own and cannot compress a SequenceFile")
+            .help("set hdfs.fileType to CompressedStream, or hdfs.codeC to lzo"),
         _ => return,
     };
-    settings.error(key, message).help(help);
 }
 
 fn serializer(settings: &mut Settings, key: &str, is_used: bool, has_hadoop: bool) -> Layout {

@@ -25,13 +25,6 @@ pub(crate) enum ValueClass {
 }
 
 impl ValueClass {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Bytes => "org.apache.hadoop.io.BytesWritable",
-            Self::Text => "org.apache.hadoop.io.Text",
-        }
-    }
-
     /// Appends a value and returns its length.
     fn put(self, out: &mut Vec<u8>, body: &[u8]) -> usize {
         let start = out.len();
@@ -80,7 +73,11 @@ impl Writer {
     pub(crate) fn new(values: ValueClass, codec: Option<Codec>, host: &Arc<dyn Host>) -> Self {
         let sync = crate::sync_marker(&**host);
         let mut ready = b"SEQ\x06".to_vec();
-        for class in ["org.apache.hadoop.io.LongWritable", values.name()] {
+        let value_class = match values {
+            ValueClass::Bytes => "org.apache.hadoop.io.BytesWritable",
+            ValueClass::Text => "org.apache.hadoop.io.Text",
+        };
+        for class in ["org.apache.hadoop.io.LongWritable", value_class] {
             ValueClass::Text.put(&mut ready, class.as_bytes());
         }
         // Compressed, and in blocks.

@@ -15,7 +15,10 @@ pub(crate) struct Text {
 
 impl Encoder for Text {
     fn write(&mut self, batch: &Batch, out: &mut dyn Write) -> io::Result<()> {
-        if let Some(lines) = (self.newline && !self.headers).then(|| batch.as_lines()).flatten() {
+        if self.newline
+            && !self.headers
+            && let Some(lines) = batch.as_lines()
+        {
             return out.write_all(lines);
         }
         let (mut text, mut headers) = (Vec::with_capacity(batch.size()), Vec::new());

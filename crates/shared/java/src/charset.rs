@@ -25,9 +25,10 @@ enum Kind {
 }
 
 /// What to do with bytes that are not in the charset: Flume's `decodeErrorPolicy`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum OnMalformed {
     /// Stop with an error.
+    #[default]
     Fail,
     /// Put U+FFFD in their place.
     Replace,
@@ -137,15 +138,7 @@ impl Charset {
 
     /// A decoder for a text that arrives in pieces.
     pub fn decoder(self, policy: OnMalformed) -> Decoder {
-        Decoder {
-            charset: self,
-            policy,
-            table: None,
-            held: Vec::new(),
-            swapped: false,
-            offset: 0,
-            replaced: 0,
-        }
+        Decoder { charset: self, policy, ..Decoder::default() }
     }
 
     /// Encodes like `String.getBytes`: a character that the charset lacks becomes `?`.
@@ -155,10 +148,9 @@ impl Charset {
         }
         let units = text.encode_utf16();
         Cow::Owned(match self.0 {
-            Kind::Direct(last) => text
-                .chars()
-                .map(|c| u8::try_from(c).ok().filter(|byte| *byte <= last).unwrap_or(b'?'))
-                .collect(),
+            Kind::Direct(last) => {
+                text.chars().map(|c| if c <= last.into() { c as u8 } else { b'?' }).collect()
+            }
             Kind::BomUtf16 => [0xfeff].into_iter().chain(units).flat_map(u16::to_be_bytes).collect(),
             Kind::Utf32 { little: false } => text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect(),
             Kind::Utf32 { little: true } => text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect(),
@@ -184,6 +176,7 @@ fn encode_with(table: &'static Encoding, mut text: &str) -> Vec<u8> {
 }
 
 /// Decodes one text piece by piece. A character may be split between pieces.
+#[derive(Default)]
 pub struct Decoder {
     charset: Charset,
     policy: OnMalformed,
@@ -286,10 +279,8 @@ impl Decoder {
     fn malformed(&mut self, bytes_back: u64, out: &mut String) -> Result<(), Malformed> {
         match self.policy {
             OnMalformed::Fail => {
-                return Err(Malformed {
-                    offset: self.offset.saturating_sub(bytes_back),
-                    charset: self.charset.name(),
-                });
+                let offset = self.offset.saturating_sub(bytes_back);
+                return Err(Malformed { offset, charset: self.charset.name() });
             }
             OnMalformed::Replace => out.push(char::REPLACEMENT_CHARACTER),
             OnMalformed::Ignore => {}

@@ -36,9 +36,8 @@ fn custom_offset(text: &str) -> Option<Offset> {
         None => digits.split_at_checked(digits.len() - 2)?,
     };
     let number = |text: &str, limit| {
-        text.parse::<i32>()
-            .ok()
-            .filter(|value| *value < limit && text.bytes().all(|byte| byte.is_ascii_digit()))
+        let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
+        text.parse::<i32>().ok().filter(|value| is_digits && *value < limit)
     };
     let seconds = number(hours, 24)? * 3600 + number(minutes, 60).filter(|_| minutes.len() == 2)? * 60;
     Offset::from_seconds(if text.starts_with('-') { -seconds } else { seconds }).ok()

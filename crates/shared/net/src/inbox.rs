@@ -20,7 +20,7 @@ const MERGED_BYTES: usize = 512 << 10;
 /// given up sends the events again, so they must have been withdrawn by then.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Where connection tasks hand over events, in order. Clones share it.
+/// Where connection tasks leave events, in order. Clones share it.
 #[derive(Clone)]
 pub struct Inbox(Arc<Shared>);
 
@@ -58,7 +58,7 @@ impl Inbox {
         Self(Arc::new(Shared { queue: Mutex::default(), changed: Condvar::new(), room, host }))
     }
 
-    /// Hands over events that nobody acknowledges. It waits while the channels are full, which
+    /// Queues events that nobody acknowledges. It waits while the channels are full, which
     /// slows a TCP sender down.
     pub async fn send(&self, batch: Batch) -> Result<()> {
         if !batch.is_empty() {
@@ -74,7 +74,7 @@ impl Inbox {
         permit.map(|permit| Room { inbox: self.clone(), permit }.push(batch.into())).is_ok()
     }
 
-    /// Hands over a client's batch whole, and returns once it is stored or has been refused because
+    /// Queues a client's batch whole, and returns once it is stored or has been refused because
     /// a channel stayed full.
     pub async fn offer(&self, batch: Batch) -> Result<()> {
         if batch.is_empty() {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,7 @@ use crate::address::without_brackets;
 use crate::limits::Budget;
 use crate::{Charge, Inbox, Limits};
 
-/// How long a stopping listener waits for tasks that hand over nothing.
+/// How long a stopping listener waits for tasks that send nothing.
 const GRACE: Duration = Duration::from_secs(1);
 /// How many clients the kernel may keep waiting to be accepted.
 const BACKLOG: u32 = 4096;
@@ -66,6 +67,9 @@ pub struct Connection {
     pub intake: Intake,
 }
 
+/// The work for one client.
+type Serving = Pin<Box<dyn Future<Output = io::Result<()>> + Send>>;
+
 /// Declares and reads `bind` and `port`, both required.
 pub fn bind_address(settings: &mut Settings) -> (String, u16) {
     let bind: String = settings.key("bind", "The address to listen on; 0.0.0.0 for all.").required();
@@ -112,6 +116,7 @@ impl Listener {
         let (listener, address) = bind(host, port).context(|| format!("cannot listen on {host}:{port}"))?;
         tracing::info!("listening on {address}");
         let intake = self.intake.clone();
+        let serve = move |connection| -> Serving { Box::pin(serve(connection)) };
         self.intake.spawn(async move {
             loop {
                 let accepted = tokio::select! {
@@ -207,7 +212,7 @@ impl Intake {
         Charge::new(self.0.budget.clone())
     }
 
-    /// Whether tasks should hand over what they hold and end.
+    /// Whether tasks should send what they hold to the inbox and end.
     pub fn is_stopping(&self) -> bool {
         *self.0.phase.borrow() != Phase::Running
     }
@@ -252,10 +257,7 @@ impl Intake {
     }
 
     /// Admits the clients that connected before a stop. The kernel has taken their messages already.
-    fn admit_waiting<F>(&self, listener: TcpListener, serve: &impl Fn(Connection) -> F) -> io::Result<()>
-    where
-        F: Future<Output = io::Result<()>> + Send + 'static,
-    {
+    fn admit_waiting(&self, listener: TcpListener, serve: &impl Fn(Connection) -> Serving) -> io::Result<()> {
         // The runtime may not have heard of them yet, so the kernel is asked directly.
         let listener = listener.into_std()?;
         for _ in 0..BACKLOG {
@@ -269,20 +271,15 @@ impl Intake {
         Ok(())
     }
 
-    fn admit<F>(&self, socket: TcpStream, peer: SocketAddr, serve: &impl Fn(Connection) -> F)
-    where
-        F: Future<Output = io::Result<()>> + Send + 'static,
-    {
+    fn admit(&self, socket: TcpStream, peer: SocketAddr, serve: &impl Fn(Connection) -> Serving) {
         let Ok(seat) = self.0.connections.clone().try_acquire_owned() else {
             self.tally().add_figure("refused_connections", 1);
-            return self.warn(format_args!(
-                "refused {peer}: maxConnections ({}) are open",
-                self.0.limits.connections
-            ));
+            let most = self.0.limits.connections;
+            return self.warn(format_args!("refused {peer}: maxConnections ({most}) are open"));
         };
         crate::tune(&socket);
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-        let serving = Box::pin(serve(Connection { socket, peer, intake: self.clone() }));
+        let serving = serve(Connection { socket, peer, intake: self.clone() });
         let intake = self.clone();
         self.spawn(async move {
             match serving.await {

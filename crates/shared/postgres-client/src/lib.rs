@@ -24,7 +24,7 @@ use std::time::Duration;
 pub use class::{describe, is_row_fault};
 use tailrace_core::{Error, ErrorKind, Result};
 use tailrace_net::DatabaseUrl;
-use tokio::task::AbortHandle;
+use tokio::task::JoinSet;
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -72,7 +72,7 @@ impl Database {
             .await
             .map_err(|_| self.silence("cannot connect", limit, "connectTimeout"))?
             .map_err(|cause| self.explain("cannot connect", &cause))?;
-        Ok(Connection { client, driver: tokio::spawn(driver).abort_handle() })
+        Ok(Connection { client, _driver: JoinSet::from_iter([driver]) })
     }
 
     /// Waits for `call` within `socketTimeout`. `doing` reads like `cannot load the table`.
@@ -118,7 +118,8 @@ impl fmt::Debug for Database {
 /// A session. Dropping it closes the socket, even while a call is unanswered.
 pub struct Connection {
     client: Client,
-    driver: AbortHandle,
+    /// The task that works the socket. Dropping the set ends it.
+    _driver: JoinSet<Result<(), tokio_postgres::Error>>,
 }
 
 impl Deref for Connection {
@@ -132,12 +133,6 @@ impl Deref for Connection {
 impl DerefMut for Connection {
     fn deref_mut(&mut self) -> &mut Client {
         &mut self.client
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.driver.abort();
     }
 }
 

@@ -34,6 +34,10 @@ const BINDINGS: [(&str, ChannelBinding); 3] = [
     ("require", ChannelBinding::Require),
 ];
 
+/// The socket factories of the JDBC driver, and whether each trusts any server.
+const FACTORIES: [(&str, bool); 3] =
+    [("NonValidatingFactory", true), ("DefaultJavaSSLFactory", false), ("LibPQFactory", false)];
+
 /// What has been read so far.
 struct Reading {
     database: Database,
@@ -101,12 +105,7 @@ impl Reading {
             "ssl" => self.wants_tls = pick(value, &[("true", true), ("false", false)])?,
             "sslmode" => self.mode = Some(pick(value, &MODES)?),
             "sslfactory" => {
-                let factories = [
-                    ("NonValidatingFactory", true),
-                    ("DefaultJavaSSLFactory", false),
-                    ("LibPQFactory", false),
-                ];
-                self.trusts_all = pick(value.rsplit('.').next().unwrap_or(value), &factories)?;
+                self.trusts_all = pick(value.rsplit('.').next().unwrap_or(value), &FACTORIES)?;
             }
             "sslrootcert" => tls.authorities = Some(value.into()),
             "sslcert" => tls.certificate = Some(value.into()),
@@ -115,10 +114,8 @@ impl Reading {
             "host" | "hostaddr" | "port" | "dbname" => return Err("must be written before the ?".into()),
             // To ignore one of these would weaken the connection, or hide a misspelt sslmode.
             other if (other.starts_with("ssl") || other.starts_with("gssenc")) && value != "disable" => {
-                return Err(
-                    "is not supported; TLS takes sslmode, sslrootcert, sslcert, sslkey and sslpassword"
-                        .into(),
-                );
+                let known = "sslmode, sslrootcert, sslcert, sslkey and sslpassword";
+                return Err(format!("is not supported; TLS takes {known}"));
             }
             _ => ignored.push(name.to_owned()),
         }

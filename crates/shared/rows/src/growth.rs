@@ -42,10 +42,6 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    pub fn root(growth: &Growth) -> Self {
-        Self { path: String::new(), depth: 0, is_inferred: growth.is_inferred }
-    }
-
     /// The site of a column inside this one.
     pub fn of(&self, field: &Field) -> Self {
         let has_inferred_doc = field.metadata().get(DOC).is_some_and(|doc| doc == INFERRED_DOC);
@@ -83,17 +79,13 @@ impl Room {
         room
     }
 
-    pub fn is_full(&self) -> bool {
-        self.left == 0
-    }
-
     /// Whether a column of this full name and type can be added.
     pub fn admits(&self, path: &str, kind: &DataType) -> bool {
         let admits_items = match kind {
             DataType::List(item) => self.admits(&format!("{path}.{}", item.name()), item.data_type()),
             _ => true,
         };
-        admits_items && !self.is_full() && !self.is_taken(path)
+        admits_items && self.left > 0 && !self.is_taken(path)
     }
 
     pub fn is_taken(&self, path: &str) -> bool {

@@ -156,9 +156,8 @@ impl<'a> SiblingName<'a> {
             ["boolean", "long", "decimal", "double", "timestamptz", "string", "struct", JSON_WORD];
         let (field, word) = name.rsplit_once("__")?;
         let word = word.to_ascii_lowercase();
-        WORDS
-            .contains(&word.trim_start_matches("list_"))
-            .then_some(Self { field, is_json: word == JSON_WORD })
+        let is_known = WORDS.contains(&word.trim_start_matches("list_"));
+        is_known.then_some(Self { field, is_json: word == JSON_WORD })
     }
 }
 

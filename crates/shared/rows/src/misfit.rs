@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use tailrace_core::printable;
-use tailrace_core::{ErrorKind, Reason};
+use tailrace_core::{ErrorKind, Reason, printable};
 
 /// The most characters shown of a field's name, which may be event text.
 const NAME_CHARS: usize = 100;

@@ -287,10 +287,8 @@ impl Placer<'_> {
         if !self.can_keep() && member.value == winner.value {
             return Ok(None);
         }
-        self.leave(
-            member.value,
-            Misfit::of_field("appears twice; a string column called _rest would hold it"),
-        )
+        let why = Misfit::of_field("appears twice; a string column called _rest would hold it");
+        self.leave(member.value, why)
     }
 }
 

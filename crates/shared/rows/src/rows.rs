@@ -49,7 +49,8 @@ impl Rows {
 
     /// The same for a table that the sink can change.
     pub fn growing(mapping: &Mapping, schema: SchemaRef, growth: &Growth) -> Result<Self, String> {
-        let mut record = Record::new(schema.fields(), Site::root(growth), growth)?;
+        let root = Site { is_inferred: growth.is_inferred, ..Site::default() };
+        let mut record = Record::new(schema.fields(), root, growth)?;
         let mut parts: Vec<(usize, Part)> = Vec::new();
         let is_filled = |parts: &[(usize, Part)], at| parts.iter().any(|(filled, _)| *filled == at);
         for (column, header) in &mapping.header_columns {
@@ -240,7 +241,7 @@ impl Rows {
         self.record.columns.iter().map(|column| column.bytes()).sum()
     }
 
-    /// Hands over the rows and starts again.
+    /// Returns the rows and starts again.
     pub fn finish(&mut self) -> Result<RecordBatch> {
         self.record.visit_siblings(&mut |sibling| {
             *self.sibling_values.entry(sibling.site.path.clone()).or_default() += sibling.not_null() as u64;

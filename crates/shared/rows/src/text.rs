@@ -45,10 +45,8 @@ pub fn write_text(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
         }
         DataType::Timestamp(unit, zone) => {
             let time = after_1970(count(array, row), *unit);
-            put(
-                format_args!("{} {}{}", time.date(), time.time(), zone.as_ref().map_or("", |_| "+00:00")),
-                out,
-            );
+            let offset = if zone.is_some() { "+00:00" } else { "" };
+            put(format_args!("{} {}{offset}", time.date(), time.time()), out);
         }
         DataType::FixedSizeBinary(16) => {
             put(uuid::Uuid::from_slice(array.as_fixed_size_binary().value(row)).unwrap_or_default(), out);

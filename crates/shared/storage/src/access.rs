@@ -46,11 +46,10 @@ impl Access {
 
     /// Opens the local or HDFS file system at a [`Location::file_system`].
     pub fn storage(&self, address: &str) -> Result<Box<dyn Storage>> {
-        Ok(if address == Location::LOCAL {
-            Box::new(Local::os())
-        } else {
-            Box::new(self.open_hdfs(address)?)
-        })
+        if address == Location::LOCAL {
+            return Ok(Box::new(Local::os()));
+        }
+        Ok(Box::new(self.open_hdfs(address)?))
     }
 
     /// Opens any [`Location::file_system`].
@@ -105,10 +104,8 @@ fn hdfs_options(
     }
 
     let environment = settings.environment.clone();
-    let is_secure = path.is_some()
-        || hadoop
-            .get("hadoop.security.authentication")
-            .is_some_and(|method| !method.eq_ignore_ascii_case("simple"));
+    let method = hadoop.get("hadoop.security.authentication").unwrap_or("simple");
+    let is_secure = path.is_some() || !method.eq_ignore_ascii_case("simple");
     let java_config =
         environment.properties.get("java.security.krb5.conf").filter(|_| is_secure && !is_local);
     if let Some(file) = java_config.filter(|file| *file != "/etc/krb5.conf")

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tailrace_core::{Context, Result};
 use tailrace_disk::{Disk, OsDisk, create_dir_all};
 
-use crate::local::OS_CONCURRENCY;
+use crate::local::{OS_CONCURRENCY, unless_gone};
 use crate::{Entry, Objects, Upload, join, split};
 
 /// How many folders are remembered as durable before the list starts afresh.
@@ -99,15 +99,11 @@ fn read_range(path: &str, range: Range<u64>) -> io::Result<Vec<u8>> {
 /// What a folder holds, without following links. Whatever vanishes meanwhile is left out.
 fn children(dir: &str) -> io::Result<Vec<(String, fs::Metadata)>> {
     let mut children = Vec::new();
-    for entry in unless_gone(fs::read_dir(dir))?.into_iter().flatten() {
+    for entry in unless_gone(fs::read_dir(dir).map(Some))?.into_iter().flatten() {
         let entry = entry?;
-        children.extend(entry.file_name().into_string().ok().zip(unless_gone(entry.metadata())?));
+        children.extend(entry.file_name().into_string().ok().zip(unless_gone(entry.metadata().map(Some))?));
     }
     Ok(children)
-}
-
-fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    crate::local::unless_gone(outcome.map(Some))
 }
 
 struct NewFile {

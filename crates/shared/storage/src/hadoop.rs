@@ -86,9 +86,8 @@ fn read(path: &Path, depth: usize, properties: &mut BTreeMap<String, Property>) 
             }
             ("property", _, Some(name), Some(value)) if value.contains(char::REPLACEMENT_CHARACTER) => {
                 let (name, charset) = (tailrace_core::printable(name), charset.name());
-                return Err(failed(&format!(
-                    "the value of {name} is not valid {charset}; save the file as UTF-8"
-                )));
+                let why = format!("the value of {name} is not valid {charset}; save the file as UTF-8");
+                return Err(failed(&why));
             }
             ("property", _, Some(name), Some(value)) if !value.is_empty() => {
                 let name = if name == "fs.default.name" { "fs.defaultFS" } else { name };

@@ -40,12 +40,8 @@ impl Local {
 
     /// Any disk, used from the caller's thread only.
     pub fn on(disk: Arc<dyn Disk>) -> Self {
-        Self {
-            disk,
-            create: |disk, path| disk.create_shared(path),
-            concurrency: 1,
-            descriptors: Arc::default(),
-        }
+        let create: Create = |disk, path| disk.create_shared(path);
+        Self { disk, create, concurrency: 1, descriptors: Arc::default() }
     }
 
     /// Fails unless the file is there and has the `len` bytes that were written to it.
@@ -76,14 +72,8 @@ impl Storage for Local {
         let permit =
             (Arc::strong_count(&self.descriptors) <= DESCRIPTORS_MAX).then(|| self.descriptors.clone());
         let appender = permit.is_some().then_some(appender);
-        Ok(Box::new(LocalFile {
-            disk: self.disk.clone(),
-            path: path.into(),
-            len: 0,
-            is_buffering: false,
-            appender,
-            permit,
-        }))
+        let (disk, path) = (self.disk.clone(), path.into());
+        Ok(Box::new(LocalFile { disk, path, len: 0, is_buffering: false, appender, permit }))
     }
 
     fn list(&self, dir: &str) -> Result<Vec<String>> {
@@ -164,7 +154,7 @@ impl LocalFile {
     fn take_appender(&mut self) -> io::Result<Box<dyn Appender>> {
         // A write after someone has truncated the file would hide the gap behind zeros.
         if !self.is_buffering {
-            self.check()?;
+            check_len(&*self.disk, &self.path, self.len)?;
         }
         self.appender.take().map_or_else(|| self.disk.reopen(&self.path, self.len), Ok)
     }
@@ -176,13 +166,9 @@ impl LocalFile {
         self.appender = Some(appender);
         Ok(())
     }
-
-    /// A descriptor goes on working after its file is deleted, and the events would vanish with it.
-    fn check(&self) -> io::Result<()> {
-        check_len(&*self.disk, &self.path, self.len)
-    }
 }
 
+/// A descriptor goes on working after its file is deleted, and the events would vanish with it.
 fn check_len(disk: &dyn Disk, path: &Path, written: u64) -> io::Result<()> {
     match disk.size(path)? {
         Some(len) if len == written => Ok(()),
@@ -217,7 +203,10 @@ impl Output for LocalFile {
     fn sync(&mut self) -> Result<Synced> {
         let mut appender = self.take_appender().context(|| cannot("sync", &self.path))?;
         self.is_buffering = false;
-        let outcome = appender.sync().and_then(|()| self.put_back(appender)).and_then(|()| self.check());
+        let outcome = appender
+            .sync()
+            .and_then(|()| self.put_back(appender))
+            .and_then(|()| check_len(&*self.disk, &self.path, self.len));
         outcome.map(|()| Synced::Done).context(|| cannot("sync", &self.path))
     }
 

@@ -11,7 +11,7 @@ use tailrace_json::lex::start;
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "json_filter",
     classes: &[],
-    summary: "Drops events whose body is not valid JSON, or marks them for a selector to divert.",
+    summary: "Drops events whose body is not valid JSON, or labels them for a selector to divert.",
     configure,
 };
 
@@ -40,7 +40,7 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     let required = paths.iter().map(|path| scanner.want(path)).collect();
     let help = "Drop an invalid event, or keep it and set `header` to `value`.";
     let divert = settings.key("onInvalid", help).choice([("drop", false), ("divert", true)]);
-    let header = settings.key("header", "The header that marks a diverted event.").text("json");
+    let header = settings.key("header", "The header that labels a diverted event.").text("json");
     let value = settings.key("value", "That header's value.").text("invalid");
     for key in ["header", "value"] {
         if !divert && settings.has(key) {

@@ -76,13 +76,11 @@ fn field_without_offset(settings: &Settings) -> Option<TimeField> {
 
 fn open(mut extraction: Extraction, context: InterceptorContext) -> impl FnMut(Batch) -> Batch {
     let fate = if extraction.drop_invalid { "dropped" } else { "passed on" };
+    let bad_time = format!("timeField is absent or does not fit timeUnit or timeFormat; the event is {fate}");
     let mut troubles = Troubles {
         invalid: context.trouble("invalid_json", &format!("a body is not JSON; the event is {fate}")),
         missing: context.trouble("missing_field", "a field is absent or null, so its header is not set"),
-        bad_time: context.trouble(
-            "bad_time",
-            &format!("timeField is absent or does not fit timeUnit or timeFormat; the event is {fate}"),
-        ),
+        bad_time: context.trouble("bad_time", &bad_time),
         too_many: context
             .trouble("too_many_fields", &format!("fields after the first {FIELDS_MAX} are not copied")),
     };

@@ -19,11 +19,11 @@ const BUFFER_BYTES: usize = 1 << 20;
 pub struct Log {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
-    generation: u64,
+    pub generation: u64,
     /// Opened at the first write, which cuts off what no checkpoint committed.
     file: Option<Box<dyn Appender>>,
     buffer: Vec<u8>,
-    len: u64,
+    pub len: u64,
     checksum: Box<Xxh3>,
 }
 
@@ -31,14 +31,6 @@ impl Log {
     pub fn new(disk: Arc<dyn Disk>, dir: &Path, generation: u64) -> Self {
         let (dir, checksum) = (dir.to_owned(), Box::default());
         Self { disk, dir, generation, file: None, buffer: Vec::new(), len: 0, checksum }
-    }
-
-    pub fn generation(&self) -> u64 {
-        self.generation
-    }
-
-    pub fn len(&self) -> u64 {
-        self.len
     }
 
     pub fn checksum(&self) -> u64 {

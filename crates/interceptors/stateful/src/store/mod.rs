@@ -160,7 +160,7 @@ impl Store {
 
     /// Whether it waits for a checkpoint in order to free memory.
     pub fn is_full(&self) -> bool {
-        self.recent_bytes.max(self.log.len() as usize) >= self.options.memory_bytes / 2
+        self.recent_bytes.max(self.log.len as usize) >= self.options.memory_bytes / 2
     }
 
     pub fn has_changes(&self) -> bool {
@@ -176,18 +176,18 @@ impl Store {
             }
         }
         let (log_bytes, checksum) = self.log.sync()?;
-        Ok(Position { checkpoint, generation: self.log.generation(), log_bytes, checksum })
+        Ok(Position { checkpoint, generation: self.log.generation, log_bytes, checksum })
     }
 
     /// Follows a [`prepare`](Self::prepare) whose checkpoint has committed.
     pub fn commit(&mut self) -> Result<()> {
         if self.superseded.take().is_some() {
-            self.log.remove_all_but(self.log.generation())?;
+            self.log.remove_all_but(self.log.generation)?;
         }
         if self.is_full() {
             let tables = self.tables.take().map_or_else(|| self.open_tables(), Ok)?;
             let changes = std::mem::take(&mut self.recent).into_iter().map(|(key, entry)| (key, entry.value));
-            let intake = Intake { generation: self.log.generation(), checksum: self.log.checksum() };
+            let intake = Intake { generation: self.log.generation, checksum: self.log.checksum() };
             self.tables.insert(tables).take_in(intake, changes)?;
             self.start_generation();
         }
@@ -195,7 +195,7 @@ impl Store {
     }
 
     fn start_generation(&mut self) {
-        let generation = *self.superseded.insert(self.log.generation());
+        let generation = *self.superseded.insert(self.log.generation);
         self.log = Log::new(self.options.disk.clone(), &self.dir, generation + 1);
         self.recent_bytes = 0;
     }

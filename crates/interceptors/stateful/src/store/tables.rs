@@ -3,7 +3,7 @@
 //! Each load is one sorted table, which appears wholly or not at all and is synced when the call
 //! returns. The tree's own journal and memory table stay empty.
 
-use std::io::{self};
+use std::io;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
@@ -57,11 +57,9 @@ impl Tables {
     pub fn last_intake(&self) -> Result<Option<Intake>> {
         let stored = self.entries.get(GENERATION).map_err(|cause| explain(&self.dir, &cause))?;
         Ok(stored.and_then(|bytes| {
-            let (generation, checksum) = (*bytes.first_chunk()?, *bytes.last_chunk()?);
-            Some(Intake {
-                generation: u64::from_le_bytes(generation),
-                checksum: u64::from_le_bytes(checksum),
-            })
+            let [generation, checksum] =
+                [*bytes.first_chunk()?, *bytes.last_chunk()?].map(u64::from_le_bytes);
+            Some(Intake { generation, checksum })
         }))
     }
 
@@ -98,10 +96,8 @@ impl Tables {
                     None => {}
                 }
             }
-            table.write(
-                GENERATION,
-                [intake.generation, intake.checksum].map(u64::to_le_bytes).as_flattened(),
-            )?;
+            let numbers = [intake.generation, intake.checksum].map(u64::to_le_bytes);
+            table.write(GENERATION, numbers.as_flattened())?;
             table.finish()
         };
         load().map_err(|cause| explain(&self.dir, &cause))
@@ -113,14 +109,9 @@ fn stored_key(key: &[u8]) -> Vec<u8> {
 }
 
 fn explain(dir: &Path, cause: &fjall::Error) -> Error {
+    use io::ErrorKind::{AlreadyExists, InvalidData, InvalidInput, NotFound, UnexpectedEof};
     /// How a missing or shortened file shows. Waiting would not mend it.
-    const DAMAGE: [io::ErrorKind; 5] = [
-        io::ErrorKind::NotFound,
-        io::ErrorKind::AlreadyExists,
-        io::ErrorKind::UnexpectedEof,
-        io::ErrorKind::InvalidData,
-        io::ErrorKind::InvalidInput,
-    ];
+    const DAMAGE: [io::ErrorKind; 5] = [NotFound, AlreadyExists, UnexpectedEof, InvalidData, InvalidInput];
     let dir = dir.display();
     match cause {
         fjall::Error::Io(cause) | fjall::Error::Storage(fjall::LsmError::Io(cause))

@@ -203,10 +203,8 @@ impl Window {
             return Ok(Some(("late", on_late, "it is late: its window is closed".to_owned())));
         }
         let key = entry_key(start, &reading.key);
-        let totals = self
-            .store
-            .get(&key)?
-            .map_or_else(|| Ok(Totals::default()), |bytes| Totals::from_bytes(&bytes))?;
+        let stored = self.store.get(&key)?;
+        let totals = stored.as_deref().map(Totals::from_bytes).transpose()?.unwrap_or_default();
         let Some(totals) = totals.with(reading) else {
             return Ok(Some(("unreadable", on_invalid, "it would take a sum beyond 10^26".to_owned())));
         };

@@ -84,11 +84,10 @@ fn unsnap(bytes: &[u8]) -> io::Result<Vec<u8>> {
     let (data, checksum) = bytes.split_last_chunk().ok_or_else(|| invalid("it has no checksum"))?;
     check_size(snap::raw::decompress_len(data)?)?;
     let raw = snap::raw::Decoder::new().decompress_vec(data)?;
-    if crc32fast::hash(&raw).to_be_bytes() == *checksum {
-        Ok(raw)
-    } else {
-        Err(invalid("its checksum is wrong"))
+    if crc32fast::hash(&raw).to_be_bytes() != *checksum {
+        return Err(invalid("its checksum is wrong"));
     }
+    Ok(raw)
 }
 
 fn check_size(bytes: usize) -> io::Result<()> {

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tailrace_core::{Event, Result, printable};
+use tailrace_core::{Context, Event, Result, printable};
 
 use super::{Decoder, Schema, invalid};
 use crate::Admission;
@@ -44,15 +44,16 @@ pub(crate) struct Schemas {
 
 #[derive(Default)]
 struct Cache {
-    by_url: HashMap<String, Arc<Known>>,
-    by_literal: HashMap<String, Arc<Known>>,
+    /// One map for each [`Given`].
+    known: [HashMap<String, Arc<Known>>; 2],
     bytes: usize,
 }
 
+/// How a text gives a schema.
 #[derive(Clone, Copy)]
-enum Named<'a> {
-    Url(&'a str),
-    Literal(&'a str),
+enum Given {
+    Url,
+    Literal,
 }
 
 impl Schemas {
@@ -77,16 +78,15 @@ impl Schemas {
     /// The event's schema, or why it will never have one.
     pub(crate) fn of(&self, event: Event<'_>) -> Result<Result<Arc<Known>, String>> {
         let (header, found) = if let Some(url) = event.header(URL_HEADER) {
-            (URL_HEADER, self.find(Named::Url(&url)))
+            (URL_HEADER, self.find(Given::Url, &url))
         } else if let Some(literal) = event.header(LITERAL_HEADER) {
-            (LITERAL_HEADER, self.find(Named::Literal(&literal)))
+            (LITERAL_HEADER, self.find(Given::Literal, &literal))
         } else if let Some(url) = &self.default_url {
             // The configuration is at fault and not the event, so the sink waits.
-            let failed = |cause: io::Error| {
-                tailrace_core::ErrorKind::from(cause.kind())
-                    .retry(format!("cannot use schemaURL {}: {cause}", printable(url)))
-            };
-            return self.find(Named::Url(url)).map(Ok).map_err(failed);
+            return self
+                .find(Given::Url, url)
+                .map(Ok)
+                .context(|| format!("cannot use schemaURL {}", printable(url)));
         } else {
             return Ok(Err(format!(
                 "it has neither {URL_HEADER} nor {LITERAL_HEADER}, and schemaURL is not set"
@@ -99,45 +99,29 @@ impl Schemas {
             Err(PermissionDenied) => "names a file that the agent may not read",
             Err(Unsupported) => "is not a file: URL, nor on a cluster that the sink is configured for",
             Err(InvalidData | IsADirectory) => "gives no valid Avro schema of at most 4 MiB",
-            Err(_) => {
-                let failed = |cause: io::Error| {
-                    tailrace_core::ErrorKind::from(cause.kind())
-                        .retry(format!("cannot read the schema in header {header}: {cause}"))
-                };
-                return found.map(Ok).map_err(failed);
-            }
+            Err(_) => return found.map(Ok).context(|| format!("cannot read the schema in header {header}")),
         };
         Ok(Err(format!("its header {header} {why}")))
     }
 
-    fn find(&self, named: Named<'_>) -> io::Result<Arc<Known>> {
-        let (Named::Url(key) | Named::Literal(key)) = named;
-        if let Some(known) = self.cache.lock().map(named).get(key) {
+    fn find(&self, given: Given, key: &str) -> io::Result<Arc<Known>> {
+        if let Some(known) = self.cache.lock().known[given as usize].get(key) {
             return Ok(known.clone());
         }
-        let known = Arc::new(match named {
-            Named::Literal(text) => parse(text.as_bytes())?,
-            Named::Url(url) => match self.read_remote.as_ref().filter(|_| is_on_hadoop(url)) {
-                Some(read_remote) => parse(&read_remote(url, SCHEMA_BYTES_MAX + 1)?)?,
-                None => parse(&read(url)?)?,
-            },
+        let known = Arc::new(match (given, &self.read_remote) {
+            (Given::Literal, _) => parse(key.as_bytes())?,
+            (Given::Url, Some(read_remote)) if is_on_hadoop(key) => {
+                parse(&read_remote(key, SCHEMA_BYTES_MAX + 1)?)?
+            }
+            (Given::Url, _) => parse(&read(key)?)?,
         });
         let mut cache = self.cache.lock();
-        if cache.map(named).len() >= CACHED_MAX || cache.bytes > CACHED_BYTES_MAX {
+        if cache.known[given as usize].len() >= CACHED_MAX || cache.bytes > CACHED_BYTES_MAX {
             *cache = Cache::default();
         }
         cache.bytes += key.len() + known.schema.text().len();
-        cache.map(named).insert(key.to_owned(), known.clone());
+        cache.known[given as usize].insert(key.to_owned(), known.clone());
         Ok(known)
-    }
-}
-
-impl Cache {
-    fn map(&mut self, named: Named<'_>) -> &mut HashMap<String, Arc<Known>> {
-        match named {
-            Named::Url(_) => &mut self.by_url,
-            Named::Literal(_) => &mut self.by_literal,
-        }
     }
 }
 

@@ -141,11 +141,8 @@ fn field(letter: char, count: usize, dialect: Dialect) -> Result<Field, String> 
         ('z', _) => return Ok(Field::ZoneName),
         ('Z', Joda) if count > 2 => return Ok(Field::ZoneId),
         ('Z', _) => {
-            return Ok(Field::Offset {
-                colon: dialect == Joda && count == 2,
-                minutes: true,
-                zero_as_z: false,
-            });
+            let colon = dialect == Joda && count == 2;
+            return Ok(Field::Offset { colon, minutes: true, zero_as_z: false });
         }
         ('X', Simple) if count < 4 => {
             return Ok(Field::Offset { colon: count == 3, minutes: count > 1, zero_as_z: true });

@@ -217,9 +217,8 @@ impl<'a> Reader<'a> {
         if let Some(name) = self.zone_name {
             // `SimpleDateFormat` prefers the names of its own zone, so in Shanghai CST is not Chicago.
             let nearby = [0, -1, 1].into_iter().find_map(|half_years| {
-                let info = zone.to_offset_info(
-                    Timestamp::from_millisecond(wall_millis + half_years * 15_768_000_000).ok()?,
-                );
+                let instant = Timestamp::from_millisecond(wall_millis + half_years * 15_768_000_000).ok()?;
+                let info = zone.to_offset_info(instant);
                 info.abbreviation().eq_ignore_ascii_case(name).then(|| info.offset().seconds())
             });
             let known = ZONE_NAMES.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name));

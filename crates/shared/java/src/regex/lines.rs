@@ -1,7 +1,7 @@
 //! Java's `^` and `$` on a text with line breaks, in linear time.
 //!
 //! The `regex` crate cannot be taught them, and as look-around they would make a pattern backtrack, so that
-//! `.*ERROR.*$` took quadratic time. The pattern is therefore compiled with a stand-in for each [`Anchor`], and
+//! `.*ERROR.*$` took quadratic time. The pattern is therefore compiled with a stand-in for each anchor, and
 //! its automaton is walked here. The walk backtracks too, but never takes a fork twice at one position.
 
 use std::ops::Range;
@@ -17,30 +17,15 @@ pub(super) const LINE_BREAKS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u
 /// What one search may hold. A greedy repeat takes about 25 bytes for each character that it passes over.
 const SEARCH_BYTES_MAX: usize = 256 << 20;
 
-/// A place that Java defines by line breaks.
-#[derive(Clone, Copy)]
-pub(super) enum Anchor {
-    /// `(?m)^`
-    LineStart,
-    /// `(?m)$`
-    LineEnd,
-    /// `$` and `\Z`
-    LastLineEnd,
-}
+// The stand-ins are assertions that a translation has no other use for, and `holds` gives them Java's meaning. The
+// first of each pair is for any line break, and the second for `(?d)`, where only a line feed is one.
 
-impl Anchor {
-    /// An assertion that a translation has no other use for. [`holds`] gives it Java's meaning.
-    pub fn stand_in(self, unix_lines: bool) -> &'static str {
-        match (self, unix_lines) {
-            (Self::LineStart, false) => "(?mR:^)",
-            (Self::LineStart, true) => "(?m:^)",
-            (Self::LineEnd, false) => "(?mR:$)",
-            (Self::LineEnd, true) => "(?m:$)",
-            (Self::LastLineEnd, false) => r"\b{end}",
-            (Self::LastLineEnd, true) => r"\b{end-half}",
-        }
-    }
-}
+/// For `(?m)^`.
+pub(super) const LINE_START: [&str; 2] = ["(?mR:^)", "(?m:^)"];
+/// For `(?m)$`.
+pub(super) const LINE_END: [&str; 2] = ["(?mR:$)", "(?m:$)"];
+/// For `$` and `\Z`.
+pub(super) const LAST_LINE_END: [&str; 2] = [r"\b{end}", r"\b{end-half}"];
 
 fn holds(nfa: &NFA, look: Look, text: &str, at: usize) -> bool {
     let Some((before, after)) = text.split_at_checked(at) else { return false };

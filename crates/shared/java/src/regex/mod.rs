@@ -138,9 +138,8 @@ impl Regex {
                 let (_, found) =
                     scratch.get_or_insert_with(|| (self.source.clone(), regex.capture_locations()));
                 if regex.captures_read_at(found, text, at).is_some() {
-                    groups.extend(
-                        (0..found.len()).map(|group| found.get(group).map(|(start, end)| start..end)),
-                    );
+                    let range = |group| found.get(group).map(|(start, end)| start..end);
+                    groups.extend((0..found.len()).map(range));
                 }
             }
             Engine::Lines(regex) => groups.extend(regex.captures_at(text, at)?.into_iter().flatten()),

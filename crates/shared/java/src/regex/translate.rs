@@ -1,7 +1,7 @@
 //! From Java's regex syntax to the one that `regex` and `fancy-regex` share.
 
 use super::classes::{property, shorthand};
-use super::lines::{Anchor, LINE_BREAKS};
+use super::lines::{LAST_LINE_END, LINE_BREAKS, LINE_END, LINE_START};
 
 const BREAKS: &str = r"\n\r\x85\x{2028}\x{2029}";
 const NOTHING: &str = r"[^\x00-\x{10ffff}]";
@@ -225,18 +225,18 @@ impl Translator {
         self.result.sees_lines = true;
         match self.anchors {
             Anchors::OneLine => r"\A".to_owned(),
-            Anchors::StandIns => Anchor::LineStart.stand_in(self.flags.unix_lines).to_owned(),
+            Anchors::StandIns => LINE_START[usize::from(self.flags.unix_lines)].to_owned(),
             Anchors::LookAround => format!(r"(?=(?:\A|(?<=[{breaks}]){})(?s:.))", self.not_inside_crlf()),
         }
     }
 
     fn line_end(&mut self, any_line: bool) -> String {
         self.result.sees_lines |= any_line;
-        let (anchor, last) = if any_line { (Anchor::LineEnd, "") } else { (Anchor::LastLineEnd, r"\z") };
+        let (stand_ins, last) = if any_line { (LINE_END, "") } else { (LAST_LINE_END, r"\z") };
         let end = if self.flags.unix_lines { r"\n".to_owned() } else { format!(r"(?:\r\n|[{BREAKS}])") };
         match self.anchors {
             Anchors::OneLine => r"\z".to_owned(),
-            Anchors::StandIns => anchor.stand_in(self.flags.unix_lines).to_owned(),
+            Anchors::StandIns => stand_ins[usize::from(self.flags.unix_lines)].to_owned(),
             Anchors::LookAround => format!(r"(?=\z|{}{end}{last})", self.not_inside_crlf()),
         }
     }

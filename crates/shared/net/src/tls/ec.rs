@@ -3,57 +3,26 @@
 //! A stored key may leave out its public point. Java's always do, and ring refuses those. The
 //! certificate has the point, and ring checks that it belongs to the key.
 
-const OCTET_STRING: u8 = 0x04;
-const SEQUENCE: u8 = 0x30;
-const PUBLIC_POINT: u8 = 0xa1;
+use der::{AnyRef, Decode, Encode, Tag, TagNumber, Tagged};
+
+const PUBLIC_POINT: Tag = Tag::ContextSpecific { constructed: true, number: TagNumber(1) };
 /// The start of the algorithm of every elliptic-curve key: the identifier 1.2.840.10045.2.1.
 const EC_ALGORITHM: [u8; 9] = [0x06, 7, 0x2a, 0x86, 0x48, 0xce, 0x3d, 2, 1];
 
 /// The PKCS8 `key` with the point from a certificate's `public_key_info`, if it is one that lacks it.
 pub(super) fn with_public_point(key: &[u8], public_key_info: &[u8]) -> Option<Vec<u8>> {
+    let members = |sequence| Vec::<AnyRef>::from_der(sequence).ok();
     let [version, algorithm, private, ..] = members(key)?[..] else { return None };
     let [_, point] = members(public_key_info)?[..] else { return None };
-    let fields = members(private.content).filter(|_| algorithm.content.starts_with(&EC_ALGORITHM))?;
-    if fields.iter().any(|field| field.whole.starts_with(&[PUBLIC_POINT])) {
+    let point = point.to_der().ok()?;
+    let mut fields = members(private.value())?;
+    if !algorithm.value().starts_with(&EC_ALGORITHM) || fields.iter().any(|field| field.tag() == PUBLIC_POINT)
+    {
         return None;
     }
-    let point = encode(PUBLIC_POINT, &[point.whole]);
-    let fields: Vec<_> = fields.iter().map(|field| field.whole).chain([&point[..]]).collect();
-    let private = encode(OCTET_STRING, &[&encode(SEQUENCE, &fields)]);
-    Some(encode(SEQUENCE, &[version.whole, algorithm.whole, &private]))
-}
-
-/// A DER value, with and without its tag and length.
-#[derive(Clone, Copy)]
-struct Value<'a> {
-    whole: &'a [u8],
-    content: &'a [u8],
-}
-
-fn take<'a>(input: &mut &'a [u8]) -> Option<Value<'a>> {
-    let (head, length) = match **input {
-        [_, length @ ..=0x7f, ..] => (2, length.into()),
-        [_, 0x81, length, ..] => (3, length.into()),
-        [_, 0x82, high, low, ..] => (4, usize::from(u16::from_be_bytes([high, low]))),
-        _ => return None,
-    };
-    input.split_off(..head + length).map(|whole| Value { whole, content: &whole[head..] })
-}
-
-fn members(mut sequence: &[u8]) -> Option<Vec<Value<'_>>> {
-    let mut rest = take(&mut sequence)?.content;
-    let members = std::iter::from_fn(|| take(&mut rest)).collect();
-    rest.is_empty().then_some(members)
-}
-
-fn encode(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
-    let content = parts.concat();
-    let head = match (content.len() as u16).to_be_bytes() {
-        [0, length @ ..=0x7f] => vec![tag, length],
-        [0, length] => vec![tag, 0x81, length],
-        [high, low] => vec![tag, 0x82, high, low],
-    };
-    [head, content].concat()
+    fields.push(AnyRef::new(PUBLIC_POINT, &point).ok()?);
+    let private = fields.to_der().ok()?;
+    [version, algorithm, AnyRef::new(Tag::OctetString, &private).ok()?].to_der().ok()
 }
 
 #[cfg(test)]

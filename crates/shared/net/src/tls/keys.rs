@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustls::SupportedProtocolVersion;
 use rustls::crypto::CryptoProvider;
-use tailrace_core::settings::{Key, Settings};
+use tailrace_core::settings::{Key, Settings, Severity};
 
 use super::store::{Store, global};
 
@@ -35,11 +35,8 @@ impl Keys<'_> {
         store.map(|store| Store { key_file, ..store })
     }
 
-    pub fn truststore(&mut self, help: &str) -> Option<Store> {
-        self.store("truststore", help)
-    }
-
-    fn store(&mut self, key: &'static str, help: &str) -> Option<Store> {
+    /// Declares and reads the path, password and type of `keystore` or `truststore`.
+    pub fn store(&mut self, key: &'static str, help: &str) -> Option<Store> {
         let path: Option<PathBuf> = self.key(key, help).optional();
         let password = self.key(&format!("{key}-password"), "Its password.").secret().optional();
         self.key(&format!("{key}-type"), "Its format. The file's content decides, whichever is named.")
@@ -104,15 +101,13 @@ impl Keys<'_> {
     /// Reports a store that cannot be used. One that is not on this host may be on the agent's.
     pub fn try_out<T>(&mut self, store: &Store, read: impl Fn(&Store) -> Result<T, String>) {
         if let Err(message) = read(store) {
-            let is_here = [&store.path]
-                .into_iter()
-                .chain(&store.key_file)
-                .all(|path| std::fs::File::open(path).is_ok());
-            if is_here {
-                self.settings.error(store.key, message)
-            } else {
-                self.settings.warn(store.key, message)
-            };
+            let mut files = [&store.path].into_iter().chain(&store.key_file);
+            let is_here = files.all(|path| std::fs::File::open(path).is_ok());
+            self.settings.report(
+                if is_here { Severity::Error } else { Severity::Warning },
+                store.key,
+                message,
+            );
         }
     }
 

@@ -57,8 +57,8 @@ impl ServerTls {
         let is_mutual = keys
             .key("needClientAuth", "Admit only clients with a certificate that truststore trusts.")
             .protection(false);
-        let clients =
-            keys.truststore("The clients' certificates, or their authority's.").filter(|_| is_mutual);
+        let trusted = keys.store("truststore", "The clients' certificates, or their authority's.");
+        let clients = if is_mutual { trusted } else { None };
         let suites = keys.suites(is_on);
         if is_mutual && !(is_on && clients.is_some()) {
             keys.settings.error("needClientAuth", "needClientAuth needs ssl = true and a truststore");
@@ -86,19 +86,18 @@ impl ServerTls {
     /// Reads the files.
     pub fn open(&self) -> Result<Acceptor> {
         let Some(ServerSide { identity, clients, suites }) = &self.0 else { return Ok(Acceptor(None)) };
-        let builder = ServerConfig::builder_with_provider(suites.provider.clone());
-        let builder = builder
+        let unusable = |why: String| ErrorKind::Certificate.fatal(why);
+        let builder = ServerConfig::builder_with_provider(suites.provider.clone())
             .with_protocol_versions(&suites.versions)
-            .map_err(|why| ErrorKind::Certificate.fatal(why))?;
+            .map_err(|why| unusable(why.to_string()))?;
         let builder = match clients {
             Some(clients) => {
-                let listed = clients.certificates().map_err(|why| ErrorKind::Certificate.fatal(why))?;
+                let listed = clients.certificates().map_err(unusable)?;
                 builder.with_client_cert_verifier(Arc::new(Trust::new(listed, Verification::Chain)))
             }
             None => builder.with_no_client_auth(),
         };
-        let mut config = builder
-            .with_cert_resolver(signer(identity, suites).map_err(|why| ErrorKind::Certificate.fatal(why))?);
+        let mut config = builder.with_cert_resolver(signer(identity, suites).map_err(unusable)?);
         // A sender that never reads would close with tickets unread, and that reset discards its data.
         config.send_tls13_tickets = 0;
         Ok(Acceptor(Some(Arc::new(config).into())))
@@ -148,7 +147,8 @@ impl ClientTls {
     /// and the protocol and cipher lists, for a sink that knows from a URL whether TLS `is_on`.
     pub fn configure_for(settings: &mut Settings, is_on: bool) -> Self {
         let mut keys = Keys { settings, aliases: &[] };
-        let servers = keys.truststore("The server's certificate, or its authority's; the system's if unset.");
+        let help = "The server's certificate, or its authority's; the system's if unset.";
+        let servers = keys.store("truststore", help);
         let trusts_all = keys.key("trust-all-certs", "Accept any server certificate.").flag(false);
         let checks_name = keys
             .key("verifyHostname", "A certificate that is not itself in the trust store must name the host.")
@@ -184,9 +184,10 @@ impl ClientTls {
         let Some(ClientSide { identity, servers, verification, suites }) = &self.0 else {
             return Ok(Connector(None));
         };
+        let unreadable = |why: String| ErrorKind::Certificate.retry(why);
         let listed = match verification {
             Verification::Nothing => Vec::new(),
-            _ => servers.certificates().map_err(|why| ErrorKind::Certificate.retry(why))?,
+            _ => servers.certificates().map_err(unreadable)?,
         };
         let builder = ClientConfig::builder_with_provider(suites.provider.clone())
             .with_protocol_versions(&suites.versions)
@@ -194,9 +195,9 @@ impl ClientTls {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(Trust::new(listed, *verification)));
         let config = match identity {
-            Some(identity) => builder.with_client_cert_resolver(
-                signer(identity, suites).map_err(|why| ErrorKind::Certificate.retry(why))?,
-            ),
+            Some(identity) => {
+                builder.with_client_cert_resolver(signer(identity, suites).map_err(unreadable)?)
+            }
             None => builder.with_no_client_auth(),
         };
         Ok(Connector(Some(Arc::new(config).into())))

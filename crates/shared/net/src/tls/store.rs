@@ -47,12 +47,8 @@ impl Store {
             global(environment, &property, &format!("FLUME_SSL_{}_{part}", key.to_uppercase()))
         };
         let path = path.or_else(|| setting("", "PATH").map(PathBuf::from))?;
-        Some(Self {
-            key,
-            path,
-            password: password.or_else(|| setting("Password", "PASSWORD")),
-            key_file: None,
-        })
+        let password = password.or_else(|| setting("Password", "PASSWORD"));
+        Some(Self { key, path, password, key_file: None })
     }
 
     /// Its first private key, with that key's chain.

@@ -380,7 +380,7 @@ impl Column {
         }
     }
 
-    /// Hands over the values, and starts again with room for as many.
+    /// Returns the values, and starts again with room for as many.
     pub fn finish(&mut self) -> Result<ArrayData, ArrowError> {
         let kind = self.field.data_type();
         let data = ArrayData::builder(kind.clone()).len(take(&mut self.len)).nulls(self.nulls.finish());

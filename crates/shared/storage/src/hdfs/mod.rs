@@ -19,7 +19,7 @@ use hdfs_native::HdfsError;
 use output::HdfsFile;
 use tailrace_core::{ErrorKind, Result};
 
-use crate::{Output, Renamed, Storage, join, split};
+use crate::{Objects, Output, Renamed, Storage, join, split};
 
 const CONCURRENCY: usize = 64;
 const COPY_BYTES: u64 = 1 << 20;
@@ -39,10 +39,6 @@ impl Hdfs {
         tailrace_net::raise_file_limit();
         let defaults = Defaults::new(&options.hadoop)?;
         Ok(Self { defaults, connection: Arc::new(Connection::open(address, options)?) })
-    }
-
-    fn size(&self, path: &str) -> Result<Option<u64>> {
-        Ok(self.connection.status(path)?.map(|status| status.length as u64))
     }
 
     /// Closes a file under its writer, which can then add nothing. Until then its length means little.
@@ -69,9 +65,8 @@ impl Hdfs {
         let reader = connection.call("open", from, connection.client.read(from))?;
         // The reader leaves out an unfinished block without a word.
         if (reader.file_length() as u64) < len {
-            return Err(
-                ErrorKind::Server.retry(format!("not all of {} can be read yet", connection.uri(from)))
-            );
+            let why = format!("not all of {} can be read yet", connection.uri(from));
+            return Err(ErrorKind::Server.retry(why));
         }
         let mut copy = self.create(to)?;
         for offset in (0..len).step_by(COPY_BYTES as usize) {
@@ -85,11 +80,8 @@ impl Hdfs {
 
 impl Storage for Hdfs {
     fn create_dir(&self, dir: &str) -> Result<()> {
-        self.connection.call(
-            "make the folder",
-            dir,
-            self.connection.client.mkdirs(dir, self.defaults.dir_mode, true),
-        )
+        let mkdirs = self.connection.client.mkdirs(dir, self.defaults.dir_mode, true);
+        self.connection.call("make the folder", dir, mkdirs)
     }
 
     fn create(&self, path: &str) -> Result<Box<dyn Output>> {
@@ -106,7 +98,7 @@ impl Storage for Hdfs {
     }
 
     fn exists(&self, path: &str) -> Result<bool> {
-        Ok(self.size(path)?.is_some())
+        Ok(self.len(path)?.is_some())
     }
 
     fn is_dir(&self, path: &str) -> Result<Option<bool>> {
@@ -116,12 +108,11 @@ impl Storage for Hdfs {
     fn read_end(&self, path: &str, len: usize) -> Result<Vec<u8>> {
         let connection = &self.connection;
         let reader = connection.call("open", path, connection.client.read(path))?;
-        match len.min(reader.file_length()) {
-            0 => Ok(Vec::new()),
-            len => {
-                Ok(connection.call("read", path, reader.read_range(reader.file_length() - len, len))?.into())
-            }
+        let len = len.min(reader.file_length());
+        if len == 0 {
+            return Ok(Vec::new());
         }
+        Ok(connection.call("read", path, reader.read_range(reader.file_length() - len, len))?.into())
     }
 
     fn cut(&self, path: &str, len: u64, trailer: &[u8]) -> Result<Option<u64>> {
@@ -133,7 +124,7 @@ impl Storage for Hdfs {
             return Ok(None);
         }
         self.take_lease(path)?;
-        let found = self.size(path)?;
+        let found = self.len(path)?;
         if found > Some(len) || (found == Some(len) && !trailer.is_empty()) {
             self.copy(path, len, trailer, &copy)?;
             self.connection.call("replace", path, self.connection.client.rename(&copy, path, true))?;

@@ -17,7 +17,7 @@ impl Objects for Hdfs {
     }
 
     fn len(&self, path: &str) -> Result<Option<u64>> {
-        self.size(path)
+        Ok(self.connection.status(path)?.map(|status| status.length as u64))
     }
 
     fn read(&self, path: &str, range: Option<Range<u64>>) -> Result<Bytes> {
@@ -26,9 +26,8 @@ impl Objects for Hdfs {
         let len = reader.file_length() as u64;
         let Range { start, end } = range.unwrap_or(0..len);
         if end > len {
-            return Err(
-                ErrorKind::Server.retry(format!("{} is shorter than {end} bytes", connection.uri(path)))
-            );
+            let why = format!("{} is shorter than {end} bytes", connection.uri(path));
+            return Err(ErrorKind::Server.retry(why));
         }
         let mut bytes = BytesMut::with_capacity(end.saturating_sub(start) as usize);
         for offset in (start..end).step_by(READ_BYTES_MAX as usize) {

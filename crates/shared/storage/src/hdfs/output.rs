@@ -65,11 +65,8 @@ impl Output for HdfsFile {
             bytes = rest;
         }
         for part in bytes.chunks(WRITE_BYTES_MAX) {
-            self.connection.call(
-                "write",
-                &self.path,
-                self.writer.write_bytes(Bytes::copy_from_slice(part)),
-            )?;
+            let write = self.writer.write_bytes(Bytes::copy_from_slice(part));
+            self.connection.call("write", &self.path, write)?;
             self.len += part.len() as u64;
         }
         Ok(())

@@ -63,9 +63,8 @@ impl Bucket {
                 more.push(("aws_session_token", token));
             }
             Some(Login::Role) => {
-                more.extend(
-                    ROLE_VARIABLES.map(|name| (name, options.environment.variables.get(name).cloned())),
-                );
+                let variables = &options.environment.variables;
+                more.extend(ROLE_VARIABLES.map(|name| (name, variables.get(name).cloned())));
             }
             None => builder = builder.with_skip_signature(true),
         }
@@ -92,14 +91,10 @@ impl Bucket {
         key: &Path,
         call: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T> {
-        let failed = |cause| {
-            ErrorKind::Server.unless_told_by(&cause).retry(format!(
-                "cannot {verb} {}/{key}: {}",
-                self.address,
-                explain(&cause)
-            ))
-        };
-        self.runtime.block_on(call).map_err(failed)
+        self.runtime.block_on(call).map_err(|cause| {
+            let message = format!("cannot {verb} {}/{key}: {}", self.address, explain(&cause));
+            ErrorKind::Server.unless_told_by(&cause).retry(message)
+        })
     }
 
     pub fn key(&self, path: &str) -> Result<Path> {
@@ -154,10 +149,8 @@ fn explain(error: &object_store::Error) -> String {
         "PermanentRedirect" | "AuthorizationHeaderMalformed" => "; set s3.region to the bucket's region",
         _ => "",
     };
-    printable(format!(
-        "{code}: {:.300}{advice}",
-        element("Message").unwrap_or_default().trim_end_matches('.')
-    ))
+    let message = element("Message").unwrap_or_default().trim_end_matches('.');
+    printable(format!("{code}: {message:.300}{advice}"))
 }
 
 #[cfg(test)]

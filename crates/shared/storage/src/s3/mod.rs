@@ -108,16 +108,16 @@ const ENCRYPTION_KEY: Names = Names {
     help: "The KMS key's id, or for SSE-C the key in base 64.",
 };
 
-const ALL: [&Names; 9] = [
-    &ENDPOINT,
-    &REGION,
-    &PATH_STYLE,
-    &ACCESS_KEY,
-    &SECRET_KEY,
-    &SESSION_TOKEN,
-    &USE_ROLE,
-    &ENCRYPTION,
-    &ENCRYPTION_KEY,
+const ALL: [Names; 9] = [
+    ENDPOINT,
+    REGION,
+    PATH_STYLE,
+    ACCESS_KEY,
+    SECRET_KEY,
+    SESSION_TOKEN,
+    USE_ROLE,
+    ENCRYPTION,
+    ENCRYPTION_KEY,
 ];
 
 /// What a sink's keys, Hadoop's XML and the environment say about S3, in that order of precedence.

@@ -69,23 +69,15 @@ impl Profile {
         let is_path_style = lookup.flag(&PATH_STYLE)?.unwrap_or(is_usual);
         let endpoint =
             if is_path_style { format!("{scheme}://{host}") } else { format!("{scheme}://{bucket}.{host}") };
-        Ok(Self {
-            endpoint,
-            is_amazon,
-            is_path_style,
-            region,
-            login: lookup.login()?,
-            encryption: lookup.encryption()?,
-        })
+        let (login, encryption) = (lookup.login()?, lookup.encryption()?);
+        Ok(Self { endpoint, is_amazon, is_path_style, region, login, encryption })
     }
 }
 
 /// Whether this is S3 itself, and not another server on one of Amazon's machines or behind its load balancer.
 fn is_amazon(host: &str) -> bool {
-    let names_s3 = host
-        .split('.')
-        .any(|label| label == "s3" || label.starts_with("s3-") || label.starts_with("s3express"));
-    names_s3 && host.contains(".amazonaws.com") && !host.contains(".elb.")
+    let is_s3 = |label: &str| label == "s3" || label.starts_with("s3-") || label.starts_with("s3express");
+    host.split('.').any(is_s3) && host.contains(".amazonaws.com") && !host.contains(".elb.")
 }
 
 impl<'a> Lookup<'a> {
@@ -134,14 +126,12 @@ impl<'a> Lookup<'a> {
         let host = host.trim_end_matches('/');
         let is_host =
             !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:/[]".contains(c));
+        let bad = "the S3 endpoint must look like https://HOST:PORT, with no keys in it";
         match scheme {
             // Hadoop's old default, which stands for whichever region the bucket is in.
             Some("https") if host == "s3.amazonaws.com" => Ok(None),
             Some(scheme) if is_host => Ok(Some((scheme, host.to_owned()))),
-            _ => Err((
-                ENDPOINT.key,
-                "the S3 endpoint must look like https://HOST:PORT, with no keys in it".into(),
-            )),
+            _ => Err((ENDPOINT.key, bad.into())),
         }
     }
 
@@ -160,10 +150,8 @@ impl<'a> Lookup<'a> {
                 .map(|names| self.at(origin, names).map(str::to_owned));
             // They go into a header, and the client panics on what a header cannot hold.
             if [&id, &token].into_iter().flatten().any(|text| !text.chars().all(|c| c.is_ascii_graphic())) {
-                return Err((
-                    ACCESS_KEY.key,
-                    "the S3 access key or session token has a space or stray character".into(),
-                ));
+                let why = "the S3 access key or session token has a space or stray character";
+                return Err((ACCESS_KEY.key, why.into()));
             }
             match (id, secret) {
                 (Some(id), Some(secret)) => return Ok(Some(Login::Keys { id, secret, token })),

@@ -38,11 +38,9 @@ impl S3Upload {
         let Bucket { store, runtime, in_flight, .. } = self.bucket.clone();
         let id = match self.id.clone() {
             Some(id) => id,
-            None => self
-                .id
-                .insert(self.bucket.call("create", &self.key, store.create_multipart(&self.key))?)
-                .clone(),
+            None => self.bucket.call("create", &self.key, store.create_multipart(&self.key))?,
         };
+        self.id = Some(id.clone());
         let permit =
             runtime.block_on(in_flight.acquire_owned()).map_err(|why| ErrorKind::Other.retry(why))?;
         let (key, index, part) = (self.key.clone(), self.parts(), std::mem::take(&mut self.buffer));
@@ -85,10 +83,8 @@ impl Upload for S3Upload {
     fn finish(mut self: Box<Self>) -> Result<()> {
         let Some(id) = self.id.clone() else {
             let whole = std::mem::take(&mut self.buffer);
-            return self
-                .bucket
-                .call("write", &self.key, self.bucket.store.put(&self.key, whole.into()))
-                .map(drop);
+            let put = self.bucket.store.put(&self.key, whole.into());
+            return self.bucket.call("write", &self.key, put).map(drop);
         };
         self.send()?;
         self.collect(|_| true)?;
