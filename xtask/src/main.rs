@@ -61,8 +61,8 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Interop { filter } => cargo::interop(&filter),
         Task::Services { action, name } => services::main(action, &name),
-        Task::Crash(options) => scenario::main("crash", &crash::ALL.concat(), &options),
-        Task::Bench(options) => scenario::main("bench", &bench::ALL.concat(), &options),
+        Task::Crash(options) => scenario::main("crash", crash::ALL, &options),
+        Task::Bench(options) => scenario::main("bench", bench::ALL, &options),
         Task::Dist(options) => dist::main(options),
         Task::Figures => figures::main(),
         Task::Workload { lines, file, format } => workload::write_file(&file, 0..lines, format.generator()),

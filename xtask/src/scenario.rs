@@ -1,7 +1,7 @@
 //! What crash runs and benchmarks share: options, input, output folders and verdicts.
 //!
-//! To add a scenario, write a file in `bench/` or `crash/` that defines a [`Scenario`], and add it to the list in
-//! that folder's `mod.rs`.
+//! To add a scenario, write its function in `bench/` or `crash/`, and add a [`Scenario`] to the list in that
+//! folder's `mod.rs`.
 
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -18,7 +18,6 @@ use crate::cargo;
 use crate::input::{Format, Input};
 
 /// One crash run or benchmark.
-#[derive(Clone, Copy)]
 pub struct Scenario {
     /// What selects it on the command line.
     pub name: &'static str,
@@ -33,9 +32,19 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    /// A scenario on the reference flow's input.
-    pub const fn new(name: &'static str, about: &'static str, run: fn(&mut Run) -> Result<()>) -> Self {
-        Self { name, about, lines: 1_000_000, format: Format::Text, run }
+    /// A scenario whose full size is this many text lines.
+    pub const fn text(name: &'static str, lines: u64, run: fn(&mut Run) -> Result<()>) -> Self {
+        Self { name, about: "", lines, format: Format::Text, run }
+    }
+
+    /// A scenario whose full size is this many lines of JSON.
+    pub const fn json(name: &'static str, lines: u64, run: fn(&mut Run) -> Result<()>) -> Self {
+        Self { format: Format::Json, ..Self::text(name, lines, run) }
+    }
+
+    /// Describes it for `--list`.
+    pub const fn about(self, about: &'static str) -> Self {
+        Self { about, ..self }
     }
 }
 
@@ -78,13 +87,16 @@ pub struct Options {
 
 /// A scenario in progress.
 pub struct Run<'a> {
+    /// The scenario's name.
+    pub name: &'a str,
     /// The command line.
     pub options: &'a Options,
     /// The lines to send.
     pub input: Input,
     /// Where everything is written. It is kept until the scenario runs again.
     pub folder: Scratch,
-    binary: PathBuf,
+    /// The agent's program.
+    pub binary: PathBuf,
     verdicts: Vec<(bool, String)>,
 }
 
@@ -154,14 +166,9 @@ impl Run<'_> {
         self.judge(what, format!("{figure:.2} {unit}"), format!("at least {floor}"), figure >= floor);
     }
 
-    /// Audits a folder that should hold the input.
-    pub fn audit(&self, folder: &Path) -> Result<Audit> {
-        Audit::of_folder(self.input.lines, folder)
-    }
-
     /// Judges that `folder` holds every line of the input once.
     pub fn exactly_once(&mut self, folder: &Path) -> Result<()> {
-        let audit = self.audit(folder)?;
+        let audit = Audit::of_folder(self.input.lines, folder)?;
         println!("output: {}", folder.display());
         self.judge_audit("audit", &audit);
         Ok(())
@@ -170,6 +177,11 @@ impl Run<'_> {
     /// Judges that an audit found every line once.
     pub fn judge_audit(&mut self, what: &str, audit: &Audit) {
         self.judge(what, audit, "none lost, repeated, damaged or unfinished", audit.exactly_once().is_ok());
+    }
+
+    /// Judges that an audit found every line, perhaps more than once.
+    pub fn judge_no_loss(&mut self, what: &str, audit: &Audit) {
+        self.judge(what, audit, "none lost or damaged", audit.at_least_once().is_ok());
     }
 }
 
@@ -191,17 +203,15 @@ pub fn main(kind: &str, all: &[Scenario], options: &Options) -> Result<()> {
     }
 
     let mut summary = Vec::new();
-    for scenario in chosen {
+    for &Scenario { name, about, lines, format, run: story } in chosen {
         let started = Instant::now();
-        let input =
-            Input::new(options.input.as_deref(), options.lines.unwrap_or(scenario.lines), scenario.format)?;
-        let reduced =
-            if input.lines < scenario.lines { format!(" of {}", scenario.lines) } else { String::new() };
-        let title = format!("{kind} {} [{}{reduced} lines]", scenario.name, input.lines);
-        println!("\n== {title}: {}", scenario.about);
-        let folder = Scratch::kept(&target_dir().join(kind).join(scenario.name))?;
-        let mut run = Run { options, input, folder, binary: binary.clone(), verdicts: Vec::new() };
-        if let Err(error) = (scenario.run)(&mut run) {
+        let input = Input::new(options.input.as_deref(), options.lines.unwrap_or(lines), format)?;
+        let reduced = if input.lines < lines { format!(" of {lines}") } else { String::new() };
+        let title = format!("{kind} {name} [{}{reduced} lines]", input.lines);
+        println!("\n== {title}: {about}");
+        let folder = Scratch::kept(&target_dir().join(kind).join(name))?;
+        let mut run = Run { name, options, input, folder, binary: binary.clone(), verdicts: Vec::new() };
+        if let Err(error) = story(&mut run) {
             eprintln!("{error:#}");
             run.judge("the run", error.to_string().lines().next().unwrap_or_default(), "completes", false);
         }

@@ -16,7 +16,7 @@ use tailrace_testkit::mariadb::MariaDb;
 use tailrace_testkit::opensearch::OpenSearch;
 use tailrace_testkit::postgres::Postgres;
 use tailrace_testkit::s3::{S3, Server};
-use tailrace_testkit::{poll, target_dir, wait_for};
+use tailrace_testkit::{key_lines, poll, target_dir, wait_for};
 
 /// Starts servers. Returns advice on using them, and a value that stops them when it is dropped.
 type Start = fn() -> Result<(String, Box<dyn Any>)>;
@@ -47,7 +47,7 @@ fn mariadb() -> Result<(String, Box<dyn Any>)> {
 
 fn minio() -> Result<(String, Box<dyn Any>)> {
     let server = S3::start(Server::Minio)?;
-    Ok((format!("The bucket is {}\n{}", S3::BUCKET, keys(&server.sink_keys())), Box::new(server)))
+    Ok((format!("The bucket is {}\n{}", S3::BUCKET, key_lines(&server.sink_keys())), Box::new(server)))
 }
 
 fn opensearch() -> Result<(String, Box<dyn Any>)> {
@@ -64,11 +64,7 @@ fn postgres() -> Result<(String, Box<dyn Any>)> {
 
 fn rest_catalog() -> Result<(String, Box<dyn Any>)> {
     let server = Rest::start()?;
-    Ok((keys(&server.sink_keys()), Box::new(server)))
-}
-
-fn keys(pairs: &[(String, String)]) -> String {
-    pairs.iter().map(|(key, value)| format!("{key} = {value}")).collect::<Vec<_>>().join("\n")
+    Ok((key_lines(&server.sink_keys()), Box::new(server)))
 }
 
 /// What to do with a service.
@@ -102,15 +98,12 @@ pub fn main(action: Action, name: &str) -> Result<()> {
                 let mut owner =
                     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?;
                 poll("the service to start", Duration::from_secs(900), || {
-                    ensure!(
-                        owner.try_wait()?.is_none(),
-                        "{name} did not start: {}",
-                        fs::read_to_string(&log)?
-                    );
+                    let is_running = owner.try_wait()?.is_none();
+                    ensure!(is_running, "{name} did not start: {}", fs::read_to_string(&log)?);
                     Ok((advice.metadata()?.len() > 0).then_some(()))
                 })?;
             }
-            println!("{}", fs::read_to_string(&advice)?);
+            println!("{}", fs::read_to_string(&advice)?.trim_end());
         }
         Action::Down if is_owned() => {
             fs::remove_file(&wanted)?;

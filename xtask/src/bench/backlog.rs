@@ -9,27 +9,10 @@ use anyhow::{Result, ensure};
 use tailrace_testkit::{Agent, BASELINE, Process, amend, wait_for};
 
 use super::reference::RESIDENT_MIB_MAX;
-use crate::input::Format;
 use crate::probe;
-use crate::scenario::{Run, Scenario};
+use crate::scenario::Run;
 
-pub const FAILING_SINK: Scenario = Scenario {
-    name: "failing-sink",
-    about: "the channel's growth while a sink fails for a minute",
-    lines: 100_000,
-    format: Format::Text,
-    run: failing_sink,
-};
-
-pub const HELD: Scenario = Scenario {
-    name: "held",
-    about: "memory and restart time with 10,000,000 events in the channel",
-    lines: 10_000_000,
-    format: Format::Text,
-    run: held,
-};
-
-fn failing_sink(run: &mut Run) -> Result<()> {
+pub fn failing_sink(run: &mut Run) -> Result<()> {
     let agent = run.agent("tailrace", BASELINE)?;
     let mut feed = run.input.feed(&agent.path("in/access.log"))?;
     let first_half = feed.append(run.input.lines / 2)?;
@@ -57,7 +40,7 @@ fn failing_sink(run: &mut Run) -> Result<()> {
     run.exactly_once(&agent.path("out"))
 }
 
-fn held(run: &mut Run) -> Result<()> {
+pub fn held(run: &mut Run) -> Result<()> {
     let config = amend(BASELINE, &format!("agent.channels.ch.capacity = {}", run.input.lines));
     let agent = run.agent_with_input("tailrace", &config)?;
     let mut process = start_blocked(&agent)?;

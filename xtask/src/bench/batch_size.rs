@@ -4,17 +4,14 @@ use anyhow::Result;
 use tailrace_testkit::{BASELINE, amend};
 
 use super::timing::compare;
-use crate::scenario::{Run, Scenario};
-
-pub const SCENARIO: Scenario =
-    Scenario::new("batch-size", "the reference flow with batches of 100 and of 10,000", run);
+use crate::scenario::Run;
 
 const LARGE: &str = "
     agent.sources.src.batchSize = 10000
     agent.channels.ch.transactionCapacity = 10000
     agent.sinks.sink.hdfs.batchSize = 10000";
 
-fn run(run: &mut Run) -> Result<()> {
+pub fn run(run: &mut Run) -> Result<()> {
     let [small, large] = compare(run, [("100", BASELINE), ("10000", &amend(BASELINE, LARGE))])?;
     run.exactly_once(&run.folder.path("100/out"))?;
     run.exactly_once(&run.folder.path("10000/out"))?;

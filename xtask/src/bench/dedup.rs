@@ -1,25 +1,17 @@
 //! `dedup` over far more keys than fit in memory, and what a checkpoint costs before and after.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tailrace_testkit::{Agent, BASELINE, amend};
 
+use super::routing::{Digest, digest};
 use super::timing::time_tailrace;
-use crate::input::Format;
 use crate::probe;
-use crate::scenario::{Run, Scenario};
-
-pub const ALL: &[Scenario] = &[Scenario {
-    name: "dedup",
-    about: "dedup over 1,000 keys for each of --lines, in random order",
-    lines: 20_000,
-    format: Format::Json,
-    run,
-}];
+use crate::scenario::Run;
 
 const DEDUP: &str = "
     agent.sinks.sink.interceptors = once
@@ -34,7 +26,7 @@ const CHECKPOINTS: u64 = 15;
 const KEYS_PER_CHECKPOINT: u64 = 5000;
 const PROBE_KEYS: u64 = CHECKPOINTS * KEYS_PER_CHECKPOINT;
 
-fn run(run: &mut Run) -> Result<()> {
+pub fn run(run: &mut Run) -> Result<()> {
     let (config, keys) = (amend(BASELINE, DEDUP), run.input.lines * 1000);
     let agent = run.agent("tailrace", &config)?;
     let early = checkpoints(&agent, &config, 0)?;
@@ -54,22 +46,14 @@ fn run(run: &mut Run) -> Result<()> {
         );
     }
     let total = keys + 2 * PROBE_KEYS;
-    let (lines, checksum) = digest(&agent)?;
-    let is_exact = (lines, checksum) == (total, (0..total).map(|key| hash(line(key).as_bytes())).sum());
+    let Digest { lines, checksums, .. } = digest(&agent.files("out"))?;
+    let sent: u64 = (0..total).map(|key| u64::from(crc32fast::hash(line(key).as_bytes()))).sum();
+    let is_exact = lines == total && checksums == sent;
     run.judge("audit", format!("{lines} lines"), format!("each of {total} keys once"), is_exact);
     run.at_most("memory", usage.resident_mib.max(late.resident_mib), 256.0, "MiB");
-    run.at_most(
-        "a late checkpoint's bytes",
-        late.bytes as f64 / early.bytes as f64,
-        1.2,
-        "times an early one's",
-    );
-    run.at_most(
-        "a late checkpoint's time",
-        late.time.div_duration_f64(early.time),
-        3.0,
-        "times an early one's",
-    );
+    let (bytes, time) = (late.bytes as f64 / early.bytes as f64, late.time.div_duration_f64(early.time));
+    run.at_most("a late checkpoint's bytes", bytes, 1.2, "times an early one's");
+    run.at_most("a late checkpoint's time", time, 3.0, "times an early one's");
     Ok(())
 }
 
@@ -119,19 +103,4 @@ fn append(agent: &Agent, keys: Range<u64>, has_repeats: bool) -> Result<()> {
 /// An odd multiplier gives each number its own id, far from its neighbours'.
 fn line(key: u64) -> String {
     format!(r#"{{"id":"{:016x}"}}"#, key.wrapping_mul(0x9e37_79b9_7f4a_7c15))
-}
-
-fn hash(line: &[u8]) -> u64 {
-    crc32fast::hash(line).into()
-}
-
-/// The number of lines delivered, and the sum of their hashes.
-fn digest(agent: &Agent) -> Result<(u64, u64)> {
-    let mut digest = (0, 0);
-    for path in agent.files("out") {
-        for line in BufReader::new(File::open(path)?).split(b'\n') {
-            digest = (digest.0 + 1, digest.1 + hash(&line?));
-        }
-    }
-    Ok(digest)
 }

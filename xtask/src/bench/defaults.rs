@@ -8,36 +8,21 @@ use tailrace_testkit::hdfs::{Hadoop, Hdfs};
 use tailrace_testkit::{BASELINE, amend, flume};
 
 use super::timing::{flume_jvm, time_tailrace, watch_peer};
-use crate::input::Format;
-use crate::scenario::{Run, Scenario};
-
-pub const LOCAL: Scenario = Scenario {
-    name: "defaults",
-    about: "a default memory channel and default rolls on local disk, beside Flume",
-    lines: 3_000,
-    format: Format::Text,
-    run: |run| race(run, None),
-};
-
-pub const HDFS: Scenario = Scenario {
-    name: "defaults-hdfs",
-    about: "the same on HDFS",
-    lines: 1_500,
-    run: |run| {
-        let mut hadoop = Hadoop::new()?;
-        hadoop.java = hadoop.java.full_speed();
-        race(run, Some(&Hdfs::start_from(hadoop)?))
-    },
-    ..LOCAL
-};
+use crate::scenario::Run;
 
 const DEFAULTS: &str = "
     agent.channels.ch.
     agent.channels.ch.type = memory
     agent.sinks.sink.hdfs.roll";
 
+pub fn on_hdfs(run: &mut Run) -> Result<()> {
+    let mut hadoop = Hadoop::new()?;
+    hadoop.java = hadoop.java.full_speed();
+    race(run, Some(&Hdfs::start_from(hadoop)?))
+}
+
 /// Tailrace goes first, so that it is Flume that finds the servers warm.
-fn race(run: &mut Run, hdfs: Option<&Hdfs>) -> Result<()> {
+pub fn race(run: &mut Run, hdfs: Option<&Hdfs>) -> Result<()> {
     let config = |folder: &str| {
         let path = hdfs.map(|hdfs| format!("agent.sinks.sink.hdfs.path = {}", hdfs.url(folder)));
         amend(BASELINE, &format!("{DEFAULTS}\n{}", path.unwrap_or_default()))

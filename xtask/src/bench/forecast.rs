@@ -9,22 +9,18 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use tailrace_testkit::{Agent, BASELINE, amend, free_port};
 
-use crate::input::Format;
-use crate::scenario::{Run, Scenario};
-
-pub const SCENARIO: Scenario = Scenario {
-    name: "forecast",
-    about: "the freshness and the catch-up time that `plan` forecasts, against real runs",
-    lines: 5,
-    format: Format::Text,
-    run: |run| freshness(run).and_then(|()| catch_up(run)),
-};
+use crate::scenario::Run;
 
 const TOLERANCE: f64 = 0.1;
 /// Events a second, into the channel and out of it.
 const RATE: f64 = 200.0;
 const DRAIN_RATE: f64 = 500.0;
 const OUTAGE: Duration = Duration::from_secs(30);
+
+pub fn run(run: &mut Run) -> Result<()> {
+    freshness(run)?;
+    catch_up(run)
+}
 
 /// Each line finds the sink idle, and so waits for a whole interval.
 fn freshness(run: &mut Run) -> Result<()> {
@@ -79,9 +75,7 @@ fn catch_up(run: &mut Run) -> Result<()> {
 
 /// A number in the JSON that a command prints.
 fn ask(agent: &Agent, command: &str, pointer: &str) -> Result<f64> {
-    let mut command = agent.command(command.split(' '));
-    let output = tailrace_testkit::run(command.args(["-f", "flume.conf", "--format", "json"]))?;
-    let number = serde_json::from_slice::<Value>(&output)?.pointer(pointer).and_then(Value::as_f64);
+    let number = agent.report(command)?.pointer(pointer).and_then(Value::as_f64);
     number.with_context(|| format!("{command:?} printed no {pointer}"))
 }
 

@@ -9,20 +9,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tailrace_testkit::{BASELINE, Usage, free_port, workload};
 
 use super::timing::{time_tailrace, typical};
-use crate::scenario::{Run, Scenario};
+use crate::scenario::Run;
 use crate::{probe, tiers};
 
-pub const ONE_HOP: Scenario = Scenario::new("hop", "the reference flow over two agents, beside one", one_hop);
-
-pub const CONNECTIONS: Scenario = Scenario {
-    name: "connections",
-    about: "memory with 5,000 idle Avro clients, which have each sent a line",
-    lines: 5_000,
-    run: connections,
-    ..ONE_HOP
-};
-
-fn one_hop(run: &mut Run) -> Result<()> {
+pub fn one_hop(run: &mut Run) -> Result<()> {
     let (mut singles, mut pairs) = (Vec::new(), Vec::new());
     for _ in 0..run.options.rounds {
         let single = run.agent_with_input("single", BASELINE)?;
@@ -55,7 +45,7 @@ fn time_pair(run: &Run) -> Result<Usage> {
     Ok(Usage { wall: start.elapsed(), cpu: sender.cpu + receiver.cpu, ..typical(&[sender, receiver])? })
 }
 
-fn connections(run: &mut Run) -> Result<()> {
+pub fn connections(run: &mut Run) -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let port = free_port()?;

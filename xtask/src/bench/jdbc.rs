@@ -5,36 +5,21 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tailrace_testkit::postgres::Postgres;
-use tailrace_testkit::{BASELINE, Process, Usage, amend, run};
+use tailrace_testkit::{BASELINE, Process, Usage, amend, prefixed, run};
 
 use super::timing::{time_tailrace, typical};
-use crate::input::Format;
-use crate::scenario::{Run, Scenario};
-
-pub const ALL: &[Scenario] = &[Scenario {
-    name: "postgres",
-    about: "JSON lines through a file channel into 11 columns, beside psql's \\copy of the same rows",
-    lines: 2_000_000,
-    format: Format::Json,
-    run: postgres,
-}];
+use crate::crash::databases::jdbc_keys;
+use crate::scenario::Run;
 
 const DATABASE: &str = "postgres";
 const NEW_TABLE: &str = "DROP TABLE IF EXISTS events, tailrace_commits; CHECKPOINT;
     CREATE TABLE events (seq bigint, ts timestamptz, client text, method text, path text, status int, bytes int,
                          referer text, agent text, seconds float8, trace text)";
 
-fn postgres(run: &mut Run) -> Result<()> {
+pub fn postgres(run: &mut Run) -> Result<()> {
     let server = Postgres::start()?;
-    let keys = [
-        ("type", "jdbc"),
-        ("url", &server.url(DATABASE)),
-        ("user", Postgres::USER),
-        ("password", Postgres::PASSWORD),
-    ];
-    let keys = keys.iter().chain(&[("table", "events"), ("format", "json")]);
-    let keys: String = keys.map(|(key, value)| format!("agent.sinks.sink.{key} = {value}\n")).collect();
-    let config = amend(BASELINE, &format!("agent.sinks.sink.hdfs\n{keys}"));
+    let keys = jdbc_keys(&server.url(DATABASE), Postgres::USER, Postgres::PASSWORD);
+    let config = amend(BASELINE, &prefixed("agent.sinks.sink", &format!("hdfs\n{keys}\nformat = json")));
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for round in 0..run.options.rounds {
         server.psql(DATABASE, NEW_TABLE)?;

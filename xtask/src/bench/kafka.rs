@@ -5,16 +5,13 @@ use tailrace_testkit::kafka::{JARS, Kafka};
 use tailrace_testkit::{BASELINE, Java, amend, run as output};
 
 use super::timing::time_tailrace;
-use crate::scenario::{Run, Scenario};
-
-pub const SCENARIO: Scenario =
-    Scenario::new("kafka", "the Kafka sink and source against Kafka's producer and consumer tools", compare);
+use crate::scenario::Run;
 
 const PRODUCER: [&str; 4] = ["acks=all", "enable.idempotence=true", "linger.ms=5", "batch.size=262144"];
 /// The producer holds this many lines of the input in memory, and picks one for each record.
 const PAYLOAD_LINES: u64 = 10_000;
 
-fn compare(run: &mut Run) -> Result<()> {
+pub fn compare(run: &mut Run) -> Result<()> {
     let java = Java::with(&JARS)?.full_speed();
     let (kafka, lines) = (Kafka::start(java.clone())?, run.input.lines);
     // Given only a size, the producer would spend its time on making random bytes.
@@ -23,14 +20,8 @@ fn compare(run: &mut Run) -> Result<()> {
     let payloads = payloads.to_string_lossy();
     let tool = |class: &str, topic: &str, options: &[&str]| {
         let mut command = java.main(&format!("org.apache.kafka.tools.{class}"));
-        command.args([
-            "--bootstrap-server",
-            &kafka.servers,
-            "--topic",
-            topic,
-            "--num-records",
-            &lines.to_string(),
-        ]);
+        command.args(["--bootstrap-server", &kafka.servers, "--topic", topic]);
+        command.arg("--num-records").arg(lines.to_string());
         Ok::<_, anyhow::Error>(String::from_utf8(output(command.args(options))?)?)
     };
     let mut shares = [Vec::new(), Vec::new()];

@@ -9,22 +9,13 @@ use anyhow::{Result, ensure};
 use tailrace_testkit::{Agent, BASELINE, PATIENCE, Usage, free_port};
 
 use super::timing::{take_turns, time_tailrace};
-use crate::input::Format;
-use crate::scenario::{Run, Scenario};
-
-pub const ALL: &[Scenario] = &[Scenario {
-    name: "monitoring",
-    about: "the reference flow unwatched, and with a dashboard and Prometheus asking",
-    lines: 2_000_000,
-    format: Format::Text,
-    run,
-}];
+use crate::scenario::Run;
 
 /// Five times as often as the dashboard asks, so that a short run gets several requests.
 const EVERY: Duration = Duration::from_millis(200);
 const PATHS: [&str; 2] = ["/api/snapshot", "/metrics/prometheus"];
 
-fn run(run: &mut Run) -> Result<()> {
+pub fn run(run: &mut Run) -> Result<()> {
     // The difference is small, so it takes more rounds than other comparisons.
     let (configs, rounds) = ([("plain", BASELINE), ("watched", BASELINE)], 5 * run.options.rounds);
     let time = |side, agent| if side == 0 { time_tailrace(&agent) } else { time_watched(agent) };
@@ -36,8 +27,7 @@ fn run(run: &mut Run) -> Result<()> {
 
 fn time_watched(agent: Agent) -> Result<Usage> {
     let (port, has_ended) = (free_port()?, AtomicBool::new(false));
-    let agent = agent.arg("-Dflume.monitoring.type=http").arg("-Dtailrace.monitoring.bind=127.0.0.1");
-    let agent = agent.arg(format!("-Dflume.monitoring.port={port}"));
+    let agent = agent.monitored(port);
     std::thread::scope(|scope| {
         let watcher = scope.spawn(|| {
             let mut answers = 0;

@@ -9,17 +9,11 @@ use tailrace_testkit::{Agent, BASELINE, PATIENCE, Process};
 
 use super::fluent_bit::{self, Tuning};
 use crate::probe;
-use crate::scenario::{Run, Scenario};
-
-pub const SCENARIO: Scenario = Scenario::new(
-    "percentiles",
-    "latency from an append to the output file at 5,000 and 100,000 events/s",
-    run,
-);
+use crate::scenario::Run;
 
 const LONGEST: Duration = Duration::from_secs(10);
 
-fn run(run: &mut Run) -> Result<()> {
+pub fn run(run: &mut Run) -> Result<()> {
     for rate in [5000, 100_000] {
         let (ours, peer) = (run.agent("tailrace", BASELINE)?, run.agent("fluent-bit", "")?);
         [&ours, &peer].iter().try_for_each(|agent| agent.write("in/access.log", "").map(drop))?;

@@ -7,77 +7,38 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use tailrace_testkit::{Agent, BASELINE, Usage, amend, free_port};
 
-use super::timing::{compare, take_turns};
+use super::timing::{take_turns, time_tailrace};
+use crate::crash::local::MEMORY;
 use crate::crash::usual;
-use crate::input::Format;
-use crate::scenario::{Run, Scenario};
+use crate::scenario::Run;
 
-const FLOW: Scenario = Scenario {
-    name: "persist",
-    about: "taildir, a default memory channel and default rolls, against persist = false",
-    lines: 30_000,
-    format: Format::Text,
-    run: |run| {
-        let taildir = "type = taildir\nfilegroups = f1\nfilegroups.f1 = ${env:WORK}/in/access.log";
-        let times = compare(run, sides(&with_and_without(&usual::config(taildir))))?;
-        judge(run, times)
-    },
-};
-
-pub const ALL: &[Scenario] = &[
-    FLOW,
-    Scenario {
-        name: "persist-bulk",
-        about: "the same with the reference flow's large files",
-        lines: 1_000_000,
-        run: |run| {
-            let times = compare(run, sides(&with_and_without(&amend(BASELINE, MEMORY))))?;
-            judge(run, times)
-        },
-        ..FLOW
-    },
-    Scenario {
-        name: "persist-client",
-        about: "a netcat client that waits for each line's OK, against persist = false",
-        lines: 50_000,
-        run: client,
-        ..FLOW
-    },
-];
-
-const MEMORY: &str = "agent.channels.ch.\nagent.channels.ch.type = memory";
-
-fn with_and_without(config: &str) -> [String; 2] {
-    [config.to_owned(), amend(config, "agent.channels.ch.persist = false")]
+pub fn usual_flow(run: &mut Run) -> Result<()> {
+    judge(run, &usual::config(usual::TAILDIR), time_tailrace)
 }
 
-fn sides([persisted, volatile]: &[String; 2]) -> [(&str, &str); 2] {
-    [("default", persisted), ("volatile", volatile)]
+pub fn bulk(run: &mut Run) -> Result<()> {
+    judge(run, &amend(BASELINE, MEMORY), time_tailrace)
 }
 
-fn judge(run: &mut Run, [persisted, volatile]: [Usage; 2]) -> Result<()> {
-    run.exactly_once(&run.folder.path("default/out"))?;
-    run.exactly_once(&run.folder.path("volatile/out"))?;
-    run.at_most(
-        "wall time",
-        persisted.wall.div_duration_f64(volatile.wall),
-        1.25,
-        "times that with persist = false",
-    );
-    Ok(())
-}
-
-fn client(run: &mut Run) -> Result<()> {
+pub fn client(run: &mut Run) -> Result<()> {
     let port = free_port()?;
     let netcat = format!(
         "{MEMORY}\nagent.sources.src.\nagent.sources.src.channels = ch\nagent.sources.src.type = netcat
         agent.sources.src.bind = 127.0.0.1\nagent.sources.src.port = {port}"
     );
-    let configs = with_and_without(&amend(BASELINE, &netcat));
     let lines = std::fs::read_to_string(&run.input.path)?;
-    let rounds = 3 * run.options.rounds;
-    let times = take_turns(run, sides(&configs), rounds, |_, agent| time_client(&agent, port, &lines))?;
-    judge(run, times)
+    judge(run, &amend(BASELINE, &netcat), |agent| time_client(agent, port, &lines))
+}
+
+/// Times `config` as it is and with `persist = false`.
+fn judge(run: &mut Run, config: &str, time: impl Fn(&Agent) -> Result<Usage>) -> Result<()> {
+    let sides = [("default", config), ("volatile", &amend(config, "agent.channels.ch.persist = false"))];
+    let [persisted, volatile] = take_turns(run, sides, 3 * run.options.rounds, |_, agent| time(&agent))?;
+    run.exactly_once(&run.folder.path("default/out"))?;
+    run.exactly_once(&run.folder.path("volatile/out"))?;
+    let ratio = persisted.wall.div_duration_f64(volatile.wall);
+    run.at_most("wall time", ratio, 1.25, "times that with persist = false");
+    Ok(())
 }
 
 /// The wall time is the client's, from its first line to the last OK.

@@ -6,28 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tailrace_testkit::{Agent, BASELINE, Process, Usage};
 
-use crate::input::{Feed, Format};
+use crate::input::Feed;
 use crate::probe;
-use crate::scenario::{Run, Scenario};
-
-pub const IDLE: Scenario = Scenario {
-    name: "idle",
-    about: "the CPU used by an agent with nothing to do",
-    lines: 1_000,
-    format: Format::Text,
-    run: idle,
-};
-
-pub const LATENCY: Scenario = Scenario {
-    name: "latency",
-    about: "the time from an append to the open output file",
-    run: latency,
-    ..IDLE
-};
+use crate::scenario::Run;
 
 const SAMPLES: u64 = 60;
 
-fn idle(run: &mut Run) -> Result<()> {
+pub fn idle(run: &mut Run) -> Result<()> {
     let (agent, process, _) = caught_up(run, run.input.lines)?;
     watch_idle(run, &process, 0.5)?;
     process.terminate()?;
@@ -45,7 +30,7 @@ pub fn watch_idle(run: &mut Run, process: &Process, percent_max: f64) -> Result<
     Ok(after)
 }
 
-fn latency(run: &mut Run) -> Result<()> {
+pub fn latency(run: &mut Run) -> Result<()> {
     let (agent, mut process, mut feed) = caught_up(run, run.input.lines.saturating_sub(SAMPLES).max(1))?;
     let mut millis = Vec::new();
     for sample in 0..SAMPLES {

@@ -4,25 +4,19 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use tailrace_testkit::{BASELINE, Process, Scratch, Usage, flume};
+use tailrace_testkit::{Audit, BASELINE, Process, Scratch, Usage, flume};
 
 use super::fluent_bit;
 use super::timing::{flume_jvm, take_turns, time_tailrace, typical, watch_peer};
 use crate::probe;
-use crate::scenario::{Run, Scenario};
-
-pub const SCENARIO: Scenario = Scenario::new(
-    "reference",
-    "tail, file channel and text files, with fsync, beside the bare I/O, Fluent Bit and Flume",
-    run,
-);
+use crate::scenario::Run;
 
 pub const RESIDENT_MIB_MAX: f64 = 48.0;
 
 /// Hadoop's local file system holds back a file's last bytes until it is closed, a minute later.
 const FLUME_HOLDS_BACK: u64 = 64 << 10;
 
-fn run(run: &mut Run) -> Result<()> {
+pub fn run(run: &mut Run) -> Result<()> {
     let (mut ours, mut limits, mut rivals) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..run.options.rounds {
         let agent = run.agent_with_input("tailrace", BASELINE)?;
@@ -30,7 +24,7 @@ fn run(run: &mut Run) -> Result<()> {
         run.settle()?;
         let (tailrace, limit) = (time_tailrace(&agent)?, time_limit(run, &bare)?);
         println!("Tailrace: {tailrace}\nbare I/O: {limit}");
-        run.audit(&agent.path("out"))?.exactly_once()?;
+        Audit::of_folder(run.input.lines, agent.path("out"))?.exactly_once()?;
         ours.push(tailrace);
         limits.push(limit);
         rivals.extend(fluent_bit::time(run)?);

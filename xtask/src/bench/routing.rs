@@ -8,16 +8,7 @@ use anyhow::Result;
 use tailrace_testkit::{BASELINE, amend, files_under};
 
 use super::timing::compare;
-use crate::input::Format;
-use crate::scenario::{Run, Scenario};
-
-pub const SCENARIO: Scenario = Scenario {
-    name: "routing",
-    about: "JSON fields to headers, multiplexing and dated paths, beside the plain flow",
-    lines: 1_000_000,
-    format: Format::Json,
-    run,
-};
+use crate::scenario::Run;
 
 const ROUTED: &str = "
     agent.channels = ch posts
@@ -33,7 +24,7 @@ const ROUTED: &str = "
     agent.sources.src.selector.default = ch
     agent.sinks.sink.hdfs.path = file://${env:WORK}/out/other/%Y-%m-%d/%H%M";
 
-fn run(run: &mut Run) -> Result<()> {
+pub fn run(run: &mut Run) -> Result<()> {
     // The second channel and sink are copies of the first, with folders of their own.
     let copied =
         BASELINE.lines().filter(|line| line.contains(".channels.ch.") || line.contains(".sinks.sink."));
@@ -60,13 +51,14 @@ fn run(run: &mut Run) -> Result<()> {
 
 /// JSON lines carry no checksum, so copies are compared by figures that do not depend on order.
 #[derive(Default, PartialEq)]
-struct Digest {
-    lines: u64,
+pub struct Digest {
+    pub lines: u64,
     posts: u64,
-    checksums: u64,
+    /// The sum of each line's CRC-32.
+    pub checksums: u64,
 }
 
-fn digest(files: &[PathBuf]) -> Result<Digest> {
+pub fn digest(files: &[PathBuf]) -> Result<Digest> {
     let post = memchr::memmem::Finder::new(r#""method":"POST""#);
     let mut digest = Digest::default();
     for path in files {

@@ -14,40 +14,20 @@ use tailrace_core::plan::Registry;
 use tailrace_testkit::{Agent, BASELINE, Process, amend};
 
 use super::timing::compare;
-use crate::input::Format;
 use crate::probe;
-use crate::scenario::{Run, Scenario};
-
-pub const MANY_FILES: Scenario = Scenario {
-    name: "many-files",
-    about: "10,000 files under `ulimit -n 1024`, 100 of them active",
-    lines: 200_000,
-    format: Format::Text,
-    run: many_files,
-};
-
-pub const CHURN: Scenario = Scenario {
-    name: "file-churn",
-    about: "stored cursors while files come and go, 1,000 at a time",
-    lines: 20_000,
-    format: Format::Text,
-    run: churn,
-};
-
-pub const MULTILINE: Scenario =
-    Scenario::new("multiline", "lines joined into records, beside the plain flow", multiline);
+use crate::scenario::Run;
 
 const FILES: u64 = 10_000;
 const ACTIVE: u64 = 100;
 const CHURNING: u64 = 1_000;
 
-fn many_files(run: &mut Run) -> Result<()> {
+pub fn many_files(run: &mut Run) -> Result<()> {
     let agent =
         run.agent("tailrace", &amend(BASELINE, "agent.sources.src.filegroups.f1 = ${env:WORK}/in/**/.*log"))?;
     let mut dealer = Dealer::new(run)?;
     let name = |file: u64| format!("in/{}/{file}.log", file % 7);
     dealer.deal(&agent, (0..FILES).map(name))?;
-    let mut process = start_with_few_descriptors(&agent)?;
+    let mut process = start_with_few_descriptors(run, &agent)?;
     dealer.wait(&agent, &mut process)?;
     println!("{FILES} files found and read: {}", process.usage()?);
     while dealer.deal(&agent, (0..ACTIVE).map(|file| name(file * (FILES / ACTIVE))))? {
@@ -67,12 +47,12 @@ fn many_files(run: &mut Run) -> Result<()> {
 }
 
 /// Each round replaces every file while the agent runs, and then stops it to look into its channel.
-fn churn(run: &mut Run) -> Result<()> {
+pub fn churn(run: &mut Run) -> Result<()> {
     let agent = run.agent("tailrace", BASELINE)?;
     let mut dealer = Dealer::new(run)?;
     let mut stored = Vec::new();
     for round in 0..run.input.lines.div_ceil(CHURNING) {
-        let mut process = start_with_few_descriptors(&agent)?;
+        let mut process = start_with_few_descriptors(run, &agent)?;
         let old = agent.files("in");
         dealer.deal(&agent, (0..CHURNING).map(|file| format!("in/{round:04}-{file:04}.log")))?;
         dealer.wait(&agent, &mut process)?;
@@ -95,7 +75,7 @@ fn churn(run: &mut Run) -> Result<()> {
     run.exactly_once(&agent.path("out"))
 }
 
-fn multiline(run: &mut Run) -> Result<()> {
+pub fn multiline(run: &mut Run) -> Result<()> {
     // One client address in five ends in 0 or 1, so records have five lines on average.
     let config =
         amend(BASELINE, "agent.sources.src.multiline.startPattern = ^([0-9]{1,3}[.]){3}[0-9]*[01][ ]");
@@ -133,11 +113,9 @@ impl Dealer {
     }
 }
 
-fn start_with_few_descriptors(agent: &Agent) -> Result<Process> {
+fn start_with_few_descriptors(run: &Run, agent: &Agent) -> Result<Process> {
     let mut shell = Command::new("sh");
-    shell
-        .args(["-c", r#"ulimit -n 1024 && exec "$0" agent -f flume.conf"#])
-        .arg(agent.command([""; 0]).get_program());
+    shell.args(["-c", r#"ulimit -n 1024 && exec "$0" agent -f flume.conf"#]).arg(&run.binary);
     agent.prepare(&mut shell);
     Process::spawn(&mut shell, &agent.path("logs"), "agent")
 }

@@ -21,11 +21,8 @@ pub trait Broker {
     /// The sum of the offsets that the agent's group has committed.
     fn consumed(&self) -> Result<u64>;
 
-    /// `kill -9`.
-    fn kill(&mut self) -> Result<()>;
-
-    /// Starts it again on its data.
-    fn resume(&mut self) -> Result<()>;
+    /// Ends it with `kill -9`, or starts it again on its data.
+    fn set_running(&mut self, running: bool) -> Result<()>;
 }
 
 /// Kills the agent until `wanted` kills have counted, and the broker once halfway. Then audits `out/`.
@@ -39,9 +36,9 @@ pub fn kill_and_audit<B: Broker>(run: &mut Run, agent: &Agent, broker: &mut B, w
         let (mut process, aim) = (agent.start()?, rng.u64(text.len() as u64 / 8..text.len() as u64));
         spin("the agent to store records", || Ok(probe::bytes_written(&process)? >= aim))?;
         if sent == share * (wanted / 2) {
-            broker.kill()?;
+            broker.set_running(false)?;
             process.wait_for_log(B::COMPLAINT)?;
-            broker.resume()?;
+            broker.set_running(true)?;
             broker.send(&workload::lines(sent..sent + share))?;
             sent += share;
             process.wait_for("reading to go on", || broker.consumed().is_ok_and(|sum| sum == sent))?;

@@ -10,77 +10,56 @@ use tailrace_testkit::doris::Doris;
 use tailrace_testkit::mariadb::MariaDb;
 use tailrace_testkit::opensearch::OpenSearch;
 use tailrace_testkit::postgres::Postgres;
-use tailrace_testkit::{Agent, Audit, BASELINE, amend};
+use tailrace_testkit::{Agent, Audit, BASELINE, amend, key_lines, prefixed};
 
 use super::kills::Kills;
-use crate::input::Format;
-use crate::scenario::{Run, Scenario};
+use crate::scenario::Run;
 
 const KILLS: u64 = 10;
 
-const fn scenario(name: &'static str, about: &'static str, run: fn(&mut Run) -> Result<()>) -> Scenario {
-    Scenario { name, about, lines: 500_000, format: Format::Text, run }
+pub fn postgres(run: &mut Run) -> Result<()> {
+    let server = Postgres::start()?;
+    server.psql("postgres", "CREATE TABLE events (id bigserial PRIMARY KEY, body text)")?;
+    crash(run, &jdbc_keys(&server.url("postgres"), Postgres::USER, Postgres::PASSWORD), server)
 }
 
-pub const ALL: &[Scenario] = &[
-    scenario("postgres", "taildir to PostgreSQL: 10 kills and the server's", |run| {
-        let server = Postgres::start()?;
-        server.psql("postgres", "CREATE TABLE events (id bigserial PRIMARY KEY, body text)")?;
-        crash(run, server)
-    }),
-    scenario("mariadb", "taildir to MariaDB: 10 kills and the server's", |run| {
-        let server = MariaDb::start()?;
-        server.sql("CREATE TABLE events (id serial PRIMARY KEY, body text)")?;
-        crash(run, server)
-    }),
-    scenario("opensearch", "taildir to OpenSearch: 10 kills and the node's", |run| {
-        let node = OpenSearch::start()?;
-        let fields = json!({"headers": {"properties": {"byteoffset": {"type": "long"}}}});
-        let settings = json!({"refresh_interval": "50ms"});
-        node.request(
-            "PUT /events",
-            &json!({"settings": settings, "mappings": {"dynamic": false, "properties": fields}}),
-        )?;
-        crash(run, node)
-    }),
-    scenario(
-        "doris-model",
-        "taildir to a model of Doris that drops answers: 10 kills and an outage",
-        |run| {
-            let doris = Doris::start(&["body STRING"])?;
-            doris.drop_answers(23);
-            crash(run, doris)
-        },
-    ),
-];
+pub fn mariadb(run: &mut Run) -> Result<()> {
+    let server = MariaDb::start()?;
+    server.sql("CREATE TABLE events (id serial PRIMARY KEY, body text)")?;
+    crash(run, &jdbc_keys(&server.url(), MariaDb::USER, MariaDb::PASSWORD), server)
+}
+
+pub fn opensearch(run: &mut Run) -> Result<()> {
+    let node = OpenSearch::start()?;
+    let fields = json!({"headers": {"properties": {"byteoffset": {"type": "long"}}}});
+    let mappings = json!({"dynamic": false, "properties": fields});
+    node.request("PUT /events", &json!({"settings": {"refresh_interval": "50ms"}, "mappings": mappings}))?;
+    crash(run, &format!("type = elasticsearch\nurl = {}\nindex = events", node.url()), node)
+}
+
+pub fn doris(run: &mut Run) -> Result<()> {
+    let doris = Doris::start(&["body STRING"])?;
+    doris.drop_answers(23);
+    crash(run, &(key_lines(&doris.keys()) + "type = doris"), doris)
+}
 
 /// A destination with a table or index `events`, which keeps each line as `body`.
 trait Server: Send {
-    /// The keys of the sink.
-    fn keys(&self) -> Vec<(&'static str, String)>;
     /// The last line that a reader sees.
     fn newest(&self) -> Result<String>;
     fn audit(&self, audit: &mut Audit) -> Result<()>;
     fn set_running(&mut self, running: bool) -> Result<()>;
 }
 
-fn crash(run: &mut Run, server: impl Server) -> Result<()> {
-    let keys = server.keys().into_iter().chain([("checkpointInterval", "50ms".into())]);
-    let keys: String = keys.map(|(key, value)| format!("agent.sinks.sink.{key} = {value}\n")).collect();
-    let changes = format!("agent.sinks.sink.hdfs\nagent.sources.src.byteOffsetHeader = true\n{keys}");
+fn crash(run: &mut Run, sink_keys: &str, server: impl Server) -> Result<()> {
+    let keys = prefixed("agent.sinks.sink", &format!("hdfs\n{sink_keys}\ncheckpointInterval = 50ms"));
+    let changes = format!("agent.sources.src.byteOffsetHeader = true\n{keys}");
     let agent = run.agent("agent", &amend(BASELINE, &changes))?;
     let (seen, server, is_over) = (agent.mkdir("seen")?, Mutex::new(server), AtomicBool::new(false));
     std::thread::scope(|scope| {
         scope.spawn(|| follow(&server, &agent, &is_over));
-        let outcome = Kills::new(run, &agent, &seen, KILLS).and_then(|mut kills| {
-            kills.until(KILLS / 2)?;
-            kills.during(|append| {
-                [false, true]
-                    .into_iter()
-                    .try_for_each(|running| append().and_then(|()| lock(&server).set_running(running)))
-            })?;
-            kills.finish(run)
-        });
+        let outcome = Kills::new(run, &agent, &seen, KILLS)
+            .and_then(|kills| kills.finish_with_outage(run, |running| lock(&server).set_running(running)));
         is_over.store(true, Ordering::Relaxed);
         outcome
     })?;
@@ -95,8 +74,11 @@ fn follow(server: &Mutex<impl Server>, agent: &Agent, is_over: &AtomicBool) {
     let mut last = String::new();
     while !is_over.load(Ordering::Relaxed) {
         // It fails while the server is down.
-        let newest = lock(server).newest().ok().filter(|line| *line != last);
-        if let Some(line) = newest.filter(|line| agent.append("seen/lines", format!("{line}\n")).is_ok()) {
+        let newest = lock(server).newest();
+        if let Ok(line) = newest
+            && line != last
+            && agent.append("seen/lines", format!("{line}\n")).is_ok()
+        {
             last = line;
         }
         std::thread::sleep(Duration::from_millis(20));
@@ -109,9 +91,9 @@ fn lock<T>(server: &Mutex<T>) -> MutexGuard<'_, T> {
 
 const NEWEST: &str = "SELECT body FROM events ORDER BY id DESC LIMIT 1";
 
-fn jdbc_keys(url: String, user: &str, password: &str) -> Vec<(&'static str, String)> {
-    let keys = [("type", "jdbc"), ("url", &url), ("user", user), ("password", password), ("table", "events")];
-    keys.map(|(key, value)| (key, value.to_owned())).into()
+/// The keys of a `jdbc` sink that writes to the table `events`.
+pub fn jdbc_keys(url: &str, user: &str, password: &str) -> String {
+    format!("type = jdbc\nurl = {url}\nuser = {user}\npassword = {password}\ntable = events")
 }
 
 fn body(row: &Value) -> &str {
@@ -119,10 +101,6 @@ fn body(row: &Value) -> &str {
 }
 
 impl Server for Postgres {
-    fn keys(&self) -> Vec<(&'static str, String)> {
-        jdbc_keys(self.url("postgres"), Self::USER, Self::PASSWORD)
-    }
-
     fn newest(&self) -> Result<String> {
         self.psql("postgres", NEWEST)
     }
@@ -137,10 +115,6 @@ impl Server for Postgres {
 }
 
 impl Server for MariaDb {
-    fn keys(&self) -> Vec<(&'static str, String)> {
-        jdbc_keys(self.url(), Self::USER, Self::PASSWORD)
-    }
-
     fn newest(&self) -> Result<String> {
         self.sql(NEWEST)
     }
@@ -155,10 +129,6 @@ impl Server for MariaDb {
 }
 
 impl Server for OpenSearch {
-    fn keys(&self) -> Vec<(&'static str, String)> {
-        vec![("type", "elasticsearch".into()), ("url", self.url()), ("index", "events".into())]
-    }
-
     fn newest(&self) -> Result<String> {
         let found = self
             .request("POST /events/_search", &json!({"size": 1, "sort": {"headers.byteoffset": "desc"}}))?;
@@ -175,10 +145,6 @@ impl Server for OpenSearch {
 }
 
 impl Server for Doris {
-    fn keys(&self) -> Vec<(&'static str, String)> {
-        [self.keys(), vec![("type", "doris".into())]].concat()
-    }
-
     fn newest(&self) -> Result<String> {
         Ok(self.with_rows(|rows| rows.last().map(body).unwrap_or_default().to_owned()))
     }

@@ -6,43 +6,29 @@ use tailrace_testkit::{BASELINE, Java, amend};
 
 use super::consumer::{Broker, kill_and_audit};
 use super::kills::Kills;
-use crate::scenario::{Run, Scenario};
+use crate::scenario::Run;
 
 const KILLS: u64 = 20;
 const TOPIC: &str = "events";
 
-pub const SINK: Scenario =
-    Scenario::new("kafka-sink", "taildir to Kafka with exactlyOnce: 20 kills and a broker's", |run| {
-        into_kafka(run, "agent.sinks.sink", "agent.sinks.sink.checkpointInterval = 100ms")
-    });
+pub fn sink(run: &mut Run) -> Result<()> {
+    into_kafka(run, "agent.sinks.sink", "agent.sinks.sink.checkpointInterval = 100ms")
+}
 
-pub const CHANNEL: Scenario = Scenario::new("kafka-channel", "the same into a Kafka channel", |run| {
-    let changes = "agent.sinks\nagent.channels.ch.parseAsFlumeEvent = false";
-    into_kafka(run, "agent.channels.ch", changes)
-});
+pub fn channel(run: &mut Run) -> Result<()> {
+    into_kafka(run, "agent.channels.ch", "agent.sinks\nagent.channels.ch.parseAsFlumeEvent = false")
+}
 
-pub const SOURCE: Scenario =
-    Scenario::new("kafka-source", "Kafka to a file channel to gzip: 20 kills and a broker's", out_of_kafka);
-
-pub const TAKEOVER: Scenario =
-    Scenario::new("kafka-takeover", "three agents on a Kafka channel: one dies, one freezes", |run| {
-        let kafka = start()?;
-        let agent = |name| run.agent(name, &takeover::config(&kafka));
-        let (audit, log) = takeover::run(
-            &kafka,
-            &[agent("survivor")?, agent("killed")?, agent("frozen")?],
-            run.input.lines,
-        )?;
-        let fenced = log.lines().filter(|line| line.to_lowercase().contains("fenced")).count();
-        run.judge(
-            "the frozen agent",
-            format!("fenced {fenced} times"),
-            "caught in a transaction",
-            fenced > 0,
-        );
-        run.judge_audit("audit with read_committed", &audit);
-        Ok(())
-    });
+pub fn three_agents(run: &mut Run) -> Result<()> {
+    let kafka = start()?;
+    let agent = |name| run.agent(name, &takeover::config(&kafka));
+    let agents = [agent("survivor")?, agent("killed")?, agent("frozen")?];
+    let (audit, log) = takeover::run(&kafka, &agents, run.input.lines)?;
+    let fenced = log.lines().filter(|line| line.to_lowercase().contains("fenced")).count();
+    run.judge("the frozen agent", format!("fenced {fenced} times"), "caught in a transaction", fenced > 0);
+    run.judge_audit("audit with read_committed", &audit);
+    Ok(())
+}
 
 fn start() -> Result<Kafka> {
     let kafka = Kafka::start(Java::with(&JARS)?)?;
@@ -55,20 +41,12 @@ fn into_kafka(run: &mut Run, component: &str, changes: &str) -> Result<()> {
     let agent = run.agent("agent", &amend(BASELINE, &changes))?;
     let seen = agent.mkdir("seen")?;
     kafka.with_file("follow", TOPIC, &seen)?;
-    let mut kills = Kills::new(run, &agent, &seen, KILLS)?;
-    kills.until(KILLS / 2)?;
-    kills.during(|append| {
-        append()?;
-        kafka.kill_broker()?;
-        append()?;
-        kafka.start_broker()
-    })?;
-    kills.finish(run)?;
+    Kills::new(run, &agent, &seen, KILLS)?.finish_with_outage(run, |running| kafka.set_running(running))?;
     run.judge_audit("audit with read_committed", &kafka.audit(run.input.lines, TOPIC)?);
     Ok(())
 }
 
-fn out_of_kafka(run: &mut Run) -> Result<()> {
+pub fn source(run: &mut Run) -> Result<()> {
     let mut kafka = start()?;
     let changes = "agent.sources.src.kafka.consumer.group.instance.id = one
         agent.sinks.sink.hdfs.fileType = CompressedStream\nagent.sinks.sink.hdfs.codeC = gzip
@@ -89,11 +67,7 @@ impl Broker for Kafka {
         self.committed(TOPIC)
     }
 
-    fn kill(&mut self) -> Result<()> {
-        self.kill_broker()
-    }
-
-    fn resume(&mut self) -> Result<()> {
-        self.start_broker()
+    fn set_running(&mut self, running: bool) -> Result<()> {
+        if running { self.start_broker() } else { self.kill_broker() }
     }
 }

@@ -52,18 +52,25 @@ impl<'a> Kills<'a> {
         Ok(())
     }
 
-    /// Calls `outage` while the agent runs. It is handed a function that appends lines. Afterwards the same
-    /// process must deliver them all, and is then killed like any other.
-    pub fn during(
-        &mut self,
-        outage: impl FnOnce(&mut dyn FnMut() -> Result<()>) -> Result<()>,
+    /// [`Self::finish`], with an outage halfway: `set_running` stops the destination and starts it again, with new
+    /// lines before each call. The same process must then deliver them all, and is killed like any other.
+    pub fn finish_with_outage(
+        mut self,
+        run: &mut Run,
+        mut set_running: impl FnMut(bool) -> Result<()>,
     ) -> Result<()> {
+        self.until(self.wanted / 2)?;
         let mut process = self.start_delivering()?;
         let lines = self.share() / 2;
-        outage(&mut || self.feed.append(lines).map(drop))?;
+        self.feed.append(lines)?;
+        set_running(false)?;
+        println!("stopped the server");
+        self.feed.append(lines)?;
+        set_running(true)?;
         process
             .wait_for("delivery after the outage", || probe::delivered(self.destination) == self.feed.sent)?;
-        self.kill_in_flight(process).map(drop)
+        self.kill_in_flight(process)?;
+        self.finish(run)
     }
 
     /// Makes the remaining kills, then lets the agent deliver the rest of the input and exit.

@@ -2,19 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use tailrace_testkit::{Agent, Audit, BASELINE, amend, run};
+use tailrace_testkit::{Audit, BASELINE, amend};
 
 use super::kills::Kills;
-use crate::input::Format;
-use crate::scenario::{Run, Scenario};
-
-pub const ALL: &[Scenario] = &[Scenario {
-    name: "ledger",
-    about: "20 kills with filters, fan-out, dead letters and a replay; the ledger against input and output",
-    lines: 200_000,
-    format: Format::Text,
-    run: judge,
-}];
+use crate::scenario::Run;
 
 /// Beside the reference flow, which shows where the kills land, a second source reads the same file. It
 /// drops numbers that end in 7 and gives no time to those that end in 55, which `dated` then rejects.
@@ -56,29 +47,30 @@ fn config() -> String {
     amend(&[BASELINE, &like_it("dated"), &like_it("all")].concat(), PICKY)
 }
 
-fn judge(run: &mut Run) -> Result<()> {
+pub fn judge(run: &mut Run) -> Result<()> {
     let agent = run.agent("tailrace", &config())?;
     let destination = agent.path("out");
     let mut kills = Kills::new(run, &agent, &destination, 20)?;
     for count in [5, 10, 15, 20] {
         kills.until(count)?;
-        status(&agent).with_context(|| format!("after kill {count}"))?;
+        // It fails unless the ledger balances.
+        agent.report("status").with_context(|| format!("after kill {count}"))?;
         if count == 10 {
             // Nothing is mended, so they become dead letters once more.
-            command(&agent, &["dead-letters", "replay"])?;
+            agent.output("dead-letters replay")?;
         }
     }
     kills.finish(run)?;
     run.exactly_once(&destination)?;
-    println!("{}", command(&agent, &["status"])?);
+    println!("{}", agent.output("status")?);
 
-    let (ledger, lines) = (status(&agent)?, run.input.lines);
+    let (ledger, lines) = (agent.report("status")?, run.input.lines);
     let figure = |path: &str| ledger.pointer(path).and_then(Value::as_u64).unwrap_or(0);
     let ending = |digits: u64, modulus: u64| (0..lines).filter(|seq| seq % modulus == digits).count() as u64;
     let (sevens, rejected) = (ending(7, 10), ending(55, 100));
     let (dated, all) =
         (Audit::of_folder(lines, agent.path("dated"))?, Audit::of_folder(lines, agent.path("all"))?);
-    let held = command(&agent, &["dead-letters", "show", "--format", "json"])?.lines().count() as u64;
+    let held = agent.output("dead-letters show --format json")?.lines().count() as u64;
     let replayed = figure("/channels/disk/replayed");
     ensure!(replayed > 0, "no dead letter was replayed");
     for (what, found, counted) in [
@@ -99,13 +91,4 @@ fn judge(run: &mut Run) -> Result<()> {
         run.judge(what, found, format!("{counted}, as counted"), found == counted);
     }
     Ok(())
-}
-
-/// It fails unless the ledger balances.
-fn status(agent: &Agent) -> Result<Value> {
-    Ok(serde_json::from_str(&command(agent, &["status", "--format", "json"])?)?)
-}
-
-fn command(agent: &Agent, words: &[&str]) -> Result<String> {
-    Ok(String::from_utf8(run(agent.command(words).args(["-f", "flume.conf"]))?)?)
 }

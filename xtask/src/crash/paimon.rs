@@ -5,8 +5,7 @@ use tailrace_testkit::paimon::Paimon;
 use tailrace_testkit::{Audit, BASELINE, amend};
 
 use super::kills::Kills;
-use crate::input::Format;
-use crate::scenario::{Run, Scenario};
+use crate::scenario::Run;
 
 const KILLS: u64 = 10;
 
@@ -21,31 +20,15 @@ const SINK: &str = "agent.sources.src.byteOffsetHeader = true
     agent.sinks.sink.checkpointInterval = 50ms\n";
 
 /// The table itself would hide a repeat, but this changelog shows it.
-const KEYED: &str = "agent.sinks.sink.primaryKey = place
+pub const KEYED: &str = "agent.sinks.sink.primaryKey = place
     agent.sinks.sink.buckets = 2
     agent.sinks.sink.tableOptions.changelog-producer = input";
 
-pub const ALL: &[Scenario] = &[
-    Scenario {
-        name: "paimon-append",
-        about: "taildir to a Paimon append table: 10 kills",
-        lines: 500_000,
-        format: Format::Text,
-        run: |run| into_table(run, ""),
-    },
-    Scenario {
-        name: "paimon-keyed",
-        about: "taildir to a Paimon table with a primary key and a changelog: 10 kills",
-        lines: 500_000,
-        format: Format::Text,
-        run: |run| into_table(run, KEYED),
-    },
-];
-
-fn into_table(run: &mut Run, changes: &str) -> Result<()> {
+pub fn into_table(run: &mut Run, changes: &str) -> Result<()> {
     run.use_feature("paimon")?;
     let agent = run.agent("agent", &amend(BASELINE, &[SINK, changes].concat()))?;
-    tailrace_testkit::run(&mut agent.command(["check", "-f", "flume.conf"]))
+    agent
+        .output("check")
         .context("the agent refuses a paimon sink; leave out --binary, or build it with --features paimon")?;
     let (java, table, seen) = (Paimon::start()?, agent.path("lake/logs.db/access"), agent.mkdir("seen")?);
     java.follow(&table, &seen.join("last"))?;

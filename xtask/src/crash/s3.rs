@@ -10,35 +10,18 @@ use std::time::Duration;
 use anyhow::Result;
 use fastrand::Rng;
 use tailrace_testkit::s3::{S3, Server};
-use tailrace_testkit::{Agent, BASELINE, Process, amend};
+use tailrace_testkit::{Agent, BASELINE, Process, amend, key_lines, prefixed};
 
 use super::kills::spin;
-use crate::input::{Feed, Format};
+use crate::input::Feed;
 use crate::probe;
-use crate::scenario::{Run, Scenario};
-
-pub const ALL: &[Scenario] = &[
-    Scenario {
-        name: "s3-minio",
-        about: "20 kills, half of them during uploads, and a server restart while writing to MinIO",
-        lines: 2_000_000,
-        format: Format::Text,
-        run: |run| crash(run, Server::Minio),
-    },
-    Scenario {
-        name: "s3-seaweed",
-        about: "the same on SeaweedFS",
-        lines: 2_000_000,
-        format: Format::Text,
-        run: |run| crash(run, Server::Seaweed),
-    },
-];
+use crate::scenario::Run;
 
 const KILLS: u64 = 20;
 /// More than one part of an upload.
 const ROLL_BYTES: u64 = 12 << 20;
 
-fn crash(run: &mut Run, server: Server) -> Result<()> {
+pub fn crash(run: &mut Run, server: Server) -> Result<()> {
     let mut s3 = S3::start(server)?;
     let agent = run.agent("tailrace", &config(&s3))?;
     let (mut feed, mut rng) = (run.input.feed(&agent.path("in/access.log"))?, run.rng());
@@ -76,17 +59,12 @@ fn crash(run: &mut Run, server: Server) -> Result<()> {
 }
 
 fn config(s3: &S3) -> String {
-    let keys = [
-        ("hdfs.path".to_owned(), format!("s3a://{}/out", S3::BUCKET)),
-        ("hdfs.stagingDir".to_owned(), "staging".to_owned()),
-        ("hdfs.rollSize".to_owned(), ROLL_BYTES.to_string()),
-        ("checkpointInterval".to_owned(), "100ms".to_owned()),
-    ];
-    let lines = keys
-        .into_iter()
-        .chain(s3.sink_keys())
-        .map(|(key, value)| format!("agent.sinks.sink.{key} = {value}\n"));
-    amend(BASELINE, &lines.collect::<String>())
+    let (bucket, access) = (S3::BUCKET, key_lines(&s3.sink_keys()));
+    let keys = format!(
+        "hdfs.path = s3a://{bucket}/out\nhdfs.stagingDir = staging\nhdfs.rollSize = {ROLL_BYTES}
+        checkpointInterval = 100ms\n{access}"
+    );
+    amend(BASELINE, &prefixed("agent.sinks.sink", &keys))
 }
 
 /// Whether the last line sent is staged. If it is not, a roll may have taken it away, so another follows.

@@ -10,20 +10,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use tailrace_testkit::{Agent, Audit, BASELINE, Process, Signal, amend, is_hidden};
 
-use crate::input::Format;
 use crate::probe;
-use crate::scenario::{Run, Scenario};
-
-pub const SCENARIO: Scenario = Scenario {
-    name: "soak",
-    about: "30 minutes of rotation, reloads and kills; memory, descriptors and disk stay flat",
-    lines: 30 * 60 * RATE,
-    format: Format::Text,
-    run,
-};
+use crate::scenario::Run;
 
 /// Lines a second.
-const RATE: u64 = 1000;
+pub const RATE: u64 = 1000;
 const ROTATE_SECONDS: u64 = 11;
 const RELOAD_SECONDS: u64 = 7;
 const KILL_SECONDS: u64 = 23;
@@ -31,12 +22,8 @@ const KILL_SECONDS: u64 = 23;
 const GAUGES: [(&str, f64); 4] =
     [("MiB resident", 2.0), ("descriptors", 3.0), ("threads", 2.0), ("MiB of state", 8.0)];
 
-fn run(run: &mut Run) -> Result<()> {
-    let agent = run.agent("tailrace", &config(0))?;
-    let agent =
-        ["flume.monitoring.type=http", "flume.monitoring.port=0", "tailrace.monitoring.bind=127.0.0.1"]
-            .iter()
-            .fold(agent, |agent, property| agent.arg(format!("-D{property}")));
+pub fn run(run: &mut Run) -> Result<()> {
+    let agent = run.agent("tailrace", &config(0))?.monitored(0);
     let (seconds, started) = (run.input.lines / RATE, Instant::now());
     let mut feed = run.input.feed(&agent.path("in/access.log"))?;
     let (mut audit, mut peaks, mut kills) = (Audit::new(run.input.lines), [[0.0_f64; 4]; 3], 0);
@@ -72,12 +59,8 @@ fn run(run: &mut Run) -> Result<()> {
     run.judge_audit("audit", &audit);
     for (at, (what, slack)) in GAUGES.into_iter().enumerate() {
         let (earlier, last) = (peaks[1][at], peaks[2][at]);
-        run.judge(
-            what,
-            format!("{earlier:.1}, then {last:.1}"),
-            format!("up by {slack} at most"),
-            last <= earlier + slack,
-        );
+        let figure = format!("{earlier:.1}, then {last:.1}");
+        run.judge(what, figure, format!("up by {slack} at most"), last <= earlier + slack);
     }
     Ok(())
 }

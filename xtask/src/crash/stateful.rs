@@ -1,13 +1,10 @@
 //! Kills of `dedup` and `window`, whose output must be that of a run without any.
 
 use anyhow::Result;
-use tailrace_testkit::{Agent, BASELINE, amend};
+use tailrace_testkit::{Agent, BASELINE, amend, prefixed};
 
 use super::kills::Kills;
-use crate::scenario::{Run, Scenario};
-
-pub const ALL: &[Scenario] =
-    &[Scenario::new("stateful", "20 kills of dedup and window, beside a run with none", run)];
+use crate::scenario::Run;
 
 /// Two sources read every line into two channels. One sink removes the repeats, and the other then
 /// also sums. A line's number stands for its time, and there is so little memory that both use their tables.
@@ -50,9 +47,9 @@ const EACH_SINK: &str = "
     interceptors.once.header = seq
     interceptors.once.memoryBytes = 1000000";
 
-fn run(run: &mut Run) -> Result<()> {
-    let keys = ["sink", "sums"].map(|sink| EACH_SINK.replace("\n    ", &format!("\nagent.sinks.{sink}.")));
-    let config = amend(BASELINE, &format!("{FLOW}{}", keys.concat()));
+pub fn run(run: &mut Run) -> Result<()> {
+    let keys = ["sink", "sums"].map(|sink| prefixed(&format!("agent.sinks.{sink}"), EACH_SINK));
+    let config = amend(BASELINE, &format!("{FLOW}\n{}", keys.concat()));
     let calm = run.agent_with_input("calm", &config)?;
     calm.run_until_idle()?;
     let killed = run.agent("killed", &config)?;

@@ -11,26 +11,13 @@ use tailrace_testkit::{Audit, Process, Signal, amend, free_port};
 
 use super::relay::Relay;
 use crate::input::Feed;
-use crate::scenario::{Run, Scenario};
+use crate::scenario::Run;
 use crate::{probe, tiers};
-
-pub const HOP: Scenario = Scenario::new(
-    "tiers",
-    "20 kills over an edge with two competing avro sinks and its collector, and 10 lost replies",
-    hop,
-);
-
-pub const FAILOVER: Scenario = Scenario {
-    name: "collector-down",
-    about: "one of two collectors dies for good",
-    run: collector_down,
-    ..HOP
-};
 
 const KILLS: u64 = 20;
 const CUTS: u64 = 10;
 
-fn hop(run: &mut Run) -> Result<()> {
+pub fn hop(run: &mut Run) -> Result<()> {
     let (mut rng, port) = (run.rng(), free_port()?);
     let (relay, relay_port) = Relay::start(port)?;
     let edge = run.agent("edge", &tiers::edge(&[relay_port; 2]))?;
@@ -51,18 +38,15 @@ fn hop(run: &mut Run) -> Result<()> {
         }
         fed += burst(&mut sending, &mut feed, share * 3 / 4, &relay, &mut rng)?;
         let is_edge = kills[0] <= kills[1];
-        if is_edge { &mut sending } else { &mut receiving }.signal(Signal::KILL)?;
+        let (name, victim) = if is_edge { ("edge", &mut sending) } else { ("collector", &mut receiving) };
+        victim.signal(Signal::KILL)?;
         let undelivered = fed.saturating_sub(probe::bytes_in(&out));
-        println!(
-            "killed the {}: {undelivered} bytes undelivered",
-            if is_edge { "edge" } else { "collector" }
-        );
+        println!("killed the {name}: {undelivered} bytes undelivered");
         kills[usize::from(!is_edge)] += u64::from(undelivered > 0);
+        victim.wait()?;
         if is_edge {
-            sending.wait()?;
             sending = edge.start()?;
         } else {
-            receiving.wait()?;
             receiving = tiers::start(&collector, port)?;
         }
     }
@@ -76,7 +60,7 @@ fn hop(run: &mut Run) -> Result<()> {
     run.exactly_once(&out)
 }
 
-fn collector_down(run: &mut Run) -> Result<()> {
+pub fn collector_down(run: &mut Run) -> Result<()> {
     let (mut rng, ports) = (run.rng(), [free_port()?, free_port()?]);
     let (relay, relay_port) = Relay::start(ports[0])?;
     let group =
@@ -103,13 +87,7 @@ fn collector_down(run: &mut Run) -> Result<()> {
     // Its disk is read on another port, so that the edge can add nothing to it.
     killed.configure(tiers::collector(free_port()?))?;
     killed.run_until_idle()?;
-    let audit = audit()?;
-    run.judge(
-        "audit with what its disk holds",
-        &audit,
-        "none lost or damaged",
-        audit.at_least_once().is_ok(),
-    );
+    run.judge_no_loss("audit with what its disk holds", &audit()?);
     Ok(())
 }
 

@@ -9,54 +9,31 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
-use tailrace_testkit::{Agent, BASELINE, amend};
+use tailrace_testkit::{Agent, BASELINE, amend, prefixed};
 
 use super::kills::spin;
-use crate::input::{Feed, Format};
+use crate::input::Feed;
 use crate::probe;
-use crate::scenario::{Run, Scenario};
+use crate::scenario::Run;
 
 const KILLS: u64 = 30;
 
-const TAILDIR: Scenario = Scenario {
-    name: "usual-taildir",
-    about: "30 kills of taildir, a default memory channel and default rolls",
-    lines: 1_000_000,
-    format: Format::Text,
-    run: |run| {
-        let keys = "type = taildir\nfilegroups = f1\nfilegroups.f1 = ${env:WORK}/in/access.log";
-        judge(run, keys, Arrival::Appended)
-    },
-};
-
-pub const ALL: &[Scenario] = &[
-    TAILDIR,
-    Scenario {
-        name: "usual-tail",
-        about: "the same with `exec` and `tail -F`",
-        run: |run| judge(run, "type = exec\ncommand = tail -F ${env:WORK}/in/access.log", Arrival::Appended),
-        ..TAILDIR
-    },
-    Scenario {
-        name: "usual-spooldir",
-        about: "the same with spooldir",
-        run: |run| judge(run, "type = spooldir\nspoolDir = ${env:WORK}/in", Arrival::Spooled),
-        ..TAILDIR
-    },
-];
+pub const TAILDIR: &str = "type = taildir\nfilegroups = f1\nfilegroups.f1 = ${env:WORK}/in/access.log";
+pub const TAIL: &str = "type = exec\ncommand = tail -F ${env:WORK}/in/access.log";
+pub const SPOOLDIR: &str = "type = spooldir\nspoolDir = ${env:WORK}/in";
 
 /// The reference flow with this source, and with the defaults of the channel and the sink.
 pub fn config(source_keys: &str) -> String {
-    let source: String = source_keys.lines().map(|key| format!("agent.sources.src.{key}\n")).collect();
+    let source = prefixed("agent.sources.src", source_keys);
     let defaults = "agent.sources.src.\nagent.sources.src.channels = ch
         agent.channels.ch.\nagent.channels.ch.type = memory
         agent.sinks.sink.hdfs.roll\nagent.sinks.sink.hdfs.batchSize";
     amend(BASELINE, &format!("{defaults}\n{source}"))
 }
 
+/// How lines reach the source.
 #[derive(Clone, Copy)]
-enum Arrival {
+pub enum Arrival {
     Appended,
     /// Each share of the input is a file of its own, which is moved in whole.
     Spooled,
@@ -79,9 +56,9 @@ impl Arrival {
     }
 }
 
-fn judge(run: &mut Run, source_keys: &str, arrival: Arrival) -> Result<()> {
+pub fn crash(run: &mut Run, source_keys: &str, arrival: Arrival) -> Result<()> {
     let agent = run.agent("tailrace", &config(source_keys))?;
-    let guarantee = report(&agent, "check")?["flows"][0]["guarantee"].take();
+    let guarantee = agent.report("check")?["flows"][0]["guarantee"].take();
     run.judge("check", &guarantee, "exactly-once", guarantee == "exactly-once");
 
     let (mut feed, mut rng) = (run.input.feed(&agent.path("in/access.log"))?, run.rng());
@@ -102,7 +79,7 @@ fn judge(run: &mut Run, source_keys: &str, arrival: Arrival) -> Result<()> {
             sleep(Duration::from_micros(rng.u64(..100_000)));
         }
         process.kill()?;
-        let delivered = report(&agent, "status")?["sinks"]["sink"]["delivered"].as_u64();
+        let delivered = agent.report("status")?["sinks"]["sink"]["delivered"].as_u64();
         let delivered = delivered.context("status names no sink")?;
         println!("kill {kill}: {delivered} of {} lines delivered", feed.sent);
         counted += u64::from(delivered < feed.sent);
@@ -116,10 +93,4 @@ fn judge(run: &mut Run, source_keys: &str, arrival: Arrival) -> Result<()> {
     last.finish()?;
     run.judge("kills", format!("{counted} with lines undelivered"), KILLS, counted == KILLS);
     run.exactly_once(&agent.path("out"))
-}
-
-fn report(agent: &Agent, command: &str) -> Result<Value> {
-    let output =
-        tailrace_testkit::run(&mut agent.command([command, "--format", "json", "-f", "flume.conf"]))?;
-    Ok(serde_json::from_slice(&output)?)
 }

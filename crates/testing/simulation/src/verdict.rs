@@ -50,11 +50,11 @@ impl Ending<'_> {
 
     /// The ledger must not only add up, but say what the destinations hold.
     fn judge_ledger(&self) -> Result<(), String> {
-        let agree = |what: &str, counted: RangeInclusive<u64>, found: &[String]| match counted
-            .contains(&(found.len() as u64))
-        {
-            true => Ok(()),
-            false => Err(format!("the ledger counts {counted:?} {what}, and there are {}", found.len())),
+        let agree = |what: &str, counted: RangeInclusive<u64>, found: &[String]| {
+            if counted.contains(&(found.len() as u64)) {
+                return Ok(());
+            }
+            Err(format!("the ledger counts {counted:?} {what}, and there are {}", found.len()))
         };
         if !self.is_damaged {
             let delivered = total(&self.accounts["a"], |count| *count == Count::Fate(Fate::Delivered));

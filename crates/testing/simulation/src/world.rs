@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tailrace_core::channel::Accounts;
 use tailrace_core::plan::AgentPlan;
 use tailrace_core::testing::SimHost;
-use tailrace_core::{ErrorKind, Result, Tally};
+use tailrace_core::{Error, ErrorKind, Result, Tally};
 use tailrace_disk::{Fault, SimDisk};
 use tailrace_runtime::{Gate, Mode, OpenChannel, SinkDriver, SourceDriver, Step, dead_letters};
 
@@ -47,7 +47,9 @@ fn run_world(seed: u64, skipped_sync: Option<&str>, bug: Option<Bug>) -> Run {
     let mut rng = fastrand::Rng::with_seed(seed);
     let (disk, host, topology) =
         (SimDisk::new(rng.u64(..)), SimHost::new(rng.u64(..)), Topology::draw(&mut rng));
-    skipped_sync.iter().for_each(|site| disk.skip_sync_at(site));
+    if let Some(site) = skipped_sync {
+        disk.skip_sync_at(site);
+    }
     let notes = vec![format!("{topology:?}")];
     let (offered, remote, published, last_prepared, accounts, is_damaged) = Default::default();
     let mut world = World {
@@ -131,7 +133,7 @@ impl World {
         for sink in &mut process.sinks {
             let mut steps = (0..ROUNDS_MAX).map(|_| sink.step(Mode::Stop, Duration::ZERO));
             let last = steps.find(|step| !step.as_ref().is_ok_and(|step| *step != Step::Done));
-            last.unwrap_or_else(|| Err(ErrorKind::Other.fatal("a sink does not stop")))?;
+            last.unwrap_or_else(|| Err(broken("a sink does not stop")))?;
         }
         self.stop(process)?;
         let dirs = self.topology.a.dirs.iter().flat_map(|dir| self.disk.files(dir));
@@ -148,7 +150,7 @@ impl World {
         let (byte, bit) = (self.rng.usize(..bytes.len()), self.rng.u8(..8));
         self.notes.push(format!("flipped bit after {after}: {bit} of byte {byte} in {}", path.display()));
         self.is_damaged = true;
-        self.disk.damage(path, |bytes| bytes[byte] ^= 1 << bit).map_err(|why| ErrorKind::Other.fatal(why))
+        self.disk.damage(path, |bytes| bytes[byte] ^= 1 << bit).map_err(broken)
     }
 
     fn troubled_life(&mut self) -> Result<()> {
@@ -209,6 +211,7 @@ impl World {
         let unmounted = self.topology.a.dirs.remove(0);
         let outcome = self.troubled_life();
         self.topology.a.dirs.insert(0, unmounted);
+        // The kind alone would also excuse a segment that the channel itself has lost.
         outcome.or_else(|error| if error.to_string().contains("mount it") { Ok(()) } else { Err(error) })
     }
 
@@ -221,12 +224,9 @@ impl World {
                 process.sinks[sink].step(Mode::Run, Duration::ZERO)?;
             }
             60..75 => {
-                _ = process
-                    .channels
-                    .values()
-                    .cycle()
-                    .nth(pick)
-                    .map(|channel| channel.maintain(Duration::ZERO))
+                if let Some(channel) = process.channels.values().nth(pick % process.channels.len()) {
+                    _ = channel.maintain(Duration::ZERO);
+                }
             }
             75..85 => self.host.advance(Duration::from_millis(self.rng.u64(..600))),
             85..94 => self.add_input(),
@@ -279,16 +279,14 @@ impl World {
             if steps.iter().all(|step| *step == Step::Done) {
                 break;
             } else if round > ROUNDS_MAX {
-                return Err(
-                    ErrorKind::Other.fatal(format!("no progress after the faults stopped: {steps:?}"))
-                );
+                return Err(broken(format!("no progress after the faults stopped: {steps:?}")));
             }
         }
         for channel in self.stop(process)?.values() {
             let status = channel.status();
             let has_lost = status.lost > 0;
             if status.queued + status.taken > 0 || (has_lost && !self.is_damaged) {
-                return Err(ErrorKind::Other.fatal(format!("channel {} ends with {status:?}", channel.name)));
+                return Err(broken(format!("channel {} ends with {status:?}", channel.name)));
             }
         }
         Ok(())
@@ -306,15 +304,17 @@ impl World {
     }
 
     fn check_ledger(&self, process: &Process) -> Result<()> {
-        let mut channels = process.channels.iter();
-        channels
-            .try_for_each(|(name, channel)| ledger::check(name, &channel.accounts()))
-            .map_err(|why| ErrorKind::Other.fatal(why))
+        for (name, channel) in &process.channels {
+            ledger::check(name, &channel.accounts()).map_err(broken)?;
+        }
+        Ok(())
     }
 
     fn plan(&self) -> AgentPlan {
         let mut plan = self.topology.plan(&self.disk, &self.offered, &self.remote, self.bug, self.lives);
-        self.bug.iter().for_each(|bug| bug.plant(&mut plan, &self.last_prepared));
+        if let Some(bug) = self.bug {
+            bug.plant(&mut plan, &self.last_prepared);
+        }
         plan
     }
 
@@ -383,4 +383,9 @@ impl World {
         }
         Ok(bodies)
     }
+}
+
+/// A broken promise. It is fatal, so that it is never taken for one of the faults.
+fn broken(why: impl std::fmt::Display) -> Error {
+    ErrorKind::Bug.fatal(why)
 }

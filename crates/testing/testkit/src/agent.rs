@@ -1,6 +1,7 @@
 //! The real `tailrace` binary, run the way a user runs it.
 
 use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
@@ -57,6 +58,12 @@ impl Agent {
         self
     }
 
+    /// Has every later start serve its monitoring on this loopback port.
+    pub fn monitored(self, port: u16) -> Self {
+        let agent = self.arg("-Dflume.monitoring.type=http").arg("-Dtailrace.monitoring.bind=127.0.0.1");
+        agent.arg(format!("-Dflume.monitoring.port={port}"))
+    }
+
     /// Sets an environment variable for every later start and command.
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.set_env(name, value);
@@ -87,6 +94,16 @@ impl Agent {
         let mut command = Command::new(&self.binary);
         self.prepare(command.args(args));
         command
+    }
+
+    /// Runs a command such as `dead-letters list` on the configuration, and returns what it prints.
+    pub fn output(&self, words: &str) -> Result<String> {
+        Ok(String::from_utf8(crate::run(self.command(words.split(' ')).args(["-f", "flume.conf"]))?)?)
+    }
+
+    /// [`Self::output`] of a command that prints one JSON value under `--format json`.
+    pub fn report(&self, words: &str) -> Result<serde_json::Value> {
+        Ok(serde_json::from_str(&self.output(&format!("{words} --format json"))?)?)
     }
 
     /// Gives any command the agent's folder and environment.
@@ -144,6 +161,17 @@ pub fn amend(config: &str, changes: &str) -> String {
     let kept = config.lines().filter(|line| !replaced(line));
     let added = changes.iter().copied().filter(|change| change.contains('='));
     kept.chain(added).flat_map(|line| [line, "\n"]).collect()
+}
+
+/// Each line of `keys` under a component's `prefix`, such as `agent.sinks.sink`, for [`amend`].
+pub fn prefixed(prefix: &str, keys: &str) -> String {
+    let lines = keys.lines().map(str::trim).filter(|line| !line.is_empty());
+    lines.map(|line| format!("{prefix}.{line}\n")).collect()
+}
+
+/// A `key = value` line for each pair.
+pub fn key_lines(pairs: &[(impl Display, impl Display)]) -> String {
+    pairs.iter().map(|(key, value)| format!("{key} = {value}\n")).collect()
 }
 
 #[cfg(test)]

@@ -51,7 +51,7 @@ mod wait;
 pub mod workload;
 mod workspace;
 
-pub use agent::{Agent, BASELINE, amend};
+pub use agent::{Agent, BASELINE, amend, key_lines, prefixed};
 pub use anyhow::Result;
 pub use audit::{Audit, sequence_number};
 pub use certificate::certify;

@@ -65,8 +65,9 @@ pub fn json_line(seq: u64) -> String {
     )
 }
 
-/// Writes and syncs a file of numbered lines without holding it in memory. `format` is [`line`] or [`json_line`].
-pub fn write_file(path: &Path, numbers: Range<u64>, format: fn(u64) -> String) -> Result<()> {
+/// Writes and syncs a file of numbered lines without holding it in memory.
+/// `format` makes a line, as [`line`] does.
+pub fn write_file(path: &Path, numbers: Range<u64>, format: impl Fn(u64) -> String) -> Result<()> {
     let mut file = BufWriter::with_capacity(1 << 18, File::create(path)?);
     for seq in numbers {
         writeln!(file, "{}", format(seq))?;

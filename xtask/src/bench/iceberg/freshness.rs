@@ -35,12 +35,8 @@ pub fn at_default(run: &mut Run) -> Result<()> {
     process
         .wait_for("the last rows", || sightings(watcher).last().is_some_and(|&(_, rows)| rows == lines))?;
     let ages = ages(&appended, &sightings(watcher))?;
-    println!(
-        "median {:.2} s, slowest {:.2} s; {}",
-        percentile(&ages, 50),
-        percentile(&ages, 100),
-        process.usage()?
-    );
+    let (median, slowest) = (percentile(&ages, 50), percentile(&ages, 100));
+    println!("median {median:.2} s, slowest {slowest:.2} s; {}", process.usage()?);
     run.at_most("99% of rows are queryable within", percentile(&ages, 99), 6.0, "s");
     flow.process.terminate()?;
     run.judge_audit("the table", &flow.table.audit(Reader::Python, lines)?);
@@ -62,7 +58,7 @@ pub fn at_four_intervals(run: &mut Run) -> Result<()> {
     for (interval, (agent, table, seen)) in INTERVALS.iter().zip(crashed) {
         let recovery = time_tailrace(&agent)?.wall.as_secs_f64();
         let redone = run.input.lines - seen.last().map_or(0, |&(_, rows)| rows);
-        let commits = commits(&table)?;
+        let commits = commits(&table.metadata()?);
         let written: u64 =
             commits.iter().filter(|commit| commit.is_append).map(|commit| commit.added_files).sum();
         let live = commits.iter().map(|commit| commit.live_files).max().unwrap_or(0);

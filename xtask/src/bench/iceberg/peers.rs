@@ -43,7 +43,7 @@ pub fn time_flink(run: &Run) -> Result<(f64, Usage)> {
     run.settle()?;
     let usage = Process::spawn(&mut job, folder.root(), "flink")?.measure()?;
 
-    let mut commits = commits(&Table::sqlite(folder.path("warehouse"), TABLE))?;
+    let mut commits = commits(&Table::sqlite(folder.path("warehouse"), TABLE).metadata()?);
     commits.retain(|commit| commit.added_files > 0);
     let rows = commits.last().context("Flink committed nothing")?.rows;
     ensure!(rows == FLINK_COPIES * run.input.lines, "Flink wrote {rows} rows");

@@ -77,7 +77,7 @@ fn time_tailrace(run: &Run, log: &Input) -> Result<(f64, Usage)> {
     let (table, lines) = (Table::sqlite(agent.path("warehouse"), TABLE), run.input.lines);
     let found = table.python(COUNT_COPIES)?;
     ensure!(found == format!("{copies} {copies} {lines}"), "not {copies} copies of {lines} rows: {found}");
-    let (rows, commits) = (log.lines as f64, commits(&table)?);
+    let (rows, commits) = (log.lines as f64, commits(&table.metadata()?));
     let rate = rows / usage.wall.as_secs_f64();
     println!(
         "Tailrace: {rate:.0} rows/s; {usage}; {:.2} CPU µs a row; {} commits; each byte written {:.2} times",

@@ -3,23 +3,14 @@
 use anyhow::{Context, Result};
 
 use super::stream::{Metadata, Stream};
-use crate::input::Format;
 use crate::probe;
-use crate::scenario::{Run, Scenario};
-
-pub const SCENARIO: Scenario = Scenario {
-    name: "iceberg-history",
-    about: "commit time and metadata size after 20,000 checkpoints (--lines), against those after 1,000",
-    lines: 20_000,
-    format: Format::Json,
-    run,
-};
+use crate::scenario::Run;
 
 /// How many of the latest snapshots a commit time is taken over.
 const WINDOW: usize = 300;
 const REPORT_EVERY: u64 = 4000;
 
-fn run(run: &mut Run) -> Result<()> {
+pub fn run(run: &mut Run) -> Result<()> {
     // The clock runs some hundred times faster than at 5 s, and so must the grace period.
     let mut stream = Stream::start(run, &["checkpointInterval = 1ms", "upkeep.gracePeriod = 2s"])?;
     let mut measure = |commits: u64| -> Result<[f64; 3]> {
@@ -48,8 +39,7 @@ fn run(run: &mut Run) -> Result<()> {
 /// Checkpoints follow each other without a pause, so this includes their files and all waiting for upkeep.
 fn commit_millis(table: &Metadata) -> Result<f64> {
     let latest = table.snapshots().into_iter().rev().take(WINDOW);
-    let appends = latest.filter(|snapshot| snapshot["summary"]["operation"] == "append");
-    let times: Vec<_> = appends.filter_map(|snapshot| snapshot["timestamp-ms"].as_f64()).collect();
+    let times: Vec<_> = latest.filter(|commit| commit.is_append).map(|commit| commit.millis as f64).collect();
     let (last, first) = times.first().zip(times.last()).context("no appends")?;
     Ok((last - first) / (times.len() - 1) as f64)
 }

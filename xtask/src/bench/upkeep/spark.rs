@@ -4,16 +4,7 @@ use anyhow::{Result, anyhow};
 use tailrace_testkit::spark;
 
 use super::stream::Stream;
-use crate::input::Format;
-use crate::scenario::{Run, Scenario};
-
-pub const SCENARIO: Scenario = Scenario {
-    name: "iceberg-spark",
-    about: "Spark's deletes, compaction and expiry beside an agent, after 20 checkpoints (--lines)",
-    lines: 20,
-    format: Format::Json,
-    run,
-};
+use crate::scenario::Run;
 
 const KEYS: &[&str] = &["checkpointInterval = 2s", "partitionBy = bucket(2, client)"];
 
@@ -37,11 +28,11 @@ fn statements(settled: u64) -> Vec<String> {
     ]
 }
 
-fn run(run: &mut Run) -> Result<()> {
+pub fn run(run: &mut Run) -> Result<()> {
     spark::install()?;
     let mut stream = Stream::start(run, KEYS)?;
-    let settled =
-        stream.feed_until(|table| table.commits() >= run.input.lines)?.current("total-records") / 10 * 10;
+    let table = stream.feed_until(|table| table.commits() >= run.input.lines)?;
+    let settled = table.snapshots().last().map_or(0, |newest| newest.rows) / 10 * 10;
     let (warehouse, statements) = (stream.agent.path("warehouse"), statements(settled));
     let (answers, commits) = std::thread::scope(|scope| {
         let spark = scope.spawn(|| spark::sql(&warehouse, &statements));
@@ -60,9 +51,7 @@ fn run(run: &mut Run) -> Result<()> {
 
     // Upkeep goes on, on top of what Spark has left.
     stream.feed_until(|table| table.commits() >= commits + run.input.lines)?;
-    let mut maintain = stream.agent.command(["iceberg", "maintain", "-f", "flume.conf"]);
-    maintain.args(["--set", "upkeep.orphanAge=0"]);
-    maintain.args(["--set", "upkeep.keepSnapshots=1", "--set", "upkeep.gracePeriod=0"]);
-    print!("{}", String::from_utf8(tailrace_testkit::run(&mut maintain)?)?);
+    let eager = "--set upkeep.orphanAge=0 --set upkeep.keepSnapshots=1 --set upkeep.gracePeriod=0";
+    print!("{}", stream.agent.output(&format!("iceberg maintain {eager}"))?);
     stream.finish(run, |seq| seq < settled && (1..=3).contains(&(seq % 10))).map(drop)
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use tailrace_testkit::iceberg::{Reader, Table, config};
 use tailrace_testkit::{Agent, PATIENCE, Process, workload};
 
+use crate::bench::iceberg::{Commit, commits};
 use crate::scenario::Run;
 
 const LINE_EVERY: Duration = Duration::from_millis(1);
@@ -101,19 +102,7 @@ impl Metadata {
     }
 
     /// Oldest first.
-    pub fn snapshots(&self) -> Vec<&Value> {
-        let mut snapshots: Vec<_> = self.json["snapshots"].as_array().into_iter().flatten().collect();
-        snapshots.sort_by_key(|snapshot| snapshot["sequence-number"].as_u64());
-        snapshots
+    pub fn snapshots(&self) -> Vec<Commit> {
+        commits(&self.json)
     }
-
-    /// A figure in the summary of the newest snapshot.
-    pub fn current(&self, key: &str) -> u64 {
-        self.snapshots().last().map_or(0, |snapshot| figure(snapshot, key))
-    }
-}
-
-/// A figure in a snapshot's summary.
-pub fn figure(snapshot: &Value, key: &str) -> u64 {
-    snapshot["summary"][key].as_str().and_then(|text| text.parse().ok()).unwrap_or(0)
 }

@@ -1,22 +1,17 @@
 //! Crash runs into an Iceberg table, which PyIceberg and Iceberg's Java library then read.
 
 mod kills;
-mod takeover;
+
+use std::ops::Range;
 
 use anyhow::Result;
-use tailrace_testkit::amend;
 use tailrace_testkit::catalogs::Rest;
 use tailrace_testkit::iceberg::{Reader, TABLE, Table, config};
+use tailrace_testkit::kafka::{JARS, Kafka, takeover};
+use tailrace_testkit::{Java, amend, key_lines};
 
 use self::kills::Kills;
-use crate::input::Format;
-use crate::scenario::{Run, Scenario};
-
-pub const ALL: &[Scenario] = &[
-    scenario("iceberg", "JSON into a SQLite catalog: 30 kills, also in commits and merges", sqlite),
-    scenario("iceberg-rest", "the same into a REST catalog that drops replies to applied commits", rest),
-    scenario("iceberg-kafka", "three agents on a Kafka channel: one dies, one freezes", takeover::run),
-];
+use crate::scenario::Run;
 
 /// Short intervals make many files, and upkeep deletes all that it may as soon as it may.
 const KEYS: &str = "partitionBy = bucket(2, client)
@@ -29,17 +24,13 @@ const KEYS: &str = "partitionBy = bucket(2, client)
 /// One in this many commits to the REST catalog is applied and not answered.
 const DROP_EVERY: u32 = 4;
 
-const fn scenario(name: &'static str, about: &'static str, run: fn(&mut Run) -> Result<()>) -> Scenario {
-    Scenario { name, about, lines: 1_000_000, format: Format::Json, run }
-}
-
-fn sqlite(run: &mut Run) -> Result<()> {
+pub fn sqlite(run: &mut Run) -> Result<()> {
     let agent = run.agent("agent", &config(KEYS))?;
     Kills::new(run, &agent, &agent.path("warehouse"))?.finish(run)?;
     audit(run, &Table::sqlite(agent.path("warehouse"), TABLE))
 }
 
-fn rest(run: &mut Run) -> Result<()> {
+pub fn rest(run: &mut Run) -> Result<()> {
     let rest = Rest::start()?;
     let agent = run.agent("agent", &rest_config(&rest, ""))?;
     rest.drop_replies(DROP_EVERY)?;
@@ -48,8 +39,40 @@ fn rest(run: &mut Run) -> Result<()> {
     audit(run, &Table::rest(&rest.uri(), Rest::CREDENTIAL, TABLE))
 }
 
+/// Three agents write one table from one Kafka channel, through a catalog that drops replies.
+pub fn three_agents(run: &mut Run) -> Result<()> {
+    const TOPIC: &str = "events";
+    let (kafka, rest) = (Kafka::start(Java::with(&JARS)?)?, Rest::start()?);
+    kafka.create(TOPIC, 6)?;
+    rest.drop_replies(DROP_EVERY)?;
+    let channel = kafka.component("agent.channels.ch", TOPIC);
+    let changes = format!("agent.sources\n{channel}agent.channels.ch.parseAsFlumeEvent = false");
+    // Long enough that both faults, which come straight after new input, find rows uncommitted.
+    let config = amend(&rest_config(&rest, "checkpointInterval = 3s"), &changes);
+    let agents =
+        [run.agent("survivor", &config)?, run.agent("killed", &config)?, run.agent("frozen", &config)?];
+
+    let part = run.folder.path("part");
+    let mut feed = run.input.feed(&part)?;
+    let send = |numbers: Range<u64>| {
+        feed.reopen(&part)?;
+        feed.append(numbers.end - numbers.start)?;
+        kafka.with_file("produce", TOPIC, &part)
+    };
+    let mut uncommitted = Vec::new();
+    takeover::kill_and_freeze(&kafka, TOPIC, &agents, run.input.lines, send, |sent| {
+        uncommitted.push(sent - kafka.committed(TOPIC)?);
+        Ok(())
+    })?;
+
+    run.at_least("uncommitted at the kill", uncommitted[0] as f64, 1.0, "events");
+    run.at_least("uncommitted at the freeze", uncommitted[1] as f64, 1.0, "events");
+    run.at_least("replies dropped after the commit applied", rest.dropped()? as f64, 1.0, "replies");
+    audit(run, &Table::rest(&rest.uri(), Rest::CREDENTIAL, TABLE))
+}
+
 fn rest_config(rest: &Rest, changes: &str) -> String {
-    let keys: String = rest.sink_keys().iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
+    let keys = key_lines(&rest.sink_keys());
     config(&amend(&format!("warehouse\n{keys}{KEYS}"), changes))
 }
 

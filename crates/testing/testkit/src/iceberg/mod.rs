@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::python::Python;
-use crate::{Audit, BASELINE, JarSet, Java, amend};
+use crate::{Audit, BASELINE, JarSet, Java, amend, prefixed};
 
 /// The table of [`config`].
 pub const TABLE: &str = "db.logs";
@@ -22,14 +22,10 @@ pub const COLUMNS: &str = "seq long, ts timestamptz, client string, method strin
 /// The reference flow into [`TABLE`] in the folder `warehouse`, as JSON with [`COLUMNS`]. Each line of `keys`
 /// changes a key of the sink, as for [`amend`].
 pub fn config(keys: &str) -> String {
-    let of_sink = |keys: &str| -> String {
-        let lines = keys.lines().map(str::trim).filter(|line| !line.is_empty());
-        lines.map(|line| format!("agent.sinks.sink.{line}\n")).collect()
-    };
     let own = format!(
         "hdfs.\ntype = iceberg\nwarehouse = ${{env:WORK}}/warehouse\ntable = {TABLE}\nformat = json\nschema = {COLUMNS}"
     );
-    amend(&amend(BASELINE, &of_sink(&own)), &of_sink(keys))
+    amend(&amend(BASELINE, &prefixed("agent.sinks.sink", &own)), &prefixed("agent.sinks.sink", keys))
 }
 
 /// PyIceberg, with the drivers of every catalog.

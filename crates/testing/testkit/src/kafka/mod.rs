@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, anyhow};
 
 use crate::dialogue::Dialogue;
-use crate::{Audit, JarSet, Java, Kdc, Process, Scratch, free_port, run};
+use crate::{Audit, JarSet, Java, Kdc, Process, Scratch, free_port, prefixed, run};
 
 /// The broker, its client and its tools.
 pub const JARS: JarSet = JarSet::new(
@@ -37,6 +37,14 @@ pub const FLUME_JARS: JarSet = JarSet::new(
 
 /// Of the key store, and of the user `alice` under PLAIN and SCRAM-SHA-512.
 pub const PASSWORD: &str = "only-for-tests";
+
+/// A group starts at the first record, and soon notices that a member is gone.
+const CONSUMER_KEYS: &str = "auto.offset.reset = earliest
+    session.timeout.ms = 4000
+    heartbeat.interval.ms = 300";
+/// The keys of the reference flow that a Kafka component does not have.
+const FOREIGN_KEYS: &str =
+    "hdfs.\nfilegroups\npositionFile\nbatchSize\ncheckpointDir\ndataDirs\ntransactionCapacity";
 
 /// A broker, killed on drop. It creates no topic by itself.
 pub struct Kafka {
@@ -175,26 +183,12 @@ impl Kafka {
     /// Lines that make the sink, source or channel with this prefix a Kafka one on `topic`, in the group of
     /// that name. For [`amend`](crate::amend).
     pub fn component(&self, prefix: &str, topic: &str) -> String {
-        let mut keys = vec![format!("kafka.bootstrap.servers = {}", self.servers), "type = kafka".to_owned()];
-        keys.push(format!("kafka.topic{} = {topic}", if prefix.contains(".sources.") { "s" } else { "" }));
+        let topic_key = if prefix.contains(".sources.") { "topics" } else { "topic" };
+        let mut keys = format!("kafka.bootstrap.servers = {}\ntype = kafka\n", self.servers);
+        keys += &format!("kafka.{topic_key} = {topic}\n");
         if !prefix.contains(".sinks.") {
-            let consumer = [
-                &format!("group.id = {topic}"),
-                "auto.offset.reset = earliest",
-                "session.timeout.ms = 4000",
-                "heartbeat.interval.ms = 300",
-            ];
-            keys.extend(consumer.map(|line| format!("kafka.consumer.{line}")));
+            keys += &prefixed("kafka.consumer", &format!("group.id = {topic}\n{CONSUMER_KEYS}"));
         }
-        let foreign = [
-            "hdfs.",
-            "filegroups",
-            "positionFile",
-            "batchSize",
-            "checkpointDir",
-            "dataDirs",
-            "transactionCapacity",
-        ];
-        keys.iter().map(String::as_str).chain(foreign).map(|line| format!("{prefix}.{line}\n")).collect()
+        prefixed(prefix, &(keys + FOREIGN_KEYS))
     }
 }

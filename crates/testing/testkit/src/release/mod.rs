@@ -113,8 +113,8 @@ impl Fixture {
 
     /// Runs a command such as `dead-letters list` on the configuration, and returns the objects that it prints.
     pub fn tool(&self, words: &str) -> Result<Vec<Value>> {
-        let printed = run(self.command(words.split(' ')).args(["-f", "flume.conf", "--format", "json"]))?;
-        Ok(serde_json::Deserializer::from_slice(&printed).into_iter().collect::<Result<_, _>>()?)
+        let printed = self.output(&format!("{words} --format json"))?;
+        Ok(serde_json::Deserializer::from_str(&printed).into_iter().collect::<Result<_, _>>()?)
     }
 
     /// What `tailrace channel inspect` says of each channel, by its name.

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 pub use network::{is_isolated, run_isolated};
 
 use crate::dialogue::Dialogue;
-use crate::{Audit, JarSet, Java, Process, Scratch, free_port};
+use crate::{Audit, JarSet, Java, Process, Scratch, free_port, key_lines, prefixed};
 
 /// The servers, the client and the administration library.
 pub const JARS: JarSet = JarSet::new(
@@ -81,21 +81,14 @@ impl RocketMq {
     /// A broker also takes the port two below its own. In this namespace all are free.
     fn broker_config(&self, name: &str, port: u16) -> String {
         let store = self.folder.path(name).display().to_string();
-        let mut lines = vec![
-            format!(
-                "brokerName={name}\nlistenPort={port}\nhaListenPort={}\nnamesrvAddr={}",
-                port + 1,
-                self.name_server
-            ),
-            "bindAddress=127.0.0.1\nbrokerIP1=127.0.0.1\nbrokerIP2=127.0.0.1\nautoCreateTopicEnable=false"
-                .into(),
-            format!(
-                "storePathRootDir={store}\nmappedFileSizeCommitLog={LOG_FILE_BYTES}\nmaxMessageSize={MAX_MESSAGE_BYTES}"
-            ),
-            "timerWheelEnable=false\nmessageIndexEnable=false\nmappedFileSizeConsumeQueue=200000".into(),
-            "cleanFileForciblyEnable=false\nbrokerFastFailureEnable=false\nosPageCacheBusyTimeOutMills=60000"
-                .into(),
-        ];
+        let (replication_port, name_server) = (port + 1, &self.name_server);
+        let mut lines = vec![format!(
+            "brokerName={name}\nlistenPort={port}\nhaListenPort={replication_port}\nnamesrvAddr={name_server}\n\
+             bindAddress=127.0.0.1\nbrokerIP1=127.0.0.1\nbrokerIP2=127.0.0.1\nautoCreateTopicEnable=false\n\
+             storePathRootDir={store}\nmappedFileSizeCommitLog={LOG_FILE_BYTES}\nmaxMessageSize={MAX_MESSAGE_BYTES}\n\
+             timerWheelEnable=false\nmessageIndexEnable=false\nmappedFileSizeConsumeQueue=200000\n\
+             cleanFileForciblyEnable=false\nbrokerFastFailureEnable=false\nosPageCacheBusyTimeOutMills=60000"
+        )];
         if self.access == Access::Signed {
             let provider =
                 "org.apache.rocketmq.auth.authentication.provider.LocalAuthenticationMetadataProvider";
@@ -183,9 +176,9 @@ impl RocketMq {
     /// The keys with which a source or sink reaches `topic`.
     pub fn keys<'a>(&'a self, topic: &'a str) -> Vec<(&'a str, &'a str)> {
         let mut keys = vec![("nameServer", self.name_server.as_str()), ("topic", topic)];
-        keys.extend(
-            [("accessKey", USER), ("secretKey", SECRET)].iter().filter(|_| self.access == Access::Signed),
-        );
+        if self.access == Access::Signed {
+            keys.extend([("accessKey", USER), ("secretKey", SECRET)]);
+        }
         keys
     }
 
@@ -195,8 +188,6 @@ impl RocketMq {
         let mut keys = self.keys(topic);
         keys.push(("type", "rocketmq"));
         keys.extend(prefix.contains(".sources.").then_some(("consumerGroup", topic)));
-        let foreign = ["hdfs.", "filegroups", "positionFile", "batchSize"].map(str::to_owned);
-        let lines = keys.iter().map(|(key, value)| format!("{key} = {value}")).chain(foreign);
-        lines.map(|line| format!("{prefix}.{line}\n")).collect()
+        prefixed(prefix, &(key_lines(&keys) + "hdfs.\nfilegroups\npositionFile\nbatchSize"))
     }
 }
