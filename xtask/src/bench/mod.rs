@@ -19,7 +19,7 @@ mod reference;
 mod routing;
 mod shapes;
 mod tailing;
-pub mod timing;
+mod timing;
 mod upkeep;
 
 use self::iceberg::{freshness, speed};

@@ -1,4 +1,4 @@
-//! Bugs to plant, which show that each of the simulation's checks can fail.
+//! Bugs to plant, which show that the simulation can fail, and for the right reasons.
 //!
 //! Each wraps a component or changes its plan. The product has no switch for any of them.
 

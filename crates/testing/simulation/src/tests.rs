@@ -6,8 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use tailrace_core::Fate;
+use tailrace_core::channel::Accounts;
 
-use crate::{Bug, run, run_with_bug};
+use crate::{Bug, ledger, run, run_with_bug};
 
 fn seeds() -> Range<u64> {
     let Ok(range) = std::env::var("SEEDS") else { return 0..250 };
@@ -77,14 +79,39 @@ fn every_fault_occurs() {
     panic!("no seed came to {missing:?}");
 }
 
+/// Words from the verdict of the check that the bug is planted for. Any other failure proves nothing about it.
+fn symptom(bug: Bug) -> &'static str {
+    match bug {
+        Bug::AcknowledgesBeforeSync | Bug::MemorySyncsLate | Bug::DestroysInputEarly => {
+            "delivered [0, 0] times"
+        }
+        Bug::MemoryDoesNotPersist | Bug::KeepsAbortedState => "delivered [1, 0] times",
+        Bug::ResolvesWithoutFence | Bug::AssumesAborted => "the destination is at checkpoint",
+        Bug::Miscounts => "the ledger counts",
+        Bug::NeverResolves => "no progress after the faults stopped",
+    }
+}
+
 #[test]
 fn it_catches_every_planted_bug() {
     for bug in Bug::ALL {
-        let caught = (0..300).find_map(|seed| Some((seed, run_with_bug(seed, bug).verdict.err()?)));
+        let mut failures = (0..300).filter_map(|seed| Some((seed, run_with_bug(seed, bug).verdict.err()?)));
+        let caught = failures.find(|(_, why)| why.contains(symptom(bug)));
         let (seed, why) = caught.unwrap_or_else(|| panic!("no seed catches {bug:?}"));
         assert_eq!(run(seed, None).verdict, Ok(()), "seed {seed} fails without {bug:?}");
         println!("{bug:?}, seed {seed}: {why:.150}");
     }
+}
+
+/// No planted bug reaches these sums, since the runtime works out what is delivered from the other fates.
+#[test]
+fn a_ledger_that_does_not_add_up_is_caught() {
+    let mut accounts = Accounts { numbered: 2, queued: 1, ..Accounts::default() };
+    assert!(ledger::check("a", &accounts).is_err(), "an event in the channel has no fate");
+    accounts.sinks.entry("sink".into()).or_default().counts.add(Fate::Delivered, 1);
+    assert_eq!(ledger::check("a", &accounts), Ok(()));
+    accounts.sources.entry("source".into()).or_default().add(Fate::Read, 1);
+    assert!(ledger::check("a", &accounts).is_err(), "an event that was read has no fate");
 }
 
 #[test]

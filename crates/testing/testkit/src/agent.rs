@@ -181,4 +181,10 @@ mod tests {
         let config = "a.x = 1\na.xy = 2\na.roll.size = 3\na.roll.count = 4\n";
         assert_eq!(super::amend(config, "a.x = 9\n  a.roll\na.z=5"), "a.xy = 2\na.x = 9\na.z=5\n");
     }
+
+    #[test]
+    fn keys_go_under_their_prefix_whatever_their_indentation() {
+        let keys = super::key_lines(&[("x", 1)]) + "\n    roll";
+        assert_eq!(super::prefixed("a.b", &keys), "a.b.x = 1\na.b.roll\n");
+    }
 }
