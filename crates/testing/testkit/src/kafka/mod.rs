@@ -43,8 +43,13 @@ const CONSUMER_KEYS: &str = "auto.offset.reset = earliest
     session.timeout.ms = 4000
     heartbeat.interval.ms = 300";
 /// The keys of the reference flow that a Kafka component does not have.
-const FOREIGN_KEYS: &str =
-    "hdfs.\nfilegroups\npositionFile\nbatchSize\ncheckpointDir\ndataDirs\ntransactionCapacity";
+const FOREIGN_KEYS: &str = "hdfs.
+    filegroups
+    positionFile
+    batchSize
+    checkpointDir
+    dataDirs
+    transactionCapacity";
 
 /// A broker, killed on drop. It creates no topic by itself.
 pub struct Kafka {
