@@ -17,7 +17,7 @@ use tailrace_java::without_bom;
 use crate::launcher;
 use crate::utf8_reader::Utf8Reader;
 
-const LONGEST_LINE_BYTES: usize = 16 << 20;
+const LINE_BYTES_MAX: usize = 16 << 20;
 /// A batch ends early at this size.
 const BATCH_BYTES: usize = 1 << 20;
 const COMPLETED: &str = ".COMPLETED";
@@ -55,7 +55,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     let headers = args.header_file.as_deref().map(properties).transpose()?.unwrap_or_default();
     let mut sender = Sender { client, headers };
     match (&args.filename, &args.dirname) {
-        (Some(path), _) => sender.send_file(path),
+        (Some(path), _) => sender.send(open(path)?, &path.display().to_string()),
         (None, Some(folder)) => {
             let files = spooled(folder).with_context(|| format!("cannot list {}", folder.display()))?;
             files.iter().try_for_each(|path| sender.send_spooled(path))
@@ -99,6 +99,10 @@ fn properties(path: &Path) -> Result<BTreeMap<String, String>> {
     Document::read(&[path.to_owned()]).values().map_err(|why| anyhow!(why))
 }
 
+fn open(path: &Path) -> Result<File> {
+    File::open(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
 fn spooled(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
@@ -122,18 +126,13 @@ impl Sender {
     fn send_spooled(&mut self, path: &Path) -> Result<()> {
         let (name, completed) = (path.display().to_string(), path.with_added_extension(&COMPLETED[1..]));
         ensure!(!completed.exists(), "{} exists; give the new file another name", completed.display());
-        let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
+        let file = open(path)?;
         if Writers::of(&file) == Writers::Yes {
             tracing::warn!("{name} is still open for writing, so it is left for the next run");
             return Ok(());
         }
         self.send(&file, &name)?;
         fs::rename(path, &completed).with_context(|| format!("{name} was sent, but not renamed"))
-    }
-
-    fn send_file(&mut self, path: &Path) -> Result<()> {
-        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        self.send(file, &path.display().to_string())
     }
 
     fn send(&mut self, input: impl Read, name: &str) -> Result<()> {
@@ -162,14 +161,10 @@ impl Sender {
                 && input.buffer().contains(&b'\n'))
         {
             line.clear();
-            if input.by_ref().take(LONGEST_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+            if input.by_ref().take(LINE_BYTES_MAX as u64 + 1).read_until(b'\n', &mut line)? == 0 {
                 break;
             }
-            ensure!(
-                line.len() <= LONGEST_LINE_BYTES,
-                "a line is longer than {} MiB",
-                LONGEST_LINE_BYTES >> 20
-            );
+            ensure!(line.len() <= LINE_BYTES_MAX, "a line is longer than {} MiB", LINE_BYTES_MAX >> 20);
             let body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
             batch.push(without_bom(body));
         }

@@ -20,10 +20,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
-    let loaded = tailrace_config::load(
-        &args.config.request(jvm_options, Purpose::Check)?,
-        &crate::registry::registry(),
-    );
+    let request = args.config.request(jvm_options, Purpose::Check)?;
+    let loaded = tailrace_config::load(&request, &crate::registry::registry());
     let report = match args.format {
         Format::Text => text(&loaded),
         Format::Json => format!("{:#}", loaded.json()),

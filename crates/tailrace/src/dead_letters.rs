@@ -1,18 +1,18 @@
 //! `tailrace dead-letters`. All three commands work whether or not the agent is running.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use serde_json::json;
 use tailrace_config::{Purpose, Secrets};
 use tailrace_core::plan::ChannelNode;
 use tailrace_core::{Host, RealHost, printable};
 use tailrace_runtime::dead_letters::{list, request_replay};
 
-use crate::logging::printable_json;
-use crate::options::{self, ConfigArgs, Format, counted};
+use crate::options::{self, Format, counted};
+use crate::records::{Choice, Output};
 use crate::trial::{event_object, header_lines};
 
 /// Reasons may quote a header, so there can be as many as events. Further ones share a row.
@@ -21,28 +21,16 @@ const ROWS_MAX: usize = 1000;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Count the dead letters by sink or source, and reason
-    List(Args),
+    List(Choice),
     /// Print dead letters with their headers
     Show {
         #[command(flatten)]
-        args: Args,
+        choice: Choice,
         /// Only those with these numbers
         numbers: Vec<u64>,
     },
     /// Send the dead letters on from where they were refused, once what refused them is mended
-    Replay(Args),
-}
-
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    config: ConfigArgs,
-    /// Only this channel's
-    #[arg(long)]
-    channel: Option<String>,
-    /// How to print them; json is one object a line
-    #[arg(long, value_enum, default_value = "text")]
-    format: Format,
+    Replay(Choice),
 }
 
 /// One channel's store.
@@ -54,38 +42,28 @@ struct Store<'a> {
     host: Arc<dyn Host>,
 }
 
-/// Prints one record in the chosen format.
-type Print<'a> = &'a mut dyn FnMut(String, serde_json::Value) -> io::Result<()>;
-
 pub fn run(command: &Command, jvm_options: &[String]) -> Result<()> {
-    let (Command::List(args) | Command::Show { args, .. } | Command::Replay(args)) = command;
-    let (plan, loaded) = options::load(&args.config.request(jvm_options, Purpose::Run)?)?;
-    let (mut output, mut printed) = (io::BufWriter::new(io::stdout().lock()), false);
-    let print: Print = &mut |text, object| {
-        printed = true;
-        let shown = if args.format == Format::Json { printable_json(&object.to_string()) } else { text };
-        writeln!(output, "{shown}")
-    };
-    for (channel, node) in options::channels(&plan, args.channel.as_deref())? {
+    let (Command::List(choice) | Command::Show { choice, .. } | Command::Replay(choice)) = command;
+    let (plan, loaded) = options::load(&choice.config.request(jvm_options, Purpose::Run)?)?;
+    let mut output = choice.output();
+    for (channel, node) in choice.channels(&plan)? {
         let store = Store { channel, node, secrets: &loaded.secrets, host: Arc::new(RealHost::default()) };
         match command {
-            Command::List(_) => store.list(print)?,
-            Command::Show { numbers, .. } => store.show(numbers, print)?,
-            Command::Replay(_) => store.replay(print)?,
+            Command::List(_) => store.list(&mut output)?,
+            Command::Show { numbers, .. } => store.show(numbers, &mut output)?,
+            Command::Replay(_) => store.replay(&mut output)?,
         }
     }
-    match command {
-        Command::Show { numbers, .. } if !printed && !numbers.is_empty() => {
-            bail!("no dead letter has such a number")
-        }
-        _ if !printed && args.format == Format::Text => writeln!(output, "no dead letters")?,
-        _ => {}
+    let has_numbers = matches!(command, Command::Show { numbers, .. } if !numbers.is_empty());
+    ensure!(output.has_printed || !has_numbers, "no dead letter has such a number");
+    if !output.has_printed && choice.format == Format::Text {
+        writeln!(output.writer, "no dead letters")?;
     }
-    Ok(output.flush()?)
+    Ok(output.writer.flush()?)
 }
 
 impl Store<'_> {
-    fn list(&self, print: Print) -> Result<()> {
+    fn list(&self, output: &mut Output) -> Result<()> {
         let mut rows = BTreeMap::new();
         for letters in list(self.channel, self.node, self.host.clone())? {
             let letters = letters?;
@@ -99,53 +77,45 @@ impl Store<'_> {
         }
         for ((by, reason), (count, first, latest)) in rows {
             let (channel, latest, events) = (self.channel, time(latest), counted(count, "event"));
-            print(
-                printable(format!(
-                    "channel {channel}, {by}: {events} from number {first}, the latest at {latest}: {reason}"
-                )),
-                json!({ "channel": channel, "sink": by.sink(), "source": by.source(), "count": count, "first": first, "latest": latest, "reason": reason }),
-            )?;
+            let text = format!(
+                "channel {channel}, {by}: {events} from number {first}, the latest at {latest}: {reason}"
+            );
+            let object = json!({ "sink": by.sink(), "source": by.source(), "count": count, "first": first, "latest": latest, "reason": reason });
+            output.print(channel, &printable(text), object)?;
         }
         Ok(())
     }
 
-    fn show(&self, numbers: &[u64], print: Print) -> Result<()> {
+    fn show(&self, numbers: &[u64], output: &mut Output) -> Result<()> {
         for letters in list(self.channel, self.node, self.host.clone())? {
             let letters = letters?;
-            let (channel, by, reason, time) =
-                (self.channel, &letters.by, &self.secrets.mask(&letters.reason), time(letters.unix_millis));
-            let numbered = letters.batch.iter().zip(letters.first..);
-            for (event, number) in
-                numbered.filter(|(_, number)| numbers.is_empty() || numbers.contains(number))
-            {
-                let title = printable(format!(
-                    "channel {channel}, number {number}, refused by {by} at {time}: {reason}"
-                ));
+            let (channel, by) = (self.channel, &letters.by);
+            let (reason, time) = (self.secrets.mask(&letters.reason), time(letters.unix_millis));
+            let facts = [("sink", by.sink()), ("source", by.source()), ("reason", &reason), ("time", &time)];
+            let is_wanted = |number: &u64| numbers.is_empty() || numbers.contains(number);
+            for (event, number) in letters.batch.iter().zip(letters.first..).filter(|(_, it)| is_wanted(it)) {
+                let title =
+                    format!("channel {channel}, number {number}, refused by {by} at {time}: {reason}");
                 let mut object = event_object(event);
-                for (name, value) in [
-                    ("channel", channel),
-                    ("sink", by.sink()),
-                    ("source", by.source()),
-                    ("reason", reason),
-                    ("time", &time),
-                ] {
+                for (name, value) in facts {
                     object[name] = value.into();
                 }
                 object["number"] = number.into();
-                print(format!("{title}{}\n  body {}", header_lines(event), printable(event.body())), object)?;
+                let (headers, body) = (header_lines(event), printable(event.body()));
+                output.print(channel, &format!("{}{headers}\n  body {body}", printable(title)), object)?;
             }
         }
         Ok(())
     }
 
-    fn replay(&self, print: Print) -> Result<()> {
+    fn replay(&self, output: &mut Output) -> Result<()> {
         let (channel, count) = (self.channel, request_replay(self.channel, self.node, self.host.clone())?);
         if count > 0 {
             let text = format!(
                 "channel {channel}: {} to be replayed, now if the agent runs and else at its next start",
                 counted(count, "event")
             );
-            print(printable(text), json!({ "channel": channel, "count": count }))?;
+            output.print(channel, &printable(text), json!({ "count": count }))?;
         }
         Ok(())
     }

@@ -17,14 +17,8 @@ use tailrace_monitor::words::{self, number};
 use crate::options::{self, ConfigArgs, Format};
 use crate::{launcher, logging};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-}
-
 #[derive(clap::Subcommand)]
-enum Command {
+pub enum Command {
     /// Show a table's rows, files, snapshots and writers
     Status(Tables),
     /// Merge small files, expire snapshots and delete unused files; agents may be running
@@ -38,7 +32,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Tables {
+pub struct Tables {
     #[command(flatten)]
     config: ConfigArgs,
     /// The sink whose tables are meant [default: every iceberg sink]
@@ -64,12 +58,11 @@ struct Report {
     done: Option<Counts>,
 }
 
-pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
-    let (tables, finish) = match &args.command {
+pub fn run(command: &Command, jvm_options: &[String]) -> Result<ExitCode> {
+    let (tables, finish) = match command {
         Command::Status(tables) => (tables, None),
-        Command::Maintain { tables, only_quiet } => {
-            (tables, Some(if *only_quiet { Finish::Quiet } else { Finish::All }))
-        }
+        Command::Maintain { tables, only_quiet: true } => (tables, Some(Finish::Quiet)),
+        Command::Maintain { tables, only_quiet: false } => (tables, Some(Finish::All)),
     };
     let mut outcomes = Vec::new();
     for target in tables.targets(jvm_options)? {
@@ -81,10 +74,10 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
         Format::Json => format!("{:#}\n", json!({ "tables": reports.map(Report::json).collect::<Vec<_>>() })),
     };
     io::stdout().write_all(logging::mask(&text).as_bytes())?;
-    let errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
-    let failed =
-        errors.inspect(|error| logging::print(tracing::Level::ERROR, &format!("error: {error}\n"))).count();
-    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    for error in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()) {
+        logging::print(tracing::Level::ERROR, &format!("error: {error}\n"));
+    }
+    Ok(if outcomes.iter().all(Result::is_ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Reports on each table of a sink. One that fails does not keep the others from their turn.
@@ -172,21 +165,19 @@ impl Report {
             ("manifests", number(status.manifests)),
             ("snapshots", number(status.snapshots)),
             ("changed", ago(status.updated_at)),
-            ("metadata", printable(&status.metadata_location).to_string()),
+            ("metadata", status.metadata_location.clone()),
         ];
-        lines.extend(status.writers.iter().map(|writer| {
-            let (sink, host) = (printable(&writer.sink), printable(&writer.host));
-            (
+        for writer in &status.writers {
+            let (sink, host, when) = (&writer.sink, &writer.host, ago(writer.at));
+            lines.push((
                 "writer",
-                format!("sink \"{sink}\" on {host}: checkpoint {}, {}", writer.checkpoint, ago(writer.at)),
-            )
-        }));
-        lines.extend(
-            status.offsets.iter().map(|(name, next)| ("offset", format!("{}: {next}", printable(name)))),
-        );
+                format!("sink \"{sink}\" on {host}: checkpoint {}, {when}", writer.checkpoint),
+            ));
+        }
+        lines.extend(status.offsets.iter().map(|(name, next)| ("offset", format!("{name}: {next}"))));
         lines.extend(self.done.iter().map(|done| ("done", work(done))));
-        let lines: String = lines.iter().map(|(label, text)| format!("  {label:<14}{text}\n")).collect();
-        format!("table {}\n{lines}", printable(&status.table))
+        let lines = lines.iter().map(|(label, text)| format!("  {label:<14}{}\n", printable(text)));
+        format!("table {}\n{}", printable(&status.table), lines.collect::<String>())
     }
 }
 

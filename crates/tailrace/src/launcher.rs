@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail};
 use tailrace_config::Purpose;
 use tailrace_core::settings::Environment;
 
-/// Holds the id of the process that has sourced the script, so that its children do not inherit the claim.
+/// Holds the id of the process that has sourced the script, so that its children source it for themselves.
 const SOURCED: &str = "TAILRACE_ENV_SOURCED";
 /// Hands the shell the text of a script that it cannot read as it was saved.
 const MENDED: &str = "TAILRACE_ENV_TEXT";
@@ -104,14 +104,11 @@ fn restart_under(script: &Path, mended: Option<&OsStr>) -> Result<()> {
     );
     let (own_path, script) = (std::env::current_exe()?, std::path::absolute(script)?);
     let failures = ["bash", "sh"].map(|shell| {
-        let mut command = Command::new(shell);
-        command
+        Command::new(shell)
             .args(["-c", &program])
-            .arg(&script)
-            .arg(&script)
-            .envs(mended.map(|text| (MENDED, text)))
-            .arg(&own_path)
+            .args([&script, &script, &own_path])
             .args(std::env::args_os().skip(1))
+            .envs(mended.map(|text| (MENDED, text)))
             .exec()
     });
     bail!("cannot start a shell to read {}: {}", script.display(), failures[0])
@@ -123,13 +120,8 @@ fn read_assignments(script: &Path, text: &str, variables: &mut Variables) {
     let mut exported = vec!["JAVA_OPTS", "FLUME_CLASSPATH", "FLUME_AGENT_NAME"];
     let mut skipped = Vec::new();
     let mut depth = 0_u32;
-    let is_name = |name: &str| !name.is_empty() && name.chars().all(is_name_character);
-    for (line, number) in text
-        .lines()
-        .map(str::trim)
-        .zip(1_u32..)
-        .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
-    {
+    let lines = text.lines().map(str::trim).zip(1_u32..);
+    for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
         let export = line.strip_prefix("export ").map(str::trim_start);
         let assignment = export.unwrap_or(line).split_once('=');
         let assignment =
@@ -177,10 +169,7 @@ fn expand(word: &str, variables: &Variables) -> Option<String> {
                 let (name, after) =
                     rest.strip_prefix('{').map_or_else(|| Some(bare()), |inside| inside.split_once('}'))?;
                 let (name, fallback) = name.split_once(":-").unwrap_or((name, ""));
-                if name.is_empty()
-                    || !name.chars().all(is_name_character)
-                    || fallback.contains(['$', '`', '"'])
-                {
+                if !is_name(name) || fallback.contains(['$', '`', '"']) {
                     return None;
                 }
                 value +=
@@ -193,6 +182,10 @@ fn expand(word: &str, variables: &Variables) -> Option<String> {
         }
     }
     quote.is_none().then_some(value)
+}
+
+fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(is_name_character)
 }
 
 fn is_name_character(c: char) -> bool {

@@ -35,25 +35,14 @@ pub struct Args {
     #[arg(long, global = true, env = "TAILRACE_LOG", default_value = "info", value_name = "LEVEL")]
     log_level: Level,
     /// How to write the log; json is one object a line
-    #[arg(
-        long,
-        global = true,
-        env = "TAILRACE_LOG_FORMAT",
-        value_enum,
-        default_value = "text",
-        value_name = "FORMAT"
-    )]
+    #[arg(long, global = true, env = "TAILRACE_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
     log_format: Format,
 }
 
 pub fn start(args: &Args) {
     let is_json = *FORMAT.get_or_init(|| args.log_format) == Format::Json;
-    let text = (!is_json).then(|| {
-        tracing_subscriber::fmt::layer()
-            .with_target(false)
-            .fmt_fields(layer::WithoutKind)
-            .with_writer(|| Stderr)
-    });
+    let text = tracing_subscriber::fmt::layer().with_target(false).fmt_fields(layer::WithoutKind);
+    let text = (!is_json).then_some(text.with_writer(|| Stderr));
     let level = LevelFilter::from_level(args.log_level);
     tracing_subscriber::registry().with(text).with(layer::Lines { is_json }).with(level).init();
 }
@@ -63,7 +52,7 @@ pub fn mask(text: &str) -> String {
     SECRETS.read().mask(text)
 }
 
-/// JSON may hold C1 controls and direction marks as they are, but a terminal would obey them.
+/// JSON may hold C1 controls and direction controls as they are, but a terminal would obey them.
 pub fn printable_json(json: &str) -> String {
     let mut shown = String::with_capacity(json.len());
     for c in json.chars() {

@@ -14,6 +14,7 @@ mod logging;
 mod manual;
 mod options;
 mod plan;
+mod records;
 mod registry;
 mod status;
 mod summary;
@@ -57,10 +58,12 @@ enum Command {
     /// Forecast the capacity, disk, network and files that a configuration needs
     Plan(plan::Args),
     /// Inspect, check or repair a stopped agent's channel
-    Channel(channel::Args),
+    #[command(subcommand)]
+    Channel(channel::Command),
     /// Show or run the upkeep of an iceberg sink's table
     #[cfg(feature = "iceberg")]
-    Iceberg(iceberg::Args),
+    #[command(subcommand)]
+    Iceberg(iceberg::Command),
     /// Send generated traffic into a local Iceberg table
     #[cfg(feature = "iceberg")]
     Demo(demo::Args),
@@ -104,14 +107,14 @@ fn run(command: Command, jvm_options: &[String]) -> Result<ExitCode> {
         Command::Check(args) => return check::run(&args, jvm_options),
         Command::Test(args) => trial::run(&args, jvm_options)?,
         Command::Status(args) => return status::run(&args, jvm_options),
-        Command::Top(args) => return top::run(&args, jvm_options),
-        Command::Tap(args) => return tap::run(&args, jvm_options),
-        Command::Plan(args) => return plan::run(&args, jvm_options),
-        Command::Channel(args) => return channel::run(&args, jvm_options),
+        Command::Top(args) => top::run(&args, jvm_options)?,
+        Command::Tap(args) => tap::run(&args, jvm_options)?,
+        Command::Plan(args) => plan::run(&args, jvm_options)?,
+        Command::Channel(command) => return channel::run(&command, jvm_options),
         #[cfg(feature = "iceberg")]
-        Command::Iceberg(args) => return iceberg::run(&args, jvm_options),
+        Command::Iceberg(command) => return iceberg::run(&command, jvm_options),
         #[cfg(feature = "iceberg")]
-        Command::Demo(args) => return demo::run(&args, jvm_options),
+        Command::Demo(args) => demo::run(&args)?,
         Command::DeadLetters(command) => dead_letters::run(&command, jvm_options)?,
         Command::AvroClient(args) => avro_client::run(&args, jvm_options)?,
         Command::Reference => write!(io::stdout(), "{}", tailrace_config::reference(&registry::registry()))?,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use tailrace_config::{Loaded, Purpose, Request};
-use tailrace_core::plan::{AgentPlan, ChannelNode};
+use tailrace_core::plan::AgentPlan;
 use tailrace_core::settings::Severity;
 use tracing::Level;
 
@@ -51,13 +51,8 @@ impl ConfigArgs {
         };
         let agent = self.name.as_ref().or(environment.variables.get("FLUME_AGENT_NAME"));
         let agent = agent.filter(|name| !name.is_empty()).cloned();
-        Ok(Request {
-            files,
-            class_maps: self.class_map.clone(),
-            agent,
-            environment: Arc::new(environment),
-            purpose,
-        })
+        let class_maps = self.class_map.clone();
+        Ok(Request { files, class_maps, agent, environment: Arc::new(environment), purpose })
     }
 }
 
@@ -99,18 +94,6 @@ pub fn split(arguments: impl Iterator<Item = OsString>) -> (Vec<OsString>, Vec<S
 
 pub fn has_colour(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-}
-
-/// The channel that `--channel` names, or all of them.
-pub fn channels<'a>(
-    plan: &'a AgentPlan,
-    only: Option<&'a str>,
-) -> Result<impl Iterator<Item = (&'a String, &'a ChannelNode)>> {
-    if let Some(name) = only.filter(|name| !plan.channels.contains_key(*name)) {
-        let names: Vec<_> = plan.channels.keys().map(String::as_str).collect();
-        bail!("there is no channel \"{name}\"; the channels are: {}", names.join(", "));
-    }
-    Ok(plan.channels.iter().filter(move |(name, _)| only.is_none_or(|only| only == *name)))
 }
 
 /// `1 error`, `2 errors`.

@@ -1,7 +1,6 @@
 //! `tailrace tap`.
 
 use std::io::{self, IsTerminal, Write};
-use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -28,32 +27,32 @@ pub struct Args {
     format: Format,
 }
 
-pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
+pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     let client = crate::status::connect(&args.config, jvm_options)?;
-    let events = client.tap(&args.component, args.rate)?;
+    let lists = client.tap(&args.component, args.rate)?;
     if io::stderr().is_terminal() {
         let (rate, component) = (counted(args.rate.into(), "event"), printable(&args.component));
-        logging::print(
-            tracing::Level::INFO,
-            &format!("sampling up to {rate} a second at {component}; Ctrl-C ends it\n"),
-        );
+        let note = format!("sampling up to {rate} a second at {component}; Ctrl-C ends it\n");
+        logging::print(tracing::Level::INFO, &note);
     }
     let mut shown = 0;
-    for event in events {
-        let line = match args.format {
-            Format::Text => text(&event?),
-            Format::Json => logging::printable_json(&serde_json::to_string(&event?)?),
-        };
-        writeln!(io::stdout(), "{line}")?;
-        shown += 1;
-        if Some(shown) == args.count {
-            return Ok(ExitCode::SUCCESS);
+    for list in lists {
+        for event in list? {
+            let line = match args.format {
+                Format::Text => text(&event),
+                Format::Json => logging::printable_json(&serde_json::to_string(&event)?),
+            };
+            writeln!(io::stdout(), "{line}")?;
+            shown += 1;
+            if Some(shown) == args.count {
+                return Ok(());
+            }
         }
     }
     let end = format!("the agent stopped after {}", counted(shown, "event"));
     ensure!(args.count.is_none(), end);
     logging::print(tracing::Level::INFO, &format!("{end}\n"));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn text(event: &Sampled) -> String {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use tailrace_config::{Purpose, Secrets};
 use tailrace_core::plan::{AgentPlan, SinkPlan};
-use tailrace_core::{BatchBuilder, Count, Counts, Event, Fate, Host, Origin, RealHost, Tally, printable};
+use tailrace_core::{BatchBuilder, Count, Counts, Event, Fate, Origin, RealHost, Tally, printable};
 use tailrace_java::without_bom;
 use tailrace_runtime::Pipeline;
 
@@ -43,18 +43,16 @@ struct Route<'a> {
 pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     let (plan, loaded) = options::load(&args.config.request(jvm_options, Purpose::Run)?)?;
     let names = plan.sources.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-    let source = match &args.source {
-        Some(name) => plan
-            .sources
-            .get(name)
-            .with_context(|| format!("there is no source \"{name}\"; the sources are: {names}"))?,
-        None => match plan.sources.first_key_value() {
-            Some((_, only)) if plan.sources.len() == 1 => only,
-            _ => bail!("choose a source with --source: {names}"),
-        },
+    let source = match (&args.source, plan.sources.values().next()) {
+        (Some(name), _) => {
+            let unknown = || format!("there is no source \"{name}\"; the sources are: {names}");
+            plan.sources.get(name).with_context(unknown)?
+        }
+        (None, Some(only)) if plan.sources.len() == 1 => only,
+        (None, _) => bail!("choose a source with --source: {names}"),
     };
-    let (host, tally) = (Arc::new(RealHost::default()), Tally::default());
-    let mut pipeline = Pipeline::open(source, host.clone(), tally.clone())?;
+    let tally = Tally::default();
+    let mut pipeline = Pipeline::open(source, Arc::new(RealHost::default()), tally.clone())?;
     let (mut input, mut output) = (Utf8Reader::new(io::stdin().lock()), io::stdout().lock());
     let (mut line, mut offset, mut seen) = (Vec::new(), 0, Counts::default());
     // One line a batch, so that a count which rises belongs to that line.
@@ -82,11 +80,8 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
         let counts = tally.since(&mut seen);
         let mut shown = Vec::new();
         for event in batch.iter() {
-            let routes: Vec<_> = pipeline
-                .channels_for(event)
-                .into_iter()
-                .map(|chosen| route(&plan, chosen, event, &*host))
-                .collect();
+            let chosen = pipeline.channels_for(event).into_iter();
+            let routes: Vec<_> = chosen.map(|chosen| route(&plan, chosen, event)).collect();
             shown.push(match args.format {
                 Format::Text => loaded.secrets.mask(&text(number, event, &routes)),
                 Format::Json => {
@@ -133,20 +128,15 @@ pub fn event_object(event: Event<'_>) -> Value {
     object
 }
 
-fn route<'a>(
-    plan: &'a AgentPlan,
-    (channel, required): (&'a str, bool),
-    event: Event<'_>,
-    host: &dyn Host,
-) -> Route<'a> {
-    let outputs = plan.sinks_of(channel).map(|(name, sink)| (name.as_str(), fate(&sink.plan, event, host)));
+fn route<'a>(plan: &'a AgentPlan, (channel, required): (&'a str, bool), event: Event<'_>) -> Route<'a> {
+    let outputs = plan.sinks_of(channel).map(|(name, sink)| (name.as_str(), fate(&sink.plan, event)));
     Route { channel, required, outputs: outputs.collect() }
 }
 
 /// Where a sink would put an event, or why it would reject it, if the sink can say.
-fn fate(sink: &SinkPlan, event: Event<'_>, host: &dyn Host) -> Option<Result<String, String>> {
+fn fate(sink: &SinkPlan, event: Event<'_>) -> Option<Result<String, String>> {
     if sink.interceptors.is_empty() {
-        return sink.describe.as_ref().map(|describe| describe(event, host));
+        return sink.describe.as_ref().map(|describe| describe(event, &RealHost::default()));
     }
     let names: Vec<_> = sink.interceptors.iter().map(|(name, _)| name.as_str()).collect();
     Some(Ok(format!("(its interceptors decide, and are not run here: {})", names.join(" "))))
@@ -198,7 +188,6 @@ fn masked(value: Value, secrets: &Secrets) -> Value {
 }
 
 fn header(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .ok_or("write it as NAME=VALUE")
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
 }

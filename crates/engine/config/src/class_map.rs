@@ -12,7 +12,6 @@ use crate::entries::{Entries, take_prefix};
 use crate::substitute::substitute;
 
 /// The stand-in's keys, `type` among them, by class.
-#[derive(Default)]
 pub struct ClassMap(BTreeMap<String, Entries>);
 
 impl ClassMap {
@@ -57,10 +56,8 @@ impl ClassMap {
             }
             let prefix = key.strip_suffix(".type").unwrap_or(&key);
             for (name, entry) in stand_in {
-                entries.insert(
-                    if name == "type" { key.clone() } else { format!("{prefix}.{name}") },
-                    entry.clone(),
-                );
+                let full_key = if name == "type" { key.clone() } else { format!("{prefix}.{name}") };
+                entries.insert(full_key, entry.clone());
             }
         }
     }

@@ -47,11 +47,9 @@ impl Document {
         if let Some(error) = self.problems.iter().chain(written).find(|p| p.severity == Severity::Error) {
             return Err(format!("{}: {}", error.place, error.message));
         }
-        Ok(self
-            .properties
-            .iter()
-            .map(|(key, property)| (key.clone(), property.entry.value.clone()))
-            .collect())
+        let values =
+            self.properties.iter().map(|(key, property)| (key.clone(), property.entry.value.clone()));
+        Ok(values.collect())
     }
 
     /// The agents that the files describe.
@@ -81,9 +79,7 @@ impl Document {
                     let problem = property.problems.push_mut(Problem::new(severity, here.clone(), message));
                     problem.related(there.clone(), "set here before");
                     // Keeps the reports of still earlier repeats.
-                    earlier.problems.retain(|problem| !problem.related.is_empty());
-                    earlier.problems.append(&mut property.problems);
-                    std::mem::swap(&mut earlier.problems, &mut property.problems);
+                    property.problems.extend(earlier.problems.extract_if(.., |it| !it.related.is_empty()));
                 }
                 self.replaced.push(earlier);
             }

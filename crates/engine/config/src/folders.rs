@@ -7,25 +7,20 @@ use tailrace_core::plan::{AgentPlan, ChannelPlan};
 use tailrace_core::settings::{Place, Problem, Settings, Severity};
 
 /// The folders that channels name, each with its first channel and the line that names it.
-#[derive(Default)]
-pub struct Owners(BTreeMap<PathBuf, (String, Place)>);
+type Owners = BTreeMap<PathBuf, (String, Place)>;
 
-impl Owners {
-    /// Notes a channel's folders, and refuses those that another channel has.
-    pub fn add(&mut self, name: &str, channel: &ChannelPlan, settings: &mut Settings) {
-        let data = channel.data_dirs.iter().map(|dir| (dir, "dataDirs"));
-        for (folder, key) in data.chain(channel.checkpoint_dir.iter().map(|dir| (dir, "checkpointDir"))) {
-            let real = folder.canonicalize().unwrap_or_else(|_| folder.clone());
-            let (owner, first) = self.0.entry(real).or_insert((name.to_owned(), settings.place_of(key)));
-            if owner != name {
-                let message =
-                    format!("channels \"{owner}\" and \"{name}\" share the folder {}", folder.display());
-                settings
-                    .problems
-                    .push_mut(Problem::new(Severity::Error, settings.place_of(key), message))
-                    .related(first.clone(), format!("\"{owner}\" has it"))
-                    .help("give each channel its own dataDirs and checkpointDir");
-            }
+/// Notes a channel's folders, and refuses those that another channel has.
+pub fn refuse_shared(owners: &mut Owners, name: &str, channel: &ChannelPlan, settings: &mut Settings) {
+    let data = channel.data_dirs.iter().map(|dir| (dir, "dataDirs"));
+    for (folder, key) in data.chain(channel.checkpoint_dir.iter().map(|dir| (dir, "checkpointDir"))) {
+        let real = folder.canonicalize().unwrap_or_else(|_| folder.clone());
+        let (owner, first) = owners.entry(real).or_insert((name.to_owned(), settings.place_of(key)));
+        if owner != name {
+            let message =
+                format!("channels \"{owner}\" and \"{name}\" share the folder {}", folder.display());
+            let mut problem = Problem::new(Severity::Error, settings.place_of(key), message);
+            problem.related(first.clone(), format!("\"{owner}\" has it"));
+            settings.problems.push_mut(problem).help("give each channel its own dataDirs and checkpointDir");
         }
     }
 }

@@ -30,7 +30,7 @@ mod text;
 mod wiring;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use class_map::ClassMap;
@@ -55,6 +55,12 @@ pub struct Request {
     pub environment: Arc<Environment>,
     /// What the plan is for.
     pub purpose: Purpose,
+}
+
+impl Request {
+    fn main_file(&self) -> &Path {
+        self.files.first().map_or(Path::new(""), PathBuf::as_path)
+    }
 }
 
 /// What a plan is for.
@@ -118,9 +124,7 @@ pub fn load(request: &Request, registry: &Registry) -> Loaded {
     for property in [&document, &map].into_iter().flat_map(|d| d.properties.values().chain(&d.replaced)) {
         secrets.guess(&property.key, &property.entry);
     }
-    if problems.is_empty()
-        && let Some(main_file) = request.files.first()
-    {
+    if problems.is_empty() {
         let environment = &request.environment;
         let class_map = ClassMap::new(&map, environment, problems);
         let found = document.agents();
@@ -129,10 +133,10 @@ pub fn load(request: &Request, registry: &Registry) -> Loaded {
         }
         for name in choose(request, &found, problems) {
             let earlier = problems.len();
-            let mut entries = entries_of(name, &document, environment, problems, secrets);
+            let mut reader = Reader { registry, problems, secrets };
+            let mut entries = entries_of(name, &document, environment, &mut reader);
             class_map.apply(&mut entries);
-            let reader = Reader { registry, problems, secrets };
-            let mut plan = planner::plan(name, entries.clone(), request, main_file, reader);
+            let mut plan = planner::plan(name, entries.clone(), request, reader);
             plan.flows = flows::sound_flows(&plan, &entries, &problems[earlier..]);
             agents.push(plan);
             all_entries.insert(name.clone(), entries);
@@ -161,20 +165,14 @@ fn choose<'a>(request: &Request, found: &'a [String], problems: &mut Vec<Problem
         }
         (None, _) => return found,
     };
-    let file = request.files.first().map(|path| path.display().to_string()).unwrap_or_default();
-    let place = Place { file: file.into(), ..Place::default() };
+    let place = Place { file: request.main_file().display().to_string().into(), ..Place::default() };
     problems.push_mut(Problem::new(Severity::Error, place, message)).help(help);
     &[]
 }
 
 /// One agent's values, expanded and without its name.
-fn entries_of(
-    agent: &str,
-    document: &Document,
-    environment: &Environment,
-    problems: &mut Vec<Problem>,
-    secrets: &mut Secrets,
-) -> Entries {
+fn entries_of(agent: &str, document: &Document, environment: &Environment, reader: &mut Reader) -> Entries {
+    let Reader { problems, secrets, .. } = reader;
     let prefix = format!("{agent}.");
     let mut entries = Entries::new();
     for (key, property) in &document.properties {

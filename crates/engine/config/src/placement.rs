@@ -10,12 +10,8 @@ const KEY: &str = "interceptors";
 /// Refuses the interceptors of a source that keep state.
 pub fn of_source(interceptors: &[(String, InterceptorPlan)], settings: &mut Settings) {
     for name in stateful(interceptors) {
-        settings
-            .error(
-                KEY,
-                format!("interceptor \"{name}\" keeps state, which is saved with a sink's checkpoints"),
-            )
-            .help("list it under the sink's interceptors instead");
+        let message = format!("interceptor \"{name}\" keeps state, which is saved with a sink's checkpoints");
+        settings.error(KEY, message).help("list it under the sink's interceptors instead");
     }
 }
 

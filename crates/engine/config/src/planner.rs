@@ -4,7 +4,7 @@
 //! read. A fault never stops the walk: one pass reports every problem.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use tailrace_core::plan::{AgentPlan, ChannelNode, Kind, SinkNode, SinkPlan, SourceNode, writer_name};
 use tailrace_core::settings::{Place, Problem, Settings, Severity, TransactionLimit};
@@ -15,13 +15,7 @@ use crate::reader::{Reader, take_listed};
 use crate::{Request, fingerprint, folders, placement, routing, strays, wiring};
 
 /// The plan of an agent, which may be opened only if no error was reported.
-pub fn plan(
-    name: &str,
-    entries: Entries,
-    request: &Request,
-    main_file: &Path,
-    mut reader: Reader<'_>,
-) -> AgentPlan {
+pub fn plan(name: &str, entries: Entries, request: &Request, mut reader: Reader<'_>) -> AgentPlan {
     let place = entries.values().map(|entry| &entry.key_place).min().cloned().unwrap_or_default();
     let label = format!("agent \"{name}\"");
     let mut agent =
@@ -48,7 +42,7 @@ pub fn plan(
     planner.warn_of_channels_without_sinks();
 
     let Planner { mut reader, mut agent, mut plan, .. } = planner;
-    folders::place_channels(&mut plan, &lists.sources, main_file, &request.environment.home());
+    folders::place_channels(&mut plan, &lists.sources, request.main_file(), &request.environment.home());
     folders::place_interceptors(&mut plan);
     add_writers(&mut plan);
     strays::of_agent(&mut agent, name, &lists);
@@ -83,7 +77,8 @@ impl Planner<'_> {
         let keys = keys.chain(self.lists.sinks.iter().map(|name| format!("sinks.{name}.channel")));
         let used: BTreeSet<_> =
             keys.filter_map(|key| self.agent.text_of(&key)).flat_map(lists::names).collect();
-        let mut owners = folders::Owners::default();
+        let components = &self.reader.registry.channels;
+        let mut owners = BTreeMap::new();
         // In order of name, so that a shared folder is reported in the same way however the list is ordered.
         for name in BTreeSet::from_iter(&self.lists.channels) {
             if !used.contains(name) {
@@ -95,10 +90,8 @@ impl Planner<'_> {
             let Some(mut settings) = take_listed(&mut self.agent, "channels", "channel", name) else {
                 continue;
             };
-            if let Some((_, plan)) =
-                self.reader.configure(Kind::Channel, &self.reader.registry.channels, &mut settings)
-            {
-                owners.add(name, &plan, &mut settings);
+            if let Some((_, plan)) = self.reader.configure(Kind::Channel, components, &mut settings) {
+                folders::refuse_shared(&mut owners, name, &plan, &mut settings);
                 let place = settings.place_of("transactionCapacity");
                 let limit =
                     TransactionLimit { events: plan.transaction_capacity, channel: name.clone(), place };
@@ -213,11 +206,8 @@ impl Planner<'_> {
 fn add_writers(plan: &mut AgentPlan) {
     for (name, channel) in &plan.channels {
         if let Some(broker) = &channel.plan.broker {
-            let node = SinkNode {
-                plan: broker.writer.clone(),
-                channel: name.clone(),
-                fingerprint: channel.fingerprint,
-            };
+            let writer = broker.writer.clone();
+            let node = SinkNode { plan: writer, channel: name.clone(), fingerprint: channel.fingerprint };
             plan.sinks.insert(writer_name(name), node);
         }
     }

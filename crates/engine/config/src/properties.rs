@@ -118,13 +118,9 @@ fn unescape(file: &Arc<str>, text: &[Placed], problems: &mut Vec<Problem>) -> St
                     rest = &rest[6..];
                     continue;
                 }
-                problems
-                    .push_mut(Problem::new(
-                        Severity::Error,
-                        here(),
-                        "\\u must be followed by four hex digits",
-                    ))
-                    .help("write \\\\ for a backslash");
+                let problem =
+                    Problem::new(Severity::Error, here(), "\\u must be followed by four hex digits");
+                problems.push_mut(problem).help("write \\\\ for a backslash");
                 ('u', 2)
             }
             ('\\', Some('t')) => ('\t', 2),

@@ -25,11 +25,8 @@ pub fn reference(registry: &Registry) -> String {
         let link = |c: &catalog::Described| {
             format!("[{}](#{})", c.name, format!("{} {}", c.name, c.kind).to_lowercase().replace(' ', "-"))
         };
-        page += &format!(
-            "| {} | {} |\n",
-            of_kind[0].kind,
-            of_kind.iter().map(link).collect::<Vec<_>>().join(", ")
-        );
+        let links: Vec<_> = of_kind.iter().map(link).collect();
+        page += &format!("| {} | {} |\n", of_kind[0].kind, links.join(", "));
     }
     let mut common = |title: &str, prefix: &str, declare: fn(&mut Settings)| {
         let mut settings = Settings::default();

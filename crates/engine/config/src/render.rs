@@ -62,14 +62,9 @@ impl Loaded {
             value
         });
         let flows = self.flows().map(|(agent, flow)| {
-            json!({
-                "agent": agent,
-                "source": flow.source,
-                "channel": flow.channel,
-                "sink": flow.sink,
-                "guarantee": flow.guarantee,
-                "reason": flow.reason,
-            })
+            let mut value = json!(flow);
+            value["agent"] = agent.as_str().into();
+            value
         });
         json!({
             "ok": self.count(Severity::Error) == 0,
@@ -86,10 +81,7 @@ impl Loaded {
     fn line(&self, place: &Place) -> Option<String> {
         let (line, before) = self.lines.get(&place.file)?.get(..place.line as usize)?.split_last()?;
         let continued = before.iter().rev().take_while(|line| line.is_continued()).count() as u32;
-        Some(
-            self.secrets
-                .mask_line(&place.file, place.line - continued..=place.line, &line.text)
-                .replace('\t', " "),
-        )
+        let text = self.secrets.mask_line(&place.file, place.line - continued..=place.line, &line.text);
+        Some(text.replace('\t', " "))
     }
 }

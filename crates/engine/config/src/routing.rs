@@ -19,36 +19,28 @@ pub fn selector(settings: &mut Settings, channels: &[String]) -> Selector {
     let known = |settings: &mut Settings, key: &str, names| {
         keep_known(settings, key, names, channels, "the source's channels")
     };
+    let one = |settings: &mut Settings, key, help| {
+        let names = list(settings, key, help, false);
+        known(settings, key, names)
+    };
     let family = |settings: &mut Settings, prefix: &str, help| -> BTreeMap<_, _> {
         let lists = settings.family(&format!("{prefix}<value>"), help).into_iter();
         lists
             .map(|(value, list)| (value.clone(), known(settings, &format!("{prefix}{value}"), names(&list))))
             .collect()
     };
-    let replicating = |settings: &mut Settings| {
-        let optional =
-            list(settings, "selector.optional", "replicating: channels that are skipped while full.", false);
-        Selector::Replicating { optional: known(settings, "selector.optional", optional) }
+    let replicating = |settings: &mut Settings| Selector::Replicating {
+        optional: one(settings, "selector.optional", "replicating: channels that are skipped while full."),
     };
     let multiplexing = |settings: &mut Settings| {
-        let header = settings
-            .key("selector.header", "multiplexing: the header that decides.")
-            .text("flume.selector.header");
-        let mapping =
-            family(settings, "selector.mapping.", "multiplexing: the channels for this exact value.");
-        let optional = family(
-            settings,
-            "selector.optional.",
-            "multiplexing: further channels for this value, skipped while full.",
-        );
-        let default =
-            list(settings, "selector.default", "multiplexing: the channels for every other event.", false);
-        Selector::Multiplexing {
-            header,
-            mapping,
-            optional,
-            default: known(settings, "selector.default", default),
-        }
+        let help = "multiplexing: the header that decides.";
+        let header = settings.key("selector.header", help).text("flume.selector.header");
+        let help = "multiplexing: the channels for this exact value.";
+        let mapping = family(settings, "selector.mapping.", help);
+        let help = "multiplexing: further channels for this value, skipped while full.";
+        let optional = family(settings, "selector.optional.", help);
+        let default = one(settings, "selector.default", "multiplexing: the channels for every other event.");
+        Selector::Multiplexing { header, mapping, optional, default }
     };
     let load_balancing = |settings: &mut Settings| {
         settings.no_effect(
@@ -108,24 +100,16 @@ pub fn group(settings: &mut Settings, known_sinks: &[String]) -> Option<Group> {
     let hand_over_after = settings.key("processor.handOverAfter", help).millis(30_000);
     let default = |settings: &mut Settings| {
         if sinks.len() > 1 {
-            settings
-                .error(
-                    "processor.type",
-                    "a group of several sinks needs a processor.type; Flume runs none of them",
-                )
-                .help("set processor.type to failover or load_balance");
+            let message = "a group of several sinks needs a processor.type; Flume runs none of them";
+            settings.error("processor.type", message).help("set processor.type to failover or load_balance");
         }
         None
     };
     let failover = |settings: &mut Settings| {
         let help = "failover: the longest pause of a failed member.";
         let max_backoff = Some(settings.key("processor.maxpenalty", help).lenient().millis(30_000));
-        Some(Group {
-            sinks: by_priority(settings, &sinks),
-            policy: GroupPolicy::Failover,
-            max_backoff,
-            hand_over_after,
-        })
+        let sinks = by_priority(settings, &sinks);
+        Some(Group { sinks, policy: GroupPolicy::Failover, max_backoff, hand_over_after })
     };
     let load_balance = |settings: &mut Settings| {
         let policies = [("round_robin", GroupPolicy::RoundRobin), ("random", GroupPolicy::Random)];
@@ -147,28 +131,21 @@ pub fn group(settings: &mut Settings, known_sinks: &[String]) -> Option<Group> {
 /// The highest priority first. Sinks without one count down from -1 in the order of the list.
 fn by_priority(settings: &mut Settings, sinks: &[String]) -> Vec<String> {
     let mut stated = BTreeMap::new();
-    for (sink, text) in
-        settings.family("processor.priority.<sink>", "failover: the highest number is used first.")
-    {
+    let help = "failover: the highest number is used first.";
+    for (sink, text) in settings.family("processor.priority.<sink>", help) {
         let key = format!("processor.priority.{sink}");
-        let (severity, message) = match text.parse::<i64>() {
-            _ if !sinks.contains(&sink) => {
-                (Severity::Warning, format!("{key} is ignored: \"{sink}\" is not a member"))
+        if !sinks.contains(&sink) {
+            settings.warn(&key, format!("{key} is ignored: \"{sink}\" is not a member"));
+        } else if let Ok(priority) = text.parse::<i64>() {
+            if stated.values().any(|other| *other == priority) {
+                let message =
+                    format!("two members have priority {priority}; the one listed first is preferred");
+                settings.report(Severity::Notice, &key, message);
             }
-            Err(_) => (Severity::Warning, format!("{key} is ignored: it must be a whole number")),
-            Ok(priority) => {
-                let repeated = stated.values().any(|other| *other == priority);
-                stated.insert(sink, priority);
-                if !repeated {
-                    continue;
-                }
-                (
-                    Severity::Notice,
-                    format!("two members have priority {priority}; the one listed first is preferred"),
-                )
-            }
-        };
-        settings.report(severity, &key, message);
+            stated.insert(sink, priority);
+        } else {
+            settings.warn(&key, format!("{key} is ignored: it must be a whole number"));
+        }
     }
     let mut unstated = (1..).map(|rank: i64| -rank);
     let mut ranked: Vec<_> =

@@ -67,34 +67,28 @@ pub fn of_agent(agent: &mut Settings, name: &str, lists: &Lists) {
 pub fn unlisted(parent: &mut Settings, list: &str, what: &str, listed: &[String]) {
     let mut components = BTreeMap::<String, Vec<(String, Entry)>>::new();
     for (key, entry) in take_prefix(&mut parent.entries, &format!("{list}.")) {
-        components
-            .entry(key.split('.').next().unwrap_or_default().to_owned())
-            .or_default()
-            .push((key, entry));
+        let name = key.split('.').next().unwrap_or_default().to_owned();
+        components.entry(name).or_default().push((key, entry));
     }
     for (name, mut keys) in components {
         keys.sort_by(|(_, a), (_, b)| a.key_place.cmp(&b.key_place));
         let is_whole = keys.iter().any(|(key, _)| key.ends_with(".type") || *key == format!("{name}.sinks"));
-        let meant = nearest(&name, listed.iter().map(String::as_str));
+        let guess = match nearest(&name, listed.iter().map(String::as_str)) {
+            Some(meant) => format!("did you mean \"{meant}\"?"),
+            None => format!("the list holds: {}", listed.join(" ")),
+        };
         // A few keys under a mistyped name are each a mistake; a whole spare component is one.
         for (key, entry) in keys.iter().take(if is_whole { 1 } else { usize::MAX }) {
-            let is_bare_name = *key == name;
-            let why = if is_bare_name {
-                String::new()
+            let full_key = format!("{list}.{key}");
+            let (problem, help) = if *key == name {
+                (ignored(&full_key, entry, ""), format!("keys look like {list}.NAME.KEY"))
+            } else if is_whole {
+                let message = format!("{what} \"{name}\" is configured but not listed, so it is ignored");
+                let problem = Problem::new(Severity::Warning, entry.key_place.clone(), message);
+                (problem, format!("add it to {list}"))
             } else {
-                format!(": {what} \"{name}\" is not listed in {list}")
-            };
-            let mut problem = ignored(&format!("{list}.{key}"), entry, &why);
-            let help = match meant {
-                _ if is_bare_name => format!("keys look like {list}.NAME.KEY"),
-                _ if is_whole => {
-                    problem.severity = Severity::Warning;
-                    problem.message =
-                        format!("{what} \"{name}\" is configured but not listed, so it is ignored");
-                    format!("add it to {list}")
-                }
-                Some(meant) => format!("did you mean \"{meant}\"?"),
-                None => format!("the list holds: {}", listed.join(" ")),
+                let why = format!(": {what} \"{name}\" is not listed in {list}");
+                (ignored(&full_key, entry, &why), guess.clone())
             };
             parent.problems.push_mut(problem).help(help);
         }
@@ -131,11 +125,8 @@ fn ignored(key: &str, entry: &Entry, why: &str) -> Problem {
     let own = key.splitn(parts, '.').last().unwrap_or_default();
     let place = entry.key_place.clone();
     if asks_for_protection(own) && !entry.value.eq_ignore_ascii_case("false") {
-        return Problem::new(
-            Severity::Error,
-            place,
-            format!("{key} asks for protection but would be ignored{why}"),
-        );
+        let message = format!("{key} asks for protection but would be ignored{why}");
+        return Problem::new(Severity::Error, place, message);
     }
     Problem::new(Severity::Warning, place, format!("{key} is ignored{why}"))
 }

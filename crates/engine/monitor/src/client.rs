@@ -37,33 +37,22 @@ impl Client {
         self.ask(&Request::Snapshot).map(|(answer, _)| answer)
     }
 
-    /// At most `per_second` of the events that pass a component from now on, until the agent stops.
+    /// At most `per_second` of the events that pass a component from now on, in lists, until the agent stops.
     /// `component` is a name, or one like `sink.NAME`.
     pub fn tap(
         &self,
         component: &str,
         per_second: u32,
-    ) -> Result<impl Iterator<Item = Result<Sampled>> + use<>> {
-        let (_, answers): (Vec<Sampled>, _) =
-            self.ask(&Request::Tap { component: component.to_owned(), per_second })?;
-        let mut answers = Some(answers);
-        let lists = std::iter::from_fn(move || {
-            let mut open = answers.take()?;
-            let next = receive::<Vec<Sampled>>(&mut open).transpose()?;
-            answers = next.is_ok().then_some(open);
-            Some(next)
-        });
-        Ok(lists.flat_map(|list| match list {
-            Ok(events) => events.into_iter().map(Ok).collect(),
-            Err(error) => vec![Err(error)],
-        }))
+    ) -> Result<impl Iterator<Item = Result<Vec<Sampled>>>> {
+        let request = Request::Tap { component: component.to_owned(), per_second };
+        let (_, mut answers) = self.ask::<Vec<Sampled>>(&request)?;
+        Ok(std::iter::from_fn(move || receive(&mut answers).transpose()))
     }
 
     fn connect(&self) -> Result<Option<UnixStream>> {
         let place = || format!("cannot use the control socket @{}", self.name);
-        let stream = match SocketAddr::from_abstract_name(&self.name)
-            .and_then(|name| UnixStream::connect_addr(&name))
-        {
+        let address = SocketAddr::from_abstract_name(&self.name).context(place)?;
+        let stream = match UnixStream::connect_addr(&address) {
             Err(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
             connected => connected.context(place)?,
         };
@@ -92,9 +81,8 @@ fn receive<T: DeserializeOwned>(answers: &mut BufReader<UnixStream>) -> Result<O
     match answers.read_until(b'\n', &mut line) {
         Err(cause) if tailrace_net::is_hang_up(&cause) => return Ok(None),
         Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
-            return Err(
-                ErrorKind::TimedOut.retry(format!("the agent has not answered for {} s", PATIENCE.as_secs()))
-            );
+            let why = format!("the agent has not answered for {} s", PATIENCE.as_secs());
+            return Err(ErrorKind::TimedOut.retry(why));
         }
         read => _ = read.context(|| "cannot hear the agent")?,
     }

@@ -24,19 +24,16 @@ pub(crate) fn summarise(plan: &AgentPlan) -> Result<Vec<DeadLetters>> {
     for (channel, node) in &plan.channels {
         for letters in list(channel, node, Arc::new(RealHost::default()))? {
             let letters = letters?;
-            let (count, unix_millis) = (letters.batch.len() as u64, letters.unix_millis);
-            join(
-                &mut rows,
-                DeadLetters {
-                    channel: channel.clone(),
-                    sink: letters.by.sink().to_owned(),
-                    source: letters.by.source().to_owned(),
-                    kind: letters.kind,
-                    reason: letters.reason,
-                    count,
-                    unix_millis,
-                },
-            );
+            let row = DeadLetters {
+                channel: channel.clone(),
+                sink: letters.by.sink().to_owned(),
+                source: letters.by.source().to_owned(),
+                kind: letters.kind,
+                reason: letters.reason,
+                count: letters.batch.len() as u64,
+                unix_millis: letters.unix_millis,
+            };
+            join(&mut rows, row);
         }
     }
     Ok(rows)
@@ -56,7 +53,8 @@ pub(crate) fn join(rows: &mut Vec<DeadLetters>, mut new: DeadLetters) {
     }
     match find(&new).and_then(|index| rows.get_mut(index)) {
         Some(row) => {
-            (row.count, row.unix_millis) = (row.count + new.count, row.unix_millis.max(new.unix_millis))
+            row.count += new.count;
+            row.unix_millis = row.unix_millis.max(new.unix_millis);
         }
         None => rows.push(new),
     }

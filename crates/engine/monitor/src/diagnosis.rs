@@ -245,23 +245,20 @@ impl Taker<'_> {
     fn outlook(&self) -> String {
         let Queue { name, ledger, .. } = self.channel;
         let queued = number(ledger.queued);
-        match (ledger.full_in_seconds, ledger.lag_events) {
-            (_, Some(lag)) if self.from_topic => {
-                format!("Channel {name} is {} events behind its topic.", number(lag))
+        if self.from_topic {
+            return match ledger.lag_events {
+                Some(lag) => format!("Channel {name} is {} events behind its topic.", number(lag)),
+                None => format!("The topic of channel {name} keeps the events until its retention ends."),
+            };
+        }
+        if ledger.fill >= FULL {
+            return format!("Channel {name} is full with {queued} events, so its sources wait.");
+        }
+        match ledger.full_in_seconds.map(time) {
+            Some(left) => {
+                format!("Channel {name} holds {queued} events and will be full in {left} at this rate.")
             }
-            _ if self.from_topic => {
-                format!("The topic of channel {name} keeps the events until its retention ends.")
-            }
-            _ if ledger.fill >= FULL => {
-                format!("Channel {name} is full with {queued} events, so its sources wait.")
-            }
-            (Some(seconds), _) => {
-                format!(
-                    "Channel {name} holds {queued} events and will be full in {} at this rate.",
-                    time(seconds)
-                )
-            }
-            (None, _) => format!("Channel {name} holds {queued} events and is not filling."),
+            None => format!("Channel {name} holds {queued} events and is not filling."),
         }
     }
 

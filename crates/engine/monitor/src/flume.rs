@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_core::channel::Accounts;
+use tailrace_core::channel::Gauges;
 use tailrace_core::plan::{AgentPlan, FlumeCounters, Measure, SinkPlan, SourceNode, writer_name};
 use tailrace_core::{Count, Fate};
 use tailrace_runtime::instruments::{Reading, Readings};
@@ -17,12 +17,9 @@ pub(crate) fn metrics(plan: &AgentPlan, View { snapshot, sample }: &View) -> BTr
     let readings = &sample.readings;
     let mut metrics = BTreeMap::new();
     let mut add = |kind: &str, name: &str, mut entry: Entry| {
-        let started = snapshot.started_unix_millis.unwrap_or(0);
-        entry.extend([
-            ("Type", kind.to_owned()),
-            ("StartTime", started.to_string()),
-            ("StopTime", "0".to_owned()),
-        ]);
+        entry.insert("Type", kind.to_owned());
+        entry.insert("StartTime", snapshot.started_unix_millis.unwrap_or(0).to_string());
+        entry.insert("StopTime", "0".to_owned());
         metrics.insert(format!("{kind}.{name}"), entry);
     };
     for (name, node) in &plan.sources {
@@ -30,9 +27,9 @@ pub(crate) fn metrics(plan: &AgentPlan, View { snapshot, sample }: &View) -> BTr
             add("SOURCE", name, source(node, reading));
         }
     }
-    for (name, ledger) in &snapshot.channels {
-        if let Some(accounts) = readings.channels.get(name) {
-            add("CHANNEL", name, channel(plan, name, ledger, accounts, readings));
+    for (name, accounts) in &readings.channels {
+        if let Some(ledger) = snapshot.channels.get(name) {
+            add("CHANNEL", name, channel(plan, name, ledger, &accounts.gauges, readings));
         }
     }
     // Flume counts what a channel's writer does under the channel.
@@ -88,14 +85,7 @@ fn source(node: &SourceNode, reading: &Reading) -> Entry {
     all
 }
 
-fn channel(
-    plan: &AgentPlan,
-    name: &str,
-    ledger: &Channel,
-    accounts: &Accounts,
-    readings: &Readings,
-) -> Entry {
-    let gauges = &accounts.gauges;
+fn channel(plan: &AgentPlan, name: &str, ledger: &Channel, gauges: &Gauges, readings: &Readings) -> Entry {
     let writer = plan.broker_of(name).zip(readings.sinks.get(&writer_name(name)));
     let takers = plan.sinks_of(name).filter(|(sink, _)| **sink != writer_name(name));
     let takers: Vec<_> = takers.filter_map(|(sink, _)| readings.sinks.get(sink)).collect();

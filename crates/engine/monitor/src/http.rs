@@ -179,10 +179,9 @@ impl Site {
     }
 
     fn tap(&self, query: &str) -> Result<Vec<Sampled>> {
-        let (_, component) =
-            form_urlencoded::parse(query.as_bytes())
-                .find(|(name, _)| name == "component")
-                .ok_or_else(|| ErrorKind::Other.fatal("name the component, as in /api/tap?component=k1"))?;
+        let named = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "component");
+        let why = "name the component, as in /api/tap?component=k1";
+        let (_, component) = named.ok_or_else(|| ErrorKind::Other.fatal(why))?;
         let (most, end) = (TAP.0, Instant::now() + TAP.1);
         let (mut tap, mut events) = (self.monitor.tap(&component, most as u32)?, Vec::new());
         while events.len() < most

@@ -17,14 +17,16 @@ use crate::dead_letters;
 use crate::snapshot::{Channel, Condition, Diagnosis, Sink, Snapshot, Source, State};
 use crate::words::number;
 
+/// One channel's sinks by name.
+type Sinks = BTreeMap<String, Sink>;
+
 /// The snapshot of an agent that does not run, from its folders. It locks and changes nothing.
 pub fn stopped(plan: &AgentPlan) -> Result<Snapshot> {
     let (disk, mut readings): (Arc<dyn Disk>, _) = (Arc::new(OsDisk), Readings::default());
     for (name, node) in &plan.channels {
         let accounts = tailrace_channel::read_accounts(&disk, node.dirs(), node.plan.kind);
-        readings
-            .channels
-            .insert(name.clone(), accounts.map_err(|error| error.within(format!("channel \"{name}\"")))?);
+        let accounts = accounts.map_err(|error| error.within(format!("channel \"{name}\"")))?;
+        readings.channels.insert(name.clone(), accounts);
     }
     let mut snapshot = ledger(plan, &readings, State::Stopped);
     snapshot.dead_letters = dead_letters::summarise(plan)?;
@@ -44,10 +46,10 @@ pub(crate) fn ledger(plan: &AgentPlan, readings: &Readings, state: State) -> Sna
         ..Snapshot::default()
     };
     let unopened = Accounts::default();
-    for (name, node) in &plan.channels {
+    for name in plan.channels.keys() {
         let accounts = readings.channels.get(name).unwrap_or(&unopened);
         let sinks = sinks(plan, name, accounts, readings);
-        let mut channel = channel(plan, name, node, accounts, &sinks);
+        let mut channel = channel(plan, name, accounts, &sinks);
         channel.source_dead_letters = source_dead_letters(name, accounts, readings);
         snapshot.channels.insert(name.clone(), channel);
         snapshot.sinks.extend(sinks.into_iter().map(|(sink, entry)| {
@@ -65,22 +67,19 @@ fn imbalances(snapshot: &Snapshot) -> Vec<Diagnosis> {
     let sources = snapshot.sources.iter().map(|(name, source)| (format!("source {name}"), source.imbalance));
     let channels =
         snapshot.channels.iter().map(|(name, channel)| (format!("channel {name}"), channel.imbalance));
+    let unbalanced = sources.chain(channels).filter(|(_, imbalance)| *imbalance != 0);
+    let advice = "Look in the log for damage to the channel, and compare the destination with the input. \
+                  Without damage this is a bug in Tailrace.";
     let diagnosis = |(component, imbalance): (String, i64)| {
-        let what = if imbalance > 0 {
-            "went in and are not accounted for"
+        let events = number(imbalance.unsigned_abs());
+        let finding = if imbalance > 0 {
+            format!("{events} events went in and are not accounted for.")
         } else {
-            "more are accounted for than went in"
+            format!("{events} events more are accounted for than went in.")
         };
-        Diagnosis {
-            condition: Condition::Imbalance,
-            component,
-            finding: format!("{} events {what}.", number(imbalance.unsigned_abs())),
-            advice: "Look in the log for damage to the channel, and compare the destination with the input. \
-                     Without damage this is a bug in Tailrace."
-                .to_owned(),
-        }
+        Diagnosis { condition: Condition::Imbalance, component, finding, advice: advice.to_owned() }
     };
-    sources.chain(channels).filter(|(_, imbalance)| *imbalance != 0).map(diagnosis).collect()
+    unbalanced.map(diagnosis).collect()
 }
 
 /// The least age of a channel's oldest queued event.
@@ -95,13 +94,8 @@ pub(crate) fn fill(node: &ChannelNode, accounts: &Accounts) -> f64 {
     (accounts.waiting as f64 / node.plan.capacity.max(1) as f64).max(accounts.gauges.byte_fill).min(1.0)
 }
 
-fn channel(
-    plan: &AgentPlan,
-    name: &str,
-    node: &ChannelNode,
-    accounts: &Accounts,
-    sinks: &BTreeMap<String, Sink>,
-) -> Channel {
+fn channel(plan: &AgentPlan, name: &str, accounts: &Accounts, sinks: &Sinks) -> Channel {
+    let node = &plan.channels[name];
     let kind = match (&node.plan.broker, node.plan.kind) {
         (Some(broker), _) => broker.writer.destination.kind.as_str(),
         (None, ChannelKind::Memory) => "memory",
@@ -145,13 +139,8 @@ fn channel(
         channel.possible_repeats += unattributed.saturating_sub(channel.forgotten + channel.lost);
     }
     let Channel { delivered, queued, merged, dead_lettered, lost, forgotten, .. } = channel;
-    let explained = delivered
-        + queued
-        + channel.dropped.values().sum::<u64>()
-        + merged
-        + dead_lettered
-        + lost
-        + forgotten;
+    let dropped: u64 = channel.dropped.values().sum();
+    let explained = delivered + queued + dropped + merged + dead_lettered + lost + forgotten;
     channel.imbalance = (channel.accepted + channel.replayed) as i64 - explained as i64;
     channel
 }
@@ -169,30 +158,19 @@ fn source_dead_letters(channel: &str, accounts: &Accounts, readings: &Readings) 
 }
 
 /// The sinks that a channel has or has had.
-fn sinks(
-    plan: &AgentPlan,
-    channel: &str,
-    accounts: &Accounts,
-    readings: &Readings,
-) -> BTreeMap<String, Sink> {
-    let mut known = accounts.sinks.clone();
-    known.retain(|_, account| *account != SinkAccount::default());
-    for (name, _) in plan.sinks_of(channel) {
-        let account = known.entry(name.clone()).or_default();
+fn sinks(plan: &AgentPlan, channel: &str, accounts: &Accounts, readings: &Readings) -> Sinks {
+    let entry = |account: &_| Sink { channel: channel.to_owned(), ..sink(account, accounts.forgotten > 0) };
+    let known = accounts.sinks.iter().filter(|(_, account)| **account != SinkAccount::default());
+    let mut sinks: Sinks = known.map(|(name, account)| (name.clone(), entry(account))).collect();
+    for (name, node) in plan.sinks_of(channel) {
+        let mut account = accounts.sinks.get(name).cloned().unwrap_or_default();
         // A loss may not be saved yet, as when the channel cannot be written.
         if let Some(reading) = readings.sinks.get(name) {
             raise(&mut account.counts, &reading.counts, Count::is_bad_news);
         }
-    }
-    let entry = |account| Sink { channel: channel.to_owned(), ..sink(account, accounts.forgotten > 0) };
-    let mut sinks: BTreeMap<_, _> =
-        known.iter().map(|(name, account)| (name.clone(), entry(account))).collect();
-    for (name, node) in plan.sinks_of(channel) {
-        let sink = sinks.entry(name.clone()).or_default();
-        let group = plan.groups.iter().find(|(_, group)| group.sinks.contains(name));
-        sink.group = group.map(|(group, _)| group.clone());
-        sink.kind.clone_from(&node.plan.destination.kind);
-        sink.removed = false;
+        let group = plan.groups.keys().find(|group| plan.groups[*group].sinks.contains(name)).cloned();
+        let kind = node.plan.destination.kind.clone();
+        sinks.insert(name.clone(), Sink { kind, group, removed: false, ..entry(&account) });
     }
     sinks
 }

@@ -2,12 +2,12 @@
 
 mod sockets;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sockets::Sockets;
+use sockets::Socket;
 use tailrace_core::plan::AgentPlan;
 use tailrace_core::{Context, Host, RealHost, Result};
 use tailrace_runtime::instruments::Instruments;
@@ -26,11 +26,10 @@ const WINDOW: usize = 15;
 pub struct Monitor {
     instruments: Arc<Instruments>,
     mask: fn(&str) -> String,
-    host: RealHost,
     started_unix_millis: i64,
     watched: Mutex<Watched>,
     dead_letters: Mutex<Summary>,
-    sockets: Mutex<Sockets>,
+    sockets: Mutex<BTreeMap<String, Socket>>,
 }
 
 struct Watched {
@@ -49,14 +48,13 @@ pub(crate) struct View {
 impl Monitor {
     /// Starts to watch an agent that is about to start. `mask` hides secrets in a text.
     pub fn start(plan: AgentPlan, mask: fn(&str) -> String) -> Result<Arc<Self>> {
-        let (host, plan) = (RealHost::default(), Arc::new(plan));
+        let plan = Arc::new(plan);
         let watched =
             Watched { plan, state: State::Starting, samples: VecDeque::new(), history: History::default() };
         let monitor = Arc::new(Self {
             instruments: Arc::default(),
             mask,
-            started_unix_millis: host.unix_millis(),
-            host,
+            started_unix_millis: RealHost::default().unix_millis(),
             watched: Mutex::new(watched),
             dead_letters: Mutex::default(),
             sockets: Mutex::default(),
@@ -77,14 +75,14 @@ impl Monitor {
         self.watched.lock().plan = plan.clone();
         self.set_state(State::Running);
         self.take_sample();
-        self.sockets.lock().follow(&plan, self);
+        sockets::follow(&mut self.sockets.lock(), &plan, self);
     }
 
     /// Notes what the agent is doing.
     pub fn set_state(&self, state: State) {
         self.watched.lock().state = state;
         if state == State::Stopped {
-            *self.sockets.lock() = Sockets::default();
+            self.sockets.lock().clear();
         }
     }
 
@@ -139,7 +137,7 @@ impl Monitor {
         let Watched { plan, samples, history, .. } = &mut *self.watched.lock();
         samples.push_back(Arc::new(Sample { at: Instant::now(), readings }));
         samples.drain(..samples.len().saturating_sub(WINDOW));
-        window::record(history, plan, Window(samples.make_contiguous()), self.host.unix_millis());
+        window::record(history, plan, Window(samples.make_contiguous()), RealHost::default().unix_millis());
     }
 }
 

@@ -33,33 +33,25 @@ impl Tap {
     ) -> Result<Self> {
         let sources = plan.sources.keys().map(|name| (Stage::Source, "source", name));
         let channels = plan.channels.keys().map(|name| (Stage::Channel, "channel", name));
-        let all: Vec<_> = sources
-            .chain(channels)
-            .chain(plan.sinks.keys().map(|name| (Stage::Sink, "sink", name)))
-            .collect();
+        let sinks = plan.sinks.keys().map(|name| (Stage::Sink, "sink", name));
+        let all: Vec<_> = sources.chain(channels).chain(sinks).collect();
         let full_name = |(_, kind, name): &(Stage, &str, &String)| format!("{kind}.{name}");
         let found: Vec<_> =
             all.iter().copied().filter(|part| part.2 == component || full_name(part) == component).collect();
         let names = |parts: &[_]| parts.iter().map(full_name).collect::<Vec<_>>().join(", ");
         let shown = printable(component);
-        let (stage, kind, name) = match found[..] {
-            [only] => only,
-            [] => {
-                return Err(ErrorKind::Other
-                    .fatal(format!("there is no component \"{shown}\"; the agent has: {}", names(&all))));
-            }
-            _ => {
-                return Err(ErrorKind::Other.fatal(format!(
-                    "several components are called \"{shown}\"; choose one of: {}",
-                    names(&found)
-                )));
-            }
+        let [(stage, kind, name)] = found[..] else {
+            return Err(ErrorKind::Other.fatal(if found.is_empty() {
+                format!("there is no component \"{shown}\"; the agent has: {}", names(&all))
+            } else {
+                format!("several components are called \"{shown}\"; choose one of: {}", names(&found))
+            }));
         };
         let batches = instruments
             .tap(stage, name)
             .ok_or_else(|| ErrorKind::Other.retry(format!("{kind} {name} has not started yet")))?;
-        let (component, per_second) =
-            (format!("{kind} {name}"), per_second.clamp(1, MOST_PER_SECOND) as usize);
+        let component = format!("{kind} {name}");
+        let per_second = per_second.clamp(1, MOST_PER_SECOND) as usize;
         Ok(Self { component, batches, host: RealHost::default(), per_second, allowance: (Instant::now(), 0) })
     }
 

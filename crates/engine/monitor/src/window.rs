@@ -143,9 +143,8 @@ pub(crate) fn measure(snapshot: &mut Snapshot, window: Window<'_>) {
 fn full_in_seconds(series: &Series<'_, Accounts>, capacity: u64) -> Option<f64> {
     let rises = series.all.windows(2).filter(|pair| pair[1].waiting > pair[0].waiting).count();
     let until_full = |fill: &dyn Fn(&Accounts) -> f64| {
-        Some(series.slope(fill))
-            .filter(|slope| *slope > 0.0)
-            .map(|slope| (1.0 - fill(series.last)).max(0.0) / slope)
+        let slope = series.slope(fill);
+        (slope > 0.0).then(|| (1.0 - fill(series.last)).max(0.0) / slope)
     };
     let by_events = until_full(&|accounts| accounts.waiting as f64 / capacity.max(1) as f64);
     let by_bytes = until_full(&|accounts| accounts.gauges.byte_fill);

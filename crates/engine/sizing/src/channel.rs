@@ -11,7 +11,7 @@ const FRAME_BYTES: f64 = 160.0;
 const FRAMES_PER_SECOND: f64 = 100.0;
 
 /// One channel's needs, beside what it is configured with.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct ChannelForecast {
     /// Its name.
     pub name: String,
@@ -70,11 +70,12 @@ pub(crate) fn encoded_bytes(size: u64) -> f64 {
 }
 
 impl ChannelForecast {
+    /// `peak` is the highest rate while something is down, with the name of that.
     pub(crate) fn new(
         agent: &Agent,
         name: &str,
         normal: f64,
-        peak: Option<(f64, &String)>,
+        peak: Option<(f64, &str)>,
         load: &Load,
     ) -> Self {
         let plan = &agent.plan.channels[name].plan;
@@ -88,27 +89,19 @@ impl ChannelForecast {
             name: name.to_owned(),
             events_per_second: normal,
             peak_events_per_second: rate,
-            peak_without: peak.map(|(_, agent)| agent.clone()),
-            capacity_needed: backlog,
+            peak_without: peak.map(|(_, down)| down.to_owned()),
             capacity: plan.capacity,
-            full_after_seconds: None,
             is_enough: true,
             when_full: when_full(agent, name),
-            catch_up_seconds: if backlog == 0 {
-                Some(0.0)
-            } else {
-                (spare > 0.0).then(|| backlog as f64 / spare)
-            },
-            disk: None,
-            memory: None,
-            retained_bytes: None,
+            ..Self::default()
         };
+        if backlog == 0 {
+            forecast.catch_up_seconds = Some(0.0);
+        } else if spare > 0.0 {
+            forecast.catch_up_seconds = Some(backlog as f64 / spare);
+        }
         if plan.broker.is_some() {
-            return Self {
-                retained_bytes: Some(backlog.saturating_mul(load.size)),
-                capacity_needed: 0,
-                ..forecast
-            };
+            return Self { retained_bytes: Some(backlog.saturating_mul(load.size)), ..forecast };
         }
         let mut room = plan.capacity;
         if let Some(byte_capacity) = plan.byte_capacity {
@@ -120,11 +113,8 @@ impl ChannelForecast {
             forecast.disk = Some(Disk::new(backlog, room, rate, load.size, plan.spare_disk_bytes));
         }
         let full_after = (room as f64 / rate - given_back.as_secs_f64()).max(0.0);
-        Self {
-            full_after_seconds: (rate > 0.0).then_some(full_after),
-            is_enough: room >= backlog,
-            ..forecast
-        }
+        let full_after_seconds = (rate > 0.0).then_some(full_after);
+        Self { capacity_needed: backlog, full_after_seconds, is_enough: room >= backlog, ..forecast }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::Load;
 const DAY_SECONDS: f64 = 86_400.0;
 
 /// The files of one sink.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, Default, PartialEq, Serialize)]
 pub struct Files {
     /// How many it starts in a day. Zero if it writes to the same ones for ever.
     pub per_day: f64,
@@ -34,7 +34,7 @@ pub struct Merged {
 }
 
 /// What ends a file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Trigger {
     /// Its age.
@@ -48,6 +48,7 @@ pub enum Trigger {
     /// The time in its folder's or partition's name.
     Bucket,
     /// Nothing.
+    #[default]
     Nothing,
 }
 
@@ -78,15 +79,7 @@ impl Files {
             let per_day = per_day(target as f64 / stored, rate, bucket);
             Merged { per_day: per_day * folders, bytes: rate * DAY_SECONDS * stored / per_day }
         });
-        let Some((ended_by, events)) = first else {
-            return Self {
-                per_day: 0.0,
-                bytes: None,
-                ended_by: Trigger::Nothing,
-                open_seconds: None,
-                merged,
-            };
-        };
+        let Some((ended_by, events)) = first else { return Self { merged, ..Self::default() } };
         let filling = if ended_by == Trigger::Idle { idle.unwrap_or(0.0) } else { events / rate };
         // The last file of a bucket never fills, so only a timer ends it.
         let by_events = if bucket.is_some() { idle.map(|idle| filling + idle) } else { Some(filling) };

@@ -13,8 +13,10 @@ type Place = (usize, String);
 pub(crate) struct Hops {
     /// Sources by the sink that sends to them.
     targets: BTreeMap<Place, Place>,
-    tiers: Vec<u32>,
-    doubts: Vec<String>,
+    /// The tier of each agent.
+    pub tiers: Vec<u32>,
+    /// A sentence for each sink whose receiver could not be told.
+    pub doubts: Vec<String>,
 }
 
 impl Hops {
@@ -50,24 +52,15 @@ impl Hops {
     }
 
     /// Raises each receiver above its senders, which ends unless the hops form a ring.
-    fn rank(&mut self, agents: &[Agent]) -> Result<(), String> {
-        while let Some((from, to)) = self.edges().find(|(from, to)| self.tiers[*to] <= self.tiers[*from]) {
+    fn rank(&mut self, agents: &[Agent]) -> Result<(), &'static str> {
+        let edges = || self.targets.iter().map(|((from, _), (to, _))| (*from, *to));
+        while let Some((from, to)) = edges().find(|(from, to)| self.tiers[*to] <= self.tiers[*from]) {
             self.tiers[to] = self.tiers[from] + 1;
             if self.tiers[to] as usize > agents.len() {
-                return Err(
-                    "the hops form a ring, so no agent comes first; forecast one agent with -n".into()
-                );
+                return Err("the hops form a ring, so no agent comes first; forecast one agent with -n");
             }
         }
         Ok(())
-    }
-
-    fn edges(&self) -> std::vec::IntoIter<(usize, usize)> {
-        self.targets.iter().map(|((from, _), (to, _))| (*from, *to)).collect::<Vec<_>>().into_iter()
-    }
-
-    pub fn tier(&self, agent: usize) -> u32 {
-        self.tiers[agent]
     }
 
     /// The agents, each after all that send to it.
@@ -88,11 +81,6 @@ impl Hops {
 
     pub fn reaches(&self, agent: usize, source: &str) -> bool {
         self.senders(agent, source).next().is_some()
-    }
-
-    /// A sentence for each sink whose receiver could not be told.
-    pub fn doubts(&self) -> &[String] {
-        &self.doubts
     }
 }
 
@@ -121,10 +109,8 @@ fn server_of(sink: &SinkNode) -> Option<Address> {
 fn narrow(agents: &[Agent], found: Vec<Place>, host: &str) -> Vec<Place> {
     let is_named = |(agent, source): &&Place| {
         let plan = &agents[*agent].plan;
-        plan.sources[source]
-            .listens_on
-            .as_ref()
-            .is_some_and(|address| address.bind.eq_ignore_ascii_case(host))
+        let address = plan.sources[source].listens_on.as_ref();
+        address.is_some_and(|address| address.bind.eq_ignore_ascii_case(host))
             || host.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(&plan.name))
     };
     let named: Vec<_> = found.iter().filter(is_named).cloned().collect();

@@ -15,7 +15,7 @@ use std::time::Duration;
 pub use channel::{ChannelForecast, Disk, Memory};
 pub use files::{Files, Merged, Trigger};
 use hops::Hops;
-use rates::{Down, Rates};
+use rates::{Rates, get};
 use serde::Serialize;
 use tailrace_core::plan::{AgentPlan, Input, Selector, SinkNode, writer_name};
 
@@ -97,35 +97,42 @@ pub struct SinkForecast {
 /// Forecasts every agent. The error says why the hops cannot be followed.
 pub fn forecast(agents: &[Agent], load: &Load) -> Result<Forecast, String> {
     let hops = Hops::find(agents, &load.hops)?;
-    let normal = Rates::of(agents, &hops, load.rate, None);
-    let receivers = (0..agents.len()).filter(|agent| hops.tier(*agent) > 1);
-    let without: Vec<_> = receivers
-        .flat_map(|index| Down::cases(index, &agents[index]))
-        .map(|down| (down.name(agents), Rates::of(agents, &hops, load.rate, Some(down))))
-        .collect();
-    let world = World { agents, load, hops: &hops, normal: &normal, without: &without };
-    let forecasts = hops.order().map(|agent| world.agent(agent)).collect();
+    let all_up: Vec<_> = agents.iter().map(|agent| agent.copies).collect();
+    let mut without = Vec::new();
+    for (index, agent) in agents.iter().enumerate().filter(|(index, _)| hops.tiers[*index] > 1) {
+        let mut up = all_up.clone();
+        up[index] = 0;
+        without.push((agent.plan.name.clone(), rates::follow(agents, &hops, load.rate, &up)));
+        if agent.copies > 1 {
+            up[index] = agent.copies - 1;
+            let down = format!("one copy of {}", agent.plan.name);
+            without.push((down, rates::follow(agents, &hops, load.rate, &up)));
+        }
+    }
+    let normal = rates::follow(agents, &hops, load.rate, &all_up);
+    let world = World { agents, load, hops, normal, without };
+    let forecasts = world.hops.order().map(|agent| world.agent(agent)).collect();
     Ok(Forecast { agents: forecasts, assumptions: world.assumptions() })
 }
 
 struct World<'a> {
     agents: &'a [Agent],
     load: &'a Load,
-    hops: &'a Hops,
-    normal: &'a Rates,
-    /// The rates while each agent that receives a hop is down, or one copy of it.
-    without: &'a [(String, Rates)],
+    hops: Hops,
+    normal: Vec<Rates>,
+    /// The rates while each agent that receives a hop is down, or one copy of it, with the name of what is down.
+    without: Vec<(String, Vec<Rates>)>,
 }
 
 impl World<'_> {
     fn agent(&self, index: usize) -> AgentForecast {
         let Agent { plan, copies, .. } = &self.agents[index];
-        let rate = |source: &String| self.normal.source(index, source);
+        let rate = |source: &String| get(&self.normal[index].sources, source);
         let over_hops = plan.sources.keys().filter(|source| self.hops.reaches(index, source)).map(rate);
         let sinks = plan.sinks.iter().filter(|(name, sink)| **name != writer_name(&sink.channel));
         AgentForecast {
             name: plan.name.clone(),
-            tier: self.hops.tier(index),
+            tier: self.hops.tiers[index],
             copies: *copies,
             events_per_second: total(plan.sources.keys().map(rate)),
             hop_bytes_per_second: total(over_hops) * channel::encoded_bytes(self.load.size),
@@ -135,15 +142,15 @@ impl World<'_> {
     }
 
     fn channel(&self, agent: usize, name: &str) -> ChannelForecast {
-        let rate = self.normal.channel(agent, name);
-        let peaks = self.without.iter().map(|(down, rates)| (rates.channel(agent, name), down));
+        let rate = get(&self.normal[agent].channels, name);
+        let peaks = self.without.iter().map(|(down, rates)| (get(&rates[agent].channels, name), &**down));
         // Sums in another order differ in their last bits, which is no peak.
         let peak = peaks.filter(|(peak, _)| *peak > rate * 1.001).max_by(|a, b| a.0.total_cmp(&b.0));
         ChannelForecast::new(&self.agents[agent], name, rate, peak, self.load)
     }
 
     fn sink(&self, agent: usize, name: &str, sink: &SinkNode) -> SinkForecast {
-        let rate = self.normal.sink(agent, name);
+        let rate = get(&self.normal[agent].sinks, name);
         let target = self.hops.target(agent, name);
         let output = sink.plan.output.as_ref();
         let event_bytes = match (output, target) {
@@ -202,7 +209,7 @@ impl World<'_> {
         if outputs().any(|output| output.compressed) {
             stated.push(format!("Compression makes files {compression} times smaller (--compression)."));
         }
-        stated.extend_from_slice(self.hops.doubts());
+        stated.extend_from_slice(&self.hops.doubts);
         stated
     }
 }

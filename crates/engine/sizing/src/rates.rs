@@ -7,91 +7,47 @@ use tailrace_core::plan::{AgentPlan, GroupPolicy, Selector, SourceNode, writer_n
 use crate::Agent;
 use crate::hops::Hops;
 
-/// Events a second at every component of one copy of each agent.
-pub(crate) struct Rates(Vec<OfAgent>);
-
+/// Events a second at every component of one copy of an agent.
 #[derive(Clone, Default)]
-struct OfAgent {
-    sources: BTreeMap<String, f64>,
-    channels: BTreeMap<String, f64>,
-    sinks: BTreeMap<String, f64>,
+pub(crate) struct Rates {
+    pub sources: BTreeMap<String, f64>,
+    pub channels: BTreeMap<String, f64>,
+    pub sinks: BTreeMap<String, f64>,
 }
 
-/// Hosts of one agent that take nothing.
-#[derive(Clone, Copy)]
-pub(crate) enum Down {
-    /// Its senders turn to their other sinks.
-    EveryCopy(usize),
-    /// The other copies share what it got.
-    OneCopy(usize),
-}
-
-impl Down {
-    /// The ways in which an agent can be down.
-    pub fn cases(index: usize, agent: &Agent) -> impl Iterator<Item = Self> {
-        [Self::EveryCopy(index)].into_iter().chain((agent.copies > 1).then_some(Self::OneCopy(index)))
-    }
-
-    /// Completes "while ... is down".
-    pub fn name(self, agents: &[Agent]) -> String {
-        match self {
-            Self::EveryCopy(index) => agents[index].plan.name.clone(),
-            Self::OneCopy(index) => format!("one copy of {}", agents[index].plan.name),
+/// Each agent's rates when it is offered `rate` and runs on its number of `copies_up`. The copies that are up share
+/// what its senders send, and without any the senders turn to their other sinks.
+pub(crate) fn follow(agents: &[Agent], hops: &Hops, rate: f64, copies_up: &[u32]) -> Vec<Rates> {
+    let mut all = vec![Rates::default(); agents.len()];
+    for index in hops.order().filter(|index| copies_up[*index] > 0) {
+        let plan = &agents[index].plan;
+        let mut own = std::mem::take(&mut all[index]);
+        let outer: Vec<_> = plan.sources.keys().filter(|name| !hops.reaches(index, name)).collect();
+        own.sources.extend(outer.iter().map(|name| ((*name).clone(), rate / outer.len() as f64)));
+        for name in plan.channels.keys() {
+            let puts = plan.sources_of(name).map(|(of, source)| get(&own.sources, of) * share(source, name));
+            let puts: Vec<_> = puts.collect();
+            // A topic without a source is fed by other programs.
+            let is_fed_from_outside = puts.is_empty() && plan.broker_of(name).is_some();
+            let through = if is_fed_from_outside { rate } else { crate::total(puts.into_iter()) };
+            own.channels.insert(name.clone(), through);
+            let is_up = |sink: &str| hops.target(index, sink).is_none_or(|(to, _)| copies_up[to] > 0);
+            let takers = takers(plan, name, is_up);
+            own.sinks.extend(takers.iter().map(|sink| ((*sink).clone(), through / takers.len() as f64)));
         }
-    }
-}
-
-impl Rates {
-    /// The rates when each agent is offered `rate`, at the hosts that are not `down`.
-    pub fn of(agents: &[Agent], hops: &Hops, rate: f64, down: Option<Down>) -> Self {
-        let copies_up = |agent: usize| match down {
-            Some(Down::EveryCopy(index)) if index == agent => 0,
-            Some(Down::OneCopy(index)) if index == agent => agents[agent].copies - 1,
-            _ => agents[agent].copies,
-        };
-        let mut all = vec![OfAgent::default(); agents.len()];
-        for index in hops.order().filter(|index| copies_up(*index) > 0) {
-            let plan = &agents[index].plan;
-            let mut own = std::mem::take(&mut all[index]);
-            let outer: Vec<_> = plan.sources.keys().filter(|name| !hops.reaches(index, name)).collect();
-            own.sources.extend(outer.iter().map(|name| ((*name).clone(), rate / outer.len() as f64)));
-            for name in plan.channels.keys() {
-                let puts =
-                    plan.sources_of(name).map(|(of, source)| get(&own.sources, of) * share(source, name));
-                let puts: Vec<_> = puts.collect();
-                // A topic without a source is fed by other programs.
-                let is_fed_from_outside = puts.is_empty() && plan.broker_of(name).is_some();
-                let through = if is_fed_from_outside { rate } else { crate::total(puts.into_iter()) };
-                own.channels.insert(name.clone(), through);
-                let is_up = |sink: &str| hops.target(index, sink).is_none_or(|(to, _)| copies_up(to) > 0);
-                let takers = takers(plan, name, is_up);
-                own.sinks.extend(takers.iter().map(|sink| ((*sink).clone(), through / takers.len() as f64)));
+        for (sink, sent) in &own.sinks {
+            if let Some((to, source)) = hops.target(index, sink) {
+                let each = sent * f64::from(copies_up[index]) / f64::from(copies_up[to]);
+                *all[to].sources.entry(source.to_owned()).or_default() += each;
             }
-            for (sink, sent) in &own.sinks {
-                if let Some((to, source)) = hops.target(index, sink) {
-                    let each = sent * f64::from(copies_up(index)) / f64::from(copies_up(to));
-                    *all[to].sources.entry(source.to_owned()).or_default() += each;
-                }
-            }
-            all[index] = own;
         }
-        Self(all)
+        all[index] = own;
     }
-
-    pub fn source(&self, agent: usize, name: &str) -> f64 {
-        get(&self.0[agent].sources, name)
-    }
-
-    pub fn channel(&self, agent: usize, name: &str) -> f64 {
-        get(&self.0[agent].channels, name)
-    }
-
-    pub fn sink(&self, agent: usize, name: &str) -> f64 {
-        get(&self.0[agent].sinks, name)
-    }
+    all
 }
 
-fn get(rates: &BTreeMap<String, f64>, name: &str) -> f64 {
+/// The rate at a component, which is 0 where no events arrive.
+pub(crate) fn get(rates: &BTreeMap<String, f64>, name: &str) -> f64 {
     rates.get(name).copied().unwrap_or(0.0)
 }
 

@@ -27,10 +27,8 @@ pub fn embed(request: &Request, port: u16) -> Result<Embedded> {
     let plan = super::prepare(request)?;
     let (token, has_ended) = (token().context("cannot make a token")?, Arc::new(AtomicBool::new(false)));
     let monitor = Monitor::start(plan.clone(), logging::mask)?;
-    let server = Server::start(
-        monitor.clone(),
-        Port { bind: "127.0.0.1".to_owned(), port, token: Some(token.clone()) },
-    )?;
+    let port = Port { bind: "127.0.0.1".to_owned(), port, token: Some(token.clone()) };
+    let server = Server::start(monitor.clone(), port)?;
     let ended = has_ended.clone();
     let on_end = Arc::new(move || ended.store(true, Ordering::SeqCst));
     let options =

@@ -3,33 +3,27 @@
 mod report;
 mod resolve;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use tailrace_channel::DEAD_LETTERS_DIR;
 use tailrace_channel::tools::{Finding, Flaw, Stopped};
 use tailrace_config::Purpose;
 use tailrace_core::plan::{ChannelKind, ChannelNode, Durability};
 use tailrace_core::printable;
 
-use crate::logging::printable_json;
-use crate::options::{self, ConfigArgs, Format, counted};
+use crate::options::{self, counted};
+use crate::records::{Choice, Output};
 use crate::trial::{event_object, header_lines};
 
 /// Tells damage from a failure to look.
 const DAMAGED: u8 = 3;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-}
-
 #[derive(clap::Subcommand)]
-enum Command {
+pub enum Command {
     /// Show segments, source positions and unsettled commits
     Inspect(Choice),
     /// Print the events that are not yet delivered
@@ -58,18 +52,6 @@ enum Command {
     },
 }
 
-#[derive(clap::Args)]
-struct Choice {
-    #[command(flatten)]
-    config: ConfigArgs,
-    /// Only this channel
-    #[arg(long)]
-    channel: Option<String>,
-    /// How to print; json is one object a line
-    #[arg(long, value_enum, default_value = "text")]
-    format: Format,
-}
-
 /// One log of a channel: its own, or that of its dead letters.
 struct Log<'a> {
     channel: &'a str,
@@ -79,47 +61,34 @@ struct Log<'a> {
     stopped: Option<Stopped>,
 }
 
-/// Prints records in the chosen format.
-struct Output(io::BufWriter<io::StdoutLock<'static>>, Format);
-
-impl Output {
-    /// `text` must be safe for a terminal.
-    fn print(&mut self, channel: &str, text: &str, mut object: Value) -> io::Result<()> {
-        object["channel"] = channel.into();
-        match self.1 {
-            Format::Text => writeln!(self.0, "{text}"),
-            Format::Json => writeln!(self.0, "{}", printable_json(&object.to_string())),
-        }
-    }
-}
-
-pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
+pub fn run(command: &Command, jvm_options: &[String]) -> Result<ExitCode> {
     use Command::{Dump, Inspect, Repair, Resolve, Verify};
     let (Inspect(choice) | Dump { choice, .. } | Verify(choice) | Repair(choice) | Resolve { choice, .. }) =
-        &args.command;
+        command;
     let (plan, _) = options::load(&choice.config.request(jvm_options, Purpose::Run)?)?;
     let mut logs = Vec::new();
-    for (name, node) in options::channels(&plan, choice.channel.as_deref())? {
+    for (name, node) in choice.channels(&plan)? {
         let place = || format!("agent \"{}\", channel \"{name}\"", plan.name);
         logs.push(Log::find(name, node, false).with_context(place)?);
-        if matches!(args.command, Verify(_) | Repair(_)) {
-            logs.extend(
-                Some(Log::find(name, node, true).with_context(place)?).filter(|log| log.stopped.is_some()),
-            );
+        if matches!(command, Verify(_) | Repair(_)) {
+            let letters = Log::find(name, node, true).with_context(place)?;
+            if letters.stopped.is_some() {
+                logs.push(letters);
+            }
         }
     }
-    if matches!(args.command, Repair(_) | Resolve { .. }) {
+    if matches!(command, Repair(_) | Resolve { .. }) {
         for log in &logs {
             log.check_user()?;
         }
     }
-    let mut output = Output(io::BufWriter::new(io::stdout().lock()), choice.format);
+    let mut output = choice.output();
     let mut is_damaged = false;
-    if let Resolve { sink, verdict, .. } = &args.command {
+    if let Resolve { sink, verdict, .. } = command {
         resolve::run(&logs, sink, *verdict, &mut output)?;
     }
     for log in logs {
-        match args.command {
+        match *command {
             Inspect(_) => log.inspect(&mut output)?,
             Dump { from, limit, .. } => log.dump(from, limit, &mut output)?,
             Verify(_) => is_damaged |= log.check(false, &mut output)?,
@@ -127,7 +96,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
             Resolve { .. } => {}
         }
     }
-    output.0.flush()?;
+    output.writer.flush()?;
     Ok(if is_damaged { DAMAGED.into() } else { ExitCode::SUCCESS })
 }
 
@@ -189,11 +158,8 @@ impl<'a> Log<'a> {
                 output.print(self.channel, &text, object)?;
             }
         }
-        ensure!(
-            unread == 0,
-            "{title}: {} cannot be read; see `tailrace channel verify`",
-            counted(unread, "event")
-        );
+        let events = counted(unread, "event");
+        ensure!(unread == 0, "{title}: {events} cannot be read; see `tailrace channel verify`");
         Ok(())
     }
 

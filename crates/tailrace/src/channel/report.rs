@@ -26,13 +26,10 @@ pub fn text(title: &str, contents: &Contents) -> String {
         let place = format!("{} {}", sink.destination.kind, sink.destination.address);
         let place = if place.trim().is_empty() { String::new() } else { format!(" to {}", place.trim()) };
         lines.push(format!("  sink {name}{place}: last committed checkpoint {}", sink.committed));
-        lines.extend(sink.open.iter().map(|(checkpoint, _)| {
-            format!(
-                "    checkpoint {} is unsettled, with {}",
-                checkpoint.number,
-                counted(events_of(checkpoint), "event")
-            )
-        }));
+        if let Some((checkpoint, _)) = &sink.open {
+            let events = counted(events_of(checkpoint), "event");
+            lines.push(format!("    checkpoint {} is unsettled, with {events}", checkpoint.number));
+        }
     }
     lines.iter().map(printable).collect::<Vec<_>>().join("\n")
 }
@@ -77,14 +74,8 @@ pub fn finding_text(finding: &Finding) -> String {
 }
 
 pub fn finding_object(finding: &Finding) -> Value {
-    let flaw = match finding.flaw {
-        Flaw::TornTail => "torn_tail",
-        Flaw::Damage => "damage",
-        Flaw::CutShort => "cut_short",
-        Flaw::Missing => "missing",
-    };
     json!({
-        "flaw": flaw,
+        "flaw": finding.flaw,
         "file": finding.file.to_string_lossy(),
         "start": finding.bytes.start,
         "end": finding.bytes.end,

@@ -5,7 +5,6 @@ mod traffic;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -43,7 +42,7 @@ pub struct Args {
     port: Option<u16>,
 }
 
-pub fn run(args: &Args, _jvm_options: &[String]) -> Result<ExitCode> {
+pub fn run(args: &Args) -> Result<()> {
     let folder = Folder::prepare(&args.dir)?;
     let is_stopping = stop_on_signals()?;
     let request = Request {
@@ -63,7 +62,7 @@ pub fn run(args: &Args, _jvm_options: &[String]) -> Result<ExitCode> {
     writeln!(out, "\n{}\n", crate::status::render(&ledger).trim_end())?;
     let rows = format!("The table holds {} rows.", number(rows(&ledger)));
     writeln!(out, "{} Run the demo again to continue, or query it:\n{}", style(rows).bold(), folder.query())?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// Writes traffic until it is time to stop, and then lets the agent take the last of it.

@@ -30,7 +30,9 @@ struct Component(String);
 impl<S: for<'a> LookupSpan<'a> + Subscriber> Layer<S> for Lines {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
         let (kind, mut fields) = (attributes.metadata().name(), Fields::default());
-        if let Some(span) = context.span(id).filter(|_| ["source", "channel", "sink"].contains(&kind)) {
+        if ["source", "channel", "sink"].contains(&kind)
+            && let Some(span) = context.span(id)
+        {
             attributes.record(&mut fields);
             span.extensions_mut().insert(Component(format!("{kind} {}", fields.name)));
         }

@@ -8,7 +8,7 @@ use tracing::Level;
 
 use super::line::Line;
 
-/// Marks the summaries, which are not themselves counted.
+/// The target of the summaries, which are not themselves counted.
 pub const TARGET: &str = "repeats";
 /// How often the same line is written in a period.
 const SHOWN: u64 = 3;
@@ -16,8 +16,11 @@ const PERIOD: Duration = Duration::from_secs(60);
 /// Beyond this many different lines in a period, further ones are all written.
 const MOST_LINES: usize = 1000;
 
-/// When each line first came in its period, and how often since. `None` while every line is written.
-static SEEN: Mutex<Option<BTreeMap<Line, (Instant, u64)>>> = Mutex::new(None);
+/// When each line first came in its period, and how often since.
+type Seen = BTreeMap<Line, (Instant, u64)>;
+
+/// `None` while every line is written.
+static SEEN: Mutex<Option<Seen>> = Mutex::new(None);
 
 /// Reports what is still held back when it is dropped.
 pub struct Summarising(());
@@ -31,15 +34,15 @@ pub fn summarise_repeats() -> Summarising {
 impl Drop for Summarising {
     fn drop(&mut self) {
         let all = SEEN.lock().take();
-        all.into_iter().flatten().for_each(report);
+        report(all.unwrap_or_default());
     }
 }
 
 /// Reports the lines whose period has ended.
 pub fn report_repeats() {
     let has_ended = |_: &Line, (since, _): &mut (Instant, u64)| since.elapsed() >= PERIOD;
-    let ended: Vec<_> = SEEN.lock().iter_mut().flat_map(|seen| seen.extract_if(.., has_ended)).collect();
-    ended.into_iter().for_each(report);
+    let ended = SEEN.lock().iter_mut().flat_map(|seen| seen.extract_if(.., has_ended)).collect();
+    report(ended);
 }
 
 /// Counts a line, and returns whether to write it.
@@ -53,14 +56,16 @@ pub fn admit(line: Line) -> bool {
     *count <= SHOWN
 }
 
-fn report((Line { level, component, kind, message }, (since, count)): (Line, (Instant, u64))) {
-    if count <= SHOWN {
-        return;
-    }
-    let place = if component.is_empty() { component } else { format!("{component}: ") };
-    let text = format!("{place}{message} ({} more times in {} s)", count - SHOWN, since.elapsed().as_secs());
-    match level {
-        Level::ERROR => tracing::error!(target: TARGET, kind = kind.field(), "{text}"),
-        _ => tracing::warn!(target: TARGET, kind = kind.field(), "{text}"),
+/// Sums up those of the lines that were held back.
+fn report(mut seen: Seen) {
+    seen.retain(|_, (_, count)| *count > SHOWN);
+    for (Line { level, component, kind, message }, (since, count)) in seen {
+        let place = if component.is_empty() { component } else { format!("{component}: ") };
+        let text =
+            format!("{place}{message} ({} more times in {} s)", count - SHOWN, since.elapsed().as_secs());
+        match level {
+            Level::ERROR => tracing::error!(target: TARGET, kind = kind.field(), "{text}"),
+            _ => tracing::warn!(target: TARGET, kind = kind.field(), "{text}"),
+        }
     }
 }

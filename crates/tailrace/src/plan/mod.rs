@@ -3,7 +3,6 @@
 mod text;
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -47,7 +46,7 @@ pub struct Args {
     format: Format,
 }
 
-pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
+pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     let (_, loaded) = options::load(&args.config.request(jvm_options, Purpose::Check)?)?;
     let mut agents: Vec<_> =
         loaded.plans().iter().map(|plan| Agent { plan: plan.clone(), copies: 1 }).collect();
@@ -69,8 +68,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
         Format::Text => text::report(&forecast, &load),
         Format::Json => serde_json::to_string_pretty(&forecast)?,
     };
-    writeln!(io::stdout(), "{report}")?;
-    Ok(ExitCode::SUCCESS)
+    Ok(writeln!(io::stdout(), "{report}")?)
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {

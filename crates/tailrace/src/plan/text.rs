@@ -21,13 +21,11 @@ pub fn report(forecast: &Forecast, load: &Load) -> String {
     lines.extend([String::new(), "Assumptions".to_owned()]);
     lines.extend(forecast.assumptions.iter().map(|text| format!("  {text}")));
     let channels = forecast.agents.iter().flat_map(|agent| &agent.channels);
-    lines.extend([
-        String::new(),
-        match channels.filter(|channel| !channel.is_enough).count() {
-            0 => "Every channel outlasts the outage.".to_owned(),
-            short => format!("{} would fill up during the outage.", counted(short as u64, "channel")),
-        },
-    ]);
+    let verdict = match channels.filter(|channel| !channel.is_enough).count() {
+        0 => "Every channel outlasts the outage.".to_owned(),
+        short => format!("{} would fill up during the outage.", counted(short as u64, "channel")),
+    };
+    lines.extend([String::new(), verdict]);
     lines.iter().map(printable).collect::<Vec<_>>().join("\n")
 }
 

@@ -9,7 +9,6 @@ use tailrace_monitor::words::{bytes, number, rate, time};
 const MOST_ERRORS: usize = 5;
 const NOT_PERSISTED: &str =
     "  ! persist = false: a crash loses the queued events, or repeats some if their source reads them again";
-const UNEXPLAINED: &str = "UNEXPLAINED";
 
 /// What `status` prints.
 pub fn render(snapshot: &Snapshot) -> String {
@@ -78,7 +77,7 @@ impl Page {
         self.row('=', source.passed, &format!("passed on ({})", shares.join(", ")));
         self.rows('+', &source.dropped, |rule| format!("dropped: {rule}"));
         self.some('+', source.dead_lettered, "dead-lettered");
-        self.signed(source.imbalance, UNEXPLAINED);
+        self.imbalance(source.imbalance);
         self.rows('!', &source.lost, str::to_owned);
         self.some(' ', source.ignored_repeats, "repeats ignored");
         self.others(&source.counts, &source.possibly_lost);
@@ -107,7 +106,7 @@ impl Page {
             channel.forgotten,
             "in memory when the agent ended: lost, unless their source reads them again",
         );
-        self.signed(channel.imbalance, UNEXPLAINED);
+        self.imbalance(channel.imbalance);
         self.some('!', channel.possible_repeats, "possibly delivered twice");
         self.others(&channel.counts, &channel.lost_in_broker);
         if channel.in_memory_only {
@@ -175,7 +174,7 @@ impl Page {
         }
     }
 
-    fn signed(&mut self, count: i64, what: &str) {
-        self.some(if count > 0 { '+' } else { '-' }, count.unsigned_abs(), what);
+    fn imbalance(&mut self, count: i64) {
+        self.some(if count > 0 { '+' } else { '-' }, count.unsigned_abs(), "UNEXPLAINED");
     }
 }

@@ -4,7 +4,6 @@ mod frame;
 mod screen;
 
 use std::io::{self, IsTerminal, Read, Write};
-use std::process::ExitCode;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::Duration;
@@ -44,14 +43,13 @@ enum Wake {
     Quit,
 }
 
-pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
+pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     let client = crate::status::connect(&args.config, jvm_options)?;
     let has_screen = io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     match args.count {
-        None if has_screen => watch(client, args.interval)?,
-        count => print(&client, count.unwrap_or(1), args.interval)?,
+        None if has_screen => watch(client, args.interval),
+        count => print(&client, count.unwrap_or(1), args.interval),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 fn print(client: &Client, frames: u64, interval: Duration) -> Result<()> {

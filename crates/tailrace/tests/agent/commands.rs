@@ -244,3 +244,12 @@ fn dead_letters_are_listed_shown_and_replayed() -> Result<()> {
     assert_eq!(letters(&["list"])?.len(), 0);
     Audit::of_folder(5, agent.path("out"))?.exactly_once()
 }
+
+#[test]
+fn the_text_log_holds_nothing_that_a_terminal_would_obey() -> Result<()> {
+    let agent = Agent::new(BASELINE)?;
+    let output = agent.command(["check", "-f", "flume.conf", "--conf", "a\x1b[2J\u{9b}b"]).output()?;
+    let log = String::from_utf8(output.stderr)?;
+    assert!(log.contains(r" WARN the --conf folder a\x1b[2J\u{9b}b does not exist"), "{log:?}");
+    Ok(())
+}

@@ -14,7 +14,8 @@ use crate::segment::{self, Item, PREAMBLE_BYTES};
 type Spot = (Flaw, Range<u64>, Range<u64>);
 
 /// Something wrong with a segment.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Flaw {
     /// It ends in a write that was never known to be synced. A crash leaves that, and a start cuts it.
     TornTail,

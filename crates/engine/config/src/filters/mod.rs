@@ -32,12 +32,9 @@ const ENV: Component<Filter> = Component {
     summary: "Gives the environment variable of that name.",
     configure: |settings| {
         let environment = settings.environment.clone();
-        Box::new(move |key, _| {
-            environment
-                .variables
-                .get(key)
-                .cloned()
-                .ok_or_else(|| Miss::Failed(format!("the variable {key} is not set")))
+        Box::new(move |key, _| match environment.variables.get(key) {
+            Some(value) => Ok(value.clone()),
+            None => Err(Miss::Failed(format!("the variable {key} is not set"))),
         })
     },
 };
@@ -61,21 +58,19 @@ pub fn apply(
     secrets: &mut Secrets,
 ) -> BTreeSet<Place> {
     let mut answers = BTreeMap::new();
-    let mut problems = Vec::new();
     let mut unknown = BTreeSet::new();
     for entry in agent.entries.values_mut().filter(|entry| entry.value.contains("${")) {
+        let place = &entry.value_place;
         let mut pieces = entry.value.split("${");
         let mut value = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
             let found = piece.split_once('}').and_then(|(inside, after)| Some((reference(inside)?, after)));
             let mut report =
-                |severity, message| problems.push(Problem::new(severity, entry.value_place.clone(), message));
+                |severity, message| agent.problems.push(Problem::new(severity, place.clone(), message));
             if let Some(((name, key), after)) = found {
                 let ask = |filter: &Filter| {
-                    answers
-                        .entry((name.to_owned(), key.to_owned()))
-                        .or_insert_with(|| filter(key, purpose))
-                        .clone()
+                    let asked = (name.to_owned(), key.to_owned());
+                    answers.entry(asked).or_insert_with(|| filter(key, purpose)).clone()
                 };
                 match filters.get(name).map(|filter| filter.as_ref().map(ask)) {
                     Some(Some(Ok(secret))) => {
@@ -100,7 +95,7 @@ pub fn apply(
                     ),
                 }
                 if filters.contains_key(name) {
-                    unknown.insert(entry.value_place.clone());
+                    unknown.insert(place.clone());
                 }
             }
             value += &format!("${{{piece}");
@@ -108,6 +103,5 @@ pub fn apply(
         entry.value = properties::trim(&value).to_owned();
     }
     agent.entries.retain(|_, entry| !entry.value.is_empty());
-    agent.problems.append(&mut problems);
     unknown
 }

@@ -19,23 +19,18 @@ const MOST_CLIENTS: usize = 32;
 /// How often an idle tap tells its client that the agent is alive, and so learns whether the client is.
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
-/// The sockets that are open.
-#[derive(Default)]
-pub(crate) struct Sockets(BTreeMap<String, Socket>);
+/// A socket that is open until it is dropped.
+pub(super) struct Socket(Arc<UnixListener>);
 
-struct Socket(Arc<UnixListener>);
-
-impl Sockets {
-    /// Opens and closes sockets to match a plan. The agent runs on without one that cannot be opened.
-    pub fn follow(&mut self, plan: &AgentPlan, monitor: &Arc<Monitor>) {
-        let mut old = std::mem::take(&mut self.0);
-        for (name, _) in names(plan) {
-            match old.remove(&name).map_or_else(|| Socket::open(&name, Arc::downgrade(monitor)), Ok) {
-                Ok(socket) => _ = self.0.insert(name, socket),
-                Err(cause) => tracing::warn!(
-                    "cannot open the control socket @{name}: {cause}; `status`, `top` and `tap` may not find this agent"
-                ),
-            }
+/// Opens and closes sockets to match a plan. The agent runs on without one that cannot be opened.
+pub(super) fn follow(sockets: &mut BTreeMap<String, Socket>, plan: &AgentPlan, monitor: &Arc<Monitor>) {
+    let mut old = std::mem::take(sockets);
+    for (name, _) in names(plan) {
+        match old.remove(&name).map_or_else(|| Socket::open(&name, Arc::downgrade(monitor)), Ok) {
+            Ok(socket) => _ = sockets.insert(name, socket),
+            Err(cause) => tracing::warn!(
+                "cannot open the control socket @{name}: {cause}; `status`, `top` and `tap` may not find this agent"
+            ),
         }
     }
 }
@@ -76,10 +71,8 @@ fn admit(stream: UnixStream, monitor: Arc<Monitor>, place: Arc<()>) -> io::Resul
         return refuse(&stream, "the agent belongs to another user; run this as that user or as root");
     }
     if Arc::strong_count(&place) > MOST_CLIENTS + 1 {
-        return refuse(
-            &stream,
-            &format!("the agent already serves {MOST_CLIENTS} clients; end a `tap` first"),
-        );
+        let why = format!("the agent already serves {MOST_CLIENTS} clients; end a `tap` first");
+        return refuse(&stream, &why);
     }
     let serve = move || {
         _ = serve(&stream, &monitor);
