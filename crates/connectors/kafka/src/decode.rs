@@ -29,7 +29,9 @@ impl Decoding {
         if self.adds_place {
             builder.common_header("partition", &partition.to_string());
         }
-        self.topic_header.iter().for_each(|name| builder.common_header(name, topic));
+        if let Some(name) = &self.topic_header {
+            builder.common_header(name, topic);
+        }
         builder
     }
 

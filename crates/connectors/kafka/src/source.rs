@@ -19,7 +19,7 @@ use crate::sink::check_topic;
 /// The longest that the group's offsets trail the safe ones.
 const COMMIT_EVERY: Duration = Duration::from_millis(200);
 /// How long a rebalance waits for what was read to become safe, so that the next owner skips it.
-const HAND_OVER: Duration = Duration::from_secs(10);
+const REBALANCE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub const COMPONENT: Component<SourcePlan> = Component {
     name: "kafka",
@@ -71,7 +71,7 @@ fn configure(settings: &mut Settings) -> SourcePlan {
 struct KafkaSource {
     reader: Reader,
     until_idle: bool,
-    /// How far each stream has been handed over.
+    /// How far each stream has been put.
     known: Offsets,
     receipts: u64,
     not_yet_safe: VecDeque<(u64, Partition, u64)>,
@@ -105,10 +105,10 @@ impl KafkaSource {
             self.known.extract_if(.., |old, _| is_outlived(old)).map(|(old, _)| old.stream()).collect();
         let cursors =
             offsets.iter().map(|(partition, offset)| (partition.stream(), cursor(*offset))).collect();
-        Ok(Put { cursors, retired, receipt: Some(self.hand_over(offsets)), ..Put::default() })
+        Ok(Put { cursors, retired, receipt: Some(self.issue_receipt(offsets)), ..Put::default() })
     }
 
-    fn hand_over(&mut self, offsets: impl IntoIterator<Item = (Partition, u64)>) -> u64 {
+    fn issue_receipt(&mut self, offsets: impl IntoIterator<Item = (Partition, u64)>) -> u64 {
         self.receipts += 1;
         for (partition, offset) in offsets {
             self.known.insert(partition.clone(), offset);
@@ -136,7 +136,7 @@ impl Source for KafkaSource {
             Some(Rebalance::Gain(partitions)) => return self.gain(&partitions).map(Poll::Put),
             Some(Rebalance::Loss(_)) => {
                 let since = *self.losing_since.get_or_insert_with(Instant::now);
-                if self.not_yet_safe.is_empty() || since.elapsed() >= HAND_OVER {
+                if self.not_yet_safe.is_empty() || since.elapsed() >= REBALANCE_PATIENCE {
                     self.commit();
                     self.not_yet_safe.clear();
                     self.losing_since = None;
@@ -154,7 +154,7 @@ impl Source for KafkaSource {
         };
         let progress =
             Progress { stream: partition.stream(), positions: Positions::Offsets, end: cursor(end) };
-        let receipt = Some(self.hand_over([(partition, end)]));
+        let receipt = Some(self.issue_receipt([(partition, end)]));
         Ok(Poll::Put(Put { batch, progress: Some(progress), receipt, ..Put::default() }))
     }
 

@@ -4,7 +4,7 @@
 //! itself that its newest segment is on a disk that is not mounted; these files can.
 
 use std::collections::BTreeMap;
-use std::io::{self};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 

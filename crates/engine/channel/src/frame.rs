@@ -56,10 +56,6 @@ pub(crate) struct Payload {
     pub crc: u32,
 }
 
-/// A frame whose checksum is right, and which only a later release can read. It says what is unknown.
-#[derive(Debug)]
-pub(crate) struct Unknown(pub String);
-
 impl Payload {
     pub fn new(kind: Kind, count: u32, meta: Bytes, body: Bytes) -> Self {
         let mut hasher = crc32fast::Hasher::new();
@@ -70,16 +66,8 @@ impl Payload {
 
     pub fn header(&self, first_event: u64, synced: u64) -> Header {
         let (meta_len, body_len) = (self.meta.len() as u32, self.body.len() as u32);
-        Header {
-            kind: self.kind,
-            version: self.version,
-            meta_len,
-            body_len,
-            count: self.count,
-            first_event,
-            synced,
-            payload_crc: self.crc,
-        }
+        let Self { kind, version, count, crc: payload_crc, .. } = *self;
+        Header { kind, version, meta_len, body_len, count, first_event, synced, payload_crc }
     }
 }
 
@@ -108,12 +96,11 @@ impl Header {
         bytes
     }
 
-    /// `None` if the bytes are not a header made for this address.
-    pub fn decode(bytes: &[u8], address: Address) -> Result<Option<Self>, Unknown> {
-        let Some((fields, crc)) = bytes.get(..HEADER_BYTES).map(|bytes| bytes.split_at(HEADER_BYTES - 4))
-        else {
-            return Ok(None);
-        };
+    /// `None` if the bytes are not a header made for this address. If the checksum is right and only a later
+    /// release can read the frame, the error says what is unknown.
+    pub fn decode(bytes: &[u8], address: Address) -> Result<Option<Self>, String> {
+        let Some(bytes) = bytes.get(..HEADER_BYTES) else { return Ok(None) };
+        let (fields, crc) = bytes.split_at(HEADER_BYTES - 4);
         let Some(mut rest) = fields.strip_prefix(&MAGIC) else { return Ok(None) };
         if crc != checksum(fields, address).to_le_bytes() {
             return Ok(None);
@@ -121,19 +108,19 @@ impl Header {
         let [kind, codec, later_versions, flags] = rest.get_u32().to_be_bytes();
         let version = u32::from(later_versions) + 1;
         if version > FORMAT_VERSION {
-            return Err(Unknown(format!("format version {version}")));
+            return Err(format!("format version {version}"));
         }
         if codec != PLAIN {
-            return Err(Unknown(format!("codec {codec}")));
+            return Err(format!("codec {codec}"));
         }
         if flags != 0 {
-            return Err(Unknown(format!("flags {flags:#04x}")));
+            return Err(format!("flags {flags:#04x}"));
         }
         let kind = match kind {
             1 => Kind::Summary,
             2 => Kind::Events,
             3 => Kind::Record,
-            _ => return Err(Unknown(format!("kind {kind}"))),
+            _ => return Err(format!("kind {kind}")),
         };
         Ok(Some(Self {
             kind,

@@ -60,11 +60,8 @@ fn memory(settings: &mut Settings) -> ChannelPlan {
     let keep_alive = keep_alive(settings, "keep-alive");
     let heap = settings.environment.max_heap.unwrap_or(DEFAULT_HEAP);
     let help = "The most body bytes that wait to be taken, each body rounded up to 100; 0 for no limit.";
-    let bytes = settings
-        .key("byteCapacity", help)
-        .lenient()
-        .shown_default("80% of -Xmx, or of 256 MiB")
-        .or(heap / 5 * 4);
+    let key = settings.key("byteCapacity", help).shown_default("80% of -Xmx, or of 256 MiB");
+    let bytes = key.lenient().or(heap / 5 * 4);
     let help = "The share of `byteCapacity` that is held back for headers.";
     let held_back = settings.key("byteCapacityBufferPercentage", help).lenient().within(0..=99u64, 20);
     let help = "The folder of the channel's log.";
@@ -105,15 +102,8 @@ fn jdbc(settings: &mut Settings) -> ChannelPlan {
     runs_as_file_channel(settings, "jdbc");
     let key = settings.key("maximum.capacity", "The most events that wait to be taken; 0 for no limit.");
     let capacity = Some(key.or(0)).filter(|capacity| *capacity > 0).unwrap_or(u64::MAX);
-    for key in [
-        "db.<name>",
-        "driver.<name>",
-        "connection.<name>",
-        "create.<name>",
-        "sysprop.<name>",
-        "transaction.<name>",
-    ] {
-        settings.no_effect(key, "no database is used");
+    for family in ["db", "driver", "connection", "create", "sysprop", "transaction"] {
+        settings.no_effect(&format!("{family}.<name>"), "no database is used");
     }
     settings.no_effect("maximum.connections", "no database is used");
     let keep_alive = keep_alive(settings, "keep-alive");
@@ -131,10 +121,8 @@ fn runs_as_file_channel(settings: &mut Settings, kind: &str) {
 }
 
 fn keep_alive(settings: &mut Settings, key: &str) -> Duration {
-    settings
-        .key(key, "How long a network client's events wait for room before they are refused.")
-        .lenient()
-        .seconds(3)
+    let help = "How long a network client's events wait for room before they are refused.";
+    settings.key(key, help).lenient().seconds(3)
 }
 
 fn minimum_free_bytes(settings: &mut Settings, default: u64) -> u64 {
@@ -170,15 +158,12 @@ fn on_disk(settings: &mut Settings, capacity: u64, flume_defaults: bool) -> Conf
     let help =
         "Sync before acknowledging. If false, a power cut can take the events of the last `fsyncInterval`.";
     let strict = settings.key("fsyncPerTransaction", help).flag(true);
-    let interval = settings
-        .key("fsyncInterval", "The longest between syncs when `fsyncPerTransaction` is false.")
-        .seconds(5);
+    let help = "The longest between syncs when `fsyncPerTransaction` is false.";
+    let interval = settings.key("fsyncInterval", help).seconds(5);
 
+    let why = "each segment opens with a summary, so there is no separate checkpoint to write or replay";
     for key in ["checkpointInterval", "checkpointOnClose", "use-log-replay-v1", "use-fast-replay"] {
-        settings.no_effect(
-            key,
-            "each segment opens with a summary, so there is no separate checkpoint to write or replay",
-        );
+        settings.no_effect(key, why);
     }
     for key in ["useDualCheckpoints", "backupCheckpointDir", "compressBackupCheckpoint"] {
         settings.no_effect(key, "each segment holds its summary twice");

@@ -14,12 +14,13 @@
 //! | `recovery` | From what is on disk to a summary and a place to append |
 //! | `migration` | Reading the logs of earlier releases |
 //! | `reader` | Finding events on disk |
-//! | `queue` | Which events wait, and which are in memory |
+//! | `cache` | The batches that are in memory |
 //! | `accounts` | The summary as the ledger needs it, also of a stopped channel |
 //! | `local` | The [`Channel`](tailrace_core::channel::Channel) contract over all of that |
 //! | `plan`, `keys` | From `flume.conf` to a channel |
 
 mod accounts;
+mod cache;
 mod config;
 mod folders;
 mod frame;
@@ -28,7 +29,6 @@ mod local;
 mod log;
 mod migration;
 mod plan;
-mod queue;
 mod ranges;
 mod reader;
 mod recovery;

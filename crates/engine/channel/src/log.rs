@@ -58,7 +58,7 @@ pub(crate) struct Log {
     pub synced: Position,
     /// The file at `written`. It is absent before the first write, during one, and after a failure.
     file: Option<Box<dyn Appender>>,
-    is_writing: bool,
+    pub is_writing: bool,
     is_syncing: bool,
 }
 
@@ -131,10 +131,6 @@ impl Log {
 
     pub fn is_full(&self) -> bool {
         self.unsynced_bytes >= WINDOW_BYTES
-    }
-
-    pub fn is_writing(&self) -> bool {
-        self.is_writing
     }
 
     /// Whether another thread is writing or syncing.

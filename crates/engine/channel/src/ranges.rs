@@ -35,10 +35,7 @@ impl Ranges {
     }
 
     pub fn covers(&self, range: &Range<u64>) -> bool {
-        range.is_empty()
-            || self
-                .last_touching(range)
-                .is_some_and(|found| found.start <= range.start && range.end <= found.end)
+        range.end <= self.first_missing(range.start)
     }
 
     /// The parts of `range` that are not in the set.
@@ -53,6 +50,10 @@ impl Ranges {
 
     pub fn iter(&self) -> impl Iterator<Item = Range<u64>> {
         self.0.iter().map(|(start, end)| *start..*end)
+    }
+
+    pub fn first(&self) -> Option<Range<u64>> {
+        self.iter().next()
     }
 
     pub fn len(&self) -> u64 {

@@ -12,9 +12,6 @@ use crate::folders::Folders;
 use crate::segment::{Item, Scanner};
 use crate::summary;
 
-/// How much of a run of bad bytes is copied at once.
-pub(crate) const PIECE_BYTES: u64 = 1 << 20;
-
 /// A segment to look in.
 pub(crate) struct Extent {
     pub number: u64,
@@ -49,7 +46,7 @@ impl Reader {
         }
         // A scan goes only forward, and within one segment.
         let reusable =
-            self.place.take().filter(|(scanner, next)| scanner.segment() == extent.number && *next <= event);
+            self.place.take().filter(|(scanner, next)| scanner.at.segment == extent.number && *next <= event);
         let mut scanner = match reusable {
             Some((scanner, _)) => scanner,
             None => folders.open(extent.number, &extent.path)?,
@@ -89,11 +86,7 @@ fn report(folders: &Folders, scanner: &mut Scanner, bytes: Range<u64>, events: R
     let aside = scanner.path.with_extension(format!("{}.damaged", bytes.start));
     let mut copy = || -> Result<(), Box<dyn std::error::Error>> {
         folders.disk.remove(&aside)?;
-        let mut file = folders.disk.create(&aside)?;
-        for start in bytes.clone().step_by(PIECE_BYTES as usize) {
-            file.append(&scanner.read(start..start + PIECE_BYTES, bytes.end)?)?;
-        }
-        Ok(file.flush()?)
+        Ok(scanner.copy(bytes.clone(), &*folders.disk, &aside)?.flush()?)
     };
     let mut kept = String::new();
     if !bytes.is_empty() && folders.is_locked() {

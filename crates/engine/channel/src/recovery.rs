@@ -4,7 +4,6 @@
 //! are read only if it has no summary.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use tailrace_core::plan::ChannelKind;
@@ -15,9 +14,10 @@ use crate::frame::{FORMAT_VERSION, Kind};
 use crate::reader::{Extent, Lookup, Reader};
 use crate::segment::{self, Item, PREAMBLE_BYTES};
 use crate::summary::{self, Record, Summary};
-use crate::{migration, queue};
+use crate::{cache, migration};
 
 /// What the segments say.
+#[derive(Default)]
 pub(crate) struct Found {
     pub summary: Summary,
     /// Every segment on disk.
@@ -43,20 +43,6 @@ pub(crate) struct Active {
     pub summary_bytes: u64,
 }
 
-/// What bad bytes are.
-#[derive(Debug, PartialEq, Eq)]
-enum Verdict {
-    /// No frame says that they were ever synced. A power cut can drop one unsynced frame and keep the
-    /// next, whose cursor would jump the lost events, so everything from here on is cut.
-    TornTail,
-    /// They were synced, so the frames after them count.
-    Damage,
-}
-
-fn judge(bad: &Range<u64>, known_synced: u64) -> Verdict {
-    if bad.start < known_synced { Verdict::Damage } else { Verdict::TornTail }
-}
-
 /// Reads the log and changes nothing.
 pub(crate) fn read(folders: &Folders, kind: ChannelKind) -> Result<Found> {
     let segments = folders.segments()?;
@@ -67,15 +53,7 @@ pub(crate) fn read(folders: &Folders, kind: ChannelKind) -> Result<Found> {
             break;
         }
     }
-    let mut found = Found {
-        summary: Summary::default(),
-        segments: segments.clone(),
-        active: None,
-        damaged: false,
-        needs_summary: false,
-        version: FORMAT_VERSION,
-        has_events: false,
-    };
+    let mut found = Found { segments: segments.clone(), version: FORMAT_VERSION, ..Found::default() };
     for (&number, path) in segments.range(first..) {
         let is_sealed = segments.contains_key(&(number + 1));
         found.replay(folders, number, path, is_sealed)?;
@@ -96,10 +74,10 @@ pub(crate) fn unreleased(
     let mut reader = Reader::default();
     Ok(std::iter::from_fn(move || {
         loop {
-            let range = wanted.iter().next()?;
+            let range = wanted.first()?;
             match reader.find(&folders, &found.extent(range.start)?, range.start) {
                 Ok(Lookup::Found(first, batch)) => {
-                    let batch = queue::part(first, &batch, range.clone());
+                    let batch = cache::part(first, &batch, range.clone());
                     wanted.remove(range.start..range.start + batch.len() as u64);
                     return Some(Ok((range.start, batch)));
                 }
@@ -151,7 +129,11 @@ impl Found {
                 Item::Bad(_) if active.len == 0 && has_summary(folders, number, path)? => continue,
                 Item::Bad(bad) => {
                     let synced = known_synced.map_or_else(|| highest_synced(folders, number, path), Ok)?;
-                    if judge(&bad, *known_synced.insert(synced)) == Verdict::TornTail {
+                    known_synced = Some(synced);
+                    if bad.start >= synced {
+                        // A torn tail: no frame says that these bytes were ever synced. A power cut can drop one
+                        // unsynced frame and keep the next, whose cursor would jump the lost events, so
+                        // everything from here on is cut.
                         break;
                     }
                     self.damaged = true;
@@ -169,7 +151,7 @@ impl Found {
             // The segment before this one counts as sealed only once this one has a good frame.
             self.summary.sealed.extend(previous.take());
             let at =
-                |error: Error| error.within(format!("{} before byte {}", path.display(), scanner.offset()));
+                |error: Error| error.within(format!("{} before byte {}", path.display(), scanner.at.offset));
             match header.kind {
                 Kind::Summary => {
                     self.summary = migration::read_summary(&payload).map_err(at)?;
@@ -183,7 +165,7 @@ impl Found {
                 Kind::Record => self.summary.apply(summary::decode(&payload.meta).map_err(at)?),
             }
             self.summary.next_event = header.end_event();
-            active.len = scanner.offset();
+            active.len = scanner.at.offset;
         }
         if active.len > 0 {
             self.active = Some(active);

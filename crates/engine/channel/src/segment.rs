@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
 use tailrace_core::{Context, ErrorKind, Result};
-use tailrace_disk::{Disk, Reader};
+use tailrace_disk::{Appender, Disk, Reader};
 
-use crate::frame::{Address, FORMAT_VERSION, HEADER_BYTES, Header, MAGIC, Payload, Unknown};
+use crate::frame::{Address, FORMAT_VERSION, HEADER_BYTES, Header, MAGIC, Payload};
 
 const FILE_MAGIC: &[u8; 8] = b"TAILRACE";
 pub(crate) const PREAMBLE_BYTES: u64 = 32;
 /// The least that a scan reads at once, so that small frames share a read.
 const WINDOW_BYTES: usize = 64 << 10;
+/// How much of a run of bad bytes is copied at once.
+const PIECE_BYTES: u64 = 1 << 20;
 
 pub(crate) fn name(number: u64) -> String {
     format!("segment-{number:010}.log")
@@ -52,7 +54,8 @@ pub(crate) enum Item {
 pub(crate) struct Scanner {
     pub path: PathBuf,
     file: Box<dyn Reader>,
-    next: Address,
+    /// Where the next item starts.
+    pub at: Address,
     window: Bytes,
     window_start: u64,
 }
@@ -82,28 +85,19 @@ impl Scanner {
                 )));
             }
         }
-        let next = Address { channel, segment, offset: PREAMBLE_BYTES };
-        Ok(Self { path: path.to_owned(), file, next, window: Bytes::new(), window_start: 0 })
-    }
-
-    pub fn segment(&self) -> u64 {
-        self.next.segment
-    }
-
-    /// Where the next item starts.
-    pub fn offset(&self) -> u64 {
-        self.next.offset
+        let at = Address { channel, segment, offset: PREAMBLE_BYTES };
+        Ok(Self { path: path.to_owned(), file, at, window: Bytes::new(), window_start: 0 })
     }
 
     /// The next item that starts below `limit`. A payload is read and checked only if `wanted`.
     pub fn next(&mut self, limit: u64, wanted: impl FnOnce(&Header) -> bool) -> Result<Option<Item>> {
-        let start = self.next.offset;
+        let start = self.at.offset;
         if start >= limit {
             return Ok(None);
         }
         let Some(header) = self.header_at(start, limit)? else {
-            self.next.offset = self.find_header(start + 1, limit)?;
-            return Ok(Some(Item::Bad(start..self.next.offset)));
+            self.at.offset = self.find_header(start + 1, limit)?;
+            return Ok(Some(Item::Bad(start..self.at.offset)));
         };
         let end = limit.min(start + header.frame_len());
         let item = if wanted(&header) {
@@ -117,7 +111,7 @@ impl Scanner {
         } else {
             Item::Frame(header, None)
         };
-        self.next.offset = end;
+        self.at.offset = end;
         Ok(Some(item))
     }
 
@@ -139,9 +133,19 @@ impl Scanner {
         Ok(self.window.slice(from..self.window.len().min(from + len)))
     }
 
+    /// Copies the bytes in `range` to a new file, which it returns unflushed.
+    pub fn copy(&mut self, range: Range<u64>, disk: &dyn Disk, to: &Path) -> Result<Box<dyn Appender>> {
+        let writing = || format!("cannot write {}", to.display());
+        let mut file = disk.create(to).context(writing)?;
+        for start in range.clone().step_by(PIECE_BYTES as usize) {
+            file.append(&self.read(start..start + PIECE_BYTES, range.end)?).context(writing)?;
+        }
+        Ok(file)
+    }
+
     fn header_at(&mut self, offset: u64, limit: u64) -> Result<Option<Header>> {
         let bytes = self.read(offset..offset + HEADER_BYTES as u64, limit)?;
-        Header::decode(&bytes, Address { offset, ..self.next }).map_err(|Unknown(what)| {
+        Header::decode(&bytes, Address { offset, ..self.at }).map_err(|what| {
             ErrorKind::LaterRelease.fatal(format!(
                 "{} has a frame with {what} at byte {offset}, which this build cannot read; run the Tailrace \
                  release that wrote it, or a later one",

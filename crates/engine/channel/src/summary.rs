@@ -39,41 +39,19 @@ pub(crate) struct Summary {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Record {
     /// A source's change without events on disk.
-    Source {
-        source: String,
-        update: SourceUpdate,
-    },
+    Source { source: String, update: SourceUpdate },
     /// A sink's change outside a checkpoint.
-    State {
-        sink: String,
-        destination: Destination,
-        changes: Changes,
-    },
-    Intent {
-        sink: String,
-        destination: Destination,
-        checkpoint: Checkpoint,
-        proposal: Proposal,
-    },
-    Settle {
-        sink: String,
-        number: u64,
-        outcome: Outcome,
-    },
+    State { sink: String, destination: Destination, changes: Changes },
+    /// A sink is about to commit these events.
+    Intent { sink: String, destination: Destination, checkpoint: Checkpoint, proposal: Proposal },
+    /// How the open intent ended.
+    Settle { sink: String, number: u64, outcome: Outcome },
     /// Events that a sink delivered without an intent, or only counts.
-    Release {
-        sink: String,
-        spans: Vec<Span>,
-        counts: Counts,
-    },
+    Release { sink: String, spans: Vec<Span>, counts: Counts },
     /// The open intent gives up its events.
-    HandOver {
-        sink: String,
-    },
+    HandOver { sink: String },
     /// Events that damage has destroyed.
-    Lost {
-        events: Range<u64>,
-    },
+    Lost { events: Range<u64> },
     /// Changes nothing. As the last frame of a clean stop it vouches for the sync of all before it.
     Closed,
 }
@@ -107,9 +85,8 @@ impl Summary {
                 self.sinks.entry(sink).or_default().counts.add_all(&counts);
             }
             Record::HandOver { sink } => {
-                if let Some((checkpoint, proposal)) =
-                    self.sinks.get_mut(&sink).and_then(|sink| sink.open.as_mut())
-                {
+                let open = self.sinks.get_mut(&sink).and_then(|sink| sink.open.as_mut());
+                if let Some((checkpoint, proposal)) = open {
                     // Whoever takes the events next counts them. If this intent commits too, they are repeats.
                     let handed = checkpoint.spans.drain(..).map(|span| span.end - span.start).sum();
                     proposal.counts = Counts::of(Repeat::Possible, handed);
@@ -152,10 +129,8 @@ impl Summary {
 
     /// The events of a sink's open intent.
     pub fn intended(&self, sink: &str) -> &[Span] {
-        self.sinks
-            .get(sink)
-            .and_then(|sink| sink.open.as_ref())
-            .map_or(&[], |(checkpoint, _)| &checkpoint.spans)
+        let open = self.sinks.get(sink).and_then(|sink| sink.open.as_ref());
+        open.map_or(&[], |(checkpoint, _)| &checkpoint.spans)
     }
 
     /// The events that are neither done nor bound to an intent.

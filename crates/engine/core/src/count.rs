@@ -1,6 +1,7 @@
 //! What a count means.
 //!
-//! The ledger, the metrics and the alerts go by a count's type. Its name is only what users read.
+//! The ledger, the metrics and the alerts go by a count's type. Its name is what users read, and a channel's log
+//! stores it, so no name may change.
 
 mod spelling;
 
@@ -14,22 +15,29 @@ use serde::{Deserialize, Serialize};
 pub type Label = Cow<'static, str>;
 
 /// Something that is counted. It is displayed as the name that users see.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Count {
     /// Events that came or went, as a term of one of the ledger's sums.
+    #[strum(to_string = "{0}")]
     Fate(Fate),
     /// Data that is known to be gone, shown as `lost_LABEL`. The label is the unit or the cause.
+    #[strum(to_string = "lost_{0}")]
     Loss(Label),
     /// Data that may be gone, where nobody can tell. The label is its whole name.
+    #[strum(to_string = "{0}")]
     PossibleLoss(Label),
     /// Events that came or went a second time.
+    #[strum(to_string = "{0}_repeats")]
     Repeat(Repeat),
     /// A plain figure, which says nothing about whether data is complete. The label is its whole name.
+    #[strum(to_string = "{0}")]
     Figure(Label),
     /// The fate of events that a sink's interceptors made, such as a window's totals. No channel held them, so they
     /// are in none of the sums.
+    #[strum(to_string = "results_{0}")]
     Results(Fate),
     /// A plain figure of a stateful interceptor, which counts only if its checkpoint commits.
+    #[strum(to_string = "{0}")]
     Noted(Label),
 }
 
@@ -42,27 +50,35 @@ pub enum Count {
 /// Read + ReplayedFrom + AddedBy = Accepted + DroppedBy + DeadLetteredIn + Dropped + RoutedElsewhere
 ///                                 + SkippedOptional (that channel) + Count::OVERSIZED
 /// ```
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum Fate {
-    /// The source handed them over, and the channel had not seen them.
+    /// The source read them, and the channel had not seen them.
     Read,
     /// They came back to a source's interceptors from the dead letters of this channel.
+    #[strum(to_string = "replayed_from_{0}")]
     ReplayedFrom(String),
     /// This interceptor returned more events than it got.
+    #[strum(to_string = "added_by_{0}")]
     AddedBy(String),
     /// The channel stored them.
     Accepted,
     /// The selector gave them only to other channels.
     RoutedElsewhere,
     /// They went past this optional channel, which was full.
+    #[strum(to_string = "dropped_optional_{0}")]
     SkippedOptional(String),
     /// A source's interceptor rejected them, and this channel's dead letters have them.
+    #[strum(to_string = "dead_lettered_in_{0}")]
     DeadLetteredIn(String),
     /// This interceptor removed them.
+    #[strum(to_string = "dropped_by_{0}")]
     DroppedBy(String),
     /// A rule of the selector or the sink removed them, such as `unrouted` or `empty`.
+    #[strum(to_string = "dropped_{0}")]
     Dropped(Label),
     /// This interceptor took them in, to deliver totals in their place.
+    #[strum(to_string = "merged_by_{0}")]
     MergedBy(String),
     /// A sink or one of its interceptors rejected them.
     DeadLettered,
@@ -78,7 +94,8 @@ impl Fate {
 }
 
 /// What became of a second copy.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum Repeat {
     /// It was recognised, and went no further.
     Ignored,

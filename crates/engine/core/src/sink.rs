@@ -26,7 +26,6 @@
 
 mod adapter;
 pub mod marker;
-mod plan;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

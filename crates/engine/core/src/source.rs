@@ -1,6 +1,6 @@
 //! The contract of a source.
 //!
-//! A source hands over [`Put`]s and the runtime does the rest: interceptors, selection, cutting to
+//! A source returns [`Put`]s and the runtime does the rest: interceptors, selection, cutting to
 //! fit, waiting for room, and ignoring what a channel already holds.
 //!
 //! A source that can read its input again divides it into *streams*, each of which arrives in order
@@ -33,7 +33,7 @@ pub trait Source: Send {
     fn on_safe(&mut self, _receipt: u64) {}
 
     /// Asks the source to take no new input. It is polled until it returns anything but a put, so
-    /// that it can hand over what it has read and cannot read again. A source that can read
+    /// that it can return what it has read and cannot read again. A source that can read
     /// everything again is not polled after this, unless it [has begun a rescue](Self::begin_rescue).
     fn stop(&mut self) {}
 
@@ -108,13 +108,13 @@ pub type StreamName = String;
 /// A place in a stream.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
-    /// Everything below this has been handed over, and nothing from it on.
+    /// Everything below this has been put, and nothing from it on.
     pub position: u64,
     /// What else the source needs in order to continue: a [`Stored`](crate::stored::Stored) value.
     pub state: Vec<u8>,
 }
 
-/// One hand-over from a source.
+/// What a source gives the runtime in one step.
 #[derive(Debug, Default)]
 pub struct Put {
     /// The events, if any.

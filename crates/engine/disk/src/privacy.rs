@@ -2,7 +2,7 @@
 //!
 //! The process's umask cannot do this, because the same process publishes output for others to read.
 
-use std::fs::{self, Metadata, Permissions};
+use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -17,36 +17,25 @@ pub(crate) fn make_private(dir: &Path, is_ours: &dyn Fn(&str) -> bool) -> io::Re
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         if entry.file_name().to_str().is_some_and(is_ours) {
-            outcome = outcome.and(close_entry(&entry.path()));
+            match close(&entry.path()) {
+                // A compaction may remove files meanwhile.
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                closed => outcome = outcome.and(closed),
+            }
         }
     }
     outcome
 }
 
-fn close_entry(path: &Path) -> io::Result<()> {
-    let outcome = fs::symlink_metadata(path).and_then(|metadata| {
-        if metadata.is_dir() {
-            close(path, &metadata).and(make_private(path, &|_| true))
-        } else if metadata.is_file() {
-            close(path, &metadata)
-        } else {
-            // A link leads to something that the user has put in place.
-            Ok(())
-        }
-    });
-    match outcome {
-        // A compaction may remove files meanwhile.
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        outcome => outcome,
-    }
-}
-
-fn close(path: &Path, metadata: &Metadata) -> io::Result<()> {
+fn close(path: &Path) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(path)?;
     let mode = metadata.permissions().mode();
-    if mode & OTHERS == 0 {
-        return Ok(());
+    let mut outcome = Ok(());
+    // A link is left alone, since it leads to something that the user has put in place.
+    if (metadata.is_dir() || metadata.is_file()) && mode & OTHERS != 0 {
+        outcome = fs::set_permissions(path, Permissions::from_mode(mode & !OTHERS));
     }
-    fs::set_permissions(path, Permissions::from_mode(mode & !OTHERS))
+    if metadata.is_dir() { outcome.and(make_private(path, &|_| true)) } else { outcome }
 }
 
 #[cfg(test)]

@@ -41,6 +41,7 @@ struct Inode {
     synced: Vec<u8>,
 }
 
+#[derive(Default)]
 struct Machine {
     rng: fastrand::Rng,
     inodes: Vec<Inode>,
@@ -48,7 +49,7 @@ struct Machine {
     synced_names: BTreeMap<PathBuf, Node>,
     unsynced_names: Vec<NameChange>,
     reserved: BTreeMap<PathBuf, u64>,
-    capacity: u64,
+    capacity: Option<u64>,
     locks: BTreeSet<PathBuf>,
     /// Counts kills and power cuts. A handle from an earlier life is dead.
     life: u64,
@@ -63,22 +64,9 @@ impl SimDisk {
     /// An empty disk.
     pub fn new(seed: u64) -> Self {
         let root = BTreeMap::from([(PathBuf::from("/"), Node::Dir)]);
-        Self(Arc::new(Mutex::new(Machine {
-            rng: fastrand::Rng::with_seed(seed),
-            inodes: Vec::new(),
-            names: root.clone(),
-            synced_names: root,
-            unsynced_names: Vec::new(),
-            reserved: BTreeMap::new(),
-            capacity: u64::MAX,
-            locks: BTreeSet::new(),
-            life: 0,
-            halted: false,
-            fault: None,
-            sync_sites: BTreeSet::new(),
-            skipped_site: None,
-            trace: Vec::new(),
-        })))
+        let rng = fastrand::Rng::with_seed(seed);
+        let machine = Machine { rng, names: root.clone(), synced_names: root, ..Machine::default() };
+        Self(Arc::new(Mutex::new(machine)))
     }
 
     /// Lets `calls` more changes to the disk succeed, then causes `fault`. `None` calls it off.
@@ -126,7 +114,7 @@ impl SimDisk {
 
     /// Sets the size of the disk.
     pub fn set_capacity(&self, bytes: u64) {
-        self.0.lock().capacity = bytes;
+        self.0.lock().capacity = Some(bytes);
     }
 
     /// The contents of every file under `dir`, as a reader sees them now.
@@ -239,14 +227,16 @@ impl Machine {
     }
 
     fn free_bytes(&self) -> u64 {
-        if self.capacity == u64::MAX {
-            return u64::MAX;
+        let Some(capacity) = self.capacity else { return u64::MAX };
+        let files = self.names.values().map(|node| self.size(*node));
+        capacity.saturating_sub(files.chain(self.reserved.values().copied()).sum())
+    }
+
+    fn size(&self, node: Node) -> u64 {
+        match node {
+            Node::File(inode) => self.inodes[inode].written.len() as u64,
+            Node::Dir => 0,
         }
-        let size = |node: &Node| {
-            if let Node::File(inode) = node { self.inodes[*inode].written.len() as u64 } else { 0 }
-        };
-        self.capacity
-            .saturating_sub(self.names.values().map(size).chain(self.reserved.values().copied()).sum())
     }
 
     fn honours_sync(&mut self, caller: &Location<'_>) -> bool {
@@ -283,10 +273,7 @@ impl Disk for SimDisk {
 
     fn size(&self, path: &Path) -> io::Result<Option<u64>> {
         let machine = self.alive()?;
-        Ok(machine.names.get(path).map(|node| match node {
-            Node::File(inode) => machine.inodes[*inode].written.len() as u64,
-            Node::Dir => 0,
-        }))
+        Ok(machine.names.get(path).map(|node| machine.size(*node)))
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn Appender>> {
@@ -333,10 +320,9 @@ impl Disk for SimDisk {
         machine.dir(dir)?;
         if machine.honours_sync(Location::caller()) {
             let inside = |change: &mut NameChange| change.iter().any(|(path, _)| path.parent() == Some(dir));
-            machine
-                .unsynced_names
-                .extract_if(.., inside)
-                .for_each(|change| apply(&mut machine.synced_names, &change));
+            for change in machine.unsynced_names.extract_if(.., inside) {
+                apply(&mut machine.synced_names, &change);
+            }
         }
         Ok(())
     }

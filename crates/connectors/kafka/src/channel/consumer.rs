@@ -95,10 +95,8 @@ impl Lease for TopicLease {
     }
 
     fn intend(self: Box<Self>, to: &Destination, mut proposal: Proposal) -> Result<Box<dyn OpenIntent>> {
-        proposal
-            .prepared
-            .changes
-            .extend(self.held.taken.changes(&self.held.subscriber.group.subscription.group)?);
+        let group = &self.held.subscriber.group.subscription.group;
+        proposal.prepared.changes.extend(self.held.taken.changes(group)?);
         let journal = self.journal.intend(to, proposal)?;
         Ok(self.held.into_intent(journal))
     }

@@ -71,10 +71,6 @@ pub struct Subscriber {
 }
 
 impl Group {
-    pub fn new(journal: Box<dyn Channel>, subscription: Arc<Subscription>) -> Self {
-        Self { journal, subscription, tally: Tally::default(), state: Mutex::default() }
-    }
-
     pub fn gauges(&self) -> Vec<Gauge> {
         self.state.lock().members.values().map(|member| *member.gauge.lock()).collect()
     }
@@ -88,12 +84,7 @@ impl Group {
                 return Ok(None);
             }
         }
-        let mut known = progress::delivered(records.values(), &self.subscription.group)?;
-        for (partition, reached) in &state.reached {
-            let offset = known.entry(partition.clone()).or_default();
-            *offset = *reached.max(offset);
-        }
-        Ok(Some(known))
+        progress::delivered(&records, &self.subscription.group, state.reached.clone()).map(Some)
     }
 }
 

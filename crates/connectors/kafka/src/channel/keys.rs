@@ -79,8 +79,9 @@ fn configure(settings: &mut Settings) -> ChannelPlan {
     let open_journal = local.open.clone();
     let open = move |context: ChannelContext| {
         let writer = writer_name(&context.name);
-        let group = Arc::new(Group::new(open_journal(context)?, subscription.clone()));
-        Ok(Box::new(KafkaChannel { group, writer }) as _)
+        let (journal, subscription) = (open_journal(context)?, subscription.clone());
+        let group = Group { journal, subscription, tally: Default::default(), state: Default::default() };
+        Ok(Box::new(KafkaChannel { group: Arc::new(group), writer }) as _)
     };
     ChannelPlan { broker: Some(broker), open: Arc::new(open), ..local }
 }

@@ -81,10 +81,8 @@ impl Taken {
         let mut changes = Changes::from([(TAKEN.to_owned(), Some(self.to_bytes()?))]);
         changes.insert(EVENTS.to_owned(), Some(SpanEvents(self.events.clone()).to_bytes()?));
         for (partition, end) in self.ends() {
-            changes.insert(
-                format!("{RESERVED}{group}/{}", partition.stream()),
-                Some(Delivered(end).to_bytes()?),
-            );
+            let key = format!("{RESERVED}{group}/{}", partition.stream());
+            changes.insert(key, Some(Delivered(end).to_bytes()?));
         }
         Ok(changes)
     }
@@ -98,10 +96,10 @@ impl Taken {
     }
 }
 
-/// How far this agent's sinks have committed, as members of `group`.
-pub fn delivered<'a>(records: impl Iterator<Item = &'a SinkRecord>, group: &str) -> Result<Offsets> {
-    let (mut offsets, prefix) = (Offsets::new(), format!("{RESERVED}{group}/"));
-    for (key, value) in records.flat_map(|record| &record.state) {
+/// Raises `offsets` to what this agent's sinks have committed, as members of `group`.
+pub fn delivered(sinks: &BTreeMap<String, SinkRecord>, group: &str, mut offsets: Offsets) -> Result<Offsets> {
+    let prefix = format!("{RESERVED}{group}/");
+    for (key, value) in sinks.values().flat_map(|record| &record.state) {
         if let Some(partition) = key.strip_prefix(&prefix).and_then(Partition::of_stream) {
             let offset = offsets.entry(partition).or_default();
             *offset = Delivered::from_bytes(value)?.0.max(*offset);

@@ -90,17 +90,21 @@ impl Cluster {
 
     /// The one message for a cluster that does not answer. It stays the same while the cause does,
     /// so that the runtime does not log it again.
-    pub fn unreachable(&self, witness: &Witness) -> Error {
-        let cause = witness.0.lock().clone().unwrap_or_else(|| "no broker answers".to_owned());
+    pub fn unreachable<T>(&self, witness: &Witness<T>) -> Error {
+        let cause = witness.cause.lock().clone().unwrap_or_else(|| "no broker answers".to_owned());
         ErrorKind::Server.retry(format!("cannot reach Kafka at {}: {cause}", self.servers))
     }
 }
 
 /// Keeps the reason why a client's last connection failed, which its calls report only as a timeout.
 #[derive(Default)]
-pub struct Witness(Mutex<Option<String>>);
+pub struct Witness<T = ()> {
+    cause: Mutex<Option<String>>,
+    /// What the client's other callbacks note.
+    pub notes: T,
+}
 
-impl ClientContext for Witness {
+impl<T: Send + Sync> ClientContext for Witness<T> {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka {facility}: {}", printable(message));
     }
@@ -109,7 +113,7 @@ impl ClientContext for Witness {
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
             // Without the name of the connection before it, and the timings after it.
             let reason = reason.split_once("/bootstrap: ").map_or(reason, |(_, rest)| rest);
-            *self.0.lock() = reason.split(" (after ").next().map(printable);
+            *self.cause.lock() = reason.split(" (after ").next().map(printable);
         }
     }
 }

@@ -135,10 +135,8 @@ fn sasl(settings: &mut Settings, prefix: &str, is_on: bool, properties: &mut Pro
                 Some((keytab, principal)) => {
                     let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
                     set("sasl.kerberos.principal", principal);
-                    set(
-                        "sasl.kerberos.kinit.cmd",
-                        &format!("kinit -k -t {} {}", quoted(keytab), quoted(principal)),
-                    )
+                    let command = format!("kinit -k -t {} {}", quoted(keytab), quoted(principal));
+                    set("sasl.kerberos.kinit.cmd", &command)
                 }
                 None => set("sasl.kerberos.min.time.before.relogin", "0"),
             };

@@ -143,11 +143,8 @@ pub fn configure(
             Verdict::Common(name, value) => (&mut *common, name, value),
             Verdict::Own(name, value) => (&mut own, name, value),
             Verdict::Managed => {
-                settings.report(
-                    Severity::Notice,
-                    &key,
-                    format!("{key} has no effect: Tailrace sees to that"),
-                );
+                let message = format!("{key} has no effect: Tailrace sees to that");
+                settings.report(Severity::Notice, &key, message);
                 continue;
             }
             Verdict::Refused => {

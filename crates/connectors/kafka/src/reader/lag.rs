@@ -7,6 +7,7 @@ use rdkafka::consumer::Consumer;
 use tailrace_core::Result;
 
 use super::{Partition, Reader, SURVEY};
+use crate::client::ANSWER;
 
 /// How often the lag is worked out, and how long it may hold up reading once in a survey.
 const LAG_EVERY: Duration = Duration::from_millis(100);
@@ -19,7 +20,7 @@ impl Reader {
         {
             return Ok(None);
         }
-        let ends = self.surveyor.offsets(self.owned.keys(), Offset::End)?;
+        let ends = self.surveyor.offsets(self.owned.keys(), Offset::End, ANSWER)?;
         Ok(Some(self.unread(self.owned.keys().zip(&ends))?))
     }
 
@@ -27,7 +28,7 @@ impl Reader {
     /// while nothing is read, as behind a full channel.
     pub fn known_lag(&self) -> Option<u64> {
         if self.known_lag.get().1.elapsed() >= SURVEY {
-            let ends = self.surveyor.offsets_within(self.owned.keys(), Offset::End, LAG_PATIENCE).ok();
+            let ends = self.surveyor.offsets(self.owned.keys(), Offset::End, LAG_PATIENCE).ok();
             self.note_lag(ends.as_ref().map(|ends| self.owned.keys().zip(ends).collect()));
         }
         self.known_lag.get().0
@@ -36,7 +37,7 @@ impl Reader {
     /// Only monitoring wants this, so it waits little, and leaves a failure for the fetch to report.
     pub(super) fn measure_lag(&mut self, is_survey_due: bool) {
         if is_survey_due || !self.ends.keys().eq(self.owned.keys()) {
-            let ends = self.surveyor.offsets_within(self.owned.keys(), Offset::End, LAG_PATIENCE);
+            let ends = self.surveyor.offsets(self.owned.keys(), Offset::End, LAG_PATIENCE);
             let mut ends = ends.unwrap_or_default().into_iter();
             self.ends = self.owned.keys().map(|partition| (partition.clone(), ends.next())).collect();
         } else if self.known_lag.get().1.elapsed() < LAG_EVERY {

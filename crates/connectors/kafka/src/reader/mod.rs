@@ -101,12 +101,10 @@ impl Reader {
                 return Err(ErrorKind::Server.retry(format!("topic {topic} has been {change}")));
             }
         }
-        let missing: Vec<_> = match &self.subscription.topics {
-            Topics::Named(names) => {
-                names.iter().filter(|name| !topics.contains_key(*name)).cloned().collect()
-            }
-            Topics::Matching(_) => Vec::new(),
-        };
+        let mut missing = Vec::new();
+        if let Topics::Named(names) = &self.subscription.topics {
+            missing.extend(names.iter().filter(|name| !topics.contains_key(*name)));
+        }
         self.next_survey = Instant::now() + if missing.is_empty() { SURVEY } else { SURVEY / 5 };
         let names: Vec<_> = topics.into_keys().collect();
         if self.subscribed.as_ref() != Some(&names) {
@@ -217,8 +215,10 @@ impl Reader {
                 let builder = decoding.builder(partition.stream(), topic, number);
                 runs.push((partition, builder));
             }
-            malformed +=
-                runs.last_mut().map_or(0, |(_, builder)| u64::from(!decoding.push(&record, builder)));
+            if let Some((_, builder)) = runs.last_mut() {
+                let is_well_formed = decoding.push(&record, builder);
+                malformed += u64::from(!is_well_formed);
+            }
             bytes += record.payload_len() + record.key_len() + 64;
         }
         if malformed > 0 && self.tally.get(Count::figure("malformed")) == 0 {
@@ -254,15 +254,8 @@ fn end_of(batch: &Batch) -> Option<u64> {
 /// Whether librdkafka gets over this by itself, or the next survey reports it better.
 pub fn passes(cause: &KafkaError) -> bool {
     use RDKafkaErrorCode::*;
-    matches!(
-        cause,
-        KafkaError::MessageConsumption(
-            BrokerTransportFailure
-                | AllBrokersDown
-                | Resolve
-                | OperationTimedOut
-                | PollExceeded
-                | UnknownTopicOrPartition
-        )
-    )
+    let KafkaError::MessageConsumption(code) = cause else { return false };
+    let is_out_of_reach =
+        matches!(code, BrokerTransportFailure | AllBrokersDown | Resolve | OperationTimedOut);
+    is_out_of_reach || matches!(code, PollExceeded | UnknownTopicOrPartition)
 }

@@ -27,11 +27,8 @@ impl Partition {
     /// Reads what [`Self::stream`] wrote.
     pub fn of_stream(name: &str) -> Option<Self> {
         let [topic, id, number] = name.split(':').collect::<Vec<_>>()[..] else { return None };
-        Some(Self {
-            topic: topic.to_owned(),
-            id: u128::from_str_radix(id, 16).ok()?,
-            number: number.parse().ok()?,
-        })
+        let id = u128::from_str_radix(id, 16).ok()?;
+        Some(Self { topic: topic.to_owned(), id, number: number.parse().ok()? })
     }
 }
 

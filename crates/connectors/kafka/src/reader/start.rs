@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
-use tailrace_core::{Error, ErrorKind, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use super::member::{self, Decision};
 use super::zookeeper::ZooKeeper;
@@ -56,27 +56,27 @@ impl Reader {
                     .map_err(|error| error.within("to start without old offsets, remove zookeeperConnect"));
                 of_group = session.insert(opened?).offset(group, partition)?;
             }
-            let edge = |edge| {
-                Ok::<_, Error>(self.surveyor.offsets([partition].into_iter(), edge)?.pop().unwrap_or(0))
-            };
             let first = committed.find_partition(&partition.topic, 0);
             let is_late = !known.is_empty()
                 || first.is_some_and(|first| matches!(first.offset(), Offset::Offset(_)))
                 || first_topics.get().is_some_and(|topics| !topics.contains(&partition.topic));
-            let offset = match (of_group.max(own), reset) {
-                (Some(offset), _) => offset,
+            if let Some(offset) = of_group.max(own) {
+                offsets.insert(partition.clone(), offset);
+                continue;
+            }
+            let edge = match reset {
                 // `latest` is for a group's first start. All of a later partition is news.
-                _ if is_stale || same_topic.next().is_some() => edge(Offset::Beginning)?,
-                (None, Reset::Earliest) => edge(Offset::Beginning)?,
-                (None, Reset::Latest) if is_late => edge(Offset::Beginning)?,
-                (None, Reset::Latest) => edge(Offset::End)?,
-                (None, Reset::Refuse) => {
+                _ if is_stale || same_topic.next().is_some() => Offset::Beginning,
+                Reset::Latest if !is_late => Offset::End,
+                Reset::Latest | Reset::Earliest => Offset::Beginning,
+                Reset::Refuse => {
                     let why =
                         format!("group {group} has no offset for {partition}, and auto.offset.reset is none");
                     return Err(ErrorKind::Server.retry(why));
                 }
             };
-            offsets.insert(partition.clone(), offset);
+            let mut found = self.surveyor.offsets([partition].into_iter(), edge, ANSWER)?;
+            offsets.insert(partition.clone(), found.pop().unwrap_or(0));
         }
         Ok(offsets)
     }
@@ -84,8 +84,8 @@ impl Reader {
     /// Reads gained partitions from these offsets, or owned ones again, and returns where it really
     /// starts: later, if retention has deleted those records.
     pub fn start(&mut self, mut offsets: Offsets) -> Result<Offsets> {
-        let firsts = self.surveyor.offsets(offsets.keys(), Offset::Beginning)?;
-        let ends = self.surveyor.offsets(offsets.keys(), Offset::End)?;
+        let firsts = self.surveyor.offsets(offsets.keys(), Offset::Beginning, ANSWER)?;
+        let ends = self.surveyor.offsets(offsets.keys(), Offset::End, ANSWER)?;
         self.refuse_truncated(&offsets, ends)?;
         for ((partition, offset), first) in
             offsets.iter_mut().zip(firsts).filter(|((_, offset), first)| **offset < *first)

@@ -8,14 +8,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::{Offset, TopicPartitionList};
 use tailrace_core::settings::Settings;
 use tailrace_core::{Error, Result};
 use tailrace_java::Regex;
 
-use super::Partition;
+use super::{Partition, list};
 use crate::client::{ANSWER, Cluster, Role, Witness, topic_ids};
 use crate::decode::Decoding;
 
@@ -101,14 +101,11 @@ pub struct Surveyor {
 impl Surveyor {
     pub fn open(cluster: &Cluster) -> Result<Self> {
         // A transaction that has just committed still looks open for a moment, so count its records.
-        let client = cluster
-            .bare_config()?
-            .set("isolation.level", "read_uncommitted")
-            .create_with_context(Witness::default());
-        Ok(Self {
-            cluster: cluster.clone(),
-            client: client.map_err(|cause| cluster.error("start a client", cause))?,
-        })
+        let mut config = cluster.bare_config()?;
+        let client =
+            config.set("isolation.level", "read_uncommitted").create_with_context(Witness::default());
+        let client = client.map_err(|cause| cluster.error("start a client", cause))?;
+        Ok(Self { cluster: cluster.clone(), client })
     }
 
     /// The ids of those topics that exist.
@@ -145,22 +142,10 @@ impl Surveyor {
         &self,
         partitions: impl Iterator<Item = &'a Partition> + Clone,
         edge: Offset,
-    ) -> Result<Vec<u64>> {
-        self.offsets_within(partitions, edge, ANSWER)
-    }
-
-    /// Like [`Self::offsets`], for a caller that would sooner do without than wait long.
-    pub fn offsets_within<'a>(
-        &self,
-        partitions: impl Iterator<Item = &'a Partition> + Clone,
-        edge: Offset,
         patience: Duration,
     ) -> Result<Vec<u64>> {
         let failed = |cause| self.cluster.error("list offsets", cause);
-        let mut list = TopicPartitionList::new();
-        for partition in partitions.clone() {
-            list.add_partition_offset(&partition.topic, partition.number, edge).map_err(failed)?;
-        }
+        let mut list = list(partitions.clone().map(|partition| (partition, edge)));
         if list.count() > 0 {
             list = self.client.offsets_for_times(list, patience).map_err(failed)?;
         }

@@ -58,22 +58,16 @@ impl ZooKeeper {
             }
         }
         if servers.is_empty() {
-            return Err(
-                ErrorKind::Server.retry(format!("ZooKeeper at {} lists no {protocol} broker", self.address))
-            );
+            let why = format!("ZooKeeper at {} lists no {protocol} broker", self.address);
+            return Err(ErrorKind::Server.retry(why));
         }
         Ok(servers.join(","))
     }
 
     /// The offset that an old consumer group left.
-    pub fn offset(
-        &mut self,
-        group: &str,
-        Partition { topic, number, .. }: &Partition,
-    ) -> Result<Option<u64>> {
-        Ok(self
-            .text(&format!("/consumers/{group}/offsets/{topic}/{number}"))?
-            .and_then(|text| text.trim().parse().ok()))
+    pub fn offset(&mut self, group: &str, partition: &Partition) -> Result<Option<u64>> {
+        let path = format!("/consumers/{group}/offsets/{}/{}", partition.topic, partition.number);
+        Ok(self.text(&path)?.and_then(|text| text.trim().parse().ok()))
     }
 
     fn text(&mut self, path: &str) -> Result<Option<String>> {
@@ -83,23 +77,17 @@ impl ZooKeeper {
     /// The body of the reply, if the node exists.
     fn read(&mut self, operation: i32, path: &str) -> Result<Option<Vec<u8>>> {
         let path = format!("{}{path}", self.root);
-        let reply = self.exchange(
-            &[&1i32.to_be_bytes()[..], &operation.to_be_bytes(), &sized(path.as_bytes()), &[0]].concat(),
-        );
-        let doing = || format!("cannot read {path} from ZooKeeper at {}", self.address);
-        let reply = reply.context(doing)?;
+        let request = [&1i32.to_be_bytes()[..], &operation.to_be_bytes(), &sized(path.as_bytes()), &[0]];
+        let doing = format!("cannot read {path} from ZooKeeper at {}", self.address);
+        let reply = self.exchange(&request.concat()).context(|| &doing)?;
         // The request's number and a transaction id come first.
-        match reply
-            .get(12..)
-            .and_then(|rest| rest.split_first_chunk())
-            .map(|(code, body)| (i32::from_be_bytes(*code), body))
-        {
-            Some((0, body)) => Ok(Some(body.to_vec())),
-            Some((NO_NODE, _)) => Ok(None),
-            Some((code, _)) => {
-                Err(ErrorKind::Server.retry(format!("{}: it answers with error {code}", doing())))
-            }
-            None => Err(ErrorKind::Server.retry(format!("{}: its reply is cut short", doing()))),
+        let Some((code, body)) = reply.get(12..).and_then(|rest| rest.split_first_chunk()) else {
+            return Err(ErrorKind::Server.retry(format!("{doing}: its reply is cut short")));
+        };
+        match i32::from_be_bytes(*code) {
+            0 => Ok(Some(body.to_vec())),
+            NO_NODE => Ok(None),
+            code => Err(ErrorKind::Server.retry(format!("{doing}: it answers with error {code}"))),
         }
     }
 

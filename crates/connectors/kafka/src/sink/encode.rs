@@ -118,9 +118,8 @@ impl Encoding {
         let mut headers = None;
         for (name, key) in &self.copied {
             if let Some(value) = binary::header(event, name) {
-                headers = Some(
-                    headers.unwrap_or_else(OwnedHeaders::new).insert(Header { key, value: Some(&*value) }),
-                );
+                let header = Header { key, value: Some(&*value) };
+                headers = Some(headers.unwrap_or_else(OwnedHeaders::new).insert(header));
             }
         }
         if self.flume_format {
@@ -128,14 +127,8 @@ impl Encoding {
             put_event(&mut self.value, event);
         }
         let value = if self.flume_format { &self.value } else { event.body() };
-        Ok(Record {
-            topic,
-            partition,
-            key: binary::header(event, "key"),
-            value,
-            timestamp: timestamp.transpose()?,
-            headers,
-        })
+        let key = binary::header(event, "key");
+        Ok(Record { topic, partition, key, value, timestamp: timestamp.transpose()?, headers })
     }
 }
 

@@ -17,7 +17,7 @@ use tailrace_core::{Context, Error, ErrorKind, Result};
 
 use super::Config;
 use super::producer::Producer;
-use crate::client::{Cluster, Witness, dismiss};
+use crate::client::{Witness, dismiss};
 
 /// How long the transaction coordinator may take over one step.
 const STEP: Duration = Duration::from_secs(15);
@@ -33,7 +33,6 @@ pub struct Lane {
     /// Whether a transaction has begun.
     pub is_open: bool,
     pub producer: Producer,
-    cluster: Cluster,
     topic: String,
     group: Arc<ConsumerGroupMetadata>,
     written: Instant,
@@ -42,7 +41,7 @@ pub struct Lane {
 impl Lane {
     /// `topic` is the one that the marker is filed under.
     pub fn open(config: &Config, name: String, topic: &str) -> Result<Self> {
-        let cluster = config.cluster.clone();
+        let cluster = &config.cluster;
         let mut settings = cluster.config()?;
         // Records may wait as long as their transaction.
         settings
@@ -53,14 +52,12 @@ impl Lane {
         // A client that bootstraps again after an outage can wait for ever for a coordinator that it has
         // dropped. A lane has no need to: after a failure the next one starts from the bootstrap servers.
         settings.set("metadata.recovery.strategy", "none");
-        let producer = Producer::open(&cluster, settings, &config.learned, topic)?;
+        let producer = Producer::open(cluster, settings, &config.learned, topic)?;
         let failed = |cause| cluster.error(format!("take over transaction {name}"), cause);
         producer.client.init_transactions(STEP).map_err(failed)?;
         if producer.width(topic)? == 0 {
-            return Err(cluster.error(
-                format!("keep a marker under topic {topic}"),
-                "it does not exist, or this client may not see it",
-            ));
+            let why = "it does not exist, or this client may not see it";
+            return Err(cluster.error(format!("keep a marker under topic {topic}"), why));
         }
 
         // Only with read_committed does the answer wait for a commit that is still being applied.
@@ -84,7 +81,7 @@ impl Lane {
             .map(Arc::new)
             .ok_or_else(|| ErrorKind::Server.retry(format!("cannot name group {name}")))?;
         let (topic, written) = (topic.to_owned(), Instant::now());
-        Ok(Self { name, stored, producer, cluster, topic, group, is_open: false, written })
+        Ok(Self { name, stored, producer, topic, group, is_open: false, written })
     }
 
     /// Starts a transaction unless one is open.
@@ -142,7 +139,7 @@ impl Lane {
     }
 
     fn failed(&self, doing: &str, cause: impl Display) -> Error {
-        self.cluster.error(format!("{doing} transaction {}", self.name), cause)
+        self.producer.cluster.error(format!("{doing} transaction {}", self.name), cause)
     }
 }
 
@@ -159,7 +156,11 @@ fn a_marker_whose_coordinator_is_never_found_fails() {
     kafka.create_topic("t", 1, 1).unwrap();
     let mut settings = tailrace_core::settings::Settings::default();
     let config = Config {
-        cluster: Cluster::configure(&mut settings, &kafka.bootstrap_servers(), crate::client::Role::Producer),
+        cluster: crate::client::Cluster::configure(
+            &mut settings,
+            &kafka.bootstrap_servers(),
+            crate::client::Role::Producer,
+        ),
         encoding: super::Encoding::default(),
         prefix: Default::default(),
         marker_topic: "t".into(),

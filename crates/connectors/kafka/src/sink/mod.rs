@@ -79,10 +79,8 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     for key in ["serializer.class", "key.serializer.class"] {
         settings.no_effect(key, "keys and values are sent as they are");
     }
-    settings.no_effect(
-        "metadata.broker.list",
-        "Flume's sink does not read it either; use kafka.bootstrap.servers",
-    );
+    let why = "Flume's sink does not read it either; use kafka.bootstrap.servers";
+    settings.no_effect("metadata.broker.list", why);
     if let Some(header) = &encoding.topic_header {
         warn_of_inherited_topic(settings, header);
     }

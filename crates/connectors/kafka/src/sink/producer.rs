@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, Message};
+use rdkafka::{ClientConfig, Message};
 use tailrace_core::{Error, Result};
 
 use super::encode::Record;
@@ -18,16 +17,12 @@ use crate::client::{ANSWER, Cluster, Witness, hurry, topic_ids};
 /// librdkafka's `batch.size`.
 const BATCH_BYTES: usize = 1_000_000;
 
-#[derive(Default)]
-pub struct Reports {
-    witness: Witness,
-    /// The first record that was not delivered: its topic, and why.
-    failure: Mutex<Option<(String, KafkaError)>>,
-}
+/// Notes the first record that was not delivered: its topic, and why.
+type Reports = Witness<Mutex<Option<(String, KafkaError)>>>;
 
 pub struct Producer {
     pub client: Arc<BaseProducer<Reports>>,
-    cluster: Cluster,
+    pub cluster: Cluster,
     learned: Arc<Learned>,
     /// What was known when this producer was made.
     limits: BTreeMap<String, Limits>,
@@ -54,12 +49,9 @@ impl Producer {
             let stated = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(BATCH_BYTES);
             config.set("batch.size", smallest.saturating_sub(OVERHEAD).clamp(1, stated.max(1)).to_string());
         }
-        let client = config
-            .create_with_context(Reports::default())
-            .map(Arc::new)
-            .map_err(|cause| cluster.error("start a producer", cause))?;
+        let client = config.create_with_context(Reports::default());
         let producer = Self {
-            client,
+            client: Arc::new(client.map_err(|cause| cluster.error("start a producer", cause))?),
             cluster: cluster.clone(),
             learned: learned.clone(),
             limits,
@@ -75,7 +67,7 @@ impl Producer {
     pub fn width(&self, topic: &str) -> Result<usize> {
         let metadata = self.client.client().fetch_metadata(Some(topic), ANSWER).map_err(|_| {
             self.client.poll(Duration::from_millis(10));
-            self.cluster.unreachable(&self.client.context().witness)
+            self.cluster.unreachable(self.client.context())
         })?;
         let usable = metadata.topics().iter().filter(|topic| topic.error().is_none());
         Ok(usable.map(|topic| topic.partitions().len()).sum())
@@ -87,7 +79,7 @@ impl Producer {
             return Ok(*known);
         }
         let found = topic_ids(self.client.client(), &[topic.to_owned()])
-            .ok_or_else(|| self.cluster.unreachable(&self.client.context().witness))?;
+            .ok_or_else(|| self.cluster.unreachable(self.client.context()))?;
         let is_here = match found.first() {
             Some((_, Ok(found))) => *found == id,
             Some((_, Err(RDKafkaErrorCode::UnknownTopicOrPartition))) | None => false,
@@ -117,15 +109,9 @@ impl Producer {
             }
         }
         let mut was_empty = false;
-        let mut record = BaseRecord {
-            topic,
-            partition,
-            payload: Some(value),
-            key: key.as_deref(),
-            timestamp,
-            headers,
-            delivery_opaque: (),
-        };
+        let (key, payload) = (key.as_deref(), Some(value));
+        let mut record =
+            BaseRecord { topic, partition, payload, key, timestamp, headers, delivery_opaque: () };
         loop {
             let Err((cause, unsent)) = self.client.send(record) else { return Ok(Ok(())) };
             match cause.rdkafka_error_code() {
@@ -168,7 +154,7 @@ impl Producer {
     /// Fails if any record so far has not been delivered.
     pub fn check(&self) -> Result<()> {
         self.client.poll(Duration::ZERO);
-        let failure = self.client.context().failure.lock().clone();
+        let failure = self.client.context().notes.lock().clone();
         failure.map_or(Ok(()), |(topic, cause)| Err(self.failed(&topic, &cause)))
     }
 
@@ -231,22 +217,12 @@ impl Producer {
     }
 }
 
-impl ClientContext for Reports {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.witness.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.witness.error(error, reason);
-    }
-}
-
 impl ProducerContext for Reports {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
         if let Err((cause, record)) = result {
-            self.failure.lock().get_or_insert_with(|| (record.topic().to_owned(), cause.clone()));
+            self.notes.lock().get_or_insert_with(|| (record.topic().to_owned(), cause.clone()));
         }
     }
 }

@@ -45,12 +45,10 @@ impl Consumer for LocalConsumer {
 
     fn resume(&self) -> Result<Resumed> {
         let consumer = self.clone();
-        Ok(match self.stored().open {
-            Some((checkpoint, proposal)) => {
-                Resumed::InDoubt(Box::new(LocalIntent { consumer, checkpoint, proposal }))
-            }
-            None => Resumed::Ready(Box::new(LocalLease { consumer, taken: Taken::default() })),
-        })
+        let Some((checkpoint, proposal)) = self.stored().open else {
+            return Ok(Resumed::Ready(Box::new(LocalLease { consumer, taken: Taken::default() })));
+        };
+        Ok(Resumed::InDoubt(Box::new(LocalIntent { consumer, checkpoint, proposal })))
     }
 
     fn record(&self, destination: &Destination, mut changes: Changes) -> Result<()> {
@@ -87,17 +85,17 @@ impl Lease for LocalLease {
     fn take(&mut self, limit: usize, wait: Duration) -> Result<Option<Batch>> {
         let channel = &*self.consumer.channel;
         let mut state = channel.lock();
-        if state.queue.front().is_none() {
+        if state.waiting.first().is_none() {
             channel.sleep(&mut state, &channel.filled, wait);
         }
-        while let Some(front) = state.queue.front() {
+        while let Some(front) = state.waiting.first() {
             let wanted = front.start..front.end.min(front.start.saturating_add(limit.max(1) as u64));
             let fetched = channel.fetch(&mut state, wanted)?;
             // While this sink read the disk, another may have taken some of the same events.
-            if let (Some(batch), Some(rest)) = (fetched, state.queue.front())
+            if let (Some(batch), Some(rest)) = (fetched, state.waiting.first())
                 && (front.start..front.start + batch.len() as u64).contains(&rest.start)
             {
-                let batch = crate::queue::part(front.start, &batch, rest.clone());
+                let batch = crate::cache::part(front.start, &batch, rest.clone());
                 let span = Span { partition: 0, start: rest.start, end: rest.start + batch.len() as u64 };
                 self.taken.charge += state.lend(events(&span), &batch, channel.host.now());
                 drop(state);
@@ -171,7 +169,9 @@ impl OpenIntent for LocalIntent {
         let channel = &*self.consumer.channel;
         let mut state = channel.lock();
         let mut index = 0;
-        for span in &self.checkpoint.spans {
+        // Not the checkpoint's own spans, which may have been handed over since.
+        let spans = state.summary.intended(&self.consumer.sink).to_vec();
+        for span in spans {
             let rest = span.start + from.saturating_sub(index)..span.end;
             if let Some((first, batch)) = channel.fetch_undelivered(&mut state, rest)? {
                 return Ok(Some((index + first - span.start, batch)));

@@ -93,7 +93,7 @@ impl Channel for LocalChannel {
     fn status(&self) -> Status {
         let state = self.0.lock();
         let Summary { next_event: accepted, lost, forgotten, .. } = state.summary;
-        let queued = state.queue.waiting();
+        let queued = state.waiting.len();
         let taken = state.summary.undelivered().saturating_sub(queued);
         Status { queued, taken, accepted, lost, forgotten, counts: Counts::default() }
     }

@@ -13,31 +13,23 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Pace {
-    puts: Lead,
-    takes: Lead,
+    pub puts: Lead,
+    pub takes: Lead,
     /// Whether the last take had to read the disk.
     pub is_reading_back: bool,
 }
 
 /// When the bytes so far would have passed at the rate [`FAST`].
 #[derive(Default)]
-struct Lead(Duration);
+pub(super) struct Lead(Duration);
 
 impl Lead {
-    fn add(&mut self, bytes: usize, now: Duration) {
+    pub fn add(&mut self, bytes: usize, now: Duration) {
         self.0 = (self.0.max(now) + Duration::from_secs_f64(bytes as f64 / FAST)).min(now + LONGEST_PAUSE);
     }
 }
 
 impl Pace {
-    pub fn note_put(&mut self, bytes: usize, now: Duration) {
-        self.puts.add(bytes, now);
-    }
-
-    pub fn note_take(&mut self, bytes: usize, now: Duration) {
-        self.takes.add(bytes, now);
-    }
-
     /// How much longer a put may wait for the sinks to catch up.
     pub fn pause(&self, now: Duration) -> Option<Duration> {
         self.puts.0.min(self.takes.0).checked_sub(now).filter(|pause| !pause.is_zero())
@@ -52,9 +44,9 @@ mod tests {
     fn delay_millis(between_puts_millis: u64, taken_bytes: usize) -> u128 {
         let (mut pace, mut now, mut delay) = (Pace::default(), Duration::ZERO, Duration::ZERO);
         for _ in 0..100 {
-            pace.note_take(taken_bytes, now);
+            pace.takes.add(taken_bytes, now);
             let pause = pace.pause(now).unwrap_or_default();
-            pace.note_put(1_000_000, now + pause);
+            pace.puts.add(1_000_000, now + pause);
             (now, delay) = (now + pause + Duration::from_millis(between_puts_millis), delay + pause);
         }
         delay.as_millis()

@@ -65,9 +65,8 @@ impl LocalProducer {
         let (channel, batch) = (&*self.channel, &deposit.batch);
         if batch.size() > Batch::MAX_BYTES {
             let (size, limit) = (batch.size(), Batch::MAX_BYTES);
-            return Err(
-                ErrorKind::TooLarge.retry(format!("a batch of {size} bytes is above the limit of {limit}"))
-            );
+            let why = format!("a batch of {size} bytes is above the limit of {limit}");
+            return Err(ErrorKind::TooLarge.retry(why));
         }
         let mut state = channel.lock();
         if !admits(&state, batch) {

@@ -10,9 +10,9 @@ use tailrace_core::plan::Durability;
 use tailrace_core::{Batch, ErrorKind, Host, Result};
 
 use super::state::State;
+use crate::cache;
 use crate::folders::Folders;
 use crate::log::{Syncs, is_disk_full};
-use crate::queue;
 use crate::reader::{Lookup, Reader};
 use crate::summary::{Record, events};
 
@@ -88,7 +88,7 @@ impl Shared {
     /// them to that thread if they need a sync first, or if the disk is failing.
     pub fn write_without_sync(&self, state: &mut Guard<'_>, records: u64) {
         while state.log.written.records < records && state.failure.is_none() {
-            if state.log.is_writing() {
+            if state.log.is_writing {
                 self.flushed.wait(state);
             } else if !matches!(self.flush(state, Syncs::Never), Ok(true)) {
                 break;
@@ -255,19 +255,18 @@ impl Shared {
         state: &mut Guard<'_>,
         range: Range<u64>,
     ) -> Result<Option<(u64, Batch)>> {
-        loop {
-            let undone = state.summary.done.missing_from(range.clone());
-            let Some(run) = undone.iter().next() else { return Ok(None) };
+        while let Some(run) = state.summary.done.missing_from(range.clone()).first() {
             if let Some(batch) = self.fetch(state, run.clone())? {
                 return Ok(Some((run.start, batch)));
             }
         }
+        Ok(None)
     }
 
     /// The first events of `range`, from memory or from disk. `None` if the first is gone, in which
     /// case it is now done. The lock may have been given up meanwhile.
     pub fn fetch(&self, state: &mut Guard<'_>, range: Range<u64>) -> Result<Option<Batch>> {
-        let held = state.queue.peek(range.clone());
+        let held = state.cache.peek(range.clone());
         state.pace.is_reading_back = held.is_none();
         if held.is_some() {
             return Ok(held);
@@ -286,7 +285,7 @@ impl Shared {
         match found
             .ok_or_else(|| ErrorKind::Bug.retry(format!("no segment holds event {}", range.start)))??
         {
-            Lookup::Found(first, batch) => Ok(Some(queue::part(first, &batch, range))),
+            Lookup::Found(first, batch) => Ok(Some(cache::part(first, &batch, range))),
             Lookup::Missing(events) => state.lose(events.start..events.end.min(range.end)).map(|()| None),
         }
     }

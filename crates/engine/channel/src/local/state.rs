@@ -14,10 +14,11 @@ use super::byte_capacity::ByteCapacity;
 use super::meter::Meter;
 use super::pace::Pace;
 use super::volatile::Volatile;
+use crate::cache::Cache;
 use crate::config::{Acceptance, Config};
 use crate::frame::Payload;
 use crate::log::{Log, Position};
-use crate::queue::Queue;
+use crate::ranges::Ranges;
 use crate::reader::Extent;
 use crate::recovery::Found;
 use crate::summary::{Record, Summary, events};
@@ -31,7 +32,9 @@ pub(super) struct State {
     pub config: Config,
     pub summary: Summary,
     pub log: Log,
-    pub queue: Queue,
+    /// The events that nobody holds. Taking and giving back change only this, and write nothing.
+    pub waiting: Ranges,
+    pub cache: Cache,
     pub byte_capacity: ByteCapacity,
     /// Present if new events are kept off the disk.
     pub volatile: Option<Volatile>,
@@ -66,12 +69,11 @@ impl State {
         let Found { summary, segments, active, needs_summary, .. } = found;
         let (segment, offset) = active.as_ref().map_or((0, 0), |active| (active.number, active.len));
         let path = segments.get(&segment).cloned().unwrap_or_default().into();
+        let end = Position { records: 0, events: summary.next_event, segment, path, offset };
         let mut state = Self {
-            log: Log::new(
-                channel,
-                Position { records: 0, events: summary.next_event, segment, path, offset },
-            ),
-            queue: Queue::new(summary.waiting()),
+            log: Log::new(channel, end),
+            waiting: summary.waiting(),
+            cache: Cache::default(),
             byte_capacity: ByteCapacity::new(config.byte_capacity),
             volatile: (config.durability == Durability::Volatile).then(Volatile::default),
             active_first_event: active.as_ref().map_or(0, |active| active.first_event),
@@ -148,13 +150,13 @@ impl State {
     /// How many of a batch's first events fit `capacity` and `byteCapacity`.
     pub fn room(&self, batch: &Batch) -> usize {
         let by_count =
-            self.config.capacity.saturating_sub(self.queue.waiting()).min(batch.len() as u64) as usize;
+            self.config.capacity.saturating_sub(self.waiting.len()).min(batch.len() as u64) as usize;
         self.byte_capacity.room(batch, by_count)
     }
 
     /// An empty channel admits any batch, or one above the capacity would wait for ever.
     pub fn admits(&self, batch: &Batch) -> bool {
-        self.can_store(batch) && (self.queue.waiting() == 0 || self.room(batch) == batch.len())
+        self.can_store(batch) && (self.waiting.len() == 0 || self.room(batch) == batch.len())
     }
 
     /// Whether the disk allows a put, whatever the capacity says.
@@ -165,11 +167,11 @@ impl State {
 
     /// Whether the sinks read events back from the disk, or soon will.
     pub fn sinks_are_behind(&self) -> bool {
-        self.cache_is_full() || (self.pace.is_reading_back && self.queue.waiting() > 0)
+        self.cache_is_full() || (self.pace.is_reading_back && self.waiting.len() > 0)
     }
 
     fn cache_is_full(&self) -> bool {
-        self.volatile.is_none() && self.queue.held_bytes() >= CACHE_BYTES
+        self.volatile.is_none() && self.cache.bytes >= CACHE_BYTES
     }
 
     /// Stores a deposit. `frame` is its payload, if it has events that go to disk.
@@ -197,11 +199,11 @@ impl State {
         if !batch.is_empty() {
             self.summary.next_event += batch.len() as u64;
             self.meter.note_arrival(first, now);
-            self.pace.note_put(batch.size(), now);
+            self.pace.puts.add(batch.size(), now);
             self.byte_capacity.add(self.byte_capacity.charge_of(batch));
-            self.queue.offer(first..self.summary.next_event);
+            self.waiting.insert(first..self.summary.next_event);
             if !self.cache_is_full() {
-                self.queue.hold(first, batch.clone());
+                self.cache.hold(first, batch.clone());
             }
         }
         Ok(())
@@ -217,11 +219,10 @@ impl State {
     }
 
     fn record_if_any(&mut self, source: String, update: SourceUpdate) -> Result<()> {
-        if update == SourceUpdate::default() {
-            Ok(())
-        } else {
-            self.record(Record::Source { source, update })
+        if update != SourceUpdate::default() {
+            self.record(Record::Source { source, update })?;
         }
+        Ok(())
     }
 
     /// Journals the changes that were held back for events which have all been delivered.
@@ -244,16 +245,16 @@ impl State {
         self.withdraw(events.clone());
         // After a rollback these events are read from the log, if they are in it.
         if self.volatile.is_none() {
-            self.queue.drop_taken(events);
+            self.cache.forget(events, |held| !self.waiting.overlaps(held));
         }
-        self.pace.note_take(batch.size(), now);
+        self.pace.takes.add(batch.size(), now);
         self.meter.gauges.taken += batch.len() as u64;
         charge
     }
 
     fn withdraw(&mut self, events: Range<u64>) {
-        self.queue.withdraw(events);
-        if self.queue.waiting() == 0 {
+        self.waiting.remove(events);
+        if self.waiting.len() == 0 {
             self.byte_capacity.note_empty();
         }
     }
@@ -263,7 +264,7 @@ impl State {
         self.byte_capacity.add(charge);
         for span in spans {
             for undone in self.summary.done.missing_from(events(span)).iter() {
-                self.queue.offer(undone);
+                self.waiting.insert(undone);
             }
         }
     }
@@ -271,7 +272,7 @@ impl State {
     /// Follows a record that has made `spans` done.
     pub fn after_release(&mut self, spans: &[Span]) -> Result<()> {
         for span in spans {
-            self.queue.drop_done(events(span), &self.summary.done);
+            self.cache.forget(events(span), |held| self.summary.done.covers(held));
         }
         self.note_spent_segments();
         self.log_delivered_cursors()
@@ -285,7 +286,7 @@ impl State {
     }
 
     pub fn accounts(&mut self, now: Duration) -> Accounts {
-        let mut accounts = Accounts { waiting: self.queue.waiting(), ..self.summary.accounts() };
+        let mut accounts = Accounts { waiting: self.waiting.len(), ..self.summary.accounts() };
         for (source, update) in self.volatile.iter().flat_map(Volatile::pending) {
             if source != REPLAY_SOURCE {
                 accounts.sources.entry(source.clone()).or_default().add_all(&update.counts);

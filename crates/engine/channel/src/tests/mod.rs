@@ -169,6 +169,17 @@ fn saving_counts_releases_nothing_and_a_dropped_intent_keeps_its_events() {
 }
 
 #[test]
+fn an_intent_does_not_replay_what_it_has_handed_over() {
+    let channel = Story::new(|_| {}).open();
+    put(&channel, "a b c");
+    let open = intend(take(&channel, "k", 2)).unwrap();
+    assert!(open.replay(0).unwrap().is_some());
+    assert_eq!(channel.consumer("k").hand_over(), Ok(2));
+    assert!(open.replay(0).unwrap().is_none());
+    assert_eq!(peek(&channel, 9), "a b c");
+}
+
+#[test]
 fn a_journal_acknowledges_a_put_only_when_all_its_events_are_released() {
     let channel = Story::new(|config| config.acceptance = Acceptance::Released).open();
     let (sender, acks) = std::sync::mpsc::channel();

@@ -5,7 +5,7 @@ mod verify;
 
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
-use std::io::{self};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 

@@ -11,7 +11,6 @@ use super::{Finding, Flaw, Stopped};
 use crate::config::Config;
 use crate::folders::{DRAFT, Folders};
 use crate::frame::{Address, Payload};
-use crate::reader::PIECE_BYTES;
 use crate::recovery::{self, Found};
 use crate::segment::{self, Item, PREAMBLE_BYTES};
 use crate::summary::Record;
@@ -55,12 +54,7 @@ impl Stopped {
         while disk.size(&aside).context(|| cannot_write(&aside))?.is_some() {
             aside.set_extension("again.damaged");
         }
-        let mut scanner = self.folders.open(finding.segment, path)?;
-        let mut file = disk.create(&aside).context(|| cannot_write(&aside))?;
-        for start in bytes.clone().step_by(PIECE_BYTES as usize) {
-            file.append(&scanner.read(start..start + PIECE_BYTES, bytes.end)?)
-                .context(|| cannot_write(&aside))?;
-        }
+        let mut file = self.folders.open(finding.segment, path)?.copy(bytes.clone(), &**disk, &aside)?;
         file.sync().context(|| cannot_write(&aside))?;
         self.folders.sync_dir(path.parent().unwrap_or(path)).map(|()| aside)
     }

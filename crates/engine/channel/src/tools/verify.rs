@@ -61,9 +61,8 @@ impl Stopped {
         for (&number, events) in &found.summary.sealed {
             let is_needed = !found.summary.done.covers(events);
             if is_needed && !found.segments.contains_key(&number) {
-                let mut finding = finding(Flaw::Missing, number, segment::name(number).as_ref(), 0..0);
-                finding.lost = found.summary.done.missing_from(events.clone());
-                findings.push(finding);
+                let lost = found.summary.done.missing_from(events.clone());
+                findings.push(finding(Flaw::Missing, number, segment::name(number).into(), 0..0, lost));
             }
         }
         for (&number, path) in &found.segments {
@@ -71,7 +70,7 @@ impl Stopped {
                 // What is in `events` and not absent from `waiting`.
                 let lost = waiting.missing_from(events.clone()).missing_from(events);
                 if flaw != Flaw::CutShort || lost.len() > 0 {
-                    findings.push(Finding { lost, ..finding(flaw, number, path, bytes) });
+                    findings.push(finding(flaw, number, path.clone(), bytes, lost));
                 }
             }
         }
@@ -114,6 +113,6 @@ impl Stopped {
     }
 }
 
-fn finding(flaw: Flaw, segment: u64, file: &Path, bytes: Range<u64>) -> Finding {
-    Finding { flaw, file: file.to_owned(), bytes, kept_in: None, segment, lost: Ranges::default() }
+fn finding(flaw: Flaw, segment: u64, file: PathBuf, bytes: Range<u64>, lost: Ranges) -> Finding {
+    Finding { flaw, file, bytes, kept_in: None, segment, lost }
 }

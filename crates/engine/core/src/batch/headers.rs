@@ -59,10 +59,6 @@ impl OwnHeaders {
         })
     }
 
-    pub fn mentions(&self, events: Range<usize>, name: &str) -> bool {
-        self.within(events).any(|(own, _)| own == name)
-    }
-
     pub fn size(&self, events: Range<usize>) -> usize {
         let (first, end) = (self.first(events.start), self.first(events.end));
         self.text_start(end) - self.text_start(first) + (end - first) * size_of::<Entry>()

@@ -136,7 +136,7 @@ impl Batch {
         let origin = self.origin();
         origin.offset_header.as_deref() != Some(name)
             && origin.id_header.as_deref() != Some(name)
-            && !self.events.own.mentions(self.range.clone(), name)
+            && !self.events.own.within(self.range.clone()).any(|(own, _)| own == name)
     }
 
     /// A bound on how many stored headers any one event has, for refusing a batch from outside.

@@ -1,46 +1,11 @@
-//! A count's name, and the text that stands for it in a channel's log.
+//! The text that stands for a count in a channel's log.
 //!
 //! The log holds the name. Where the name is free text, a sign in front of it gives the type, so that no name can
 //! pass for another type's. Format version 1 has no signs: there a name that fits no other type is a plain figure.
 
-use std::fmt;
-
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Count, Fate, Repeat};
-
-impl fmt::Display for Count {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fate(fate) => fate.fmt(f),
-            Self::Results(fate) => write!(f, "results_{fate}"),
-            Self::Loss(what) => write!(f, "lost_{what}"),
-            Self::Repeat(Repeat::Ignored) => f.write_str("ignored_repeats"),
-            Self::Repeat(Repeat::Possible) => f.write_str("possible_repeats"),
-            Self::PossibleLoss(name) | Self::Figure(name) | Self::Noted(name) => f.write_str(name),
-        }
-    }
-}
-
-impl fmt::Display for Fate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Read => f.write_str("read"),
-            Self::Accepted => f.write_str("accepted"),
-            Self::RoutedElsewhere => f.write_str("routed_elsewhere"),
-            Self::DeadLettered => f.write_str("dead_lettered"),
-            Self::Delivered => f.write_str("delivered"),
-            Self::WrittenOff => f.write_str("written_off"),
-            Self::ReplayedFrom(channel) => write!(f, "replayed_from_{channel}"),
-            Self::AddedBy(interceptor) => write!(f, "added_by_{interceptor}"),
-            Self::SkippedOptional(channel) => write!(f, "dropped_optional_{channel}"),
-            Self::DeadLetteredIn(channel) => write!(f, "dead_lettered_in_{channel}"),
-            Self::DroppedBy(interceptor) => write!(f, "dropped_by_{interceptor}"),
-            Self::Dropped(rule) => write!(f, "dropped_{rule}"),
-            Self::MergedBy(interceptor) => write!(f, "merged_by_{interceptor}"),
-        }
-    }
-}
 
 impl Serialize for Count {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

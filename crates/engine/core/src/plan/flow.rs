@@ -28,8 +28,9 @@ impl fmt::Display for Flow {
 }
 
 /// What holds after a crash, from the weakest promise up.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Guarantee {
     /// Events can be lost.
     MayLose,
@@ -37,14 +38,4 @@ pub enum Guarantee {
     AtLeastOnce,
     /// Neither.
     ExactlyOnce,
-}
-
-impl fmt::Display for Guarantee {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::MayLose => "may-lose",
-            Self::AtLeastOnce => "at-least-once",
-            Self::ExactlyOnce => "exactly-once",
-        })
-    }
 }

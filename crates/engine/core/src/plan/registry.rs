@@ -1,7 +1,5 @@
 //! The types that a configuration can name.
 
-use std::fmt;
-
 use super::{ChannelPlan, InterceptorPlan, SinkPlan, SourcePlan};
 use crate::settings::Settings;
 
@@ -56,7 +54,8 @@ pub struct Optional {
 }
 
 /// The part that a component plays.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Kind {
     /// Puts events into channels.
     Source,
@@ -67,17 +66,6 @@ pub enum Kind {
     /// Changes or drops events.
     Interceptor,
     /// Gives values to the configuration.
+    #[strum(to_string = "config filter")]
     Filter,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Source => "source",
-            Self::Channel => "channel",
-            Self::Sink => "sink",
-            Self::Interceptor => "interceptor",
-            Self::Filter => "config filter",
-        })
-    }
 }

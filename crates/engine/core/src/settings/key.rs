@@ -8,7 +8,7 @@ use super::{Settings, Severity, Value, parse_duration};
 use crate::printable;
 
 /// What a component says about one of its keys.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Declaration {
     /// The key. From a `<` on, it stands for any text.
     pub name: String,
@@ -31,9 +31,10 @@ pub struct Declaration {
 }
 
 /// Whether a key does anything.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Effect {
     /// It works as described.
+    #[default]
     Honoured,
     /// It is accepted with a notice.
     None,
@@ -43,17 +44,7 @@ pub enum Effect {
 
 impl Declaration {
     pub(super) fn new(name: &str, help: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            aliases: Vec::new(),
-            help: help.to_owned(),
-            kind: String::KIND.to_owned(),
-            default: None,
-            required: false,
-            secret: false,
-            is_code: false,
-            effect: Effect::Honoured,
-        }
+        Self { name: name.into(), help: help.into(), kind: String::KIND.into(), ..Self::default() }
     }
 
     /// Its name, and then its aliases.
@@ -78,11 +69,14 @@ pub struct Key<'a> {
     on_bad_value: Severity,
 }
 
-impl<'a> Key<'a> {
-    pub(super) fn new(settings: &'a mut Settings, name: &str, help: &str) -> Self {
-        Self { settings, declaration: Declaration::new(name, help), on_bad_value: Severity::Error }
+impl Settings {
+    /// Starts to declare a key. One of [`Key`]'s reading methods finishes it.
+    pub fn key(&mut self, name: &str, help: &str) -> Key<'_> {
+        Key { settings: self, declaration: Declaration::new(name, help), on_bad_value: Severity::Error }
     }
+}
 
+impl Key<'_> {
     /// Adds an older name, which counts when the main one is not set.
     pub fn alias(mut self, name: &str) -> Self {
         self.declaration.aliases.push(name.to_owned());
@@ -226,9 +220,8 @@ impl<'a> Key<'a> {
         settings.declarations.push(declaration.clone());
         let Some(name) = name else {
             if declaration.required {
-                settings
-                    .error(&declaration.name, format!("{} is required", declaration.name))
-                    .help(declaration.help);
+                let Declaration { name, help, .. } = declaration;
+                settings.error(&name, format!("{name} is required")).help(help);
             }
             return None;
         };
@@ -254,10 +247,9 @@ impl<'a> Key<'a> {
         None
     }
 
-    fn switch(mut self, default: bool, on_bad_value: Severity) -> bool {
-        self.on_bad_value = on_bad_value;
-        let is_set = set_name(self.settings, &self.declaration).is_some();
-        let Self { settings, declaration, on_bad_value } = self;
+    fn switch(self, default: bool, on_bad_value: Severity) -> bool {
+        let Self { settings, declaration, .. } = self;
+        let is_set = set_name(settings, &declaration).is_some();
         let parse = |text: &str| match text.to_ascii_lowercase().as_str() {
             "true" => Ok(true),
             "false" => Ok(false),

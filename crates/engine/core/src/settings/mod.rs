@@ -123,11 +123,6 @@ impl Settings {
         Self { entries: pairs.into_iter().zip(1..).map(entry).collect(), ..Self::default() }
     }
 
-    /// Starts to declare a key. One of [`Key`]'s reading methods finishes it.
-    pub fn key(&mut self, name: &str, help: &str) -> Key<'_> {
-        Key::new(self, name, help)
-    }
-
     /// Declares keys that differ in a name of the user's choice, such as `headers.<group>.<header>`,
     /// and returns those not read so far, as the text from the first `<` on and the value.
     pub fn family(&mut self, pattern: &str, help: &str) -> Vec<(String, String)> {

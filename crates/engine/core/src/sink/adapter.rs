@@ -3,10 +3,14 @@
 //! This is the only place where a staged value becomes bytes and back. No stored value is empty, since each
 //! starts with its version, so empty bytes stand for a checkpoint in which nothing was staged.
 
+use std::time::Duration;
+
 use super::{
     AtLeastOnce, Changes, Checkpoint, InDoubt, Intent, Outcome, Preparation, Prepared, Recorder, Replay,
-    Sink, State, Transactional, Urgency,
+    Sink, SinkContext, State, Transactional, Urgency,
 };
+use crate::channel::Destination;
+use crate::plan::{Delivery, SinkPlan};
 use crate::stored::Stored;
 use crate::takeover::Claim;
 use crate::{Batch, Result};
@@ -62,9 +66,60 @@ fn staged_in<S: Transactional>(intent: &Intent) -> Result<Option<S::Staged>> {
     if bytes.is_empty() { Ok(S::WHEN_EMPTY) } else { S::Staged::from_bytes(bytes).map(Some) }
 }
 
+impl SinkPlan {
+    /// The plan of a sink that delivers events as it gets them.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tailrace_core::{Batch, Result, plan::*, sink::*};
+    /// # struct Webhook;
+    /// # impl AtLeastOnce for Webhook {
+    /// #     fn write(&mut self, _: &Batch, _: &mut dyn Recorder) -> Result<()> { Ok(()) }
+    /// # }
+    /// # let (destination, interval) = (Default::default(), Duration::ZERO);
+    /// let mut plan = SinkPlan::at_least_once(destination, interval, |_| Ok(Webhook));
+    /// assert!(plan.delivery == Delivery::AtLeastOnce);
+    /// ```
+    ///
+    /// Such a sink cannot promise more, either through [`SinkPlan::transactional`]:
+    ///
+    /// ```compile_fail,E0277
+    /// # use std::time::Duration;
+    /// # use tailrace_core::{Batch, Result, plan::*, sink::*};
+    /// # struct Webhook;
+    /// # impl AtLeastOnce for Webhook {
+    /// #     fn write(&mut self, _: &Batch, _: &mut dyn Recorder) -> Result<()> { Ok(()) }
+    /// # }
+    /// # let (destination, interval) = (Default::default(), Duration::ZERO);
+    /// SinkPlan::transactional(Delivery::ExactlyOnce, destination, interval, |_| Ok(Webhook));
+    /// ```
+    ///
+    /// Or by a change to its plan:
+    ///
+    /// ```compile_fail,E0423
+    /// # use std::time::Duration;
+    /// # use tailrace_core::{Batch, Result, plan::*, sink::*};
+    /// # struct Webhook;
+    /// # impl AtLeastOnce for Webhook {
+    /// #     fn write(&mut self, _: &Batch, _: &mut dyn Recorder) -> Result<()> { Ok(()) }
+    /// # }
+    /// # let (destination, interval) = (Default::default(), Duration::ZERO);
+    /// let mut plan = SinkPlan::at_least_once(destination, interval, |_| Ok(Webhook));
+    /// plan.delivery = Promise(Delivery::ExactlyOnce);
+    /// ```
+    pub fn at_least_once<S: AtLeastOnce + 'static>(
+        destination: Destination,
+        checkpoint_interval: Duration,
+        open: impl Fn(SinkContext) -> Result<S> + Send + Sync + 'static,
+    ) -> Self {
+        let open = move |context| open(context).map(Unstaged);
+        Self::transactional(Delivery::AtLeastOnce, destination, checkpoint_interval, open)
+    }
+}
+
 /// An at-least-once sink, as one that stages nothing. Its intents hold only dead letters and the state of
 /// interceptors, and their events were flushed before them.
-pub(super) struct Unstaged<S>(pub S);
+struct Unstaged<S>(S);
 
 impl<S: AtLeastOnce> Transactional for Unstaged<S> {
     type Staged = ();
