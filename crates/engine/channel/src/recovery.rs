@@ -93,13 +93,12 @@ pub(crate) fn unreleased(
 
 fn has_summary(folders: &Folders, number: u64, path: &Path) -> Result<bool> {
     let (mut scanner, len) = (folders.open(number, path)?, folders.len(path)?);
-    loop {
-        match scanner.next(len, |header| header.kind == Kind::Summary)? {
-            Some(Item::Bad(_)) => {}
-            Some(Item::Frame(header, _)) => return Ok(header.kind == Kind::Summary),
-            None => return Ok(false),
+    while let Some(item) = scanner.next(len, |header| header.kind == Kind::Summary)? {
+        if let Item::Frame(header, _) = item {
+            return Ok(header.kind == Kind::Summary);
         }
     }
+    Ok(false)
 }
 
 impl Found {

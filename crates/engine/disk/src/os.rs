@@ -82,15 +82,15 @@ impl Disk for OsDisk {
         /// Freeing the blocks of a larger file takes tens of milliseconds.
         const SLOW_BYTES: u64 = 16 << 20;
         let is_large = fs::symlink_metadata(path).is_ok_and(|metadata| metadata.len() >= SLOW_BYTES);
-        let handle = is_large.then(|| File::open(path).ok()).flatten();
+        let handle = if is_large { File::open(path).ok() } else { None };
         let outcome = fs::remove_file(path);
         if let Some(handle) = handle {
             crate::reaper::close_later(handle);
         }
-        outcome.or_else(|error| match error.kind() {
-            ErrorKind::NotFound | ErrorKind::NotADirectory => Ok(()),
-            _ => Err(error),
-        })
+        match outcome {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {

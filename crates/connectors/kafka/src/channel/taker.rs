@@ -36,7 +36,7 @@ impl Taker {
             Some(reader) => reader,
             unopened => unopened.insert(open()?),
         };
-        if reader.owned().any(|partition| !self.next.contains_key(&partition.number)) {
+        if reader.owned.keys().any(|partition| !self.next.contains_key(&partition.number)) {
             return Ok(None);
         }
         let next = reader.next(limit, wait);
@@ -60,8 +60,8 @@ impl Taker {
         known: impl FnOnce(&[Partition]) -> Result<Option<Offsets>>,
     ) -> Result<Option<Move>> {
         let Some(reader) = &self.reader else { return Ok(None) };
-        let unclaimed: Vec<_> =
-            reader.owned().filter(|partition| !self.next.contains_key(&partition.number)).cloned().collect();
+        let is_unclaimed = |partition: &&Partition| !self.next.contains_key(&partition.number);
+        let unclaimed: Vec<_> = reader.owned.keys().filter(is_unclaimed).cloned().collect();
         self.offered = match reader.rebalance() {
             Some(Rebalance::Loss(lost)) => {
                 return Ok(Some(Move::Yield(lost.iter().map(|partition| partition.number as u32).collect())));
@@ -111,7 +111,7 @@ impl Taker {
     /// See [`Reader::lag`]. A failure to tell is left for the next take to report.
     pub fn lag(&self) -> Option<u64> {
         let reader = self.reader.as_ref()?;
-        let is_claimed = reader.owned().all(|partition| self.next.contains_key(&partition.number));
+        let is_claimed = reader.owned.keys().all(|partition| self.next.contains_key(&partition.number));
         if is_claimed { reader.lag().ok().flatten() } else { None }
     }
 

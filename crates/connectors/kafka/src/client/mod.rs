@@ -91,15 +91,16 @@ impl Cluster {
     /// The one message for a cluster that does not answer. It stays the same while the cause does,
     /// so that the runtime does not log it again.
     pub fn unreachable<T>(&self, witness: &Witness<T>) -> Error {
-        let cause = witness.cause.lock().clone().unwrap_or_else(|| "no broker answers".to_owned());
-        ErrorKind::Server.retry(format!("cannot reach Kafka at {}: {cause}", self.servers))
+        let last = witness.cause.lock().clone();
+        let (kind, cause) = last.unwrap_or((ErrorKind::Server, "no broker answers".to_owned()));
+        kind.retry(format!("cannot reach Kafka at {}: {cause}", self.servers))
     }
 }
 
 /// Keeps the reason why a client's last connection failed, which its calls report only as a timeout.
 #[derive(Default)]
 pub struct Witness<T = ()> {
-    cause: Mutex<Option<String>>,
+    cause: Mutex<Option<(ErrorKind, String)>>,
     /// What the client's other callbacks note.
     pub notes: T,
 }
@@ -110,11 +111,15 @@ impl<T: Send + Sync> ClientContext for Witness<T> {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            // Without the name of the connection before it, and the timings after it.
-            let reason = reason.split_once("/bootstrap: ").map_or(reason, |(_, rest)| rest);
-            *self.cause.lock() = reason.split(" (after ").next().map(printable);
-        }
+        let kind = match error.rdkafka_error_code() {
+            Some(RDKafkaErrorCode::AllBrokersDown) => return,
+            Some(RDKafkaErrorCode::SSL) => ErrorKind::Certificate,
+            Some(RDKafkaErrorCode::Authentication) => ErrorKind::PermissionDenied,
+            _ => ErrorKind::Server,
+        };
+        // Without the name of the connection before it, and the timings after it.
+        let reason = reason.split_once("/bootstrap: ").map_or(reason, |(_, rest)| rest);
+        *self.cause.lock() = reason.split(" (after ").next().map(|reason| (kind, printable(reason)));
     }
 }
 

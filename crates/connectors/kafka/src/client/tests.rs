@@ -84,3 +84,22 @@ fn what_java_takes_starts_a_client() {
         assert_eq!(refusal, None, "{key}");
     }
 }
+
+#[test]
+fn a_cluster_out_of_reach_has_the_kind_of_its_last_failure() {
+    use rdkafka::ClientContext;
+    use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+    use tailrace_core::ErrorKind;
+
+    let witness: super::Witness = Default::default();
+    let cluster = Cluster::configure(&mut Settings::default(), "127.0.0.1:1", Role::Consumer);
+    for (code, kind) in [
+        (RDKafkaErrorCode::SSL, ErrorKind::Certificate),
+        (RDKafkaErrorCode::AllBrokersDown, ErrorKind::Certificate),
+        (RDKafkaErrorCode::Authentication, ErrorKind::PermissionDenied),
+        (RDKafkaErrorCode::BrokerTransportFailure, ErrorKind::Server),
+    ] {
+        witness.error(KafkaError::Global(code), "why");
+        assert_eq!(cluster.unreachable(&witness).kind(), kind, "{code}");
+    }
+}

@@ -49,7 +49,7 @@ pub struct Reader {
     subscribed: Option<Vec<String>>,
     next_survey: Instant,
     /// The partitions that are being read, each with the offset after the last record fetched.
-    owned: Offsets,
+    pub owned: Offsets,
     /// The last offset that the group was sent for each of them. It may not have arrived.
     committed: Offsets,
     /// Those that have been sent back and have not yet come round, so that librdkafka's position is stale.
@@ -121,10 +121,6 @@ impl Reader {
             self.subscribed = Some(names);
         }
         Ok(())
-    }
-
-    pub fn owned(&self) -> impl Iterator<Item = &Partition> {
-        self.owned.keys()
     }
 
     pub fn rebalance(&self) -> Option<Rebalance> {

@@ -10,7 +10,9 @@ use tailrace_core::{Batch, Event};
 /// Without a limit it counts nothing.
 pub(super) struct ByteCapacity {
     limit: Option<u64>,
-    waiting: u64,
+    /// The charge for the events that wait. The size of those that damage destroyed is unknown, so they stay
+    /// charged until no event waits.
+    pub waiting: u64,
     /// By sink, the events of its open intent.
     intended: BTreeMap<String, u64>,
 }
@@ -43,16 +45,6 @@ impl ByteCapacity {
         self.limit.map_or(0.0, |limit| self.waiting as f64 / limit.max(1) as f64)
     }
 
-    /// Charges for events that begin to wait, or wait again.
-    pub fn add(&mut self, charge: u64) {
-        self.waiting += charge;
-    }
-
-    /// Takes off the charge for events that a sink has taken.
-    pub fn remove(&mut self, charge: u64) {
-        self.waiting = self.waiting.saturating_sub(charge);
-    }
-
     /// Remembers the charge for an intent's events, which come back if it is aborted or handed over.
     pub fn begin_intent(&mut self, sink: &str, charge: u64) {
         self.intended.insert(sink.to_owned(), charge);
@@ -60,11 +52,6 @@ impl ByteCapacity {
 
     pub fn end_intent(&mut self, sink: &str) -> u64 {
         self.intended.remove(sink).unwrap_or(0)
-    }
-
-    /// Call it when no event waits. The size of those that damage destroyed is unknown, so they stay charged until then.
-    pub fn note_empty(&mut self) {
-        self.waiting = 0;
     }
 
     pub fn charge_of(&self, batch: &Batch) -> u64 {

@@ -229,7 +229,7 @@ impl Shared {
             return Ok(());
         }
         let charge = self.charge_of(state, state.summary.waiting().iter())?;
-        state.byte_capacity.add(charge);
+        state.byte_capacity.waiting += charge;
         for sink in state.summary.sinks.keys().cloned().collect::<Vec<_>>() {
             let spans = state.summary.intended(&sink).to_vec();
             let charge = self.charge_of(state, spans.iter().map(events))?;

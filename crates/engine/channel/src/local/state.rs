@@ -200,7 +200,7 @@ impl State {
             self.summary.next_event += batch.len() as u64;
             self.meter.note_arrival(first, now);
             self.pace.puts.add(batch.size(), now);
-            self.byte_capacity.add(self.byte_capacity.charge_of(batch));
+            self.byte_capacity.waiting += self.byte_capacity.charge_of(batch);
             self.waiting.insert(first..self.summary.next_event);
             if !self.cache_is_full() {
                 self.cache.hold(first, batch.clone());
@@ -241,7 +241,7 @@ impl State {
     /// Takes a batch, which holds `events`, out of the queue. Returns its charge against `byteCapacity`.
     pub fn lend(&mut self, events: Range<u64>, batch: &Batch, now: Duration) -> u64 {
         let charge = self.byte_capacity.charge_of(batch);
-        self.byte_capacity.remove(charge);
+        self.byte_capacity.waiting = self.byte_capacity.waiting.saturating_sub(charge);
         self.withdraw(events.clone());
         // After a rollback these events are read from the log, if they are in it.
         if self.volatile.is_none() {
@@ -255,13 +255,13 @@ impl State {
     fn withdraw(&mut self, events: Range<u64>) {
         self.waiting.remove(events);
         if self.waiting.len() == 0 {
-            self.byte_capacity.note_empty();
+            self.byte_capacity.waiting = 0;
         }
     }
 
     /// Lets events be taken again, but for those that are done by now.
     pub fn give_back(&mut self, spans: &[Span], charge: u64) {
-        self.byte_capacity.add(charge);
+        self.byte_capacity.waiting += charge;
         for span in spans {
             for undone in self.summary.done.missing_from(events(span)).iter() {
                 self.waiting.insert(undone);
