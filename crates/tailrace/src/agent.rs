@@ -158,7 +158,7 @@ impl Chores {
 }
 
 fn start(plan: AgentPlan, options: Options, monitor: &Arc<Monitor>) -> Result<Agent> {
-    let agent = Agent::start_measured(plan.clone(), options, monitor.instruments())?;
+    let agent = Agent::start(plan.clone(), options, monitor.instruments())?;
     monitor.run(plan);
     Ok(agent)
 }

@@ -21,8 +21,8 @@ pub fn summary(report: &Report, elapsed: Duration) -> Vec<String> {
         let others: String = amounts.iter().map(|(name, count)| format!(", {name} {count}")).collect();
         lines.push(printable(format!("{kind} {name}: {main} {count}{others}")));
     };
-    for (name, source) in &report.sources {
-        add("source", name, "accepted", source.counts.by_name());
+    for (name, counts) in &report.sources {
+        add("source", name, "accepted", counts.by_name());
     }
     for (name, channel) in &report.channels {
         let mut amounts = channel.counts.by_name();
@@ -42,7 +42,7 @@ pub fn summary(report: &Report, elapsed: Duration) -> Vec<String> {
         counted(total(report, Fate::Delivered), "event"),
         elapsed.as_secs_f64()
     ));
-    let mut source_counts = report.sources.values().flat_map(|source| source.counts.keys());
+    let mut source_counts = report.sources.values().flat_map(|counts| counts.keys());
     if total(report, Fate::DeadLettered) > 0
         || source_counts.any(|count| matches!(count, Count::Fate(Fate::DeadLetteredIn(_))))
     {
@@ -106,7 +106,7 @@ impl Progress {
     }
 
     pub fn show(&mut self, report: &Report) {
-        let unread: u64 = report.sources.values().filter_map(|source| source.backlog_bytes).sum();
+        let unread = report.unread_bytes;
         self.input_bytes = self.input_bytes.max(unread);
         let delivered = total(report, Fate::Delivered);
         let queued: u64 = report.channels.values().map(|channel| channel.queued).sum();

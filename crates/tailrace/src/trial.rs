@@ -73,7 +73,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
         builder.push_at(without_bom(body), offset);
         offset += length;
         let mut rejection = None;
-        let batch = pipeline.intercept(builder.finish(), &mut |_, failure| {
+        let batch = pipeline.intercept(builder.finish(), &mut Counts::default(), &mut |_, failure, _| {
             let detail = failure.detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
             rejection = Some(loaded.secrets.mask(&format!("{}{detail}", failure.reason)));
         });

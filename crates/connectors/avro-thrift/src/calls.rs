@@ -11,9 +11,8 @@ use crate::{avro, thrift};
 const CALL_BYTES: usize = 4 << 20;
 
 /// Gathers events into calls of the peer's batch size.
+#[derive(Default)]
 pub struct Calls {
-    dialect: Dialect,
-    batch_size: usize,
     encoded: Vec<u8>,
     count: usize,
     /// How many events the peer has stored.
@@ -21,19 +20,16 @@ pub struct Calls {
 }
 
 impl Calls {
-    pub fn new(peer: &Peer) -> Self {
-        Self { dialect: peer.dialect, batch_size: peer.batch_size, encoded: Vec::new(), count: 0, stored: 0 }
-    }
-
     /// Adds events, and makes each call that they fill.
     pub fn append(&mut self, batch: &Batch, link: &mut Link) -> Result<()> {
+        let Peer { dialect, batch_size, .. } = link.peer;
         for event in batch.iter() {
-            match self.dialect {
+            match dialect {
                 Dialect::Avro => put_event(&mut self.encoded, event),
                 Dialect::Thrift(protocol) => protocol.write_event(event, &mut self.encoded),
             }
             self.count += 1;
-            if self.count >= self.batch_size || self.encoded.len() >= CALL_BYTES {
+            if self.count >= batch_size || self.encoded.len() >= CALL_BYTES {
                 self.flush(link)?;
             }
         }
@@ -46,12 +42,13 @@ impl Calls {
             return Ok(());
         }
         let (count, serial) = (std::mem::take(&mut self.count), link.next_serial());
-        let (head, tail) = match self.dialect {
+        let dialect = link.peer.dialect;
+        let (head, tail) = match dialect {
             Dialect::Avro => avro::codec::call_around(count),
             Dialect::Thrift(protocol) => protocol.call_around(count, serial),
         };
         link.send(&[&head, &std::mem::take(&mut self.encoded), tail])?;
-        let is_stored = link.receive(|reply| match self.dialect {
+        let is_stored = link.receive(|reply| match dialect {
             Dialect::Avro => avro::codec::read_status(&mut Input(reply)),
             Dialect::Thrift(_) => thrift::codec::read_status(reply, serial),
         })?;

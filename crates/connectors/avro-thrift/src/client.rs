@@ -81,9 +81,14 @@ impl Client {
 
     fn send_to_current(&mut self, batch: &Batch) -> Result<()> {
         let (peer, slot) = (&self.peers[self.current], &mut self.links[self.current]);
-        slot.take_if(|link| link.is_closed());
-        let mut link = slot.take().map_or_else(|| Link::open(peer, None).map(|(link, _)| link), Ok)?;
-        let mut calls = Calls::new(peer);
+        if slot.as_mut().is_some_and(Link::is_closed) {
+            *slot = None;
+        }
+        let mut link = match slot.take() {
+            Some(link) => link,
+            None => Link::open(peer, None)?,
+        };
+        let mut calls = Calls::default();
         calls.append(batch, &mut link)?;
         calls.flush(&mut link)?;
         *slot = Some(link);

@@ -117,7 +117,9 @@ impl Framing {
             frame.extend(1u32.to_be_bytes());
         }
         frame.extend((length as u32).to_be_bytes());
-        parts.iter().for_each(|part| frame.extend_from_slice(part));
+        for part in parts {
+            frame.extend_from_slice(part);
+        }
         frame
     }
 }

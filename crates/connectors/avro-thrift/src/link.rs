@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 use crate::avro::codec::Greeting;
 use crate::deflate::{self, Deflated};
 use crate::frame::{Framing, Scan};
+use crate::hop::message::Terms;
 use crate::thrift::codec::Protocol;
 use crate::wire::{Input, invalid};
 
@@ -55,10 +56,8 @@ impl Peer {
         let (dialect, compression) = match framing {
             Framing::Avro => (Dialect::Avro, compression(settings)),
             Framing::Thrift => {
-                crate::thrift::refuse_kerberos(
-                    settings,
-                    &["client-principal", "client-keytab", "server-principal"],
-                );
+                let keys = ["client-principal", "client-keytab", "server-principal"];
+                crate::thrift::refuse_kerberos(settings, &keys);
                 (Dialect::Thrift(protocol(settings)), None)
             }
         };
@@ -119,16 +118,17 @@ fn protocol(settings: &mut Settings) -> Protocol {
 pub struct Link {
     stream: Stream,
     framing: Framing,
-    address: Address,
-    timeout: Duration,
+    pub peer: Peer,
+    /// Set if a hop was offered, and the peer is Tailrace.
+    pub terms: Option<Terms>,
     sent: u32,
     answered: u32,
 }
 
 impl Link {
-    /// Connects and shakes hands, and returns what a Tailrace receiver answers to `hop_offer`.
-    pub fn open(peer: &Peer, hop_offer: Option<&[u8]>) -> Result<(Self, Option<Vec<u8>>)> {
-        let (tls, address) = (peer.tls.open()?, peer.address.clone());
+    /// Connects and shakes hands.
+    pub fn open(peer: &Peer, hop_offer: Option<&[u8]>) -> Result<Self> {
+        let tls = peer.tls.open()?;
         let framing = if peer.dialect == Dialect::Avro { Framing::Avro } else { Framing::Thrift };
         let connect = async {
             let mut stream = peer.layers(&tls).await?;
@@ -137,13 +137,13 @@ impl Link {
             }
             write(&mut stream, &framing.wrap(0, &[&Greeting::write(hop_offer)])).await?;
             let answer = read(&mut stream, framing, 0).await?;
-            Ok((stream, Greeting::read_answer(&mut Input(&answer))?.map(<[u8]>::to_vec)))
+            Ok((stream, Greeting::read_answer(&mut Input(&answer))?.map(Terms::read).transpose()?))
         };
         let late =
             "no answer within connect-timeout; check the address, and ssl and compression-type on both sides";
-        let (stream, terms) =
-            run(peer.connect_timeout, late, connect).context(|| format!("cannot connect to {address}"))?;
-        Ok((Self { stream, framing, address, timeout: peer.request_timeout, sent: 0, answered: 0 }, terms))
+        let (stream, terms) = run(peer.connect_timeout, late, connect)
+            .context(|| format!("cannot connect to {}", peer.address))?;
+        Ok(Self { stream, framing, peer: peer.clone(), terms, sent: 0, answered: 0 })
     }
 
     /// The serial number of the next call.
@@ -161,7 +161,8 @@ impl Link {
         self.sent = self.next_serial();
         let frame = self.framing.wrap(self.sent, parts);
         let late = "it took nothing within request-timeout; its channel may be full";
-        run(self.timeout, late, write(&mut self.stream, &frame)).map_err(|cause| self.failure(cause))
+        run(self.peer.request_timeout, late, write(&mut self.stream, &frame))
+            .map_err(|cause| self.failure(cause))
     }
 
     /// Waits for the reply to the oldest unanswered call, and returns what `decode` makes of it.
@@ -169,7 +170,7 @@ impl Link {
         self.answered = self.answered.wrapping_add(1);
         let reply = async { decode(&read(&mut self.stream, self.framing, self.answered).await?) };
         let late = "no reply within request-timeout; its channel may be full";
-        run(self.timeout, late, reply).map_err(|cause| self.failure(cause))
+        run(self.peer.request_timeout, late, reply).map_err(|cause| self.failure(cause))
     }
 
     /// Whether the peer is known to have left. No call may be in flight.
@@ -180,7 +181,7 @@ impl Link {
 
     /// An error that names the peer.
     pub fn failure(&self, cause: impl std::fmt::Display) -> Error {
-        ErrorKind::Server.retry(format!("cannot send to {}: {cause}", self.address))
+        ErrorKind::Server.retry(format!("cannot send to {}: {cause}", self.peer.address))
     }
 }
 

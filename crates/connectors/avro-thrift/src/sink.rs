@@ -7,6 +7,7 @@
 //! such a checkpoint goes ahead, with an intent that says from where on its events are still to be sent.
 //!
 //! Either way the events are sent again from the channel, or behind interceptors from a [copy](crate::copy).
+//! Where that copy may not be stored, a failed call does roll the checkpoint back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,10 +41,7 @@ pub const AVRO_SINK: Component<SinkPlan> = Component {
     name: "avro",
     classes: &["org.apache.flume.sink.AvroSink"],
     summary: "Sends to an avro source: exactly once to Tailrace, at least once to Flume.",
-    configure: |settings| {
-        let client = client_type(settings);
-        configure(settings, "avro", client)
-    },
+    configure: configure_avro,
 };
 
 /// The `thrift` sink.
@@ -51,11 +49,11 @@ pub const THRIFT_SINK: Component<SinkPlan> = Component {
     name: "thrift",
     classes: &["org.apache.flume.sink.ThriftSink"],
     summary: "Sends to a thrift source, at least once.",
-    configure: |settings| configure(settings, "thrift", (Framing::Thrift, false)),
+    configure: |settings| configure(settings, "thrift", Framing::Thrift, Spread::First),
 };
 
-fn configure(settings: &mut Settings, kind: &str, (framing, uses_every_host): (Framing, bool)) -> SinkPlan {
-    let address = address(settings, uses_every_host);
+fn configure(settings: &mut Settings, kind: &str, framing: Framing, spread: Spread) -> SinkPlan {
+    let address = address(settings, spread);
     let peer = Peer::configure(settings, framing, address);
     let help = "Reconnect this often, to spread load behind a balancer; 0 for never.";
     let lifetime = settings.key("reset-connection-interval", help).lenient().seconds(0);
@@ -81,25 +79,24 @@ fn configure(settings: &mut Settings, kind: &str, (framing, uses_every_host): (F
     plan
 }
 
-/// Flume hands a sink's keys on to its RPC client, so those can change the protocol. Returns that, and
-/// whether the client would use every one of `hosts`.
-fn client_type(settings: &mut Settings) -> (Framing, bool) {
+/// Flume hands a sink's keys on to its RPC client, so those can change the protocol.
+fn configure_avro(settings: &mut Settings) -> SinkPlan {
     for key in ["max-attempts", "host-selector", "backoff", "maxBackoff"] {
         settings.no_effect(key, "a sink has one host; a sink group has keys for several");
     }
     settings.no_effect("maxIoWorkers", "all connections share a few threads");
     let (framing, spread) = crate::client::configure_type(settings);
-    (framing, spread != Spread::First)
+    configure(settings, "avro", framing, spread)
 }
 
 /// The one source to send to. As in Flume, `hostname` and `port` are the default of `hosts.h1`.
-fn address(settings: &mut Settings, uses_every_host: bool) -> Address {
+fn address(settings: &mut Settings, spread: Spread) -> Address {
     let host = settings.key("hostname", "The source's host.").required();
     let port = settings.key("port", "The source's port.").required();
     let help = "Names the `hosts.<alias>` to send to instead. Use a sink group for several.";
     let aliases: Vec<String> = settings.key("hosts", help).or(vec!["h1".to_owned()]);
     let addresses = settings.family("hosts.<alias>", "A source's HOST:PORT.");
-    if aliases.len() > 1 && uses_every_host {
+    if aliases.len() > 1 && spread != Spread::First {
         settings
             .error("hosts", "hosts names several sources, but a sink sends to one")
             .help("give each a sink of its own, in a failover or load_balance sink group");
@@ -145,69 +142,53 @@ struct Route {
 struct RpcSink {
     route: Route,
     context: SinkContext,
-    connection: Connection,
-    calls: Calls,
-    /// Why a call failed after others of this checkpoint had succeeded.
-    failure: Option<Error>,
+    link: Link,
+    connected_at: Duration,
     hop: Sender,
-    /// The size of what was written since the last checkpoint.
-    written_bytes: usize,
+    current: Current,
+}
+
+/// The checkpoint in progress.
+#[derive(Default)]
+struct Current {
+    calls: Calls,
+    /// Why a call failed after others had succeeded.
+    failure: Option<Error>,
+    /// The size of what was written.
+    bytes: usize,
     /// Those events, if the channel does not have them.
     intercepted: Vec<Batch>,
 }
 
-struct Connection {
-    link: Link,
-    /// Set if the peer is Tailrace.
-    terms: Option<Terms>,
-    opened: Duration,
-}
-
-impl Connection {
-    fn open(peer: &Peer, context: &SinkContext) -> Result<Self> {
-        let (link, answer) = Link::open(peer, Some(Terms::OFFER))?;
-        let terms =
-            answer.map(|answer| Terms::read(&answer)).transpose().map_err(|cause| link.failure(cause))?;
-        Ok(Self { link, terms, opened: context.host.now() })
-    }
-
-    fn announce(&self, peer: &Peer) {
-        let promise = match (self.terms, peer.dialect) {
-            (Some(_), _) => "a Tailrace agent: exactly once",
-            (None, Dialect::Avro) => "a Flume agent: at least once",
-            (None, Dialect::Thrift(_)) => "by Thrift: at least once",
-        };
-        tracing::info!("connected to {}, {promise}", peer.address);
-    }
+/// Logs what a new connection promises.
+fn announce(link: &Link) {
+    let promise = match (link.terms, link.peer.dialect) {
+        (Some(_), _) => "a Tailrace agent: exactly once",
+        (None, Dialect::Avro) => "a Flume agent: at least once",
+        (None, Dialect::Thrift(_)) => "by Thrift: at least once",
+    };
+    tracing::info!("connected to {}, {promise}", link.peer.address);
 }
 
 impl RpcSink {
     /// It connects now, so that a dead peer fails before any event is bound to it.
     fn open(route: Route, context: SinkContext) -> Result<Self> {
-        let connection = Connection::open(&route.peer, &context)?;
-        connection.announce(&route.peer);
-        let (calls, hop) = (Calls::new(&route.peer), Sender::new(&*context.host));
-        Ok(Self {
-            route,
-            context,
-            connection,
-            calls,
-            failure: None,
-            hop,
-            written_bytes: 0,
-            intercepted: Vec::new(),
-        })
+        let link = Link::open(&route.peer, Some(Terms::OFFER))?;
+        announce(&link);
+        let hop = Sender::new(&*context.host);
+        Ok(Self { route, link, connected_at: context.host.now(), context, hop, current: Current::default() })
     }
 
     /// Replaces a connection that is old or was closed while idle. Nothing is in flight.
     fn refresh(&mut self) -> Result<()> {
         let Route { peer, lifetime, .. } = &self.route;
-        let age = self.context.host.now().saturating_sub(self.connection.opened);
-        if self.connection.link.is_closed() || (!lifetime.is_zero() && age >= *lifetime) {
-            let old = std::mem::replace(&mut self.connection, Connection::open(peer, &self.context)?);
+        let age = self.context.host.now().saturating_sub(self.connected_at);
+        if self.link.is_closed() || (!lifetime.is_zero() && age >= *lifetime) {
+            let old = std::mem::replace(&mut self.link, Link::open(peer, Some(Terms::OFFER))?);
+            self.connected_at = self.context.host.now();
             self.hop.reconnected();
-            if old.terms.is_some() != self.connection.terms.is_some() {
-                self.connection.announce(peer);
+            if old.terms.is_some() != self.link.terms.is_some() {
+                announce(&self.link);
             }
         }
         Ok(())
@@ -215,27 +196,48 @@ impl RpcSink {
 
     /// Makes calls, and keeps a failure for the commit if a rollback would repeat events.
     fn call(&mut self, calls: impl FnOnce(&mut Calls, &mut Link) -> Result<()>) -> Result<()> {
-        if self.failure.is_none() {
-            self.failure = calls(&mut self.calls, &mut self.connection.link).err();
+        let current = &mut self.current;
+        if current.failure.is_none()
+            && let Err(error) = calls(&mut current.calls, &mut self.link)
+        {
+            let cannot_send_rest = self.context.is_intercepted && self.context.is_volatile;
+            if current.calls.stored == 0 || cannot_send_rest {
+                return Err(error);
+            }
+            current.failure = Some(error);
         }
-        self.failure.take_if(|_| self.calls.stored == 0).map_or(Ok(()), Err)
+        Ok(())
     }
 
     /// Ends the checkpoint's writes, and returns what the intent will have to send.
     fn unsent(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Unsent>> {
-        let Connection { link, terms, .. } = &mut self.connection;
-        if let Some(terms) = *terms {
+        if let Some(terms) = self.link.terms {
             // The last moment at which another sink can take the events without a risk of repeats.
-            if link.is_closed() {
-                return Err(link.failure("it closed the connection"));
+            if self.link.is_closed() {
+                return Err(self.link.failure("it closed the connection"));
             }
-            let (binding, changes) = self.hop.prepare(terms)?;
-            preparation.changes.extend(changes);
-            return Ok(Some(Unsent::Hop(binding)));
+            return Ok(Some(Unsent::Hop(self.hop.prepare(terms, &mut preparation.changes)?)));
         }
         self.call(Calls::flush)?;
-        let stored = std::mem::take(&mut self.calls.stored);
-        Ok(self.failure.is_some().then_some(Unsent::From(stored)))
+        let stored = std::mem::take(&mut self.current.calls.stored);
+        Ok(self.current.failure.is_some().then_some(Unsent::From(stored)))
+    }
+
+    /// Sends what an intent has yet to send.
+    fn send_again(&mut self, checkpoint: u64, unsent: Unsent, events: &mut dyn Replay) -> Result<()> {
+        match (unsent, self.link.terms) {
+            (Unsent::Intercepted(_, copy), _) if copy.is_obsolete(events)? => Ok(()),
+            (Unsent::Intercepted(unsent, mut copy), _) => self.send_again(checkpoint, *unsent, &mut copy),
+            (Unsent::From(index), _) => self.call_again(checkpoint, index, events),
+            (Unsent::Hop(binding), Some(terms)) => self.hop.resend(&binding, terms, events, &mut self.link),
+            (Unsent::Hop(_), None) => {
+                let peer = &self.route.peer.address;
+                tracing::warn!(
+                    "{peer} is no longer Tailrace, so events that it did not confirm may arrive twice"
+                );
+                self.call_again(checkpoint, 0, events)
+            }
+        }
     }
 
     /// Sends an intent's events from index `from` on in Flume's calls.
@@ -247,11 +249,12 @@ impl RpcSink {
             *resent = (channel, checkpoint, from);
         }
         // A connection on which a hop was agreed takes no such calls.
-        let mut plain = self.connection.terms.map(|_| Link::open(peer, None)).transpose()?;
-        let link = plain.as_mut().map_or(&mut self.connection.link, |(link, _)| link);
+        let mut plain = self.link.terms.map(|_| Link::open(peer, None)).transpose()?;
+        let link = plain.as_mut().unwrap_or(&mut self.link);
         while let Some((index, batch)) = events.next()? {
             let first = resent.2.max(index);
-            let (rest, mut calls) = (batch.slice((first - index) as usize..batch.len()), Calls::new(peer));
+            let rest = batch.slice((first - index) as usize..batch.len());
+            let mut calls = Calls::default();
             let outcome = calls.append(&rest, link).and_then(|()| calls.flush(link));
             resent.2 = first + calls.stored;
             outcome?;
@@ -264,14 +267,14 @@ impl Transactional for RpcSink {
     type Staged = Unsent;
 
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
-        if self.written_bytes == 0 {
+        if self.current.bytes == 0 {
             self.refresh()?;
         }
-        self.written_bytes += batch.size();
+        self.current.bytes += batch.size();
         if self.context.is_intercepted {
-            self.intercepted.push(batch.clone());
+            self.current.intercepted.push(batch.clone());
         }
-        match self.connection.terms {
+        match self.link.terms {
             Some(terms) => self.hop.hold(batch, terms, recorder),
             None => self.call(|calls, link| calls.append(batch, link)),
         }
@@ -280,22 +283,22 @@ impl Transactional for RpcSink {
     fn poll(&mut self, idle: bool, _: &mut dyn Recorder) -> Result<Urgency> {
         let limit = if self.context.is_intercepted { COPIED_CHECKPOINT_BYTES } else { CHECKPOINT_BYTES };
         // What Java has stored is repeated by a crash until it is released.
-        let is_due = (idle && self.written_bytes > 0) || self.written_bytes >= limit || self.calls.stored > 0;
+        let is_due =
+            (idle && self.current.bytes > 0) || self.current.bytes >= limit || self.current.calls.stored > 0;
         Ok(if is_due { Urgency::Now } else { Urgency::Normal })
     }
 
     fn prepare(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Unsent>> {
-        if std::mem::take(&mut self.written_bytes) == 0 {
+        if std::mem::take(&mut self.current.bytes) == 0 {
             return Ok(None);
         }
-        let intercepted = std::mem::take(&mut self.intercepted);
-        match self.unsent(preparation)? {
-            Some(unsent) if self.context.is_intercepted => Ok(Some(Unsent::Intercepted(
-                Box::new(unsent),
-                Copied::new(&intercepted, preparation.checkpoint)?,
-            ))),
-            unsent => Ok(unsent),
+        let intercepted = std::mem::take(&mut self.current.intercepted);
+        let Some(mut unsent) = self.unsent(preparation)? else { return Ok(None) };
+        if self.context.is_intercepted {
+            let copy = Copied::new(&intercepted, preparation.checkpoint)?;
+            unsent = Unsent::Intercepted(Box::new(unsent), copy);
         }
+        Ok(Some(unsent))
     }
 
     fn commit(&mut self, _: &Checkpoint, mut unsent: Unsent) -> Result<()> {
@@ -304,31 +307,19 @@ impl Transactional for RpcSink {
             unsent = *inner;
         }
         match unsent {
-            Unsent::Hop(binding) => self.hop.commit(&binding, &mut self.connection.link),
+            Unsent::Hop(binding) => self.hop.commit(&binding, &mut self.link),
             // The next instance resolves the intent by sending the rest.
-            _ => self.failure.take().map_or(Ok(()), Err),
+            _ => self.current.failure.take().map_or(Ok(()), Err),
         }
     }
 
     fn resolve(&mut self, InDoubt { checkpoint, events }: InDoubt<'_>, unsent: Unsent) -> Result<Outcome> {
-        match (unsent, self.connection.terms) {
-            (Unsent::Intercepted(unsent, mut copy), _) => {
-                if !copy.is_obsolete(events)? {
-                    return self.resolve(InDoubt { checkpoint, events: &mut copy }, *unsent);
-                }
-            }
-            (Unsent::From(index), _) => self.call_again(checkpoint.number, index, events)?,
-            (Unsent::Hop(binding), Some(terms)) => {
-                self.hop.resend(&binding, terms, events, &mut self.connection.link)?;
-            }
-            (Unsent::Hop(_), None) => {
-                let peer = &self.route.peer.address;
-                tracing::warn!(
-                    "{peer} is no longer Tailrace, so events that it did not confirm may arrive twice"
-                );
-                self.call_again(checkpoint.number, 0, events)?;
-            }
+        // Without a copy the index may count events that the channel never held, and the rest would go out
+        // past the interceptors. Such calls are at least once, so all the events can be taken again.
+        if self.context.is_intercepted && matches!(unsent, Unsent::From(_)) {
+            return Ok(Outcome::Aborted);
         }
+        self.send_again(checkpoint.number, unsent, events)?;
         Ok(Outcome::Committed)
     }
 

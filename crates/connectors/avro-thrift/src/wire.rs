@@ -60,11 +60,8 @@ impl<'a> Collector<'a> {
     pub fn new(input: &Input<'a>) -> Self {
         // An empty header takes two bytes on the wire and many more in memory.
         let most_bytes = (2 * input.0.len() + (32 << 20)).min(Batch::MAX_BYTES);
-        Self {
-            builder: BatchBuilder::over(Vec::with_capacity(input.0.len())),
-            headers: Vec::new(),
-            most_bytes,
-        }
+        let builder = BatchBuilder::over(Vec::with_capacity(input.0.len()));
+        Self { builder, headers: Vec::new(), most_bytes }
     }
 
     pub fn header(&mut self, name: &'a [u8], value: &'a [u8]) -> io::Result<()> {

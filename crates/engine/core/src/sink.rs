@@ -204,6 +204,8 @@ pub struct SinkContext {
     pub channel_id: u128,
     /// Whether interceptors stand in front of it. What it is given then differs from what a [`Replay`] reads.
     pub is_intercepted: bool,
+    /// Whether its channel keeps event text off the disk. What the sink stages or records must then hold none.
+    pub is_volatile: bool,
     /// Time and randomness.
     pub host: Arc<dyn Host>,
     /// The sink's counts.

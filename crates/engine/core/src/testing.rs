@@ -74,7 +74,14 @@ pub fn source_context(host: Arc<dyn Host>) -> SourceContext {
 
 /// The context of a sink.
 pub fn sink_context(host: Arc<dyn Host>) -> SinkContext {
-    SinkContext { name: "sink".into(), channel_id: 1, is_intercepted: false, host, tally: Tally::default() }
+    SinkContext {
+        name: "sink".into(),
+        channel_id: 1,
+        is_intercepted: false,
+        is_volatile: false,
+        host,
+        tally: Tally::default(),
+    }
 }
 
 /// What an interceptor called `i` makes of a batch, and what it counts. Rejected events are `dead_lettered`.

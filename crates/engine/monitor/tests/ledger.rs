@@ -55,7 +55,7 @@ fn ledger_after(node: ChannelNode, lines: &'static [&str]) -> Result<Snapshot> {
     let monitor = Monitor::start(plan.clone(), str::to_owned)?;
     let (end, ended) = mpsc::channel();
     let (host, on_end) = (Arc::new(RealHost::default()), Arc::new(move || _ = end.send(())));
-    let agent = Agent::start_measured(
+    let agent = Agent::start(
         plan,
         Options { host, until_idle: true, abandon: Vec::new(), on_end },
         monitor.instruments(),

@@ -29,13 +29,8 @@ struct Shared {
 
 impl Agent {
     /// Opens the channels, settles what earlier sinks left, and starts sinks and sources. A source
-    /// or sink that cannot open yet keeps trying.
-    pub fn start(plan: AgentPlan, options: Options) -> Result<Self> {
-        Self::start_measured(plan, options, Arc::default())
-    }
-
-    /// Like [`start`](Self::start), with the place where it keeps its measurements.
-    pub fn start_measured(plan: AgentPlan, options: Options, instruments: Arc<Instruments>) -> Result<Self> {
+    /// or sink that cannot open yet keeps trying. Measurements go to `instruments`.
+    pub fn start(plan: AgentPlan, options: Options, instruments: Arc<Instruments>) -> Result<Self> {
         let board = Arc::new(Board::default());
         let mut running = Running::new(options.clone(), board.clone(), instruments);
         if let Err(error) = running.apply(&plan, Leftovers::Refuse) {
@@ -47,12 +42,9 @@ impl Agent {
         let supervised = shared.clone();
         let supervisor = std::thread::Builder::new()
             .name("supervisor".into())
-            .spawn(move || supervised.supervise(&options));
-        Ok(Self {
-            plan: Mutex::new(plan),
-            shared,
-            supervisor: supervisor.context(|| "cannot start a thread")?,
-        })
+            .spawn(move || supervised.supervise(&options))
+            .context(|| "cannot start a thread")?;
+        Ok(Self { plan: Mutex::new(plan), shared, supervisor })
     }
 
     /// Restarts only the components that differ in `plan`. After an error the old plan runs again.

@@ -46,11 +46,8 @@ impl Backoff {
         (streak.attempts, streak.retry_at) = (streak.attempts.saturating_add(1), now + pause);
         let quiet = if error == streak.logged.1 { REMINDER } else { self.longest.min(REMINDER) };
         if now >= streak.logged.0 + quiet && streak.attempts > 1 {
-            tracing::error!(
-                kind = error.kind().field(),
-                "{error}; still retrying after {} s",
-                (now - streak.since).as_secs()
-            );
+            let seconds = (now - streak.since).as_secs();
+            tracing::error!(kind = error.kind().field(), "{error}; still retrying after {seconds} s");
             streak.logged = (now, error);
         }
         Ok(pause)

@@ -82,6 +82,23 @@ impl Rejecter {
             Self::Source { name, .. } => name,
         }
     }
+
+    /// Adds an event that was rejected here to `letters`, with the labels that it has in the store.
+    pub(crate) fn label(&self, event: Event<'_>, why: Failure<'_>, millis: i64, letters: &mut BatchBuilder) {
+        letters.push_event(event);
+        if let Some(detail) = why.detail {
+            letters.header(CAUSE_HEADER, detail);
+        }
+        letters.header(REASON_LABEL, why.reason);
+        letters.header(KIND_LABEL, &why.kind.name());
+        letters.header(TIME_LABEL, &(millis - millis % 1000).to_string());
+        letters.header(ID_PREFIX_LABEL, event.id().rsplit_once(':').map_or("", |(prefix, _)| prefix));
+        // Even an empty one, since a client could have sent this header to have a replay go past the interceptors.
+        letters.header(SINK_LABEL, self.sink());
+        if let Self::Source { name, trail } = self {
+            letters.header(SOURCE_LABEL, &format!("{name} {trail}"));
+        }
+    }
 }
 
 impl fmt::Display for Rejecter {
@@ -120,63 +137,6 @@ pub fn request_replay(name: &str, node: &ChannelNode, host: Arc<dyn Host>) -> Re
         std::fs::write(&path, format!("{end}\n")).context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(count)
-}
-
-/// Rejected events with their labels, on their way to the store.
-#[derive(Default)]
-pub(crate) struct Rejected(BatchBuilder);
-
-impl Rejected {
-    pub fn push_from_sink(&mut self, event: Event<'_>, sink: &str, failure: Failure<'_>, unix_millis: i64) {
-        self.push(event, failure, unix_millis);
-        self.0.header(SINK_LABEL, sink);
-    }
-
-    pub fn push_from_source(
-        &mut self,
-        event: Event<'_>,
-        source: &str,
-        trail: &str,
-        failure: Failure<'_>,
-        unix_millis: i64,
-    ) {
-        self.push(event, failure, unix_millis);
-        // A client could have sent this header, to have a replay go past the interceptors.
-        self.0.header(SINK_LABEL, "");
-        self.0.header(SOURCE_LABEL, &format!("{source} {trail}"));
-    }
-
-    /// Sets a header on the event added last.
-    pub fn header(&mut self, name: &str, value: &str) {
-        self.0.header(name, value);
-    }
-
-    fn push(&mut self, event: Event<'_>, failure: Failure<'_>, unix_millis: i64) {
-        self.0.push_event(event);
-        if let Some(detail) = failure.detail {
-            self.0.header(CAUSE_HEADER, detail);
-        }
-        self.0.header(REASON_LABEL, failure.reason);
-        self.0.header(KIND_LABEL, &failure.kind.name());
-        self.0.header(TIME_LABEL, &(unix_millis - unix_millis % 1000).to_string());
-        self.0.header(ID_PREFIX_LABEL, event.id().rsplit_once(':').map_or("", |(prefix, _)| prefix));
-    }
-
-    pub fn len(&self) -> u64 {
-        self.0.len() as u64
-    }
-
-    pub fn size(&self) -> usize {
-        self.0.size()
-    }
-
-    pub fn finish(self) -> Batch {
-        self.0.finish()
-    }
-
-    pub fn encode(self) -> Result<Option<(Vec<u8>, bytes::Bytes)>> {
-        if self.0.is_empty() { Ok(None) } else { self.finish().to_parts().map(Some) }
-    }
 }
 
 /// Divides stored events into runs that agree in the labels `alike`. A run has its first event's other labels.

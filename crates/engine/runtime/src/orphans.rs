@@ -1,5 +1,6 @@
 //! Settling what a sink left behind before it was renamed, removed or pointed elsewhere.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,13 +68,10 @@ fn is_of_destination(key: &str) -> bool {
 }
 
 /// Says which of the sinks named in `--abandon` have nothing to give up.
-pub(crate) fn report_idle_abandons<'a>(
-    channels: impl Iterator<Item = &'a Arc<OpenChannel>>,
-    options: &Options,
-) {
-    let records = channels.flat_map(|channel| channel.sinks());
+pub(crate) fn report_idle_abandons(channels: &BTreeMap<String, Arc<OpenChannel>>, abandon: &[String]) {
+    let records = channels.values().flat_map(|channel| channel.sinks());
     let open: Vec<_> = records.filter(|(_, record)| record.open.is_some()).map(|(name, _)| name).collect();
-    for name in options.abandon.iter().filter(|name| !open.contains(name)) {
+    for name in abandon.iter().filter(|name| !open.contains(name)) {
         tracing::warn!("--abandon {name}: no sink of that name has an unsettled commit");
     }
 }
@@ -88,11 +86,8 @@ fn stand_in(plan: &AgentPlan, record: &SinkRecord) -> Option<SinkPlan> {
     }
     let (plan, open_at) = of_kind.find_map(|plan| Some((plan, plan.open_at.clone()?)))?;
     let address = destination.address.clone();
-    Some(SinkPlan {
-        open: Arc::new(move |context| open_at((context, address.clone()))),
-        destination,
-        ..plan.clone()
-    })
+    let open = Arc::new(move |context| open_at((context, address.clone())));
+    Some(SinkPlan { open, destination, ..plan.clone() })
 }
 
 /// Has a sink settle its intent and close its files.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tailrace_core::interceptor::{Failure, Interceptor, InterceptorContext, Reject};
+use tailrace_core::interceptor::{Failure, Interceptor, InterceptorContext};
 use tailrace_core::plan::{Selector, SourceNode};
 use tailrace_core::{Batch, Counts, Event, Fate, Host, Result, Tally};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -27,8 +27,8 @@ struct Link {
     interceptor: Box<dyn Interceptor>,
 }
 
-/// Like [`Reject`], with the event's [`trail`] too.
-pub(crate) type RejectWithTrail<'a> = &'a mut dyn FnMut(Event<'_>, Failure<'_>, &str);
+/// Takes a rejected event, the reason, and the interceptors that it has passed.
+type RejectWithTrail<'a> = &'a mut dyn FnMut(Event<'_>, Failure<'_>, &str);
 
 /// How an event's route is found.
 enum Choice {
@@ -100,20 +100,8 @@ impl Pipeline {
         Ok(pipeline)
     }
 
-    /// Runs the interceptors.
-    pub fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch {
-        self.intercept_counting(batch, &mut Counts::default(), &mut |event, failure, _| {
-            reject(event, failure)
-        })
-    }
-
     /// Runs the interceptors, and counts what they add and drop in `counts` too, as terms of the source's sum.
-    pub(crate) fn intercept_counting(
-        &mut self,
-        mut batch: Batch,
-        counts: &mut Counts,
-        reject: RejectWithTrail<'_>,
-    ) -> Batch {
+    pub fn intercept(&mut self, mut batch: Batch, counts: &mut Counts, reject: RejectWithTrail<'_>) -> Batch {
         for Link { name, trail, interceptor } in &mut self.interceptors {
             if batch.is_empty() {
                 break;

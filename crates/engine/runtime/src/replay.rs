@@ -6,7 +6,7 @@
 //! store only once they are safe in all, so a crash neither loses nor repeats them.
 
 use std::collections::BTreeMap;
-use std::io::{self};
+use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -91,20 +91,15 @@ struct Replay<'a> {
     home: &'a Arc<OpenChannel>,
     store: &'a dyn Channel,
     /// The router of the last letters from a source. The next are likely to need the same.
-    router: Option<ReplayRouter>,
+    router: Option<(Rejecter, Router)>,
     /// How many letters stay in the store, by the source that they lack.
     kept: BTreeMap<String, usize>,
-}
-
-/// A router for the letters that were rejected at one place.
-struct ReplayRouter {
-    by: Rejecter,
-    router: Router,
 }
 
 impl Replay<'_> {
     /// Returns whether some letters below `end` are left.
     fn run_below(&mut self, end: u64) -> Result<bool> {
+        let stream = runtime_stream(&format!("replay of {:032x}", self.store.id()));
         loop {
             if !self.release_confirmed()? {
                 return Ok(true);
@@ -123,11 +118,13 @@ impl Replay<'_> {
                 let is_moved = match &letters.by {
                     Rejecter::Sink(_) => self.put_back(letters.first, &events, &mut puts)?,
                     Rejecter::Source { name, .. } => match self.router_for(&letters.by)? {
-                        Some(router) => self.route(router, letters.first, events, &mut puts)?,
+                        Some(router) => route(router, &stream, letters.first, events, &mut puts)?,
                         None => self.keep(name, letters.first, &oldest.slice(moved..moved + count))?,
                     },
                 };
                 if !is_moved {
+                    // A router that still has a put in hand can take no other.
+                    self.router = None;
                     break;
                 }
                 moved += count;
@@ -220,10 +217,11 @@ impl Replay<'_> {
     }
 
     /// The router for letters from a source, unless that source is not there.
-    fn router_for(&mut self, by: &Rejecter) -> Result<Option<ReplayRouter>> {
-        if let Some(last) = self.router.take().filter(|last| last.by == *by) {
-            return Ok(Some(last));
+    fn router_for(&mut self, by: &Rejecter) -> Result<Option<&mut Router>> {
+        if self.router.as_ref().is_some_and(|(last, _)| last == by) {
+            return Ok(self.router.as_mut().map(|(_, router)| router));
         }
+        self.router = None;
         let Rejecter::Source { name, trail } = by else { return Ok(None) };
         let Some(node) = self.flows.sources.get(name.as_str()) else { return Ok(None) };
         let open = |name: &String| self.flows.channels.get(name.as_str()).map(|channel| Arc::clone(channel));
@@ -232,31 +230,7 @@ impl Replay<'_> {
         let tally = Tally::default();
         let pipeline = Pipeline::resume(node, trail, host.clone(), tally.clone())?;
         let router = Router::new(name, pipeline, channels, host, tally).for_replay_from(&self.home.name);
-        Ok(Some(ReplayRouter { by: by.clone(), router }))
-    }
-
-    /// Sends a source's letters through its interceptors and selector. Returns whether its channels have them.
-    fn route(
-        &mut self,
-        ReplayRouter { by, mut router }: ReplayRouter,
-        first: u64,
-        events: Batch,
-        puts: &mut Puts,
-    ) -> Result<bool> {
-        let stream = runtime_stream(&format!("replay of {:032x}", self.store.id()));
-        let at = |position| Cursor { position, state: Vec::new() };
-        let end = at(first + events.len() as u64);
-        router.offer(Put {
-            cursors: vec![(stream.clone(), at(first))],
-            progress: Some(Progress { stream, positions: Positions::From(first), end }),
-            ..events.into()
-        });
-        if !router.pump(Duration::ZERO)? {
-            return Ok(false);
-        }
-        puts.extend(router.tickets().map(|(channel, ticket)| (channel.downgrade(), ticket)));
-        self.router = Some(ReplayRouter { by, router });
-        Ok(true)
+        Ok(Some(&mut self.router.insert((by.clone(), router)).1))
     }
 
     /// Moves letters, with their labels, to the end of the store, so that they do not hold up those behind them.
@@ -275,4 +249,20 @@ impl Replay<'_> {
         *self.kept.entry(source.to_owned()).or_default() += count;
         Ok(true)
     }
+}
+
+/// Sends a source's letters through its interceptors and selector. Returns whether its channels have them.
+fn route(router: &mut Router, stream: &str, first: u64, events: Batch, puts: &mut Puts) -> Result<bool> {
+    let at = |position| Cursor { position, state: Vec::new() };
+    let end = at(first + events.len() as u64);
+    router.offer(Put {
+        cursors: vec![(stream.to_owned(), at(first))],
+        progress: Some(Progress { stream: stream.to_owned(), positions: Positions::From(first), end }),
+        ..events.into()
+    });
+    if !router.pump(Duration::ZERO)? {
+        return Ok(false);
+    }
+    puts.extend(router.tickets().map(|(channel, ticket)| (channel.downgrade(), ticket)));
+    Ok(true)
 }

@@ -7,16 +7,14 @@ mod stop;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use tailrace_core::channel::Status;
 use tailrace_core::plan::{AgentPlan, Delivery, SinkNode, SourceNode};
-use tailrace_core::source::Backlog;
-use tailrace_core::{ErrorKind, Result};
+use tailrace_core::{Counts, ErrorKind, Result};
 
 use crate::backoff::Backoff;
-use crate::instruments::Instruments;
+use crate::instruments::{Instruments, Reading};
 use crate::worker::{Board, Worker};
-use crate::{
-    Flows, Gate, Mode, OpenChannel, Options, Report, SinkDriver, SourceDriver, SourceReport, Step, group,
-};
+use crate::{Flows, Gate, Mode, OpenChannel, Options, SinkDriver, SourceDriver, Step, group};
 
 pub(crate) struct Running {
     options: Options,
@@ -30,7 +28,7 @@ pub(crate) struct Running {
     sinks: BTreeMap<String, RunningSink>,
     instruments: Arc<Instruments>,
     /// The last figures of a channel outlive the channel.
-    closed: Report,
+    closed: BTreeMap<String, Status>,
 }
 
 struct RunningSource {
@@ -43,6 +41,19 @@ struct RunningSink {
     channel: Arc<OpenChannel>,
     gate: Option<Arc<Gate>>,
     worker: Worker<SinkDriver>,
+}
+
+/// What has happened since the agent started.
+#[derive(Debug, Clone)]
+pub struct Report {
+    /// Each source's counts. `accepted` includes events that were then dropped by a rule.
+    pub sources: BTreeMap<String, Counts>,
+    /// The channels by name.
+    pub channels: BTreeMap<String, Status>,
+    /// Each sink's counts, `delivered` and `dead_lettered` among them.
+    pub sinks: BTreeMap<String, Counts>,
+    /// How many bytes of the running sources' input are known to be unread.
+    pub unread_bytes: u64,
 }
 
 /// What to do with a memory channel that is to be closed and cannot be emptied.
@@ -121,21 +132,15 @@ impl Running {
     }
 
     pub fn report(&self) -> Report {
-        let mut report = self.closed.clone();
         let readings = self.instruments.read();
-        for (name, reading) in readings.sources {
-            let backlog_bytes = if self.sources.contains_key(&name) {
-                reading.backlog.and_then(Backlog::bytes)
-            } else {
-                None
-            };
-            report.sources.insert(name, SourceReport { counts: reading.counts, backlog_bytes });
-        }
-        for (name, channel) in &self.channels {
-            report.channels.insert(name.clone(), channel.status());
-        }
-        report.sinks.extend(readings.sinks.into_iter().map(|(name, reading)| (name, reading.counts)));
-        report
+        let unread_bytes =
+            self.sources.keys().filter_map(|name| readings.sources.get(name)?.backlog?.bytes()).sum();
+        let mut channels = self.closed.clone();
+        channels.extend(self.channels.iter().map(|(name, channel)| (name.clone(), channel.status())));
+        let counts = |parts: BTreeMap<String, Reading>| {
+            parts.into_iter().map(|(name, it)| (name, it.counts)).collect()
+        };
+        Report { sources: counts(readings.sources), channels, sinks: counts(readings.sinks), unread_bytes }
     }
 }
 

@@ -109,10 +109,7 @@ impl SinkDriver {
     pub(crate) fn advance(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
         self.life = match std::mem::replace(&mut self.life, Life::Unopened) {
             Life::Closed if mode == Mode::Stop || self.is_channel_empty() => Life::Closed,
-            Life::Closed | Life::Unopened => {
-                self.join_partitions();
-                Life::Open(self.recover(mode)?)
-            }
+            Life::Closed | Life::Unopened => Life::Open(self.recover(mode)?),
             Life::Open(session) if mode == Mode::Stop => self.close(session)?,
             Life::Open(session) => self.work(session, mode, wait)?,
         };

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::plan::{Input, SourceNode, SourcePlan};
-use tailrace_core::source::{Backlog, Poll, Source, SourceContext};
+use tailrace_core::source::{Poll, Source, SourceContext};
 use tailrace_core::{ErrorKind, Host, Result, Tally};
 
 use crate::backoff::Backoff;
+use crate::instruments::Meter;
 use crate::router::Router;
 use crate::{Mode, OpenChannel, Pipeline, Step};
 
@@ -23,6 +24,8 @@ pub struct SourceDriver {
     until_idle: bool,
     host: Arc<dyn Host>,
     tally: Tally,
+    /// An agent replaces it with one that its instruments read.
+    pub(crate) meter: Arc<Meter>,
     router: Router,
     source: Option<Box<dyn Source>>,
     backoff: Backoff,
@@ -62,6 +65,7 @@ impl SourceDriver {
             plan: node.plan.clone(),
             until_idle,
             router,
+            meter: Meter::new(host.clone()),
             host,
             tally,
             source: None,
@@ -74,6 +78,9 @@ impl SourceDriver {
 
     /// Does the next thing, waiting at most about `wait`. An error needs a person.
     pub fn step(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
+        // At every step, since a source that waits for room is not polled.
+        let backlog = self.source.as_ref().and_then(|source| source.backlog());
+        self.meter.update(|reading| reading.backlog = backlog);
         if mode == Mode::Run
             && let Some(pause) = self.backoff.remaining(self.host.now())
         {
@@ -95,11 +102,6 @@ impl SourceDriver {
             return Ok(Step::Done);
         }
         self.advance(mode, wait).or_else(|error| self.backoff.fail(error, self.host.now()).map(Step::Failing))
-    }
-
-    /// How much input is known to be unread.
-    pub fn backlog(&self) -> Option<Backlog> {
-        self.source.as_ref()?.backlog()
     }
 
     /// Ends the source. Call it after the sinks have stopped and the channels are synced, so that the
@@ -138,11 +140,11 @@ impl SourceDriver {
                 host: self.host.clone(),
                 tally: self.tally.clone(),
             };
-            self.source = Some((self.plan.open)(context)?);
+            self.source = Some(self.meter.open(|| (self.plan.open)(context))?);
             return Ok(Step::Busy);
         };
         let wait = if self.router.expects_safety() { wait.min(SAFETY_POLL) } else { wait };
-        match source.poll(wait) {
+        match self.meter.poll(|| source.poll(wait)) {
             Ok(Poll::Put(put)) => self.router.offer(put),
             Ok(Poll::Idle) => self.finished = mode == Mode::Drain,
             Ok(Poll::Finished) => self.finished = true,
@@ -179,7 +181,7 @@ impl SourceDriver {
             return;
         }
         self.finished = true;
-        while let Ok(Poll::Put(put)) = source.poll(Duration::ZERO) {
+        while let Ok(Poll::Put(put)) = self.meter.poll(|| source.poll(Duration::ZERO)) {
             self.router.offer(put);
             lost += self.router.abandon(WHY);
         }

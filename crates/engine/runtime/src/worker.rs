@@ -84,11 +84,8 @@ impl<D: Send + 'static> Worker<D> {
             let _span = span.entered();
             let outcome =
                 catch_unwind(AssertUnwindSafe(|| shared.run(&board, |mode| step(&mut driver, mode))));
-            let panicked = || {
-                Err(ErrorKind::Bug
-                    .fatal("stopped by a bug in Tailrace; what the channels have on disk is safe"))
-            };
-            let outcome = outcome.unwrap_or_else(|_| panicked());
+            let bug = "stopped by a bug in Tailrace; what the channels have on disk is safe";
+            let outcome = outcome.unwrap_or_else(|_| Err(ErrorKind::Bug.fatal(bug)));
             shared.state.lock().1 = Step::Done;
             board.post();
             if let Err(error) = outcome {

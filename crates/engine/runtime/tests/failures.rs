@@ -124,7 +124,7 @@ fn a_reload_while_the_disk_fails_leaves_the_agent_and_its_events_alone() -> Resu
     let host = Arc::new(RealHost::default());
     let options =
         Options { host: host.clone(), until_idle: false, abandon: Vec::new(), on_end: Arc::new(|| ()) };
-    let agent = Agent::start(plan.clone(), options)?;
+    let agent = Agent::start(plan.clone(), options, Arc::default())?;
     // A reload syncs, so the disk fails at the event and not before it.
     agent.reload(plan.clone())?;
     disk.set_capacity(0);

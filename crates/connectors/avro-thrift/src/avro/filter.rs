@@ -25,7 +25,7 @@ impl Filter {
         if !is_on && filter.is_some() {
             settings.warn("ipFilterRules", "ipFilterRules is not used, because ipFilter is not true");
         }
-        filter.filter(|_| is_on).unwrap_or_default()
+        if is_on { filter.unwrap_or_default() } else { Self::default() }
     }
 
     fn parse(text: &str) -> Result<Self, String> {

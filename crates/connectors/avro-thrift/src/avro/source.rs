@@ -71,10 +71,9 @@ impl Server {
             if !is_greeted {
                 let greeting = Greeting::read(&mut input)?;
                 is_greeted = greeting.is_accepted();
-                terms = greeting
-                    .hop
-                    .filter(|_| is_greeted)
-                    .and_then(|offer| Terms::agree(offer, self.frame_limit));
+                if is_greeted && let Some(offer) = greeting.hop {
+                    terms = Terms::agree(offer, self.frame_limit);
+                }
                 greeting.write_answer(terms.as_deref(), &mut reply);
             }
             let batch =

@@ -128,9 +128,9 @@ impl Run {
     pub fn new(position: u64, batch: &Batch, terms: Terms) -> tailrace_core::Result<Option<Self>> {
         let (mut head, mut index) = (Vec::new(), Vec::new());
         let bodies = batch.encode(&mut index)?;
-        [position, index.len() as u64, bodies.len() as u64]
-            .into_iter()
-            .for_each(|number| varint::put(&mut head, number));
+        for number in [position, index.len() as u64, bodies.len() as u64] {
+            varint::put(&mut head, number);
+        }
         head.extend_from_slice(&index);
         // A line feed may follow a lone body in a replay and not the first time, or the reverse. It
         // must not decide whether the event is a dead letter.

@@ -20,6 +20,8 @@ use crate::wire::invalid;
 const MOST_STREAMS: usize = 50_000;
 /// Reading pauses at this many unanswered calls.
 const MOST_UNANSWERED: usize = 256;
+/// Bounds the receipts of a call that is made of very many tiny runs.
+const MOST_RECEIPTS: usize = 4096;
 
 /// When a stream last brought events, in milliseconds since 1970.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -73,10 +75,8 @@ impl Receiver {
         let mut table = Table::default();
         for (name, cursor) in &context.resume {
             let LastUse(used_millis) = LastUse::from_bytes(&cursor.state)?;
-            table.streams.insert(
-                name.clone(),
-                Entry { position: Some(cursor.position), used_millis, ..Entry::default() },
-            );
+            let entry = Entry { position: Some(cursor.position), used_millis, ..Entry::default() };
+            table.streams.insert(name.clone(), entry);
         }
         Ok(Self { table: Mutex::new(table), host: context.host.clone() })
     }
@@ -127,7 +127,9 @@ impl Receiver {
                                 call.receipts.push_back(receipt.map_err(io::Error::other)?);
                             }
                         }
-                        call.settle_early().await.map_err(io::Error::other)?;
+                        if call.receipts.len() > MOST_RECEIPTS {
+                            call.await_receipts(MOST_RECEIPTS / 2).await.map_err(io::Error::other)?;
+                        }
                     }
                 }
             }
@@ -231,14 +233,6 @@ impl Drop for Attachment<'_> {
 }
 
 impl Unanswered {
-    /// Bounds the receipts of a call that is made of very many tiny runs.
-    async fn settle_early(&mut self) -> Result<()> {
-        match self.receipts.len() > 4096 {
-            true => self.await_receipts(2048).await,
-            false => Ok(()),
-        }
-    }
-
     /// It may be cancelled.
     async fn await_receipts(&mut self, leaving: usize) -> Result<()> {
         while self.receipts.len() > leaving {

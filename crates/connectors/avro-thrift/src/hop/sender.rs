@@ -74,19 +74,14 @@ impl Sender {
         Ok(())
     }
 
-    pub fn prepare(&mut self, terms: Terms) -> Result<(Binding, Changes)> {
-        let first = std::mem::replace(&mut self.first, self.next);
-        let binding = Binding {
-            stream: self.stream,
-            succeeds: self.succeeds,
-            first,
-            frame_limit: terms.frame_limit as u64,
-        };
-        let mut changes = Changes::new();
+    /// Binds the events that are held, and names the stream in the sink's state with its first commit.
+    pub fn prepare(&mut self, terms: Terms, changes: &mut Changes) -> Result<Binding> {
+        let Self { stream, succeeds, first, .. } = *self;
+        self.first = self.next;
         if first == 0 {
-            changes.insert(STATE_KEY.into(), Some(LastStream(self.stream).to_bytes()?));
+            changes.insert(STATE_KEY.into(), Some(LastStream(stream).to_bytes()?));
         }
-        Ok((binding, changes))
+        Ok(Binding { stream, succeeds, first, frame_limit: terms.frame_limit as u64 })
     }
 
     /// Sends what is held, and returns once the receiver has stored it.
@@ -191,5 +186,17 @@ mod tests {
             Unsent::Hop(binding)
         );
         assert_eq!(Unsent::from_bytes(&[1, 1, 0xac, 2]).unwrap(), Unsent::From(300));
+    }
+
+    #[test]
+    fn an_intent_with_a_copy_is_still_read() {
+        // The variant, `From(3)`, one write's index and bodies, and that the checkpoint took events.
+        let stored = [&[1, 2, 1, 3, 1][..], &[9, 0, 0, 0, 0, 1, 0, 2, 0, 0], b"\x02ab", &[1]].concat();
+        let Ok(Unsent::Intercepted(unsent, mut copy)) = Unsent::from_bytes(&stored) else { panic!() };
+        assert_eq!(*unsent, Unsent::From(3));
+        assert!(copy.is_obsolete(&mut tailrace_core::testing::NoReplay).unwrap());
+        let (first, batch) = copy.next().unwrap().unwrap();
+        assert_eq!((first, Vec::from_iter(batch.iter().map(|event| event.body()))), (0, vec![&b"ab"[..]]));
+        assert!(copy.next().unwrap().is_none());
     }
 }

@@ -114,8 +114,10 @@ pub fn read_status(message: &[u8], serial: u32) -> io::Result<bool> {
         (_, 1, Type::Bytes) => Err(invalid(format!("the peer reports: {}", printable(decoder.bytes()?)))),
         _ => Ok(false),
     })?;
-    let status = status.filter(|_| answered == serial);
-    status.map(|status| status == 0).ok_or_else(|| invalid("the reply does not answer the call"))
+    match status {
+        Some(status) if answered == serial => Ok(status == 0),
+        _ => Err(invalid("the reply does not answer the call")),
+    }
 }
 
 impl Protocol {
@@ -272,7 +274,7 @@ impl<'a> Decoder<'a> {
             Type::I64 => self.integer(8).map(drop),
             Type::Double => self.input.take(8).map(drop),
             Type::Bytes => self.bytes().map(drop),
-            Type::Struct => self.fields(depth, decline),
+            Type::Struct => self.fields(depth, |_, _, _| Ok(false)),
             Type::List | Type::Set => {
                 let (element, count) = self.list()?;
                 (0..count).try_for_each(|_| self.skip(element, depth))
@@ -328,8 +330,4 @@ impl<'a> Decoder<'a> {
         };
         Ok((self.kind(key)?, self.kind(value)?, count))
     }
-}
-
-fn decline(_: &mut Decoder<'_>, _: i64, _: Type) -> io::Result<bool> {
-    Ok(false)
 }

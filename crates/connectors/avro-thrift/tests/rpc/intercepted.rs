@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use tailrace_avro_thrift::{AVRO_SINK, AVRO_SOURCE, THRIFT_SINK, THRIFT_SOURCE};
 use tailrace_channel::Config;
-use tailrace_core::channel::Deposit;
+use tailrace_core::channel::{Deposit, Proposal, Resumed};
 use tailrace_core::interceptor::{Failure, Interceptor, Reject};
-use tailrace_core::plan::{ChannelNode, Component, InterceptorPlan, SinkPlan};
+use tailrace_core::plan::{ChannelNode, Component, Durability, InterceptorPlan, SinkPlan};
+use tailrace_core::sink::Prepared;
 use tailrace_core::testing::{SimHost, configure};
 use tailrace_core::{Batch, BatchBuilder, Count, ErrorKind, Fate, Host, Result, Tally};
 use tailrace_disk::{Fault, SimDisk};
@@ -207,4 +208,45 @@ fn events_that_were_handed_over_are_not_sent_from_the_copy_too() -> Result<()> {
     drop(channel);
     assert!(edge.drains());
     edge.check(&collector, "handed over")
+}
+
+#[test]
+fn a_receiver_that_does_not_agree_to_a_hop_gets_the_copy() -> Result<()> {
+    let (_, mut edge) = in_doubt()?;
+    // Like Flume, it takes only plain calls.
+    let collector = Collector::start(&THRIFT_SOURCE, &[]);
+    edge.sink.open = Edge::new(1, &THRIFT_SINK, &collector)?.sink.open;
+    assert!(edge.drains());
+    edge.check(&collector, "plain calls")
+}
+
+#[test]
+fn a_failed_call_stores_no_copy_if_events_must_stay_off_the_disk() -> Result<()> {
+    let collector = Collector::start(&THRIFT_SOURCE, &[]);
+    let mut edge = Edge::new(1, &THRIFT_SINK, &collector)?;
+    edge.node.plan.durability = Durability::Volatile;
+    collector.stored.lock().capacity = Some(1);
+    assert!(!edge.drains());
+    assert!(!collector.bodies().is_empty() && edge.open()?.consumer("k").stored().open.is_none());
+
+    collector.stored.lock().batches.clear();
+    collector.stored.lock().capacity = None;
+    assert!(edge.drains());
+    edge.check(&collector, "taken again")
+}
+
+#[test]
+fn an_intent_without_a_copy_sends_nothing_past_the_interceptors() -> Result<()> {
+    let collector = Collector::start(&THRIFT_SOURCE, &[]);
+    let edge = Edge::new(1, &THRIFT_SINK, &collector)?;
+    let channel = edge.open()?;
+    let Resumed::Ready(mut lease) = channel.consumer("k").resume()? else { panic!("no intent is open") };
+    lease.take(8, Duration::ZERO)?;
+    // The events from index 3 on are unsent.
+    let prepared = Prepared { value: vec![1, 1, 3], ..Prepared::default() };
+    lease.intend(&edge.sink.destination, Proposal { prepared, ..Proposal::default() })?;
+    channel.close()?;
+    drop(channel);
+    assert!(edge.drains());
+    edge.check(&collector, "no copy")
 }

@@ -134,6 +134,7 @@ impl Fixture {
             name: "k".into(),
             channel_id,
             is_intercepted: false,
+            is_volatile: false,
             host,
             tally: Tally::default(),
         };

@@ -14,7 +14,7 @@ use tailrace_core::source::{Cursor, StreamName};
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, ErrorKind, Result};
 
-use super::store::{Store, deposit};
+use super::store::{IfFull, Store, cursor, deposit};
 
 /// Starts the names of the streams that the runtime keeps among a source's own.
 const RUNTIME_STREAM: &str = "(tailrace) ";
@@ -31,8 +31,8 @@ pub(crate) fn is_runtime_stream(name: &str) -> bool {
 pub(crate) fn empty_outboxes(channel: &dyn Channel, store: &Store) -> Result<()> {
     for source in channel.accounts().sources.keys() {
         let mut record = channel.producer(source).stored();
-        Outbox::of_source().empty(source, channel, store, &mut record)?;
-        Outbox::of_replay().empty(source, channel, store, &mut record)?;
+        Outbox::of_source(source).empty(channel, store, &mut record)?;
+        Outbox::of_replay(source).empty(channel, store, &mut record)?;
     }
     Ok(())
 }
@@ -50,43 +50,40 @@ impl Stored for Contents {
 }
 
 /// Holds one lot of rejected events at a time. A source and its replay run side by side, so each has its own.
-pub(crate) struct Outbox(StreamName);
+pub(crate) struct Outbox {
+    source: String,
+    stream: StreamName,
+}
 
 impl Outbox {
-    pub fn of_source() -> Self {
-        Self(runtime_stream("rejected"))
+    pub fn of_source(source: &str) -> Self {
+        Self { source: source.to_owned(), stream: runtime_stream("rejected") }
     }
 
-    pub fn of_replay() -> Self {
-        Self(runtime_stream("rejected again"))
+    pub fn of_replay(source: &str) -> Self {
+        Self { source: source.to_owned(), stream: runtime_stream("rejected again") }
     }
 
     /// The update that puts events into the outbox, which must be empty.
     pub fn fill(
         &self,
-        source: &str,
         channel: &dyn Channel,
         store: &Store,
         record: &SourceRecord,
         events: &Batch,
     ) -> Result<(StreamName, StreamUpdate)> {
         // The store can be ahead of a channel that was damaged, or that keeps its events off the disk.
-        let stored = store.last_lot(source, &self.stream_in_store(channel))?;
-        let last = record.streams.get(&self.0).map_or(0, |stream| stream.mark).max(stored);
+        let stored =
+            cursor(&*store.opened()?.producer(&self.source), &self.stream_in_store(channel)).position;
+        let last = record.streams.get(&self.stream).map_or(0, |stream| stream.mark).max(stored);
         let (index, bodies) = events.to_parts()?;
         let state = Contents { index, bodies }.to_bytes()?;
-        Ok((self.0.clone(), StreamUpdate::Cursor(Cursor { position: last + 1, state })))
+        Ok((self.stream.clone(), StreamUpdate::Cursor(Cursor { position: last + 1, state })))
     }
 
     /// Moves whatever is in the outbox to the dead letters. `record` is what the channel holds for the source.
-    pub fn empty(
-        &self,
-        source: &str,
-        channel: &dyn Channel,
-        store: &Store,
-        record: &mut SourceRecord,
-    ) -> Result<()> {
-        let Some(stream) = record.streams.get(&self.0) else { return Ok(()) };
+    pub fn empty(&self, channel: &dyn Channel, store: &Store, record: &mut SourceRecord) -> Result<()> {
+        let Some(stream) = record.streams.get(&self.stream) else { return Ok(()) };
         let Cursor { position, state } = &stream.cursor;
         if state.is_empty() {
             return Ok(());
@@ -95,19 +92,20 @@ impl Outbox {
         // Were the frame lost in a power cut, the source would read these events and reject them again.
         channel.sync()?;
         let events = Batch::decode(&index, bodies)?;
-        store.keep_from_source(source, &self.stream_in_store(channel), *position, events)?;
+        // The router has checked for room before it filled the outbox.
+        store.put(&self.source, &self.stream_in_store(channel), *position, events, IfFull::Overfill)?;
 
-        let emptied = deposit(Batch::default(), &self.0, Cursor { position: *position, state: Vec::new() });
-        if channel.producer(source).overfill(&emptied, Duration::ZERO)?.is_none() {
-            return Err(
-                ErrorKind::Other.retry(format!("channel \"{}\" cannot be written", store.context.name))
-            );
+        let emptied =
+            deposit(Batch::default(), &self.stream, Cursor { position: *position, state: Vec::new() });
+        if channel.producer(&self.source).overfill(&emptied, Duration::ZERO)?.is_none() {
+            let name = &store.context.name;
+            return Err(ErrorKind::Other.retry(format!("channel \"{name}\" cannot be written")));
         }
         record.apply(&emptied.update);
         Ok(())
     }
 
     fn stream_in_store(&self, channel: &dyn Channel) -> String {
-        format!("{:032x} {}", channel.id(), self.0)
+        format!("{:032x} {}", channel.id(), self.stream)
     }
 }

@@ -32,7 +32,7 @@ pub(crate) struct Unconfirmed {
 
 /// What a put does when the store is at its capacity.
 #[derive(Clone, Copy)]
-enum IfFull {
+pub(super) enum IfFull {
     Fail,
     Overfill,
 }
@@ -68,17 +68,15 @@ impl Store {
         Ok(())
     }
 
-    /// Stores a lot of a source's dead letters, unless it already has them. They have [room](Self::check_room).
-    pub(crate) fn keep_from_source(&self, source: &str, stream: &str, lot: u64, events: Batch) -> Result<()> {
-        self.put(source, stream, lot, events, IfFull::Overfill)
-    }
-
-    /// The number of the last lot that was stored from a stream, or 0.
-    pub(crate) fn last_lot(&self, sender: &str, stream: &str) -> Result<u64> {
-        Ok(cursor(&*self.opened()?.producer(sender), stream).position)
-    }
-
-    fn put(&self, sender: &str, stream: &str, lot: u64, events: Batch, if_full: IfFull) -> Result<()> {
+    /// Stores a lot of dead letters, unless it already has them.
+    pub(super) fn put(
+        &self,
+        sender: &str,
+        stream: &str,
+        lot: u64,
+        events: Batch,
+        if_full: IfFull,
+    ) -> Result<()> {
         let store = self.opened()?;
         // This also retries a failed write, while which the store admits nothing.
         store.sync()?;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tailrace_core::channel::Latency;
-use tailrace_core::source::Backlog;
-use tailrace_core::{Counts, Host, Result, Tally};
+use tailrace_core::source::{Backlog, Poll};
+use tailrace_core::{Batch, Counts, Host, Result, Tally};
 
 use super::Tap;
 use crate::Step;
@@ -107,41 +107,78 @@ impl Meter {
         step
     }
 
-    pub(super) fn open<T>(&self, open: impl FnOnce() -> Result<T>) -> Result<T> {
-        let outcome = open().inspect_err(|_| self.fail(false));
-        self.update(|reading| match outcome {
-            Ok(_) => reading.opened += 1,
-            Err(_) => reading.failed_opens += 1,
-        });
+    /// Opens an instance.
+    pub fn open<T>(&self, open: impl FnOnce() -> Result<T>) -> Result<T> {
+        let outcome = open();
+        if outcome.is_ok() {
+            self.update(|reading| reading.opened += 1);
+        } else {
+            self.fail(false);
+            self.update(|reading| reading.failed_opens += 1);
+        }
         outcome
     }
 
-    /// Makes a call, and returns how long it took as well.
+    /// Polls a source.
+    pub fn poll(&self, poll: impl FnOnce() -> Result<Poll>) -> Result<Poll> {
+        let since = self.host.now();
+        let outcome = poll();
+        match &outcome {
+            Ok(Poll::Put(put)) => {
+                self.count(&put.batch);
+                self.update(|reading| reading.busy += self.host.now().saturating_sub(since));
+            }
+            Ok(Poll::Idle | Poll::Finished) => self.update(|reading| reading.idle_polls += 1),
+            Err(_) => self.fail(false),
+        }
+        if outcome.is_ok() {
+            self.recover();
+        }
+        outcome
+    }
+
+    /// Counts a batch that was read or is about to be written, and lends it to watchers.
+    fn count(&self, batch: &Batch) {
+        self.tap.offer(batch);
+        self.update(|reading| {
+            reading.batches += u64::from(!batch.is_empty());
+            reading.events += batch.len() as u64;
+            reading.bytes += batch.size() as u64;
+        });
+    }
+
+    /// Makes a call to a sink, and returns how long it took as well.
     pub(super) fn time<T>(
         &self,
-        holds_events: bool,
+        has_events: bool,
         call: impl FnOnce() -> Result<T>,
     ) -> Result<(T, Duration)> {
         let since = self.host.now();
         self.state.lock().busy_since = Some(since);
-        let outcome = call().inspect_err(|_| self.fail(holds_events));
+        let outcome = call();
+        if outcome.is_err() {
+            self.fail(has_events);
+        }
         let mut state = self.state.lock();
         let took = self.host.now().saturating_sub(since);
         (state.busy_since, state.reading.busy) = (None, state.reading.busy + took);
         outcome.map(|value| (value, took))
     }
 
-    pub(super) fn fail(&self, holds_events: bool) {
+    fn fail(&self, holds_events: bool) {
         let state = &mut *self.state.lock();
         state.failing_since.get_or_insert_with(|| self.host.now());
         state.owes_delivery |= holds_events;
         state.reading.failures += 1;
     }
 
-    pub(super) fn stage(&self, events: u64) {
+    /// Counts a write to a sink.
+    pub(super) fn stage(&self, batch: &Batch, is_full: bool) {
+        self.count(batch);
         let state = &mut *self.state.lock();
         state.staging_since.get_or_insert_with(|| self.host.now());
-        state.reading.staged.events += events;
+        state.reading.staged.events += batch.len() as u64;
+        state.reading.full_batches += u64::from(is_full);
     }
 
     /// Ends the stretch, and returns it if it had events.

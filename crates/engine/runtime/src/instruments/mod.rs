@@ -1,10 +1,10 @@
 //! Measurements of a running agent, which can be read while it starts, reloads or stops.
 //!
-//! Sources and sinks are measured by wrappers, once for each batch. The drivers do not know of them.
+//! Sources and sinks are measured once for each batch: a source by its driver, and a sink by a wrapper, which
+//! keeps that out of the commit protocol.
 
 mod meter;
 mod sink;
-mod source;
 mod tap;
 
 use std::collections::BTreeMap;
@@ -14,7 +14,6 @@ pub(crate) use meter::Meter;
 pub use meter::{Reading, Stretch};
 use parking_lot::RwLock;
 pub(crate) use sink::metered_sink;
-pub(crate) use source::metered_source;
 use tailrace_core::channel::Accounts;
 use tailrace_core::{Batch, Host};
 pub(crate) use tap::Tap;

@@ -51,14 +51,7 @@ impl Sink for Metered {
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         self.go_on(false);
         self.is_staging = true;
-        self.meter.tap.offer(batch);
-        self.meter.stage(batch.len() as u64);
-        self.meter.update(|reading| {
-            reading.batches += 1;
-            reading.full_batches += u64::from(batch.len() >= self.write_limit);
-            reading.events += batch.len() as u64;
-            reading.bytes += batch.size() as u64;
-        });
+        self.meter.stage(batch, batch.len() >= self.write_limit);
         self.meter.time(true, || self.inner.write(batch, recorder)).map(drop)
     }
 

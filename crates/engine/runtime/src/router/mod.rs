@@ -95,7 +95,7 @@ impl Router {
             source: source.to_owned(),
             targets,
             holder,
-            outbox: Outbox::of_source(),
+            outbox: Outbox::of_source(source),
             intake: Fate::Read,
             pipeline,
             id_prefix: format!("{}:{:016x}", host.name(), host.random()),
@@ -111,7 +111,7 @@ impl Router {
 
     /// Makes this the router of a replay from the dead letters of `channel`, beside the source's own.
     pub fn for_replay_from(mut self, channel: &str) -> Self {
-        self.outbox = Outbox::of_replay();
+        self.outbox = Outbox::of_replay(&self.source);
         self.intake = Fate::ReplayedFrom(channel.to_owned());
         // A full store pauses the sinks, which fills the channels, so room might never come.
         for target in &mut self.targets {
@@ -183,7 +183,7 @@ impl Router {
         loop {
             for target in &mut self.targets {
                 let channel = &*target.channel;
-                self.outbox.empty(&self.source, &**channel, &channel.dead_letters, &mut target.record)?;
+                self.outbox.empty(&**channel, &channel.dead_letters, &mut target.record)?;
             }
             self.enclose_rejected()?;
             if !self.piece.parcels.is_empty() {

@@ -1,34 +1,34 @@
 //! What the router does with the events that its interceptors reject.
 
-use tailrace_core::{Batch, Count, Counts, Event, Fate, Result};
+use tailrace_core::{Batch, BatchBuilder, Count, Counts, Event, Fate, Result};
 
 use super::Router;
 use super::cut::InHand;
-use crate::dead_letters::Rejected;
+use crate::dead_letters::Rejecter;
 
 impl Router {
     /// Runs the interceptors on a piece, counts what they do, and keeps what they reject with the piece.
     /// `is_repeat` says which targets already have it.
     pub(super) fn intercept(&mut self, batch: Batch, counts: &mut Counts, is_repeat: &[bool]) -> Batch {
-        let mut rejected = Rejected::default();
+        let mut rejected = BatchBuilder::default();
         let mut oversized = 0;
-        let kept = self.pipeline.intercept_counting(batch, counts, &mut |event, failure, trail| {
+        let kept = self.pipeline.intercept(batch, counts, &mut |event, failure, trail| {
             // Each carries its labels and all its headers, so they can take more room than the piece did.
             if rejected.size() + labelled_size(event) > Batch::MAX_BYTES {
                 oversized += 1;
             } else {
-                rejected.push_from_source(event, &self.source, trail, failure, self.host.unix_millis());
+                let by = Rejecter::Source { name: self.source.clone(), trail: trail.to_owned() };
+                by.label(event, failure, self.host.unix_millis(), &mut rejected);
             }
         });
         if oversized > 0 {
             counts.add(Count::OVERSIZED, oversized as u64);
             self.report_oversized(oversized);
         }
-        if rejected.len() > 0
+        if !rejected.is_empty()
             && let Some(holder) = self.targets.get(self.holder)
         {
-            let count = Fate::DeadLetteredIn(holder.channel.name.clone());
-            counts.add(count, rejected.len());
+            counts.add(Fate::DeadLetteredIn(holder.channel.name.clone()), rejected.len() as u64);
             // A holder that has the piece has its dead letters too.
             if !is_repeat[self.holder] {
                 self.piece.rejected = rejected.finish();
@@ -56,13 +56,8 @@ impl Router {
             return Err(full);
         }
         let channel = &*holder.channel;
-        let update = self.outbox.fill(
-            &self.source,
-            &**channel,
-            &channel.dead_letters,
-            &holder.record,
-            &self.piece.rejected,
-        )?;
+        let update =
+            self.outbox.fill(&**channel, &channel.dead_letters, &holder.record, &self.piece.rejected)?;
         if let Some(parcel) = self.piece.parcels.iter_mut().find(|parcel| parcel.target == self.holder) {
             parcel.streams.push(update);
         }

@@ -93,9 +93,8 @@ impl Router {
         );
         self.tally.add(Count::OVERSIZED, events as u64);
         if let Some(ack) = self.in_hand.as_mut().and_then(|in_hand| in_hand.put.ack.take()) {
-            ack.send(
-                Err(ErrorKind::TooLarge.retry(format!("the batch is above the limit of {limit} bytes"))),
-            );
+            let why = format!("the batch is above the limit of {limit} bytes");
+            ack.send(Err(ErrorKind::TooLarge.retry(why)));
         }
     }
 }

@@ -7,7 +7,7 @@ use tailrace_core::{ErrorKind, Result};
 
 use super::{Running, RunningSink, RunningSource};
 use crate::backoff::Backoff;
-use crate::instruments::{Stage, metered_sink, metered_source};
+use crate::instruments::{Stage, metered_sink};
 use crate::worker::{TICK, Worker};
 use crate::{Gate, Mode, OpenChannel, SinkDriver, SourceDriver, Step, group, orphans};
 
@@ -15,7 +15,7 @@ impl Running {
     pub(super) fn start(&mut self, plan: &AgentPlan) -> Result<()> {
         plan.channels.iter().try_for_each(|(name, node)| self.start_channel(name, node))?;
         // What earlier sinks left is settled before any sink takes events.
-        orphans::report_idle_abandons(self.channels.values(), &self.options);
+        orphans::report_idle_abandons(&self.channels, &self.options.abandon);
         self.channels.values().try_for_each(|channel| orphans::settle(channel, plan, &self.options))?;
         // It was asked of this start, and must not give up a commit that a later reload leaves open.
         self.options.abandon.clear();
@@ -80,16 +80,11 @@ impl Running {
         let host = self.options.host.clone();
         let meter = self.instruments.meter(Stage::Source, name, &host);
         let label = format!("source \"{name}\"");
-        let metered = SourceNode { plan: metered_source(&node.plan, meter.clone()), ..node.clone() };
         let driver =
-            SourceDriver::new(name, &metered, channels, self.options.until_idle, host, meter.tally.clone());
-        let driver = driver.map_err(|error| error.within(&label))?;
-        let step = move |driver: &mut SourceDriver, mode| {
-            // Here, since a source that waits for room is not polled.
-            let backlog = driver.backlog();
-            meter.update(|reading| reading.backlog = backlog);
-            meter.note_step(driver.step(mode, TICK))
-        };
+            SourceDriver::new(name, node, channels, self.options.until_idle, host, meter.tally.clone());
+        let mut driver = driver.map_err(|error| error.within(&label))?;
+        driver.meter = meter.clone();
+        let step = move |driver: &mut SourceDriver, mode| meter.note_step(driver.step(mode, TICK));
         let span = tracing::error_span!("source", name);
         let worker = Worker::spawn(label, span, self.board.clone(), driver, step)?;
         self.sources.insert(name.to_owned(), RunningSource { node: node.clone(), worker });
@@ -97,9 +92,7 @@ impl Running {
     }
 
     fn channel(&self, name: &str) -> Result<Arc<OpenChannel>> {
-        self.channels
-            .get(name)
-            .cloned()
-            .ok_or_else(|| ErrorKind::Configuration.fatal(format!("there is no channel \"{name}\"")))
+        let missing = || ErrorKind::Configuration.fatal(format!("there is no channel \"{name}\""));
+        self.channels.get(name).cloned().ok_or_else(missing)
     }
 }

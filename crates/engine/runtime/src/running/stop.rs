@@ -80,7 +80,7 @@ impl Running {
             let closed = channel.close().and(channel.dead_letters.close());
             outcome = outcome.and(closed.map_err(|error| error.within(format!("channel \"{name}\""))));
             self.instruments.remove_channel(&name);
-            self.closed.channels.insert(name, channel.status());
+            self.closed.insert(name, channel.status());
         }
         outcome
     }

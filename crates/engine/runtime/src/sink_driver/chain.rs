@@ -33,8 +33,8 @@ pub struct Chain {
 
 struct Link {
     name: String,
-    /// The [`resume::HEADER`] of an event that it rejects.
-    resume_at: String,
+    /// The [`trail`] of an event that it rejects.
+    trail: String,
     interceptor: Kind,
     /// Since the last checkpoint.
     counts: Counts,
@@ -42,7 +42,7 @@ struct Link {
 
 enum Kind {
     Stateless(Box<dyn Interceptor>),
-    Stateful { interceptor: Box<dyn Stateful>, has_prepared: bool },
+    Stateful(Box<dyn Stateful>),
 }
 
 impl Chain {
@@ -59,23 +59,16 @@ impl Chain {
                     owner: format!("{channel_id:032x}:{}", context.name),
                     host: host.clone(),
                 };
-                let interceptor = (stateful.open)(context).map_err(within(name))?;
-                Kind::Stateful { interceptor, has_prepared: false }
+                Kind::Stateful((stateful.open)(context).map_err(within(name))?)
             } else {
                 let context =
                     InterceptorContext { name: name.clone(), host: host.clone(), tally: tally.clone() };
                 Kind::Stateless((planned.open)(context).map_err(within(name))?)
             };
-            let resume_at = resume::after_trail(*channel_id, &trail);
-            links.push(Link { name: name.clone(), resume_at, interceptor, counts: Counts::default() });
+            links.push(Link { name: name.clone(), trail, interceptor, counts: Counts::default() });
         }
-        Ok(Self {
-            links,
-            plans: plan.interceptors.clone(),
-            channel_id: *channel_id,
-            write_limit: plan.write_limit,
-            counts: ChainCounts::default(),
-        })
+        let plans = plan.interceptors.clone();
+        Ok(Self { links, plans, channel_id: *channel_id, write_limit: plan.write_limit, ..Self::default() })
     }
 
     /// Sends events from the channel through every interceptor to the sink.
@@ -102,46 +95,35 @@ impl Chain {
     /// Tells each interceptor in turn that the input has run out.
     pub fn drain(&mut self, sink: &mut dyn Sink, recorder: &mut SinkRecorder) -> Result<()> {
         let written = &mut self.counts.written;
-        flow::drain(
-            &mut self.links,
-            &mut End { sink, recorder, written, limit: self.write_limit, partition: None },
-        )
+        let mut end = End { sink, recorder, written, limit: self.write_limit, partition: None };
+        flow::drain(&mut self.links, &mut end)
     }
 
     pub fn needs_checkpoint(&self) -> bool {
-        self.links.iter().any(|link| match &link.interceptor {
-            Kind::Stateful { interceptor, .. } => interceptor.needs_checkpoint(),
-            Kind::Stateless(_) => false,
-        })
+        self.links.iter().any(|link| matches!(&link.interceptor, Kind::Stateful(it) if it.needs_checkpoint()))
     }
 
-    /// Adds what the interceptors have changed to a checkpoint's changes.
-    pub fn prepare(&mut self, checkpoint: u64, changes: &mut Changes) -> Result<()> {
-        for Link { name, interceptor, .. } in &mut self.links {
-            if let Kind::Stateful { interceptor, has_prepared } = interceptor
+    /// Adds what the interceptors have changed to a checkpoint's changes, and returns the places of those
+    /// that wait for [`commit`](Self::commit).
+    pub fn prepare(&mut self, checkpoint: u64, changes: &mut Changes) -> Result<Vec<usize>> {
+        let mut prepared = Vec::new();
+        for (place, Link { name, interceptor, .. }) in self.links.iter_mut().enumerate() {
+            if let Kind::Stateful(interceptor) = interceptor
                 && let Some(value) = interceptor.prepare(checkpoint).map_err(within(name))?
             {
-                *has_prepared = true;
+                prepared.push(place);
                 changes.insert(format!("{INTERCEPTOR_KEYS}{name}"), Some(value));
             }
         }
-        Ok(())
+        Ok(prepared)
     }
 
-    /// Whether any interceptor waits for [`commit`](Self::commit).
-    pub fn has_prepared(&self) -> bool {
-        self.links.iter().any(|link| matches!(link.interceptor, Kind::Stateful { has_prepared: true, .. }))
-    }
-
-    pub fn commit(&mut self) -> Result<()> {
-        for Link { name, interceptor, .. } in &mut self.links {
-            if let Kind::Stateful { interceptor, has_prepared } = interceptor
-                && std::mem::take(has_prepared)
-            {
-                interceptor.commit().map_err(within(name))?;
-            }
-        }
-        Ok(())
+    /// Has the interceptor at this place apply what it prepared.
+    pub fn commit(&mut self, place: usize) -> Result<()> {
+        let Link { name, interceptor: Kind::Stateful(it), .. } = &mut self.links[place] else {
+            return Ok(());
+        };
+        it.commit().map_err(within(name))
     }
 
     /// The counts since the last call.

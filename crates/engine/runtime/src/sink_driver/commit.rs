@@ -32,10 +32,15 @@ pub(super) struct Session {
 impl SinkDriver {
     /// Opens a sink, and has it finish what the last one left.
     pub(super) fn recover(&mut self, mode: Mode) -> Result<Box<Session>> {
+        // A new instance starts without any claim.
+        if let Some(partitions) = self.consumer.partitions() {
+            partitions.join();
+        }
         let context = SinkContext {
             name: self.name.clone(),
             channel_id: self.channel.id(),
             is_intercepted: !self.plan.interceptors.is_empty(),
+            is_volatile: self.channel.is_volatile(),
             host: self.host.clone(),
             tally: self.counter.tally.clone(),
         };
@@ -52,7 +57,8 @@ impl SinkDriver {
         };
 
         let state = self.consumer.stored().state;
-        let mut recorder = SinkRecorder::new(self.channel.consumer(&self.name), &self.plan, &context);
+        let consumer = self.channel.consumer(&self.name);
+        let mut recorder = SinkRecorder::new(consumer, self.plan.destination.clone(), context.clone());
         let recovered = sink.recover(&chain::own_state(&self.plan, state.clone()), &mut recorder);
         // A recovery that fails may have found losses first.
         self.counter.save_losses(&*self.consumer)?;
@@ -76,11 +82,12 @@ impl SinkDriver {
         // Prepare. What was written becomes durable or ready, but not yet visible.
         let checkpoint = session.lease.checkpoint();
         let mut prepared = session.sink.prepare(&checkpoint, last, &mut session.recorder)?;
-        session.chain.prepare(checkpoint.number, &mut prepared.changes)?;
+        let prepared_interceptors = session.chain.prepare(checkpoint.number, &mut prepared.changes)?;
 
-        let rejected = session.recorder.take_rejected();
-        let counts = self.counter.of_checkpoint(session.chain.take_counts(), rejected.len());
-        let proposal = Proposal { prepared, counts, dead_letters: rejected.encode()? };
+        let rejected = std::mem::take(&mut session.recorder.rejected);
+        let counts = self.counter.of_checkpoint(session.chain.take_counts(), rejected.len() as u64);
+        let dead_letters = if rejected.is_empty() { None } else { Some(rejected.finish().to_parts()?) };
+        let proposal = Proposal { prepared, counts, dead_letters };
 
         let has_taken = session.taken_since.take().is_some();
         let needs_intent = proposal.prepared != Prepared::default()
@@ -100,9 +107,11 @@ impl SinkDriver {
         }
 
         // Interceptors cannot undo what they apply, so the outcome must be on disk first.
-        if session.chain.has_prepared() {
+        if !prepared_interceptors.is_empty() {
             self.channel.sync()?;
-            session.chain.commit()?;
+        }
+        for place in prepared_interceptors {
+            session.chain.commit(place)?;
         }
         self.counter.save_losses(&*self.consumer)?;
         Ok(session)

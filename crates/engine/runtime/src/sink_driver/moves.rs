@@ -33,13 +33,6 @@ impl SinkDriver {
         Ok(session)
     }
 
-    /// Says that the next instance of the sink starts without any claim.
-    pub(super) fn join_partitions(&self) {
-        if let Some(partitions) = self.consumer.partitions() {
-            partitions.join();
-        }
-    }
-
     /// Lets others have the partitions. The sink must hold no events.
     pub(super) fn leave_partitions(&self) {
         if let Some(partitions) = self.consumer.partitions() {

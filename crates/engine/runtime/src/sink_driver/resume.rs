@@ -15,14 +15,12 @@ use crate::trail;
 /// `/INDEX/NAME`, which names the interceptor that rejected them.
 pub const HEADER: &str = "tailrace.resumeAt";
 
-/// The header of an event that the sink rejects.
-pub fn at_sink(channel_id: u128) -> String {
-    format!("{channel_id:032x}/")
-}
-
-/// The header of an event that an interceptor rejects.
-pub fn after_trail(channel_id: u128, trail: &str) -> String {
-    format!("{channel_id:032x}:{trail}")
+/// The header of an event that an interceptor rejects after `trail`, or without one the sink.
+pub fn header(channel_id: u128, trail: Option<&str>) -> String {
+    match trail {
+        Some(trail) => format!("{channel_id:032x}:{trail}"),
+        None => format!("{channel_id:032x}/"),
+    }
 }
 
 /// Which of the interceptors an event has already passed. It is empty for all but replayed dead letters.

@@ -13,17 +13,17 @@ pub(super) fn pass(batch: Batch, links: &mut [Link], passed: &[bool], end: &mut 
     if batch.is_empty() {
         return Ok(());
     }
-    let Some((Link { name, resume_at, interceptor, counts }, links)) = links.split_first_mut() else {
+    let Some((Link { name, trail, interceptor, counts }, links)) = links.split_first_mut() else {
         return end.write(batch);
     };
     let (is_passed, passed) = passed.split_first().unwrap_or((&false, &[]));
     if *is_passed {
         return pass(batch, links, passed, end);
     }
-    let mut outlet = LinkOutlet { name, resume_at, counts, links, end };
+    let mut outlet = LinkOutlet { name, trail, counts, links, end };
     match interceptor {
         // It may also give out the results of other events, so nothing that it gives out skips a link.
-        Kind::Stateful { interceptor, .. } => interceptor.intercept(&batch, &mut outlet),
+        Kind::Stateful(interceptor) => interceptor.intercept(&batch, &mut outlet),
         Kind::Stateless(interceptor) => {
             let mut unrejected = batch.len();
             let kept = interceptor.intercept(batch, &mut |event, failure| {
@@ -38,11 +38,11 @@ pub(super) fn pass(batch: Batch, links: &mut [Link], passed: &[bool], end: &mut 
 
 /// Tells each link in turn that the input has run out.
 pub(super) fn drain(links: &mut [Link], end: &mut End<'_>) -> Result<()> {
-    let Some((Link { name, resume_at, interceptor, counts }, links)) = links.split_first_mut() else {
+    let Some((Link { name, trail, interceptor, counts }, links)) = links.split_first_mut() else {
         return Ok(());
     };
-    if let Kind::Stateful { interceptor, .. } = interceptor {
-        interceptor.drain(&mut LinkOutlet { name, resume_at, counts, links, end })?;
+    if let Kind::Stateful(interceptor) = interceptor {
+        interceptor.drain(&mut LinkOutlet { name, trail, counts, links, end })?;
     }
     drain(links, end)
 }
@@ -75,7 +75,7 @@ impl End<'_> {
 /// What comes after one link.
 struct LinkOutlet<'a, 'end> {
     name: &'a str,
-    resume_at: &'a str,
+    trail: &'a str,
     counts: &'a mut Counts,
     links: &'a mut [Link],
     end: &'a mut End<'end>,
@@ -85,7 +85,7 @@ impl LinkOutlet<'_, '_> {
     fn reject_for(&mut self, event: Event<'_>, failure: Failure<'_>) {
         self.counts.add(Fate::DeadLettered, 1);
         let reason = format!("interceptor \"{}\": {}", self.name, failure.reason);
-        self.end.recorder.reject_in_chain(event, Failure { reason: &reason, ..failure }, self.resume_at);
+        self.end.recorder.reject_after(Some(self.trail), event, Failure { reason: &reason, ..failure });
     }
 }
 
