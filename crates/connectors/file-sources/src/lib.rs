@@ -7,6 +7,7 @@ mod taildir;
 mod writers;
 
 use tailrace_core::plan::Registry;
+use tailrace_core::{ErrorKind, Tally};
 pub use writers::Writers;
 
 /// Adds this crate's components.
@@ -17,6 +18,13 @@ pub fn register(registry: &mut Registry) {
 /// A path for a message. Whoever writes the files chooses their names.
 fn shown(path: &std::path::Path) -> String {
     tailrace_core::printable(path.as_os_str().as_encoded_bytes())
+}
+
+/// Logs a known loss and counts it. An amount that is not known is zero.
+fn lost(tally: &Tally, files: u64, bytes: u64, message: &str) {
+    tracing::error!(kind = ErrorKind::Loss.field(), "{message}");
+    tally.add_loss("files", files);
+    tally.add_loss("bytes", bytes);
 }
 
 /// A file's time in nanoseconds since 1970, from the two parts that `stat` gives.

@@ -1,5 +1,6 @@
 //! Flume's checkpoint: the queue, and the open transactions, as of one write order.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -16,9 +17,10 @@ const HEADER_SLOTS: u64 = 1029;
 pub(crate) struct Checkpoint {
     /// It covers every record up to this one.
     pub write_order: u64,
-    pub queue: Vec<Pointer>,
-    pub open_puts: Vec<(u64, Vec<Pointer>)>,
-    pub open_takes: Vec<(u64, Vec<Pointer>)>,
+    /// The queue, and what open transactions have taken from it.
+    pub held: BTreeSet<Pointer>,
+    /// What each open transaction has put or taken.
+    pub open: HashMap<u64, Vec<Pointer>>,
 }
 
 impl Checkpoint {
@@ -35,24 +37,22 @@ impl Checkpoint {
         let capacity = (file.metadata()?.len() / 8).saturating_sub(HEADER_SLOTS);
         let mut file = BufReader::new(file);
         let [version, slot_order, _, _, incomplete] = [(); 5].map(|()| slot(&mut file));
-        if version? != 3
-            || slot_order? != write_order
-            || incomplete? != 0
-            || size > capacity
-            || head >= capacity
-        {
+        let is_whole = version? == 3 && slot_order? == write_order && incomplete? == 0;
+        if !is_whole || size > capacity || head >= capacity {
             return Err(invalid("it was not completed"));
         }
-        let mut queue = Vec::new();
+        let mut held = BTreeSet::new();
         file.seek(SeekFrom::Start(8 * (HEADER_SLOTS + head)))?;
         for index in head..head + size {
             if index == capacity {
                 file.seek(SeekFrom::Start(8 * HEADER_SLOTS))?;
             }
-            queue.push(slot(&mut file)?.into());
+            held.insert(slot(&mut file)?.into());
         }
-        let open_puts = open_transactions(&dir.join("inflightputs"))?;
-        Ok(Self { write_order, queue, open_puts, open_takes: open_transactions(&dir.join("inflighttakes"))? })
+        let puts = open_transactions(&dir.join("inflightputs"))?;
+        let takes = open_transactions(&dir.join("inflighttakes"))?;
+        held.extend(takes.iter().flat_map(|(_, pointers)| pointers));
+        Ok(Self { write_order, held, open: puts.into_iter().chain(takes).collect() })
     }
 }
 

@@ -3,6 +3,7 @@
 //! Flume gives such a batch back to its queue and leaves the written part in the output. Its last
 //! checkpoint comes after that and shows no trace of it, so the logs are read from their start.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::SystemTime;
 
@@ -39,10 +40,10 @@ pub(crate) fn already_written(
     if taken.is_empty() {
         return Ok(written);
     }
-    let (interrupted, mut events) = (takes.distinct_interrupted(), Events { logs, open: HashMap::new() });
+    let interrupted = takes.distinct_interrupted();
     let last = LastTakes {
-        committed: events.load(takes.committed.values().rev())?,
-        interrupted: events.load(interrupted.iter().copied())?,
+        committed: load(logs, takes.committed.values().rev())?,
+        interrupted: load(logs, interrupted.iter().copied())?,
         unix_millis: last_write_millis(logs) + CLOCK_SLACK_MILLIS,
     };
     // An interrupted event that was not loaded could be the one that the output ends with.
@@ -86,31 +87,25 @@ impl Takes {
     fn read(logs: &[Log], held: &BTreeSet<Pointer>) -> Result<Self> {
         let (mut takes, mut open) = (Self::default(), HashMap::<u64, (u64, Vec<Pointer>)>::new());
         for log in logs {
-            let (mut reader, mut offset) = (Reader::open(&log.path)?, 0);
-            while offset < reader.end() {
-                let Some(record) = reader.record(offset)? else {
-                    offset += 1;
-                    continue;
-                };
-                offset = record.end;
-                match record.action {
-                    Action::Take(put) => {
-                        let (order, batch) = open.entry(record.transaction).or_default();
-                        *order = record.write_order;
-                        batch.push(put);
-                    }
-                    Action::CommitTakes if let Some((_, batch)) = open.remove(&record.transaction) => {
-                        takes.delivered.extend(batch.iter().filter(|put| held.contains(put)));
-                        takes.commit(record.write_order, batch);
-                    }
-                    Action::Rollback if let Some(attempt) = open.remove(&record.transaction) => {
-                        takes.interrupt(attempt, held);
-                    }
-                    _ => {}
+            Reader::open(&log.path)?.scan(0, |_, record| match record.action {
+                Action::Take(put) => {
+                    let (order, batch) = open.entry(record.transaction).or_default();
+                    *order = record.write_order;
+                    batch.push(put);
                 }
-            }
+                Action::CommitTakes if let Some((_, batch)) = open.remove(&record.transaction) => {
+                    takes.delivered.extend(batch.iter().filter(|put| held.contains(put)));
+                    takes.commit(record.write_order, batch);
+                }
+                Action::Rollback if let Some(attempt) = open.remove(&record.transaction) => {
+                    takes.interrupt(attempt, held);
+                }
+                _ => {}
+            })?;
         }
-        open.into_values().for_each(|attempt| takes.interrupt(attempt, held));
+        for attempt in open.into_values() {
+            takes.interrupt(attempt, held);
+        }
         Ok(takes)
     }
 
@@ -143,36 +138,27 @@ impl Takes {
     }
 }
 
-struct Events<'a> {
-    logs: &'a [Log],
-    open: HashMap<u32, Reader>,
-}
-
-impl Events<'_> {
-    /// The batches up to the first that has an unreadable event or does not fit.
-    fn load<'a>(&mut self, batches: impl Iterator<Item = &'a Vec<Pointer>>) -> Result<Vec<Batch>> {
-        let (mut loaded, mut bytes) = (Vec::new(), 0);
-        for batch in batches {
-            let mut builder = BatchBuilder::default();
-            for &put in batch {
-                if !self.push(put, &mut builder)? || bytes + builder.size() > BYTES_MAX {
-                    return Ok(loaded);
-                }
+/// The batches up to the first that has an unreadable event or does not fit.
+fn load<'a>(logs: &[Log], batches: impl Iterator<Item = &'a Vec<Pointer>>) -> Result<Vec<Batch>> {
+    let mut readers = HashMap::new();
+    let (mut loaded, mut bytes) = (Vec::new(), 0);
+    for batch in batches {
+        let mut builder = BatchBuilder::default();
+        for put in batch {
+            let Some(log) = logs.iter().find(|log| log.id == put.log) else { return Ok(loaded) };
+            let reader = match readers.entry(put.log) {
+                Entry::Occupied(open) => open.into_mut(),
+                Entry::Vacant(closed) => closed.insert(Reader::open(&log.path)?),
+            };
+            let Some(record) = reader.record(put.offset.into())? else { return Ok(loaded) };
+            if !record.action.push_to(&mut builder, put.offset) || bytes + builder.size() > BYTES_MAX {
+                return Ok(loaded);
             }
-            bytes += builder.size();
-            loaded.push(builder.finish());
         }
-        Ok(loaded)
+        bytes += builder.size();
+        loaded.push(builder.finish());
     }
-
-    fn push(&mut self, put: Pointer, builder: &mut BatchBuilder) -> Result<bool> {
-        let Some(log) = self.logs.iter().find(|log| log.id == put.log) else { return Ok(false) };
-        let reader = match self.open.entry(put.log) {
-            std::collections::hash_map::Entry::Occupied(open) => open.into_mut(),
-            std::collections::hash_map::Entry::Vacant(closed) => closed.insert(Reader::open(&log.path)?),
-        };
-        Ok(reader.record(put.offset.into())?.is_some_and(|record| record.action.push_to(builder, put.offset)))
-    }
+    Ok(loaded)
 }
 
 fn last_write_millis(logs: &[Log]) -> i64 {

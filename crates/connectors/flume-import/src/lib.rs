@@ -7,7 +7,6 @@
 mod checkpoint;
 mod folders;
 mod interrupted;
-mod lock;
 mod log;
 mod proto;
 mod replay;

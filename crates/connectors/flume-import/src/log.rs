@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use tailrace_core::{BatchBuilder, Context, ErrorKind, Result};
+use tailrace_core::{Batch, BatchBuilder, Context, ErrorKind, Result};
 
 use crate::proto::Message;
 
@@ -114,7 +114,7 @@ pub(crate) struct Record<'a> {
 }
 
 pub(crate) enum Action<'a> {
-    Put(Put<'a>),
+    Put { event: Message<'a>, checksum: Option<u64> },
     Take(Pointer),
     Rollback,
     CommitPuts,
@@ -125,30 +125,15 @@ pub(crate) enum Action<'a> {
 impl Action<'_> {
     /// Adds the event of an undamaged put, and says whether this is one.
     pub fn push_to(&self, builder: &mut BatchBuilder, offset: u32) -> bool {
-        let Self::Put(put) = self else { return false };
-        let Some(body) = put.body() else { return false };
+        let Self::Put { event, checksum } = self else { return false };
+        let is_intact = |body: &&[u8]| checksum.is_none_or(|sum| sum == u64::from(crc32fast::hash(body)));
+        let Some(body) = event.bytes(2).filter(is_intact) else { return false };
         builder.push_at(body, offset.into());
-        put.headers().for_each(|[name, value]| builder.header(&name, &value));
+        for header in event.repeated(1).map(Message) {
+            let text = |number| String::from_utf8_lossy(header.bytes(number).unwrap_or_default());
+            builder.header(&text(1), &text(2));
+        }
         true
-    }
-}
-
-pub(crate) struct Put<'a> {
-    event: Message<'a>,
-    checksum: Option<u64>,
-}
-
-impl<'a> Put<'a> {
-    /// The body, if it matches its checksum.
-    fn body(&self) -> Option<&'a [u8]> {
-        let body = self.event.bytes(2)?;
-        self.checksum.is_none_or(|sum| sum == u64::from(crc32fast::hash(body))).then_some(body)
-    }
-
-    fn headers(&self) -> impl Iterator<Item = [std::borrow::Cow<'a, str>; 2]> {
-        let text =
-            |header, number| String::from_utf8_lossy(Message(header).bytes(number).unwrap_or_default());
-        self.event.repeated(1).map(move |header| [text(header, 1), text(header, 2)])
     }
 }
 
@@ -169,9 +154,16 @@ impl Reader {
         Ok(Self { path: path.to_owned(), file, length, window: Vec::new(), window_start: 0 })
     }
 
-    /// Flume's offsets have 31 bits, so nothing beyond them can be a record.
-    pub fn end(&self) -> u64 {
-        self.length.min(1 << 31)
+    /// Calls `visit` with each record from `offset` on and its offset, passing over bytes that start none.
+    pub fn scan(mut self, mut offset: u64, mut visit: impl FnMut(u64, Record<'_>)) -> Result<()> {
+        // Flume's offsets have 31 bits, so nothing beyond them can be a record.
+        while offset < self.length.min(1 << 31) {
+            match self.record(offset)? {
+                Some(record) => visit(std::mem::replace(&mut offset, record.end), record),
+                None => offset += 1,
+            }
+        }
+        Ok(())
     }
 
     /// The record at `offset`, if a whole one starts there.
@@ -181,11 +173,8 @@ impl Reader {
         else {
             return Ok(None);
         };
-        if usize::from(header_length) != HEADER_BYTES - 1 {
-            return Ok(None);
-        }
         let (start, length) = (offset + PREFIX_BYTES as u64, u32::from_be_bytes([a, b, c, d]));
-        if length as usize > tailrace_core::Batch::MAX_BYTES / 2 {
+        if usize::from(header_length) != HEADER_BYTES - 1 || length as usize > Batch::MAX_BYTES / 2 {
             return Ok(None);
         }
         let payload = self.bytes(start, length as usize)?;
@@ -212,7 +201,7 @@ fn parse(op: u8, mut payload: &[u8], end: u64) -> Option<Record<'_>> {
     let (header, body) = (Message::delimited(&mut payload)?, Message::delimited(&mut payload)?);
     let action = match (header.fixed32(1)?, payload) {
         _ if op == OP_SKIP => Action::Skip,
-        (1, [0]) => Action::Put(Put { event: Message(body.bytes(1)?), checksum: body.fixed64(2) }),
+        (1, [0]) => Action::Put { event: Message(body.bytes(1)?), checksum: body.fixed64(2) },
         (2, [0]) => Action::Take(Pointer { log: body.fixed32(1)?, offset: body.fixed32(2)? }),
         (3, [0]) => Action::Rollback,
         (4, [0]) if body.fixed32(1)? == 1 => Action::CommitPuts,

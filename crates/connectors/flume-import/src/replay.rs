@@ -5,13 +5,13 @@
 //! that is met before its put simply cancels it later.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io::ErrorKind;
+use std::io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
 use std::path::Path;
 
-use tailrace_core::{Context, Result, Tally};
+use tailrace_core::{Context, ErrorKind, Result, Tally};
 
 use crate::checkpoint::Checkpoint;
-use crate::log::{Action, Log, Pointer, Reader};
+use crate::log::{Action, Log, Pointer, Reader, Record};
 
 /// The events that Flume would deliver at its next start. `logs` are in order of their numbers.
 pub(crate) fn backlog(
@@ -20,14 +20,8 @@ pub(crate) fn backlog(
     tally: &Tally,
 ) -> Result<BTreeSet<Pointer>> {
     let checkpoint = checkpoint_dir.map(usable_checkpoint).transpose()?.unwrap_or_default();
-    let Checkpoint { write_order, queue, open_puts, open_takes } = checkpoint;
-    let in_doubt = open_takes.iter().flat_map(|(_, pointers)| pointers.iter().copied());
-    let mut replay = Replay {
-        after: write_order,
-        held: queue.into_iter().chain(in_doubt).collect(),
-        taken_early: BTreeSet::new(),
-        open: open_puts.into_iter().chain(open_takes).collect(),
-    };
+    let Checkpoint { write_order, held, open } = checkpoint;
+    let mut replay = Replay { after: write_order, held, taken_early: BTreeSet::new(), open };
     for log in logs {
         replay.read(log, tally)?;
     }
@@ -36,12 +30,7 @@ pub(crate) fn backlog(
 
 fn usable_checkpoint(dir: &Path) -> Result<Checkpoint> {
     match Checkpoint::read(dir) {
-        Err(why)
-            if matches!(
-                why.kind(),
-                ErrorKind::InvalidData | ErrorKind::UnexpectedEof | ErrorKind::NotFound
-            ) =>
-        {
+        Err(why) if matches!(why.kind(), InvalidData | UnexpectedEof | NotFound) => {
             tracing::warn!(
                 "cannot use Flume's checkpoint in {} ({why}), so its logs are read from their start; with \
                  several dataDirs that may repeat events which Flume delivered",
@@ -64,19 +53,13 @@ struct Replay {
 
 impl Replay {
     fn read(&mut self, log: &Log, tally: &Tally) -> Result<()> {
-        let mut reader = Reader::open(&log.path)?;
         let (noted_by, noted_length) = log.checkpointed;
-        let mut offset = if noted_by <= self.after { noted_length } else { 0 };
-        let mut good_until = offset;
-        while offset < reader.end() {
+        let mut good_until = if noted_by <= self.after { noted_length } else { 0 };
+        Reader::open(&log.path)?.scan(good_until, |offset, record| {
             // Bytes that no record follows are padding or a torn last entry. Any others are damage.
-            let Some(record) = reader.record(offset)? else {
-                offset += 1;
-                continue;
-            };
             if offset > good_until {
                 tracing::error!(
-                    kind = tailrace_core::ErrorKind::Damage.field(),
+                    kind = ErrorKind::Damage.field(),
                     "{} is damaged from byte {good_until} to {offset}; events recorded there are lost or \
                      will be repeated",
                     log.path.display()
@@ -84,21 +67,17 @@ impl Replay {
                 tally.add_loss("bytes", offset - good_until);
             }
             if record.write_order > self.after {
-                self.apply(
-                    record.transaction,
-                    &record.action,
-                    Pointer { log: log.id, offset: offset as u32 },
-                );
+                self.apply(&record, Pointer { log: log.id, offset: offset as u32 });
             }
-            (offset, good_until) = (record.end, record.end);
-        }
-        Ok(())
+            good_until = record.end;
+        })
     }
 
-    fn apply(&mut self, transaction: u64, action: &Action<'_>, at: Pointer) {
-        let (add_to, cancel_in) = match action {
-            Action::Put(_) => return self.open.entry(transaction).or_default().push(at),
-            Action::Take(put) => return self.open.entry(transaction).or_default().push(*put),
+    fn apply(&mut self, record: &Record<'_>, at: Pointer) {
+        let transaction = record.transaction;
+        let (add_to, cancel_in) = match record.action {
+            Action::Put { .. } => return self.open.entry(transaction).or_default().push(at),
+            Action::Take(put) => return self.open.entry(transaction).or_default().push(put),
             Action::Rollback => return drop(self.open.remove(&transaction)),
             Action::Skip => return,
             Action::CommitPuts => (&mut self.held, &mut self.taken_early),

@@ -113,23 +113,21 @@ impl Backlog {
         builder.origin(Origin { id_prefix, ..Origin::default() });
         let mut next = None;
         while let Some(&offset) = offsets.front() {
-            let record = reader.record(offset.into())?.map(|record| (record.write_order, record.action));
-            match record {
-                Some((order, _))
-                    if !builder.is_empty() && (order > others || builder.size() >= PUT_BYTES) =>
-                {
-                    next = Some((order, offset));
-                    break;
-                }
-                Some((_, action)) if action.push_to(&mut builder, offset) => {}
-                _ => {
-                    tracing::error!(
-                        kind = ErrorKind::Damage.field(),
-                        "the event at byte {offset} of {} is damaged, and lost",
-                        log.path.display()
-                    );
-                    self.context.tally.add_loss("events", 1);
-                }
+            let record = reader.record(offset.into())?;
+            if let Some(record) = &record
+                && !builder.is_empty()
+                && (record.write_order > others || builder.size() >= PUT_BYTES)
+            {
+                next = Some((record.write_order, offset));
+                break;
+            }
+            if !record.is_some_and(|record| record.action.push_to(&mut builder, offset)) {
+                tracing::error!(
+                    kind = ErrorKind::Damage.field(),
+                    "the event at byte {offset} of {} is damaged, and lost",
+                    log.path.display()
+                );
+                self.context.tally.add_loss("events", 1);
             }
             offsets.pop_front();
         }

@@ -27,15 +27,17 @@ pub fn parse(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.split(VALUE_END).filter_map(|pair| pair.split_once(NAME_END))
 }
 
-/// Adds a property, or returns false if its text would be read as further ones.
-#[must_use]
-pub fn push(text: &mut String, name: &str, value: &str) -> bool {
-    let is_plain = ![name, value].iter().any(|part| part.contains([NAME_END, VALUE_END]));
-    if is_plain {
-        text.push_str(name);
-        text.push(NAME_END);
-        text.push_str(value);
-        text.push(VALUE_END);
+/// Adds a property, unless its value is empty. It fails if the text would be read as further properties.
+pub fn push(text: &mut String, name: &str, value: &str) -> Result<(), &'static str> {
+    if value.is_empty() {
+        return Ok(());
     }
-    is_plain
+    if [name, value].iter().any(|part| part.contains([NAME_END, VALUE_END])) {
+        return Err("a header holds U+0001 or U+0002, which RocketMQ reads as separators");
+    }
+    text.push_str(name);
+    text.push(NAME_END);
+    text.push_str(value);
+    text.push(VALUE_END);
+    Ok(())
 }

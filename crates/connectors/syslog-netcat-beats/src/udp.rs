@@ -30,9 +30,6 @@ pub(crate) trait Datagrams: Send + 'static {
         peer: SocketAddr,
         to: &mut BatchBuilder,
     ) -> impl Future<Output = ()> + Send;
-
-    /// Called after each batch, to report counts.
-    fn report(&mut self, _intake: &Intake) {}
 }
 
 /// Where to listen.
@@ -139,7 +136,7 @@ impl<D: Datagrams> Receiver<D> {
                 break;
             }
         }
-        self.datagrams.report(&self.intake);
+
         let events = builder.len() as u64;
         if events > 0 && !self.intake.inbox().try_send(builder.finish()) {
             self.intake.tally().add_loss("channel_full", events);

@@ -66,6 +66,13 @@ impl Encoded<'_> {
         })
     }
 
+    /// Decodes it as a `Layout` that has since gained fields at its end, which get the values in `added`.
+    pub fn read_followed_by<Layout: DeserializeOwned>(self, added: &impl Serialize) -> Result<Layout> {
+        let bytes =
+            postcard::to_extend(added, self.bytes.to_vec()).map_err(|cause| ErrorKind::Bug.fatal(cause))?;
+        Encoded { bytes: &bytes, ..self }.read()
+    }
+
     /// The error for a version that no release wrote.
     pub fn unknown(self) -> Error {
         ErrorKind::Damage.fatal(format!(

@@ -8,12 +8,11 @@ const SHELLS: [&str; 6] = ["ash", "bash", "dash", "ksh", "sh", "zsh"];
 /// Whether the value of the key `shell` does nothing but run a command as `sh -c` does. A login shell does
 /// more: its profile may print lines or change the folder.
 pub(super) fn is_plain_shell(shell: &[String]) -> bool {
-    let name_of =
-        |program: &str| Path::new(program).file_name().and_then(|name| name.to_str().map(str::to_owned));
-    let is_shell = |program: &str| name_of(program).is_some_and(|name| SHELLS.contains(&name.as_str()));
+    let is_named = |program: &str, name: &str| Path::new(program).ends_with(name);
+    let is_shell = |program: &str| SHELLS.iter().any(|name| is_named(program, name));
     match shell {
         [program, flag] => is_shell(program) && flag == "-c",
-        [env, program, flag] => name_of(env).as_deref() == Some("env") && is_shell(program) && flag == "-c",
+        [env, program, flag] => is_named(env, "env") && is_shell(program) && flag == "-c",
         _ => false,
     }
 }

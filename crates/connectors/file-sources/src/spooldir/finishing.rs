@@ -9,6 +9,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tailrace_core::ErrorKind;
+
 use super::known::Status;
 use super::place::Stamp;
 use super::{RETRY_AFTER, Spooldir, folder};
@@ -118,6 +120,7 @@ impl Spooldir {
     fn cannot_finish(&mut self, path: &Path, cause: &io::Error) {
         let Some(stamp) = self.known.files.get(path).map(|entry| entry.place.stamp) else { return };
         let problem = format!("it has been read, but cannot be renamed, deleted or tracked: {cause}");
+        let problem = ErrorKind::from(cause.kind()).reason(problem);
         self.known.set_aside(path, stamp, self.context.host.now() + RETRY_AFTER, problem);
     }
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use tailrace_core::source::{SourceContext, StreamName};
 use tailrace_core::stored::Stored;
-use tailrace_core::{ErrorKind, Result, Tally};
+use tailrace_core::{Reason, Result, Tally};
 
 use super::config::Config;
 use super::folder::{Folder, Trace};
 use super::place::{Bom, Place, Stamp};
-use crate::shown;
+use crate::{lost, shown};
 
 /// How long a file that was seen changing must stay the same before it is taken up again.
 pub(super) const REST: Duration = Duration::from_secs(5);
@@ -38,7 +38,7 @@ pub(super) struct Entry {
     pub place: Place,
     pub status: Status,
     /// The last problem reported, so that a lasting one is reported once.
-    pub problem: Option<String>,
+    pub problem: Option<Reason>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -140,7 +140,7 @@ impl KnownFiles {
     }
 
     /// Skips a file for now and says why, unless that has been said.
-    pub fn set_aside(&mut self, path: &Path, seen: Stamp, until: Duration, problem: String) {
+    pub fn set_aside(&mut self, path: &Path, seen: Stamp, until: Duration, problem: Reason) {
         let unread = || Entry::new(None, Place::start_of(path, seen));
         let entry = self.files.entry(path.to_owned()).or_insert_with(unread);
         entry.status = Status::Aside { seen, until };
@@ -149,7 +149,7 @@ impl KnownFiles {
             if entry.place.spooled_as.is_some() {
                 name += &format!(", renamed to {},", shown(path));
             }
-            tracing::warn!(kind = ErrorKind::BadInput.field(), "{name} is set aside: {problem}");
+            tracing::warn!(kind = problem.kind.field(), "{name} is set aside: {}", problem.text);
             self.tally.add_figure("files_set_aside", 1);
             entry.problem = Some(problem);
         }
@@ -219,11 +219,9 @@ impl KnownFiles {
         for (path, entry) in self.files.extract_if(.., is_gone) {
             if entry.stream.is_some() && !entry.place.is_complete {
                 let (path, read) = (shown(&root.join(path)), entry.place.position);
-                tracing::error!(
-                    kind = ErrorKind::Loss.field(),
-                    "{path} was removed after {read} bytes of it were read; the rest is lost"
-                );
-                self.tally.add_loss("files", 1);
+                let message =
+                    format!("{path} was removed after {read} bytes of it were read; the rest is lost");
+                lost(&self.tally, 1, 0, &message);
             }
             self.ended.extend(entry.stream);
         }

@@ -175,9 +175,13 @@ impl Spooldir {
             .collect();
         let mut visit = |path: PathBuf, stamp| {
             if known.is_due(&path, stamp, &inodes, start) {
-                let rank = match known.files.get(&path) {
-                    Some(Entry { stream: Some(_), .. }) => Rank::Begun,
-                    _ => Rank::of(stamp, config.order, || context.host.random()),
+                // Flume compares milliseconds, and goes by name within one.
+                let millis = stamp.modified_nanos / 1_000_000;
+                let rank = match (known.files.get(&path), config.order) {
+                    (Some(Entry { stream: Some(_), .. }), _) => Rank::Begun,
+                    (_, Order::Oldest) => Rank::New(millis),
+                    (_, Order::Youngest) => Rank::New(-millis),
+                    (_, Order::Random) => Rank::New(context.host.random() as i64),
                 };
                 queue.push(rank, path, stamp);
             }
@@ -340,7 +344,7 @@ impl Spooldir {
     fn changing(&mut self, path: &Path, stamp: Stamp) {
         let problem = "it is still being written, and will be continued once it rests; write files elsewhere \
                        and move them in when they are whole";
-        self.known.set_aside(path, stamp, self.context.host.now() + REST, problem.to_owned());
+        self.known.set_aside(path, stamp, self.context.host.now() + REST, problem.into());
     }
 
     /// Sets aside a file that cannot be read. An error of the system may pass, but bad content does not.
@@ -349,7 +353,8 @@ impl Spooldir {
             Some(_) => (self.context.host.now() + RETRY_AFTER, "it will be tried again"),
             None => (Duration::MAX, "once it is mended, it continues after the last event read"),
         };
-        self.known.set_aside(path, stamp, until, format!("{cause} ({outlook})"));
+        let kind = ErrorKind::BadInput.unless_told_by(cause);
+        self.known.set_aside(path, stamp, until, kind.reason(format!("{cause} ({outlook})")));
         Ok(None)
     }
 

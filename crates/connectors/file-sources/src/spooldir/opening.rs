@@ -66,7 +66,7 @@ impl Spooldir {
     /// A copy in progress is ordinary, and the next listing finds the file again. Only a stalled one is reported.
     fn leave_to_writer(&mut self, path: &Path, stamp: Stamp, seen_at: Duration, problem: &str) {
         if self.context.until_idle || self.quiet_for(stamp.modified_nanos, seen_at) >= STALLED_AFTER {
-            self.known.set_aside(path, stamp, Duration::ZERO, problem.to_owned());
+            self.known.set_aside(path, stamp, Duration::ZERO, problem.into());
         }
     }
 

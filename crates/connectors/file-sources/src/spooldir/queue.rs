@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::config::Order;
 use super::place::Stamp;
 
 /// A larger spool is listed again after this many files.
@@ -28,18 +27,6 @@ pub(super) enum Rank {
     /// A file that was begun comes first, which keeps its events together.
     Begun,
     New(i64),
-}
-
-impl Rank {
-    pub fn of(stamp: Stamp, order: Order, random: impl FnOnce() -> u64) -> Self {
-        // Flume compares milliseconds, and goes by name within one.
-        let millis = stamp.modified_nanos / 1_000_000;
-        Self::New(match order {
-            Order::Oldest => millis,
-            Order::Youngest => -millis,
-            Order::Random => random() as i64,
-        })
-    }
 }
 
 impl Queue {

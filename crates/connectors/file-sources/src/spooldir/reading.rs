@@ -119,7 +119,7 @@ impl Reading {
                 shown(&path)
             );
         }
-        if self.records.malformed_count() > 0 && !self.has_warned_of_bad_bytes {
+        if self.records.content.malformed_count() > 0 && !self.has_warned_of_bad_bytes {
             self.has_warned_of_bad_bytes = true;
             tracing::warn!("{} has bytes that are not in its charset; check inputCharset", shown(&path));
         }

@@ -15,7 +15,7 @@ const PUT_BYTES: usize = 512 << 10;
 const PUT_EVENTS_MAX: usize = 32 << 10;
 
 pub(super) struct Records {
-    content: Content,
+    pub content: Content,
     deserializer: Deserializer,
     /// Content that is read and not yet sent.
     pending: Vec<u8>,
@@ -54,11 +54,6 @@ impl Records {
     /// Whether only a blob or a line without its end is left, and is being held back.
     pub fn holds_unfinished(&self) -> bool {
         self.has_ended() && !self.pending.is_empty() && self.cut(&self.pending).is_none()
-    }
-
-    /// How many malformed sequences the content has had so far.
-    pub fn malformed_count(&self) -> u64 {
-        self.content.malformed_count()
     }
 
     /// Whether all the content has been sent.

@@ -53,8 +53,10 @@ impl Join {
 /// The pairs of generations in which the later one waits for the earlier one.
 #[derive(Default)]
 pub struct Joins {
-    earlier: HashMap<StreamId, StreamId>,
-    later: HashMap<StreamId, StreamId>,
+    /// By the one that waits.
+    pub earlier: HashMap<StreamId, StreamId>,
+    /// By the one that is waited for.
+    pub later: HashMap<StreamId, StreamId>,
 }
 
 impl Joins {
@@ -92,18 +94,6 @@ impl Joins {
             }
         }
         joins
-    }
-
-    pub fn earlier(&self, id: StreamId) -> Option<StreamId> {
-        self.earlier.get(&id).copied()
-    }
-
-    pub fn later(&self, id: StreamId) -> Option<StreamId> {
-        self.later.get(&id).copied()
-    }
-
-    pub fn waiting(&self) -> impl Iterator<Item = StreamId> {
-        self.earlier.keys().copied()
     }
 
     /// Notes that a stream has ended, and returns the one that waited for it.

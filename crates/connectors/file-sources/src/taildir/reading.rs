@@ -11,8 +11,8 @@ use super::framing::{Encoding, HOLE, Place, Seam};
 use super::joins::Join;
 use super::state::State;
 use super::stream::{Stream, TurnEnd};
-use crate::shown;
 use crate::writers::Writers;
+use crate::{lost, shown};
 
 /// How much a file may read in one turn, unless a single event is longer.
 const TURN_BYTES: u64 = 512 << 10;
@@ -231,13 +231,12 @@ impl Reading<'_> {
             && self.content.read(hole.start, HOLE.len() as u64)? != HOLE
         {
             let (path, bytes) = (shown(&state.path), hole.end - hole.start);
-            tracing::error!(
-                kind = ErrorKind::Loss.field(),
+            let message = format!(
                 "{path} had {bytes} NUL bytes at offset {} that were overwritten after they had been skipped; the \
                  text that is there now is lost",
                 hole.start
             );
-            self.at.tally.add_loss("bytes", bytes);
+            lost(self.at.tally, 0, bytes, &message);
             holes.skipped = None;
         }
         Ok(())

@@ -118,28 +118,12 @@ impl Stored for State {
         if older.version != 1 {
             return Err(older.unknown());
         }
-        let (role, path, home, label, since, stat, overwritten, length, head, tail, lookahead, cut, seam) =
-            older.read::<(_, _, _, _, _, Stat, _, _, Head, _, _, _, _)>()?;
-        let [path, home, label] = [path, home, label].map(path_of);
-        let gap = if head.whole.is_empty() { Gap::Open } else { Gap::None };
-        Ok(Self {
-            // Version 1 forgot a generation that went to another folder, and must not meet it as a new one.
-            generation: Generation { number: 0, floor: stat.modified, gap, is_seamless: false },
-            carried: Vec::new(),
-            role,
-            path,
-            home,
-            label,
-            since,
-            stat,
-            overwritten,
-            length,
-            head,
-            tail,
-            lookahead,
-            cut,
-            seam,
-        })
+        // Version 2 added two fields at the end.
+        let mut state: Self = older.read_followed_by(&(Generation::default(), Vec::<u8>::new()))?;
+        // Version 1 forgot a generation that went to another folder, and must not meet it as a new one.
+        state.generation.floor = state.stat.modified;
+        state.generation.gap = if state.head.whole.is_empty() { Gap::Open } else { Gap::None };
+        Ok(state)
     }
 }
 
@@ -167,19 +151,13 @@ mod path_bytes {
 
     use super::*;
 
-    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(path.as_os_str().as_bytes())
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(
-        deserializer: D,
-    ) -> std::result::Result<Arc<Path>, D::Error> {
-        Vec::deserialize(deserializer).map(path_of)
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Path>, D::Error> {
+        Ok(Path::new(OsStr::from_bytes(&Vec::deserialize(deserializer)?)).into())
     }
-}
-
-fn path_of(bytes: Vec<u8>) -> Arc<Path> {
-    Path::new(OsStr::from_bytes(&bytes)).into()
 }
 
 #[cfg(test)]

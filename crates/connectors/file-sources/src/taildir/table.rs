@@ -179,14 +179,14 @@ impl Table {
 
     /// How a stream stands to the generations before and after it.
     pub fn join_of(&mut self, id: StreamId) -> Join {
-        if let Some(earlier) = self.joins.earlier(id) {
+        if let Some(&earlier) = self.joins.earlier.get(&id) {
             let may_have_more = |stream: &Stream| !stream.is_orphan() || stream.unread_bytes() > 0;
             if self.streams.get(&earlier).is_some_and(may_have_more) {
                 return Join::Behind;
             }
             self.joins.end(earlier);
         }
-        let Some(later) = self.joins.later(id).and_then(|later| self.streams.get_mut(&later)) else {
+        let Some(later) = self.joins.later.get(&id).and_then(|later| self.streams.get_mut(later)) else {
             return Join::None;
         };
         let is_seamless = later.state.generation.is_seamless;

@@ -38,10 +38,8 @@ pub struct Watcher {
 enum Thread {
     #[default]
     NotStarted,
-    Running {
-        handle: JoinHandle<()>,
-        stop: OwnedFd,
-    },
+    /// With the descriptor that stops it when it is written to.
+    Running(JoinHandle<()>, OwnedFd),
     Failed,
 }
 
@@ -170,7 +168,7 @@ impl Watcher {
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        if let Thread::Running { handle, stop } = std::mem::replace(&mut self.thread, Thread::Failed)
+        if let Thread::Running(handle, stop) = std::mem::replace(&mut self.thread, Thread::Failed)
             && rustix::io::write(&stop, &1_u64.to_ne_bytes()).is_ok()
         {
             handle.join().ok();
@@ -200,7 +198,7 @@ fn spawn(shared: Arc<Shared>) -> io::Result<Thread> {
             std::thread::sleep(GATHER);
         }
     };
-    Ok(Thread::Running { handle: std::thread::Builder::new().name("taildir-watch".into()).spawn(run)?, stop })
+    Ok(Thread::Running(std::thread::Builder::new().name("taildir-watch".into()).spawn(run)?, stop))
 }
 
 impl Notices {

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Buf, BufMut, Bytes};
 use ring::hmac;
 use serde::{Deserialize, Serialize};
-use tailrace_core::printable;
+use tailrace_core::{ErrorKind, Reason, printable};
 
 /// Four times what a broker accepts by default.
 const MAX_FRAME_BYTES: usize = 64 << 20;
@@ -85,7 +85,9 @@ impl<'a> Request<'a> {
             ext_fields.insert("AccessKey".into(), access_key.clone());
             let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret_key.as_bytes());
             let mut signer = hmac::Context::with_key(&key);
-            ext_fields.values().for_each(|value| signer.update(value.as_bytes()));
+            for value in ext_fields.values() {
+                signer.update(value.as_bytes());
+            }
             signer.update(self.body);
             ext_fields.insert("Signature".into(), BASE64_STANDARD.encode(signer.sign()));
         }
@@ -141,13 +143,15 @@ impl Reply {
     }
 
     /// The code and the first line of the server's words.
-    pub fn refusal(&self) -> String {
+    pub fn refusal(&self) -> Reason {
         let remark = printable(self.remark.lines().next().unwrap_or_default());
-        let advice = match self.code {
-            code::NO_PERMISSION => "; check accessKey, secretKey and the topic's permissions",
-            _ => "",
+        let (kind, advice) = match self.code {
+            code::NO_PERMISSION => {
+                (ErrorKind::PermissionDenied, "; check accessKey, secretKey and the topic's permissions")
+            }
+            _ => (ErrorKind::Server, ""),
         };
-        format!("code {}, {remark:.300}{advice}", self.code)
+        kind.reason(format!("code {}, {remark:.300}{advice}", self.code))
     }
 }
 

@@ -1,22 +1,23 @@
 //! A blocking client for one topic: it keeps the route, a connection to each broker, and which brokers failed.
 
-mod connection;
 mod frame;
 mod route;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::time::{Duration, Instant};
 
-use connection::Connection;
 use frame::Credentials;
 pub use frame::{Reply, Request, ask, code};
 pub use route::Queue;
 use route::Route;
 use tailrace_core::settings::Settings;
 use tailrace_core::{Context, Error, ErrorKind, Result, printable};
-use tailrace_net::Address;
+use tailrace_net::{Address, BlockingStream};
 
 const REFRESH_EVERY: Duration = Duration::from_secs(10);
+/// Servers close a connection after two idle minutes.
+const STALE_AFTER: Duration = Duration::from_secs(60);
 /// The least time for which a failed broker is left alone.
 const REST: Duration = Duration::from_secs(2);
 
@@ -77,29 +78,32 @@ pub fn check_name(name: &str) -> Result<String, String> {
 
 pub struct Client {
     cluster: Cluster,
-    route: Route,
+    pub route: Route,
     refreshed: Instant,
     /// By address.
-    connections: BTreeMap<String, Connection>,
+    connections: BTreeMap<String, BlockingStream>,
+    /// The number of the next request, which its reply will carry.
+    next_id: i32,
     /// When each failed broker may be tried again.
     resting: BTreeMap<String, Instant>,
 }
 
 impl Client {
     pub fn open(cluster: &Cluster) -> Result<Self> {
-        let (route, connections, resting) = Default::default();
-        let mut client =
-            Self { cluster: cluster.clone(), route, refreshed: Instant::now(), connections, resting };
+        let mut client = Self {
+            cluster: cluster.clone(),
+            route: Route::default(),
+            refreshed: Instant::now(),
+            connections: BTreeMap::new(),
+            next_id: 0,
+            resting: BTreeMap::new(),
+        };
         client.route = client.look_up()?;
         Ok(client)
     }
 
     pub fn topic(&self) -> &str {
         &self.cluster.topic
-    }
-
-    pub fn route(&self) -> &Route {
-        &self.route
     }
 
     /// Asks for the route if that is due, and says whether it did. The old one serves while no name server does.
@@ -114,7 +118,7 @@ impl Client {
                 "{error}; going on with the brokers already known"
             ),
         }
-        self.connections.retain(|_, connection| !connection.is_stale());
+        self.connections.retain(|_, connection| is_fresh(connection));
         self.refreshed = Instant::now();
         true
     }
@@ -128,7 +132,7 @@ impl Client {
     /// Whether the next call to a broker goes over the same connection as the last.
     pub fn is_connected(&self, broker: &str) -> bool {
         let connection = self.route.masters.get(broker).and_then(|address| self.connections.get(address));
-        connection.is_some_and(|connection| !connection.is_stale())
+        connection.is_some_and(is_fresh)
     }
 
     /// Leaves a broker alone for a while: longer, the more time its failure `cost`, so that one that
@@ -137,46 +141,54 @@ impl Client {
         self.resting.insert(broker.to_owned(), Instant::now() + REST.max(cost * 5));
     }
 
-    /// The start of a request about a queue.
-    pub fn about(&self, code: i32, queue: &Queue) -> Request<'static> {
-        Request::new(code, b"")
-            .with("topic", self.topic())
-            .with("queueId", queue.id)
-            .with("bname", &queue.broker)
-    }
-
     /// Sends the requests to a broker's master together, and returns the replies in the same order.
     pub fn exchange(&mut self, broker: &str, requests: &[Request<'_>]) -> Result<Vec<Reply>> {
         let name = printable(broker);
-        let address = self.route.masters.get(broker).cloned();
-        let address = address
-            .ok_or_else(|| ErrorKind::Server.retry(format!("RocketMQ broker {name} has no master")))?;
+        let Some(address) = self.route.masters.get(broker).cloned() else {
+            return Err(ErrorKind::Server.retry(format!("RocketMQ broker {name} has no master")));
+        };
         self.exchange_at(&address, requests)
             .context(|| format!("cannot reach RocketMQ broker {name} at {}", printable(&address)))
     }
 
     /// [`Self::exchange`] for one request.
     pub fn call(&mut self, broker: &str, request: Request<'_>) -> Result<Reply> {
-        self.exchange(broker, &[request])?
-            .pop()
-            .ok_or_else(|| ErrorKind::Server.retry("RocketMQ gave no reply"))
+        let reply = self.exchange(broker, &[request])?.pop();
+        reply.ok_or_else(|| ErrorKind::Server.retry("RocketMQ gave no reply"))
     }
 
     /// The error for a reply that does not give what was asked.
     pub fn refused(&self, doing: &str, queue: &Queue, reply: &Reply) -> Error {
-        ErrorKind::Server.retry(format!(
-            "RocketMQ refused {doing} {queue} of topic {}: {}",
-            self.topic(),
-            reply.refusal()
-        ))
+        let (topic, why) = (self.topic(), reply.refusal());
+        why.kind.retry(format!("RocketMQ refused {doing} {queue} of topic {topic}: {}", why.text))
     }
 
-    fn exchange_at(&mut self, address: &str, requests: &[Request<'_>]) -> std::io::Result<Vec<Reply>> {
-        let kept = self.connections.remove(address).filter(|connection| !connection.is_stale());
-        let mut connection = kept.map_or_else(|| Connection::open(address, self.cluster.timeout), Ok)?;
-        let replies = connection.exchange(requests, self.cluster.credentials.as_ref())?;
-        self.connections.insert(address.to_owned(), connection);
-        Ok(replies)
+    /// A connection is kept only after a whole exchange, since after an error it may still bring late replies.
+    fn exchange_at(&mut self, address: &str, requests: &[Request<'_>]) -> io::Result<Vec<Reply>> {
+        let Cluster { credentials, timeout, .. } = &self.cluster;
+        let mut stream = match self.connections.remove(address).filter(is_fresh) {
+            Some(kept) => kept,
+            None => {
+                let address = Address::parse(address, None).map_err(io::Error::other)?;
+                BlockingStream::connect(&address, *timeout, *timeout)?
+            }
+        };
+        let (first, mut frames) = (self.next_id, Vec::new());
+        for request in requests {
+            request.encode(self.next_id, credentials.as_ref(), &mut frames)?;
+            self.next_id = self.next_id.wrapping_add(1);
+        }
+        stream.send(&frames)?;
+        let mut replies: Vec<_> = requests.iter().map(|_| None).collect();
+        while replies.iter().any(Option::is_none) {
+            if let Some(reply) = Reply::read(&mut stream)?
+                && let Some(slot) = replies.get_mut(reply.id.wrapping_sub(first) as usize)
+            {
+                *slot = Some(reply);
+            }
+        }
+        self.connections.insert(address.to_owned(), stream);
+        Ok(replies.into_iter().flatten().collect())
     }
 
     /// Asks the name servers in turn. The one that answers is asked first next time.
@@ -189,11 +201,8 @@ impl Client {
             }
             self.cluster.name_servers.rotate_left(1);
         }
-        Err(ErrorKind::Server.retry(format!(
-            "cannot find RocketMQ topic {}: {}",
-            self.topic(),
-            failures.join("; ")
-        )))
+        let failures = failures.join("; ");
+        Err(ErrorKind::Server.retry(format!("cannot find RocketMQ topic {}: {failures}", self.topic())))
     }
 
     fn ask_name_server(&mut self, address: &str) -> Result<Route, String> {
@@ -204,21 +213,47 @@ impl Client {
             code::SUCCESS => {
                 Route::parse(&reply.body).map_err(|why| format!("its route is unreadable: {why}"))
             }
-            code::NO_TOPIC => {
-                Err("no running broker has it; create it with `mqadmin updateTopic`".to_owned())
-            }
-            _ => Err(reply.refusal()),
+            code::NO_TOPIC => Err("no running broker has it; create it with `mqadmin updateTopic`".into()),
+            _ => Err(reply.refusal().text),
         }
     }
 }
 
+fn is_fresh(connection: &BlockingStream) -> bool {
+    connection.idle_time() < STALE_AFTER
+}
+
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_server_meets_the_deadline() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let name_servers = vec![listener.local_addr().unwrap().to_string()];
+        let timeout = Duration::from_millis(200);
+        let cluster = Cluster { name_servers, topic: "t".into(), credentials: None, timeout };
+        let error = Client::open(&cluster).err().unwrap();
+        assert!(error.to_string().ends_with("no answer within 200ms"), "{error}");
+    }
+
+    #[test]
+    fn a_denial_is_told_from_other_refusals() {
+        for (code, kind) in
+            [(code::NO_PERMISSION, ErrorKind::PermissionDenied), (code::SYSTEM_ERROR, ErrorKind::Server)]
+        {
+            let header = format!(r#"{{"code":{code},"flag":1}}"#);
+            let length = header.len() as u32;
+            let frame = [&(length + 4).to_be_bytes(), &length.to_be_bytes(), header.as_bytes()].concat();
+            assert_eq!(Reply::read(&mut frame.as_slice()).unwrap().unwrap().refusal().kind, kind);
+        }
+    }
+
     #[test]
     fn name_servers_need_ports() {
-        assert_eq!(super::addresses("b:1; a:2,[::1]:3").unwrap(), ["[::1]:3", "a:2", "b:1"]);
+        assert_eq!(addresses("b:1; a:2,[::1]:3").unwrap(), ["[::1]:3", "a:2", "b:1"]);
         for bad in ["a", "a:1;b", ";", "http://a:1", ":1"] {
-            assert!(super::addresses(bad).is_err(), "{bad}");
+            assert!(addresses(bad).is_err(), "{bad}");
         }
     }
 }

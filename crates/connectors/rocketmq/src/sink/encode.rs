@@ -1,8 +1,9 @@
 //! From events to messages.
 
 use bytes::BufMut;
-use tailrace_core::Event;
+use tailrace_core::ErrorKind::TooLarge;
 use tailrace_core::settings::Settings;
+use tailrace_core::{Event, Reason};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::properties;
@@ -71,20 +72,16 @@ impl Encoding {
     }
 
     /// The message, or why the event can never be one.
-    pub fn message<'a>(&self, event: Event<'a>) -> Result<Message<'a>, String> {
+    pub fn message<'a>(&self, event: Event<'a>) -> Result<Message<'a>, Reason> {
         let (size, most) = (event.body().len(), self.max_bytes);
         if size == 0 {
-            return Err("its body is empty, which RocketMQ does not allow".to_owned());
+            return Err("its body is empty, which RocketMQ does not allow".into());
         }
         if size > most {
-            return Err(format!("its body has {size} bytes, and maxMessageSize is {most}"));
+            return Err(TooLarge.reason(format!("its body has {size} bytes, and maxMessageSize is {most}")));
         }
         let mut text = String::new();
-        let mut add =
-            |name: &str, value: &str| match value.is_empty() || properties::push(&mut text, name, value) {
-                true => Ok(()),
-                false => Err("a header holds U+0001 or U+0002, which RocketMQ reads as separators"),
-            };
+        let mut add = |name: &str, value: &str| properties::push(&mut text, name, value);
         // The same event always gets the same id, so that a consumer can drop repeats.
         add(properties::ID, &format!("{:032X}", xxh3_128(event.id().as_bytes())))?;
         let keys = event.header(&self.keys_header).filter(|keys| !keys.is_empty());
@@ -95,16 +92,16 @@ impl Encoding {
         let is_copied =
             |name: &str| self.copies_headers && name != self.keys_header && name != self.tags_header;
         for (name, value) in event.headers().filter(|(name, _)| is_copied(name)) {
-            match properties::is_reserved(name) {
-                true => reserved_headers += 1,
-                false => add(name, &value)?,
+            if properties::is_reserved(name) {
+                reserved_headers += 1;
+            } else {
+                add(name, &value)?;
             }
         }
         if text.len() > MAX_PROPERTY_BYTES {
-            return Err(format!(
-                "its headers take {} bytes, and a message holds {MAX_PROPERTY_BYTES}",
-                text.len()
-            ));
+            let why =
+                format!("its headers take {} bytes, and a message holds {MAX_PROPERTY_BYTES}", text.len());
+            return Err(TooLarge.reason(why));
         }
         let key_hash = keys.map(|keys| crc32fast::hash(keys.as_bytes()));
         Ok(Message { event, properties: text, key_hash, reserved_headers })
@@ -117,7 +114,7 @@ mod tests {
 
     use super::*;
 
-    fn names(headers: &[(&str, &str)]) -> Result<String, String> {
+    fn names(headers: &[(&str, &str)]) -> Result<String, Reason> {
         let mut builder = BatchBuilder::default();
         builder.push(b"body");
         headers.iter().for_each(|(name, value)| builder.header(name, value));
@@ -132,7 +129,7 @@ mod tests {
             (Encoding::configure(&mut Settings::default()), tailrace_core::Batch::of([""]));
         let keyed = blank.clone().with_header("key", "deleted");
         assert!(encoding.is_blank(blank.get(0).unwrap()) && !encoding.is_blank(keyed.get(0).unwrap()));
-        assert!(encoding.message(keyed.get(0).unwrap()).is_err_and(|why| why.contains("empty")));
+        assert!(encoding.message(keyed.get(0).unwrap()).is_err_and(|why| why.text.contains("empty")));
     }
 
     #[test]
@@ -140,7 +137,8 @@ mod tests {
         let headers =
             [("key", "k"), ("DELAY", "3"), ("TIMER_DELAY_MS", "9"), ("host", "h"), ("TRAN_MSG", "true")];
         assert_eq!(names(&headers).unwrap(), "UNIQ_KEY KEYS host");
-        assert!(names(&[("tags", "a\u{2}DELAY\u{1}3")]).unwrap_err().contains("separators"));
-        assert!(names(&[("long", &"x".repeat(40_000))]).unwrap_err().contains("headers take"));
+        assert!(names(&[("tags", "a\u{2}DELAY\u{1}3")]).unwrap_err().text.contains("separators"));
+        let long = names(&[("long", &"x".repeat(40_000))]).unwrap_err();
+        assert!(long.kind == TooLarge && long.text.contains("headers take"));
     }
 }

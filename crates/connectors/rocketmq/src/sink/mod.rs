@@ -51,7 +51,7 @@ struct RocketSink {
 impl AtLeastOnce for RocketSink {
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         self.client.refresh();
-        let queues = self.client.route().writable.len().max(1);
+        let queues = self.client.route.writable.len().max(1);
         let mut lanes: BTreeMap<Option<usize>, Vec<Message<'_>>> = BTreeMap::new();
         let (mut empty, mut reserved) = (0, 0);
         for event in batch.iter() {
@@ -59,12 +59,10 @@ impl AtLeastOnce for RocketSink {
                 _ if self.encoding.is_blank(event) => empty += 1,
                 Ok(message) => {
                     reserved += message.reserved_headers;
-                    lanes
-                        .entry(message.key_hash.map(|hash| hash as usize % queues))
-                        .or_default()
-                        .push(message);
+                    let lane = message.key_hash.map(|hash| hash as usize % queues);
+                    lanes.entry(lane).or_default().push(message);
                 }
-                Err(reason) => recorder.reject(event, &reason.into()),
+                Err(reason) => recorder.reject(event, &reason),
             }
         }
         for (lane, messages) in &lanes {
@@ -103,10 +101,10 @@ impl RocketSink {
         let mut failure: Option<tailrace_core::Error> = None;
         while let Some(queue) = self.choose(place, &failed) {
             if let Some(error) = failure.take() {
+                let name = &self.context.name;
                 tracing::warn!(
                     kind = error.kind().field(),
-                    "sink \"{}\": {error}; sending to {queue} instead",
-                    self.context.name
+                    "sink \"{name}\": {error}; sending to {queue} instead"
                 );
                 self.context.tally.add_figure("failovers", 1);
             }
@@ -116,16 +114,12 @@ impl RocketSink {
             failed.push(queue.broker);
             failure = Some(error);
         }
-        Err(failure.unwrap_or_else(|| {
-            ErrorKind::Server.retry(format!(
-                "no working broker has a writable queue of RocketMQ topic {}",
-                self.client.topic()
-            ))
-        }))
+        let why = format!("no working broker has a writable queue of RocketMQ topic {}", self.client.topic());
+        Err(failure.unwrap_or_else(|| ErrorKind::Server.retry(why)))
     }
 
     fn choose(&self, place: usize, failed: &[String]) -> Option<Queue> {
-        let queues = &self.client.route().writable;
+        let queues = &self.client.route.writable;
         let is_usable =
             |queue: &&Queue| self.client.is_usable(&queue.broker) && !failed.contains(&queue.broker);
         let stand_in = || {
@@ -144,7 +138,9 @@ impl RocketSink {
     ) -> Result<()> {
         if messages.len() > 1 {
             let mut body = Vec::new();
-            messages.iter().for_each(|message| message.put(&mut body));
+            for message in *messages {
+                message.put(&mut body);
+            }
             let reply = self.call(ask::SEND_BATCH, queue, "", &body)?;
             match reply.code {
                 code::SUCCESS => *messages = &[],
@@ -159,7 +155,8 @@ impl RocketSink {
             match reply.code {
                 code::SUCCESS => {}
                 code::MESSAGE_ILLEGAL => {
-                    let reason = format!("RocketMQ refused its {} bytes: {}", body.len(), reply.refusal());
+                    let reason =
+                        format!("RocketMQ refused its {} bytes: {}", body.len(), reply.refusal().text);
                     recorder.reject(message.event, &reason.into());
                 }
                 _ => return Err(self.client.refused("a message for", queue, &reply)),

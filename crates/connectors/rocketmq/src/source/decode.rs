@@ -31,10 +31,9 @@ pub fn batch(
     }
     let (mut moved, mut skipped, mut missing) = (place.clone(), 0, 0);
     while !body.is_empty() && builder.size() < BATCH_BYTES {
-        let unreadable = |why| {
-            ErrorKind::Server
-                .retry(format!("cannot read {queue} of topic {topic} at {}: {why}", moved.offset))
-        };
+        let offset = moved.offset;
+        let unreadable =
+            |why| ErrorKind::Server.retry(format!("cannot read {queue} of topic {topic} at {offset}: {why}"));
         let message =
             Message::take(&mut body).ok_or_else(|| unreadable("the broker sent a malformed message"))?;
         if message.is_batch() {
@@ -86,5 +85,8 @@ fn push(message: &Message<'_>, builder: &mut BatchBuilder) -> Result<(), &'stati
             _ => builder.header(name, value),
         }
     }
-    body.map(drop).inspect_err(|why| builder.header("malformed", why))
+    if let Err(why) = body {
+        builder.header("malformed", why);
+    }
+    body.map(drop)
 }

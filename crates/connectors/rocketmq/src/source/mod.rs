@@ -76,7 +76,7 @@ impl RocketSource {
             }
         }
         let is_first_start = config.starts_at_end && !knows_topic;
-        let first_queues = if is_first_start { client.route().readable.clone() } else { Vec::new() };
+        let first_queues = if is_first_start { client.route.readable.clone() } else { Vec::new() };
         let (config, ready, tally) = (config.clone(), VecDeque::new(), context.tally);
         let source = Self {
             reader: Reader { config, client, places, ready, first_queues, tally },
@@ -96,7 +96,7 @@ impl RocketSource {
 
     fn report_absences(&self) {
         let (name, Reader { client, places, .. }) = (&self.name, &self.reader);
-        let (topic, readable) = (client.topic(), &client.route().readable);
+        let (topic, readable) = (client.topic(), &client.route.readable);
         if let Some(queue) = places.keys().find(|queue| readable.binary_search(queue).is_err()) {
             tracing::warn!(
                 "source \"{name}\": {queue} of topic {topic} is not on offer; it is read when it returns"
@@ -113,9 +113,8 @@ impl RocketSource {
         self.round.last = Some(last.clone());
         if !self.reader.client.is_usable(&last.broker) {
             let topic = self.reader.client.topic();
-            let unusable =
-                || ErrorKind::Server.retry(format!("{last} of RocketMQ topic {topic} has no working master"));
-            self.round.failure.get_or_insert_with(unusable);
+            let why = format!("{last} of RocketMQ topic {topic} has no working master");
+            self.round.failure.get_or_insert(ErrorKind::Server.retry(why));
             return true;
         }
         let started = Instant::now();
@@ -146,11 +145,10 @@ impl RocketSource {
         if !found {
             self.next_round = Instant::now() + IDLE_PAUSE;
         }
+        let is_drained = !found && self.backlog() == Some(Backlog::Events(0));
         match failure {
             Some(error) if !reached_a_broker => Err(error),
-            None if self.until_idle && !found && self.backlog() == Some(Backlog::Events(0)) => {
-                Ok(Poll::Finished)
-            }
+            None if self.until_idle && is_drained => Ok(Poll::Finished),
             _ => Ok(Poll::Idle),
         }
     }
@@ -210,7 +208,7 @@ impl Source for RocketSource {
     }
 
     fn backlog(&self) -> Option<Backlog> {
-        let readable = &self.reader.client.route().readable;
+        let readable = &self.reader.client.route.readable;
         let places = self.reader.places.iter().filter(|(queue, _)| readable.binary_search(queue).is_ok());
         let unread = places.map(|(_, place)| Some(place.end?.saturating_sub(place.offset)));
         unread.sum::<Option<u64>>().map(Backlog::Events)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use tailrace_core::source::{Positions, Progress, Put};
-use tailrace_core::{Result, Tally};
+use tailrace_core::{Batch, Result, Tally};
 
 use super::decode;
 use super::keys::Config;
@@ -32,7 +32,7 @@ pub struct Reader {
 impl Reader {
     /// The next queues to pull together: those after `last`, on one broker.
     pub fn queues_after(&self, last: Option<&Queue>) -> Vec<Queue> {
-        let readable = self.client.route().readable.iter();
+        let readable = self.client.route.readable.iter();
         let mut rest = readable.filter(|queue| Some(*queue) > last && self.config.owns(queue)).peekable();
         let broker = rest.peek().map(|queue| &queue.broker);
         rest.take_while(|queue| Some(&queue.broker) == broker).take(PULLS_AT_ONCE).cloned().collect()
@@ -52,16 +52,15 @@ impl Reader {
 
     /// Has every queue of a broker checked before it is read again, since the broker may have restarted.
     pub fn doubt(&mut self, broker: &str) {
-        self.places
-            .iter_mut()
-            .filter(|(queue, _)| queue.broker == broker)
-            .for_each(|(_, place)| place.end = None);
+        for (_, place) in self.places.iter_mut().filter(|(queue, _)| queue.broker == broker) {
+            place.end = None;
+        }
     }
 
     /// Tells the group how far a queue has been read.
     pub fn commit(&mut self, queue: &Queue, offset: u64) -> Result<()> {
         self.doubt_if_disconnected(&queue.broker);
-        let request = self.about(ask::SET_GROUP_OFFSET, queue).with("commitOffset", offset);
+        let request = self.as_group(ask::SET_GROUP_OFFSET, queue).with("commitOffset", offset);
         let reply = self.client.call(&queue.broker, request)?;
         match reply.code {
             code::SUCCESS => Ok(()),
@@ -75,13 +74,20 @@ impl Reader {
         }
     }
 
+    /// The start of a request about a queue.
     fn about(&self, code: i32, queue: &Queue) -> Request<'static> {
-        self.client.about(code, queue).with("consumerGroup", &self.config.group)
+        let request = Request::new(code, b"").with("topic", self.client.topic());
+        request.with("queueId", queue.id).with("bname", &queue.broker)
+    }
+
+    /// The same for one that the group makes.
+    fn as_group(&self, code: i32, queue: &Queue) -> Request<'static> {
+        self.about(code, queue).with("consumerGroup", &self.config.group)
     }
 
     /// Tags are compared here and not by the broker, so that every offset is accounted for.
     fn pull(&self, queue: &Queue, offset: u64, messages: u32) -> Request<'static> {
-        self.about(ask::PULL, queue)
+        self.as_group(ask::PULL, queue)
             .with("queueOffset", offset)
             .with("maxMsgNums", messages)
             .with("sysFlag", CARRIES_SUBSCRIPTION)
@@ -108,20 +114,13 @@ impl Reader {
             _ if place.offset < first => {
                 decode::report_loss(topic, queue, first - place.offset, first, &self.tally);
                 place.offset = first;
-                Default::default()
+                Batch::default()
             }
             _ => return Ok(()),
         };
-        let progress = Progress {
-            stream: place.stream(topic, queue),
-            positions: Positions::Offsets,
-            end: place.cursor()?,
-        };
-        self.ready.push_back((
-            Put { batch, progress: Some(progress), ..Put::default() },
-            queue.clone(),
-            place.offset,
-        ));
+        let stream = place.stream(topic, queue);
+        let progress = Some(Progress { stream, positions: Positions::Offsets, end: place.cursor()? });
+        self.ready.push_back((Put { progress, ..batch.into() }, queue.clone(), place.offset));
         Ok(())
     }
 
@@ -146,12 +145,12 @@ impl Reader {
     }
 
     fn first_offset(&mut self, queue: &Queue) -> Result<u64> {
-        let request = self.about(ask::GROUP_OFFSET, queue).with("setZeroIfNotFound", false);
+        let request = self.as_group(ask::GROUP_OFFSET, queue).with("setZeroIfNotFound", false);
         let reply = self.client.call(&queue.broker, request)?;
         let edge = if self.first_queues.contains(queue) { ask::MAX_OFFSET } else { ask::MIN_OFFSET };
         match (reply.code, reply.number("offset")) {
             (code::SUCCESS, Some(offset)) => Ok(offset),
-            (code::NO_OFFSET, _) => self.offset(queue, self.client.about(edge, queue)),
+            (code::NO_OFFSET, _) => self.offset(queue, self.about(edge, queue)),
             _ => Err(self.client.refused("the group's offset for", queue, &reply)),
         }
     }
@@ -167,10 +166,8 @@ impl Reader {
     fn start_over(&mut self, queue: &Queue, end: u64) -> Result<()> {
         let Some(old) = self.places.get(queue).cloned() else { return Ok(()) };
         let request = match old.anchor {
-            Some(anchor) => {
-                self.client.about(ask::OFFSET_AT_TIME, queue).with("timestamp", anchor.stored_ms + 1)
-            }
-            None => self.client.about(ask::MIN_OFFSET, queue),
+            Some(anchor) => self.about(ask::OFFSET_AT_TIME, queue).with("timestamp", anchor.stored_ms + 1),
+            None => self.about(ask::MIN_OFFSET, queue),
         };
         let offset = self.offset(queue, request)?.min(end).min(old.offset);
         tracing::warn!(

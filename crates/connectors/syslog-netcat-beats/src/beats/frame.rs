@@ -8,7 +8,7 @@
 //! | `C` | length, then `J` or `D` frames in zlib |
 //! | `A` | from the server: the last sequence number that is stored |
 
-use std::io;
+use std::io::{self, ErrorKind, Read};
 
 use crate::refusal;
 
@@ -21,11 +21,6 @@ pub(super) enum Frame<'a> {
     Compressed(&'a [u8]),
 }
 
-enum Halt {
-    NeedsMore,
-    Refused(String),
-}
-
 impl<'a> Frame<'a> {
     /// Takes a frame from the front of `input`, if all of it is there. One that is longer than
     /// `bytes_max` is refused as soon as its length shows.
@@ -36,8 +31,8 @@ impl<'a> Frame<'a> {
                 *input = fields.rest;
                 Ok(Some(frame))
             }
-            Err(Halt::NeedsMore) => Ok(None),
-            Err(Halt::Refused(why)) => Err(refusal(why)),
+            Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => Ok(None),
+            Err(cause) => Err(cause),
         }
     }
 }
@@ -47,13 +42,14 @@ pub(super) fn ack(version: u8, sequence: u32) -> [u8; 6] {
     [version, b'A', a, b, c, d]
 }
 
+/// Reads one frame. `UnexpectedEof` means that the rest of it has yet to arrive.
 struct Fields<'a> {
     rest: &'a [u8],
     room: usize,
 }
 
 impl<'a> Fields<'a> {
-    fn frame(&mut self) -> Result<Frame<'a>, Halt> {
+    fn frame(&mut self) -> io::Result<Frame<'a>> {
         Ok(match self.array()? {
             [version @ (b'1' | b'2'), b'W'] => Frame::Window { version, events: self.number()? },
             [b'1' | b'2', b'J'] => Frame::Json { sequence: self.number()?, text: self.sized()? },
@@ -61,34 +57,29 @@ impl<'a> Fields<'a> {
             [b'1' | b'2', b'D'] => {
                 let (sequence, count) = (self.number()?, self.number()?);
                 if count > PAIRS_MAX {
-                    return Err(Halt::Refused(format!("an event has more than {PAIRS_MAX} fields")));
+                    return Err(refusal(format!("an event has more than {PAIRS_MAX} fields")));
                 }
                 let pairs = (0..count).map(|_| Ok([self.sized()?, self.sized()?]));
-                Frame::Pairs { sequence, pairs: pairs.collect::<Result<_, _>>()? }
+                Frame::Pairs { sequence, pairs: pairs.collect::<io::Result<_>>()? }
             }
-            [0x16, 0x03] => return Err(Halt::Refused("it speaks TLS; set ssl to true".to_owned())),
-            _ => {
-                return Err(Halt::Refused(
-                    "it does not speak Lumberjack; use a Beat's logstash output".to_owned(),
-                ));
-            }
+            [0x16, 0x03] => return Err(refusal("it speaks TLS; set ssl to true")),
+            _ => return Err(refusal("it does not speak Lumberjack; use a Beat's logstash output")),
         })
     }
 
-    fn array<const N: usize>(&mut self) -> Result<[u8; N], Halt> {
-        let (bytes, rest) = self.rest.split_first_chunk().ok_or(Halt::NeedsMore)?;
-        self.rest = rest;
-        Ok(*bytes)
+    fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.rest.read_exact(&mut bytes).map(|()| bytes)
     }
 
-    fn number(&mut self) -> Result<u32, Halt> {
+    fn number(&mut self) -> io::Result<u32> {
         self.array().map(u32::from_be_bytes)
     }
 
-    fn sized(&mut self) -> Result<&'a [u8], Halt> {
+    fn sized(&mut self) -> io::Result<&'a [u8]> {
         let length = self.number()? as usize;
-        let too_long = || Halt::Refused(format!("a frame of {length} bytes is over maxBatchBytes"));
+        let too_long = || refusal(format!("a frame of {length} bytes is over maxBatchBytes"));
         self.room = self.room.checked_sub(length).ok_or_else(too_long)?;
-        self.rest.split_off(..length).ok_or(Halt::NeedsMore)
+        self.rest.split_off(..length).ok_or(ErrorKind::UnexpectedEof.into())
     }
 }

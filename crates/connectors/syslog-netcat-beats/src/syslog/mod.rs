@@ -21,10 +21,10 @@ use std::sync::Arc;
 
 use custom::CustomFormat;
 use framing::{Framer, MESSAGE_BYTES_MAX, Part, STEP_BYTES};
-use parser::{Dialect, Flaws, Keep, Parser, Syntax};
+use parser::{Dialect, Keep, Parser, Syntax};
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::settings::{Settings, Value};
-use tailrace_core::{Batch, BatchBuilder, Host};
+use tailrace_core::{Batch, BatchBuilder, Host, Tally};
 use tailrace_java::{Charset, TimeZone};
 use tailrace_net::{Acceptor, Connection, Intake, Limits, Listener, Reader, ServerTls};
 use time::Zones;
@@ -178,17 +178,17 @@ impl TcpMessages {
         headers: &[(String, String)],
         intake: &Intake,
     ) -> (Batch, io::Result<usize>) {
-        let (mut builder, mut flaws) = (BatchBuilder::default(), Flaws::default());
+        let mut builder = BatchBuilder::default();
         let mut parser = Parser::new(&self.syntax, self.clock.unix_millis());
         let used = framer.split(input, is_last, |message, part| {
-            if parser.add(message, part, &mut builder, &mut flaws) {
+            if parser.add(message, part, &mut builder) {
                 // Not common headers, as these must win: `clientHostnameHeader = host` distrusts the sender.
                 for (name, value) in headers {
                     builder.header(name, value);
                 }
             }
         });
-        flaws.report(intake.tally());
+        parser.finish(intake.tally());
         (builder.finish(), used)
     }
 }
@@ -198,7 +198,7 @@ fn configure_udp(settings: &mut Settings) -> SourcePlan {
     let (syntax, peer_headers) = (single_syntax(settings), PeerHeaders::configure(settings));
     SourcePlan::new(Input::Fleeting, move |context| {
         let (syntax, peer_headers, clock) = (syntax.clone(), peer_headers.clone(), context.host.clone());
-        udp.open(&context, UdpMessages { syntax, peer_headers, clock, flaws: Flaws::default() })
+        udp.open(&context, UdpMessages { syntax, peer_headers, clock, tally: context.tally.clone() })
     })
 }
 
@@ -206,7 +206,7 @@ struct UdpMessages {
     syntax: Syntax,
     peer_headers: PeerHeaders,
     clock: Arc<dyn Host>,
-    flaws: Flaws,
+    tally: Tally,
 }
 
 impl Datagrams for UdpMessages {
@@ -215,15 +215,12 @@ impl Datagrams for UdpMessages {
         let mut message = framing::without_trailer(&text);
         scan::run(&mut message, |byte| *byte == b'\n');
         let mut parser = Parser::new(&self.syntax, self.clock.unix_millis());
-        if !parser.add(message, Part::Whole, to, &mut self.flaws) {
+        if !parser.add(message, Part::Whole, to) {
             return;
         }
+        parser.finish(&self.tally);
         for (name, value) in self.peer_headers.of(peer.ip()).await {
             to.header(&name, &value);
         }
-    }
-
-    fn report(&mut self, intake: &Intake) {
-        self.flaws.report(intake.tally());
     }
 }

@@ -77,36 +77,28 @@ pub(super) struct Parser<'a> {
     calendar: Calendar<'a>,
     captures: Captures,
     body: Vec<u8>,
-}
-
-/// How many events got each status.
-#[derive(Default)]
-pub(super) struct Flaws {
+    /// How many events got each status.
     invalid: u64,
     incomplete: u64,
-}
-
-impl Flaws {
-    pub(super) fn report(&mut self, tally: &Tally) {
-        tally.add_figure("invalid", std::mem::take(&mut self.invalid));
-        tally.add_figure("incomplete", std::mem::take(&mut self.incomplete));
-    }
 }
 
 impl<'a> Parser<'a> {
     pub(super) fn new(syntax: &'a Syntax, now_millis: i64) -> Self {
         let calendar = Calendar::new(&syntax.zones, now_millis);
-        Self { syntax, calendar, captures: Captures::default(), body: Vec::new() }
+        Self { syntax, calendar, captures: Captures::default(), body: Vec::new(), invalid: 0, incomplete: 0 }
+    }
+
+    /// Counts the events that got a status.
+    pub(super) fn finish(self, tally: &Tally) {
+        // Most batches have none, and need not wait for the tally's lock.
+        if self.invalid + self.incomplete > 0 {
+            tally.add_figure("invalid", self.invalid);
+            tally.add_figure("incomplete", self.incomplete);
+        }
     }
 
     /// Adds one event, or returns false if the message is empty but for a byte order mark.
-    pub(super) fn add(
-        &mut self,
-        message: &[u8],
-        part: Part,
-        to: &mut BatchBuilder,
-        flaws: &mut Flaws,
-    ) -> bool {
+    pub(super) fn add(&mut self, message: &[u8], part: Part, to: &mut BatchBuilder) -> bool {
         let message = if part == Part::Rest { Cow::Borrowed(message) } else { without_boms(message) };
         if message.is_empty() {
             return false;
@@ -117,10 +109,10 @@ impl<'a> Parser<'a> {
         };
         if !is_valid {
             to.header(STATUS, "Invalid");
-            flaws.invalid += 1;
+            self.invalid += 1;
         } else if part == Part::Head {
             to.header(STATUS, "Incomplete");
-            flaws.incomplete += 1;
+            self.incomplete += 1;
         }
         true
     }
@@ -190,7 +182,7 @@ impl<'a> Parser<'a> {
             }
         }
         // A sink with a dated path cannot take an event without a time.
-        let millis = fields.millis.unwrap_or(self.calendar.now_millis());
+        let millis = fields.millis.unwrap_or(self.calendar.now_millis);
         to.header("timestamp", itoa::Buffer::new().format(millis));
     }
 

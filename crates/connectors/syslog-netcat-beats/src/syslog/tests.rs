@@ -8,7 +8,7 @@ use tailrace_java::{Charset, TimeZone, time_zone};
 
 use super::custom::CustomFormat;
 use super::framing::Part;
-use super::parser::{Dialect, Flaws, Keep, Parser, Syntax};
+use super::parser::{Dialect, Keep, Parser, Syntax};
 use super::time::Zones;
 use crate::testing::{mutate, show};
 
@@ -33,7 +33,7 @@ fn syntax(charset: Option<&str>, keys: &[(&str, &str)]) -> Syntax {
 
 fn batch(syntax: &Syntax, now_millis: i64, message: &[u8], part: Part) -> Batch {
     let mut builder = BatchBuilder::default();
-    Parser::new(syntax, now_millis).add(message, part, &mut builder, &mut Flaws::default());
+    Parser::new(syntax, now_millis).add(message, part, &mut builder);
     builder.finish()
 }
 

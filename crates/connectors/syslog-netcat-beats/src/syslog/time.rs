@@ -220,7 +220,7 @@ pub(super) struct Zones {
 /// Fills in what a written time leaves out.
 pub(super) struct Calendar<'a> {
     zones: &'a Zones,
-    now_millis: i64,
+    pub(super) now_millis: i64,
     /// A time without a year is the last one before this.
     horizon: DateTime,
 }
@@ -229,10 +229,6 @@ impl<'a> Calendar<'a> {
     pub(super) fn new(zones: &'a Zones, now_millis: i64) -> Self {
         let now = zones.default.to_datetime(Timestamp::from_millisecond(now_millis).unwrap_or_default());
         Self { zones, now_millis, horizon: now.saturating_add(1.month()) }
-    }
-
-    pub(super) fn now_millis(&self) -> i64 {
-        self.now_millis
     }
 
     /// Milliseconds since 1970, if there is such a time and its zone is known.

@@ -265,6 +265,20 @@ fn a_bad_file_waits_while_others_go_on_and_continues_once_mended() {
 }
 
 #[test]
+fn a_file_that_is_set_aside_is_blamed_only_for_its_content() {
+    let mut rig = Rig::new(&[]);
+    rig.step();
+    let source = rig.source.as_mut().unwrap();
+    let denied = io::Error::from(rustix::io::Errno::ACCESS);
+    for (cause, kind) in
+        [(denied, ErrorKind::PermissionDenied), (io::Error::other("torn"), ErrorKind::BadInput)]
+    {
+        source.fail("a".as_ref(), Stamp::default(), &cause).unwrap();
+        assert_eq!(source.known.files[Path::new("a")].problem.as_ref().unwrap().kind, kind);
+    }
+}
+
+#[test]
 fn a_file_that_grows_or_is_renamed_continues_where_it_was() {
     let mut rig = Rig::new(&[]);
     rig.drop_in("a.part", "1\n2");

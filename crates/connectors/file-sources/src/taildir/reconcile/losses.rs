@@ -9,13 +9,13 @@ use std::time::Duration;
 use tailrace_core::{Count, ErrorKind, Tally};
 
 use super::{GRACE, Scan, ScanKind};
-use crate::shown;
 use crate::taildir::content::Stat;
 use crate::taildir::hold::Miss;
 use crate::taildir::rotation::{is_named_after, is_named_after_nearby};
 use crate::taildir::state::{Role, StreamId};
 use crate::taildir::stream::{Presence, Stream, Unseen};
 use crate::taildir::watch::Watcher;
+use crate::{lost, shown};
 
 /// How long a stream is remembered while its volume seems to be away, its replacement cannot be read, or its log
 /// goes on. Forgetting it means reading it again if it comes back.
@@ -98,13 +98,11 @@ impl Scan<'_> {
                 continue;
             }
             let (path, files) = (shown(&path), misses.len());
-            tracing::error!(
-                kind = ErrorKind::Loss.field(),
+            let message = format!(
                 "{files} generations of {path} were written and were gone before they could be opened or read; \
                  their lines are lost; {ADVICE}"
             );
-            self.context.tally.add_loss("files", files as u64);
-            self.context.tally.add_loss("bytes", misses.iter().filter_map(Miss::size).sum());
+            lost(&self.context.tally, files as u64, misses.iter().filter_map(Miss::size).sum(), &message);
         }
     }
 
@@ -180,13 +178,11 @@ impl Scan<'_> {
             }
         }
         if let Some(path) = example {
-            tracing::error!(
-                kind = ErrorKind::Loss.field(),
+            let message = format!(
                 "the source is stopping with {bytes} unread bytes in files that were deleted while its channel was \
                  full, such as a generation of {path}; they are lost; keep rotated files until they are read"
             );
-            self.context.tally.add_loss("files", files);
-            self.context.tally.add_loss("bytes", bytes);
+            lost(&self.context.tally, files, bytes, &message);
         }
     }
 }
@@ -218,13 +214,11 @@ pub fn report_loss(tally: &Tally, stream: &Stream, bytes: u64) {
     }
     let what =
         if bytes == 0 { "what was last written to it".into() } else { format!("its last {bytes} bytes") };
-    tracing::error!(
-        kind = ErrorKind::Loss.field(),
+    let message = format!(
         "{} and no copy holds {what}, which had not been read; they are lost; rotate by renaming, {ADVICE}",
         what_happened(stream)
     );
-    tally.add_loss("bytes", bytes);
-    tally.add_loss("files", 1);
+    lost(tally, 1, bytes, &message);
 }
 
 fn what_happened(Stream { state, .. }: &Stream) -> String {

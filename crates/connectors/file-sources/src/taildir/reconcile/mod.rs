@@ -275,7 +275,7 @@ impl<'a> Scan<'a> {
         };
         let joins = Joins::of(&self.table.streams, self.config.framing.container.is_some(), can_end);
         // Both those that wait now and those that need not wait any longer.
-        self.changed.extend(self.table.joins.waiting().chain(joins.waiting()));
+        self.changed.extend(self.table.joins.earlier.keys().chain(joins.earlier.keys()));
         self.table.joins = joins;
         self.table.reindex();
         let turns = self.table.among(&self.changed).map(|(id, stream)| (stream.state.stat.modified, id));

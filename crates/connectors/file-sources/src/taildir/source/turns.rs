@@ -40,7 +40,7 @@ impl Taildir {
                 }
             }
             Turn::AtHole(due) => drop(self.alarms.insert(id, due)),
-            Turn::Behind => self.table.enqueue(self.table.joins.earlier(id).unwrap_or(id)),
+            Turn::Behind => self.table.enqueue(*self.table.joins.earlier.get(&id).unwrap_or(&id)),
             Turn::Carry(rest) => self.table.end_join(id, rest),
             Turn::Replaced => self.suspect(id, now),
             Turn::Failed => {
@@ -105,7 +105,7 @@ impl Taildir {
         self.positions.note(self.receipt, id, Some(stream));
         if stream.unread_bytes() > 0 {
             self.table.enqueue(id);
-        } else if let Some(later) = self.table.joins.later(id) {
+        } else if let Some(&later) = self.table.joins.later.get(&id) {
             // It asks this stream for its end if it has bytes.
             self.table.enqueue(later);
         }
