@@ -144,14 +144,16 @@ impl Stream {
         stat.is_some_and(|stat| stat.is_unwritten_since(&self.state.stat))
     }
 
-    /// Whether a stop could lose lines: a later start will not find its file, and the channels lack part of it.
+    /// Whether it is read, and a later start will not find its file.
+    pub fn ends_at_stop(&self) -> bool {
+        self.is_read() && self.content.as_ref().map_or(self.is_missing(), Content::is_deleted)
+    }
+
+    /// Whether a stop could lose lines: it ends then, and the channels lack part of it.
     pub fn is_at_risk(&self) -> bool {
         let is_unstored = self.position > self.stored.start || self.state.length > self.stored.end;
         let has_more = || self.unread_bytes() > 0 || !self.is_open_and_unwritten();
-        match &self.content {
-            Some(content) => self.is_read() && content.is_deleted() && (is_unstored || has_more()),
-            None => self.is_read() && self.is_missing() && is_unstored,
-        }
+        self.ends_at_stop() && (is_unstored || (self.content.is_some() && has_more()))
     }
 
     /// Whether this is the file that held its content, and may still.

@@ -107,10 +107,11 @@ impl Table {
         self.streams.values().any(Stream::is_at_risk)
     }
 
-    /// The streams that are at risk and have left no copy, oldest first.
+    /// The streams that a stop ends and that have left no copy, oldest first. Those that are wholly stored are
+    /// among them, since the next generation may wait for their last turn.
     pub fn last_copies(&self) -> Vec<StreamId> {
         let roles: HashSet<Role> = self.present().map(|(_, stream)| stream.state.role).collect();
-        let mut streams: Vec<_> = self.streams.iter().filter(|(_, stream)| stream.is_at_risk()).collect();
+        let mut streams: Vec<_> = self.streams.iter().filter(|(_, stream)| stream.ends_at_stop()).collect();
         streams.sort_by_key(|(_, stream)| stream.order());
         streams.into_iter().map(|(id, _)| *id).filter(|id| !roles.contains(&Role::CopyOf(*id))).collect()
     }

@@ -209,3 +209,20 @@ fn a_stop_rescues_no_file_that_has_left_a_copy() {
     rig.settle();
     assert_eq!((rig.lines().join(""), rig.losses()), ("012".into(), (0, 0)));
 }
+
+#[test]
+fn a_stop_rescues_a_generation_that_waits_for_one_which_is_read_and_deleted() {
+    let mut rig = Rig::new(LOG).with("containerFormat", "cri");
+    rig.append("app.log", "t stdout F 0\n");
+    rig.drain();
+    for number in 1..=4 {
+        rig.rename("app.log", "app.log.1");
+        rig.append("app.log", format!("t stdout F {number}\n"));
+        rig.watch();
+    }
+    assert!(rig.source.as_mut().unwrap().begin_rescue());
+    rig.drain();
+    rig.stop();
+    rig.settle();
+    assert_eq!((rig.lines().join(""), rig.losses()), ("01234".into(), (0, 0)));
+}
