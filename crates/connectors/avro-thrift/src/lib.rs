@@ -47,8 +47,10 @@ async fn store(batch: Batch, frame_bytes: usize, peer: SocketAddr, intake: &Inta
     let count = batch.len();
     let outcome = intake.inbox().offer(batch).await;
     if let Err(cause) = &outcome {
-        intake
-            .warn(format_args!("refused {count} events from {peer}, which should send them again: {cause}"));
+        intake.warn(
+            cause.kind(),
+            format_args!("refused {count} events from {peer}, which should send them again: {cause}"),
+        );
     }
     Ok(outcome.is_ok())
 }

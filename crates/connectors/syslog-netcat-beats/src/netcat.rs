@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::{Batch, BatchBuilder};
+use tailrace_core::{Batch, BatchBuilder, ErrorKind};
 use tailrace_java::{Charset, ToUtf8, java_address, to_utf8, without_bom};
 use tailrace_net::{Connection, Intake, Limits, Listener, Reader};
 use tokio::net::TcpStream;
@@ -65,7 +65,10 @@ impl Netcat {
         if !lines.pending.is_empty() {
             intake.tally().add_loss("bytes", lines.pending.len() as u64);
             if outcome.as_ref().err().is_none_or(tailrace_net::is_hang_up) {
-                intake.warn("a connection was cut in the middle of a line, which is not stored");
+                intake.warn(
+                    ErrorKind::Loss,
+                    "a connection was cut in the middle of a line, which is not stored",
+                );
             }
         }
         outcome
@@ -125,7 +128,10 @@ impl Client {
             && let Err(cause) = self.reader.reply(&self.charset.encode(text)).await
         {
             self.is_deaf = true;
-            intake.warn(format_args!("a client takes no answers ({cause}); set ack-every-event to false"));
+            intake.warn(
+                ErrorKind::Configuration,
+                format_args!("a client takes no answers ({cause}); set ack-every-event to false"),
+            );
         }
     }
 }

@@ -130,7 +130,9 @@ impl<D: Datagrams> Receiver<D> {
                     self.datagrams.add(&buffer[..length], peer, &mut builder).await;
                 }
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => break,
-                Err(cause) => self.intake.warn(format_args!("cannot receive a datagram: {cause}")),
+                Err(cause) => {
+                    self.intake.warn(cause.kind().into(), format_args!("cannot receive a datagram: {cause}"))
+                }
             }
             if builder.size() >= BATCH_BYTES {
                 break;
@@ -140,7 +142,10 @@ impl<D: Datagrams> Receiver<D> {
         let events = builder.len() as u64;
         if events > 0 && !self.intake.inbox().try_send(builder.finish()) {
             self.intake.tally().add_loss("channel_full", events);
-            self.intake.warn("events are being lost: the channel is full, and UDP senders cannot be slowed");
+            self.intake.warn(
+                ErrorKind::Loss,
+                "events are being lost: the channel is full, and UDP senders cannot be slowed",
+            );
         }
     }
 

@@ -126,13 +126,19 @@ impl Listener {
                 match accepted {
                     Ok((socket, peer)) => intake.admit(socket, peer, &serve),
                     Err(cause) => {
-                        intake.warn(format_args!("cannot accept a connection on {address}: {cause}"));
+                        intake.warn(
+                            cause.kind().into(),
+                            format_args!("cannot accept a connection on {address}: {cause}"),
+                        );
                         tokio::time::sleep(Duration::from_millis(50)).await;
                     }
                 }
             }
             if let Err(cause) = intake.admit_waiting(listener, &serve) {
-                intake.warn(format_args!("cannot accept the last connections on {address}: {cause}"));
+                intake.warn(
+                    cause.kind().into(),
+                    format_args!("cannot accept the last connections on {address}: {cause}"),
+                );
             }
         });
         Ok(address)
@@ -228,11 +234,11 @@ impl Intake {
     }
 
     /// Logs something that a client caused, at most once a second.
-    pub fn warn(&self, message: impl std::fmt::Display) {
+    pub fn warn(&self, kind: ErrorKind, message: impl std::fmt::Display) {
         let mut last = self.0.last_warning.lock();
         if last.is_none_or(|last| last.elapsed() >= WARNING_PAUSE) {
             *last = Some(Instant::now());
-            tracing::warn!("{}", printable(message.to_string()));
+            tracing::warn!(kind = kind.field(), "{}", printable(message.to_string()));
         }
     }
 
@@ -275,7 +281,10 @@ impl Intake {
         let Ok(seat) = self.0.connections.clone().try_acquire_owned() else {
             self.tally().add_figure("refused_connections", 1);
             let most = self.0.limits.connections;
-            return self.warn(format_args!("refused {peer}: maxConnections ({most}) are open"));
+            return self.warn(
+                ErrorKind::Configuration,
+                format_args!("refused {peer}: maxConnections ({most}) are open"),
+            );
         };
         crate::tune(&socket);
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
@@ -288,7 +297,10 @@ impl Intake {
                 Err(cause) if crate::is_hang_up(&cause) => tracing::debug!("{peer} hung up: {cause}"),
                 Err(cause) => {
                     intake.tally().add_figure("failed_connections", 1);
-                    intake.warn(format_args!("closed the connection from {peer}: {cause}"));
+                    intake.warn(
+                        ErrorKind::BadInput.unless_told_by(&cause),
+                        format_args!("closed the connection from {peer}: {cause}"),
+                    );
                 }
             }
             drop(seat);

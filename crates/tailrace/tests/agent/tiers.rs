@@ -86,28 +86,28 @@ fn a_cloned_data_directory_is_not_taken_for_its_original() -> Result<()> {
 
 #[test]
 fn a_collector_that_is_down_for_good_keeps_only_what_its_disk_holds() -> Result<()> {
-    let (doomed, mut dying, doomed_port) = collector("avro", "")?;
+    let (killed, mut dying, killed_port) = collector("avro", "")?;
     let (survivor, surviving, port) = collector("avro", "")?;
     let group = "agent.sinkgroups = g\nagent.sinkgroups.g.sinks = k0 k1
         agent.sinkgroups.g.processor.type = failover\nagent.sinkgroups.g.processor.priority.k0 = 9
         agent.sinkgroups.g.processor.priority.k1 = 1\nagent.sinkgroups.g.processor.handOverAfter = 200ms";
     let edge =
-        edge("avro", &[doomed_port, port], &format!("{group}\nagent.sinks.k0.request-timeout = 1000"))?;
+        edge("avro", &[killed_port, port], &format!("{group}\nagent.sinks.k0.request-timeout = 1000"))?;
     edge.write("in/access.log", workload::lines(0..1000))?;
     let mut sending = edge.start()?;
     sending
-        .wait_for("the first lines", || doomed.lines("out").len() + survivor.lines("out").len() >= 1000)?;
+        .wait_for("the first lines", || killed.lines("out").len() + survivor.lines("out").len() >= 1000)?;
     // Frozen first, so that the next events are bound to it and never confirmed.
     dying.signal(tailrace_testkit::Signal::STOP)?;
     edge.append("in/access.log", workload::lines(1000..2000))?;
     sending.wait_for_log("request-timeout")?;
     dying.kill()?;
     sending
-        .wait_for("the other lines", || doomed.lines("out").len() + survivor.lines("out").len() >= 2000)?;
+        .wait_for("the other lines", || killed.lines("out").len() + survivor.lines("out").len() >= 2000)?;
     assert!(sending.terminate()?.contains("possible_repeats"));
     surviving.terminate()?;
-    doomed.run_until_idle()?;
-    audit(2000, &[&doomed, &survivor])?.at_least_once()
+    killed.run_until_idle()?;
+    audit(2000, &[&killed, &survivor])?.at_least_once()
 }
 
 #[test]

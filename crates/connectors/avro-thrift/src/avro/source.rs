@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use tailrace_core::ErrorKind;
 use tailrace_core::plan::{Component, Input as InputKind, SourcePlan};
 use tailrace_core::settings::Settings;
 use tailrace_net::{Acceptor, Connection, Intake, Limits, Listener, Reader, ServerTls, Stream, bind_address};
@@ -55,7 +56,7 @@ impl Server {
     async fn serve(self: Arc<Self>, Connection { socket, peer, intake }: Connection) -> io::Result<()> {
         if !self.filter.admits(peer.ip()).await {
             intake.tally().add_figure("refused_connections", 1);
-            intake.warn(format_args!("refused {peer} by ipFilterRules"));
+            intake.warn(ErrorKind::PermissionDenied, format_args!("refused {peer} by ipFilterRules"));
             return Ok(());
         }
         let mut reader = Reader::new(Box::pin(self.layers(socket, &intake)).await?, &intake);

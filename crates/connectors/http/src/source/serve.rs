@@ -15,7 +15,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tailrace_core::Count;
+use tailrace_core::{Count, ErrorKind};
 use tailrace_net::{Acceptor, Connection, Intake};
 
 use super::{Config, Refusal, body};
@@ -68,7 +68,8 @@ async fn respond(
         return Ok(Response::default());
     };
     intake.tally().add(Count::figure(format!("refused_{}", status.as_u16())), 1);
-    intake.warn(format_args!("answered {} to {peer}: {why}", status.as_u16()));
+    let kind = if status.is_client_error() { ErrorKind::BadInput } else { ErrorKind::Other };
+    intake.warn(kind, format_args!("answered {} to {peer}: {why}", status.as_u16()));
     let mut response = Response::new(Full::from(why + "\n"));
     *response.status_mut() = status;
     let advice = match status {

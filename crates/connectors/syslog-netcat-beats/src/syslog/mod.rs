@@ -78,8 +78,7 @@ fn configure_multiport(settings: &mut Settings) -> SourcePlan {
     };
     let numbers = settings.key("ports", "The ports to listen on.").needed().parsed("list", numbers);
     let port_header = settings.key("portHeader", "A header for the port that a message came to.").optional();
-    let help =
-        "The charset of messages. Bodies stay in it, and one that is not valid in it is marked `Invalid`.";
+    let help = "The charset of messages. Bodies stay in it, and one that is not valid in it has the status `Invalid`.";
     let charset = settings.key("charset.default", help).or(Charset::UTF_8);
     let keep = Keep::configure(settings);
     let zones = Zones { default: TimeZone::UTC, local: tailrace_java::default_zone(&settings.environment) };
