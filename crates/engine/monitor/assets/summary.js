@@ -23,10 +23,12 @@ export function verdict({ state, balanced, sources, channels, sinks, diagnoses }
   if (!balanced) return { tone: "bad", headline: "The ledger does not add up", detail: "The ledger below shows where." };
   const ends = [...Object.values(sources), ...Object.values(sinks)];
   const all = (/** @type {(channel: Channel) => number} */ pick) => sum(Object.values(channels).map(pick));
-  const hasLost = all((channel) => channel.lost + (channel.counts.lost_to_retention ?? 0)) + sum(ends.flatMap((end) => Object.values(end.lost))) > 0;
+  const hasLost = all((channel) => channel.lost + sum(Object.values(channel.lost_in_broker))) + sum(ends.flatMap((end) => Object.values(end.lost))) > 0;
+  const mayHaveLost = sum(ends.flatMap((end) => Object.values(end.possibly_lost))) > 0;
   const [forgotten, repeats] = [all((channel) => channel.forgotten), all((channel) => channel.possible_repeats)];
   const doubts = [
     hasLost && "The ledger below says what was lost.",
+    mayHaveLost && "The ledger below says what may be lost.",
     forgotten > 0 && `Restarts emptied ${counted(forgotten, "event")} from memory.`,
     repeats > 0 && `${counted(repeats, "event")} may have been delivered twice.`,
   ].filter(Boolean);
