@@ -10,6 +10,7 @@ interface Snapshot {
   unix_millis: number;
   started_unix_millis: number | null;
   detailed: boolean;
+  verdict: Verdict;
   balanced: boolean;
   sources: Record<string, Source>;
   channels: Record<string, Channel>;
@@ -26,6 +27,23 @@ interface Snapshot {
     channel_oldest: Series;
     sink_rate: Series;
   };
+}
+
+type Level = "loss" | "possible_loss" | "problem" | "attention" | "ok";
+
+interface Verdict {
+  level: Level;
+  headline: string;
+  facts: Fact[];
+}
+
+interface Fact {
+  kind: string;
+  level: Level;
+  component: string;
+  count: number;
+  text: string;
+  advice: string;
 }
 
 interface Source {

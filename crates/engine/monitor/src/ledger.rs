@@ -5,33 +5,17 @@
 //! so as to make the sides agree.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use tailrace_core::channel::{Accounts, SinkAccount};
 use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelNode, Durability, Input};
-use tailrace_core::{Count, Counts, Fate, Host, RealHost, Repeat, Result};
-use tailrace_disk::{Disk, OsDisk};
+use tailrace_core::{Count, Counts, Fate, Host, RealHost, Repeat};
 use tailrace_runtime::instruments::Readings;
 
-use crate::dead_letters;
 use crate::snapshot::{Channel, Condition, Diagnosis, Sink, Snapshot, Source, State};
 use crate::words::number;
 
 /// One channel's sinks by name.
 type Sinks = BTreeMap<String, Sink>;
-
-/// The snapshot of an agent that does not run, from its folders. It locks and changes nothing.
-pub fn stopped(plan: &AgentPlan) -> Result<Snapshot> {
-    let (disk, mut readings): (Arc<dyn Disk>, _) = (Arc::new(OsDisk), Readings::default());
-    for (name, node) in &plan.channels {
-        let accounts = tailrace_channel::read_accounts(&disk, node.dirs(), node.plan.kind);
-        let accounts = accounts.map_err(|error| error.within(format!("channel \"{name}\"")))?;
-        readings.channels.insert(name.clone(), accounts);
-    }
-    let mut snapshot = ledger(plan, &readings, State::Stopped);
-    snapshot.dead_letters = dead_letters::summarise(plan)?;
-    Ok(snapshot)
-}
 
 /// A snapshot with the components and the counts, and without what needs two readings.
 pub(crate) fn ledger(plan: &AgentPlan, readings: &Readings, state: State) -> Snapshot {

@@ -23,13 +23,16 @@ mod monitor;
 mod prometheus;
 mod recent;
 pub mod snapshot;
+mod stopped;
 mod tap;
+mod verdict;
 mod window;
 pub mod words;
 
 pub use client::Client;
 pub use http::{Port, Server};
-pub use ledger::stopped;
 pub use monitor::Monitor;
 pub use recent::note_logged;
 pub use snapshot::Snapshot;
+pub use stopped::stopped;
+pub use verdict::ledger_verdict;

@@ -16,7 +16,7 @@ use crate::dead_letters::{self, Summary};
 use crate::snapshot::{Condition, History, Sampled, Snapshot, State};
 use crate::tap::Tap;
 use crate::window::{self, Sample, Window};
-use crate::{diagnosis, ledger, recent};
+use crate::{diagnosis, ledger, recent, verdict};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 /// How many samples a diagnosis looks back.
@@ -113,6 +113,7 @@ impl Monitor {
             // The ledger has put its imbalances there, and nothing is more urgent.
             snapshot.diagnoses.extend(diagnosis::diagnose(&plan, &snapshot, Window(&samples)));
         }
+        snapshot.verdict = verdict::judge(&plan, &snapshot);
         View { snapshot, sample }
     }
 

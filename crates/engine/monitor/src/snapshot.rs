@@ -27,6 +27,8 @@ pub struct Snapshot {
     pub started_unix_millis: Option<i64>,
     /// Whether errors and dead-letter reasons are whole. On the open port they are only classified.
     pub detailed: bool,
+    /// Whether all is well, and if not, what is worst.
+    pub verdict: Verdict,
     /// Whether every source and channel adds up.
     pub balanced: bool,
     /// The sources by name, with those that have left the configuration.
@@ -62,6 +64,74 @@ pub enum State {
     /// No agent answered, and the figures come from the channels' folders.
     #[default]
     Stopped,
+}
+
+/// Whether all is well. `status`, `top` and the dashboard show it, and judge nothing themselves.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Verdict {
+    /// The level of the worst fact.
+    pub level: Level,
+    /// The worst fact with its component, or that all is well.
+    pub headline: String,
+    /// The worst first.
+    pub facts: Vec<Fact>,
+}
+
+/// How bad a fact is, the worst first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    /// Data is gone.
+    Loss,
+    /// Data may be gone.
+    PossibleLoss,
+    /// Events do not reach a destination until somebody acts, or the state cannot be trusted.
+    #[default]
+    Problem,
+    /// Events are late or may be repeated.
+    Attention,
+    /// Nothing needs doing.
+    Ok,
+}
+
+/// One thing that is not well. It holds no text from events or errors.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fact {
+    /// What it is.
+    pub kind: FactKind,
+    /// How bad it is.
+    pub level: Level,
+    /// Such as `sink k1`, or empty for the agent itself.
+    pub component: String,
+    /// The amount that `text` states, or 0 if it states none.
+    pub count: u64,
+    /// Whole sentences, which do not name the component.
+    pub text: String,
+    /// What to do.
+    pub advice: String,
+}
+
+/// What a fact is about, the worst first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FactKind {
+    /// A known loss.
+    Loss,
+    /// A loss that nobody can confirm or rule out.
+    PossibleLoss,
+    /// The ledger does not add up.
+    Imbalance,
+    /// A channel holds dead letters.
+    DeadLetters,
+    /// Events went past a full optional channel.
+    SkippedOptional,
+    /// A source, a sink or a channel's disk keeps failing.
+    Failing,
+    /// Events may have been delivered twice.
+    PossibleRepeats,
+    /// Any other diagnosis: something limits the flow.
+    Slow,
 }
 
 /// A source. `accepted + replayed + added = passed + dropped + dead_lettered + imbalance`.

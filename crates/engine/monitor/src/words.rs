@@ -7,6 +7,11 @@ pub fn number(count: u64) -> String {
     groups.join(",")
 }
 
+/// `1 event` or `1,200 events`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
 /// A rate: `0.4` or `12,000`.
 pub fn rate(per_second: f64) -> String {
     if per_second > 0.0 && per_second < 10.0 {
@@ -34,7 +39,7 @@ pub fn bytes(count: u64) -> String {
     let units = [("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)];
     match units.into_iter().find(|(_, shift)| count >> shift > 0) {
         Some((unit, shift)) => format!("{:.1} {unit}", count as f64 / (1u64 << shift) as f64),
-        None => format!("{count} bytes"),
+        None => counted(count, "byte"),
     }
 }
 
@@ -46,6 +51,10 @@ mod tests {
     fn figures_read_well() {
         assert_eq!([0, 999, 1000, 1_234_567].map(number), ["0", "999", "1,000", "1,234,567"]);
         assert_eq!([0.35, 12.0, 300.0, 12_600.0].map(time), ["350 ms", "12 s", "5 min", "3.5 h"]);
-        assert_eq!([512, 3 << 19].map(bytes), ["512 bytes", "1.5 MiB"]);
+        assert_eq!([1, 512, 3 << 19].map(bytes), ["1 byte", "512 bytes", "1.5 MiB"]);
+        assert_eq!(
+            [0, 1, 1200].map(|count| counted(count, "event")),
+            ["0 events", "1 event", "1,200 events"]
+        );
     }
 }
