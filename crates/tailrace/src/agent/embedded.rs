@@ -1,10 +1,9 @@
 //! An agent inside another command, with monitoring on a loopback port.
 
-use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tailrace_config::Request;
 use tailrace_core::RealHost;
 use tailrace_monitor::snapshot::State;
@@ -23,9 +22,9 @@ pub struct Embedded {
 }
 
 /// Starts an agent that handles no signals. Port 0 means any.
-pub fn embed(request: &Request, port: u16) -> Result<Embedded> {
+pub fn embed(request: &Request, port: u16, token: String) -> Result<Embedded> {
     let plan = super::prepare(request)?;
-    let (token, has_ended) = (token().context("cannot make a token")?, Arc::new(AtomicBool::new(false)));
+    let has_ended = Arc::new(AtomicBool::new(false));
     let monitor = Monitor::start(plan.clone(), logging::mask)?;
     let port = Port { bind: "127.0.0.1".to_owned(), port, token: Some(token.clone()) };
     let server = Server::start(monitor.clone(), port)?;
@@ -40,6 +39,11 @@ impl Embedded {
     /// The dashboard's address, with the token.
     pub fn url(&self) -> String {
         format!("http://{}/#token={}", self.server.address(), self.token)
+    }
+
+    /// The dashboard's port.
+    pub fn port(&self) -> u16 {
+        self.server.address().port()
     }
 
     /// Everything that is known now.
@@ -60,10 +64,4 @@ impl Embedded {
         outcome?;
         Ok(self.monitor.snapshot())
     }
-}
-
-fn token() -> std::io::Result<String> {
-    let mut bytes = [0; 16];
-    std::fs::File::open("/dev/urandom")?.read_exact(&mut bytes)?;
-    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }

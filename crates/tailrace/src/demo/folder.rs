@@ -52,6 +52,11 @@ impl Folder {
         self.root.join(CONFIG)
     }
 
+    /// The file with the dashboard's port and token.
+    pub fn access(&self) -> PathBuf {
+        self.root.join("dashboard")
+    }
+
     pub fn logs(&self, service: &str) -> PathBuf {
         self.root.join("logs").join(service)
     }

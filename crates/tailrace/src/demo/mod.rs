@@ -1,5 +1,6 @@
 //! `tailrace demo`.
 
+mod access;
 mod folder;
 mod traffic;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use access::Access;
 use anyhow::Result;
 use console::style;
 use folder::{Folder, shell_word};
@@ -16,7 +18,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tailrace_config::{Purpose, Request};
 use tailrace_monitor::Snapshot;
-use tailrace_monitor::words::number;
+use tailrace_monitor::words::{counted, number};
 use traffic::{PROFILES, Service};
 
 use crate::agent::{Embedded, embed};
@@ -37,7 +39,7 @@ pub struct Args {
     /// Stop after this long [default: at Ctrl-C]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: Option<u32>,
-    /// The dashboard's port on 127.0.0.1 [default: any that is free]
+    /// The dashboard's port on 127.0.0.1 [default: that of the last run, or any that is free]
     #[arg(long)]
     port: Option<u16>,
 }
@@ -53,14 +55,16 @@ pub fn run(args: &Args) -> Result<()> {
         purpose: Purpose::Run,
     };
     // The agent comes first, because its locks keep a second demo away from the logs.
-    let agent = embed(&request, args.port.unwrap_or(0))?;
-    let fed = feed(args, &folder, &agent, &is_stopping);
+    let Access { port, token } = Access::recall(&folder.access())?;
+    let agent = embed(&request, args.port.unwrap_or(port), token.clone())?;
+    let kept = Access { port: agent.port(), token }.keep(&folder.access());
+    let fed = kept.and_then(|()| feed(args, &folder, &agent, &is_stopping));
     // The errors are on the screen already.
     let ledger = Snapshot { errors: Vec::new(), ..agent.stop()? };
     fed?;
     let mut out = io::stdout();
     writeln!(out, "\n{}\n", crate::status::render(&ledger).trim_end())?;
-    let rows = format!("The table holds {} rows.", number(rows(&ledger)));
+    let rows = format!("The table holds {}.", counted(rows(&ledger), "row"));
     writeln!(out, "{} Run the demo again to continue, or query it:\n{}", style(rows).bold(), folder.query())?;
     Ok(())
 }
