@@ -10,7 +10,7 @@ use tailrace_runtime::instruments::{Reading, Stretch};
 use crate::ledger::fill;
 use crate::snapshot::{Channel, Condition, Diagnosis, Snapshot};
 use crate::window::{Series, Window};
-use crate::words::{bytes, number, rate, time};
+use crate::words::{bytes, counted, number, rate, time};
 
 /// Nothing is called slow before it has been watched this long.
 const LEAST_SECONDS: f64 = 4.0;
@@ -25,8 +25,8 @@ const MANY_FILES: u64 = 10;
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 /// An interval below this is never too long for a channel, however small that is.
 const LONG_INTERVAL: Duration = Duration::from_secs(10);
-/// From this fill on, sources wait for room.
-const FULL: f64 = 0.9;
+/// A channel whose sources wait for a slow sink hovers above this fill.
+const NEARLY_FULL: f64 = 0.9;
 
 /// What limits or stops the flow, the most urgent first.
 pub(crate) fn diagnose(plan: &AgentPlan, snapshot: &Snapshot, window: Window<'_>) -> Vec<Diagnosis> {
@@ -108,8 +108,8 @@ impl Queue<'_> {
         })
     }
 
-    fn is_full(&self) -> bool {
-        self.series.share(|accounts| fill(self.node, accounts) >= FULL) >= 0.5
+    fn is_nearly_full(&self) -> bool {
+        self.series.share(|accounts| fill(self.node, accounts) >= NEARLY_FULL) >= 0.5
     }
 }
 
@@ -224,11 +224,11 @@ impl Taker<'_> {
         let queue = &self.channel.series;
         let is_behind = queue.share(|accounts| self.backlog(accounts) > 0) >= SATURATED
             && (queue.slope(|accounts| self.backlog(accounts) as f64) > 0.0
-                || (!self.from_topic && self.channel.is_full()));
+                || (!self.from_topic && self.channel.is_nearly_full()));
         let finding = format!(
-            "It is busy {} of the time and writes {} events a second. {}",
+            "It is busy {} of the time and delivers {} events a second. {}",
             percent(self.series.busy()),
-            rate(self.series.written_rate()),
+            rate(self.series.delivered_rate()),
             self.outlook()
         );
         let advice = "Speed up the destination, send larger batches, or add a sink on the same channel. More \
@@ -244,21 +244,23 @@ impl Taker<'_> {
     /// What becomes of the channel at this rate.
     fn outlook(&self) -> String {
         let Queue { name, ledger, .. } = self.channel;
-        let queued = number(ledger.queued);
+        let queued = counted(ledger.queued, "event");
         if self.from_topic {
             return match ledger.lag_events {
-                Some(lag) => format!("Channel {name} is {} events behind its topic.", number(lag)),
+                Some(lag) => format!("Channel {name} is {} behind its topic.", counted(lag, "event")),
                 None => format!("The topic of channel {name} keeps the events until its retention ends."),
             };
         }
-        if ledger.fill >= FULL {
-            return format!("Channel {name} is full with {queued} events, so its sources wait.");
+        if ledger.full {
+            return format!("Channel {name} is full with {queued}, so it takes no more until some leave.");
         }
         match ledger.full_in_seconds.map(time) {
-            Some(left) => {
-                format!("Channel {name} holds {queued} events and will be full in {left} at this rate.")
-            }
-            None => format!("Channel {name} holds {queued} events and is not filling."),
+            Some(left) => format!("Channel {name} holds {queued} and will be full in {left} at this rate."),
+            // Without a forecast it may fill all the same, as when the next batch of input comes.
+            None => format!(
+                "Channel {name} holds {queued}, and {:.0}% of its room is used.",
+                (ledger.fill * 100.0).floor()
+            ),
         }
     }
 

@@ -153,6 +153,7 @@ impl Site {
             "/api/snapshot" if shown.is_none() => {
                 let mut snapshot = monitor.snapshot();
                 classes::withhold_details(&mut snapshot);
+                snapshot.unlockable = self.token.is_some();
                 json(&snapshot)
             }
             "/api/dead-letters" if has_token => json(&monitor.first_dead_letters()?),

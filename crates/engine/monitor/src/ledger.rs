@@ -95,6 +95,7 @@ fn channel(plan: &AgentPlan, name: &str, accounts: &Accounts, sinks: &Sinks) -> 
         waiting: accounts.waiting,
         capacity: node.plan.capacity,
         fill: fill(node, accounts),
+        full: fill(node, accounts) >= 1.0,
         oldest_seconds: oldest_seconds(accounts),
         lag_events: accounts.lag_events,
         lost_in_broker: accounts.counts.clone().extract(Count::is_bad_news).by_name(),

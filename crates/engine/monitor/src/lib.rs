@@ -17,6 +17,7 @@ mod dashboard;
 mod dead_letters;
 mod diagnosis;
 mod flume;
+mod forecast;
 mod http;
 mod ledger;
 mod monitor;

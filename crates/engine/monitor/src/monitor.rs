@@ -13,6 +13,7 @@ use tailrace_core::{Context, Host, RealHost, Result};
 use tailrace_runtime::instruments::Instruments;
 
 use crate::dead_letters::{self, Summary};
+use crate::forecast::Forecasts;
 use crate::snapshot::{Condition, History, Sampled, Snapshot, State};
 use crate::tap::Tap;
 use crate::window::{self, Sample, Window};
@@ -37,6 +38,7 @@ struct Watched {
     state: State,
     samples: VecDeque<Arc<Sample>>,
     history: History,
+    forecasts: Forecasts,
 }
 
 /// A snapshot, and the readings that it was made from.
@@ -49,8 +51,13 @@ impl Monitor {
     /// Starts to watch an agent that is about to start. `mask` hides secrets in a text.
     pub fn start(plan: AgentPlan, mask: fn(&str) -> String) -> Result<Arc<Self>> {
         let plan = Arc::new(plan);
-        let watched =
-            Watched { plan, state: State::Starting, samples: VecDeque::new(), history: History::default() };
+        let watched = Watched {
+            plan,
+            state: State::Starting,
+            samples: VecDeque::new(),
+            history: History::default(),
+            forecasts: Forecasts::default(),
+        };
         let monitor = Arc::new(Self {
             instruments: Arc::default(),
             mask,
@@ -100,16 +107,16 @@ impl Monitor {
 
     /// The figures now, without history and without any text that could come from an event.
     pub(crate) fn view(&self) -> View {
-        let (plan, state, mut samples) = {
+        let (plan, state, mut samples, forecasts) = {
             let watched = self.watched.lock();
-            (watched.plan.clone(), watched.state, Vec::from(watched.samples.clone()))
+            (watched.plan.clone(), watched.state, Vec::from(watched.samples.clone()), watched.forecasts.all())
         };
         let sample = Arc::new(Sample { at: Instant::now(), readings: self.instruments.read() });
         samples.push(sample.clone());
         let mut snapshot = ledger::ledger(&plan, &sample.readings, state);
         if state != State::Stopped {
             snapshot.started_unix_millis = Some(self.started_unix_millis);
-            window::measure(&mut snapshot, Window(&samples));
+            window::measure(&mut snapshot, Window(&samples), &forecasts);
             // The ledger has put its imbalances there, and nothing is more urgent.
             snapshot.diagnoses.extend(diagnosis::diagnose(&plan, &snapshot, Window(&samples)));
         }
@@ -135,10 +142,14 @@ impl Monitor {
 
     fn take_sample(&self) {
         let readings = self.instruments.read();
-        let Watched { plan, samples, history, .. } = &mut *self.watched.lock();
-        samples.push_back(Arc::new(Sample { at: Instant::now(), readings }));
+        let Watched { plan, samples, history, forecasts, .. } = &mut *self.watched.lock();
+        let sample = Sample { at: Instant::now(), readings };
+        forecasts.observe(plan, &sample);
+        samples.push_back(Arc::new(sample));
         samples.drain(..samples.len().saturating_sub(WINDOW));
-        window::record(history, plan, Window(samples.make_contiguous()), RealHost::default().unix_millis());
+        let (window, unix_millis) = (Window(samples.make_contiguous()), RealHost::default().unix_millis());
+        window::record(history, plan, window, unix_millis);
+        recent::note_recoveries(plan, window, unix_millis);
     }
 }
 

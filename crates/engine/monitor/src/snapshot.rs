@@ -27,6 +27,8 @@ pub struct Snapshot {
     pub started_unix_millis: Option<i64>,
     /// Whether errors and dead-letter reasons are whole. On the open port they are only classified.
     pub detailed: bool,
+    /// Whether they are only classified, and the port has a token that would make them whole.
+    pub unlockable: bool,
     /// Whether all is well, and if not, what is worst.
     pub verdict: Verdict,
     /// Whether every source and channel adds up.
@@ -219,11 +221,13 @@ pub struct Channel {
     pub capacity: u64,
     /// How full it is, from 0 to 1, by events or bytes, whichever is more.
     pub fill: f64,
+    /// Whether it has no room for the next put.
+    pub full: bool,
     /// Events put a second.
     pub rate_in: f64,
     /// Events taken a second, less those given back.
     pub rate_out: f64,
-    /// When it will be full at this rate, if it is filling.
+    /// When it will be full, going by how its backlog has grown since it began.
     pub full_in_seconds: Option<f64>,
     /// The least age of the oldest queued event.
     pub oldest_seconds: Option<f64>,
@@ -267,8 +271,11 @@ pub struct Sink {
     pub possibly_lost: Counts,
     /// Its other counts, such as `files`.
     pub counts: Counts,
-    /// Events written a second. While it fails, only those that it commits count.
+    /// Events written a second, without those that it rejects or drops. While it fails, only those that it
+    /// commits count.
     pub rate: f64,
+    /// Events rejected a second.
+    pub rejected_rate: f64,
     /// The share of the time that it works or waits for its destination, from 0 to 1.
     pub busy: f64,
     /// The mean time of its recent checkpoints, prepare and commit together.
@@ -339,6 +346,8 @@ pub struct Logged {
     pub message: String,
     /// How often it came.
     pub count: u64,
+    /// When the failure that it reports ended, if it has.
+    pub recovered_unix_millis: Option<i64>,
 }
 
 /// Dead letters that share a sink or source, and a reason.
@@ -371,12 +380,18 @@ pub struct History {
     pub source_rate: BTreeMap<String, Vec<f64>>,
     /// Unread input by source: bytes, or events for a source that has `lag_events`.
     pub source_lag: BTreeMap<String, Vec<f64>>,
+    /// Events put a second, by channel.
+    pub channel_rate: BTreeMap<String, Vec<f64>>,
+    /// How far this agent's sinks are behind the topic, by Kafka channel.
+    pub channel_lag: BTreeMap<String, Vec<f64>>,
     /// Queued events by channel.
     pub channel_queued: BTreeMap<String, Vec<f64>>,
     /// The age of the oldest queued event in seconds, by channel.
     pub channel_oldest: BTreeMap<String, Vec<f64>>,
-    /// Events written a second, by sink.
+    /// Each sink's [`rate`](Sink::rate).
     pub sink_rate: BTreeMap<String, Vec<f64>>,
+    /// Events rejected a second, by sink.
+    pub sink_rejected_rate: BTreeMap<String, Vec<f64>>,
 }
 
 /// An event from a tap or from the dead-letter store.

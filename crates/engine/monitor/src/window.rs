@@ -96,13 +96,37 @@ impl Series<'_, Reading> {
         self.rate(|reading| reading.counts.get(Fate::Accepted))
     }
 
-    /// Commits come in lumps, so writes are counted, unless failures make the sink repeat them.
-    pub fn written_rate(&self) -> f64 {
-        if self.last.failing.is_some() || self.last.failures > self.first.failures {
-            self.rate(|reading| reading.counts.get(Fate::Delivered))
-        } else {
-            self.rate(|reading| reading.events)
+    /// Commits come in lumps, so writes are counted, in the share that the sink does not turn away.
+    pub fn delivered_rate(&self) -> f64 {
+        if self.repeats_writes() {
+            return self.rate(|reading| reading.counts.get(Fate::Delivered));
         }
+        // Some sinks reject an event at the write, and some only learn of it by the checkpoint.
+        let (first, last) = (self.first, self.last);
+        let at_checkpoint = last.prepared.since(first.prepared).share().or(last.last_prepared.share());
+        let Some(at_checkpoint) = at_checkpoint else { return 0.0 };
+        if first.prepared.events == 0 && last.last_staged.lasted.as_secs_f64() < RATE_SAMPLES as f64 {
+            // Writes before the first checkpoint counted for nothing, so they count here. After a long
+            // wait they would only make a spike.
+            return self.rate(|reading| if reading.prepared.events > 0 { reading.events } else { 0 })
+                * at_checkpoint;
+        }
+        let at_write = last.written().since(first.written()).share().unwrap_or(0.0);
+        self.rate(|reading| reading.events) * at_write.min(at_checkpoint)
+    }
+
+    pub fn rejected_rate(&self) -> f64 {
+        // What a sink's interceptors reject is known only from its commits.
+        if self.repeats_writes() || self.last.rejected == 0 {
+            self.rate(|reading| reading.counts.get(Fate::DeadLettered))
+        } else {
+            self.rate(|reading| reading.rejected)
+        }
+    }
+
+    /// After a failure a sink is given the same events again.
+    fn repeats_writes(&self) -> bool {
+        self.last.failing.is_some() || self.last.failures > self.first.failures
     }
 
     pub fn busy(&self) -> f64 {
@@ -110,8 +134,8 @@ impl Series<'_, Reading> {
     }
 }
 
-/// Adds what is measured to a snapshot that has the counts.
-pub(crate) fn measure(snapshot: &mut Snapshot, window: Window<'_>) {
+/// Adds what is measured to a snapshot that has the counts. `forecasts` are seconds by channel.
+pub(crate) fn measure(snapshot: &mut Snapshot, window: Window<'_>, forecasts: &BTreeMap<String, f64>) {
     let recent = window.last(RATE_SAMPLES);
     for (name, source) in snapshot.sources.iter_mut().filter(|(_, source)| !source.removed) {
         let Some(series) = recent.source(name) else { continue };
@@ -128,28 +152,25 @@ pub(crate) fn measure(snapshot: &mut Snapshot, window: Window<'_>) {
         channel.rate_in = series.rate(|accounts| accounts.numbered);
         channel.rate_out = series.rate(|accounts| accounts.numbered.saturating_sub(accounts.waiting));
         channel.fsync_seconds = whole.mean(|accounts| &accounts.gauges.syncs);
-        channel.full_in_seconds = full_in_seconds(&whole, channel.capacity);
+        channel.full = is_full(&series, channel.fill);
+        channel.full_in_seconds = forecasts.get(name).copied().filter(|_| !channel.full);
     }
     for (name, sink) in snapshot.sinks.iter_mut().filter(|(_, sink)| !sink.removed) {
         let Some((series, whole)) = recent.sink(name).zip(window.sink(name)) else { continue };
-        (sink.rate, sink.busy) = (series.written_rate(), series.busy());
+        (sink.rate, sink.busy) = (series.delivered_rate(), series.busy());
+        sink.rejected_rate = series.rejected_rate();
         sink.commit_seconds = whole.mean(|reading| &reading.commits);
         sink.checkpoint_age_seconds = series.last.checkpoint_age.map(|age| age.as_secs_f64());
         sink.failing_seconds = series.last.failing.map(|time| time.as_secs_f64());
     }
 }
 
-/// Only a queue that grows in most seconds is filling. One caught between two takes is not.
-fn full_in_seconds(series: &Series<'_, Accounts>, capacity: u64) -> Option<f64> {
-    let rises = series.all.windows(2).filter(|pair| pair[1].waiting > pair[0].waiting).count();
-    let until_full = |fill: &dyn Fn(&Accounts) -> f64| {
-        let slope = series.slope(fill);
-        (slope > 0.0).then(|| (1.0 - fill(series.last)).max(0.0) / slope)
-    };
-    let by_events = until_full(&|accounts| accounts.waiting as f64 / capacity.max(1) as f64);
-    let by_bytes = until_full(&|accounts| accounts.gauges.byte_fill);
-    let is_filling = rises >= 2 && series.all.iter().rev().take(3).all(|accounts| accounts.waiting > 0);
-    if is_filling { by_events.into_iter().chain(by_bytes).reduce(f64::min) } else { None }
+/// A channel can turn a put away below its capacity, since the last bytes or places may be too few for it.
+/// One that does so while half empty has a slow or failing disk.
+fn is_full(series: &Series<'_, Accounts>, fill: f64) -> bool {
+    let (first, last) = (&series.first.gauges, &series.last.gauges);
+    fill >= 1.0
+        || (fill >= 0.5 && last.unstored > first.unstored && last.put == first.put && !last.is_failing)
 }
 
 /// Adds the point that ends a window.
@@ -174,6 +195,13 @@ pub(crate) fn record(history: &mut History, plan: &AgentPlan, window: Window<'_>
         Some(step.source(name)?.accepted_rate())
     });
     extend(&mut history.source_lag, plan.sources.keys().collect(), &|name| lag(step.source(name)?.last));
+    extend(&mut history.channel_rate, plan.channels.keys().collect(), &|name| {
+        Some(step.channel(name)?.rate(|accounts| accounts.numbered))
+    });
+    let in_brokers = plan.channels.keys().filter(|name| plan.broker_of(name).is_some());
+    extend(&mut history.channel_lag, in_brokers.collect(), &|name| {
+        Some(step.channel(name)?.last.lag_events? as f64)
+    });
     extend(&mut history.channel_queued, plan.channels.keys().collect(), &|name| {
         Some(step.channel(name)?.last.queued as f64)
     });
@@ -181,6 +209,53 @@ pub(crate) fn record(history: &mut History, plan: &AgentPlan, window: Window<'_>
         oldest_seconds(step.channel(name)?.last)
     });
     extend(&mut history.sink_rate, plan.sinks.keys().collect(), &|name| {
-        Some(step.sink(name)?.written_rate())
+        Some(step.sink(name)?.delivered_rate())
     });
+    extend(&mut history.sink_rejected_rate, plan.sinks.keys().collect(), &|name| {
+        Some(step.sink(name)?.rejected_rate())
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use tailrace_core::Counts;
+    use tailrace_core::channel::Gauges;
+    use tailrace_runtime::instruments::Yield;
+
+    use super::*;
+
+    fn one_second<'a, T>(first: &'a T, last: &'a T) -> Series<'a, T> {
+        Series { all: vec![first, last], first, last, seconds: 1.0 }
+    }
+
+    /// A sink that has been given `events`, whose only checkpoint had the first 100.
+    fn sink(events: u64, rejected: u64, rejected_by_checkpoint: u64) -> Reading {
+        let prepared = Yield { events: 100, turned_away: rejected_by_checkpoint };
+        Reading { events, rejected, prepared, last_prepared: prepared, ..Reading::default() }
+    }
+
+    #[test]
+    fn the_delivered_rate_leaves_out_what_a_sink_turns_away_however_late_it_does() {
+        let rate = |first: Reading, last: Reading| one_second(&first, &last).delivered_rate();
+        assert_eq!(rate(sink(100, 0, 0), sink(200, 0, 0)), 100.0);
+        assert_eq!(rate(sink(100, 25, 25), sink(200, 50, 25)), 75.0);
+        assert_eq!(rate(sink(100, 0, 0), sink(200, 100, 0)), 0.0, "it has begun to reject each write");
+        assert_eq!(rate(sink(100, 100, 100), sink(200, 100, 100)), 0.0, "it rejects at the checkpoint");
+        let unjudged = Reading { events: 100, ..Reading::default() };
+        assert_eq!(rate(Reading::default(), unjudged.clone()), 0.0);
+        assert_eq!(rate(unjudged, sink(100, 25, 25)), 75.0, "its first checkpoint has come");
+        let dropping = Reading { counts: Counts::of(Fate::Dropped("empty".into()), 50), ..sink(200, 0, 0) };
+        assert_eq!(rate(sink(100, 0, 0), dropping), 50.0);
+    }
+
+    #[test]
+    fn a_channel_is_full_only_once_it_takes_no_more() {
+        let idle = Accounts::default();
+        let after =
+            |gauges: Gauges, fill| is_full(&one_second(&idle, &Accounts { gauges, ..idle.clone() }), fill);
+        let refusing = Gauges { unstored: 100, ..Gauges::default() };
+        assert!(after(Gauges::default(), 1.0) && after(refusing.clone(), 0.97));
+        assert!(!after(Gauges::default(), 0.99) && !after(refusing.clone(), 0.1));
+        assert!(!after(Gauges { is_failing: true, ..refusing }, 0.97));
+    }
 }

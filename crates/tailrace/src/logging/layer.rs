@@ -51,6 +51,7 @@ impl<S: for<'a> LookupSpan<'a> + Subscriber> Layer<S> for Lines {
             fault: line.kind.fault(),
             message: line.message.clone(),
             count: 1,
+            recovered_unix_millis: None,
         });
         repeats::admit(line)
     }

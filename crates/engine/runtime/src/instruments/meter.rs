@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tailrace_core::channel::Latency;
 use tailrace_core::source::{Backlog, Poll};
-use tailrace_core::{Batch, Counts, Host, Result, Tally};
+use tailrace_core::{Batch, Count, Counts, Fate, Host, Result, Tally};
 
 use super::Tap;
 use crate::Step;
@@ -46,8 +46,46 @@ pub struct Reading {
     pub staged: Stretch,
     /// What its last checkpoint with events had.
     pub last_staged: Stretch,
+    /// The events that a sink rejected, each time that it did.
+    pub rejected: u64,
+    /// What a sink's checkpoints have had.
+    pub prepared: Yield,
+    /// What its last checkpoint with events had.
+    pub last_prepared: Yield,
     /// A source's unread input.
     pub backlog: Option<Backlog>,
+}
+
+impl Reading {
+    /// What a sink has been given, whether or not it has reached a checkpoint.
+    pub fn written(&self) -> Yield {
+        let dropped = self.counts.sum(|count| matches!(count, Count::Fate(Fate::Dropped(_))));
+        Yield { events: self.events, turned_away: self.rejected + dropped }
+    }
+}
+
+/// Events that a sink was given, and how many of them will not reach its destination.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Yield {
+    /// All of them.
+    pub events: u64,
+    /// Those that it rejected, or dropped by a rule.
+    pub turned_away: u64,
+}
+
+impl Yield {
+    /// What has been added since.
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            events: self.events.saturating_sub(earlier.events),
+            turned_away: self.turned_away.saturating_sub(earlier.turned_away),
+        }
+    }
+
+    /// The share that goes on to the destination, if there are any events.
+    pub fn share(self) -> Option<f64> {
+        (self.events > 0).then(|| self.events.saturating_sub(self.turned_away) as f64 / self.events as f64)
+    }
 }
 
 /// The events between two checkpoints.
@@ -186,6 +224,15 @@ impl Meter {
         let state = &mut *self.state.lock();
         let lasted = self.host.now().saturating_sub(state.staging_since.take()?);
         Some(Stretch { lasted, ..std::mem::take(&mut state.reading.staged) })
+    }
+
+    /// Notes that a sink has judged all that it was given.
+    pub(super) fn prepared(&self) {
+        let written = self.read().written();
+        self.update(|reading| {
+            reading.last_prepared = written.since(reading.prepared);
+            reading.prepared = written;
+        });
     }
 
     pub(super) fn checkpointed(&self, took: Duration) {

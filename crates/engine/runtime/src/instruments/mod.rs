@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use meter::Meter;
-pub use meter::{Reading, Stretch};
+pub use meter::{Reading, Stretch, Yield};
 use parking_lot::RwLock;
 pub(crate) use sink::metered_sink;
 use tailrace_core::channel::Accounts;

@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::plan::SinkPlan;
-use tailrace_core::sink::{Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, State, Urgency};
+use tailrace_core::sink::{
+    Changes, Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, State, Urgency,
+};
 use tailrace_core::takeover::Claim;
-use tailrace_core::{Batch, Result};
+use tailrace_core::{Batch, Event, Reason, Result};
 
 use super::Meter;
 
@@ -52,10 +54,12 @@ impl Sink for Metered {
         self.go_on(false);
         self.is_staging = true;
         self.meter.stage(batch, batch.len() >= self.write_limit);
+        let recorder = &mut Counting { inner: recorder, meter: &self.meter };
         self.meter.time(true, || self.inner.write(batch, recorder)).map(drop)
     }
 
     fn poll(&mut self, idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency> {
+        let recorder = &mut Counting { inner: recorder, meter: &self.meter };
         let (urgency, _) = self.meter.time(self.is_staging, || self.inner.poll(idle, recorder))?;
         self.go_on(idle);
         self.meter.update(|reading| reading.idle_polls += u64::from(idle));
@@ -72,8 +76,12 @@ impl Sink for Metered {
         if let Some(staged) = self.meter.unstage() {
             self.meter.update(|reading| reading.last_staged = staged);
         }
+        let recorder = &mut Counting { inner: recorder, meter: &self.meter };
         let (prepared, took) =
             self.meter.time(self.is_staging, || self.inner.prepare(checkpoint, last, recorder))?;
+        if self.is_staging {
+            self.meter.prepared();
+        }
         self.checkpoint = Some(took);
         self.has_delivered = std::mem::take(&mut self.is_staging);
         Ok(prepared)
@@ -102,6 +110,27 @@ impl Sink for Metered {
 
     fn disown(&mut self, partition: u32) {
         self.inner.disown(partition);
+    }
+}
+
+/// Counts rejections as they happen. The tally has them only once their checkpoint has committed.
+struct Counting<'a> {
+    inner: &'a mut dyn Recorder,
+    meter: &'a Meter,
+}
+
+impl Recorder for Counting<'_> {
+    fn record(&mut self, changes: Changes) -> Result<()> {
+        self.inner.record(changes)
+    }
+
+    fn reject(&mut self, event: Event<'_>, reason: &Reason) {
+        self.meter.update(|reading| reading.rejected += 1);
+        self.inner.reject(event, reason);
+    }
+
+    fn has_rejected(&self) -> bool {
+        self.inner.has_rejected()
     }
 }
 
