@@ -49,10 +49,19 @@ export function clock(unixMillis) {
 /**
  * `1 event`, `2 events`.
  * @param {number} value
- * @param {string} noun
+ * @param {string} plural
  */
-export function counted(value, noun) {
-  return `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+export function counted(value, plural) {
+  return `${count(value)} ${fitted(value, plural)}`;
+}
+
+/**
+ * Words with a plural in them, as they read after this number: `lost file` after 1.
+ * @param {number} value
+ * @param {string} plural
+ */
+export function fitted(value, plural) {
+  return value === 1 ? plural.replace(/\b(byte|event|file|letter|record|repeat|result)s\b|\b(loss)es\b/, "$1$2") : plural;
 }
 
 /**

@@ -1,47 +1,11 @@
 // The topology. Components are buttons in three columns, and the edges are drawn between them afterwards.
 
 import { breakable, html, svg } from "./dom.js";
-import { bytes, count, percent, short, span, sum } from "./format.js";
-import { isUrgent } from "./summary.js";
+import { bytes, count, fitted, percent, short, span, sum } from "./format.js";
+import { edges, hasTopic, isWriter, traced } from "./paths.js";
+import { title as factTitle, TONES } from "./summary.js";
 
-/** A component's id is its role and name, such as `sink k1`. */
-/** @typedef {{ from: string, to: string, rate: number, isFailing: boolean }} Edge */
-/** @typedef {{ name: string, kind: string, rate: number, facts: (string | false)[], wiring: string, failing?: number | null, fill?: number }} Card */
-
-/**
- * The ids on every path through the chosen component, or all ids if none is chosen.
- * @param {Snapshot} snapshot
- * @param {string} chosen
- */
-export function traced(snapshot, chosen) {
-  const all = edges(snapshot);
-  const ids = new Set([chosen]);
-  for (const [near, far] of /** @type {const} */ ([["from", "to"], ["to", "from"]])) {
-    const next = all.filter((edge) => edge[near] === chosen).map((edge) => edge[far]);
-    const beyond = all.filter((edge) => next.includes(edge[near])).map((edge) => edge[far]);
-    [...next, ...beyond].forEach((id) => ids.add(id));
-  }
-  return (/** @type {string} */ id) => !chosen || ids.has(id);
-}
-
-/**
- * @param {Snapshot} snapshot
- * @returns {Edge[]}
- */
-function edges({ sources, channels, sinks }) {
-  const puts = Object.entries(sources).flatMap(([name, source]) =>
-    Object.entries(source.channels).map(([channel, stored]) => ({
-      from: `source ${name}`,
-      to: `channel ${channel}`,
-      rate: Math.min(source.rate * (source.passed ? stored / source.passed : 1), channels[channel]?.rate_in ?? 0),
-      isFailing: source.failing_seconds !== null,
-    })),
-  );
-  const takes = Object.entries(sinks).flatMap(([name, { channel, rate, removed, failing_seconds: failing }]) =>
-    removed ? [] : [{ from: `channel ${channel}`, to: `sink ${name}`, rate, isFailing: failing !== null }],
-  );
-  return [...puts, ...takes];
-}
+/** @typedef {{ name: string, kind: string, rate: number, facts: (string | false)[], wiring: string, failing?: number | null, channel?: Channel }} Card */
 
 /**
  * The three columns. Sources and sinks follow the order of their channels, so that few edges cross.
@@ -60,15 +24,15 @@ export function columns(snapshot, chosen) {
   const column = (role, title, cards) => {
     const items = cards.map((card) => {
       const id = `${role} ${card.name}`;
-      const diagnosis = snapshot.diagnoses.find(({ component }) => component === id);
-      return html(`li.${isTraced(id) ? "" : "aside"}`, {}, button(id, card, id === chosen, diagnosis));
+      const worst = snapshot.verdict.facts.find(({ component, level }) => component === id && level !== "ok");
+      return html(`li.${isTraced(id) ? "" : "aside"}`, {}, button(id, card, id === chosen, worst));
     });
     const list = html("ul", {}, ...(items.length > 0 ? items : [html("li.none", {}, "None")]));
     return html("div.column", {}, html("h3", {}, title), list);
   };
   return [
     column("source", "Sources", sources.map(sourceCard)),
-    column("channel", "Channels", Object.entries(snapshot.channels).map(channelCard)),
+    column("channel", "Channels", order.map((name) => channelCard(snapshot, name))),
     column("sink", "Sinks", sinks.map(sinkCard)),
   ];
 }
@@ -79,30 +43,38 @@ function sourceCard([name, source]) {
     source.interceptors.length > 0 && `via ${source.interceptors.join(", ")}`,
     !!source.lag_bytes && `${bytes(source.lag_bytes)} unread`,
     !!source.lag_events && `${short(source.lag_events)} unread`,
+    ...Object.entries(source.skipped).map(([channel, events]) => `${short(events)} skipped ${channel}`),
   ];
   const wiring = `to ${Object.keys(source.channels).join(", ")}`;
   return { name, kind: source.kind, rate: source.rate, facts, wiring, failing: source.failing_seconds };
 }
 
-/** @type {(entry: [string, Channel]) => Card} */
-function channelCard([name, channel]) {
+/** @type {(snapshot: Snapshot, name: string) => Card} */
+function channelCard(snapshot, name) {
+  const channel = snapshot.channels[name];
+  const isShared = hasTopic(snapshot, name);
   const hasLimit = channel.capacity < Number.MAX_SAFE_INTEGER;
+  const skipped = sum(Object.values(snapshot.sources).map((source) => source.skipped[name] ?? 0));
   const facts = [
-    `${short(channel.queued)} queued`,
-    hasLimit && `${percent(channel.fill)} full`,
-    hasLimit && `capacity ${short(channel.capacity)}`,
+    channel.lag_events !== null && `${short(channel.lag_events)} behind the topic`,
+    `${short(channel.queued)} ${isShared ? "on the way to the topic" : "queued"}`,
+    channel.full ? "full" : hasLimit && `${percent(channel.fill)} used`,
+    hasLimit && `${isShared ? "journal " : ""}capacity ${short(channel.capacity)}`,
     !!channel.full_in_seconds && `full in ${span(channel.full_in_seconds)}`,
-    !!channel.lag_events && `${short(channel.lag_events)} behind`,
+    skipped > 0 && `${short(skipped)} skipped it`,
   ];
-  return { name, kind: channel.kind, rate: channel.rate_in, facts, wiring: "", fill: channel.fill };
+  return { name, kind: channel.kind, rate: channel.rate_in, facts, wiring: "", channel };
 }
 
 /** @type {(entry: [string, Sink]) => Card} */
 function sinkCard([name, sink]) {
+  const results = sink.counts.results_delivered ?? 0;
   const facts = [
+    isWriter(name) && "writes to the topic",
+    sink.rejected_rate > 0 && `rejects ${count(sink.rejected_rate)}/s`,
     sink.failing_seconds === null && `${percent(sink.busy)} busy`,
     sink.commit_seconds !== null && `commit ${span(sink.commit_seconds)}`,
-    sink.merged > 0 && `${short(sink.counts.results_delivered ?? 0)} results`,
+    sink.merged > 0 && `${short(results)} ${fitted(results, "results")}`,
     sink.group !== null && `group ${sink.group}`,
   ];
   const wiring = `from ${sink.channel}`;
@@ -113,25 +85,25 @@ function sinkCard([name, sink]) {
  * @param {string} id
  * @param {Card} card
  * @param {boolean} isChosen
- * @param {Diagnosis} [diagnosis]
+ * @param {Fact} [worst] what the verdict says of it
  */
-function button(id, { name, kind, rate, facts, wiring, failing = null, fill }, isChosen, diagnosis) {
-  const alarm = failing === null ? diagnosis?.condition.replaceAll("_", " ") : `failing for ${span(failing)}`;
-  const tone = failing !== null || (diagnosis && isUrgent(diagnosis)) ? "bad" : diagnosis ? "warn" : "";
+function button(id, { name, kind, rate, facts, wiring, failing = null, channel }, isChosen, worst) {
+  const alarm = failing === null ? worst && factTitle(worst) : `failing for ${span(failing)}`;
+  const tone = failing === null ? (worst ? TONES[worst.level] : "") : "bad";
   return html(
     `button.node.${tone}`,
     { type: "button", "data-id": id, "aria-pressed": isChosen },
     html("span.name", {}, html("b", {}, ...breakable(name)), " ", html("span.kind", {}, kind)),
     html("span.rate", {}, count(rate), html("small", {}, "/s")),
-    fill !== undefined && gauge(fill),
+    channel && gauge(channel),
     html("span.facts", {}, alarm && html("b.alarm", {}, `${alarm} `), facts.filter(Boolean).join(" · ")),
     wiring && html("span.wiring", {}, ...breakable(wiring)),
   );
 }
 
-/** @param {number} fill */
-function gauge(fill) {
-  const tone = fill >= 0.9 ? "bad" : fill >= 0.6 ? "warn" : "calm";
+/** @param {Channel} channel */
+function gauge({ fill, full }) {
+  const tone = full ? "bad" : fill >= 0.6 ? "warn" : "calm";
   const width = `${fill > 0 ? Math.max(1.5, fill * 100).toFixed(1) : 0}%`;
   return svg(`svg.gauge.${tone}`, { "aria-hidden": true }, svg("rect", { width, height: "100%", rx: 3 }));
 }
@@ -152,7 +124,8 @@ export function curves(snapshot, chosen, graph) {
   const isTraced = traced(snapshot, chosen);
   return all.map(({ from, to, rate, isFailing }) => {
     const [start, end] = [boxes.get(from), boxes.get(to)];
-    if (!start || !end) return null;
+    // A narrow screen hides some buttons.
+    if (!start?.width || !end?.width) return null;
     const [y1, y2] = [start, end].map((box) => box.top + box.height / 2 - frame.top);
     const isStacked = end.left < start.right;
     const isPut = from.startsWith("source");

@@ -1,22 +1,24 @@
 // The ledger as one equation for each component, and each flow's guarantee.
 
 import { breakable, html } from "./dom.js";
-import { capital, count } from "./format.js";
+import { capital, count, fitted } from "./format.js";
+import { hasTopic, isWriter } from "./paths.js";
 
 /** A number, what it counts, and whether it is bad news. */
 /** @typedef {[number, string, boolean?]} Term */
 
 /** @type {Record<string, string>} */
-const TONES = { "exactly-once": "good", "at-least-once": "warn", "may-lose": "bad" };
+const TONES = { "exactly-once": "good", "at-least-once": "warn", unknown: "warn", "may-lose": "bad" };
 
 /**
  * @param {Snapshot} snapshot
  * @param {(id: string) => boolean} isShown
  */
-export function ledger({ sources, channels, sinks }, isShown) {
+export function ledger(snapshot, isShown) {
+  const { sources, channels, sinks } = snapshot;
   return [
     ...Object.entries(sources).map(([name, source]) => isShown(`source ${name}`) && sourceRow(name, source)),
-    ...Object.entries(channels).map(([name, channel]) => isShown(`channel ${name}`) && channelRow(name, channel)),
+    ...Object.entries(channels).map(([name, channel]) => isShown(`channel ${name}`) && channelRow(name, channel, hasTopic(snapshot, name))),
     ...Object.entries(sinks).map(([name, sink]) => isShown(`sink ${name}`) && sinkRow(name, sink)),
   ];
 }
@@ -29,14 +31,19 @@ function sourceRow(name, source) {
     [source.dead_lettered, "dead-lettered"],
     unexplained(source),
   ]);
-  const beside = some([...losses(source.lost), ...losses(source.possibly_lost), [source.ignored_repeats, "repeats ignored"]]);
+  const beside = some([
+    ...losses(source.lost),
+    ...losses(source.possibly_lost),
+    ...named(source.skipped, "skipped optional channel", true),
+    things(source.ignored_repeats, "repeats ignored"),
+  ]);
   return row(source.removed ? "removed source" : "source", name, [...terms(left, "", "+"), ...terms(right, "=", "+"), ...terms(beside, "·", "·")], source);
 }
 
-/** @type {(name: string, channel: Channel) => Element} */
-function channelRow(name, channel) {
+/** @type {(name: string, channel: Channel, isShared: boolean) => Element} */
+function channelRow(name, channel, isShared) {
   const left = side([channel.accepted, "accepted"], [[channel.replayed, "replayed"]]);
-  const right = side([channel.delivered, "delivered"], [
+  const right = side([channel.delivered, isShared ? "written to the topic" : "delivered"], [
     ...named(channel.dropped, "dropped by"),
     [channel.merged, "merged"],
     [channel.dead_lettered, "dead-lettered"],
@@ -46,7 +53,8 @@ function channelRow(name, channel) {
   ]);
   right.splice(1, 0, [channel.queued, "queued"]);
   const beside = some([
-    [channel.possible_repeats, "possible repeats", true],
+    [channel.lag_events ?? 0, "behind the topic"],
+    things(channel.possible_repeats, "possible repeats", true),
     ...losses(channel.lost_in_broker),
     [channel.in_memory_only ? channel.queued : 0, "only in memory (persist = false)", true],
   ]);
@@ -55,27 +63,32 @@ function channelRow(name, channel) {
 
 /** @type {(name: string, sink: Sink) => Element} */
 function sinkRow(name, sink) {
-  const all = side([sink.delivered, "delivered"], [
+  const all = side([sink.delivered, isWriter(name) ? "written to the topic" : "delivered"], [
     ...named(sink.dropped, "dropped by"),
     [sink.merged, "merged"],
-    [sink.counts.results_delivered ?? 0, "results delivered"],
+    things(sink.counts.results_delivered ?? 0, "results delivered"),
     [sink.dead_lettered, "dead-lettered"],
-    [sink.counts.files ?? 0, "files"],
-    [sink.possible_repeats, "possible repeats", true],
+    things(sink.counts.files ?? 0, "files"),
+    things(sink.possible_repeats, "possible repeats", true),
     ...losses(sink.lost),
     ...losses(sink.possibly_lost),
   ]);
   return row(sink.removed ? "removed sink" : "sink", name, terms(all, "", "·"));
 }
 
-/** @type {(counts: Counts, verb: string) => Term[]} */
-function named(counts, verb) {
-  return Object.entries(counts).map(([rule, value]) => [value, `${verb} ${rule}`]);
+/** @type {(counts: Counts, verb: string, isBad?: boolean) => Term[]} */
+function named(counts, verb, isBad = false) {
+  return Object.entries(counts).map(([rule, value]) => [value, `${verb} ${rule}`, isBad]);
+}
+
+/** @type {(value: number, plural: string, isBad?: boolean) => Term} */
+function things(value, plural, isBad = false) {
+  return [value, fitted(value, plural), isBad];
 }
 
 /** @type {(lost: Counts) => Term[]} */
 function losses(lost) {
-  return Object.entries(lost).map(([what, value]) => [value, what.replaceAll("_", " "), true]);
+  return Object.entries(lost).map(([what, value]) => things(value, what.replaceAll("_", " "), true));
 }
 
 /** @type {(part: { imbalance: number }) => Term} */
@@ -125,10 +138,10 @@ export function guarantees(flows, isShown) {
     groups.set(key, [...(groups.get(key) ?? []), flow]);
   }
   const path = (/** @type {Flow} */ { source, channel, sink }) =>
-    html("p.path", {}, ...breakable([source, channel, sink].filter(Boolean).join(" → ")));
+    html("li.path", {}, ...breakable([source, channel, sink].filter(Boolean).join(" → ")));
   return [...groups.values()].map((group) => {
     const { guarantee, reason } = group[0];
     const badge = html(`span.badge.${TONES[guarantee] ?? ""}`, {}, guarantee.replaceAll("-", " "));
-    return html("li.promise", {}, badge, html("p.quiet", {}, `${capital(reason)}.`), ...group.map(path));
+    return html("li.promise", {}, badge, html("p.quiet", {}, `${capital(reason)}.`), html("ul", {}, ...group.map(path)));
   });
 }

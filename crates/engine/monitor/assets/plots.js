@@ -2,11 +2,10 @@
 
 import { html, svg } from "./dom.js";
 import { bytes, clock, count, short, span, sum } from "./format.js";
-import { traced } from "./graph.js";
-import { isWriter } from "./summary.js";
+import { isMixed, isWriter, traced } from "./paths.js";
 
 /** @typedef {{ label: string, values: number[] }} Line */
-/** @typedef {{ title: string, lines: Line[], show: (value: number) => string, tick: (value: number) => string, units?: number[] }} Plot */
+/** @typedef {{ title: string, lines: Line[], show: (value: number) => string, tick: (value: number) => string, units?: number[], scope?: string, note?: string }} Plot */
 
 /** A young agent's plots start this wide, and grow with its history. */
 const SHORTEST_MS = 30_000;
@@ -29,15 +28,24 @@ export function plots(snapshot, chosen, pointer) {
   const line = (label, all, join = sum) => ({ label, values: times.map((_, at) => join(all.map((of) => of[at] ?? 0))) });
   const longest = (/** @type {number[]} */ values) => Math.max(0, ...values);
 
-  const accepted = line("accepted", pick("source", history.source_rate));
+  // A source may feed other channels too, so for a channel or a sink the input is what was put into that channel.
+  const isBySource = !chosen || chosen.startsWith("source ");
+  const input = isBySource ? line("accepted", pick("source", history.source_rate)) : line("put", pick("channel", history.channel_rate));
   const delivered = line("delivered", pick("sink", history.sink_rate, (name) => !isWriter(name) || chosen === `sink ${name}`));
-  const queued = line("events", pick("channel", history.channel_queued));
+  const rejected = line("rejected", pick("sink", history.sink_rejected_rate));
+  const output = longest(rejected.values) > 0 ? [delivered, rejected] : [delivered];
+  // Sinks count what they deliver, but not whose it was.
+  const mixed = isMixed(snapshot, chosen);
+  const scope = mixed ? "in its channels, from all sources" : undefined;
+  const perSecond = { show: (/** @type {number} */ value) => `${count(value)}/s`, tick: short };
+  const note = mixed ? "Deliveries are not counted by source. Choose a channel or a sink to see them." : undefined;
+  const queued = line("queued", pick("channel", history.channel_queued));
   const oldest = line("oldest event", pick("channel", history.channel_oldest), longest);
   /** @type {Plot[]} */
   const all = [
-    { title: "Throughput", lines: [accepted, delivered], show: (value) => `${count(value)}/s`, tick: short },
-    { title: "Queued", lines: [queued], show: count, tick: short },
-    { title: "Lag", lines: [oldest], show: span, tick: span, units: [60, 3600, 86400] },
+    { title: "Throughput", lines: mixed ? [input] : [input, ...output], ...perSecond, note },
+    { title: "Queued", lines: [queued], show: count, tick: short, scope },
+    { title: "Lag", lines: [oldest], show: span, tick: span, units: [60, 3600, 86400], scope },
   ];
   const unreadBytes = pick("source", history.source_lag, (name) => sources[name]?.lag_events === null);
   const unreadEvents = pick("source", history.source_lag, (name) => typeof sources[name]?.lag_events === "number");
@@ -45,6 +53,7 @@ export function plots(snapshot, chosen, pointer) {
   const unread = [
     { title: "Unread files", lines: [line("input", unreadBytes)], show: bytes, tick: bytes, units: [2 ** 10, 2 ** 20, 2 ** 30] },
     { title: "Unread records", lines: [line("input", unreadEvents)], show: count, tick: short },
+    { title: "Behind the topic", lines: [line("unread", pick("channel", history.channel_lag))], show: count, tick: short, scope },
   ];
   all.push(...unread.filter((plot) => longest(plot.lines[0].values) > 0));
   return all.map((plot) => figure(plot, times, chosen, pointer));
@@ -56,7 +65,7 @@ export function plots(snapshot, chosen, pointer) {
  * @param {string} chosen
  * @param {number | null} pointer
  */
-function figure({ title, lines, show, tick, units = [] }, times, chosen, pointer) {
+function figure({ title, lines, show, tick, units = [], scope, note }, times, chosen, pointer) {
   const end = times.at(-1) ?? 0;
   const width = Math.max(SHORTEST_MS, end - (times[0] ?? end));
   const xs = times.map((time) => Math.round(SIDE * (1 - (end - time) / width)));
@@ -75,12 +84,12 @@ function figure({ title, lines, show, tick, units = [] }, times, chosen, pointer
   const legend = lines.map(({ label, values }, index) =>
     html(`span.key.series${index}`, {}, `${label} `, html("b", {}, show(values[read] ?? 0))),
   );
-  const scope = pointer !== null && read >= 0 ? `at ${clock(times[read])}` : chosen && `through ${chosen}`;
+  const caption = pointer !== null && read >= 0 ? `at ${clock(times[read])}` : (scope ?? (chosen && `through ${chosen}`));
   return html(
     "div.plot.panel",
     {},
-    html("div.title", {}, html("h2", {}, title), scope && html("p", {}, scope)),
-    html("p.legend", {}, ...legend),
+    html("div.title", {}, html("h2", {}, title), caption && html("p", {}, caption)),
+    html("p.legend", {}, ...legend, note && html("span", {}, note)),
     html("div.ticks", { "aria-hidden": true }, ...[top, top / 2, 0].map((value) => html("span", {}, tick(value)))),
     drawing,
     html("p.times", {}, ...[end - width, end].map((time) => html("span", {}, end > 0 && clock(time)))),

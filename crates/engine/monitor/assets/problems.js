@@ -1,19 +1,34 @@
 // Recent errors and dead letters.
 
 import { html } from "./dom.js";
-import { bytes, clock, count } from "./format.js";
+import { bytes, clock, count, counted, span } from "./format.js";
+import { withCode } from "./summary.js";
 
 /** Enough to recognise an event. `tailrace dead-letters show` prints all of it. */
 const SHOWN_CHARS = 2000;
 
-/** @param {Logged[]} logged */
-export function errors(logged) {
+/**
+ * The latest first, but those whose failure has ended after the others.
+ * @param {Snapshot} snapshot
+ */
+export function errors({ errors: logged, unix_millis: now }) {
   if (logged.length === 0) return [html("li.quiet", {}, "None since the agent started.")];
-  return logged.map(({ level, component, message, count: times, unix_millis: time }) => {
+  const isOver = (/** @type {Logged} */ row) => Number(row.recovered_unix_millis !== null);
+  return [...logged].sort((a, b) => isOver(a) - isOver(b)).map((row) => {
+    const { level, component, message, count: times, unix_millis: time, recovered_unix_millis: recovered } = row;
+    const last = `${times > 1 ? `${count(times)} times, last ` : ""}${clock(time)}`;
+    if (recovered !== null) {
+      const badge = html("span.badge.good", {}, "recovered");
+      return html("li", {}, heading(badge, component, `${last}, ended ${ago(now, recovered)}`), html("p.message.quiet", {}, message));
+    }
     const badge = level === "error" ? html("span.badge.bad", {}, "error") : html("span.badge.warn", {}, "warning");
-    const when = `${times > 1 ? `${count(times)} times, last ` : ""}${clock(time)}`;
-    return html("li", {}, heading(badge, component || "agent", when), html("p.message", {}, message));
+    return html("li", {}, heading(badge, component || "agent", `${last}, ${ago(now, time)}`), html("p.message", {}, message));
   });
+}
+
+/** @type {(now: number, then: number) => string} */
+function ago(now, then) {
+  return `${span(Math.max(1, Math.round((now - then) / 1000)))} ago`;
 }
 
 /** @param {DeadLetters[]} groups */
@@ -24,6 +39,16 @@ export function deadLetters(groups) {
     const rejecter = source ? `source ${source}` : `sink ${sink}`;
     return html("li", {}, heading(badge, rejecter, `last ${clock(time)}`), html("p.message", {}, reason));
   });
+}
+
+/**
+ * Says how much of the store a list of contents has.
+ * @param {number} shown
+ * @param {number} held
+ */
+export function extent(shown, held) {
+  if (shown >= held) return [`${counted(shown, "dead letters")}, the oldest first.`];
+  return withCode(`${count(shown)} of ${count(held)} dead letters: the oldest of each channel. \`tailrace dead-letters show\` prints them all.`);
 }
 
 /** @param {Sampled[]} letters */

@@ -11,6 +11,7 @@ interface Snapshot {
   started_unix_millis: number | null;
   detailed: boolean;
   verdict: Verdict;
+  unlockable: boolean;
   balanced: boolean;
   sources: Record<string, Source>;
   channels: Record<string, Channel>;
@@ -23,9 +24,12 @@ interface Snapshot {
     unix_millis: number[];
     source_rate: Series;
     source_lag: Series;
+    channel_rate: Series;
+    channel_lag: Series;
     channel_queued: Series;
     channel_oldest: Series;
     sink_rate: Series;
+    sink_rejected_rate: Series;
   };
 }
 
@@ -60,6 +64,7 @@ interface Source {
   imbalance: number;
   lost: Counts;
   possibly_lost: Counts;
+  skipped: Counts;
   ignored_repeats: number;
   rate: number;
   lag_bytes: number | null;
@@ -84,6 +89,7 @@ interface Channel {
   possible_repeats: number;
   capacity: number;
   fill: number;
+  full: boolean;
   rate_in: number;
   full_in_seconds: number | null;
   oldest_seconds: number | null;
@@ -104,6 +110,7 @@ interface Sink {
   possibly_lost: Counts;
   counts: Counts;
   rate: number;
+  rejected_rate: number;
   busy: number;
   commit_seconds: number | null;
   failing_seconds: number | null;
@@ -130,6 +137,7 @@ interface Logged {
   component: string;
   message: string;
   count: number;
+  recovered_unix_millis: number | null;
 }
 
 interface DeadLetters {

@@ -1,44 +1,32 @@
-// The top of the page: the verdict, the diagnoses and the totals.
+// The top of the page: the agent's verdict, its facts and the totals.
 
 import { breakable, html } from "./dom.js";
-import { capital, count, counted, span, sum } from "./format.js";
+import { capital, count, span, sum } from "./format.js";
+import { isWriter } from "./paths.js";
 
-/** @typedef {{ tone: "good" | "warn" | "bad" | "idle", headline: string, detail: string }} Verdict */
+/** @typedef {{ tone: string, headline: string, detail: string }} Banner */
+
+/** @type {Record<Level, string>} */
+export const TONES = { loss: "bad", possible_loss: "bad", problem: "bad", attention: "warn", ok: "good" };
 
 /**
- * Whether a condition stops events, and does not just slow them.
- * @param {Diagnosis} diagnosis
+ * The agent's own verdict. The page judges nothing itself.
+ * @param {Snapshot} snapshot
+ * @returns {Banner}
  */
-export function isUrgent({ condition }) {
-  return condition === "imbalance" || condition.startsWith("failing");
+export function banner({ state, verdict: { level, headline, facts } }) {
+  const others = facts.filter((fact) => fact.level !== "ok").length - 1;
+  const notes = [state !== "running" && `The agent is ${state}.`, others > 0 && `${count(others)} more below.`];
+  const tone = level === "ok" && state !== "running" ? "idle" : TONES[level];
+  return { tone, headline: capital(headline), detail: notes.filter(Boolean).join(" ") };
 }
 
 /**
- * The answer to "did I lose anything, is anything doubled, is it keeping up?".
- * @param {Snapshot} snapshot
- * @returns {Verdict}
+ * What a fact is about, in a word or two.
+ * @param {Fact} fact
  */
-export function verdict({ state, balanced, sources, channels, sinks, diagnoses }) {
-  if (state !== "running") return { tone: "idle", headline: `The agent is ${state}`, detail: "" };
-  if (!balanced) return { tone: "bad", headline: "The ledger does not add up", detail: "The ledger below shows where." };
-  const ends = [...Object.values(sources), ...Object.values(sinks)];
-  const all = (/** @type {(channel: Channel) => number} */ pick) => sum(Object.values(channels).map(pick));
-  const hasLost = all((channel) => channel.lost + sum(Object.values(channel.lost_in_broker))) + sum(ends.flatMap((end) => Object.values(end.lost))) > 0;
-  const mayHaveLost = sum(ends.flatMap((end) => Object.values(end.possibly_lost))) > 0;
-  const [forgotten, repeats] = [all((channel) => channel.forgotten), all((channel) => channel.possible_repeats)];
-  const doubts = [
-    hasLost && "The ledger below says what was lost.",
-    mayHaveLost && "The ledger below says what may be lost.",
-    forgotten > 0 && `Restarts emptied ${counted(forgotten, "event")} from memory.`,
-    repeats > 0 && `${counted(repeats, "event")} may have been delivered twice.`,
-  ].filter(Boolean);
-  const detail = doubts.join(" ") || "No event is known to be lost or doubled.";
-  if (diagnoses.length > 0) {
-    const problems = `${counted(diagnoses.length, "problem")} ${diagnoses.length > 1 ? "need" : "needs"} attention`;
-    return { tone: diagnoses.some(isUrgent) ? "bad" : "warn", headline: problems, detail };
-  }
-  const headline = hasLost ? "There are known losses" : "Every event is accounted for";
-  return { tone: doubts.length > 0 ? "warn" : "good", headline, detail };
+export function title({ kind }) {
+  return kind === "skipped_optional" ? "skipped an optional channel" : kind.replaceAll("_", " ");
 }
 
 /** @param {Snapshot} snapshot */
@@ -46,16 +34,32 @@ export function about({ started_unix_millis: started, unix_millis: now, version 
   return `${started === null ? "" : `up ${span(Math.max(1, Math.round((now - started) / 1000)))} · `}version ${version}`;
 }
 
-/** @param {Diagnosis} diagnosis */
-export function diagnosisCard(diagnosis) {
-  const title = capital(diagnosis.condition.replaceAll("_", " "));
-  return html(
-    `article.diagnosis.${isUrgent(diagnosis) ? "bad" : "warn"}`,
-    {},
-    html("h2.title", {}, `${title} `, html("span.quiet", {}, ...breakable(diagnosis.component))),
-    html("p", {}, capital(diagnosis.finding)),
-    html("p", {}, html("b", {}, "What to do: "), diagnosis.advice),
-  );
+/**
+ * A card for each fact. The banner has the words of the first, so its card adds only what to do.
+ * @param {Verdict} verdict
+ * @param {string[]} present the ids that can be chosen
+ */
+export function factCards({ facts, headline }, present) {
+  return facts.map((fact, index) => {
+    const { level, component, text, advice } = fact;
+    const name = breakable(component);
+    const who = present.includes(component) ? html("button.link", { type: "button", "data-id": component }, ...name) : html("span.quiet", {}, ...name);
+    return html(
+      `li.fact.${level === "ok" ? "idle" : TONES[level]}`,
+      {},
+      html("h2.title", {}, `${capital(title(fact))} `, who),
+      !(index === 0 && headline.includes(text)) && html("p", {}, text),
+      advice && html("p", {}, html("b", {}, "What to do: "), ...withCode(advice)),
+    );
+  });
+}
+
+/**
+ * Sets what stands between backticks as code.
+ * @param {string} text
+ */
+export function withCode(text) {
+  return text.split("`").map((part, index) => (index % 2 === 1 ? html("code", {}, part) : part));
 }
 
 /** @param {Snapshot} snapshot */
@@ -63,31 +67,40 @@ export function totals(snapshot) {
   const [sources, channels] = [Object.values(snapshot.sources), Object.values(snapshot.channels)];
   const sinks = Object.entries(snapshot.sinks).flatMap(([name, sink]) => (isWriter(name) ? [] : [sink]));
   const oldest = Math.max(0, ...channels.map((channel) => channel.oldest_seconds ?? 0));
-  const dropped = sum([...sources, ...channels].flatMap((part) => Object.values(part.dropped)));
-  const [accepted, delivered] = [sum(sources.map((of) => of.accepted)), sum(sinks.map((of) => of.delivered))];
+  const behind = sum(channels.map((channel) => channel.lag_events ?? 0));
+  const dropped = sum([...sources, ...sinks].flatMap((part) => Object.values(part.dropped)));
+  const skipped = sum(sources.flatMap((source) => Object.values(source.skipped)));
+  const rejected = sum(Object.values(snapshot.sinks).map((sink) => sink.rejected_rate));
   return [
-    total("Accepted", sum(sources.map((source) => source.rate)), "/s", `${count(accepted)} in all`),
-    total("Delivered", sum(sinks.map((sink) => sink.rate)), "/s", `${count(delivered)} in all`),
-    total("Queued", sum(channels.map((of) => of.queued)), "", oldest > 0 ? `oldest ${span(oldest)}` : "no wait"),
-    total("Dead letters", sum(snapshot.dead_letters.map((of) => of.count)), "", `${count(dropped)} dropped by rules`),
+    total("Accepted", sum(sources.map((source) => source.rate)), "/s", [
+      `${count(sum(sources.map((source) => source.accepted)))} in all`,
+      dropped > 0 && `${count(dropped)} dropped by rules`,
+      skipped > 0 && `${count(skipped)} skipped an optional channel`,
+    ]),
+    total("Delivered", sum(sinks.map((sink) => sink.rate)), "/s", [`${count(sum(sinks.map((sink) => sink.delivered)))} in all`]),
+    total("Queued", sum(channels.map((channel) => channel.queued)) + behind, "", [
+      oldest > 0 ? `oldest ${span(oldest)}` : behind === 0 && "no wait",
+      behind > 0 && `${count(behind)} in Kafka`,
+    ]),
+    total("Dead letters", held(snapshot), "", [rejected > 0 ? `sinks reject ${count(rejected)}/s` : "held now"]),
   ];
 }
 
 /**
- * Whether a sink only carries a shared channel's events to its broker.
- * @param {string} name
+ * How many dead letters the agent holds.
+ * @param {Snapshot} snapshot
  */
-export function isWriter(name) {
-  return name.endsWith(".writer");
+export function held(snapshot) {
+  return sum(snapshot.dead_letters.map((group) => group.count));
 }
 
 /**
  * @param {string} label
  * @param {number} value
  * @param {string} unit
- * @param {string} note
+ * @param {(string | false)[]} notes
  */
-function total(label, value, unit, note) {
+function total(label, value, unit, notes) {
   const figure = html("dd.figure", {}, count(value), unit && html("small", {}, unit));
-  return html("div.panel", {}, html("dt", {}, label), figure, html("dd.quiet", {}, note));
+  return html("div.panel", {}, html("dt", {}, label), figure, html("dd.quiet", {}, notes.filter(Boolean).join(" · ")));
 }

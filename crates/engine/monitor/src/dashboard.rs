@@ -11,7 +11,7 @@ const FILES: &[(&str, &str, &[u8])] = files! {
     "text/css; charset=utf-8": "style.css";
     "image/svg+xml": "icon.svg";
     "text/javascript; charset=utf-8":
-        "api.js" "dom.js" "format.js" "graph.js" "ledger.js" "main.js" "plots.js" "problems.js" "summary.js";
+        "api.js" "contents.js" "dom.js" "format.js" "graph.js" "ledger.js" "main.js" "paths.js" "plots.js" "problems.js" "summary.js";
 };
 
 /// The content type and bytes of the file at a request's path, such as `/`.

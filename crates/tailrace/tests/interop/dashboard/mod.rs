@@ -2,6 +2,7 @@
 //!
 //! Screenshots are left in `target/screenshots`.
 
+mod on_call;
 mod terminal;
 
 use serde_json::json;
@@ -11,6 +12,9 @@ use tailrace_testkit::{Agent, BASELINE, Process, Result, amend, free_port, targe
 const TOKEN: &str = "a+token/for=the-dashboard";
 /// As a header it is no time, so the sink rejects the event and quotes it in the reason.
 const MARKUP: &str = "<img src=x onerror=hacked=1>";
+
+/// Selects the legend of the plot of throughput.
+const LEGEND: &str = ".plot .legend";
 
 /// The lowest contrast between any text and the background behind it.
 const LEAST_CONTRAST: &str = r"(() => {
@@ -25,17 +29,13 @@ const LEAST_CONTRAST: &str = r"(() => {
 })()";
 
 /// The classes of visible boxes that reach out of the screen, or whose content does not fit.
-const OVERFLOWING: &str = r"[...document.querySelectorAll('header, .panel, .node, .diagnosis, li')]
+const OVERFLOWING: &str = r"[...document.querySelectorAll('header, nav, .panel, .node, .fact, li')]
     .filter((at) => at.getBoundingClientRect().right > innerWidth || at.scrollWidth > at.clientWidth + 1)
     .map((at) => at.className)";
 
 fn serving(config: &str) -> Result<(Agent, String)> {
     let port = free_port()?;
-    let agent = Agent::new(config)?
-        .arg("-Dflume.monitoring.type=http")
-        .arg(format!("-Dflume.monitoring.port={port}"))
-        .arg("-Dtailrace.monitoring.bind=127.0.0.1")
-        .env("TAILRACE_MONITORING_TOKEN", TOKEN);
+    let agent = Agent::new(config)?.monitored(port).env("TAILRACE_MONITORING_TOKEN", TOKEN);
     agent.mkdir("in")?;
     Ok((agent, format!("http://127.0.0.1:{port}/")))
 }
@@ -54,6 +54,21 @@ fn click(browser: &mut Browser, selector: &str) -> Result<()> {
 fn count(browser: &mut Browser, selector: &str) -> Result<u64> {
     let found = browser.eval(&format!("document.querySelectorAll({}).length", json!(selector)))?;
     Ok(found.as_u64().unwrap_or_default())
+}
+
+fn is_shown(browser: &mut Browser, selector: &str) -> Result<bool> {
+    Ok(browser.eval(&format!("document.querySelector({})?.checkVisibility()", json!(selector)))? == true)
+}
+
+/// Picks a component, such as `sink k1`, from the list in the bar.
+fn choose(browser: &mut Browser, id: &str) -> Result<()> {
+    browser
+        .eval(&format!("picker.value = {}, picker.dispatchEvent(new Event('change'))", json!(id)))
+        .map(drop)
+}
+
+fn page_height(browser: &mut Browser) -> Result<f64> {
+    Ok(browser.eval("document.documentElement.scrollHeight")?.as_f64().unwrap_or(f64::MAX))
 }
 
 /// Requires that the page fits and is legible, wide and narrow, light and dark.
@@ -80,7 +95,7 @@ fn it_follows_an_agent_and_shows_event_text_only_as_text_and_with_the_token() ->
     let process = start(&agent)?;
     let mut browser = Browser::start()?;
     browser.open(&url)?;
-    browser.wait_for_text("#headline", "Every event is accounted for")?;
+    browser.wait_for_text("#headline", "All is well")?;
     assert!(browser.text("#guarantees")?.contains("exactly once"));
 
     let good: String = (0..1500).map(|seq| workload::json_line(seq) + "\n").collect();
@@ -100,13 +115,16 @@ fn it_follows_an_agent_and_shows_event_text_only_as_text_and_with_the_token() ->
     click(&mut browser, "#reveal")?;
     browser.wait_for_text("#letters pre", &format!(r#"{MARKUP}","x":"\u{{202e}}"#))?;
     assert_eq!(count(&mut browser, "main img")?, 0);
+    assert_eq!(browser.text("#extent")?, "1 dead letter, the oldest first.");
+    agent.append("in/a.log", "{\"ts\":\"a later one\"}\n")?;
+    browser.wait_for_text("#letters", "a later one")?;
 
     process.kill()?;
     browser.wait_for_text("#headline", "The agent does not answer")?;
     look(&mut browser, "unreachable")?;
     assert!(browser.text("#ledger")?.contains("1,500 delivered"));
     let _process = start(&agent)?;
-    browser.wait_for_text("#headline", "Every event is accounted for")?;
+    browser.wait_for_text("#headline", "2 dead letters")?;
     assert!(browser.requests().iter().all(|request| request.starts_with(&url)), "{:?}", browser.requests());
     Ok(())
 }
@@ -135,22 +153,40 @@ fn many_long_names_and_a_failing_sink_fit_every_screen() -> Result<()> {
     let _process = start(&agent)?;
     let mut browser = Browser::start()?;
     browser.open(&format!("{url}#token={TOKEN}"))?;
-    browser.wait_for_text("#diagnoses", "Failing sink")?;
+    browser.wait_for_text("#verdict.bad", "failing for")?;
     assert_eq!(browser.eval("location.href")?, url);
     assert!(browser.text("#errors")?.contains(&closed.to_string()));
     assert_eq!((count(&mut browser, ".node")?, count(&mut browser, "#edges path")?), (24, 17));
     assert_eq!((count(&mut browser, ".node.bad")?, count(&mut browser, "#edges .failing")?), (1, 1));
     look(&mut browser, "crowded")?;
 
-    click(&mut browser, &format!("[data-id='source {}']", names[7]))?;
+    click(&mut browser, &format!("#nodes [data-id='source {}']", names[7]))?;
     assert_eq!(count(&mut browser, "#nodes li:not(.aside)")?, 5);
     assert_eq!((count(&mut browser, "#ledger li")?, count(&mut browser, "#guarantees .path")?), (5, 2));
     let before = browser.text("#ledger")?;
     browser.wait_until(&format!("document.querySelector('#ledger').innerText !== {}", json!(before)))?;
     assert_eq!(browser.eval("document.activeElement.ariaPressed")?, "true", "an update took the focus");
 
+    // One of this source's channels has a second source. The channel of the next has only one.
+    assert!(!browser.text(LEGEND)?.contains("delivered"));
+    choose(&mut browser, &format!("source {}", names[1]))?;
+    assert!(browser.text(LEGEND)?.contains("delivered"));
+
+    browser.emulate(390, "light")?;
+    click(&mut browser, "#clear")?;
+    assert_eq!(count(&mut browser, "#nodes .aside")?, 0);
+    let folded = page_height(&mut browser)?;
+    assert!(folded < 5000.0 && is_shown(&mut browser, ".node.bad")?, "{folded} px");
+    click(&mut browser, ".unfold[aria-controls=nodes]")?;
+    assert!(page_height(&mut browser)? > folded + 1000.0);
+    click(&mut browser, "#bar [href='#accounts']")?;
+    let top_of = |id| format!("document.getElementById('{id}').getBoundingClientRect().top");
+    browser.wait_until(&format!("{} < 100 && {} === 0", top_of("accounts"), top_of("bar")))?;
+    browser.emulate(1280, "light")?;
+
     let tree = browser.call("Accessibility.getFullAXTree", json!({}))?;
-    let needs_name = |role: &str| ["button", "heading", "image", "region", "textbox"].contains(&role);
+    let needs_name =
+        |role: &str| ["button", "combobox", "link", "heading", "image", "region", "textbox"].contains(&role);
     let nodes = tree["nodes"].as_array().into_iter().flatten();
     let named: Vec<_> = nodes.filter(|node| node["role"]["value"].as_str().is_some_and(needs_name)).collect();
     assert!(named.len() > 40);
@@ -180,6 +216,15 @@ fn the_demo_shows_its_dashboard_and_its_query_counts_every_row() -> Result<()> {
     assert_eq!(browser.text("#ledger")?.matches("adds up").count(), 4);
     look(&mut browser, "demo")?;
     assert_eq!(browser.complaints(), [""; 0]);
+
+    // The open tab goes on with the next run, still unlocked.
+    demo.kill()?;
+    browser.wait_for_text("#headline", "The agent does not answer")?;
+    let mut demo = Process::spawn(&mut command, &agent.path("logs"), "demo-again")?;
+    demo.wait_for_log(url)?;
+    browser.wait_until("!document.body.classList.contains('stale')")?;
+    browser.wait_for_text("#dead", "bytes")?;
+    assert!(!is_shown(&mut browser, "#unlock")?);
 
     demo.signal(Signal::INT)?;
     let log = demo.finish()?;
