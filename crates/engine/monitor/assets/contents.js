@@ -32,7 +32,7 @@ export function renderContents(snapshot) {
 
   const status = hasFailed ? "The agent did not send them. This page keeps trying." : "Asking the agent.";
   update(byId("extent"), shown && !hasFailed ? extent(shown.letters.length, held(snapshot)) : [status]);
-  const summary = JSON.stringify(snapshot.dead_letters);
+  const summary = JSON.stringify([held(snapshot), snapshot.dead_letters]);
   if (summary !== shown?.summary && Date.now() >= nextAsk) void ask(snapshot, summary);
 }
 

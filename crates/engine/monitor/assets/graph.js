@@ -5,7 +5,7 @@ import { bytes, count, fitted, percent, short, span, sum } from "./format.js";
 import { edges, hasTopic, isWriter, traced } from "./paths.js";
 import { title as factTitle, TONES } from "./summary.js";
 
-/** @typedef {{ name: string, kind: string, rate: number, facts: (string | false)[], wiring: string, failing?: number | null, channel?: Channel }} Card */
+/** @typedef {{ name: string, kind: string, rate: number, facts: (string | false)[], wiring: string, failing?: number | null, rejecting?: string | false, channel?: Channel }} Card */
 
 /**
  * The three columns. Sources and sinks follow the order of their channels, so that few edges cross.
@@ -68,17 +68,19 @@ function channelCard(snapshot, name) {
 
 /** @type {(entry: [string, Sink]) => Card} */
 function sinkCard([name, sink]) {
+  const rejects = sink.rejected_rate > 0 && `rejects ${count(sink.rejected_rate)}/s`;
+  const isMostlyRejecting = sink.rejected_rate > sink.rate;
   const results = sink.counts.results_delivered ?? 0;
   const facts = [
     isWriter(name) && "writes to the topic",
-    sink.rejected_rate > 0 && `rejects ${count(sink.rejected_rate)}/s`,
+    !isMostlyRejecting && rejects,
     sink.failing_seconds === null && `${percent(sink.busy)} busy`,
     sink.commit_seconds !== null && `commit ${span(sink.commit_seconds)}`,
     sink.merged > 0 && `${short(results)} ${fitted(results, "results")}`,
     sink.group !== null && `group ${sink.group}`,
   ];
   const wiring = `from ${sink.channel}`;
-  return { name, kind: sink.kind, rate: sink.rate, facts, wiring, failing: sink.failing_seconds };
+  return { name, kind: sink.kind, rate: sink.rate, facts, wiring, failing: sink.failing_seconds, rejecting: isMostlyRejecting && rejects };
 }
 
 /**
@@ -87,16 +89,18 @@ function sinkCard([name, sink]) {
  * @param {boolean} isChosen
  * @param {Fact} [worst] what the verdict says of it
  */
-function button(id, { name, kind, rate, facts, wiring, failing = null, channel }, isChosen, worst) {
-  const alarm = failing === null ? worst && factTitle(worst) : `failing for ${span(failing)}`;
-  const tone = failing === null ? (worst ? TONES[worst.level] : "") : "bad";
+function button(id, { name, kind, rate, facts, wiring, failing = null, rejecting, channel }, isChosen, worst) {
+  const trouble = failing === null ? rejecting : `failing for ${span(failing)}`;
+  const alarm = trouble || (worst && factTitle(worst));
+  const tone = trouble ? "bad" : worst ? TONES[worst.level] : "";
+  const phrases = facts.filter(Boolean).flatMap((fact, index) => [index > 0 && " · ", html("span", {}, fact)]);
   return html(
     `button.node.${tone}`,
     { type: "button", "data-id": id, "aria-pressed": isChosen },
     html("span.name", {}, html("b", {}, ...breakable(name)), " ", html("span.kind", {}, kind)),
     html("span.rate", {}, count(rate), html("small", {}, "/s")),
     channel && gauge(channel),
-    html("span.facts", {}, alarm && html("b.alarm", {}, `${alarm} `), facts.filter(Boolean).join(" · ")),
+    html("span.facts", {}, alarm && html("b.alarm", {}, `${alarm} `), ...phrases),
     wiring && html("span.wiring", {}, ...breakable(wiring)),
   );
 }

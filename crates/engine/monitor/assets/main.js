@@ -37,11 +37,12 @@ function currentBanner() {
 
 function render() {
   const { snapshot, isReachable, chosen } = view;
-  const { tone, headline, detail } = currentBanner();
+  const { tone, headline, detail, spoken = headline } = currentBanner();
   byId("verdict").className = tone;
   byId("to-top").className = tone;
   update(byId("headline"), [headline]);
   update(byId("detail"), [detail]);
+  update(byId("spoken"), [spoken]);
   document.title = `${tone === "good" ? "" : `${headline} · `}${snapshot ? `${snapshot.agent} · ` : ""}Tailrace`;
   if (!snapshot) return;
   byId("figures").hidden = byId("bar").hidden = false;
@@ -59,7 +60,7 @@ function render() {
   update(byId("ledger"), ledger(snapshot, isTraced));
   update(byId("guarantees"), guarantees(snapshot.flows, isTraced));
   update(byId("errors"), errors(snapshot));
-  update(byId("dead"), deadLetters(snapshot.dead_letters));
+  update(byId("dead"), deadLetters(snapshot));
   renderContents(snapshot);
   update(byId("refusal"), [isRefused() && "The agent refused that token."]);
   byId("unlock").hidden = !snapshot.unlockable;
@@ -99,6 +100,7 @@ function renderLayout() {
 /** @param {string} id a component, or nothing for all */
 function choose(id) {
   view.chosen = id;
+  for (const list of document.querySelectorAll(".open")) list.classList.remove("open");
   render();
 }
 
@@ -134,8 +136,8 @@ byId("pause").addEventListener("click", () => {
 byId("nodes").addEventListener("click", (event) => {
   const id = clicked(event);
   choose(id === view.chosen ? "" : id);
-  // On a narrow screen the choice hides most of the list, and the page moves under the reader.
-  byId("nodes").querySelector("[aria-pressed=true]")?.scrollIntoView({ block: "nearest" });
+  // A choice may hide most of the list, and then the page moves under the reader.
+  if (view.chosen) byId("graph").scrollIntoView({ block: "nearest" });
 });
 byId("facts").addEventListener("click", (event) => {
   if (!clicked(event)) return;
@@ -145,7 +147,7 @@ byId("facts").addEventListener("click", (event) => {
 picker.addEventListener("change", () => choose(picker.value));
 byId("clear").addEventListener("click", () => {
   choose("");
-  picker.focus();
+  picker.focus({ preventScroll: true });
 });
 addEventListener("keydown", ({ key }) => {
   if (key === "Escape") choose("");

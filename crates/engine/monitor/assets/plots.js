@@ -39,12 +39,14 @@ export function plots(snapshot, chosen, pointer) {
   const scope = mixed ? "in its channels, from all sources" : undefined;
   const perSecond = { show: (/** @type {number} */ value) => `${count(value)}/s`, tick: short };
   const note = mixed ? "Deliveries are not counted by source. Choose a channel or a sink to see them." : undefined;
-  const queued = line("queued", pick("channel", history.channel_queued));
-  const oldest = line("oldest event", pick("channel", history.channel_oldest), longest);
+  const topics = pick("channel", history.channel_lag);
+  const local = line(topics.length > 0 ? "in the agent" : "undelivered", pick("channel", history.channel_queued));
+  const queued = topics.length > 0 ? [local, line("in Kafka", topics)] : [local];
+  const oldest = line(topics.length > 0 ? "oldest in the agent" : "oldest event", pick("channel", history.channel_oldest), longest);
   /** @type {Plot[]} */
   const all = [
     { title: "Throughput", lines: mixed ? [input] : [input, ...output], ...perSecond, note },
-    { title: "Queued", lines: [queued], show: count, tick: short, scope },
+    { title: "Queued", lines: queued, show: count, tick: short, scope },
     { title: "Lag", lines: [oldest], show: span, tick: span, units: [60, 3600, 86400], scope },
   ];
   const unreadBytes = pick("source", history.source_lag, (name) => sources[name]?.lag_events === null);
@@ -53,7 +55,6 @@ export function plots(snapshot, chosen, pointer) {
   const unread = [
     { title: "Unread files", lines: [line("input", unreadBytes)], show: bytes, tick: bytes, units: [2 ** 10, 2 ** 20, 2 ** 30] },
     { title: "Unread records", lines: [line("input", unreadEvents)], show: count, tick: short },
-    { title: "Behind the topic", lines: [line("unread", pick("channel", history.channel_lag))], show: count, tick: short, scope },
   ];
   all.push(...unread.filter((plot) => longest(plot.lines[0].values) > 0));
   return all.map((plot) => figure(plot, times, chosen, pointer));

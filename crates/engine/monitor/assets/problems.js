@@ -1,8 +1,8 @@
 // Recent errors and dead letters.
 
 import { html } from "./dom.js";
-import { bytes, clock, count, counted, span } from "./format.js";
-import { withCode } from "./summary.js";
+import { bytes, clock, count, counted, span, sum } from "./format.js";
+import { held, withCode } from "./summary.js";
 
 /** Enough to recognise an event. `tailrace dead-letters show` prints all of it. */
 const SHOWN_CHARS = 2000;
@@ -31,24 +31,27 @@ function ago(now, then) {
   return `${span(Math.max(1, Math.round((now - then) / 1000)))} ago`;
 }
 
-/** @param {DeadLetters[]} groups */
-export function deadLetters(groups) {
-  if (groups.length === 0) return [html("li.quiet", {}, "None are held.")];
-  return groups.map(({ sink, source, reason, count: held, unix_millis: time }) => {
-    const badge = html("span.badge.warn", {}, count(held));
+/** @param {Snapshot} snapshot */
+export function deadLetters(snapshot) {
+  const groups = snapshot.dead_letters;
+  const ungrouped = held(snapshot) - sum(groups.map((group) => group.count));
+  if (groups.length === 0 && ungrouped <= 0) return [html("li.quiet", {}, "None are held.")];
+  const rows = groups.map(({ sink, source, reason, count: letters, unix_millis: time }) => {
+    const badge = html("span.badge.warn", {}, count(letters));
     const rejecter = source ? `source ${source}` : `sink ${sink}`;
     return html("li", {}, heading(badge, rejecter, `last ${clock(time)}`), html("p.message", {}, reason));
   });
+  return [...rows, ungrouped > 0 && html("li.quiet", {}, `${count(ungrouped)} more, not yet grouped by reason.`)];
 }
 
 /**
  * Says how much of the store a list of contents has.
  * @param {number} shown
- * @param {number} held
+ * @param {number} all
  */
-export function extent(shown, held) {
-  if (shown >= held) return [`${counted(shown, "dead letters")}, the oldest first.`];
-  return withCode(`${count(shown)} of ${count(held)} dead letters: the oldest of each channel. \`tailrace dead-letters show\` prints them all.`);
+export function extent(shown, all) {
+  if (shown >= all) return [`${counted(shown, "dead letters")}, the oldest first.`];
+  return withCode(`${count(shown)} of ${count(all)} dead letters: the oldest of each channel. \`tailrace dead-letters show\` prints them all.`);
 }
 
 /** @param {Sampled[]} letters */

@@ -4,7 +4,7 @@ import { breakable, html } from "./dom.js";
 import { capital, count, span, sum } from "./format.js";
 import { isWriter } from "./paths.js";
 
-/** @typedef {{ tone: string, headline: string, detail: string }} Banner */
+/** @typedef {{ tone: string, headline: string, detail: string, spoken?: string }} Banner */
 
 /** @type {Record<Level, string>} */
 export const TONES = { loss: "bad", possible_loss: "bad", problem: "bad", attention: "warn", ok: "good" };
@@ -18,7 +18,9 @@ export function banner({ state, verdict: { level, headline, facts } }) {
   const others = facts.filter((fact) => fact.level !== "ok").length - 1;
   const notes = [state !== "running" && `The agent is ${state}.`, others > 0 && `${count(others)} more below.`];
   const tone = level === "ok" && state !== "running" ? "idle" : TONES[level];
-  return { tone, headline: capital(headline), detail: notes.filter(Boolean).join(" ") };
+  // A headline's figures change every second, and a screen reader would never finish.
+  const spoken = level === "ok" ? headline : `${title(facts[0])} ${facts[0].component}`;
+  return { tone, headline: capital(headline), detail: notes.filter(Boolean).join(" "), spoken };
 }
 
 /**
@@ -87,11 +89,11 @@ export function totals(snapshot) {
 }
 
 /**
- * How many dead letters the agent holds.
+ * How many dead letters the agent holds. The groups by reason come from the disk, and may be behind.
  * @param {Snapshot} snapshot
  */
 export function held(snapshot) {
-  return sum(snapshot.dead_letters.map((group) => group.count));
+  return sum(snapshot.verdict.facts.map((fact) => (fact.kind === "dead_letters" ? fact.count : 0)));
 }
 
 /**

@@ -77,6 +77,7 @@ fn look(browser: &mut Browser, name: &str) -> Result<()> {
     std::fs::create_dir_all(&folder)?;
     for (width, scheme) in [(390, "dark"), (800, "dark"), (1280, "light")] {
         browser.emulate(width, scheme)?;
+        browser.eval("scrollTo(0, 0)")?;
         browser.eval("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")?;
         browser.screenshot(&folder.join(format!("{name}-{width}-{scheme}.png")))?;
         assert_eq!(browser.eval(OVERFLOWING)?, json!([]), "at {width} px");

@@ -72,7 +72,7 @@ fn a_sink_that_rejects_everything_delivers_nothing_and_skipped_events_are_shown(
     browser.open(&format!("{url}#token={TOKEN}"))?;
     wait_for_snapshot(&mut browser, "snapshot.sinks.sink.dead_lettered > 300")?;
     browser.wait_for_text("#totals", "sinks reject")?;
-    browser.wait_for_text("#nodes [data-id='sink sink']", "rejects")?;
+    browser.wait_for_text("#nodes .bad[data-id='sink sink']", "rejects")?;
     browser.wait_for_text(LEGEND, "rejected")?;
     browser.wait_for_text("#facts", "Dead letters")?;
     assert!(is_shown(&mut browser, "#verdict.bad")?);
@@ -111,7 +111,7 @@ fn a_kafka_channel_shows_the_backlog_in_its_topic_and_counts_each_delivery_once(
     browser.wait_for_text("#verdict.bad", "700 events behind its topic")?;
     browser.wait_for_text("#nodes [data-id='channel ch']", "700 behind the topic")?;
     browser.wait_for_text("#totals > :nth-child(3)", "700 in Kafka")?;
-    browser.wait_for_text("#plots", "Behind the topic")?;
+    browser.wait_for_text("#plots", "in Kafka 700")?;
     assert_eq!(browser.text("#totals > :nth-child(2) .quiet")?, "0 in all");
     look(&mut browser, "kafka")?;
 
