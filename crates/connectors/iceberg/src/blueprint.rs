@@ -89,6 +89,8 @@ impl Blueprint {
             reserved: self.partition_by.derived_names(),
             partitioned_by: terms.clone().map(|term| term.column.clone()).collect(),
             times: terms.filter(|term| term.hours().is_some()).map(|term| term.column.clone()).collect(),
+            // These limit values and change no column.
+            partition_values: Vec::new(),
         }
     }
 

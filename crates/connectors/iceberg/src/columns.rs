@@ -28,12 +28,17 @@ pub(crate) fn growth_of(blueprint: &Blueprint, table: &TableMetadata) -> Growth 
         growth.reserved.push(field.name.clone());
         let Some(column) = table.current_schema().name_by_field_id(field.source_id) else { continue };
         growth.partitioned_by.push(column.to_owned());
+        if field.transform == Transform::Identity {
+            growth.partition_values.push(column.to_owned());
+        }
         if matches!(field.transform, Transform::Year | Transform::Month | Transform::Day | Transform::Hour) {
             growth.times.push(column.to_owned());
         }
     }
     // The specs come in no order, and a growth is compared with the one before it.
-    for names in [&mut growth.reserved, &mut growth.partitioned_by, &mut growth.times] {
+    for names in
+        [&mut growth.reserved, &mut growth.partitioned_by, &mut growth.partition_values, &mut growth.times]
+    {
         names.sort();
     }
     growth

@@ -82,6 +82,10 @@ impl Draft {
                     };
                     if let Err(misfit) = outcome {
                         unfit.push((run.only(index), misfit));
+                    } else if rows.is_full() {
+                        writer.write(rows.finish()?)?;
+                        // The sink looks at the budget only between jobs, and this one is far larger than it seemed.
+                        writer.spill_if_spent()?;
                     }
                 }
             }

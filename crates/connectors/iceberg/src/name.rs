@@ -4,12 +4,14 @@ use std::fmt;
 
 use iceberg::TableIdent;
 use tailrace_core::settings::Settings;
-use tailrace_core::{Event, Reason};
+use tailrace_core::{ErrorKind, Event, Reason};
 use tailrace_iceberg_catalog::table_ident;
 use tailrace_java::Escapes;
 
-/// The longest header value in a name. File systems and the Hive Metastore stop at 255 for the whole.
+/// The longest header value in a name.
 const VALUE_BYTES_MAX: usize = 100;
+/// The longest text between two dots. File systems and the Hive Metastore stop at 255, and `.db` may be added.
+const PART_BYTES_MAX: usize = 252;
 
 /// The name of one table, such as `logs.web`, or of many, such as `logs.%{app}`.
 #[derive(Clone, Debug, Default)]
@@ -73,7 +75,12 @@ impl TableName {
             return Ok(());
         };
         let time = (escapes.needs_time() && event.header("timestamp").is_none()).then_some(now_ms);
-        escapes.expand(event, time, name, put_header).map_err(Reason::from)
+        escapes.expand(event, time, name, put_header)?;
+        if name.len() > PART_BYTES_MAX && name.split('.').any(|part| part.len() > PART_BYTES_MAX) {
+            let why = format!("its headers give a table or namespace a name of over {PART_BYTES_MAX} bytes");
+            return Err(ErrorKind::TooLarge.reason(why));
+        }
+        Ok(())
     }
 }
 
@@ -136,6 +143,8 @@ mod tests {
         for value in ["", "..", "../../etc", "a.b", "a/b", "a b", "é", &"x".repeat(101)] {
             assert!(expand("logs.%{app}", value).unwrap_err().contains("\"app\""), "{value}");
         }
+        assert!(expand("%{app}%{app}.%{app}%{app}", &"x".repeat(100)).is_ok());
+        assert!(expand("logs.%{app}%{app}%{app}", &"x".repeat(100)).unwrap_err().contains("over 252 bytes"));
     }
 
     #[test]

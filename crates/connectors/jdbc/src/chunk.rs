@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use arrow_array::{Array, RecordBatch};
 use bytes::Bytes;
-use tailrace_core::Result;
+use tailrace_core::{Reason, Result};
 
 use crate::session::Session;
 use crate::table::Table;
@@ -23,7 +23,7 @@ struct Group {
 }
 
 /// The number of each refused row, and why.
-pub type Refused = Vec<(usize, String)>;
+pub type Refused = Vec<(usize, Reason)>;
 
 impl Chunk {
     /// A row leaves out each column that has a default and for which it has no value.
@@ -62,7 +62,7 @@ impl Chunk {
                 }
             }
         }
-        refused.sort_unstable();
+        refused.sort_unstable_by_key(|(row, _)| *row);
         Ok(refused)
     }
 }

@@ -62,7 +62,7 @@ impl Sender {
         for (row, reason) in refused {
             let (batch, index) = origins.rows[row];
             if let Some(event) = origins.batches[batch].get(index) {
-                recorder.reject(event, &reason.into());
+                recorder.reject(event, &reason);
             }
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! A connection to a database, whichever server it is.
 
 use bytes::Bytes;
-use tailrace_core::Result;
+use tailrace_core::{Reason, Result};
 
 use crate::name::Name;
 use crate::table::Table;
@@ -29,7 +29,7 @@ pub trait Session: Send {
 }
 
 /// Why rows were refused, if they were.
-pub type Refusal = Option<String>;
+pub type Refusal = Option<Reason>;
 
 /// The server is asked to end a session that is silent for this long, so that the locks of an agent
 /// whose host lost power do not block the next.

@@ -120,7 +120,8 @@ impl Transactional for JdbcSink {
                 self.origins.batches.push(batch.clone());
             }
             self.origins.rows.push((self.origins.batches.len() - 1, index));
-            if self.rows.len() >= self.batch_size || self.pending_bytes >= CHUNK_BYTES {
+            if self.rows.len() >= self.batch_size || self.pending_bytes >= CHUNK_BYTES || self.rows.is_full()
+            {
                 self.flush(recorder)?;
                 is_listed = false;
             }

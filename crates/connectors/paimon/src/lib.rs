@@ -11,6 +11,7 @@
 mod durable;
 mod history;
 mod keys;
+mod partitions;
 mod sink;
 mod staged;
 mod storage;

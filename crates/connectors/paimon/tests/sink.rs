@@ -149,3 +149,24 @@ fn keys_that_cannot_work_are_named() -> Result<()> {
     assert!(refusal(&[("primaryKey", "seq")]).is_some_and(|error| error.contains("has the primary key ()")));
     Ok(())
 }
+
+#[test]
+fn a_partition_whose_file_was_finished_early_takes_more_rows() -> Result<()> {
+    let schema = [("schema", "seq long, part int, pad string"), ("partitionBy", "part")];
+    let row = |seq: u64, part: u64, pad: &str| format!(r#"{{"seq":{seq},"part":{part},"pad":"{pad}"}}"#);
+    // The padding ends a piece, which has one partition too many.
+    let mut first: Vec<_> = (0..500).map(|n| row(n, n, "")).collect();
+    first.push(row(500, 500, &"x".repeat(2 << 20)));
+    let appended = Vec::from_iter(0..502);
+    let replaced = Vec::from_iter(1..502);
+    let by_key = [("schema", "seq long, part int, pad string, id int"), ("primaryKey", "part, id")];
+    for (keys, expected) in [(&[][..], appended), (&by_key, replaced)] {
+        let work = Scratch::new()?;
+        let with_id = |body: &String| body.replacen('{', r#"{"id":1,"#, 1);
+        let mut driver = Driver::open(&plan(&work, &[&schema[..], keys].concat())?, "k")?;
+        driver.sink.write(&tailrace_core::Batch::of(first.iter().map(with_id)), &mut driver.recorder)?;
+        driver.commit(&[with_id(&row(501, 0, ""))])?;
+        assert_eq!(numbers(&work)?, expected);
+    }
+    Ok(())
+}

@@ -6,5 +6,5 @@ mod scan;
 mod time;
 
 pub use decimal::Decimal;
-pub use scan::{Scanner, skip};
+pub use scan::{Scanner, is_too_deep, skip};
 pub use time::{Moment, TimeReader, TimeUse, spelled};

@@ -83,6 +83,26 @@ pub fn skip(text: &[u8], at: usize) -> Option<usize> {
     Pass { text, found: &mut [], members: None }.value(at, &[], 0)
 }
 
+/// Whether `text` opens more arrays and objects within each other than a scan follows. That tells why one failed.
+pub fn is_too_deep(text: &[u8]) -> bool {
+    let (mut at, mut depth) = (0, 0_usize);
+    while depth <= DEPTH_MAX {
+        match text.get(at) {
+            None => return false,
+            Some(b'"') => {
+                let Some((end, _)) = string(text, at) else { return false };
+                at = end;
+                continue;
+            }
+            Some(b'{' | b'[') => depth += 1,
+            Some(b'}' | b']') => depth = depth.saturating_sub(1),
+            Some(_) => {}
+        }
+        at += 1;
+    }
+    true
+}
+
 /// Each method takes the position of a thing and returns the position after it, or `None` for bad JSON.
 struct Pass<'a> {
     text: &'a [u8],
@@ -200,5 +220,15 @@ mod tests {
         let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
         assert!(Scanner::default().scan(nested(DEPTH_MAX).as_bytes()));
         assert!(!Scanner::default().scan(nested(1_000_000).as_bytes()));
+    }
+
+    #[test]
+    fn a_text_is_too_deep_exactly_if_its_depth_fails_the_scan() {
+        for (depth, is_refused) in [(DEPTH_MAX, false), (DEPTH_MAX + 1, true), (1_000_000, true)] {
+            let text = format!(r#"{}"[[\"{{"{}"#, "[".repeat(depth), "]".repeat(depth));
+            assert_eq!(skip(text.as_bytes(), 0).is_none(), is_refused);
+            assert_eq!(is_too_deep(text.as_bytes()), is_refused);
+        }
+        assert!(!is_too_deep("[]".repeat(1000).as_bytes()));
     }
 }

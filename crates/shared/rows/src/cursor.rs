@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use tailrace_json::{lex, skip};
 
 use crate::Misfit;
+use crate::limits::{MEMBERS_MAX, too_many_members};
 
 /// A value that is neither null, an object nor an array.
 pub(crate) enum Token<'a> {
@@ -78,6 +79,9 @@ impl<'a> Cursor<'a> {
         let mut members = Vec::new();
         self.eat(b"{");
         self.items(b'}', |cursor| {
+            if members.len() == MEMBERS_MAX {
+                return Err(too_many_members());
+            }
             let quoted = cursor.raw()?;
             let written = quoted.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
             let written = written.ok_or_else(Misfit::not_json)?;
@@ -95,12 +99,10 @@ impl<'a> Cursor<'a> {
         Ok(members)
     }
 
-    /// The elements of the array that comes next, as they are written.
-    pub fn elements(&mut self) -> Result<Vec<&'a str>, Misfit> {
-        let mut elements = Vec::new();
+    /// Calls `each` with every element of the array that comes next, as it is written.
+    pub fn elements(&mut self, mut each: impl FnMut(&'a str) -> Result<(), Misfit>) -> Result<(), Misfit> {
         self.eat(b"[");
-        self.items(b']', |cursor| cursor.raw().map(|element| elements.push(element)))?;
-        Ok(elements)
+        self.items(b']', |cursor| each(cursor.raw()?))
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use arrow_schema::{DataType, Field, Fields};
 
+use crate::kind::DEPTH_MAX;
 use crate::{DOC, INFERRED_DOC, REST};
 
 /// What a sink that can change a table's columns knows of that table. Nested names are written `at.city`.
@@ -15,6 +16,8 @@ pub struct Growth {
     pub reserved: Vec<String>,
     /// The columns that the table is partitioned by. None is widened.
     pub partitioned_by: Vec<String>,
+    /// Those among them whose whole value names the partition, and so must be short.
+    pub partition_values: Vec<String>,
     /// Columns that must be times, whatever their values look like.
     pub times: Vec<String>,
 }
@@ -64,6 +67,8 @@ impl Site {
 /// The columns that a table can still get.
 pub(crate) struct Room {
     left: usize,
+    /// A struct counts as its members, but may find none. Structs that do find some never use this up.
+    structs_left: usize,
     /// Full names in lower case. Iceberg cannot tell the field `a.b` from the member `b` of `a`, and most
     /// engines ignore case.
     taken: HashSet<String>,
@@ -72,7 +77,7 @@ pub(crate) struct Room {
 impl Room {
     pub fn new(fields: &Fields, growth: &Growth, max_columns: usize) -> Self {
         let taken = growth.reserved.iter().map(|name| name.to_lowercase()).collect();
-        let mut room = Self { left: max_columns, taken };
+        let mut room = Self { left: max_columns, structs_left: max_columns.saturating_mul(DEPTH_MAX), taken };
         for field in fields {
             room.take(field.name(), field.data_type());
         }
@@ -81,11 +86,12 @@ impl Room {
 
     /// Whether a column of this full name and type can be added.
     pub fn admits(&self, path: &str, kind: &DataType) -> bool {
-        let admits_items = match kind {
+        let admits_inside = match kind {
             DataType::List(item) => self.admits(&format!("{path}.{}", item.name()), item.data_type()),
+            DataType::Struct(_) => self.structs_left > 0,
             _ => true,
         };
-        admits_items && self.left > 0 && !self.is_taken(path)
+        admits_inside && self.left > 0 && !self.is_taken(path)
     }
 
     pub fn is_taken(&self, path: &str) -> bool {
@@ -97,6 +103,7 @@ impl Room {
         self.taken.insert(path.to_lowercase());
         match kind {
             DataType::Struct(members) => {
+                self.structs_left = self.structs_left.saturating_sub(1);
                 for member in members {
                     self.take(&format!("{path}.{}", member.name()), member.data_type());
                 }

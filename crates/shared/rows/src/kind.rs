@@ -8,9 +8,11 @@ use crate::scalar;
 use crate::schema::{list_of, timestamptz};
 
 /// An object or array inside this many others is kept as JSON text.
-const DEPTH_MAX: usize = 8;
+pub(crate) const DEPTH_MAX: usize = 8;
 /// A longer name, or one with control characters, gets no column.
 const NAME_BYTES: usize = 255;
+/// No time with an offset is shorter than `20260131T00Z`.
+const TIME_BYTES_MIN: usize = 12;
 /// The most digits of a decimal.
 pub(crate) const DIGITS_MAX: u8 = 38;
 
@@ -44,17 +46,18 @@ impl Kind {
         match cursor.peek() {
             Some(b'{' | b'[') if depth >= DEPTH_MAX => Self::Json,
             Some(b'{') => {
-                let members = cursor.members().unwrap_or_default();
+                let Ok(members) = cursor.members() else { return Self::Json };
                 let mut named = members.iter().filter(|member| member.name.as_deref().is_some_and(is_usable));
                 let has_column = named.any(|member| Self::of(member.value, depth + 1).data_type().is_some());
                 if has_column { Self::Struct } else { Self::EmptyStruct }
             }
             Some(b'[') => {
-                let elements = cursor.elements().unwrap_or_default();
-                match elements.iter().map(|item| Self::of(item, depth + 1)).fold(Self::Null, Self::join) {
-                    Self::Json => Self::Json,
-                    item => Self::List(Box::new(item)),
-                }
+                let mut item = Self::Null;
+                let read = cursor.elements(|element| {
+                    item = std::mem::replace(&mut item, Self::Null).join(Self::of(element, depth + 1));
+                    Ok(())
+                });
+                if read.is_err() || item == Self::Json { Self::Json } else { Self::List(Box::new(item)) }
             }
             _ => cursor.token().map_or(Self::Json, |token| Self::of_token(&token)),
         }
@@ -73,6 +76,7 @@ impl Kind {
                 Err(_) if number.trim_start_matches('-').len() <= DIGITS_MAX.into() => Self::Decimal,
                 Err(_) => Self::Json,
             },
+            Token::Text(text) if text.len() < TIME_BYTES_MIN => Self::String,
             Token::Text(text) => match spelled(text) {
                 // The range leaves out the year 0 and the end of 9999, which a column may refuse.
                 Some((wall, Some(_))) if wall.nanosecond() == 0 && (2..9999).contains(&wall.year()) => {

@@ -22,6 +22,7 @@ mod cursor;
 mod growth;
 mod infer;
 mod kind;
+mod limits;
 mod mapping;
 mod misfit;
 mod place;

@@ -28,6 +28,8 @@ enum Cause {
     Field,
     /// The table should get or widen a column first.
     Columns,
+    /// The event is beyond a [limit](crate::limits), so nothing else is tried.
+    Limit,
 }
 
 impl Misfit {
@@ -44,6 +46,10 @@ impl Misfit {
     #[cold]
     fn because(cause: Cause, why: &'static str) -> Self {
         Self(Box::new(Details { path: Vec::new(), why, cause, kind: ErrorKind::BadInput }))
+    }
+
+    pub(crate) fn too_large(why: &'static str) -> Self {
+        Self::because(Cause::Limit, why).of_kind(ErrorKind::TooLarge)
     }
 
     pub(crate) fn unknown() -> Self {
@@ -81,6 +87,10 @@ impl Misfit {
     /// Whether a column of another type might hold the value.
     pub(crate) fn is_of_type(&self) -> bool {
         self.0.cause == Cause::Type
+    }
+
+    pub(crate) fn is_beyond_limit(&self) -> bool {
+        self.0.cause == Cause::Limit
     }
 
     #[cold]

@@ -20,7 +20,7 @@ use crate::cursor::{Cursor, Member};
 use crate::growth::{Growth, Room};
 use crate::kind::{DIGITS_MAX, Kind, is_usable};
 use crate::reading::Reading;
-use crate::rest::{self, Rest};
+use crate::rest::{Rest, RestOfArray};
 use crate::{DOC, INFERRED_DOC, Misfit, REST, Unknown};
 
 const NO_ROOM: &str =
@@ -159,7 +159,7 @@ impl Placer<'_> {
         let joined = seen.clone().join(Kind::of(value, column.site.depth));
         let Some(kind) = joined.data_type().filter(|_| joined != Kind::Json) else { return Ok(()) };
         if seen.data_type().as_ref() != Some(&kind) {
-            column.change_type(kind, self.growth)?;
+            column.change_type(kind, self.growth, &mut self.reading.nulls)?;
         }
         column.seen = Some(joined);
         Ok(())
@@ -184,12 +184,16 @@ impl Placer<'_> {
         let left = match (&mut column.values, cursor.peek()) {
             (Values::Struct(record), Some(b'{')) => {
                 let left = self.object(record, value, row)?;
-                record.complete(row)?;
+                record.complete(row, &mut self.reading.nulls)?;
                 left
             }
             (Values::List(item), Some(b'[')) => {
-                let elements = cursor.elements()?.into_iter().map(|element| self.fill(item, element));
-                rest::of_elements(&elements.collect::<Result<Vec<_>, _>>()?)
+                let mut rest = RestOfArray::default();
+                cursor.elements(|element| {
+                    rest.push(self.fill(item, element)?);
+                    Ok(())
+                })?;
+                rest.finish()
             }
             (Values::Map(pair), Some(b'{')) => self.entries(pair, &cursor.members()?)?,
             _ => return column.read(&mut cursor, self.reading).map(|()| None),
@@ -238,7 +242,7 @@ impl Placer<'_> {
         if self.mode == Mode::Ask {
             return Err(Misfit::lacks_columns());
         }
-        column.change_type(wider, self.growth).map(|()| true)
+        column.change_type(wider, self.growth, &mut self.reading.nulls).map(|()| true)
     }
 
     /// Adds a column to a record that has `rows` rows, if the table can have it.
@@ -263,7 +267,7 @@ impl Placer<'_> {
             field.metadata_mut().insert(DOC.to_owned(), INFERRED_DOC.to_owned());
         }
         let at = record.add(&Arc::new(field), self.growth).map_err(|_| Misfit::of_field(NO_ROOM))?;
-        record.columns[at].pad(rows).map(|()| Some(at))
+        record.columns[at].pad(rows, &mut self.reading.nulls).map(|()| Some(at))
     }
 
     fn can_keep(&self) -> bool {

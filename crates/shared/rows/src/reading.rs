@@ -1,6 +1,7 @@
 //! What the columns of a row share while they read.
 
 use crate::Unknown;
+use crate::limits::Nulls;
 use crate::time::Times;
 
 /// What every column needs while it reads.
@@ -9,6 +10,7 @@ pub(crate) struct Reading {
     /// Here [`Unknown::Auto`] means that the field goes to `_rest`.
     pub unknown: Unknown,
     pub counts: Counts,
+    pub nulls: Nulls,
     /// The names of ignored fields that nobody has been told of.
     pub new_names: Vec<String>,
 }

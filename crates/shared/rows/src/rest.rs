@@ -33,9 +33,28 @@ impl<'m, 'a> Rest<'m, 'a> {
     }
 }
 
-/// What is left of an array, given what is left of each element. Nulls keep the others in their places.
-pub(crate) fn of_elements(elements: &[Option<String>]) -> Option<String> {
-    let last = elements.iter().rposition(Option::is_some)?;
-    let texts: Vec<_> = elements[..=last].iter().map(|rest| rest.as_deref().unwrap_or("null")).collect();
-    Some(format!("[{}]", texts.join(",")))
+/// What is left of one array. Nulls keep the elements that leave something in their places.
+#[derive(Default)]
+pub(crate) struct RestOfArray {
+    text: String,
+    /// The elements since the last that left something.
+    passed: usize,
+}
+
+impl RestOfArray {
+    /// Notes what is left of the next element.
+    pub fn push(&mut self, left: Option<String>) {
+        let Some(left) = left else {
+            self.passed += 1;
+            return;
+        };
+        self.text.push(if self.text.is_empty() { '[' } else { ',' });
+        self.text.extend(std::iter::repeat_n("null,", std::mem::take(&mut self.passed)));
+        self.text.push_str(&left);
+    }
+
+    /// The array, unless nothing is left.
+    pub fn finish(self) -> Option<String> {
+        (!self.text.is_empty()).then(|| self.text + "]")
+    }
 }

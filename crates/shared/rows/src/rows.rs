@@ -9,6 +9,7 @@ use tailrace_core::{Count, ErrorKind, Event, Result, Tally};
 use crate::column::{Record, finish_all};
 use crate::cursor::Cursor;
 use crate::growth::{Growth, Room, Site};
+use crate::limits::{Nulls, too_deep};
 use crate::mapping::position;
 use crate::misfit::shown_name;
 use crate::place::{Mode, Placer};
@@ -17,6 +18,8 @@ use crate::{Format, Mapping, Misfit, REST, Unknown};
 
 /// A sink counts by column under at most this many names, since those come from events.
 const COUNT_NAMES_MAX: usize = 200;
+/// See [`Rows::is_full`].
+const FULL_BYTES: usize = 8 << 20;
 
 /// Where a column's value comes from, other than a JSON field.
 enum Part {
@@ -39,6 +42,8 @@ pub struct Rows {
     /// The values that finished rows have in each sibling, until they are reported.
     sibling_values: std::collections::BTreeMap<String, u64>,
     len: usize,
+    /// About how much memory the rows' nulls take.
+    null_bytes: usize,
 }
 
 impl Rows {
@@ -81,7 +86,13 @@ impl Rows {
         let times = mapping.times.clone();
         Ok(Self {
             format: mapping.format,
-            reading: Reading { times, unknown, counts: Default::default(), new_names: Vec::new() },
+            reading: Reading {
+                times,
+                unknown,
+                counts: Default::default(),
+                nulls: Nulls::default(),
+                new_names: Vec::new(),
+            },
             growth: growth.clone(),
             room: Room::new(schema.fields(), growth, mapping.max_columns),
             schema,
@@ -89,6 +100,7 @@ impl Rows {
             parts,
             sibling_values: Default::default(),
             len: 0,
+            null_bytes: 0,
         })
     }
 
@@ -107,8 +119,14 @@ impl Rows {
 
     fn push_as(&mut self, mode: Mode, event: Event<'_>, now_millis: i64) -> Result<(), Misfit> {
         let Err(misfit) = self.attempt(event, now_millis, Self::read) else { return Ok(()) };
+        if misfit.is_beyond_limit() {
+            return Err(misfit);
+        }
         match self.object_in(event) {
             Some(object) => self.attempt(event, now_millis, |rows, _| rows.place(mode, object)),
+            None if self.format == Format::Json && tailrace_json::is_too_deep(event.body()) => {
+                Err(too_deep())
+            }
             None => Err(misfit),
         }
     }
@@ -128,7 +146,7 @@ impl Rows {
     }
 
     pub(crate) fn clear(&mut self) {
-        self.len = 0;
+        (self.len, self.null_bytes) = (0, 0);
         self.drop_unfinished_row();
     }
 
@@ -146,12 +164,14 @@ impl Rows {
         fill: impl FnOnce(&mut Self, &[u8]) -> Result<(), Misfit>,
     ) -> Result<(), Misfit> {
         let before = (self.reading.counts, self.reading.times.rounded);
+        self.reading.nulls = Nulls::default();
         let result = self.fill_parts(event, now_millis).and_then(|()| {
             fill(self, event.body())?;
-            self.record.complete(self.len)
+            self.record.complete(self.len, &mut self.reading.nulls)
         });
         if result.is_ok() {
             self.len += 1;
+            self.null_bytes += self.reading.nulls.bytes();
         } else {
             (self.reading.counts, self.reading.times.rounded) = before;
             self.drop_unfinished_row();
@@ -241,8 +261,17 @@ impl Rows {
         self.record.columns.iter().map(|column| column.bytes()).sum()
     }
 
+    /// Whether the rows should be [finished](Self::finish) before another is added. Nulls, and headers that a
+    /// batch holds only once, can take far more memory than the events do. It is cheap to ask after each row.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        let of_parts: usize = self.parts.iter().map(|(at, _)| self.record.columns[*at].bytes()).sum();
+        self.null_bytes + of_parts >= FULL_BYTES
+    }
+
     /// Returns the rows and starts again.
     pub fn finish(&mut self) -> Result<RecordBatch> {
+        self.null_bytes = 0;
         self.record.visit_siblings(&mut |sibling| {
             *self.sibling_values.entry(sibling.site.path.clone()).or_default() += sibling.not_null() as u64;
         });

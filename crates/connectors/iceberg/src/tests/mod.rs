@@ -5,6 +5,7 @@ mod commits;
 mod conformance;
 mod files;
 mod growth;
+mod limits;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -28,9 +28,7 @@ use parking_lot::Mutex;
 use tailrace_core::{Context, Result};
 use tailrace_iceberg_table::Layout;
 
-#[cfg(test)]
-pub(crate) use self::budget::Allowance;
-pub(crate) use self::budget::Budget;
+pub(crate) use self::budget::{Allowance, Budget};
 use self::encoding::Encoding;
 use self::part::{Common, Part, Piece};
 use self::split::{Split, Splitter};
@@ -84,19 +82,27 @@ impl Writer {
 
     /// Encodes the rows that wait, largest partition first, until half of their budget is free.
     pub fn spill(&self, pool: &Pool) -> Vec<Task<()>> {
-        let mut parts: Vec<_> = self.parts.lock().by_key.values().cloned().collect();
-        parts.sort_by_cached_key(|part| std::cmp::Reverse(part.waiting_bytes()));
         let spill = |part: Arc<Part>| {
             let rows = self.budget.rows.clone();
-            pool.run(move || {
-                if rows.used() > rows.limit / 2 {
-                    part.spill().context(|| "cannot write a data file")
-                } else {
-                    Ok(())
-                }
-            })
+            pool.run(move || spill_if_needed(&part, &rows))
         };
-        parts.into_iter().map(spill).collect()
+        self.largest_first().into_iter().map(spill).collect()
+    }
+
+    /// Does the same on this thread, if that budget is spent.
+    pub fn spill_if_spent(&self) -> Result<()> {
+        if self.budget.rows.is_spent() {
+            for part in self.largest_first() {
+                spill_if_needed(&part, &self.budget.rows)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn largest_first(&self) -> Vec<Arc<Part>> {
+        let mut parts: Vec<_> = self.parts.lock().by_key.values().cloned().collect();
+        parts.sort_by_cached_key(|part| std::cmp::Reverse(part.waiting_bytes()));
+        parts
     }
 
     /// Ends every file and makes it durable. No thread is writing.
@@ -153,4 +159,11 @@ impl Writer {
         };
         lengths.into_iter().map(piece).collect()
     }
+}
+
+fn spill_if_needed(part: &Part, rows: &Allowance) -> Result<()> {
+    if rows.used() > rows.limit / 2 {
+        part.spill().context(|| "cannot write a data file")?;
+    }
+    Ok(())
 }

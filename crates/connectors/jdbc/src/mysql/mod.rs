@@ -11,7 +11,7 @@ pub use database::Database;
 pub use dialect::MySql;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row, ServerError, Value};
-use tailrace_core::Result;
+use tailrace_core::{ErrorKind, Result};
 
 use crate::dialect::Dialect;
 use crate::name::Name;
@@ -82,14 +82,16 @@ impl Session for MySqlSession {
         });
         let sql = [head.as_bytes(), rows.strip_suffix(b",").unwrap_or(&rows), tail.as_bytes()].concat();
         if sql.len() > self.max_statement_bytes {
-            return Ok(Some("the row is larger than the server's max_allowed_packet".into()));
+            return Ok(Some(
+                ErrorKind::TooLarge.reason("the row is larger than the server's max_allowed_packet"),
+            ));
         }
         let doing = format!("cannot write to {}", table.name);
         match self.database.attempt(&doing, self.connection.query_drop(sql))? {
             Ok(()) => Ok(None),
             Err(cause) => match &cause {
                 mysql_async::Error::Server(answer) if let Some(fault) = fault(answer) => {
-                    Ok(Some(format!("{fault} (error {}, SQLSTATE {})", answer.code, answer.state)))
+                    Ok(Some(format!("{fault} (error {}, SQLSTATE {})", answer.code, answer.state).into()))
                 }
                 _ => Err(self.database.explain(&doing, &cause)),
             },

@@ -174,7 +174,7 @@ impl Session for PostgresSession {
                 {
                     return Err(self.database.explain(&doing, &cause));
                 }
-                Ok(Some(describe(&cause)))
+                Ok(Some(describe(&cause).into()))
             }
             Err(cause) => Err(self.database.explain(&doing, &cause)),
         }

@@ -17,6 +17,7 @@ use tailrace_json::Decimal;
 use crate::cursor::{Cursor, Token};
 use crate::growth::{Growth, Site};
 use crate::kind::{Kind, SiblingName};
+use crate::limits::{Nulls, PARTITION_CHARS_MAX};
 use crate::reading::Reading;
 use crate::time::{Clock, Times, places};
 use crate::{JSON_TEXT, MAX_CHARS, Misfit, TIME_DIGITS, scalar};
@@ -81,7 +82,7 @@ impl Column {
         let values = match field.data_type() {
             DataType::Utf8 => Values::Text {
                 bytes: Vec::new(),
-                max_chars: field.metadata().get(MAX_CHARS).and_then(|n| n.parse().ok()).unwrap_or(usize::MAX),
+                max_chars: max_chars(field, &site, growth),
                 is_json,
                 time_digits: time_digits(field),
             },
@@ -127,15 +128,15 @@ impl Column {
     }
 
     /// Gives it another type, and nulls in place of its values.
-    pub fn change_type(&mut self, kind: DataType, growth: &Growth) -> Result<(), Misfit> {
+    pub fn change_type(&mut self, kind: DataType, growth: &Growth, nulls: &mut Nulls) -> Result<(), Misfit> {
         let len = self.len;
         *self = self.empty_as(kind, growth)?;
-        self.pad(len)
+        self.pad(len, nulls)
     }
 
     /// Appends nulls until it has `len` values.
-    pub fn pad(&mut self, len: usize) -> Result<(), Misfit> {
-        (self.len..len).try_for_each(|_| self.push_null())
+    pub fn pad(&mut self, len: usize, nulls: &mut Nulls) -> Result<(), Misfit> {
+        (self.len..len).try_for_each(|_| self.push_null(nulls))
     }
 
     /// Its field with what has changed inside it, unless it is a struct that has found no member.
@@ -197,7 +198,7 @@ impl Column {
     pub fn read(&mut self, cursor: &mut Cursor<'_>, reading: &mut Reading) -> Result<(), Misfit> {
         let first = cursor.peek();
         if first == Some(b'n') && cursor.eat(b"null") {
-            return self.push_absent();
+            return self.push_absent(&mut reading.nulls);
         }
         match &self.values {
             _ if self.takes != Takes::Any => self.push_exact(&cursor.token()?, &mut reading.times),
@@ -239,7 +240,7 @@ impl Column {
         match &mut self.values {
             Values::Struct(record) if cursor.eat(b"{") => {
                 record.read(cursor, row, reading)?;
-                record.complete(row)?;
+                record.complete(row, &mut reading.nulls)?;
             }
             Values::List(item) if cursor.eat(b"[") => {
                 cursor.items(b']', |cursor| item.read(cursor, reading))?
@@ -333,18 +334,26 @@ impl Column {
     }
 
     /// Appends a null, if the column allows one.
-    pub fn push_absent(&mut self) -> Result<(), Misfit> {
+    pub fn push_absent(&mut self, nulls: &mut Nulls) -> Result<(), Misfit> {
         if !self.field.is_nullable() {
             return Err(Misfit::new("is missing or null, and its column is required"));
         }
-        self.push_null()
+        self.push_null(nulls)
     }
 
-    fn push_null(&mut self) -> Result<(), Misfit> {
+    fn push_null(&mut self, nulls: &mut Nulls) -> Result<(), Misfit> {
         match &mut self.values {
-            Values::Fixed { bytes, width, .. } => bytes.extend_zeros(*width),
-            Values::Struct(record) => record.columns.iter_mut().try_for_each(Self::push_null)?,
-            _ => {}
+            Values::Fixed { bytes, width, .. } => {
+                nulls.add(*width)?;
+                bytes.extend_zeros(*width);
+            }
+            Values::Struct(record) => {
+                nulls.add(0)?;
+                for member in &mut record.columns {
+                    member.push_null(nulls)?;
+                }
+            }
+            _ => nulls.add(size_of::<i32>())?,
         }
         self.end_value(false)
     }
@@ -423,6 +432,11 @@ fn clock_of(field: &Field) -> Clock {
     };
     let places = places(unit);
     Clock { places, kept: time_digits(field).map_or(places, |digits| places.min(digits.into())), is_zoned }
+}
+
+fn max_chars(field: &Field, site: &Site, growth: &Growth) -> usize {
+    let unstated = if site.is_among(&growth.partition_values) { PARTITION_CHARS_MAX } else { usize::MAX };
+    field.metadata().get(MAX_CHARS).and_then(|chars| chars.parse().ok()).unwrap_or(unstated)
 }
 
 fn time_digits(field: &Field) -> Option<u8> {

@@ -8,6 +8,7 @@ use super::Column;
 use crate::cursor::{Cursor, Name};
 use crate::growth::{Growth, Site};
 use crate::kind::{Kind, SiblingName};
+use crate::limits::Nulls;
 use crate::misfit::shown_name;
 use crate::reading::Reading;
 use crate::{Misfit, REST, Unknown};
@@ -140,7 +141,7 @@ impl Record {
                     && self.columns[sibling].read(&mut trial, reading).is_ok()
                 {
                     *cursor = trial;
-                    return self.columns[position].push_absent();
+                    return self.columns[position].push_absent(&mut reading.nulls);
                 }
             }
         }
@@ -191,9 +192,9 @@ impl Record {
 
     /// Gives a null to each column that row number `row` has left empty.
     #[inline]
-    pub fn complete(&mut self, row: usize) -> Result<(), Misfit> {
+    pub fn complete(&mut self, row: usize, nulls: &mut Nulls) -> Result<(), Misfit> {
         for column in self.columns.iter_mut().filter(|column| column.len() == row) {
-            column.push_absent().map_err(|misfit| misfit.within(column.field.name()))?;
+            column.push_absent(nulls).map_err(|misfit| misfit.within(column.field.name()))?;
         }
         Ok(())
     }

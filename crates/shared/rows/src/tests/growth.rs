@@ -294,9 +294,13 @@ fn leaves(value: &str, path: &str, is_row: bool, found: &mut Vec<(String, usize)
             }
         }
     } else if value.starts_with('[') {
-        for (index, element) in cursor.elements().unwrap().into_iter().enumerate() {
+        let mut index = 0;
+        let each = |element| {
             leaves(element, &format!("{path}/{index}"), is_row, found);
-        }
+            index += 1;
+            Ok(())
+        };
+        cursor.elements(each).unwrap();
     } else if value != "null" {
         let is_same = |known: &&str| {
             *known == value

@@ -1,4 +1,5 @@
 mod growth;
+mod limits;
 
 use arrow_schema::{DataType, Field, Schema};
 use serde_json::Value;

@@ -9,7 +9,9 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::errors::{ParquetError, Result as ParquetResult};
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
 use parquet::file::reader::{ChunkReader, Length};
 use tailrace_core::Result;
 use tailrace_iceberg_catalog::Files;
@@ -18,6 +20,8 @@ use tailrace_iceberg_catalog::Files;
 const TAIL_BYTES: u64 = 1 << 20;
 /// About how much is decoded at a time.
 const BATCH_BYTES: i64 = 2 << 20;
+/// About the least memory that a value or a null takes.
+const VALUE_BYTES: i64 = 8;
 
 /// A file whose footer has been read.
 pub(super) struct Input<'a> {
@@ -54,17 +58,23 @@ impl<'a> Input<'a> {
         let ranges = || group.columns().iter().map(ColumnChunkMetaData::byte_range);
         let start = ranges().map(|(start, _)| start).min().unwrap_or(0);
         let window = self.window(start..ranges().map(|(start, length)| start + length).max().unwrap_or(0))?;
-        // A dictionary can make a column far smaller than its values.
-        let decoded = |column: &ColumnChunkMetaData| {
-            column.uncompressed_size().max(column.unencoded_byte_array_data_bytes().unwrap_or(0))
-        };
-        let row_bytes = group.columns().iter().map(decoded).sum::<i64>() / group.num_rows().max(1);
+        let row_bytes = decoded_bytes(group) / group.num_rows().max(1);
         let batch_rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, 4096) as usize;
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let metadata = ArrowReaderMetadata::try_new(self.footer.clone(), options).map_err(super::foreign)?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(window, metadata);
         builder.with_row_groups(vec![index]).with_batch_size(batch_rows).build().map_err(super::foreign)
     }
+}
+
+/// About how much memory the rows of a row group take.
+pub(super) fn decoded_bytes(group: &RowGroupMetaData) -> i64 {
+    // A dictionary can make a column far smaller than its values, and a run of nulls takes next to no room in it.
+    let of_column = |column: &ColumnChunkMetaData| {
+        let values = column.unencoded_byte_array_data_bytes().unwrap_or(0);
+        column.uncompressed_size().max(values).max(column.num_values().saturating_mul(VALUE_BYTES))
+    };
+    group.columns().iter().map(of_column).fold(0, i64::saturating_add)
 }
 
 /// Part of a file, addressed by offsets in the whole.
@@ -103,4 +113,16 @@ impl ChunkReader for Window {
     fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
         self.slice(start, start.saturating_add(length as u64))
     }
+}
+
+#[test]
+fn a_list_of_nulls_is_small_in_a_file_and_large_in_memory() {
+    let nulls = [Some(vec![None; 100_000])];
+    let list = arrow_array::ListArray::from_iter_primitive::<arrow_array::types::Int64Type, _, _>(nulls);
+    let batch = arrow_array::RecordBatch::try_from_iter([("l", std::sync::Arc::new(list) as _)]).unwrap();
+    let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    writer.write(&batch).unwrap();
+    let footer = writer.close().unwrap();
+    assert!(footer.row_group(0).total_byte_size() < 1000);
+    assert_eq!(decoded_bytes(footer.row_group(0)), 800_000);
 }

@@ -17,13 +17,15 @@ use parquet::file::writer::SerializedFileWriter;
 use tailrace_core::{Context, ErrorKind, Result};
 use tailrace_iceberg_catalog::NewFile;
 
-use self::input::Input;
+use self::input::{Input, decoded_bytes};
 use super::inventory::Small;
 use crate::{Layout, RowGroup};
 
 /// From either of these sizes on, packing a row group with others gains a reader little.
 const COPIED_BYTES: i64 = 1 << 20;
 const COPIED_ROWS: i64 = 100_000;
+/// A row group is also copied if its rows would take this much memory, which may all lie in a few of them.
+const COPIED_DECODED_BYTES: i64 = 64 << 20;
 /// How much memory a row group that is being packed may take.
 const PACKED_BYTES: usize = 16 << 20;
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
@@ -79,7 +81,10 @@ impl<'a> Output<'a> {
             input.footer.file_metadata().schema_descr().columns() == self.file.schema_descr().columns();
         for (index, group) in input.footer.row_groups().iter().enumerate() {
             go_on()?;
-            if is_alike && (group.compressed_size() >= COPIED_BYTES || group.num_rows() >= COPIED_ROWS) {
+            let is_large = group.compressed_size() >= COPIED_BYTES
+                || group.num_rows() >= COPIED_ROWS
+                || decoded_bytes(group) >= COPIED_DECODED_BYTES;
+            if is_alike && is_large {
                 self.copy(&input, group)?;
                 continue;
             }
