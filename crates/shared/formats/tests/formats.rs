@@ -219,3 +219,33 @@ fn damaged_containers_give_errors_and_never_panic() {
         assert!(refused.count() > 400, "{codec}");
     }
 }
+
+#[test]
+fn a_small_schema_cannot_expand_through_its_namespace() {
+    let refusal = |namespace_bytes: usize| {
+        let (namespace, uses) = ("n".repeat(namespace_bytes), vec!["r"; 20_000]);
+        let fields = format!(r#"[{{"name":"f","type":{uses:?}}}]"#);
+        let schema = format!(r#"{{"type":"record","name":"r","namespace":"{namespace}","fields":{fields}}}"#);
+        Schema::parse(&schema).err().map(|error| error.to_string())
+    };
+    assert_eq!(refusal(100), None);
+    assert!(refusal(990).unwrap().contains("over 16 MiB"));
+    assert!(refusal(500_000).unwrap().contains("over 1000 bytes"));
+}
+
+#[test]
+fn the_data_of_a_block_share_one_limit_on_empty_values() {
+    let nulls = Schema::parse(r#"{"type":"array","items":"null"}"#).unwrap();
+    let mut datum = Vec::new();
+    avro::put_long(&mut datum, 30_000);
+    datum.push(0);
+    for (schema, count, data, taken) in [
+        (Schema::parse("\"null\"").unwrap(), 200_000_000, Vec::new(), 65_536),
+        (nulls, 1000, datum.repeat(1000), 2),
+    ] {
+        let block = avro::Block { offset: 0, count, data };
+        let mut data = block.data_of(&schema);
+        assert!(data.by_ref().take(taken).all(|datum| datum.is_ok()));
+        assert!(data.next().unwrap().unwrap_err().to_string().contains("too many empty values"));
+    }
+}

@@ -14,12 +14,11 @@ use crate::compressed::Unpacked;
 
 /// The bytes of the length before each Avro datum.
 pub(super) const LENGTH_BYTES: usize = 4;
-
-type AvroReader = avro::Reader<BufReader<Unpacked>>;
+const DATUM_BYTES_MAX: usize = tailrace_core::Batch::MAX_BYTES / 2;
 
 pub(super) enum Content {
     Text(Box<Text>),
-    Avro(Box<AvroReader>),
+    Avro(Box<Avro>),
     Raw(Unpacked),
 }
 
@@ -36,7 +35,7 @@ impl Content {
                 if input.fill_buf()?.is_empty() {
                     return Ok(Self::Raw(input.into_inner()));
                 }
-                Self::Avro(Box::new(avro::Reader::new(input)?))
+                Self::Avro(Box::new(Avro { reader: avro::Reader::new(input)?, block: None }))
             }
             Deserializer::Blob { .. } => Self::Raw(input),
         })
@@ -49,7 +48,7 @@ impl Content {
         match self {
             Self::Text(text) => text.fill(out, want),
             Self::Raw(input) => read_some(input, out, want),
-            Self::Avro(reader) => fill_avro(reader, out, want),
+            Self::Avro(avro) => avro.fill(out, want),
         }
     }
 
@@ -64,21 +63,36 @@ fn read_some(input: &mut impl Read, out: &mut Vec<u8>, want: usize) -> io::Resul
     Ok(input.take(want as u64).read_to_end(out)? < want)
 }
 
-fn fill_avro(reader: &mut AvroReader, out: &mut Vec<u8>, want: usize) -> io::Result<bool> {
-    let enough = out.len() + want;
-    while out.len() < enough {
-        let Some(block) = reader.next_block()? else { return Ok(true) };
-        for datum in block.data_of(reader.schema()) {
-            let datum = datum?;
-            if out.len() + datum.len() > tailrace_core::Batch::MAX_BYTES / 2 {
-                let offset = block.offset;
-                return Err(io::Error::other(format!("the Avro block at byte {offset} is too large")));
+pub(super) struct Avro {
+    pub reader: avro::Reader<BufReader<Unpacked>>,
+    /// A block may be huge, and each put copies the content that is left, so it is given out a little at a time.
+    block: Option<(avro::Block, avro::Progress)>,
+}
+
+impl Avro {
+    fn fill(&mut self, out: &mut Vec<u8>, want: usize) -> io::Result<bool> {
+        let enough = out.len() + want;
+        while out.len() < enough {
+            let Some((block, progress)) = &mut self.block else {
+                let Some(block) = self.reader.next_block()? else { return Ok(true) };
+                self.block = Some((block, avro::Progress::default()));
+                continue;
+            };
+            match block.next_datum(self.reader.schema(), progress)? {
+                None => self.block = None,
+                Some(datum) if datum.len() > DATUM_BYTES_MAX => {
+                    let (offset, most) = (block.offset, DATUM_BYTES_MAX >> 20);
+                    let why = format!("the Avro block at byte {offset} has a datum of over {most} MiB");
+                    return Err(io::Error::other(why));
+                }
+                Some(datum) => {
+                    out.extend((datum.len() as u32).to_le_bytes());
+                    out.extend(datum);
+                }
             }
-            out.extend((datum.len() as u32).to_le_bytes());
-            out.extend(datum);
         }
+        Ok(false)
     }
-    Ok(false)
 }
 
 pub(super) struct Text {

@@ -13,6 +13,8 @@ use super::cutting::Cut;
 const PUT_BYTES: usize = 512 << 10;
 /// Keeps a put small when its lines are nearly empty.
 const PUT_EVENTS_MAX: usize = 32 << 10;
+/// A put holds its schema's text once, but a sink may write it with every event. This bounds that sum.
+const PUT_SCHEMA_BYTES_MAX: usize = 16 << 20;
 
 pub(super) struct Records {
     pub content: Content,
@@ -90,7 +92,9 @@ impl Records {
         let mut builder = BatchBuilder::over(std::mem::take(&mut self.pending));
         let mut recoded = BatchBuilder::default();
         let (mut at, mut splits) = (self.belated_line_end(builder.data()), 0);
-        while builder.len() + recoded.len() < PUT_EVENTS_MAX
+        let schema_bytes = self.literal_schema().map_or(1, str::len);
+        let events_max = (PUT_SCHEMA_BYTES_MAX / schema_bytes.max(1)).clamp(1, PUT_EVENTS_MAX);
+        while builder.len() + recoded.len() < events_max
             && at < 2 * PUT_BYTES
             && let Some(cut) = self.cut(&builder.data()[at..])
         {
@@ -119,16 +123,22 @@ impl Records {
         }
 
         let mut builder = if output.is_some() { recoded } else { builder };
-        match (&self.content, self.deserializer) {
-            (Content::Avro(reader), Deserializer::Avro { literal_schema: true }) => {
-                builder.common_header("flume.avro.schema.literal", reader.schema().text());
-            }
-            (Content::Avro(reader), _) => {
-                builder.common_header("flume.avro.schema.hash", &reader.schema().fingerprint_hex());
-            }
-            _ => {}
+        if let Some(text) = self.literal_schema() {
+            builder.common_header("flume.avro.schema.literal", text);
+        } else if let Content::Avro(avro) = &self.content {
+            builder.common_header("flume.avro.schema.hash", &avro.reader.schema().fingerprint_hex());
         }
         Ok(builder)
+    }
+
+    /// The text of the Avro schema, if events carry it.
+    fn literal_schema(&self) -> Option<&str> {
+        match (&self.content, self.deserializer) {
+            (Content::Avro(avro), Deserializer::Avro { literal_schema: true }) => {
+                Some(avro.reader.schema().text())
+            }
+            _ => None,
+        }
     }
 
     fn fill(&mut self) {
@@ -186,5 +196,47 @@ impl Records {
             }
             _ => cut,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tailrace_formats::avro::{put_bytes, put_long};
+
+    use super::*;
+    use crate::spooldir::place::Bom;
+
+    /// The size of each put from one Avro block of `count` ints, and the most content that ever waited.
+    fn puts(schema: &str, count: usize, literal_schema: bool) -> (Vec<usize>, usize) {
+        let mut file = b"Obj\x01\x02".to_vec();
+        put_bytes(&mut file, b"avro.schema");
+        put_bytes(&mut file, schema.as_bytes());
+        file.extend([0; 17]);
+        put_long(&mut file, count as i64);
+        put_bytes(&mut file, &vec![2; count]);
+        file.extend([0; 16]);
+        let deserializer = Deserializer::Avro { literal_schema };
+        let content = Content::open(Box::new(io::Cursor::new(file)), deserializer, Bom::Honoured).unwrap();
+        let mut records = Records::new(content, deserializer, BTreeSet::new());
+        let (mut puts, mut most_pending) = (Vec::new(), 0);
+        while !records.is_exhausted() {
+            puts.push(records.read(&Tally::default()).unwrap().len());
+            most_pending = most_pending.max(records.pending.len());
+        }
+        (puts, most_pending)
+    }
+
+    #[test]
+    fn a_large_avro_block_is_taken_a_little_at_a_time() {
+        let (puts, most_pending) = puts("\"int\"", 500_000, false);
+        assert_eq!(puts.iter().sum::<usize>(), 500_000);
+        assert!(most_pending < 2 * PUT_BYTES, "{most_pending}");
+    }
+
+    #[test]
+    fn events_that_carry_a_long_schema_come_in_short_puts() {
+        let schema = format!(r#"{{"type":"int","doc":"{}"}}"#, "d".repeat(1_000_000));
+        assert_eq!(puts(&schema, 40, true).0, [16, 16, 8]);
+        assert_eq!(puts(&schema, 40, false).0, [40]);
     }
 }

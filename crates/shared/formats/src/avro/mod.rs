@@ -15,7 +15,7 @@ use std::io;
 
 pub use binary::{Decoder, put_bytes, put_event, put_long};
 pub(crate) use block_codec::BlockCodec;
-pub use reader::{Block, Reader};
+pub use reader::{Block, Progress, Reader};
 pub use schema::Schema;
 
 const MAGIC: &[u8; 4] = b"Obj\x01";

@@ -74,16 +74,35 @@ impl<R: BufRead> Reader<R> {
     }
 }
 
+/// How far a block has been read.
+#[derive(Debug, Default)]
+pub struct Progress {
+    bytes: usize,
+    data: u64,
+    /// The data share one limit on their values, or millions of empty ones could each use it up.
+    steps: usize,
+}
+
 impl Block {
     /// The bytes of each datum. Stop at the first error.
     pub fn data_of<'a>(&'a self, schema: &'a Schema) -> impl Iterator<Item = io::Result<&'a [u8]>> {
-        let mut decoder = Decoder::new(&self.data);
-        (1..=self.count).map(move |number| match schema.datum(&mut decoder)? {
-            _ if number == self.count && !decoder.rest().is_empty() => {
-                Err(invalid("a block has bytes after its last datum"))
-            }
-            datum => Ok(datum),
-        })
+        let mut progress = Progress::default();
+        std::iter::from_fn(move || self.next_datum(schema, &mut progress).transpose())
+    }
+
+    /// The bytes of the datum at `progress`, which moves past it, or `None` at the end.
+    pub fn next_datum(&self, schema: &Schema, progress: &mut Progress) -> io::Result<Option<&[u8]>> {
+        if progress.data == self.count {
+            return Ok(None);
+        }
+        let mut decoder = Decoder::new(self.data.get(progress.bytes..).unwrap_or_default());
+        let datum = schema.datum_among(self.data.len(), &mut progress.steps, &mut decoder)?;
+        if progress.data + 1 == self.count && !decoder.rest().is_empty() {
+            return Err(invalid("a block has bytes after its last datum"));
+        }
+        progress.bytes += datum.len();
+        progress.data += 1;
+        Ok(Some(datum))
     }
 }
 

@@ -12,8 +12,15 @@ use super::{Decoder, invalid};
 const DEPTH_MAX: usize = 1000;
 
 /// Nulls and empty records take no bytes, so the length of a datum does not bound the work of
-/// walking it. This many values may come on top of [`DEPTH_MAX`] for each byte.
+/// walking it. This many values may come on top of [`VALUES_PER_BYTE`] for each byte.
 const FREE_VALUES: usize = 1 << 16;
+const VALUES_PER_BYTE: usize = 32;
+
+/// The longest schema.
+pub(super) const SCHEMA_BYTES_MAX: usize = 4 << 20;
+/// Each use of a name spells out its namespace, so these two bound the work on a schema of that size.
+const NAME_BYTES_MAX: usize = 1000;
+const CANONICAL_BYTES_MAX: usize = 4 * SCHEMA_BYTES_MAX;
 
 /// A parsed schema.
 #[derive(Debug, Clone)]
@@ -42,6 +49,9 @@ enum Node {
 impl Schema {
     /// Reads the bytes of a schema's JSON.
     pub(super) fn from_bytes(bytes: &[u8]) -> io::Result<Self> {
+        if bytes.len() > SCHEMA_BYTES_MAX {
+            return Err(invalid(format!("the schema is over {} MiB", SCHEMA_BYTES_MAX >> 20)));
+        }
         let text = tailrace_java::to_text(bytes, tailrace_java::Charset::UTF_8);
         Self::parse(&text.map_err(|bad| invalid(format!("the schema is not text: {bad}")))?)
     }
@@ -70,8 +80,19 @@ impl Schema {
 
     /// Steps over one datum and returns its bytes.
     pub fn datum<'a>(&self, decoder: &mut Decoder<'a>) -> io::Result<&'a [u8]> {
-        let start = decoder.rest();
-        Walk { nodes: &self.nodes, length: start.len(), steps: 0 }.skip(self.root, decoder, 0)?;
+        self.datum_among(decoder.rest().len(), &mut 0, decoder)
+    }
+
+    /// The same for one of several data in `length` bytes, whose values `steps` counts together.
+    pub(super) fn datum_among<'a>(
+        &self,
+        length: usize,
+        steps: &mut usize,
+        decoder: &mut Decoder<'a>,
+    ) -> io::Result<&'a [u8]> {
+        let (start, mut walk) = (decoder.rest(), Walk { nodes: &self.nodes, length, steps: *steps });
+        walk.skip(self.root, decoder, 0)?;
+        *steps = walk.steps;
         Ok(&start[..start.len() - decoder.rest().len()])
     }
 }
@@ -86,7 +107,7 @@ impl Walk<'_> {
     fn skip(&mut self, node: usize, decoder: &mut Decoder<'_>, depth: usize) -> io::Result<()> {
         self.steps += 1;
         let consumed = self.length - decoder.rest().len();
-        if depth > DEPTH_MAX || self.steps > FREE_VALUES + consumed.saturating_mul(DEPTH_MAX) {
+        if depth > DEPTH_MAX || self.steps > FREE_VALUES + consumed.saturating_mul(VALUES_PER_BYTE) {
             return Err(invalid("a datum nests too deeply or has too many empty values"));
         }
         let depth = depth + 1;
@@ -121,6 +142,9 @@ struct Parser {
 
 impl Parser {
     fn parse(&mut self, json: &Value, space: &str) -> Result<usize, String> {
+        if self.canonical.len() > CANONICAL_BYTES_MAX {
+            return Err(format!("with its names in full it is over {} MiB", CANONICAL_BYTES_MAX >> 20));
+        }
         let node = match json {
             Value::String(name) => return self.by_name(name, space),
             Value::Array(branches) => Node::Union(self.list(branches, |this, one| this.parse(one, space))?),
@@ -165,6 +189,9 @@ impl Parser {
 
     fn define(&mut self, json: &Value, kind: &str, space: &str) -> Result<usize, String> {
         let name = full_name(text(json, "name")?, json["namespace"].as_str().unwrap_or(space));
+        if name.len() > NAME_BYTES_MAX {
+            return Err(format!("a name, with its namespace, is over {NAME_BYTES_MAX} bytes"));
+        }
         let space = name.rsplit_once('.').map_or("", |(space, _)| space);
         // The name is known before the fields are read, since they may use it.
         let slot = self.add(Node::Fixed(0));

@@ -13,12 +13,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tailrace_core::{Context, Event, Result, printable};
 
+use super::schema::SCHEMA_BYTES_MAX;
 use super::{Decoder, Schema, invalid};
 use crate::Admission;
 
 const URL_HEADER: &str = "flume.avro.schema.url";
 const LITERAL_HEADER: &str = "flume.avro.schema.literal";
-const SCHEMA_BYTES_MAX: usize = 4 << 20;
 /// When either is passed, the cache starts again.
 const CACHED_MAX: usize = 1024;
 const CACHED_BYTES_MAX: usize = 32 << 20;
@@ -149,9 +149,6 @@ fn read(url: &str) -> io::Result<Vec<u8>> {
 }
 
 fn parse(bytes: &[u8]) -> io::Result<Known> {
-    if bytes.len() > SCHEMA_BYTES_MAX {
-        return Err(invalid("the schema is over 4 MiB"));
-    }
     let schema = Schema::from_bytes(bytes)?;
     // Not the fingerprint, which ignores logical types and defaults.
     Ok(Known { kind: xxhash_rust::xxh3::xxh3_64(schema.text().as_bytes()), schema })
