@@ -89,7 +89,9 @@ impl Client {
             None => Link::open(peer, None)?,
         };
         let mut calls = Calls::default();
-        calls.append(batch, &mut link)?;
+        for event in batch.iter() {
+            calls.append(event, &mut link)?;
+        }
         calls.flush(&mut link)?;
         *slot = Some(link);
         Ok(())

@@ -19,6 +19,8 @@ use crate::wire::{Input, invalid};
 
 const LONGEST_REPLY_BYTES: usize = 1 << 20;
 const DEFAULT_TIMEOUT_MILLIS: u64 = 20_000;
+/// The largest frame that Java's Thrift library reads.
+const THRIFT_FRAME_BYTES: usize = 16_384_000;
 
 /// Which of Flume's protocols a source speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,6 +35,8 @@ pub struct Peer {
     pub(crate) address: Address,
     pub(crate) dialect: Dialect,
     pub(crate) batch_size: usize,
+    /// The largest of Flume's calls that it takes.
+    pub(crate) frame_limit: usize,
     connect_timeout: Duration,
     request_timeout: Duration,
     tls: ClientTls,
@@ -50,6 +54,9 @@ impl Peer {
     pub(crate) fn configure(settings: &mut Settings, framing: Framing, address: Address) -> Self {
         let help = "The most events in one call. Between Tailrace agents calls are sized in bytes instead.";
         let batch_size = settings.key("batch-size", help).lenient().batch_size(100);
+        let help = "The largest call that the source takes. A Tailrace `avro` source states its own instead.";
+        let usual = if framing == Framing::Thrift { THRIFT_FRAME_BYTES } else { 64 << 20 };
+        let frame_limit = settings.key("maxFrameBytes", help).within(64 << 10..=512 << 20, usual);
         let connect_timeout =
             timeout(settings, "connect-timeout", "How long connecting may take, with handshakes.");
         let request_timeout = timeout(settings, "request-timeout", "How long to wait for a reply.");
@@ -62,7 +69,7 @@ impl Peer {
             }
         };
         let tls = ClientTls::configure(settings);
-        Self { address, dialect, batch_size, connect_timeout, request_timeout, tls, compression }
+        Self { address, dialect, batch_size, frame_limit, connect_timeout, request_timeout, tls, compression }
     }
 
     async fn layers(&self, tls: &Connector) -> io::Result<Stream> {

@@ -24,7 +24,7 @@ use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Error, ErrorKind, Result};
 use tailrace_net::Address;
 
-use crate::calls::Calls;
+use crate::calls::{Calls, refusal};
 use crate::client::Spread;
 use crate::copy::Copied;
 use crate::frame::Framing;
@@ -121,8 +121,10 @@ pub enum Unsent {
     Hop(Binding),
     /// Those from this index on, in Flume's calls.
     From(u64),
-    /// One of the above, for events that interceptors gave out.
+    /// One of the others, for events that interceptors gave out.
     Intercepted(Box<Unsent>, Copied),
+    /// Like `From`, but without those that this `maxFrameBytes` made dead letters.
+    FromWithin { index: u64, frame_limit: u64 },
 }
 
 impl Stored for Unsent {
@@ -154,6 +156,8 @@ struct Current {
     calls: Calls,
     /// Why a call failed after others had succeeded.
     failure: Option<Error>,
+    /// Whether an event was too large for a call.
+    has_skipped: bool,
     /// The size of what was written.
     bytes: usize,
     /// Those events, if the channel does not have them.
@@ -209,6 +213,21 @@ impl RpcSink {
         Ok(())
     }
 
+    /// Sends events in Flume's calls, and makes dead letters of those that fit none.
+    fn call_with(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
+        let Peer { dialect, frame_limit, .. } = self.route.peer;
+        for event in batch.iter() {
+            if let Some(reason) = refusal(event, dialect, frame_limit) {
+                recorder.reject(event, &reason);
+                self.current.has_skipped = true;
+                self.current.calls.skip();
+            } else {
+                self.call(|calls, link| calls.append(event, link))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Ends the checkpoint's writes, and returns what the intent will have to send.
     fn unsent(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Unsent>> {
         if let Some(terms) = self.link.terms {
@@ -219,29 +238,46 @@ impl RpcSink {
             return Ok(Some(Unsent::Hop(self.hop.prepare(terms, &mut preparation.changes)?)));
         }
         self.call(Calls::flush)?;
-        let stored = std::mem::take(&mut self.current.calls.stored);
-        Ok(self.current.failure.is_some().then_some(Unsent::From(stored)))
+        let index = std::mem::take(&mut self.current.calls).stored;
+        let unsent = if std::mem::take(&mut self.current.has_skipped) {
+            Unsent::FromWithin { index, frame_limit: self.route.peer.frame_limit as u64 }
+        } else {
+            Unsent::From(index)
+        };
+        Ok(self.current.failure.is_some().then_some(unsent))
     }
 
     /// Sends what an intent has yet to send.
-    fn send_again(&mut self, checkpoint: u64, unsent: Unsent, events: &mut dyn Replay) -> Result<()> {
+    fn send_again(&mut self, checkpoint: u64, unsent: Unsent, events: &mut dyn Replay) -> Result<Outcome> {
         match (unsent, self.link.terms) {
-            (Unsent::Intercepted(_, copy), _) if copy.is_obsolete(events)? => Ok(()),
+            (Unsent::Intercepted(_, copy), _) if copy.is_obsolete(events)? => Ok(Outcome::Committed),
             (Unsent::Intercepted(unsent, mut copy), _) => self.send_again(checkpoint, *unsent, &mut copy),
-            (Unsent::From(index), _) => self.call_again(checkpoint, index, events),
-            (Unsent::Hop(binding), Some(terms)) => self.hop.resend(&binding, terms, events, &mut self.link),
+            (Unsent::From(index), _) => self.call_again(checkpoint, index, None, events),
+            (Unsent::FromWithin { index, frame_limit }, _) => {
+                self.call_again(checkpoint, index, Some(frame_limit as usize), events)
+            }
+            (Unsent::Hop(binding), Some(terms)) => {
+                self.hop.resend(&binding, terms, events, &mut self.link).map(|()| Outcome::Committed)
+            }
             (Unsent::Hop(_), None) => {
                 let peer = &self.route.peer.address;
                 tracing::warn!(
                     "{peer} is no longer Tailrace, so events that it did not confirm may arrive twice"
                 );
-                self.call_again(checkpoint, 0, events)
+                self.call_again(checkpoint, 0, None, events)
             }
         }
     }
 
-    /// Sends an intent's events from index `from` on in Flume's calls.
-    fn call_again(&mut self, checkpoint: u64, from: u64, events: &mut dyn Replay) -> Result<()> {
+    /// Sends an intent's events from index `from` on in Flume's calls. The intent holds the dead letters of
+    /// those that were beyond `rejecting_limit`.
+    fn call_again(
+        &mut self,
+        checkpoint: u64,
+        from: u64,
+        rejecting_limit: Option<usize>,
+        events: &mut dyn Replay,
+    ) -> Result<Outcome> {
         let Route { peer, resent, .. } = &self.route;
         let channel = self.context.channel_id;
         let mut resent = resent.lock();
@@ -255,11 +291,29 @@ impl RpcSink {
             let first = resent.2.max(index);
             let rest = batch.slice((first - index) as usize..batch.len());
             let mut calls = Calls::default();
-            let outcome = calls.append(&rest, link).and_then(|()| calls.flush(link));
+            let mut send = || {
+                for event in rest.iter() {
+                    let is_beyond = |limit| refusal(event, peer.dialect, limit).is_some();
+                    if rejecting_limit.is_some_and(is_beyond) {
+                        calls.skip();
+                    } else if is_beyond(peer.frame_limit) {
+                        // The limit was lowered since. Only an event that is taken again can become a dead letter.
+                        return Ok(Outcome::Aborted);
+                    } else {
+                        calls.append(event, link)?;
+                    }
+                }
+                calls.flush(link).map(|()| Outcome::Committed)
+            };
+            let outcome = send();
             resent.2 = first + calls.stored;
-            outcome?;
+            if outcome? == Outcome::Aborted {
+                // The next checkpoint may have this one's number, and begins with events that it has sent.
+                *resent = Default::default();
+                return Ok(Outcome::Aborted);
+            }
         }
-        Ok(())
+        Ok(Outcome::Committed)
     }
 }
 
@@ -276,7 +330,7 @@ impl Transactional for RpcSink {
         }
         match self.link.terms {
             Some(terms) => self.hop.hold(batch, terms, recorder),
-            None => self.call(|calls, link| calls.append(batch, link)),
+            None => self.call_with(batch, recorder),
         }
     }
 
@@ -316,11 +370,10 @@ impl Transactional for RpcSink {
     fn resolve(&mut self, InDoubt { checkpoint, events }: InDoubt<'_>, unsent: Unsent) -> Result<Outcome> {
         // Without a copy the index may count events that the channel never held, and the rest would go out
         // past the interceptors. Such calls are at least once, so all the events can be taken again.
-        if self.context.is_intercepted && matches!(unsent, Unsent::From(_)) {
+        if self.context.is_intercepted && matches!(unsent, Unsent::From(_) | Unsent::FromWithin { .. }) {
             return Ok(Outcome::Aborted);
         }
-        self.send_again(checkpoint.number, unsent, events)?;
-        Ok(Outcome::Committed)
+        self.send_again(checkpoint.number, unsent, events)
     }
 
     fn recover(&mut self, state: &State, _: &mut dyn Recorder) -> Result<()> {

@@ -5,7 +5,7 @@ use std::io;
 use tailrace_core::{Batch, BatchBuilder, varint};
 
 const MOST_EVENTS: usize = 1 << 20;
-const MOST_HEADERS: usize = 512;
+pub const MOST_HEADERS: usize = 512;
 
 /// An error for input that breaks the protocol or a limit.
 pub fn invalid(why: impl Into<String>) -> io::Error {

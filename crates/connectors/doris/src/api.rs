@@ -127,6 +127,11 @@ impl Api {
         }
         match (response.status(), serde_json::from_slice(response.body())) {
             (StatusCode::OK, Ok(answer)) => Ok(answer),
+            (StatusCode::PAYLOAD_TOO_LARGE, _) => Err(ErrorKind::TooLarge.retry(format!(
+                "Doris at {}, or a proxy before it, takes no load of {} bytes (413); lower batchBytes",
+                self.client,
+                request.body.len()
+            ))),
             (status, _) => {
                 Err(self.fault(format!("answered {status} with no report; check url, user and password")))
             }

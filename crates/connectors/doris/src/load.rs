@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use tailrace_core::sink::Recorder;
-use tailrace_core::{Batch, ErrorKind, Host, Result};
+use tailrace_core::{Batch, ErrorKind, Host, Reason, Result};
 use tailrace_rows::write_sparse_json;
 
 use crate::api::{Api, Report, brief};
@@ -52,8 +52,8 @@ pub struct Loader<'a> {
 
 enum Loaded {
     Transaction(i64),
-    /// Nothing was loaded, because of at least this many rows. The text says where Doris lists them.
-    Filtered(usize, String),
+    /// Nothing was loaded, because of at least this many rows. The reason is that of their dead letters.
+    Filtered(usize, Reason),
 }
 
 impl Loader<'_> {
@@ -68,7 +68,14 @@ impl Loader<'_> {
         while let Some(part) = due.pop() {
             let lines = text.slice(rows[part.start].1.start..rows[part.end - 1].1.end);
             let is_whole = part.len() == rows.len();
-            match self.load(lines.clone(), part.len(), self.two_phase || !is_whole)? {
+            let loaded = match self.load(lines.clone(), part.len(), self.two_phase || !is_whole) {
+                // One row may be too large. If it is only their sum, the last load fails and says so.
+                Err(error) if error.kind() == ErrorKind::TooLarge => {
+                    Loaded::Filtered(1, error.kind().reason("its row is larger than the server takes (413)"))
+                }
+                loaded => loaded?,
+            };
+            match loaded {
                 Loaded::Transaction(id) if is_whole => return Ok(Some(id)),
                 Loaded::Transaction(id) => {
                     self.api.end(id, "abort")?;
@@ -76,7 +83,7 @@ impl Loader<'_> {
                 }
                 Loaded::Filtered(count, reason) if count >= part.len() => {
                     for event in rows[part].iter().flat_map(|(event, _)| event.iter()) {
-                        recorder.reject(event, &reason.as_str().into());
+                        recorder.reject(event, &reason);
                     }
                 }
                 Loaded::Filtered(..) => {
@@ -121,7 +128,7 @@ impl Loader<'_> {
             "Fail" if blames_rows => {
                 let reason =
                     format!("Doris filtered the row out; it says why at {}", brief(&report.error_url));
-                Ok(Loaded::Filtered(report.number_filtered_rows.max(1), reason))
+                Ok(Loaded::Filtered(report.number_filtered_rows.max(1), reason.into()))
             }
             status => Err(self.api.fault(format!(
                 "loaded {} of {count} rows ({}): {}",

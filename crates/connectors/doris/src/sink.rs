@@ -83,6 +83,9 @@ impl Transactional for DorisSink {
                 Ok(()) => events.push(batch.slice(at..at + 1)),
                 Err(misfit) => recorder.reject(event, &misfit.reason()),
             }
+            if self.rows.is_full() {
+                self.lines.add(&self.rows.finish()?, std::mem::take(&mut events));
+            }
         }
         self.rows.report(&self.context.tally);
         self.lines.add(&self.rows.finish()?, events);

@@ -1,14 +1,14 @@
 //! What the answer to a bulk request means for each document.
 
 use serde::Deserialize;
-use tailrace_core::printable;
+use tailrace_core::{ErrorKind, Reason, printable};
 use tailrace_http_client::StatusCode;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
     Stored,
     /// The document is at fault, for this reason.
-    Bad(String),
+    Bad(Reason),
     /// The server or the index is at fault, for this reason.
     Later(String),
 }
@@ -54,7 +54,10 @@ pub fn verdicts(status: StatusCode, body: &[u8], count: usize) -> Result<Vec<Ver
     match status.as_u16() {
         200 if answer.items.len() == count => Ok(answer.items.into_iter().map(verdict).collect()),
         200 => Err("did not answer as the bulk API does; check url".into()),
-        413 => Ok(vec![Verdict::Bad("the document is larger than the server takes (413)".into()); count]),
+        413 => {
+            let reason = ErrorKind::TooLarge.reason("the document is larger than the server takes (413)");
+            Ok(vec![Verdict::Bad(reason); count])
+        }
         429 | 502..=504 => Ok(vec![Verdict::Later(format!("{status} {}", answer.error.explained())); count]),
         401 | 403 => Err(format!("answered {status}; check the login, and its right to write")),
         _ => Err(format!("answered {status} {}", printable(answer.error.kind))),
@@ -89,11 +92,11 @@ impl Fault {
     }
 
     /// The server's reason quotes the value, so only the field's name is taken from it.
-    fn without_values(&self) -> String {
+    fn without_values(&self) -> Reason {
         let field =
             self.reason.as_deref().and_then(|reason| reason.split_once("parse field [")?.1.split_once(']'));
         let place = field.map(|(name, _)| format!(" in field \"{name:.100}\"")).unwrap_or_default();
-        printable(format!("the server refused the document with {}{place}", self.kind))
+        printable(format!("the server refused the document with {}{place}", self.kind)).into()
     }
 }
 

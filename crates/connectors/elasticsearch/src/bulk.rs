@@ -49,7 +49,7 @@ impl Bulk {
                 match verdict {
                     Verdict::Stored => {}
                     Verdict::Bad(reason) => {
-                        item.event.iter().for_each(|event| recorder.reject(event, &reason.as_str().into()))
+                        item.event.iter().for_each(|event| recorder.reject(event, &reason))
                     }
                     Verdict::Later(why) => {
                         obstacle = Some(why);

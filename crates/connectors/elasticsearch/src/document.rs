@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::io::Write;
 
 use jiff::Timestamp;
-use tailrace_core::Event;
 use tailrace_core::settings::Settings;
-use tailrace_json::{lex, skip};
+use tailrace_core::{ErrorKind, Event, Reason};
+use tailrace_json::{is_too_deep, lex, skip};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -53,7 +53,7 @@ impl Format {
     }
 
     /// Appends the document, on one line. The error is the reason for a dead letter.
-    pub fn write(self, event: Event<'_>, millis: i64, out: &mut Vec<u8>) -> Result<(), String> {
+    pub fn write(self, event: Event<'_>, millis: i64, out: &mut Vec<u8>) -> Result<(), Reason> {
         let body = str::from_utf8(event.body()).map_err(|_| "the body is not UTF-8")?;
         let [body_field, headers_field] = match self {
             Self::Json => return json(body, out),
@@ -92,9 +92,12 @@ pub fn spelled(millis: i64) -> Result<String, String> {
     Ok(format!("{:.3}", Timestamp::from_millisecond(millis).map_err(|_| NOT_A_TIME)?))
 }
 
-fn json(body: &str, out: &mut Vec<u8>) -> Result<(), String> {
+fn json(body: &str, out: &mut Vec<u8>) -> Result<(), Reason> {
     let (body, start) = (body.as_bytes(), lex::start(body.as_bytes()));
     let end = skip(body, start).filter(|&end| body[start] == b'{' && lex::blanks(body, end) == body.len());
+    if end.is_none() && is_too_deep(body) {
+        return Err(ErrorKind::TooLarge.reason("the body nests more than 200 deep"));
+    }
     let text = &body[start..end.ok_or("the body is not a JSON object")?];
     // In valid JSON a line break is white space, and here it would end the document.
     out.extend(text.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
@@ -125,7 +128,7 @@ mod tests {
 
     use super::*;
 
-    fn document(format: Format, body: &[u8]) -> Result<String, String> {
+    fn document(format: Format, body: &[u8]) -> Result<String, Reason> {
         let (mut batch, mut out) = (BatchBuilder::default(), Vec::new());
         batch.common_header("host", "h");
         batch.push(body);
@@ -154,5 +157,7 @@ mod tests {
             assert!(document(Format::Json, body).is_err(), "{body:?}");
         }
         assert_eq!(document(Format::Json, "\u{feff}{}\r".as_bytes()).unwrap(), "{}");
+        let deep = format!(r#"{{"a":{}{}}}"#, "[".repeat(200), "]".repeat(200));
+        assert_eq!(document(Format::Json, deep.as_bytes()).unwrap_err().kind, ErrorKind::TooLarge);
     }
 }

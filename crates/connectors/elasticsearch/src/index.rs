@@ -4,6 +4,9 @@ use tailrace_core::Event;
 use tailrace_core::settings::Settings;
 use tailrace_java::{Escapes, TimeZone, time_zone};
 
+/// The longest name that the servers take.
+const NAME_BYTES_MAX: usize = 255;
+
 #[derive(Clone)]
 pub struct IndexName(Option<Escapes>);
 
@@ -60,6 +63,9 @@ impl IndexName {
             Ok(())
         };
         escapes.expand(event, Some(millis), out, put_header).map_err(|cause| cause.to_string())?;
+        if out.len() > NAME_BYTES_MAX {
+            return Err(format!("its index would have a name of over {NAME_BYTES_MAX} bytes"));
+        }
         // The servers refuse capitals, as in the month of `%b`.
         out.make_ascii_lowercase();
         Ok(())
@@ -98,7 +104,7 @@ mod tests {
 
     #[test]
     fn a_header_stays_part_of_one_plain_name() {
-        for app in ["", ".security", "a,b", "*", "<a-{now}>", "a\"}}\n"] {
+        for app in ["", ".security", "a,b", "*", "<a-{now}>", "a\"}}\n", &"a".repeat(251)] {
             assert!(name(&[("index", "%{app}.logs")], app).is_err(), "{app}");
         }
     }

@@ -95,6 +95,25 @@ fn filtered_rows_are_found_and_the_rest_commit_together() -> Result<()> {
 }
 
 #[test]
+fn a_row_that_a_proxy_finds_too_large_is_a_dead_letter() -> Result<()> {
+    let (doris, mut recorder) = (Doris::start(&COLUMNS)?, MemoryRecorder::default());
+    doris.limit_loads(1000);
+    let mut sink = open(&doris, &[])?;
+    let large = format!(r#"{{"seq":2,"doc":"{}"}}"#, "x".repeat(1000));
+    let intent = prepare(&mut *sink, &[r#"{"seq":1}"#, &large, r#"{"seq":3}"#], &mut recorder)?;
+    sink.commit(&intent)?;
+    assert_eq!(numbers(&doris), [1, 3]);
+    assert!(
+        matches!(&recorder.rejected[..], [(body, why)] if body == large.as_bytes() && why.contains("413"))
+    );
+
+    let error = prepare(&mut *sink, &[r#"{"seq":4}"#; 200], &mut recorder).unwrap_err();
+    assert!(error.to_string().contains("lower batchBytes"), "{error}");
+    assert_eq!((recorder.rejected.len(), doris.open_transactions()), (1, 0));
+    Ok(())
+}
+
+#[test]
 fn a_column_called_rest_keeps_the_fields_that_have_no_other() -> Result<()> {
     let rest = serde_json::json!({"late": {"a": [1]}, "seq": 1});
     for (column, expected) in [("_rest STRING", rest.to_string().into()), ("_rest JSON", rest)] {

@@ -186,6 +186,8 @@ mod tests {
             Unsent::Hop(binding)
         );
         assert_eq!(Unsent::from_bytes(&[1, 1, 0xac, 2]).unwrap(), Unsent::From(300));
+        let within = Unsent::FromWithin { index: 5, frame_limit: 65_536 };
+        assert_eq!(Unsent::from_bytes(&[1, 3, 5, 0x80, 0x80, 4]).unwrap(), within);
     }
 
     #[test]

@@ -17,7 +17,7 @@ struct Disk {
 }
 
 #[derive(Clone)]
-struct Events(Vec<(u64, Batch)>);
+pub struct Events(pub Vec<(u64, Batch)>);
 
 impl Replay for Events {
     fn next(&mut self) -> Result<Option<(u64, Batch)>> {

@@ -3,5 +3,6 @@
 mod collector;
 mod hop;
 mod intercepted;
+mod oversized;
 mod plain;
 mod refusals;

@@ -3,18 +3,23 @@
 //! Each event is a request and a checkpoint of its own. A failure rolls back all since the last
 //! checkpoint, so with larger ones the events before a refused one would be sent again at every retry.
 
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 use std::time::Duration;
 
-use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
+use hyper::header::{ACCEPT, CONTENT_TYPE, EXPECT, HeaderMap, HeaderValue};
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{AtLeastOnce, Recorder};
 use tailrace_core::{Batch, ErrorKind, Fate, Result, Tally};
-use tailrace_http_client::{Client, Cluster, Endpoint, Method, Request, Timeouts, secret_header};
+use tailrace_http_client::{Client, Cluster, Endpoint, Method, Request, StatusCode, Timeouts, secret_header};
 use verdict::{Verdict, Verdicts};
+
+/// A body that a server may find too large.
+const LARGE_BYTES: usize = 16 << 10;
 
 pub const COMPONENT: Component<SinkPlan> = Component {
     name: "http",
@@ -65,6 +70,23 @@ struct HttpSink {
     tally: Tally,
 }
 
+impl HttpSink {
+    /// A server that refuses a large body may hang up before its answer can be read, and would do so at every
+    /// retry. So after a failure such a body waits to be asked for. It does not at first, since some never ask.
+    fn post(&mut self, mut request: Request) -> Result<StatusCode> {
+        match self.client.send_for_status(&request) {
+            Err(error) if request.body.len() > LARGE_BYTES && error.kind() != ErrorKind::TimedOut => {
+                request.headers.insert(EXPECT, HeaderValue::from_static("100-continue"));
+                match self.client.send_for_status(&request)? {
+                    StatusCode::EXPECTATION_FAILED => Err(error),
+                    status => Ok(status),
+                }
+            }
+            outcome => outcome,
+        }
+    }
+}
+
 impl AtLeastOnce for HttpSink {
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         for event in batch.iter() {
@@ -78,10 +100,13 @@ impl AtLeastOnce for HttpSink {
             }
             let body = event.body().to_vec().into();
             let request = Request { method: Method::POST, target: String::new(), headers, body };
-            let status = self.client.send_for_status(&request)?;
+            let status = self.post(request)?;
             let answer = || format!("{} answered {status}", self.client);
             match self.verdicts.of(status) {
                 Verdict::Delivered => {}
+                Verdict::Rejected if status == StatusCode::PAYLOAD_TOO_LARGE => {
+                    recorder.reject(event, &ErrorKind::TooLarge.reason(answer()));
+                }
                 Verdict::Rejected => recorder.reject(event, &answer().into()),
                 Verdict::Retry => {
                     let advice =

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::message::Headers;
+use tailrace_core::{ErrorKind, Reason};
 
 use super::encode::Record;
 use crate::client::{ANSWER, Cluster, Witness};
@@ -79,7 +80,7 @@ impl Limits {
     }
 
     /// Why the topic would refuse this record for its size or its key.
-    pub fn refusal(&self, record: &Record<'_>) -> Option<String> {
+    pub fn refusal(&self, record: &Record<'_>) -> Option<Reason> {
         if self.is_compacted && record.key.is_none() {
             return Some("it has no header named key, and its topic is compacted".into());
         }
@@ -87,8 +88,10 @@ impl Limits {
         let headers = record.headers.iter().flat_map(|all| all.iter());
         let headers: usize = headers.map(|one| one.key.len() + one.value.map_or(0, <[u8]>::len) + 10).sum();
         let value = record.value.len();
-        (value + record.key.as_deref().map_or(0, <[u8]>::len) + headers + OVERHEAD > limit)
-            .then(|| format!("its record of {value} bytes is above the topic's {setting} of {limit}"))
+        (value + record.key.as_deref().map_or(0, <[u8]>::len) + headers + OVERHEAD > limit).then(|| {
+            ErrorKind::TooLarge
+                .reason(format!("its record of {value} bytes is above the topic's {setting} of {limit}"))
+        })
     }
 
     pub fn takes_lead(&self, lead: i64) -> bool {
@@ -115,6 +118,6 @@ fn a_record_needs_a_key_if_the_topic_is_compacted_and_must_fit_a_segment() {
         limits.refusal(&Record { topic: "t", partition: None, key, value, timestamp: None, headers: None })
     };
     assert_eq!(refusal(Some("k"), b"v"), None);
-    assert!(refusal(None, b"v").unwrap().contains("compacted"));
-    assert!(refusal(Some("k"), &[0; 450]).unwrap().contains("segment.bytes of 500"));
+    assert!(refusal(None, b"v").unwrap().text.contains("compacted"));
+    assert!(refusal(Some("k"), &[0; 450]).unwrap().text.contains("segment.bytes of 500"));
 }

@@ -171,10 +171,10 @@ fn send(
     for event in batch.iter() {
         let outcome = match encoding.record(event) {
             Ok(record) => producer.send(record)?,
-            Err(why) => Err(why),
+            Err(why) => Err(why.into()),
         };
         if let Err(why) = outcome {
-            recorder.reject(event, &why.into());
+            recorder.reject(event, &why);
         }
     }
     producer.check()

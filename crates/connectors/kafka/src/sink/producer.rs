@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
 use rdkafka::{ClientConfig, Message};
-use tailrace_core::{Error, Result};
+use tailrace_core::{Error, ErrorKind, Reason, Result};
 
 use super::encode::Record;
 use super::limits::{Learned, Limits, OVERHEAD, far_lead};
@@ -92,20 +92,25 @@ impl Producer {
     }
 
     /// Queues a record, waiting for room. The inner error says why it can never be delivered.
-    pub fn send(&mut self, record: Record<'_>) -> Result<Result<(), String>> {
+    pub fn send(&mut self, record: Record<'_>) -> Result<Result<(), Reason>> {
         if let Some(why) = self.refusal(&record) {
             return Ok(Err(why));
         }
         let Record { topic, partition, key, value, timestamp, headers } = record;
-        let too_large =
-            |limit: &str| Ok(Err(format!("its record of {} bytes is above {limit}", value.len())));
+        let too_large = |limit: &str| {
+            Ok(Err(
+                ErrorKind::TooLarge.reason(format!("its record of {} bytes is above {limit}", value.len()))
+            ))
+        };
         if let Some(partition) =
             partition.filter(|number| self.widths.get(topic).is_none_or(|width| *number as usize >= *width))
         {
             let width = self.width(topic)?;
             self.widths.insert(topic.to_owned(), width);
             if (1..=partition as usize).contains(&width) {
-                return Ok(Err(format!("it is for partition {partition}, but its topic has only {width}")));
+                return Ok(Err(
+                    format!("it is for partition {partition}, but its topic has only {width}").into()
+                ));
             }
         }
         let mut was_empty = false;
@@ -131,7 +136,7 @@ impl Producer {
     }
 
     /// Why the record's topic would refuse it, and its whole batch with it.
-    fn refusal(&mut self, record: &Record<'_>) -> Option<String> {
+    fn refusal(&mut self, record: &Record<'_>) -> Option<Reason> {
         let ask = || Limits::ask(&self.cluster, record.topic);
         if let Some(limits) = self.limits.get_mut(record.topic)
             && limits.refusal(record).is_some()
@@ -148,7 +153,7 @@ impl Producer {
             self.leads.insert(record.topic.to_owned(), ask());
         }
         let why = "its time is further from now than the topic's message.timestamp limits allow";
-        (!self.leads.get(record.topic)?.takes_lead(lead)).then(|| why.to_owned())
+        (!self.leads.get(record.topic)?.takes_lead(lead)).then(|| why.into())
     }
 
     /// Fails if any record so far has not been delivered.

@@ -41,6 +41,7 @@ struct State {
     /// Every this many requests to the backend take effect and get no answer.
     silent_every: u64,
     requests: u64,
+    body_bytes_max: Option<usize>,
 }
 
 impl Doris {
@@ -101,6 +102,11 @@ impl Doris {
         lock(&self.state).silent_every = every;
     }
 
+    /// Refuses larger loads with 413, as a proxy in front of Doris would.
+    pub fn limit_loads(&self, bytes: usize) {
+        lock(&self.state).body_bytes_max = Some(bytes);
+    }
+
     /// Lets every open transaction time out.
     pub fn time_out(&self) {
         lock(&self.state).database.time_out();
@@ -146,6 +152,10 @@ fn serve_frontend(exchange: Exchange, state: &Mutex<State>, backend: u16) -> Res
     if exchange.header("authorization") != LOGIN {
         return exchange
             .answer(&json!({"msg": "Unauthorized", "code": 401, "data": "Access denied", "count": 0}));
+    }
+    let body_bytes = exchange.header("content-length").parse().unwrap_or(0);
+    if lock(state).body_bytes_max.is_some_and(|most| body_bytes > most) {
+        return exchange.refuse_as_too_large();
     }
     match (exchange.method.as_str(), exchange.path.as_str()) {
         ("GET", SCHEMA) => {

@@ -56,6 +56,11 @@ impl Exchange {
         self.send(&format!("307 Temporary Redirect\r\nLocation: {location}"), "")
     }
 
+    /// Answers as a proxy does to a body above its limit.
+    pub fn refuse_as_too_large(&self) -> Result<()> {
+        self.send("413 Request Entity Too Large", "")
+    }
+
     fn send(&self, head: &str, body: &str) -> Result<()> {
         let text =
             format!("HTTP/1.1 {head}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
