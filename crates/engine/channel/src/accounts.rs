@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tailrace_core::channel::{Accounts, REPLAY_SOURCE, SinkAccount, SourceRecord};
+use tailrace_core::channel::{Accounts, DeadLetterAccount, REPLAY_SOURCE, SinkAccount, SourceRecord};
 use tailrace_core::plan::ChannelKind;
 use tailrace_core::{ErrorKind, Result};
 use tailrace_disk::Disk;
 
+use crate::config::DEAD_LETTERS_DIR;
 use crate::folders::Folders;
 use crate::recovery;
 use crate::summary::{Summary, events};
@@ -33,7 +34,7 @@ impl Summary {
     }
 }
 
-/// Dead letters are numbered from zero and come back in order, so a replay's mark counts them.
+/// A replay's position is the number of dead letters that it has put back.
 pub(crate) fn replayed(record: &SourceRecord) -> u64 {
     record.streams.values().map(|stream| stream.mark).sum()
 }
@@ -41,6 +42,17 @@ pub(crate) fn replayed(record: &SourceRecord) -> u64 {
 /// The accounts of the channel in `dirs`, as its next start would find them. It locks and changes
 /// nothing, so an agent may start or run meanwhile. A channel that never ran has empty accounts.
 pub fn read_accounts(disk: &Arc<dyn Disk>, dirs: &[PathBuf], kind: ChannelKind) -> Result<Accounts> {
+    let accounts = read_patiently(disk, dirs, kind)?;
+    Ok(Accounts { dead_letters: read_dead_letter_account(disk, dirs)?, ..accounts })
+}
+
+/// The same for the dead letters of the channel in `dirs`.
+pub(crate) fn read_dead_letter_account(disk: &Arc<dyn Disk>, dirs: &[PathBuf]) -> Result<DeadLetterAccount> {
+    let store = Vec::from_iter(dirs.first().map(|dir| dir.join(DEAD_LETTERS_DIR)));
+    read_patiently(disk, &store, ChannelKind::File).map(DeadLetterAccount::of_store)
+}
+
+fn read_patiently(disk: &Arc<dyn Disk>, dirs: &[PathBuf], kind: ChannelKind) -> Result<Accounts> {
     // A running agent may delete a segment between the listing and the reading.
     let attempt = || read(disk, dirs, kind);
     attempt().or_else(|_| attempt()).or_else(|_| attempt())

@@ -4,12 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tailrace_core::ErrorKind;
+pub use tailrace_core::channel::DEAD_LETTERS_DIR;
 use tailrace_core::plan::{ChannelKind, Durability};
 
 use crate::log::WINDOW_BYTES;
 
-/// The log of a channel's dead letters, within its first folder.
-pub const DEAD_LETTERS_DIR: &str = "tailrace-dead-letters";
 /// Larger segments would only delay the return of disk space and lengthen the start.
 pub(crate) const SEGMENT_BYTES: u64 = 64 << 20;
 /// How often a memory channel syncs. With the time that a sync takes, a power cut costs at most a second.

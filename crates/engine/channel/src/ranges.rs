@@ -41,9 +41,9 @@ impl Ranges {
     /// The parts of `range` that are not in the set.
     pub fn missing_from(&self, range: Range<u64>) -> Self {
         let mut missing = Self::default();
-        missing.insert(range);
-        for present in self.iter() {
-            missing.remove(present);
+        missing.insert(range.clone());
+        for (start, end) in self.0.range(..range.end).rev().take_while(|(_, end)| **end > range.start) {
+            missing.remove(*start..*end);
         }
         missing
     }
@@ -86,6 +86,8 @@ mod tests {
             let range = start..start + rng.u64(..8);
             assert_eq!(ranges.overlaps(&range), range.clone().any(|n| model.contains(&n)));
             assert_eq!(ranges.covers(&range), range.clone().all(|n| model.contains(&n)));
+            let missing = ranges.missing_from(range.clone());
+            assert!(missing.iter().flatten().eq(range.clone().filter(|n| !model.contains(n))));
             if rng.bool() {
                 ranges.insert(range.clone());
                 model.extend(range);

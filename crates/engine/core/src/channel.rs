@@ -11,14 +11,18 @@ mod consumer;
 mod producer;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use accounts::{Accounts, Gauges, Latency, REPLAY_SOURCE, SinkAccount};
+pub use accounts::{Accounts, DeadLetterAccount, Gauges, Latency, REPLAY_SOURCE, SinkAccount};
 pub use consumer::{Consumer, Destination, Lease, OpenIntent, Proposal, Resumed, SinkRecord};
 pub use producer::{Deposit, Producer, SourceRecord, SourceUpdate, Stream, StreamUpdate, Ticket};
 
-use crate::{Counts, Host, Result};
+use crate::{Counts, Fate, Host, Result};
+
+/// The log of a channel's dead letters, within its first folder.
+pub const DEAD_LETTERS_DIR: &str = "tailrace-dead-letters";
 
 /// Holds events between sources and sinks, and the durable state of both.
 pub trait Channel: Send + Sync {
@@ -51,6 +55,16 @@ pub trait Channel: Send + Sync {
 
     /// Every count at one moment, without the sinks' state or the sources' cursors.
     fn accounts(&self) -> Accounts;
+}
+
+/// A channel that no sink takes from, whose events leave in any order and keep their numbers until then.
+pub trait Archive: Channel {
+    /// Removes those of these events that it still holds, and counts them as `fate` in the account of that name.
+    /// It does not wait for a sync.
+    fn remove(&self, numbers: &[Range<u64>], account: &str, fate: Option<Fate>) -> Result<()>;
+
+    /// Syncs, and deletes every file whose events are all removed.
+    fn reclaim(&self) -> Result<()>;
 }
 
 /// What a channel gets when it is opened.

@@ -86,6 +86,10 @@ pub enum Fate {
     Delivered,
     /// The channel had already counted them as lost or forgotten when their commit was settled.
     WrittenOff,
+    /// They were dead letters, and a person had them deleted.
+    Discarded,
+    /// They were dead letters, and a person had them moved to a file.
+    Exported,
 }
 
 impl Fate {

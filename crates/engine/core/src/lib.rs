@@ -25,7 +25,7 @@ mod text;
 mod trouble;
 pub mod varint;
 
-pub use batch::{Batch, BatchBuilder, Edit, Event, Origin};
+pub use batch::{Batch, BatchBuilder, Edit, Event, Gatherer, Origin};
 pub use count::{Count, Counts, Fate, Label, Repeat};
 pub use error::{Context, Error, ErrorKind, Fault, Reason, Result};
 pub use host::{Host, RealHost};

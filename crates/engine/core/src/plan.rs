@@ -19,7 +19,7 @@ pub use flume_counters::{FlumeCounters, Measure};
 pub use registry::{Component, Kind, Optional, Registry};
 pub use topology::{AgentPlan, ChannelNode, Group, GroupPolicy, Selector, SinkNode, SourceNode};
 
-use crate::channel::{Channel, ChannelContext, Destination};
+use crate::channel::{Archive, Channel, ChannelContext, DeadLetterAccount, Destination};
 use crate::interceptor::{Interceptor, InterceptorContext};
 use crate::settings::TimeField;
 use crate::sink::{Sink, SinkContext, Transactional};
@@ -172,9 +172,11 @@ pub struct ChannelPlan {
     /// Set if its events are kept in a broker. The local log is then only a journal.
     pub broker: Option<Broker>,
     /// Opens its dead-letter store, a channel of its own that no sink takes from.
-    pub open_dead_letters: Opener<ChannelContext, dyn Channel>,
+    pub open_dead_letters: Opener<ChannelContext, dyn Archive>,
     /// Lists its dead letters without writing or locking, so also while an agent runs.
     pub read_dead_letters: Opener<ChannelContext, dyn Iterator<Item = Result<(u64, crate::Batch)>>>,
+    /// Counts them in the same way.
+    pub count_dead_letters: Opener<ChannelContext, DeadLetterAccount>,
 }
 
 /// A memory channel's `byteCapacity`.

@@ -54,6 +54,8 @@ function channelRow(name, channel, isShared) {
   right.splice(1, 0, [channel.queued, "queued"]);
   const beside = some([
     [channel.lag_events ?? 0, "behind the topic"],
+    [channel.discarded, "discarded from the dead letters"],
+    [channel.exported, "exported from the dead letters"],
     things(channel.possible_repeats, "possible repeats", true),
     ...losses(channel.lost_in_broker),
     [channel.in_memory_only ? channel.queued : 0, "only in memory (persist = false)", true],

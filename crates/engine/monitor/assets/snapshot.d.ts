@@ -81,6 +81,8 @@ interface Channel {
   dropped: Counts;
   merged: number;
   dead_lettered: number;
+  discarded: number;
+  exported: number;
   lost: number;
   forgotten: number;
   in_memory_only: boolean;

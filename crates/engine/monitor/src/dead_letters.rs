@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tailrace_core::plan::AgentPlan;
-use tailrace_core::{Count, ErrorKind, Fate, RealHost, Result};
+use tailrace_core::{ErrorKind, RealHost, Result};
 use tailrace_runtime::dead_letters::list;
 
 use crate::Snapshot;
@@ -105,11 +105,7 @@ impl Summary {
     }
 }
 
-/// How many dead letters a channel holds, going by the ledger.
+/// How many dead letters a channel holds.
 pub(crate) fn held(snapshot: &Snapshot, channel: &str) -> u64 {
-    let sinks = snapshot.sinks.values().filter(|sink| sink.channel == channel);
-    let rejected: u64 =
-        sinks.map(|sink| sink.dead_lettered + sink.count(&Count::Results(Fate::DeadLettered))).sum();
-    let Some(channel) = snapshot.channels.get(channel) else { return rejected };
-    rejected.saturating_sub(channel.replayed) + channel.source_dead_letters
+    snapshot.channels.get(channel).map_or(0, |channel| channel.dead_letters)
 }

@@ -91,6 +91,9 @@ fn channel(plan: &AgentPlan, name: &str, accounts: &Accounts, sinks: &Sinks) -> 
         accepted: accounts.numbered.saturating_sub(accounts.replayed),
         replayed: accounts.replayed,
         queued: accounts.queued,
+        dead_letters: accounts.dead_letters.held,
+        discarded: accounts.dead_letters.total(Fate::Discarded),
+        exported: accounts.dead_letters.total(Fate::Exported),
         possible_repeats: sinks.values().map(|sink| sink.possible_repeats).sum(),
         waiting: accounts.waiting,
         capacity: node.plan.capacity,
@@ -139,7 +142,8 @@ fn source_dead_letters(channel: &str, accounts: &Accounts, readings: &Readings) 
         let replayed = records.map(|counts| counts.get(Fate::ReplayedFrom(channel.to_owned()))).max();
         held += counts.get(Fate::DeadLetteredIn(channel.to_owned())).saturating_sub(replayed.unwrap_or(0));
     }
-    held
+    let store = &accounts.dead_letters;
+    held.saturating_sub(store.of_sources.values().sum()).min(store.held)
 }
 
 /// The sinks that a channel has or has had.

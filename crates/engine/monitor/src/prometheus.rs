@@ -10,7 +10,6 @@ use prometheus_client::registry::Registry;
 use tailrace_core::channel::Latency;
 use tailrace_core::{Context, Count, Result};
 
-use crate::dead_letters::held;
 use crate::monitor::View;
 use crate::snapshot::Counts;
 
@@ -104,7 +103,9 @@ fn channels(metrics: &mut Metrics, View { snapshot, sample }: &View) {
         of.gauge("oldest_event_age_seconds", "The least age of the oldest queued event.", oldest);
         let lag = channel.lag_events.map(|lag| lag as f64);
         of.gauge("lag_events", "How far the sinks are behind the topic.", lag);
-        of.gauge("dead_letters", "Dead letters held now.", held(snapshot, name) as f64);
+        of.gauge("dead_letters", "Dead letters held now.", channel.dead_letters as f64);
+        of.counter("discarded", "Dead letters that were discarded.", channel.discarded);
+        of.counter("exported", "Dead letters that were moved to a file.", channel.exported);
         let syncs = Value::Histogram(accounts.gauges.syncs);
         of.add("fsync_seconds", "Writes to disk, each with its fsync.", syncs);
     }

@@ -207,6 +207,12 @@ pub struct Channel {
     pub dead_lettered: u64,
     /// The dead letters that it holds for sources. They were never in it, so they are beside the equation.
     pub source_dead_letters: u64,
+    /// The dead letters that it holds now, of sinks and of sources.
+    pub dead_letters: u64,
+    /// Dead letters that a person had deleted. Like the next, they are still part of some `dead_lettered`.
+    pub discarded: u64,
+    /// Dead letters that a person had moved to a file.
+    pub exported: u64,
     /// Events that damage to the disk destroyed.
     pub lost: u64,
     /// Events that were only in memory when the agent ended. Sources that can read them again do.

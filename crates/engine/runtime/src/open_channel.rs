@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tailrace_core::channel::{Channel, ChannelContext};
+use tailrace_core::channel::{Accounts, Channel, ChannelContext};
 use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelNode, Durability};
 use tailrace_core::{ErrorKind, Host, Result};
 
@@ -46,6 +46,11 @@ impl OpenChannel {
             tap: Tap::default(),
             last_stall: Mutex::default(),
         }))
+    }
+
+    /// The channel's counts, with those of its dead letters.
+    pub fn accounts(&self) -> Accounts {
+        Accounts { dead_letters: self.dead_letters.account(), ..self.channel.accounts() }
     }
 
     /// A reference that does not keep the channel's folders locked once it is closed.

@@ -1,32 +1,35 @@
-//! Taking dead letters out of their store again.
+//! Carrying out the requests to replay dead letters.
 //!
-//! Those of a sink go back into the channel. Those of a source have not passed all its interceptors, so they
+//! Those of a sink go back into a channel. Those of a source have not passed all its interceptors, so they
 //! must never go straight into a channel: a router of their own takes them through the rest of the interceptors
-//! and the selector. Each channel records the number of the last letter that it got, and the letters leave the
-//! store only once they are safe in all, so a crash neither loses nor repeats them.
+//! and the selector.
+//!
+//! A request is worked off in rounds. Each channel records how far in the request it has got, and the letters of a
+//! round leave the store only once they are safe in all, so a crash neither loses nor repeats them. The store then
+//! records where the next round begins.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tailrace_core::channel::{Channel, Lease, REPLAY_SOURCE as REPLAY, Resumed, Ticket};
+use tailrace_core::channel::{Archive, Channel, Deposit, REPLAY_SOURCE as REPLAY, StreamUpdate, Ticket};
 use tailrace_core::plan::SourceNode;
-use tailrace_core::source::{Cursor, Positions, Progress, Put};
-use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, BatchBuilder, Context, Counts, ErrorKind, Result, Tally};
+use tailrace_core::source::{Cursor, Positions, Progress, Put, StreamName};
+use tailrace_core::stored::{Encoded, Stored};
+use tailrace_core::{Batch, Result, Tally};
 
+use crate::dead_letters::request::{self, Action, Request};
 use crate::dead_letters::{
-    CAUSE_HEADER, ROUTE_LABELS, Rejecter, Unconfirmed, cursor, deposit, runtime_stream, unlabel,
+    Draft, Purpose, Route, Unconfirmed, cursor, deposit, list, lot, remove, runtime_stream,
 };
 use crate::router::Router;
 use crate::{OpenChannel, Pipeline};
 
-/// The store's own stream, for letters that go back to its end.
-const KEPT_STREAM: &str = "kept";
 /// How much is moved before waiting for it to be safe. It goes into a channel even beyond its capacity.
-const ROUND_BYTES: usize = 1 << 20;
+const ROUND_BYTES: u64 = 1 << 20;
+/// A reload or a stop waits for a turn to end.
+const ROUNDS_PER_TURN: usize = 16;
 
 /// The parts of an agent that a replay can send events through.
 pub struct Flows<'a> {
@@ -39,146 +42,137 @@ pub struct Flows<'a> {
 /// The puts that must be safe before their letters leave the store.
 type Puts = Vec<(Weak<dyn Channel>, Ticket)>;
 
-/// The number of the letter after the last that a channel got back. It is the state of the replay's cursor, whose
-/// position counts those letters for the ledger. A cursor without a state got every letter below its position.
-#[derive(Serialize, Deserialize)]
-struct NextLetter(u64);
+/// How far a channel has got in the last request that put a sink's letters into it. It is the state of the
+/// replay's cursor, whose position counts the letters of all requests for the ledger.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Place {
+    request: u64,
+    /// The events of a step have positions that count up from the number of its first letter.
+    next: u64,
+}
 
-impl Stored for NextLetter {
+impl Stored for Place {
     const NAME: &'static str = "replay position";
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
+
+    fn migrate(older: Encoded<'_>) -> Result<Self> {
+        match older.version {
+            1 => Ok(Self { request: 0, next: older.read()? }),
+            _ => Err(older.unknown()),
+        }
+    }
 }
 
 impl Flows<'_> {
-    /// Does what it can of the requested replays without waiting, and returns whether some is left.
+    /// Does what it can of the requests for dead letters without waiting, and returns whether some is left.
     pub fn replay_dead_letters(&self) -> Result<bool> {
-        let mut is_unfinished = false;
-        for channel in self.channels.values() {
-            is_unfinished |= self.replay_requested(channel)?;
+        let mut outcome = Ok(false);
+        for home in self.channels.values() {
+            // The trouble of one channel holds up no other.
+            let own = self.tend(home);
+            outcome = outcome.and_then(|is_unfinished| Ok(own? || is_unfinished));
         }
-        Ok(is_unfinished)
+        outcome
     }
 
-    fn replay_requested(&self, home: &Arc<OpenChannel>) -> Result<bool> {
-        let request = &home.dead_letters.request;
-        let shown = request.display();
-        let end = match std::fs::read_to_string(request) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-            text => text.context(|| format!("cannot read {shown}"))?,
-        };
-        // Without its line end the request is still being written.
-        let Some(end) = end.strip_suffix('\n').and_then(|end| end.parse().ok()) else { return Ok(false) };
-        let store = home.dead_letters.opened()?;
-        let mut replay = Replay { flows: self, home, store: &*store, router: None, kept: BTreeMap::new() };
-        let is_unfinished = replay.run_below(end)?;
-        for (source, count) in replay.kept {
-            tracing::warn!(
-                "{count} dead letters stay in the store: they have yet to pass the interceptors of source \
-                 \"{source}\", and there is no such source; put it back and replay them again"
-            );
-        }
-        if !is_unfinished {
-            std::fs::remove_file(request).context(|| format!("cannot remove {shown}"))?;
+    fn tend(&self, home: &Arc<OpenChannel>) -> Result<bool> {
+        let letters = &home.dead_letters;
+        letters.warn(letters.context.host.now());
+        letters.remove_requested()?;
+        adopt_request_of_first_release(home)?;
+        for request in letters.requests.pending(Purpose::Replay)? {
+            let store = letters.opened()?;
+            let mut replay = Replay { flows: self, home, store: &*store, request: &request, router: None };
+            if replay.take_turn()? {
+                return Ok(true);
+            }
+            request::delete(&request.path)?;
+            replay.forget_positions()?;
             tracing::info!("the dead letters of channel \"{}\" are replayed", home.name);
         }
-        Ok(is_unfinished)
+        Ok(false)
     }
 }
 
-/// One turn of the replay of one channel's dead letters.
+/// Rewrites a request that the first release left. It may be half done, so it keeps the positions that it had.
+fn adopt_request_of_first_release(home: &OpenChannel) -> Result<()> {
+    let (requests, host) = (&home.dead_letters.requests, &home.dead_letters.context.host);
+    let Some(end) = requests.of_first_release()? else { return Ok(()) };
+    let _lock = requests.lock()?;
+    let mut draft = Draft::new(requests)?;
+    for letters in list(&home.name, &home.node, host.clone())? {
+        let letters = letters?.part(0..end);
+        if letters.batch.is_empty() {
+            break;
+        }
+        draft.replay(&letters, &Route::back_to(&letters.by))?;
+    }
+    draft.submit_as(0)?;
+    request::delete(&requests.first_release_file)
+}
+
+/// One turn of one request.
 struct Replay<'a> {
     flows: &'a Flows<'a>,
     home: &'a Arc<OpenChannel>,
-    store: &'a dyn Channel,
+    store: &'a dyn Archive,
+    request: &'a Request,
     /// The router of the last letters from a source. The next are likely to need the same.
-    router: Option<(Rejecter, Router)>,
-    /// How many letters stay in the store, by the source that they lack.
-    kept: BTreeMap<String, usize>,
+    router: Option<(Route, Router)>,
+}
+
+/// What came of sending the letters of a step.
+enum Sent {
+    All,
+    /// A channel can store nothing for the moment.
+    NotYet,
+    /// The configuration has lost their source or channel since the request was made.
+    Nowhere,
 }
 
 impl Replay<'_> {
-    /// Returns whether some letters below `end` are left.
-    fn run_below(&mut self, end: u64) -> Result<bool> {
-        let stream = runtime_stream(&format!("replay of {:032x}", self.store.id()));
-        loop {
+    /// Returns whether some of the request is left.
+    fn take_turn(&mut self) -> Result<bool> {
+        for _ in 0..ROUNDS_PER_TURN {
             if !self.release_confirmed()? {
                 return Ok(true);
             }
-            // Look at the oldest letters, then take as many of them as their channels have.
-            let (first, oldest) = self.oldest()?;
-            let oldest = oldest.slice(0..end.saturating_sub(first) as usize);
-            if oldest.is_empty() {
-                return Ok(false);
-            }
-            let mut puts = Puts::new();
-            let mut moved = 0;
-            for letters in unlabel(first, &oldest, &ROUTE_LABELS) {
-                let count = letters.batch.len();
-                let events = letters.batch.without_headers(|name| name == CAUSE_HEADER);
-                let is_moved = match &letters.by {
-                    Rejecter::Sink(_) => self.put_back(letters.first, &events, &mut puts)?,
-                    Rejecter::Source { name, .. } => match self.router_for(&letters.by)? {
-                        Some(router) => route(router, &stream, letters.first, events, &mut puts)?,
-                        None => self.keep(name, letters.first, &oldest.slice(moved..moved + count))?,
-                    },
-                };
-                if !is_moved {
-                    // A router that still has a put in hand can take no other.
-                    self.router = None;
+            let start = cursor(&*self.store.producer(REPLAY), &self.stream()).position;
+            let mut steps = self.request.steps(start)?;
+            let request = self.request.id;
+            let mut round = Unconfirmed { request, letters: Vec::new(), offset: start, puts: Puts::new() };
+            while round.offset < start + ROUND_BYTES {
+                let Some(step) = steps.next()? else {
+                    if round.offset == start {
+                        return Ok(false);
+                    }
                     break;
+                };
+                if let Action::Replay { route, index, bodies } = &step.action {
+                    let first = step.numbers.first().map_or(0, |range| range.start);
+                    match self.send(route, first, lot::decode(index, bodies.clone())?, &mut round.puts)? {
+                        Sent::All => round.letters.extend(step.numbers),
+                        Sent::NotYet => break,
+                        Sent::Nowhere => warn_of_staying(route, step.numbers.into_iter().flatten().count()),
+                    }
+                } else {
+                    remove(self.store, &step)?;
                 }
-                moved += count;
+                round.offset = steps.offset;
             }
-            if moved == 0 {
+            if round.offset == start {
                 return Ok(true);
             }
-            let mut letters = self.lease()?;
-            while moved > 0
-                && let Some(taken) = letters.take(moved, Duration::ZERO)?
-            {
-                moved -= taken.len();
-            }
-            *self.home.dead_letters.unconfirmed.lock() = Some(Unconfirmed { letters, puts });
+            *self.home.dead_letters.unconfirmed.lock() = Some(round);
         }
+        Ok(true)
     }
 
-    /// The first number and the events of the oldest consecutive letters, which are left in the store.
-    ///
-    /// Letters that came one at a time are in a frame each. They are joined, because in a memory channel each
-    /// round waits for a sink to commit.
-    fn oldest(&self) -> Result<(u64, Batch)> {
-        let mut lease = self.lease()?;
-        let mut first = 0;
-        let mut joined = BatchBuilder::default();
-        while let Some(frame) = lease.take(usize::MAX, Duration::ZERO)? {
-            let spans = lease.checkpoint().spans;
-            // Damage can leave a gap in the numbers.
-            let [span] = &spans[..] else { break };
-            if !joined.is_empty() && joined.size() + frame.size() > ROUND_BYTES {
-                break;
-            }
-            first = span.start;
-            for event in frame.iter() {
-                joined.push_event(event);
-            }
-        }
-        Ok((first, joined.finish()))
-    }
-
-    fn lease(&self) -> Result<Box<dyn Lease>> {
-        match self.store.consumer(REPLAY).resume()? {
-            Resumed::Ready(lease) => Ok(lease),
-            Resumed::InDoubt(_) => {
-                Err(ErrorKind::Bug.fatal("the dead letters hold an intent, which no replay makes"))
-            }
-        }
-    }
-
-    /// Removes the letters that were taken last from the store. Returns false while they are not yet safe.
+    /// Removes the letters of the last round from the store. Returns false while they are not yet safe.
     fn release_confirmed(&self) -> Result<bool> {
         let mut slot = self.home.dead_letters.unconfirmed.lock();
-        let Some(unconfirmed) = &*slot else { return Ok(true) };
-        for (channel, ticket) in &unconfirmed.puts {
+        let Some(round) = &*slot else { return Ok(true) };
+        for (channel, ticket) in &round.puts {
             let Some(channel) = channel.upgrade() else {
                 // A reload has closed that channel. Its successor's mark will tell whether it has them.
                 *slot = None;
@@ -189,40 +183,73 @@ impl Replay<'_> {
                 return Ok(false);
             }
         }
-        if let Some(confirmed) = slot.take() {
-            confirmed.letters.release(Counts::default())?;
+        self.store.remove(&round.letters, REPLAY, None)?;
+        // A person may have deleted their request meanwhile.
+        if round.request == self.request.id {
+            let next = Cursor { position: round.offset, state: Vec::new() };
+            let progress = deposit(Batch::default(), &self.stream(), next);
+            self.home.dead_letters.append(&*self.store.producer(REPLAY), &progress)?;
         }
-        self.store.sync()?;
-        self.store.maintain(Duration::ZERO)?;
+        self.store.reclaim()?;
+        *slot = None;
         Ok(true)
     }
 
-    /// Puts a sink's letters, numbered from `first`, into the channel. Returns whether it has them.
-    fn put_back(&self, first: u64, events: &Batch, puts: &mut Puts) -> Result<bool> {
-        let producer = self.home.producer(REPLAY);
+    /// Sends the events of a step, the first of which has the position `next`.
+    fn send(&mut self, route: &Route, mut next: u64, batches: Vec<Batch>, puts: &mut Puts) -> Result<Sent> {
+        let stream = self.stream();
+        for events in batches {
+            let first = next;
+            next += events.len() as u64;
+            let is_sent = match route {
+                Route::Home => self.put_back(self.home, first, &events, puts)?,
+                Route::Channel(name) => match self.flows.channels.get(name.as_str()) {
+                    Some(channel) => self.put_back(channel, first, &events, puts)?,
+                    None => return Ok(Sent::Nowhere),
+                },
+                Route::Source { .. } => match self.router_for(route)? {
+                    Some(router) => route_again(router, &stream, first, events, puts)?,
+                    None => return Ok(Sent::Nowhere),
+                },
+            };
+            if !is_sent {
+                // A router that still has a put in hand can take no other.
+                self.router = None;
+                return Ok(Sent::NotYet);
+            }
+        }
+        Ok(Sent::All)
+    }
+
+    /// Puts a sink's letters, with positions from `first`, into a channel. Returns whether it has them.
+    fn put_back(&self, channel: &OpenChannel, first: u64, events: &Batch, puts: &mut Puts) -> Result<bool> {
+        let producer = channel.producer(REPLAY);
         let stream = format!("{:032x}", self.store.id());
         let Cursor { position, state } = cursor(&*producer, &stream);
-        let next = if state.is_empty() { position } else { NextLetter::from_bytes(&state)?.0 };
+        // The first release replayed every letter in order, so its position alone said how far it had got.
+        let place =
+            if state.is_empty() { Place { request: 0, next: position } } else { Place::from_bytes(&state)? };
+        let next = if place.request == self.request.id { place.next } else { 0 };
         let new = events.slice(next.saturating_sub(first) as usize..usize::MAX);
         if !new.is_empty() {
-            let state = NextLetter(first + events.len() as u64).to_bytes()?;
+            let state = Place { request: self.request.id, next: first + events.len() as u64 }.to_bytes()?;
             let cursor = Cursor { position: position + new.len() as u64, state };
             // A full store pauses the sink, which fills the channel, so room might never come.
             if producer.overfill(&deposit(new, &stream, cursor), Duration::ZERO)?.is_none() {
                 return Ok(false);
             }
         }
-        puts.push((self.home.downgrade(), producer.latest()));
+        puts.push((channel.downgrade(), producer.latest()));
         Ok(true)
     }
 
     /// The router for letters from a source, unless that source is not there.
-    fn router_for(&mut self, by: &Rejecter) -> Result<Option<&mut Router>> {
-        if self.router.as_ref().is_some_and(|(last, _)| last == by) {
+    fn router_for(&mut self, route: &Route) -> Result<Option<&mut Router>> {
+        if self.router.as_ref().is_some_and(|(last, _)| last == route) {
             return Ok(self.router.as_mut().map(|(_, router)| router));
         }
         self.router = None;
-        let Rejecter::Source { name, trail } = by else { return Ok(None) };
+        let Route::Source { name, trail } = route else { return Ok(None) };
         let Some(node) = self.flows.sources.get(name.as_str()) else { return Ok(None) };
         let open = |name: &String| self.flows.channels.get(name.as_str()).map(|channel| Arc::clone(channel));
         let Some(channels) = node.channels.iter().map(open).collect() else { return Ok(None) };
@@ -230,29 +257,49 @@ impl Replay<'_> {
         let tally = Tally::default();
         let pipeline = Pipeline::resume(node, trail, host.clone(), tally.clone())?;
         let router = Router::new(name, pipeline, channels, host, tally).for_replay_from(&self.home.name);
-        Ok(Some(&mut self.router.insert((by.clone(), router)).1))
+        Ok(Some(&mut self.router.insert((route.clone(), router)).1))
     }
 
-    /// Moves letters, with their labels, to the end of the store, so that they do not hold up those behind them.
-    fn keep(&mut self, source: &str, first: u64, labelled: &Batch) -> Result<bool> {
-        let producer = self.store.producer(REPLAY);
-        let next = cursor(&*producer, KEPT_STREAM).position;
-        let new = labelled.slice(next.saturating_sub(first) as usize..usize::MAX);
-        if new.is_empty() {
-            return Ok(true);
+    /// What the request is called among the streams of a source, and in the store.
+    fn stream(&self) -> StreamName {
+        match self.request.id {
+            0 => self.stream_prefix(),
+            id => format!("{} {id:016x}", self.stream_prefix()),
         }
-        let count = new.len();
-        let end = Cursor { position: first + labelled.len() as u64, state: Vec::new() };
-        if producer.overfill(&deposit(new, KEPT_STREAM, end), Duration::ZERO)?.is_none() {
-            return Ok(false);
+    }
+
+    fn stream_prefix(&self) -> StreamName {
+        runtime_stream(&format!("replay of {:032x}", self.store.id()))
+    }
+
+    /// Retires the streams of the store's requests, none of which is under way. What a crash or a failing disk
+    /// leaves of them goes after the next request.
+    fn forget_positions(&self) -> Result<()> {
+        let mut producers = vec![self.store.producer(REPLAY)];
+        for channel in self.flows.channels.values() {
+            producers.extend(self.flows.sources.keys().map(|source| channel.producer(source)));
         }
-        *self.kept.entry(source.to_owned()).or_default() += count;
-        Ok(true)
+        let prefix = self.stream_prefix();
+        for producer in producers {
+            let streams = producer.stored().streams.into_keys().filter(|name| name.starts_with(&prefix));
+            let mut retirement = Deposit::default();
+            retirement.update.streams = streams.map(|name| (name, StreamUpdate::Retire)).collect();
+            if !retirement.update.streams.is_empty() {
+                producer.overfill(&retirement, Duration::ZERO)?;
+            }
+        }
+        Ok(())
     }
 }
 
 /// Sends a source's letters through its interceptors and selector. Returns whether its channels have them.
-fn route(router: &mut Router, stream: &str, first: u64, events: Batch, puts: &mut Puts) -> Result<bool> {
+fn route_again(
+    router: &mut Router,
+    stream: &str,
+    first: u64,
+    events: Batch,
+    puts: &mut Puts,
+) -> Result<bool> {
     let at = |position| Cursor { position, state: Vec::new() };
     let end = at(first + events.len() as u64);
     router.offer(Put {
@@ -265,4 +312,20 @@ fn route(router: &mut Router, stream: &str, first: u64, events: Batch, puts: &mu
     }
     puts.extend(router.tickets().map(|(channel, ticket)| (channel.downgrade(), ticket)));
     Ok(true)
+}
+
+fn warn_of_staying(route: &Route, letters: usize) {
+    let (missing, flag) = match route {
+        Route::Source { name, .. } => (format!("source \"{name}\""), "--to-source"),
+        Route::Channel(name) => (format!("channel \"{name}\""), "--to-sink"),
+        Route::Home => return,
+    };
+    tracing::warn!(
+        "{letters} dead letters stay in the store, since there is no {missing}; replay them again with {flag}"
+    );
+}
+
+#[test]
+fn version_1_is_read() {
+    assert_eq!(Place::from_bytes(b"\x01\xac\x02"), Ok(Place { request: 0, next: 300 }));
 }

@@ -1,4 +1,4 @@
-//! The events that a source's interceptor rejects, through crashes and power cuts.
+//! Dead letters on their way into the store and out of it, through crashes and power cuts.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,15 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_channel::Config;
-use tailrace_core::channel::Resumed;
+use tailrace_core::channel::{ChannelContext, Proposal, Resumed};
 use tailrace_core::interceptor::{Failure, Interceptor, Reject};
 use tailrace_core::plan::{
     ChannelKind, ChannelNode, Input, InterceptorPlan, Selector, SourceNode, SourcePlan,
 };
 use tailrace_core::source::{Cursor, Poll, Positions, Progress, Put, Source};
 use tailrace_core::testing::SimHost;
-use tailrace_core::{Batch, Counts, ErrorKind, Fate, Result, Tally};
+use tailrace_core::{Batch, BatchBuilder, Counts, ErrorKind, Fate, Result, Tally};
 use tailrace_disk::{Fault, SimDisk};
+use tailrace_runtime::dead_letters::{DeadLetters, Draft, Removal, Requests, Route, Store};
 use tailrace_runtime::{Flows, Mode, OpenChannel, SourceDriver, Step, dead_letters};
 
 const EVENTS: u64 = 40;
@@ -154,7 +155,28 @@ impl World {
     }
 
     fn replay(&mut self, source: Option<&SourceNode>) {
-        dead_letters::request_replay("a", &self.channels["a"], self.host.clone()).unwrap();
+        self.request(|draft, letter| draft.replay(letter, &Route::back_to(&letter.by)));
+        self.carry_out(source);
+    }
+
+    /// The dead letters of channel `a`, one by one.
+    fn letters(&self) -> Vec<DeadLetters> {
+        let runs =
+            dead_letters::list("a", &self.channels["a"], self.host.clone()).unwrap().map(Result::unwrap);
+        runs.flat_map(|run| run.numbers().map(move |number| run.part(number..number + 1))).collect()
+    }
+
+    fn request(&self, decide: impl Fn(&mut Draft, &DeadLetters) -> Result<()>) {
+        let requests = Requests::of(&self.channels["a"]);
+        let _lock = requests.lock().unwrap();
+        let (claims, mut draft) = (requests.claims().unwrap(), Draft::new(&requests).unwrap());
+        for letter in self.letters().iter().filter(|letter| !claims.has(letter.first)) {
+            decide(&mut draft, letter).unwrap();
+        }
+        draft.submit(&*self.host).unwrap();
+    }
+
+    fn carry_out(&mut self, source: Option<&SourceNode>) {
         self.through_crashes(|world, channels| {
             let flows = Flows {
                 sources: source.map(|node| ("src", node)).into_iter().collect(),
@@ -224,7 +246,7 @@ fn a_replay_into_a_memory_channel_does_not_wait_for_a_sink_after_each_lot() {
     let world = World::with(1, folder.path(), &["a"], |_, config| config.kind = ChannelKind::Memory);
     let channels = world.open().unwrap();
     world.read_what_fits(&world.source(1), &channels);
-    dead_letters::request_replay("a", &world.channels["a"], world.host.clone()).unwrap();
+    world.request(|draft, letter| draft.replay(letter, &Route::back_to(&letter.by)));
 
     let mended = world.source(EVENTS);
     let flows = Flows { sources: [("src", &mended)].into(), channels: [("a", &channels[0])].into() };
@@ -249,4 +271,119 @@ fn no_channel_gets_past_a_rejected_event_while_the_one_with_the_dead_letters_is_
     let [b, a] = [0, 1].map(|index| channels[index].producer("src").stored().streams["numbers"].mark);
     assert!(a < EVENTS);
     assert_eq!(b, a);
+}
+
+fn number_in(letter: &DeadLetters) -> u64 {
+    str::from_utf8(letter.batch.get(0).unwrap().body()).unwrap().parse().unwrap()
+}
+
+fn queued(channel: &OpenChannel) -> Vec<String> {
+    let Ok(Resumed::Ready(mut lease)) = channel.consumer("reader").resume() else { panic!("no lease") };
+    let mut bodies = Vec::new();
+    while let Some(batch) = lease.take(usize::MAX, Duration::ZERO).unwrap() {
+        bodies.extend(batch.iter().map(|event| String::from_utf8(event.body().to_vec()).unwrap()));
+    }
+    bodies
+}
+
+#[test]
+fn chosen_letters_leave_once_in_any_order_and_the_rest_keep_their_numbers() {
+    let folder = tempfile::tempdir().unwrap();
+    for seed in 0..40 {
+        let mut world = World::new(seed, folder.path(), &["a", "b"]);
+        let (broken, mended) = (world.source(1), world.source(EVENTS));
+        world.read(&broken);
+        // Each request comes back to letters that are older than the last one's.
+        for remainder in (1..8).rev() {
+            world.request(|draft, letter| match remainder {
+                _ if number_in(letter) % 8 != remainder => Ok(()),
+                7 | 6 => draft.replay(letter, &Route::back_to(&letter.by)),
+                5 | 4 => draft.replay(letter, &Route::Home),
+                3 => draft.replay(letter, &Route::Channel("b".into())),
+                2 => draft.remove(letter, Removal::Export),
+                _ => draft.remove(letter, Removal::Discard),
+            });
+        }
+        // This finds only those that no request has.
+        world.request(|_, letter| {
+            assert!(number_in(letter).is_multiple_of(8));
+            Ok(())
+        });
+        world.carry_out(Some(&mended));
+
+        let left: Vec<_> = world.letters().iter().map(|letter| (letter.first, number_in(letter))).collect();
+        assert_eq!(left, [0, 8, 16, 24, 32].map(|number| (number, number)), "seed {seed}");
+        let channels = world.open().unwrap();
+        let texts = |remainders: &[(u64, &str)]| -> Vec<String> {
+            remainders
+                .iter()
+                .flat_map(|&(first, end)| (first..EVENTS).step_by(8).map(move |n| format!("{n}{end}")))
+                .collect()
+        };
+        assert_eq!(queued(&channels[0]), texts(&[(7, "*"), (6, "*"), (5, ""), (4, "")]), "seed {seed}");
+        assert_eq!(queued(&channels[1]), texts(&[(7, "*"), (6, "*"), (3, "")]), "seed {seed}");
+        let (a, b) = (channels[0].accounts(), channels[1].accounts());
+        let store = &a.dead_letters;
+        let removed = (store.total(Fate::Discarded), store.total(Fate::Exported));
+        assert_eq!((store.held, removed, a.replayed, b.replayed), (5, (5, 5), 10, 5), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_replay_that_the_first_release_asked_for_is_carried_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut world = World::new(1, folder.path(), &["a"]);
+    let (broken, mended) = (world.source(3), world.source(EVENTS + 1));
+    world.read(&broken);
+    std::fs::write(folder.path().join("a/tailrace.replay-request"), "13\n").unwrap();
+    world.carry_out(Some(&mended));
+    // The last came after the request, and zero is rejected again.
+    assert_eq!(world.letters().iter().map(number_in).collect::<Vec<_>>(), [39, 0]);
+    assert_eq!(queued(&world.open().unwrap()[0]).len(), 38);
+}
+
+/// A proposal as the first release stored it: one batch, in which each event has a copy of every header.
+fn rejecting(events: u64, header_bytes: usize) -> Proposal {
+    let (mut letters, header) = (BatchBuilder::default(), "x".repeat(header_bytes));
+    for number in 0..events {
+        letters.push(number.to_string().as_bytes());
+        letters.header("long", &header);
+    }
+    Proposal { dead_letters: Some(letters.finish().to_parts().unwrap()), ..Proposal::default() }
+}
+
+impl World {
+    fn store(&self) -> Store {
+        let (node, host) = (&self.channels["a"], self.host.clone());
+        Store::new(node, ChannelContext { name: "a".into(), default_dir: node.default_dir.clone(), host })
+    }
+}
+
+#[test]
+fn a_lot_of_several_frames_and_above_the_capacity_is_stored_once() {
+    let folder = tempfile::tempdir().unwrap();
+    // Two of these frames fill a segment.
+    let (small, large) = (rejecting(1, 1), rejecting(4, 2 << 20));
+    for seed in 0..8 {
+        let mut world = World::with(seed, folder.path(), &["a"], |_, config| config.dead_letter_capacity = 2);
+        world.store().keep(7, "sink", 1, &small).unwrap();
+        world.through_crashes(|world, _| world.store().keep(7, "sink", 2, &large));
+        assert_eq!(world.letters().iter().map(number_in).collect::<Vec<_>>(), [0, 0, 1, 2, 3], "seed {seed}");
+
+        let full = world.store().keep(7, "sink", 3, &small).unwrap_err();
+        assert_eq!(full.kind(), ErrorKind::DeadLettersFull);
+    }
+}
+
+#[test]
+fn a_lot_of_the_first_release_that_no_frame_could_hold_is_stored() {
+    let folder = tempfile::tempdir().unwrap();
+    let node =
+        Config::file(vec![folder.path().into()]).plan(Arc::new(tailrace_disk::OsDisk), 100, Duration::ZERO);
+    let mut world = World::new(1, folder.path(), &["a"]);
+    world.channels.get_mut("a").unwrap().plan = node;
+    let events = (Batch::MAX_BYTES >> 20) as u64 + 1;
+    world.store().keep(7, "sink", 1, &rejecting(events, 1 << 20)).unwrap();
+    let runs = dead_letters::list("a", &world.channels["a"], world.host.clone()).unwrap();
+    assert!(runs.map(|run| number_in(&run.unwrap())).eq(0..events));
 }

@@ -107,6 +107,9 @@ impl Page {
             "in memory when the agent ended: lost, unless their source reads them again",
         );
         self.imbalance(channel.imbalance);
+        self.some(' ', channel.dead_letters, "dead letters held");
+        self.some(' ', channel.discarded, "dead letters discarded");
+        self.some(' ', channel.exported, "dead letters exported");
         self.some('!', channel.possible_repeats, "possibly delivered twice");
         self.others(&channel.counts, &channel.lost_in_broker);
         if channel.in_memory_only {

@@ -188,7 +188,7 @@ fn a_full_dead_letter_store_pauses_the_source_until_a_replay() -> Result<()> {
     agent.write("mask.vrl", MASK)?;
     agent.write("in/app.log", "1111 a\n")?;
     let mut running = agent.start()?;
-    running.wait_for_log("became dead letters")?;
+    running.wait_for_log("became a dead letter")?;
     agent.append("in/app.log", "2222 b\n")?;
     running.wait_for_log("is full, so the source pauses")?;
     assert_eq!(dead_letters(&agent, "show")?.len(), 1);

@@ -3,6 +3,7 @@
 mod channel_tools;
 mod check;
 mod commands;
+mod dead_letters;
 mod diagnosis;
 #[cfg(feature = "doris")]
 mod doris;

@@ -110,7 +110,7 @@ fn through_kills(agent: &Agent, feed: impl Fn(&Agent, Range<u64>) -> Result<()>)
 fn fill_dead_letters(agent: &Agent) -> Result<(Process, u64)> {
     let mut running = agent.start()?;
     feed(agent, 0..10)?;
-    running.wait_for_log("became dead letters")?;
+    running.wait_for_log("dead-letters list")?;
     feed(agent, 10..20)?;
     running.wait_for_log("is full, so the sink pauses")?;
     Ok((running, 20))

@@ -1,5 +1,6 @@
 //! The channel contract over a local log.
 
+mod archive;
 mod byte_capacity;
 mod consumer;
 mod meter;

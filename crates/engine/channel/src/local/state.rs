@@ -328,11 +328,16 @@ impl State {
 
     /// Starts a new segment if that lets the current one, of at least `bytes`, be deleted.
     pub fn roll_if_spent(&mut self, bytes: u64) -> Result<()> {
-        let events = self.active_first_event..self.summary.next_event;
-        if !events.is_empty() && self.summary.done.covers(&events) && self.active_holds(bytes) {
+        if self.is_active_spent() && self.active_holds(bytes) {
             self.roll()?;
         }
         Ok(())
+    }
+
+    /// Whether the current segment has events, and all of them are done.
+    pub fn is_active_spent(&self) -> bool {
+        let events = self.active_first_event..self.summary.next_event;
+        !events.is_empty() && self.summary.done.covers(&events)
     }
 
     fn active_holds(&self, bytes: u64) -> bool {
@@ -346,7 +351,7 @@ impl State {
         if is_crowded || self.active_holds(self.config.segment_bytes) { self.roll() } else { Ok(()) }
     }
 
-    fn roll(&mut self) -> Result<()> {
+    pub fn roll(&mut self) -> Result<()> {
         let (current, next_event) = (self.log.appended.segment, self.summary.next_event);
         let dirs = if self.roomy_dirs.is_empty() { &self.config.dirs } else { &self.roomy_dirs };
         let dir = dirs.iter().cycle().nth(current as usize % dirs.len().max(1));

@@ -82,10 +82,17 @@ impl Batch {
         self.with_events(Events { data: self.events.data.clone(), slots: self.slots().to_vec(), own })
     }
 
+    /// Makes the events' ids start with this text.
+    #[must_use]
+    pub fn with_id_prefix(mut self, id_prefix: &str) -> Self {
+        Arc::make_mut(&mut self.shared).origin.id_prefix = id_prefix.to_owned();
+        self
+    }
+
     /// Gives the events ids that count up from `first`.
     #[must_use]
     pub fn numbered(mut self, id_prefix: &str, first: u64) -> Self {
-        Arc::make_mut(&mut self.shared).origin.id_prefix = id_prefix.to_owned();
+        self = self.with_id_prefix(id_prefix);
         let slots = &mut Arc::make_mut(&mut self.events).slots[self.range.clone()];
         slots.iter_mut().zip(first..).for_each(|(slot, offset)| slot.offset = offset);
         self
@@ -143,7 +150,7 @@ pub(super) fn pack(data: &[u8], slots: &mut [Slot], capacity: usize) -> Vec<u8> 
     packed
 }
 
-fn append(data: &mut Vec<u8>, body: &[u8], offset: u64) -> Slot {
+pub(super) fn append(data: &mut Vec<u8>, body: &[u8], offset: u64) -> Slot {
     let slot = Slot { start: data.len() as u32, len: body.len() as u32, offset };
     data.extend_from_slice(body);
     data.push(b'\n');

@@ -6,6 +6,7 @@
 mod builder;
 mod codec;
 mod edit;
+mod gather;
 mod headers;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 pub use builder::BatchBuilder;
 use bytes::Bytes;
 pub use edit::Edit;
+pub use gather::Gatherer;
 use headers::OwnHeaders;
 use serde::{Deserialize, Serialize};
 
@@ -41,7 +43,7 @@ pub struct Origin {
     pub id_header: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Shared {
     headers: Vec<(String, String)>,
     origin: Origin,

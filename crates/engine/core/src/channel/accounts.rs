@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Counts;
+use crate::{Counts, Fate};
 
 /// The source name under which dead letters are put back. No configured name has a dot.
 pub const REPLAY_SOURCE: &str = "tailrace.replay";
@@ -34,6 +34,38 @@ pub struct Accounts {
     pub counts: Counts,
     /// What is measured and not stored.
     pub gauges: Gauges,
+    /// Its dead letters. They are in a log of their own, so a [`Channel`](super::Channel) leaves this empty.
+    pub dead_letters: DeadLetterAccount,
+}
+
+/// What a channel's dead-letter store holds, and what has left it other than by a replay.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct DeadLetterAccount {
+    /// How many it holds.
+    pub held: u64,
+    /// The fates of those that sinks had rejected.
+    pub of_sinks: Counts,
+    /// The fates of those that sources had rejected.
+    pub of_sources: Counts,
+}
+
+impl DeadLetterAccount {
+    /// The store's account for [`Self::of_sinks`].
+    pub const SINKS: &str = "tailrace.sinks";
+    /// The store's account for [`Self::of_sources`].
+    pub const SOURCES: &str = "tailrace.sources";
+
+    /// Reads it from the store's own accounts.
+    pub fn of_store(mut store: Accounts) -> Self {
+        let mut counts = |name| store.sinks.remove(name).unwrap_or_default().counts;
+        let (of_sinks, of_sources) = (counts(Self::SINKS), counts(Self::SOURCES));
+        Self { held: store.queued, of_sinks, of_sources }
+    }
+
+    /// How many have met this fate.
+    pub fn total(&self, fate: Fate) -> u64 {
+        self.of_sinks.get(fate.clone()) + self.of_sources.get(fate)
+    }
 }
 
 /// One sink's part of [`Accounts`].

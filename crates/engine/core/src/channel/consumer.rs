@@ -143,7 +143,7 @@ pub struct Proposal {
     pub prepared: Prepared,
     /// Increases to the sink's counts.
     pub counts: Counts,
-    /// The events that the sink rejected, as the index and bodies of an encoded [`Batch`].
+    /// The events that the sink rejected, as an index and bodies that only the runtime reads.
     pub dead_letters: Option<(Vec<u8>, bytes::Bytes)>,
 }
 

@@ -41,7 +41,7 @@ impl<'de> Deserialize<'de> for Count {
 
 fn fate(name: &str) -> Option<Fate> {
     use Fate::*;
-    let fixed = [Read, Accepted, RoutedElsewhere, DeadLettered, Delivered, WrittenOff];
+    let fixed = [Read, Accepted, RoutedElsewhere, DeadLettered, Delivered, WrittenOff, Discarded, Exported];
     // `Dropped` comes last, since two others start as it does.
     let labelled: [fn(String) -> Fate; 7] =
         [ReplayedFrom, AddedBy, SkippedOptional, DeadLetteredIn, DroppedBy, MergedBy, |rule| {

@@ -93,6 +93,11 @@ pub struct ChannelNode {
 }
 
 impl ChannelNode {
+    /// The folder of its dead letters, which is made when the first arrives.
+    pub fn dead_letters_dir(&self) -> PathBuf {
+        self.dir().join(crate::channel::DEAD_LETTERS_DIR)
+    }
+
     /// The channel's first folder, which also holds its dead letters.
     pub fn dir(&self) -> &Path {
         self.plan.data_dirs.first().unwrap_or(&self.default_dir)

@@ -14,6 +14,7 @@ use tailrace_core::source::{Cursor, StreamName};
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, ErrorKind, Result};
 
+use super::lot;
 use super::store::{IfFull, Store, cursor, deposit};
 
 /// Starts the names of the streams that the runtime keeps among a source's own.
@@ -37,7 +38,7 @@ pub(crate) fn empty_outboxes(channel: &dyn Channel, store: &Store) -> Result<()>
     Ok(())
 }
 
-/// An encoded [`Batch`].
+/// An encoded [`lot`].
 #[derive(Serialize, Deserialize)]
 struct Contents {
     index: Vec<u8>,
@@ -70,13 +71,13 @@ impl Outbox {
         channel: &dyn Channel,
         store: &Store,
         record: &SourceRecord,
-        events: &Batch,
+        events: &[Batch],
     ) -> Result<(StreamName, StreamUpdate)> {
         // The store can be ahead of a channel that was damaged, or that keeps its events off the disk.
         let stored =
             cursor(&*store.opened()?.producer(&self.source), &self.stream_in_store(channel)).position;
         let last = record.streams.get(&self.stream).map_or(0, |stream| stream.mark).max(stored);
-        let (index, bodies) = events.to_parts()?;
+        let (index, bodies) = lot::encode(events)?;
         let state = Contents { index, bodies }.to_bytes()?;
         Ok((self.stream.clone(), StreamUpdate::Cursor(Cursor { position: last + 1, state })))
     }
@@ -91,9 +92,9 @@ impl Outbox {
         let Contents { index, bodies } = Contents::from_bytes(state)?;
         // Were the frame lost in a power cut, the source would read these events and reject them again.
         channel.sync()?;
-        let events = Batch::decode(&index, bodies)?;
+        let events = lot::decode(&index, bodies)?;
         // The router has checked for room before it filled the outbox.
-        store.put(&self.source, &self.stream_in_store(channel), *position, events, IfFull::Overfill)?;
+        store.put(&self.source, &self.stream_in_store(channel), *position, &events, IfFull::Overfill)?;
 
         let emptied =
             deposit(Batch::default(), &self.stream, Cursor { position: *position, state: Vec::new() });

@@ -59,7 +59,7 @@ struct Piece {
     /// How many events it had before the interceptors.
     events: usize,
     /// The events that interceptors rejected, until they are added to the holder's parcel.
-    rejected: Batch,
+    rejected: Vec<Batch>,
     /// When the first parcel was first tried.
     waiting_since: Option<Duration>,
 }

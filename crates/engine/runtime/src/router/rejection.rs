@@ -1,6 +1,6 @@
 //! What the router does with the events that its interceptors reject.
 
-use tailrace_core::{Batch, BatchBuilder, Count, Counts, Event, Fate, Result};
+use tailrace_core::{Batch, Counts, Fate, Gatherer, Result};
 
 use super::Router;
 use super::cut::InHand;
@@ -10,21 +10,11 @@ impl Router {
     /// Runs the interceptors on a piece, counts what they do, and keeps what they reject with the piece.
     /// `is_repeat` says which targets already have it.
     pub(super) fn intercept(&mut self, batch: Batch, counts: &mut Counts, is_repeat: &[bool]) -> Batch {
-        let mut rejected = BatchBuilder::default();
-        let mut oversized = 0;
+        let mut rejected = Gatherer::default();
         let kept = self.pipeline.intercept(batch, counts, &mut |event, failure, trail| {
-            // Each carries its labels and all its headers, so they can take more room than the piece did.
-            if rejected.size() + labelled_size(event) > Batch::MAX_BYTES {
-                oversized += 1;
-            } else {
-                let by = Rejecter::Source { name: self.source.clone(), trail: trail.to_owned() };
-                by.label(event, failure, self.host.unix_millis(), &mut rejected);
-            }
+            let by = Rejecter::Source { name: self.source.clone(), trail: trail.to_owned() };
+            by.label(event, failure, self.host.unix_millis(), &mut rejected);
         });
-        if oversized > 0 {
-            counts.add(Count::OVERSIZED, oversized as u64);
-            self.report_oversized(oversized);
-        }
         if !rejected.is_empty()
             && let Some(holder) = self.targets.get(self.holder)
         {
@@ -45,7 +35,7 @@ impl Router {
         }
         let holder = &self.targets[self.holder];
         if !holder.may_overfill
-            && let Err(full) = holder.channel.dead_letters.check_room(&self.source, &self.piece.rejected)
+            && let Err(full) = holder.channel.dead_letters.check_room("source")
         {
             if let Some(InHand { put, .. }) = &self.in_hand
                 && put.refusable_since.is_some()
@@ -61,16 +51,8 @@ impl Router {
         if let Some(parcel) = self.piece.parcels.iter_mut().find(|parcel| parcel.target == self.holder) {
             parcel.streams.push(update);
         }
-        self.tally.add(Fate::DeadLetteredIn(channel.name.clone()), self.piece.rejected.len() as u64);
-        self.piece.rejected = Batch::default();
+        let events: usize = self.piece.rejected.drain(..).map(|batch| batch.len()).sum();
+        self.tally.add(Fate::DeadLetteredIn(channel.name.clone()), events as u64);
         Ok(())
     }
-}
-
-/// At least the room that an event takes as a dead letter.
-fn labelled_size(event: Event<'_>) -> usize {
-    const LABELS_BYTES: usize = 64 << 10;
-    const HEADER_OVERHEAD_BYTES: usize = 32;
-    let headers = event.headers().map(|(name, value)| name.len() + value.len() + HEADER_OVERHEAD_BYTES);
-    event.body().len() + headers.sum::<usize>() + LABELS_BYTES
 }

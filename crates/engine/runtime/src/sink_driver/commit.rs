@@ -18,6 +18,7 @@ use super::SinkDriver;
 use super::chain::{self, Chain};
 use super::recorder::SinkRecorder;
 use crate::Mode;
+use crate::dead_letters::lot;
 
 /// One instance of a sink, with everything that a failure of it discards.
 pub(super) struct Session {
@@ -86,7 +87,7 @@ impl SinkDriver {
 
         let rejected = std::mem::take(&mut session.recorder.rejected);
         let counts = self.counter.of_checkpoint(session.chain.take_counts(), rejected.len() as u64);
-        let dead_letters = if rejected.is_empty() { None } else { Some(rejected.finish().to_parts()?) };
+        let dead_letters = if rejected.is_empty() { None } else { Some(lot::encode(&rejected.finish())?) };
         let proposal = Proposal { prepared, counts, dead_letters };
 
         let has_taken = session.taken_since.take().is_some();

@@ -3,7 +3,7 @@
 use tailrace_core::channel::{Consumer, Destination};
 use tailrace_core::interceptor::Failure;
 use tailrace_core::sink::{Changes, Recorder, SinkContext};
-use tailrace_core::{BatchBuilder, Event, Reason, Result};
+use tailrace_core::{Event, Gatherer, Reason, Result};
 
 use super::resume;
 use crate::dead_letters::Rejecter;
@@ -17,12 +17,12 @@ pub struct SinkRecorder {
     destination: Destination,
     context: SinkContext,
     /// The dead letters of the current checkpoint.
-    pub rejected: BatchBuilder,
+    pub rejected: Gatherer,
 }
 
 impl SinkRecorder {
     pub fn new(consumer: Box<dyn Consumer>, destination: Destination, context: SinkContext) -> Self {
-        Self { consumer, destination, context, rejected: BatchBuilder::default() }
+        Self { consumer, destination, context, rejected: Gatherer::default() }
     }
 
     /// Makes a dead letter of an event. `trail` is the event's, unless it was the sink that rejected it.

@@ -13,7 +13,7 @@ use crate::trail;
 /// It starts with the channel's incarnation, which a client cannot know and so cannot forge. Then comes a colon
 /// and the event's [`trail`], or a slash if the sink rejected it. Stored dead letters may also have
 /// `/INDEX/NAME`, which names the interceptor that rejected them.
-pub const HEADER: &str = "tailrace.resumeAt";
+pub const HEADER: &str = crate::dead_letters::RESUME_HEADER;
 
 /// The header of an event that an interceptor rejects after `trail`, or without one the sink.
 pub fn header(channel_id: u128, trail: Option<&str>) -> String {
