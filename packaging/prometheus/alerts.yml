@@ -52,6 +52,19 @@ groups:
         annotations:
           summary: "Channel {{ $labels.channel }} on {{ $labels.instance }} is full, or will be within an hour."
 
+      - alert: TailraceStopped
+        expr: tailrace_stopped_components > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "A source, channel or sink on {{ $labels.instance }} has stopped and needs a person."
+
+      - alert: TailraceHeldUp
+        expr: tailrace_diagnosis{condition=~"silent_destination|waiting_to_start|refused_clients"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.component }} on {{ $labels.instance }}: {{ $labels.condition }}."
+
       - alert: TailraceSinkFailing
         expr: tailrace_sink_failing == 1
         for: 5m

@@ -24,10 +24,13 @@ tests:
       - { series: 'tailrace_source_dead_lettered_total{instance="good",source="r"}', values: 3+0x120 }
       - { series: 'tailrace_source_dead_lettered_total{instance="bad",source="r"}', values: 0+0x9 0+1x110 }
       - { series: 'tailrace_diagnosis{instance="bad",condition="slow_disk",component="c"}', values: _x10 1+0x110 }
+      - { series: 'tailrace_diagnosis{instance="bad",condition="silent_destination",component="k"}', values: _x10 1+0x110 }
+      - { series: 'tailrace_stopped_components{instance="good"}', values: 0+0x120 }
+      - { series: 'tailrace_stopped_components{instance="bad"}', values: 0+0x9 1+0x110 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 50m
-        exp_samples: [{ labels: '{instance="bad"}', value: 11 }]
+        exp_samples: [{ labels: '{instance="bad"}', value: 13 }]
       - expr: ALERTS
         eval_time: 9m
         exp_samples: []

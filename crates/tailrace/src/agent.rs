@@ -4,6 +4,7 @@
 mod embedded;
 mod java_only;
 mod monitoring;
+mod signals;
 mod systemd;
 
 use std::io::Write;
@@ -14,14 +15,15 @@ use anyhow::{Context, Result};
 #[cfg(feature = "iceberg")]
 pub use embedded::{Embedded, embed};
 use java_only::JavaOnly;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+pub use signals::HangUpsIgnored;
+use signals::Wake;
 use tailrace_config::{Purpose, Request};
 use tailrace_core::plan::AgentPlan;
 use tailrace_core::settings::Severity;
 use tailrace_core::{ErrorKind, RealHost};
 use tailrace_monitor::Monitor;
 use tailrace_monitor::snapshot::State;
-use tailrace_runtime::{Agent, Options};
+use tailrace_runtime::{Agent, Options, StopRequest};
 use tracing::{error, info, warn};
 
 use crate::logging;
@@ -61,7 +63,8 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     let mut request = args.config.request(jvm_options, Purpose::Run)?;
     args.java.warn_of_the_rest(&request.environment);
     let (wake, wakes) = mpsc::channel();
-    forward_signals(wake.clone()).context("cannot handle signals")?;
+    let stop = StopRequest::default();
+    signals::forward(wake.clone(), stop.clone()).context("cannot handle signals")?;
     let watch = (!args.no_reload_conf && args.poll_interval > 0).then(|| {
         let files = [&request.files[..], &request.class_maps].concat();
         Watch::new(files, Duration::from_secs(args.poll_interval.into()))
@@ -80,6 +83,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
         host: Arc::new(RealHost::default()),
         until_idle: args.until_idle,
         abandon: args.abandon.clone(),
+        stop: stop.clone(),
         on_end: Arc::new(move || drop(wake.send(Wake::Stop))),
     };
     let monitor = Monitor::start(plan.clone(), logging::mask)?;
@@ -90,7 +94,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     let progress = args.until_idle.then(Progress::on_terminal).flatten();
     let mut chores = Chores { watch, server, progress, waiting: args.until_idle.then(Waiting::default) };
     while let Wake::Reload = chores.run_until_woken(&wakes, &agent, &monitor) {
-        reload(&agent, &monitor, &request);
+        reload(&agent, &monitor, &request, &stop);
     }
 
     systemd::stopping();
@@ -109,12 +113,6 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     outcome?;
     info!("agent \"{name}\" stopped");
     Ok(())
-}
-
-/// Why the main thread wakes.
-enum Wake {
-    Reload,
-    Stop,
 }
 
 /// What the main thread looks after while the agent runs.
@@ -163,14 +161,21 @@ fn start(plan: AgentPlan, options: Options, monitor: &Arc<Monitor>) -> Result<Ag
     Ok(agent)
 }
 
-fn reload(agent: &Agent, monitor: &Arc<Monitor>, request: &Request) {
+fn reload(agent: &Agent, monitor: &Arc<Monitor>, request: &Request, stop: &StopRequest) {
     systemd::reloading();
+    // A config filter or a disk may hang, and a stop must not wait for that.
+    let request = request.clone();
+    let loaded = match signals::unless_stopped(stop, move || prepare(&request).and_then(attach)) {
+        Ok(Some(loaded)) => loaded,
+        Ok(None) => return,
+        Err(cause) => Err(cause).context("cannot load the configuration"),
+    };
     let apply = |plan: AgentPlan| {
         monitor.set_state(State::Reloading);
         agent.reload(plan.clone())?;
         Ok(plan)
     };
-    match prepare(request).and_then(attach).and_then(apply) {
+    match loaded.and_then(apply) {
         Ok(plan) => {
             monitor.run(plan);
             info!("configuration reloaded");
@@ -202,23 +207,4 @@ fn prepare(request: &Request) -> Result<AgentPlan> {
 fn attach(mut plan: AgentPlan) -> Result<AgentPlan> {
     tailrace_flume_import::attach(&mut plan)?;
     Ok(plan)
-}
-
-fn forward_signals(wake: mpsc::Sender<Wake>) -> std::io::Result<()> {
-    let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGTERM])?;
-    std::thread::Builder::new().name("signals".into()).spawn(move || {
-        let mut stopping = false;
-        for signal in &mut signals {
-            if signal == SIGHUP {
-                drop(wake.send(Wake::Reload));
-            } else if std::mem::replace(&mut stopping, true) {
-                // To the channels this is a crash, which they are built to survive.
-                signal_hook::low_level::exit(128 + signal);
-            } else {
-                drop(wake.send(Wake::Stop));
-                info!("stopping: committing and closing; a second signal exits at once");
-            }
-        }
-    })?;
-    Ok(())
 }

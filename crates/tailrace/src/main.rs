@@ -83,8 +83,13 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // First of all, since a service manager may ask an agent to reload as soon as it has a process id.
+    let hang_ups = agent::HangUpsIgnored::begin();
     let (arguments, jvm_options) = options::split(std::env::args_os());
     let cli = Cli::parse_from(arguments);
+    if !matches!(cli.command, Command::Agent(_)) {
+        hang_ups.end();
+    }
     logging::start(&cli.logging);
     match run(cli.command, &jvm_options) {
         Ok(code) => code,

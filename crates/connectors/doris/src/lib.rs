@@ -47,7 +47,7 @@ struct Config {
     batch_bytes: usize,
     options: HeaderMap,
     allows_plain_redirect: bool,
-    /// What to assume of a transaction that Doris no longer knows. `None` stops the agent.
+    /// What to assume of a transaction that Doris no longer knows. `None` stops the sink.
     if_forgotten: Option<Outcome>,
 }
 

@@ -10,7 +10,7 @@
 //! 2. If a table can no longer take its part and no table has the checkpoint yet, it withdraws the checkpoint from
 //!    all of them. The events are then taken again.
 //! 3. If a table can no longer take its part and another already has its own, taking the events again would repeat
-//!    rows. The agent stops until the user restores the missing part or accepts its loss.
+//!    rows. The sink stops until the user restores the missing part or accepts its loss.
 
 use std::sync::Arc;
 

@@ -63,7 +63,7 @@ impl Markers {
         self.fence(session, name)?.ok_or_else(|| self.vanished())
     }
 
-    /// Takes a marker that must be at one end of `step`, or stops the agent.
+    /// Takes a marker that must be at one end of `step`, or stops the sink.
     pub fn retake(&self, session: &mut dyn Session, name: &str, step: Step) -> Result<Held> {
         let held = self.fence(session, name)?;
         let found = held.as_ref().map(|held| held.position);

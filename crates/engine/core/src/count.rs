@@ -110,6 +110,10 @@ pub enum Repeat {
 impl Count {
     /// The files that a sink has finished.
     pub const FILES: Self = Self::Figure(Cow::Borrowed("files"));
+    /// Clients that a listener turned away because it had as many as it is set to take.
+    pub const REFUSED_AT_LIMIT: Self = Self::Figure(Cow::Borrowed("refused_at_max_connections"));
+    /// Clients that a listener turned away because it had used its share of the process's descriptors.
+    pub const REFUSED_FOR_DESCRIPTORS: Self = Self::Figure(Cow::Borrowed("refused_at_file_limit"));
     /// Events of a batch that was too large to store. It is the one loss that is also a term of a source's sum.
     pub const OVERSIZED: Self = Self::Loss(Cow::Borrowed("oversized"));
 

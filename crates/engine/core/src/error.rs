@@ -27,7 +27,7 @@ impl ErrorKind {
         Error { kind: self, message: message.to_string(), retry: true }
     }
 
-    /// A failure that needs a person: the agent stops, says why and exits with status 1.
+    /// A failure that needs a person: the component stops and says why, until a reload starts it again.
     pub fn fatal(self, message: impl Display) -> Error {
         Error { kind: self, message: message.to_string(), retry: false }
     }

@@ -18,6 +18,7 @@ interface Snapshot {
   sinks: Record<string, Sink>;
   flows: Flow[];
   diagnoses: Diagnosis[];
+  stopped: { component: string; kind: string; fault: string; message: string }[];
   errors: Logged[];
   dead_letters: DeadLetters[];
   history: {

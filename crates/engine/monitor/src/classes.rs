@@ -16,6 +16,9 @@ pub(crate) fn withhold_details(snapshot: &mut Snapshot) {
             None => snapshot.errors.push(logged),
         }
     }
+    for stopped in &mut snapshot.stopped {
+        stopped.message = stopped.kind.to_string();
+    }
     for letters in std::mem::take(&mut snapshot.dead_letters) {
         let letters = DeadLetters { reason: letters.kind.to_string(), ..letters };
         crate::dead_letters::join(&mut snapshot.dead_letters, letters);

@@ -6,6 +6,7 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 
 use serde::de::DeserializeOwned;
 use tailrace_core::plan::AgentPlan;
+use tailrace_core::sink::{Checkpoint, Outcome};
 use tailrace_core::{Context, ErrorKind, Result};
 
 use crate::Snapshot;
@@ -47,6 +48,12 @@ impl Client {
         let request = Request::Tap { component: component.to_owned(), per_second };
         let (_, mut answers) = self.ask::<Vec<Sampled>>(&request)?;
         Ok(std::iter::from_fn(move || receive(&mut answers).transpose()))
+    }
+
+    /// Settles the commit in doubt of a sink that has stopped, and returns its checkpoint if it had one.
+    pub fn resolve(&self, channel: &str, sink: &str, outcome: Outcome) -> Result<Option<Checkpoint>> {
+        let request = Request::Resolve { channel: channel.to_owned(), sink: sink.to_owned(), outcome };
+        self.ask(&request).map(|(answer, _)| answer)
     }
 
     fn connect(&self) -> Result<Option<UnixStream>> {

@@ -15,6 +15,7 @@ use std::time::Duration;
 use rustix::net::sockopt;
 use serde::{Deserialize, Serialize};
 use tailrace_core::plan::AgentPlan;
+use tailrace_core::sink::Outcome;
 
 /// How long either end waits for the other.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -27,6 +28,8 @@ pub(crate) enum Request {
     Snapshot,
     /// Answered by an empty list of `Sampled`, and then by further lists.
     Tap { component: String, per_second: u32 },
+    /// Answered by the `Checkpoint` that was in doubt, if one was.
+    Resolve { channel: String, sink: String, outcome: Outcome },
 }
 
 /// The socket name of each channel whose folder exists, with the folder's owner.

@@ -1,7 +1,10 @@
 //! Which stage limits the flow, and what to change. Every finding rests on a measurement.
 
+mod standstill;
+
 use std::time::Duration;
 
+pub(crate) use standstill::stopped;
 use tailrace_core::Count;
 use tailrace_core::channel::Accounts;
 use tailrace_core::plan::{AgentPlan, ChannelNode, SinkNode};
@@ -33,6 +36,7 @@ pub(crate) fn diagnose(plan: &AgentPlan, snapshot: &Snapshot, window: Window<'_>
     let sources = plan.sources.keys();
     let mut found: Vec<_> =
         sources.filter_map(|name| failing_source(name, window.source(name)?.last)).collect();
+    found.extend(plan.sources.keys().filter_map(|name| refused_clients(name, &window.source(name)?)));
     for (name, node) in &plan.channels {
         let Some((series, ledger)) = window.channel(name).zip(snapshot.channels.get(name)) else { continue };
         let channel = Queue { name, node, series, ledger };
@@ -45,11 +49,19 @@ pub(crate) fn diagnose(plan: &AgentPlan, snapshot: &Snapshot, window: Window<'_>
             let slow = || {
                 if disk.is_some() { None } else { sink.slow_commits().or_else(|| sink.slow_destination()) }
             };
+            let long_call = || if disk.is_some() { None } else { sink.long_call() };
             found.extend(
-                sink.failing().or_else(|| sink.small_files()).or_else(slow).or_else(|| sink.rare_commits()),
+                sink.failing()
+                    .or_else(long_call)
+                    .or_else(|| sink.small_files())
+                    .or_else(slow)
+                    .or_else(|| sink.rare_commits()),
             );
         }
         found.extend(disk);
+    }
+    if let Some(sample) = window.0.last() {
+        standstill::add_halts(&mut found, &sample.readings);
     }
     found.sort_by_key(|diagnosis| diagnosis.condition);
     found
@@ -61,6 +73,30 @@ fn failing_source(name: &str, reading: &Reading) -> Option<Diagnosis> {
         component: format!("source {name}"),
         finding: format!("{} and reads nothing.", failure(reading)?),
         advice: "Mend the cause that its errors name. It tries again by itself.".to_owned(),
+    })
+}
+
+fn refused_clients(name: &str, series: &Series<'_, Reading>) -> Option<Diagnosis> {
+    let causes = [
+        (
+            Count::REFUSED_FOR_DESCRIPTORS,
+            "it has its share of the files that the process may have open",
+            "Raise `ulimit -n` or LimitNOFILE and restart, or find the clients that hold idle connections.",
+        ),
+        (
+            Count::REFUSED_AT_LIMIT,
+            "it has as many as maxConnections allows",
+            "Raise maxConnections and reload, or find the clients that hold idle connections.",
+        ),
+    ];
+    causes.into_iter().find_map(|(count, why, advice)| {
+        let refused = series.last.counts.get(count.clone()).saturating_sub(series.first.counts.get(count));
+        (refused > 0).then(|| Diagnosis {
+            condition: Condition::RefusedClients,
+            component: format!("source {name}"),
+            finding: format!("It has just refused {}, because {why}.", counted(refused, "connection")),
+            advice: advice.to_owned(),
+        })
     })
 }
 
@@ -128,6 +164,11 @@ impl Taker<'_> {
         let advice = "Mend the cause that its errors name. It tries again by itself. To outlast a long outage, \
                       raise the channel's capacity and reload.";
         Some(self.diagnosis(Condition::FailingSink, finding, advice))
+    }
+
+    fn long_call(&self) -> Option<Diagnosis> {
+        let (condition, finding, advice) = standstill::long_call(self.series.last)?;
+        Some(self.diagnosis(condition, format!("{finding} {}", self.outlook()), advice))
     }
 
     fn small_files(&self) -> Option<Diagnosis> {

@@ -85,14 +85,17 @@ impl Drop for Server {
 }
 
 async fn accept(listener: TcpListener, site: Arc<Site>) {
-    let mut connections = JoinSet::new();
+    let (mut connections, seats) = (JoinSet::new(), tailrace_net::Seats::claim());
     loop {
         let accepted = listener.accept().await;
         while connections.try_join_next().is_some() {}
         match accepted {
-            Ok((socket, _)) if connections.len() < MOST_CONNECTIONS => {
-                _ = connections.spawn(serve(socket, site.clone()))
-            }
+            Ok((socket, _)) if connections.len() < MOST_CONNECTIONS => match seats.take(&socket) {
+                Some(seat) => _ = connections.spawn(serve(socket, seat, site.clone())),
+                None => tracing::warn!(
+                    "the monitoring port has its share of the process's open files, and refuses more; raise `ulimit -n`"
+                ),
+            },
             Ok(_) => {
                 tracing::warn!("the monitoring port has {MOST_CONNECTIONS} connections, and refuses more")
             }
@@ -101,7 +104,7 @@ async fn accept(listener: TcpListener, site: Arc<Site>) {
     }
 }
 
-async fn serve(socket: TcpStream, site: Arc<Site>) {
+async fn serve(socket: TcpStream, _seat: tailrace_net::Seat, site: Arc<Site>) {
     _ = rustix::net::sockopt::set_tcp_user_timeout(&socket, STALL.as_millis() as u32);
     let service = service_fn(move |request: Request<_>| respond(request.map(drop), site.clone()));
     let mut builder = http1::Builder::new();

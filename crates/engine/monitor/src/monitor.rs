@@ -95,7 +95,8 @@ impl Monitor {
 
     /// Everything that is known now, with details.
     pub fn snapshot(&self) -> Snapshot {
-        let mut snapshot = self.view().snapshot;
+        let View { mut snapshot, sample } = self.view();
+        snapshot.stopped = diagnosis::stopped(&sample.readings, self.mask);
         snapshot.errors = recent::recent();
         snapshot.history = self.watched.lock().history.clone();
         snapshot.dead_letters = self.dead_letters.lock().rows(&self.plan(), &snapshot);

@@ -11,7 +11,7 @@ use tailrace_core::channel::Latency;
 use tailrace_core::{Context, Count, Result};
 
 use crate::monitor::View;
-use crate::snapshot::Counts;
+use crate::snapshot::{Condition, Counts};
 
 const LOST: &str = "Known losses, in the unit that `what` names.";
 const POSSIBLY_LOST: &str = "Data that may be gone, in the unit of the count that `what` names.";
@@ -59,6 +59,8 @@ fn agent(metrics: &mut Metrics, View { snapshot, .. }: &View) {
     of.flag("ready", "Whether the agent can take events.", snapshot.why_not_ready().is_none());
     let started = snapshot.started_unix_millis.map(|millis| millis as f64 / 1e3);
     of.gauge("start_time_seconds", "When the agent started.", started);
+    let stopped = snapshot.diagnoses.iter().filter(|found| found.condition == Condition::Stopped).count();
+    of.gauge("stopped_components", "Sources, channels and sinks that need a person.", stopped as f64);
     for diagnosis in &snapshot.diagnoses {
         let condition = serde_json::json!(diagnosis.condition).as_str().unwrap_or_default().to_owned();
         let of = metrics.about("", &[("condition", &condition), ("component", &diagnosis.component)]);

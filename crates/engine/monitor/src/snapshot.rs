@@ -43,6 +43,8 @@ pub struct Snapshot {
     pub flows: Vec<Flow>,
     /// What limits or stops the flow, the most urgent first. Empty for a healthy agent.
     pub diagnoses: Vec<Diagnosis>,
+    /// The components that have stopped on a failure that needs a person.
+    pub stopped: Vec<Stopped>,
     /// Recent warnings and errors, the latest first.
     pub errors: Vec<Logged>,
     /// The dead letters that are held now.
@@ -318,12 +320,20 @@ pub struct Diagnosis {
 pub enum Condition {
     /// The ledger does not add up.
     Imbalance,
+    /// A source, channel or sink has stopped on a failure that needs a person.
+    Stopped,
     /// A channel's disk is full or refuses writes.
     FailingDisk,
     /// A sink keeps failing.
     FailingSink,
     /// A source keeps failing.
     FailingSource,
+    /// A sink has waited long for an answer.
+    SilentDestination,
+    /// A source or sink cannot start until an earlier one has ended.
+    WaitingToStart,
+    /// A listener turns clients away.
+    RefusedClients,
     /// A channel's syncs take too long.
     SlowDisk,
     /// A sink makes many small files.
@@ -332,6 +342,20 @@ pub enum Condition {
     CheckpointInterval,
     /// A sink cannot keep up.
     SlowDestination,
+}
+
+/// A component that does nothing until a reload starts it again.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stopped {
+    /// Such as `sink k1`.
+    pub component: String,
+    /// What sort of thing went wrong.
+    pub kind: ErrorKind,
+    /// Where to look for the cause.
+    pub fault: Fault,
+    /// Its error, or only the phrase of its kind unless the snapshot is [`detailed`](Snapshot::detailed).
+    pub message: String,
 }
 
 /// A warning or error from the log.

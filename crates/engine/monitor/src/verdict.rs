@@ -90,7 +90,13 @@ fn losses(component: &str, known: &Counts, possible: &Counts) -> Vec<Fact> {
 fn diagnosed(diagnosis: &Diagnosis) -> Fact {
     let kind = match diagnosis.condition {
         Condition::Imbalance => FactKind::Imbalance,
-        Condition::FailingDisk | Condition::FailingSink | Condition::FailingSource => FactKind::Failing,
+        Condition::Stopped
+        | Condition::FailingDisk
+        | Condition::FailingSink
+        | Condition::FailingSource
+        | Condition::SilentDestination
+        | Condition::WaitingToStart
+        | Condition::RefusedClients => FactKind::Failing,
         Condition::SlowDisk
         | Condition::SmallFiles
         | Condition::CheckpointInterval

@@ -8,6 +8,7 @@
 
 mod agent;
 mod backoff;
+mod by_hand;
 pub mod dead_letters;
 mod group;
 pub mod instruments;
@@ -19,6 +20,7 @@ mod router;
 mod running;
 mod sink_driver;
 mod source_driver;
+mod stop_request;
 mod trail;
 mod worker;
 
@@ -26,6 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use agent::Agent;
+pub use by_hand::settle_by_hand;
 pub use group::Gate;
 pub use open_channel::OpenChannel;
 pub use pipeline::Pipeline;
@@ -33,6 +36,7 @@ pub use replay::Flows;
 pub use running::Report;
 pub use sink_driver::SinkDriver;
 pub use source_driver::SourceDriver;
+pub use stop_request::StopRequest;
 use tailrace_core::Host;
 
 /// How to run an agent.
@@ -44,7 +48,9 @@ pub struct Options {
     pub until_idle: bool,
     /// Sinks of an earlier configuration whose unsettled commit is to be given up.
     pub abandon: Vec<String>,
-    /// Called when the agent should be stopped: it is idle as asked, or something needs a person.
+    /// How another thread begins the stop.
+    pub stop: StopRequest,
+    /// Called when the agent should be stopped: it is idle as asked, or failures have left it nothing to do.
     pub on_end: Arc<dyn Fn() + Send + Sync>,
 }
 

@@ -1,31 +1,43 @@
 //! The components that are running, and changing them to match a plan. Start, reload and stop are
 //! all that one change.
 
+mod failures;
 mod start;
 mod stop;
+mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tailrace_core::channel::Status;
 use tailrace_core::plan::{AgentPlan, Delivery, SinkNode, SourceNode};
-use tailrace_core::{Counts, ErrorKind, Result};
+use tailrace_core::{Counts, Error, ErrorKind, Result};
+use waiting::Settling;
 
-use crate::backoff::Backoff;
-use crate::instruments::{Instruments, Reading};
+use crate::instruments::{Instruments, Reading, Stage};
 use crate::worker::{Board, Worker};
-use crate::{Flows, Gate, Mode, OpenChannel, Options, SinkDriver, SourceDriver, Step, group};
+use crate::{Flows, Gate, Mode, OpenChannel, Options, Step, group};
 
 pub(crate) struct Running {
     options: Options,
     board: Arc<Board>,
+    /// The plan in force. There is none while another is being applied.
+    plan: Option<AgentPlan>,
+    /// Whether this is the last change, after which nothing runs.
+    is_ending: bool,
     channels: BTreeMap<String, Arc<OpenChannel>>,
     /// The thread that does each channel's background work.
-    maintainers: BTreeMap<String, Worker<Backoff>>,
+    maintainers: BTreeMap<String, Worker>,
+    /// The thread that closes a channel, in place of its maintainer.
+    closers: BTreeMap<String, Worker>,
+    /// By channel.
+    settling: BTreeMap<String, Settling>,
     /// By group and channel.
     gates: BTreeMap<(String, String), Arc<Gate>>,
     sources: BTreeMap<String, RunningSource>,
     sinks: BTreeMap<String, RunningSink>,
+    /// Why components have stopped. The next reload starts them again.
+    failures: BTreeMap<(Stage, String), Error>,
     instruments: Arc<Instruments>,
     /// The last figures of a channel outlive the channel.
     closed: BTreeMap<String, Status>,
@@ -33,14 +45,16 @@ pub(crate) struct Running {
 
 struct RunningSource {
     node: SourceNode,
-    worker: Worker<SourceDriver>,
+    /// Those of its channels that are not optional.
+    required: Vec<String>,
+    worker: Worker,
 }
 
 struct RunningSink {
     node: SinkNode,
     channel: Arc<OpenChannel>,
     gate: Option<Arc<Gate>>,
-    worker: Worker<SinkDriver>,
+    worker: Worker,
 }
 
 /// What has happened since the agent started.
@@ -58,24 +72,80 @@ pub struct Report {
 
 /// What to do with a memory channel that is to be closed and cannot be emptied.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Leftovers {
+enum Leftovers {
     Refuse,
     Report,
 }
 
 impl Running {
     pub fn new(options: Options, board: Arc<Board>, instruments: Arc<Instruments>) -> Self {
-        let (channels, maintainers, gates, sources, sinks, closed) = Default::default();
-        Self { options, board, channels, maintainers, gates, sources, sinks, instruments, closed }
+        let (channels, maintainers, closers, settling, gates, sources, sinks, failures, closed) =
+            Default::default();
+        Self {
+            options,
+            board,
+            plan: None,
+            is_ending: false,
+            channels,
+            maintainers,
+            closers,
+            settling,
+            gates,
+            sources,
+            sinks,
+            failures,
+            instruments,
+            closed,
+        }
     }
 
-    /// Stops what `plan` lacks or changes, and starts what it adds. After an error some of each may
-    /// have happened, and applying the earlier plan again undoes it.
-    pub fn apply(&mut self, plan: &AgentPlan, leftovers: Leftovers) -> Result<()> {
-        let mut closing = BTreeSet::new();
+    /// Stops what `plan` lacks or changes, and starts what it adds and what had stopped on a failure. After an
+    /// error some of each may have happened, and applying the earlier plan again undoes it.
+    pub fn apply(&mut self, plan: &AgentPlan) -> Result<()> {
+        self.plan = None;
+        for (.., worker) in self.workers().filter(|(.., worker)| worker.failure().is_some()) {
+            worker.dismiss();
+        }
+        self.dismiss_settling();
+        self.failures.clear();
+        self.note_failures();
+        self.change(plan)?;
+        self.report_left_behind();
+        self.plan = Some(plan.clone());
+        Ok(())
+    }
+
+    /// Stops everything, within the limit of the stop request. It fails if a component does so on the way.
+    pub fn end(&mut self) -> Result<()> {
+        self.options.stop.make();
+        self.note_failures();
+        let known = self.failures.clone();
+        (self.plan, self.is_ending) = (None, true);
+        let ended = self.change(&AgentPlan::default());
+        self.report_left_behind();
+        // A run that was to deliver everything has failed, whenever the component stopped.
+        if !self.options.until_idle {
+            self.failures.retain(|component, _| !known.contains_key(component));
+        }
+        if let Some(error) = self.first_failure() {
+            return Err(error);
+        }
+        if let Some(name) = self.closers.keys().next() {
+            return Err(ErrorKind::TimedOut.fatal(format!(
+                "the disk of channel \"{name}\" does not answer; the next start recovers as after a crash"
+            )));
+        }
+        ended
+    }
+
+    fn change(&mut self, plan: &AgentPlan) -> Result<()> {
+        let (mut changed, mut closing) = (BTreeSet::new(), BTreeSet::new());
         for (name, channel) in &self.channels {
             let (old, new) = (&channel.node, plan.channels.get(name));
             if new.is_none_or(|new| new.fingerprint != old.fingerprint || new.dir() != old.dir()) {
+                changed.insert(name.clone());
+            }
+            if changed.contains(name) || self.is_closing(name) {
                 closing.insert(name.clone());
             }
         }
@@ -85,18 +155,34 @@ impl Running {
         // Sources stay open, so that they hear of what the sinks deliver while they stop.
         let sources = self.stop_sources(plan, &closing);
         self.stop_sinks(plan, &closing);
-        for channel in self.channels.values() {
-            // A channel that stays reports a failing disk and retries by itself, and one that closes syncs again.
-            _ = channel.sync();
+        self.close_sources(&sources, &closing);
+        if self.is_ending {
+            self.note_failures();
         }
-        for (name, driver) in sources {
-            tracing::error_span!("source", name).in_scope(|| driver.close());
+        self.remove_ended();
+        self.remove_ended_settling();
+
+        if !self.is_ending {
+            self.check_let_go(&changed)?;
+            // One that only has to be opened anew waits for its last user.
+            closing.retain(|name| self.user_left_behind(name).is_none());
         }
+        let leftovers = if self.is_ending { Leftovers::Report } else { Leftovers::Refuse };
         for name in &closing {
             stop::check_leftovers(&self.channels[name], plan, leftovers)?;
         }
         self.close_channels(&closing)?;
+        if self.is_ending {
+            return Ok(());
+        }
+        self.check_let_go(&changed)?;
         self.start(plan)
+    }
+
+    fn workers(&self) -> impl Iterator<Item = (Stage, &String, &Worker)> {
+        let sources = self.sources.iter().map(|(name, source)| (Stage::Source, name, &source.worker));
+        let channels = self.maintainers.iter().map(|(name, worker)| (Stage::Channel, name, worker));
+        sources.chain(channels).chain(self.sinks.iter().map(|(name, sink)| (Stage::Sink, name, &sink.worker)))
     }
 
     /// Goes on with requested replays of dead letters, and returns whether any is unfinished.
@@ -106,29 +192,6 @@ impl Running {
             channels: self.channels.iter().map(|(name, channel)| (name.as_str(), channel)).collect(),
         };
         flows.replay_dead_letters()
-    }
-
-    /// Fails if a source waits for room that nothing will ever make.
-    pub fn check_sources_can_finish(&self) -> Result<()> {
-        let has_sink = |name: &String| self.sinks.values().any(|sink| sink.node.channel == *name);
-        match self.channels.iter().find(|(name, channel)| channel.has_stalled() && !has_sink(name)) {
-            Some((name, _)) => Err(ErrorKind::ChannelFull.fatal(format!(
-                "channel \"{name}\" is full and has no sink, so its sources cannot finish; give it a sink, \
-                 raise its capacity, or make it optional"
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    /// Once every source has finished, has the sinks drain, and returns whether they have.
-    pub fn drain_if_sources_finished(&self) -> bool {
-        if self.sources.values().any(|source| source.worker.last_step() != Step::Done) {
-            return false;
-        }
-        for sink in self.sinks.values() {
-            sink.ask(Mode::Drain);
-        }
-        self.sinks.iter().all(|(name, sink)| sink.channel.undelivered() == 0 && sink.has_nothing_open(name))
     }
 
     pub fn report(&self) -> Report {

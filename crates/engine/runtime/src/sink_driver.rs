@@ -86,6 +86,14 @@ impl SinkDriver {
         Ok(step)
     }
 
+    /// Ends a sink that has stopped for good, and lets others have its turn and its partitions.
+    pub(crate) fn make_way(mut self) {
+        self.life = Life::Unopened;
+        self.counter.roll_back();
+        self.stand(Standing::Failing);
+        self.leave_partitions();
+    }
+
     fn advance_or_back_off(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
         let now = self.host.now();
         if let (Life::Unopened, Some(failing_since)) = (&self.life, self.backoff.since()) {

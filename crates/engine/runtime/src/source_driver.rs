@@ -118,6 +118,16 @@ impl SourceDriver {
         }
     }
 
+    /// The channels that must have its events.
+    pub(crate) fn required_channels(&self) -> impl Iterator<Item = &Arc<OpenChannel>> {
+        self.router.tickets().map(|(channel, _)| channel)
+    }
+
+    /// Drops the source without a further call, as after any failure of it.
+    pub(crate) fn drop_source(&mut self) {
+        self.source = None;
+    }
+
     fn advance(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
         self.report_safe();
         if self.host.now() >= self.losses_due {
@@ -176,12 +186,13 @@ impl SourceDriver {
         const WHY: &str = "the agent is stopping";
         let mut lost = self.router.abandon(WHY);
         self.tell_to_stop(false);
-        let Some(source) = &mut self.source else { return };
         if self.plan.input == Input::Replayable || self.finished {
             return;
         }
         self.finished = true;
-        while let Ok(Poll::Put(put)) = self.meter.poll(|| source.poll(Duration::ZERO)) {
+        while let Some(source) = &mut self.source
+            && let Ok(Poll::Put(put)) = self.meter.poll(|| source.poll(Duration::ZERO))
+        {
             self.router.offer(put);
             lost += self.router.abandon(WHY);
         }

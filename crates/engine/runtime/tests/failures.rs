@@ -120,12 +120,18 @@ fn a_reload_while_the_disk_fails_leaves_the_agent_and_its_events_alone() -> Resu
     let plan = SourcePlan::new(Input::Fleeting, move |_| Ok(Fed(fed.clone())));
     let source = SourceNode::new(plan, vec!["ch".into()]);
     let (sources, channels) = ([("src".into(), source)].into(), [("ch".into(), channel(&disk))].into());
-    let plan = AgentPlan { sources, channels, ..AgentPlan::default() };
+    let mut plan = AgentPlan { sources, channels, ..AgentPlan::default() };
     let host = Arc::new(RealHost::default());
-    let options =
-        Options { host: host.clone(), until_idle: false, abandon: Vec::new(), on_end: Arc::new(|| ()) };
+    let options = Options {
+        host: host.clone(),
+        until_idle: false,
+        abandon: Vec::new(),
+        stop: Default::default(),
+        on_end: Arc::new(|| ()),
+    };
     let agent = Agent::start(plan.clone(), options, Arc::default())?;
-    // A reload syncs, so the disk fails at the event and not before it.
+    // A source that is restarted syncs its channel, so the disk fails at the event and not before it.
+    plan.sources.values_mut().for_each(|source| source.fingerprint += 1);
     agent.reload(plan.clone())?;
     disk.set_capacity(0);
     // The second is taken once the first is in the channel.

@@ -34,6 +34,7 @@ mod inbox;
 mod limits;
 mod listener;
 mod reader;
+mod seats;
 mod tls;
 
 use std::io;
@@ -49,6 +50,7 @@ pub use listener::{Connection, Intake, Listener, bind_address, local_address};
 pub use reader::Reader;
 use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+pub use seats::{Seat, Seats, file_limit, seated_clients};
 use tailrace_core::{ErrorKind, Result};
 pub use tls::{Acceptor, ClientTls, Connector, ServerTls, Store, Trust, Verification, crypto_provider};
 use tokio::io::{AsyncRead, AsyncWrite};

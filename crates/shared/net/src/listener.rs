@@ -3,13 +3,13 @@
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tailrace_core::settings::Settings;
 use tailrace_core::source::{Poll, Source, SourceContext};
-use tailrace_core::{Context, ErrorKind, Result, Tally, printable};
+use tailrace_core::{Context, Count, ErrorKind, Result, Tally, printable};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
@@ -17,7 +17,7 @@ use tracing::{Instrument, Span};
 
 use crate::address::without_brackets;
 use crate::limits::Budget;
-use crate::{Charge, Inbox, Limits};
+use crate::{Charge, Inbox, Limits, Seats};
 
 /// How long a stopping listener waits for tasks that send nothing.
 const GRACE: Duration = Duration::from_secs(1);
@@ -42,6 +42,8 @@ struct Shared {
     limits: Limits,
     budget: Arc<Budget>,
     connections: Arc<Semaphore>,
+    /// Claimed with the first TCP port, since datagrams need none.
+    seats: OnceLock<Seats>,
     phase: watch::Sender<Phase>,
     tasks: Mutex<usize>,
     task_ended: Condvar,
@@ -86,6 +88,7 @@ impl Listener {
             limits,
             budget: Budget::new(limits.receiving_bytes),
             connections: Arc::new(Semaphore::new(limits.connections)),
+            seats: OnceLock::new(),
             phase: watch::Sender::new(Phase::Running),
             tasks: Mutex::default(),
             task_ended: Condvar::new(),
@@ -116,6 +119,7 @@ impl Listener {
         let (listener, address) = bind(host, port).context(|| format!("cannot listen on {host}:{port}"))?;
         tracing::info!("listening on {address}");
         let intake = self.intake.clone();
+        intake.0.seats.get_or_init(Seats::claim);
         let serve = move |connection| -> Serving { Box::pin(serve(connection)) };
         self.intake.spawn(async move {
             loop {
@@ -278,13 +282,20 @@ impl Intake {
     }
 
     fn admit(&self, socket: TcpStream, peer: SocketAddr, serve: &impl Fn(Connection) -> Serving) {
-        let Ok(seat) = self.0.connections.clone().try_acquire_owned() else {
-            self.tally().add_figure("refused_connections", 1);
+        let Ok(permit) = self.0.connections.clone().try_acquire_owned() else {
             let most = self.0.limits.connections;
-            return self.warn(
-                ErrorKind::Configuration,
-                format_args!("refused {peer}: maxConnections ({most}) are open"),
+            return self.refuse(
+                peer,
+                Count::REFUSED_AT_LIMIT,
+                format_args!("maxConnections ({most}) are open"),
             );
+        };
+        let Some(seat) = self.0.seats.get().and_then(|seats| seats.take(&socket)) else {
+            let limit = crate::file_limit();
+            let why = format_args!(
+                "this source has its share of the {limit} open files that the process may have; raise `ulimit -n`"
+            );
+            return self.refuse(peer, Count::REFUSED_FOR_DESCRIPTORS, why);
         };
         crate::tune(&socket);
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
@@ -303,8 +314,14 @@ impl Intake {
                     );
                 }
             }
-            drop(seat);
+            drop((permit, seat));
         });
+    }
+
+    fn refuse(&self, peer: SocketAddr, count: Count, why: std::fmt::Arguments<'_>) {
+        self.tally().add_figure("refused_connections", 1);
+        self.tally().add(count, 1);
+        self.warn(ErrorKind::Configuration, format_args!("refused {peer}: {why}"));
     }
 }
 

@@ -66,6 +66,16 @@ pub fn run(command: &Command, jvm_options: &[String]) -> Result<ExitCode> {
     let (Inspect(choice) | Dump { choice, .. } | Verify(choice) | Repair(choice) | Resolve { choice, .. }) =
         command;
     let (plan, _) = options::load(&choice.config.request(jvm_options, Purpose::Run)?)?;
+    if let Resolve { sink, verdict, .. } = command
+        && let Some(node) = plan.sinks.get(sink)
+        && choice.channels(&plan)?.into_iter().any(|(name, _)| *name == node.channel)
+        && let Some(agent) = tailrace_monitor::Client::find(&plan)?
+    {
+        let mut output = choice.output();
+        resolve::ask(&agent, &node.channel, sink, *verdict, &mut output)?;
+        output.writer.flush()?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut logs = Vec::new();
     for (name, node) in choice.channels(&plan)? {
         let place = || format!("agent \"{}\", channel \"{name}\"", plan.name);

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use tailrace_core::channel::{ChannelContext, Resumed};
-use tailrace_core::sink::Outcome;
+use tailrace_core::channel::ChannelContext;
+use tailrace_core::sink::{Checkpoint, Outcome};
 use tailrace_core::{RealHost, printable};
+use tailrace_monitor::Client;
 use tailrace_runtime::dead_letters::Store;
+use tailrace_runtime::settle_by_hand;
 
 use super::report::events_of;
 use super::{Log, Output};
@@ -21,29 +23,58 @@ pub enum Verdict {
     Aborted,
 }
 
+impl Verdict {
+    fn outcome(self) -> Outcome {
+        match self {
+            Self::Committed => Outcome::Committed,
+            Self::Aborted => Outcome::Aborted,
+        }
+    }
+}
+
+/// Has a running agent do it, which it does for a sink that has stopped.
+pub(super) fn ask(
+    agent: &Client,
+    channel: &str,
+    sink: &str,
+    verdict: Verdict,
+    output: &mut Output,
+) -> Result<()> {
+    let Some(checkpoint) = agent.resolve(channel, sink, verdict.outcome())? else {
+        bail!("sink \"{sink}\" has no unsettled commit; `tailrace status` shows why it has stopped");
+    };
+    report(channel, sink, &checkpoint, verdict, output)
+}
+
 pub(super) fn run(logs: &[Log<'_>], sink: &str, verdict: Verdict, output: &mut Output) -> Result<()> {
     let log = holder(logs, sink)?;
     let (name, default_dir) = (log.channel.to_owned(), log.node.default_dir.clone());
     let context = ChannelContext { name, default_dir, host: Arc::new(RealHost::default()) };
     let channel = (log.node.plan.open)(context.clone())?;
-    let Resumed::InDoubt(open) = channel.consumer(sink).resume()? else {
+    let store = Store::new(log.node, context);
+    let Some(checkpoint) = settle_by_hand(&*channel, &store, sink, verdict.outcome())? else {
         bail!("the commit has just been settled by an agent");
     };
-    let (number, events) = (open.checkpoint().number, events_of(open.checkpoint()));
-    let (outcome, word, fate) = match verdict {
-        Verdict::Committed => (Outcome::Committed, "committed", "counted as delivered"),
-        Verdict::Aborted => (Outcome::Aborted, "aborted", "to be delivered again"),
-    };
-    if outcome == Outcome::Committed {
-        let store = Store::new(log.node, context);
-        store.keep(channel.id(), sink, number, open.proposal())?;
-        store.close()?;
-    }
-    open.settle(outcome)?;
+    store.close()?;
     channel.close()?;
+    report(log.channel, sink, &checkpoint, verdict, output)
+}
+
+fn report(
+    channel: &str,
+    sink: &str,
+    checkpoint: &Checkpoint,
+    verdict: Verdict,
+    output: &mut Output,
+) -> Result<()> {
+    let (number, events) = (checkpoint.number, events_of(checkpoint));
+    let (word, fate) = match verdict {
+        Verdict::Committed => ("committed", "counted as delivered"),
+        Verdict::Aborted => ("aborted", "to be delivered again"),
+    };
     let text = format!("checkpoint {number} of sink {sink} is {word}: {} {fate}", counted(events, "event"));
     let object = json!({ "sink": sink, "checkpoint": number, "outcome": word, "events": events });
-    Ok(output.print(log.channel, &format!("{}: {}", log.title(), printable(text)), object)?)
+    Ok(output.print(channel, &printable(format!("channel {channel}: {text}")), object)?)
 }
 
 /// The one channel in which the sink has an open intent.

@@ -18,6 +18,7 @@ pub fn render(snapshot: &Snapshot) -> String {
         page.section(format!("! {}: {}", diagnosis.component, diagnosis.finding));
         page.lines.push(format!("  {}", diagnosis.advice));
     }
+    page.list("stopped", snapshot.stopped.iter().map(|it| format!("  {}: {}", it.component, it.message)));
     for (name, source) in &snapshot.sources {
         page.source(name, source);
     }

@@ -59,7 +59,7 @@ fn a_thousand_partitions_need_no_thousand_descriptors() -> Result<()> {
 }
 
 #[test]
-fn a_channel_restored_from_an_old_copy_stops_the_agent_before_it_writes() -> Result<()> {
+fn a_channel_restored_from_an_old_copy_stops_the_sink_before_it_writes() -> Result<()> {
     let agent = Agent::new(config("upkeep = false"))?;
     agent.write("in/access.log", json_lines(0..10))?;
     agent.run_until_idle()?;

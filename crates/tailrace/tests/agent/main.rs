@@ -18,6 +18,7 @@ mod iceberg;
 mod iceberg_upkeep;
 mod intake;
 mod interceptors;
+mod isolation;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod ledger;

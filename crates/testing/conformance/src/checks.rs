@@ -172,7 +172,7 @@ impl Story<'_> {
                 return Err("the sink reported success while its destination was down".into());
             }
             if let Some(error) = errors.iter().find(|error| !error.is_retryable()) {
-                return Err(format!("an outage would stop the agent: {error}").into());
+                return Err(format!("an outage would stop the sink: {error}").into());
             }
             self.driver.crash();
             self.deliver()?;
@@ -228,7 +228,7 @@ impl Story<'_> {
         match self.driver.commit() {
             Ok(()) => return Err("the former owner of a partition could still commit".into()),
             Err(error) if !error.is_retryable() => {
-                return Err(error.within("a takeover would stop the agent").into());
+                return Err(error.within("a takeover would stop the sink").into());
             }
             Err(_) => rival.deliver(true, self.patience)?,
         }

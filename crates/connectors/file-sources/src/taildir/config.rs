@@ -5,9 +5,9 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::process::{Resource, getrlimit};
 use tailrace_core::settings::{Settings, Value};
 use tailrace_java::{Charset, Regex};
+use tailrace_net::{file_limit, seated_clients};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::begin::Begin;
@@ -129,9 +129,10 @@ impl Config {
     }
 
     /// Whether this newly opened file may be kept beyond `maxOpenFiles`. The kernel gives out the lowest free
-    /// number, so this leaves the whole agent half of its descriptors, however many sources hold files.
+    /// number, so this leaves the whole agent half of the descriptors that its listeners' clients leave,
+    /// however many sources hold files.
     pub fn has_room_for(&self, file: &File) -> bool {
-        (file.as_raw_fd() as usize) < (descriptor_limit() / 2).max(self.max_open_files)
+        (file.as_raw_fd() as usize) < file_limit().midpoint(seated_clients()).max(self.max_open_files)
     }
 
     /// A number that changes with the choice of files.
@@ -154,13 +155,8 @@ impl Config {
     }
 }
 
-/// How many descriptors the process may have.
-fn descriptor_limit() -> usize {
-    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
-}
-
 fn default_open_files() -> usize {
-    (descriptor_limit() / 4).clamp(1, 1024)
+    (file_limit() / 4).clamp(1, 1024)
 }
 
 fn read_groups(settings: &mut Settings) -> Vec<Group> {

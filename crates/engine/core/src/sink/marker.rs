@@ -29,7 +29,7 @@ pub fn recall<M: Stored>(state: &State, key: &str) -> Result<Option<M>> {
 
 /// What a sink makes of a destination whose marker is not the remembered one.
 pub enum Verdict {
-    /// The agent stops with this message, which says what may have happened and how to go on.
+    /// The sink stops with this message, which says what may have happened and how to go on.
     Stop(String),
     /// The sink goes on, with this warning.
     Excuse(String),

@@ -91,6 +91,10 @@ fn serve(stream: &UnixStream, monitor: &Monitor) -> io::Result<()> {
     let events = |events: Vec<Sampled>| send(stream, &Ok::<_, ()>(events));
     match serde_json::from_str(&line) {
         Ok(Request::Snapshot) => send(stream, &Ok::<_, ()>(monitor.snapshot())),
+        Ok(Request::Resolve { channel, sink, outcome }) => {
+            let settled = monitor.instruments.settle(&channel, &sink, outcome);
+            send(stream, &settled.map_err(|error| error.to_string()))
+        }
         Ok(Request::Tap { component, per_second }) => {
             let mut tap = match monitor.tap(&component, per_second) {
                 Ok(tap) => tap,

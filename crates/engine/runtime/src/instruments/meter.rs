@@ -36,6 +36,10 @@ pub struct Reading {
     pub failures: u64,
     /// For how long it has been failing.
     pub failing: Option<Duration>,
+    /// The call that a sink is in, or a source's opening, and for how long it has lasted.
+    pub call: Option<(Call, Duration)>,
+    /// The longest of a sink's calls that succeeded.
+    pub longest_call: Duration,
     /// The time spent in a sink's calls, with the one in progress, or in a source's that gave events.
     pub busy: Duration,
     /// A sink's checkpoints: prepare and commit, without the channel's sync between them.
@@ -88,6 +92,21 @@ impl Yield {
     }
 }
 
+/// What a sink is asked to do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Call {
+    /// To open, which includes tidying up after its last instance and claiming partitions.
+    Open,
+    /// To take events, or to run its timers.
+    Write,
+    /// To make what it has written durable.
+    Prepare,
+    /// To make that visible.
+    Commit,
+    /// To find out how a commit ended.
+    Resolve,
+}
+
 /// The events between two checkpoints.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Stretch {
@@ -107,7 +126,8 @@ pub(crate) struct Meter {
 #[derive(Default)]
 struct State {
     reading: Reading,
-    busy_since: Option<Duration>,
+    /// A sink's call in progress, and when it began.
+    call: Option<(Call, Duration)>,
     failing_since: Option<Duration>,
     last_checkpoint: Option<Duration>,
     staging_since: Option<Duration>,
@@ -123,10 +143,12 @@ impl Meter {
     pub fn read(&self) -> Reading {
         let (counts, state) = (self.tally.counts(), self.state.lock());
         let age = |since: Option<Duration>| since.map(|since| self.host.now().saturating_sub(since));
+        let call = state.call.map(|(call, since)| (call, self.host.now().saturating_sub(since)));
         Reading {
             counts,
+            call,
             failing: age(state.failing_since),
-            busy: state.reading.busy + age(state.busy_since).unwrap_or_default(),
+            busy: state.reading.busy + call.map(|(_, lasted)| lasted).unwrap_or_default(),
             checkpoint_age: age(state.last_checkpoint),
             staged: Stretch { lasted: age(state.staging_since).unwrap_or_default(), ..state.reading.staged },
             ..state.reading.clone()
@@ -147,11 +169,14 @@ impl Meter {
 
     /// Opens an instance.
     pub fn open<T>(&self, open: impl FnOnce() -> Result<T>) -> Result<T> {
+        let since = self.host.now();
+        self.state.lock().call = Some((Call::Open, since));
         let outcome = open();
+        self.state.lock().call = None;
         if outcome.is_ok() {
             self.update(|reading| reading.opened += 1);
         } else {
-            self.fail(false);
+            self.fail(since, false);
             self.update(|reading| reading.failed_opens += 1);
         }
         outcome
@@ -167,7 +192,7 @@ impl Meter {
                 self.update(|reading| reading.busy += self.host.now().saturating_sub(since));
             }
             Ok(Poll::Idle | Poll::Finished) => self.update(|reading| reading.idle_polls += 1),
-            Err(_) => self.fail(false),
+            Err(_) => self.fail(since, false),
         }
         if outcome.is_ok() {
             self.recover();
@@ -188,24 +213,29 @@ impl Meter {
     /// Makes a call to a sink, and returns how long it took as well.
     pub(super) fn time<T>(
         &self,
+        kind: Call,
         has_events: bool,
         call: impl FnOnce() -> Result<T>,
     ) -> Result<(T, Duration)> {
         let since = self.host.now();
-        self.state.lock().busy_since = Some(since);
+        self.state.lock().call = Some((kind, since));
         let outcome = call();
         if outcome.is_err() {
-            self.fail(has_events);
+            self.fail(since, has_events);
         }
         let mut state = self.state.lock();
         let took = self.host.now().saturating_sub(since);
-        (state.busy_since, state.reading.busy) = (None, state.reading.busy + took);
+        (state.call, state.reading.busy) = (None, state.reading.busy + took);
+        if outcome.is_ok() {
+            state.reading.longest_call = state.reading.longest_call.max(took);
+        }
         outcome.map(|value| (value, took))
     }
 
-    fn fail(&self, holds_events: bool) {
+    /// A failure counts from the start of its call, so one that ends a long silence is known at once.
+    fn fail(&self, since: Duration, holds_events: bool) {
         let state = &mut *self.state.lock();
-        state.failing_since.get_or_insert_with(|| self.host.now());
+        state.failing_since.get_or_insert(since);
         state.owes_delivery |= holds_events;
         state.reading.failures += 1;
     }
@@ -243,6 +273,13 @@ impl Meter {
 
     pub(super) fn owes_delivery(&self) -> bool {
         self.state.lock().owes_delivery
+    }
+
+    /// Notes that it has stopped for good, perhaps by a panic in the middle of a call.
+    pub(super) fn halt(&self) {
+        let state = &mut *self.state.lock();
+        state.call = None;
+        state.failing_since.get_or_insert_with(|| self.host.now());
     }
 
     pub(super) fn recover(&self) {

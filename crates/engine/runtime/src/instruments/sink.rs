@@ -10,7 +10,7 @@ use tailrace_core::sink::{
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Batch, Event, Reason, Result};
 
-use super::Meter;
+use super::{Call, Meter};
 
 /// The same plan, whose sinks report to `meter`.
 pub(crate) fn metered_sink(plan: &SinkPlan, meter: Arc<Meter>) -> SinkPlan {
@@ -55,12 +55,13 @@ impl Sink for Metered {
         self.is_staging = true;
         self.meter.stage(batch, batch.len() >= self.write_limit);
         let recorder = &mut Counting { inner: recorder, meter: &self.meter };
-        self.meter.time(true, || self.inner.write(batch, recorder)).map(drop)
+        self.meter.time(Call::Write, true, || self.inner.write(batch, recorder)).map(drop)
     }
 
     fn poll(&mut self, idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency> {
         let recorder = &mut Counting { inner: recorder, meter: &self.meter };
-        let (urgency, _) = self.meter.time(self.is_staging, || self.inner.poll(idle, recorder))?;
+        let (urgency, _) =
+            self.meter.time(Call::Write, self.is_staging, || self.inner.poll(idle, recorder))?;
         self.go_on(idle);
         self.meter.update(|reading| reading.idle_polls += u64::from(idle));
         Ok(urgency)
@@ -77,8 +78,9 @@ impl Sink for Metered {
             self.meter.update(|reading| reading.last_staged = staged);
         }
         let recorder = &mut Counting { inner: recorder, meter: &self.meter };
-        let (prepared, took) =
-            self.meter.time(self.is_staging, || self.inner.prepare(checkpoint, last, recorder))?;
+        let (prepared, took) = self
+            .meter
+            .time(Call::Prepare, self.is_staging, || self.inner.prepare(checkpoint, last, recorder))?;
         if self.is_staging {
             self.meter.prepared();
         }
@@ -89,23 +91,23 @@ impl Sink for Metered {
 
     fn commit(&mut self, intent: &Intent) -> Result<()> {
         let preparing = self.checkpoint.take().unwrap_or_default();
-        let ((), took) = self.meter.time(self.has_delivered, || self.inner.commit(intent))?;
+        let ((), took) = self.meter.time(Call::Commit, self.has_delivered, || self.inner.commit(intent))?;
         self.meter.checkpointed(preparing + took);
         Ok(())
     }
 
     fn resolve(&mut self, intent: &Intent, events: &mut dyn Replay) -> Result<Outcome> {
-        let (outcome, _) = self.meter.time(false, || self.inner.resolve(intent, events))?;
+        let (outcome, _) = self.meter.time(Call::Resolve, false, || self.inner.resolve(intent, events))?;
         self.has_delivered = outcome == Outcome::Committed;
         Ok(outcome)
     }
 
     fn recover(&mut self, state: &State, recorder: &mut dyn Recorder) -> Result<()> {
-        self.meter.time(false, || self.inner.recover(state, recorder)).map(drop)
+        self.meter.time(Call::Open, false, || self.inner.recover(state, recorder)).map(drop)
     }
 
     fn claim(&mut self, claim: &Claim) -> Result<u64> {
-        self.meter.time(false, || self.inner.claim(claim)).map(|(offset, _)| offset)
+        self.meter.time(Call::Open, false, || self.inner.claim(claim)).map(|(offset, _)| offset)
     }
 
     fn disown(&mut self, partition: u32) {

@@ -16,7 +16,7 @@ impl Running {
         plan.channels.iter().try_for_each(|(name, node)| self.start_channel(name, node))?;
         // What earlier sinks left is settled before any sink takes events.
         orphans::report_idle_abandons(&self.channels, &self.options.abandon);
-        self.channels.values().try_for_each(|channel| orphans::settle(channel, plan, &self.options))?;
+        self.settle_orphans(plan)?;
         // It was asked of this start, and must not give up a commit that a later reload leaves open.
         self.options.abandon.clear();
         for (name, group) in group::by_channel(plan) {
@@ -56,7 +56,7 @@ impl Running {
     }
 
     fn start_sink(&mut self, name: &str, node: &SinkNode) -> Result<()> {
-        if self.sinks.contains_key(name) {
+        if self.sinks.contains_key(name) || !self.may_start_sink(node) {
             return Ok(());
         }
         let channel = self.channel(&node.channel)?;
@@ -73,7 +73,7 @@ impl Running {
     }
 
     fn start_source(&mut self, name: &str, node: &SourceNode) -> Result<()> {
-        if self.sources.contains_key(name) {
+        if self.sources.contains_key(name) || !self.may_start_source(node) {
             return Ok(());
         }
         let channels = node.channels.iter().map(|channel| self.channel(channel)).collect::<Result<_>>()?;
@@ -84,10 +84,16 @@ impl Running {
             SourceDriver::new(name, node, channels, self.options.until_idle, host, meter.tally.clone());
         let mut driver = driver.map_err(|error| error.within(&label))?;
         driver.meter = meter.clone();
-        let step = move |driver: &mut SourceDriver, mode| meter.note_step(driver.step(mode, TICK));
+        let required = driver.required_channels().map(|channel| channel.name.clone()).collect();
+        let stop = self.options.stop.clone();
+        let step = move |driver: &mut SourceDriver, mode| {
+            // What it has read is stored at once, even if the thread that would ask for that is stuck.
+            let mode = if mode == Mode::Run && stop.is_made() { Mode::Drain } else { mode };
+            meter.note_step(driver.step(mode, TICK))
+        };
         let span = tracing::error_span!("source", name);
         let worker = Worker::spawn(label, span, self.board.clone(), driver, step)?;
-        self.sources.insert(name.to_owned(), RunningSource { node: node.clone(), worker });
+        self.sources.insert(name.to_owned(), RunningSource { node: node.clone(), required, worker });
         Ok(())
     }
 

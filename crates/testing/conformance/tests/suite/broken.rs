@@ -179,7 +179,7 @@ fn each_check_fails_a_sink_with_the_flaw_that_it_is_for() {
         (Flaw::AlwaysSaysCommitted, Check::CrashAtEveryStep, "lost ["),
         (Flaw::DoesNotFence, Check::LateCommit, "the marker has moved"),
         (Flaw::HidesAnOutage, Check::DestinationDown, "reported success"),
-        (Flaw::GivesUpInAnOutage, Check::DestinationDown, "would stop the agent"),
+        (Flaw::GivesUpInAnOutage, Check::DestinationDown, "would stop the sink"),
         (Flaw::DropsBadEvents, Check::BadEvent, "should be the only dead letters"),
         (Flaw::AlsoDeliversBadEvents, Check::BadEvent, "delivered 9999, which no good event had"),
         (Flaw::KeepsFormerOwners, Check::Takeover, "could still commit"),
