@@ -29,6 +29,11 @@ impl Cache {
         Some(part(*first, batch, range)).filter(|part| !part.is_empty())
     }
 
+    /// The number of the first batch in memory that starts at `from` or later, or `u64::MAX` if there is none.
+    pub fn first_held(&self, from: u64) -> u64 {
+        self.held.range(from..).next().map_or(u64::MAX, |(first, _)| *first)
+    }
+
     /// Forgets the batches that touch `range` and whose events are `unneeded`.
     pub fn forget(&mut self, range: Range<u64>, unneeded: impl Fn(&Range<u64>) -> bool) {
         let from = self.held.range(..=range.start).next_back().map_or(range.start, |(first, _)| *first);

@@ -77,7 +77,7 @@ impl Header {
     }
 
     pub fn end_event(&self) -> u64 {
-        self.first_event + u64::from(self.count)
+        self.first_event.saturating_add(self.count.into())
     }
 
     pub fn encode(&self, address: Address) -> [u8; HEADER_BYTES] {

@@ -11,6 +11,7 @@
 //! | `folders` | Locks, membership and free space of the data folders |
 //! | `log` | The queue of unsynced frames, and writing it out |
 //! | `summary` | What the frames mean: the channel's durable state |
+//! | `possible` | Refusing numbers that no channel writes |
 //! | `recovery` | From what is on disk to a summary and a place to append |
 //! | `migration` | Reading the logs of earlier releases |
 //! | `reader` | Finding events on disk |
@@ -29,6 +30,7 @@ mod local;
 mod log;
 mod migration;
 mod plan;
+mod possible;
 mod ranges;
 mod reader;
 mod recovery;

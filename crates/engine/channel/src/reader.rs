@@ -10,7 +10,7 @@ use tailrace_core::{Batch, ErrorKind, Result};
 
 use crate::folders::Folders;
 use crate::segment::{Item, Scanner};
-use crate::summary;
+use crate::{possible, summary};
 
 /// A segment to look in.
 pub(crate) struct Extent {
@@ -60,6 +60,8 @@ impl Reader {
                         .and_then(|(_, index)| Batch::decode(index, payload.body));
                     let batch = batch
                         .map_err(|error| ErrorKind::Damage.fatal(error).within(extent.path.display()))?;
+                    possible::require(batch.len() == header.count as usize)
+                        .map_err(|error| error.within(extent.path.display()))?;
                     self.place = Some((scanner, header.end_event()));
                     self.last = Some((header.first_event, batch.clone()));
                     return Ok(Lookup::Found(header.first_event, batch));

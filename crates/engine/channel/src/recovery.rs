@@ -14,7 +14,7 @@ use crate::frame::{FORMAT_VERSION, Kind};
 use crate::reader::{Extent, Lookup, Reader};
 use crate::segment::{self, Item, PREAMBLE_BYTES};
 use crate::summary::{self, Record, Summary};
-use crate::{cache, migration};
+use crate::{cache, migration, possible};
 
 /// What the segments say.
 #[derive(Default)]
@@ -151,9 +151,11 @@ impl Found {
             self.summary.sealed.extend(previous.take());
             let at =
                 |error: Error| error.within(format!("{} before byte {}", path.display(), scanner.at.offset));
+            possible::check_number(header.first_event).map_err(at)?;
             match header.kind {
                 Kind::Summary => {
                     self.summary = migration::read_summary(&payload).map_err(at)?;
+                    possible::check_summary(&self.summary).map_err(at)?;
                     self.version = payload.version;
                     (active.first_event, active.summary_bytes) = (header.first_event, header.frame_len());
                 }
@@ -161,11 +163,15 @@ impl Found {
                     self.summary.apply(summary::split_put(&payload.meta).map_err(at)?.0);
                     self.has_events = true;
                 }
-                Kind::Record => self.summary.apply(summary::decode(&payload.meta).map_err(at)?),
+                Kind::Record => {
+                    let record = summary::decode(&payload.meta).and_then(possible::check_record);
+                    self.summary.apply(record.map_err(at)?);
+                }
             }
             self.summary.next_event = header.end_event();
             active.len = scanner.at.offset;
         }
+        possible::check_summary(&self.summary).map_err(|error| error.within(path.display()))?;
         if active.len > 0 {
             self.active = Some(active);
         } else if number != self.active.as_ref().map_or(0, |active| active.number) + 1 {

@@ -286,7 +286,13 @@ impl Shared {
             .ok_or_else(|| ErrorKind::Bug.retry(format!("no segment holds event {}", range.start)))??
         {
             Lookup::Found(first, batch) => Ok(Some(cache::part(first, &batch, range))),
-            Lookup::Missing(events) => state.lose(events.start..events.end.min(range.end)).map(|()| None),
+            Lookup::Missing(events) => {
+                // All that wait in the gap go at once, or each take would scan the segment and report the gap
+                // again. Those that a sink holds, or that are still in memory, can yet be delivered.
+                let waiting_end = state.waiting.first_missing(events.start);
+                let end = range.end.max(waiting_end.min(state.cache.first_held(events.start)));
+                state.lose(events.start..events.end.min(end)).map(|()| None)
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Short stories about one channel. Crashes at every step are the job of `tailrace-simulation`.
 
+mod impossible;
 mod memory;
 
 use std::path::{Path, PathBuf};
