@@ -9,6 +9,8 @@ const READABLE: u32 = 4;
 const WRITABLE: u32 = 2;
 /// On one broker, and far above real use.
 const MAX_QUEUES: u32 = 65_536;
+/// The memory that a list of a topic's queues may take, which is enough for 100,000 with the longest names.
+const MAX_QUEUES_BYTES: usize = 16 << 20;
 const MASTER: &str = "0";
 
 /// One of a topic's queues.
@@ -59,6 +61,16 @@ struct Queues {
 impl Route {
     pub fn parse(body: &[u8]) -> serde_json::Result<Self> {
         let answer: Answer = serde_json::from_slice(&quote_numeric_keys(body))?;
+        // A few bytes of the answer stand for thousands of queues, each with a copy of its broker's name.
+        let weight = |queues: &Queues| {
+            let count = queues.read_queue_nums.max(queues.write_queue_nums).min(MAX_QUEUES);
+            count as usize * (size_of::<Queue>() + queues.broker_name.len())
+        };
+        if answer.queue_datas.iter().map(weight).sum::<usize>() > MAX_QUEUES_BYTES {
+            return Err(serde::de::Error::custom(
+                "it lists too many queues; check the topic's numbers of queues",
+            ));
+        }
         let queues = |permission: u32, count: fn(&Queues) -> u32| {
             let mut found = Vec::new();
             for queues in answer.queue_datas.iter().filter(|queues| queues.perm & permission != 0) {
@@ -97,6 +109,18 @@ fn quote_numeric_keys(mut rest: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_small_answer_cannot_take_much_memory() {
+        let route = |brokers: usize, queues: u32| {
+            let broker =
+                format!(r#"{{"brokerName":"a","perm":6,"readQueueNums":{queues},"writeQueueNums":1}}"#);
+            let body = format!(r#"{{"brokerDatas":[],"queueDatas":[{}]}}"#, vec![broker; brokers].join(","));
+            Route::parse(body.as_bytes())
+        };
+        assert_eq!(route(100, 1000).unwrap().readable.len(), 100_000);
+        assert!(route(100, u32::MAX).unwrap_err().to_string().contains("too many queues"));
+    }
 
     #[test]
     fn reads_bare_keys_permissions_and_brokers_without_a_master() {
