@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use tailrace_core::interceptor::{Interceptor, InterceptorContext};
 use tailrace_core::settings::{Environment, Settings, Severity};
-use tailrace_core::{RealHost, Tally, printable};
+use tailrace_core::{Batch, RealHost, Tally, printable};
 use tailrace_runtime::dead_letters::DeadLetters;
 
 use crate::registry::registry;
@@ -61,6 +61,10 @@ impl Mender {
         match failed {
             Some(failed) => failed,
             None if kept.is_empty() => Mended::Dropped,
+            None if kept.size() > Batch::MAX_BYTES => {
+                let reason = format!("the script made it larger than {} bytes", Batch::MAX_BYTES);
+                Mended::Failed { reason, detail: None }
+            }
             None => Mended::Kept(letter.mended(kept)),
         }
     }

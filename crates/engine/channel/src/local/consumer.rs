@@ -191,6 +191,9 @@ impl OpenIntent for LocalIntent {
             if outcome == Outcome::Aborted {
                 state.give_back(&spans, charge);
             }
+            if let Some((index, bodies)) = &self.proposal.dead_letters {
+                state.roll_if_summary_held((index.len() + bodies.len()) as u64)?;
+            }
             state.after_release(&spans)
         })?;
         Ok(Box::new(LocalLease { consumer: self.consumer, taken: Taken::default() }))

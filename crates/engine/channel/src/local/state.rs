@@ -334,6 +334,13 @@ impl State {
         Ok(())
     }
 
+    /// Follows the end of an intent that held so many bytes. If they are most of a large summary, the segment would
+    /// otherwise stay, and be read at every start, until it had grown to many times that size.
+    pub fn roll_if_summary_held(&mut self, bytes: u64) -> Result<()> {
+        let is_large = self.summary_bytes * self.config.summary_factor > self.config.segment_bytes;
+        if is_large && bytes >= self.summary_bytes / 2 { self.roll() } else { Ok(()) }
+    }
+
     /// Whether the current segment has events, and all of them are done.
     pub fn is_active_spent(&self) -> bool {
         let events = self.active_first_event..self.summary.next_event;

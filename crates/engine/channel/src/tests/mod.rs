@@ -332,6 +332,19 @@ fn segments_go_round_the_folders_and_are_deleted_once_delivered() {
 }
 
 #[test]
+fn the_room_of_a_large_intent_comes_back_once_it_is_settled() {
+    let story = Story::new(|config| config.segment_bytes = 50_000);
+    let channel = story.open();
+    put(&channel, "a").unwrap();
+    let proposal =
+        Proposal { dead_letters: Some((vec![0; 100_000], Default::default())), ..Proposal::default() };
+    let open = take(&channel, "k", 1).intend(&Destination::default(), proposal).unwrap();
+    open.settle(Outcome::Committed).unwrap();
+    channel.close().unwrap();
+    assert!(story.bytes() < 2000, "{}", story.bytes());
+}
+
+#[test]
 fn a_missing_folder_or_segment_refuses_the_start() {
     let mut story =
         Story::new(|config| (config.dirs, config.segment_bytes) = (vec!["/x".into(), "/y".into()], 1));
