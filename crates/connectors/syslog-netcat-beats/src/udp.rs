@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
-use rustix::net::sockopt;
+use rustix::net::{RecvFlags, recv, sockopt};
 use tailrace_core::settings::Settings;
 use tailrace_core::source::SourceContext;
 use tailrace_core::{BatchBuilder, Context, ErrorKind, Result};
@@ -117,7 +117,25 @@ impl<D: Datagrams> Receiver<D> {
         {
             self.receive(&mut buffer).await;
         }
+        self.count_unread();
         self.count_kernel_drops();
+    }
+
+    /// Counts the datagrams that the stop had no time to read, since closing the socket discards them.
+    fn count_unread(&self) {
+        // Senders may go on for ever.
+        let deadline = Instant::now() + DRAIN / 2;
+        let mut lost = 0;
+        while Instant::now() < deadline && recv(&self.socket, &mut [0; 1], RecvFlags::DONTWAIT).is_ok() {
+            lost += 1;
+        }
+        if lost > 0 {
+            self.intake.tally().add_loss("at_stop", lost);
+            tracing::warn!(
+                kind = ErrorKind::Loss.field(),
+                "{lost} datagrams were still unread when the source stopped"
+            );
+        }
     }
 
     /// Hands over one batch of what has arrived.
