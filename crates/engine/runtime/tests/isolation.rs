@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tailrace_channel::Config;
-use tailrace_core::channel::Destination;
+use tailrace_core::channel::{ChannelContext, Destination};
 use tailrace_core::plan::{
     AgentPlan, ChannelNode, Delivery, Group, GroupPolicy, Input, SinkNode, SinkPlan, SourceNode, SourcePlan,
 };
 use tailrace_core::sink::{Checkpoint, InDoubt, Outcome, Preparation, Recorder, Transactional};
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, ErrorKind, RealHost, Result};
+use tailrace_core::{Batch, ErrorKind, Host, RealHost, Result};
 use tailrace_disk::SimDisk;
 use tailrace_runtime::instruments::{Call, Halt, Instruments, Stage};
 use tailrace_runtime::{Agent, Options, StopRequest};
@@ -111,10 +111,35 @@ impl Source for Feed {
     }
 }
 
+/// A channel's clock, through which any fault strikes that channel's own thread as a panic.
+struct Clock(Arc<dyn Host>, Switch);
+
+impl Host for Clock {
+    fn now(&self) -> Duration {
+        if std::thread::current().name() == Some("channel bad") {
+            assert_eq!(self.1.pass(), Ok(()));
+        }
+        self.0.now()
+    }
+
+    fn unix_millis(&self) -> i64 {
+        self.0.unix_millis()
+    }
+
+    fn random(&self) -> u64 {
+        self.0.random()
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+}
+
 /// A source, a channel and a sink that all have one name.
 #[derive(Clone, Default)]
 struct Flow {
     feed: Feed,
+    channel_fault: Switch,
     table: Table,
 }
 
@@ -156,7 +181,11 @@ impl Rig {
         let (bad, good, mut plan) = (Flow::default(), Flow::default(), AgentPlan::default());
         for (name, flow) in [("bad", &bad), ("good", &good)] {
             let config = Config { minimum_free_bytes: 0, ..Config::file(vec!["/data".into()]) };
-            let channel = config.plan(Arc::new(SimDisk::new(1)), 100, Duration::ZERO);
+            let mut channel = config.plan(Arc::new(SimDisk::new(1)), 100, Duration::ZERO);
+            let (open, fault) = (channel.open.clone(), flow.channel_fault.clone());
+            channel.open = Arc::new(move |context: ChannelContext| {
+                open(ChannelContext { host: Arc::new(Clock(context.host.clone(), fault.clone())), ..context })
+            });
             let feed = flow.feed.clone();
             let source = SourcePlan::new(input, move |context| {
                 Ok(Feed { until_idle: context.until_idle, ..feed.clone() })
@@ -201,14 +230,21 @@ impl Rig {
 
 #[test]
 fn a_failure_stops_its_own_flow_until_a_reload_of_the_same_plan() -> Result<()> {
-    for stage in [Stage::Source, Stage::Sink] {
+    for stage in [Stage::Source, Stage::Channel, Stage::Sink] {
         for fault in [Fault::Fatal, Fault::Panic] {
             let rig = Rig::new(Input::Replayable);
-            let switch = if stage == Stage::Source { &rig.bad.feed.fault } else { &rig.bad.table.fault };
+            let switch = match stage {
+                Stage::Source => &rig.bad.feed.fault,
+                Stage::Channel => &rig.bad.channel_fault,
+                Stage::Sink => &rig.bad.table.fault,
+            };
             switch.set(fault);
             rig.bad.send();
             let (agent, ended) = rig.start(false)?;
             rig.wait_until_stopped(stage, "bad");
+            if stage == Stage::Channel {
+                rig.wait_until_stopped(Stage::Source, "bad");
+            }
             rig.good.send();
             rig.good.wait_for_rows(1);
 

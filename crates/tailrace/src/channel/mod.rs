@@ -72,7 +72,8 @@ pub fn run(command: &Command, jvm_options: &[String]) -> Result<ExitCode> {
         && let Some(agent) = tailrace_monitor::Client::find(&plan)?
     {
         let mut output = choice.output();
-        resolve::ask(&agent, &node.channel, sink, *verdict, &mut output)?;
+        let place = || format!("agent \"{}\", channel \"{}\"", plan.name, node.channel);
+        resolve::ask(&agent, &node.channel, sink, *verdict, &mut output).with_context(place)?;
         output.writer.flush()?;
         return Ok(ExitCode::SUCCESS);
     }

@@ -11,7 +11,7 @@ use tailrace_core::testing::{MemoryRecorder, NoReplay, SimHost, configure, sink_
 use tailrace_core::{Batch, BatchBuilder, Counts, Fate};
 use tailrace_disk::OsDisk;
 use tailrace_testkit::doris::Doris;
-use tailrace_testkit::{Agent, Audit, BASELINE, Result, amend, workload};
+use tailrace_testkit::{Agent, Audit, BASELINE, Result, Signal, amend, workload};
 
 use crate::monitoring::probe::{ask, start_monitored, status_when};
 
@@ -167,21 +167,41 @@ fn a_commit_that_timed_out_is_taken_again_and_a_forgotten_one_needs_a_person() -
     Ok(())
 }
 
-#[test]
-fn a_forgotten_commit_that_is_skipped_is_a_possible_loss_in_the_status_and_the_metrics() -> Result<()> {
-    let doris = Doris::start(&COLUMNS)?;
+/// An agent whose sink has a commit of two events in doubt, which Doris has forgotten.
+fn with_forgotten_commit(doris: &Doris, changes: &str) -> Result<Agent> {
     let keys: String =
         doris.keys().iter().map(|(key, value)| format!("agent.sinks.sink.{key} = {value}\n")).collect();
     let sink = format!(
         "agent.sinks.sink.\nagent.sinks.sink.type = doris\nagent.sinks.sink.channel = ch
-        agent.sinks.sink.format = json\nagent.sinks.sink.forgottenCommit = skip\n{keys}"
+        agent.sinks.sink.format = json\n{keys}{changes}"
     );
     let agent = Agent::new(amend(BASELINE, &sink))?;
     agent.mkdir("in")?;
-    leave_intent(&agent, &doris, &[r#"{"seq":1}"#, r#"{"seq":2}"#])?;
+    leave_intent(&agent, doris, &[r#"{"seq":1}"#, r#"{"seq":2}"#])?;
     doris.time_out();
     doris.forget();
+    Ok(agent)
+}
 
+#[test]
+fn a_forgotten_commit_can_be_resolved_by_hand_while_the_agent_runs() -> Result<()> {
+    let doris = Doris::start(&COLUMNS)?;
+    let listener = "agent.sources = src net\nagent.sources.net.type = netcat\nagent.sources.net.channels = ch
+        agent.sources.net.bind = 127.0.0.1\nagent.sources.net.port = 0";
+    let agent = with_forgotten_commit(&doris, listener)?;
+    let mut running = agent.start()?;
+    status_when(&agent, "the stop", |status| !status.stopped.is_empty())?;
+    let said = agent.output("channel resolve sink aborted")?;
+    assert!(said.contains("2 events to be delivered again"), "{said}");
+    running.signal(Signal::HUP)?;
+    running.wait_for("the rows", || numbers(&doris) == [1, 2])?;
+    running.terminate().map(drop)
+}
+
+#[test]
+fn a_forgotten_commit_that_is_skipped_is_a_possible_loss_in_the_status_and_the_metrics() -> Result<()> {
+    let doris = Doris::start(&COLUMNS)?;
+    let agent = with_forgotten_commit(&doris, "agent.sinks.sink.forgottenCommit = skip")?;
     let (running, port) = start_monitored(&agent)?;
     status_when(&agent, "the count", |status| !status.sinks["sink"].possibly_lost.is_empty())?;
     let metrics = ask(port, "GET /metrics/prometheus", None)?.body;

@@ -108,8 +108,8 @@ impl Instruments {
         let halt = parts.halts.get(&(Stage::Sink, sink.to_owned()));
         let (Some(Halt::Stopped(_)), Some(channel)) = (halt, parts.open.get(channel)) else {
             return Err(ErrorKind::FolderInUse.fatal(format!(
-                "an agent is running, and its sink \"{sink}\" has not stopped, so it may still settle the commit \
-                 itself; stop the agent first"
+                "an agent is running on it, and sink \"{sink}\" may still settle the commit itself; stop the \
+                 agent first"
             )));
         };
         settle_by_hand(&***channel, &channel.dead_letters, sink, outcome)
