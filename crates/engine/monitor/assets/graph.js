@@ -3,9 +3,9 @@
 import { breakable, html, svg } from "./dom.js";
 import { bytes, count, fitted, percent, short, span, sum } from "./format.js";
 import { edges, hasTopic, isWriter, traced } from "./paths.js";
-import { title as factTitle, TONES } from "./summary.js";
+import { stopOf, title as factTitle, TONES } from "./summary.js";
 
-/** @typedef {{ name: string, kind: string, rate: number, facts: (string | false)[], wiring: string, failing?: number | null, rejecting?: string | false, channel?: Channel }} Card */
+/** @typedef {{ name: string, kind: string, rate: number, facts: (string | false)[], wiring: string, failing?: number | null, rejecting?: string | false, isStopped?: boolean, channel?: Channel }} Card */
 
 /**
  * The three columns. Sources and sinks follow the order of their channels, so that few edges cross.
@@ -25,7 +25,7 @@ export function columns(snapshot, chosen) {
     const items = cards.map((card) => {
       const id = `${role} ${card.name}`;
       const worst = snapshot.verdict.facts.find(({ component, level }) => component === id && level !== "ok");
-      return html(`li.${isTraced(id) ? "" : "aside"}`, {}, button(id, card, id === chosen, worst));
+      return html(`li.${isTraced(id) ? "" : "aside"}`, {}, button(id, { ...card, isStopped: Boolean(stopOf(snapshot, id)) }, id === chosen, worst));
     });
     const list = html("ul", {}, ...(items.length > 0 ? items : [html("li.none", {}, "None")]));
     return html("div.column", {}, html("h3", {}, title), list);
@@ -89,8 +89,8 @@ function sinkCard([name, sink]) {
  * @param {boolean} isChosen
  * @param {Fact} [worst] what the verdict says of it
  */
-function button(id, { name, kind, rate, facts, wiring, failing = null, rejecting, channel }, isChosen, worst) {
-  const trouble = failing === null ? rejecting : `failing for ${span(failing)}`;
+function button(id, { name, kind, rate, facts, wiring, failing = null, rejecting, isStopped, channel }, isChosen, worst) {
+  const trouble = (isStopped && "stopped") || (failing !== null && `failing for ${span(failing)}`) || rejecting;
   const alarm = trouble || (worst && factTitle(worst));
   const tone = trouble ? "bad" : worst ? TONES[worst.level] : "";
   const phrases = facts.filter(Boolean).flatMap((fact, index) => [index > 0 && " · ", html("span", {}, fact)]);

@@ -51,7 +51,7 @@ function render() {
   update(byId("agent"), [snapshot.agent]);
   update(byId("about"), [isReachable && about(snapshot)]);
   renderPicker(snapshot);
-  update(byId("facts"), factCards(snapshot.verdict, ids(snapshot)));
+  update(byId("facts"), factCards(snapshot));
   update(byId("totals"), totals(snapshot));
   update(byId("nodes"), columns(snapshot, chosen));
   const isTraced = traced(snapshot, chosen);

@@ -86,6 +86,7 @@ interface Channel {
   exported: number;
   lost: number;
   forgotten: number;
+  dead_letters: number;
   in_memory_only: boolean;
   lost_in_broker: Counts;
   imbalance: number;

@@ -2,7 +2,7 @@
 
 import { breakable, html } from "./dom.js";
 import { capital, count, span, sum } from "./format.js";
-import { isWriter } from "./paths.js";
+import { ids, isWriter } from "./paths.js";
 
 /** @typedef {{ tone: string, headline: string, detail: string, spoken?: string }} Banner */
 
@@ -38,22 +38,33 @@ export function about({ started_unix_millis: started, unix_millis: now, version 
 
 /**
  * A card for each fact. The banner has the words of the first, so its card adds only what to do.
- * @param {Verdict} verdict
- * @param {string[]} present the ids that can be chosen
+ * @param {Snapshot} snapshot
  */
-export function factCards({ facts, headline }, present) {
+export function factCards(snapshot) {
+  const [{ facts, headline }, present] = [snapshot.verdict, ids(snapshot)];
   return facts.map((fact, index) => {
     const { level, component, text, advice } = fact;
+    const stop = fact.kind === "failing" ? stopOf(snapshot, component) : undefined;
     const name = breakable(component);
     const who = present.includes(component) ? html("button.link", { type: "button", "data-id": component }, ...name) : html("span.quiet", {}, ...name);
     return html(
       `li.fact.${level === "ok" ? "idle" : TONES[level]}`,
       {},
-      html("h2.title", {}, `${capital(title(fact))} `, who),
+      html("h2.title", {}, `${stop ? "Stopped" : capital(title(fact))} `, who),
       !(index === 0 && headline.includes(text)) && html("p", {}, text),
+      stop && html("p.message", {}, stop.message),
       advice && html("p", {}, html("b", {}, "What to do: "), ...withCode(advice)),
     );
   });
+}
+
+/**
+ * Why a component has stopped, if it has.
+ * @param {Snapshot} snapshot
+ * @param {string} id
+ */
+export function stopOf({ stopped }, id) {
+  return stopped.find(({ component }) => component === id);
 }
 
 /**
@@ -93,7 +104,7 @@ export function totals(snapshot) {
  * @param {Snapshot} snapshot
  */
 export function held(snapshot) {
-  return sum(snapshot.verdict.facts.map((fact) => (fact.kind === "dead_letters" ? fact.count : 0)));
+  return sum(Object.values(snapshot.channels).map((channel) => channel.dead_letters));
 }
 
 /**

@@ -126,6 +126,9 @@ fn it_follows_an_agent_and_shows_event_text_only_as_text_and_with_the_token() ->
     assert!(browser.text("#ledger")?.contains("1,500 delivered"));
     let _process = start(&agent)?;
     browser.wait_for_text("#headline", "2 dead letters")?;
+    agent.output("dead-letters discard --all")?;
+    browser.wait_for_text("#ledger", "2 discarded")?;
+    browser.wait_for_text("#verdict.good", "All is well")?;
     assert!(browser.requests().iter().all(|request| request.starts_with(&url)), "{:?}", browser.requests());
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! What the dashboard says while something is wrong.
 
 use tailrace_testkit::browser::Browser;
-use tailrace_testkit::{Agent, BASELINE, Result, amend, free_port, workload};
+use tailrace_testkit::{Agent, BASELINE, Result, amend, free_port, prefixed, workload};
 
 use super::{LEGEND, TOKEN, choose, click, count, is_shown, look, serving, start};
 
@@ -94,6 +94,22 @@ fn a_sink_that_rejects_everything_delivers_nothing_and_skipped_events_are_shown(
     assert!(browser.text(LEGEND)?.contains("delivered 0/s"));
     assert_eq!(browser.complaints(), [""; 0]);
     Ok(())
+}
+
+#[test]
+fn a_stopped_source_is_shown_with_its_error() -> Result<()> {
+    let keys = format!(
+        "channels = ch\ntype = http\nbind = 127.0.0.1\nport = {}\nssl = true\nkeystore = absent.pem\nkeyFile = absent.key",
+        free_port()?
+    );
+    let changes = format!("agent.sources = src web\n{}", prefixed("agent.sources.web", &keys));
+    let (agent, url) = serving(&amend(BASELINE, &changes))?;
+    let _process = start(&agent)?;
+    let mut browser = Browser::start()?;
+    browser.open(&format!("{url}#token={TOKEN}"))?;
+    browser.wait_for_text("#nodes .bad[data-id='source web']", "stopped")?;
+    browser.wait_for_text("#facts .message", "absent.pem")?;
+    look(&mut browser, "stopped")
 }
 
 #[cfg(feature = "kafka")]
