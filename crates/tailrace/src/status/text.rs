@@ -39,7 +39,8 @@ pub fn render(snapshot: &Snapshot) -> String {
         let ago = time((snapshot.unix_millis - error.unix_millis).max(0) as f64 / 1000.0);
         let times = if error.count > 1 { format!(" ({} times)", error.count) } else { String::new() };
         let component = if error.component.is_empty() { "agent" } else { &error.component };
-        format!("  {ago} ago, {component}: {}{times}", error.message)
+        let end = if error.recovered_unix_millis.is_some() { " (recovered)" } else { "" };
+        format!("  {ago} ago, {component}{end}: {}{times}", error.message)
     });
     page.list("recent errors and warnings", errors);
     page.lines.iter().map(printable).collect::<Vec<_>>().join("\n")

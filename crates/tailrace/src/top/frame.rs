@@ -42,7 +42,8 @@ pub fn lines(snapshot: &Snapshot, width: usize) -> Vec<String> {
         let age = time(((snapshot.unix_millis - error.unix_millis) / 1000).max(1) as f64);
         let times = if error.count > 1 { format!(", {} times", number(error.count)) } else { String::new() };
         let component = if error.component.is_empty() { "agent" } else { &error.component };
-        lines.push(printable(format!("{age} ago{times}: {component}: {}", error.message)));
+        let end = if error.recovered_unix_millis.is_some() { ", recovered" } else { "" };
+        lines.push(printable(format!("{age} ago{times}{end}: {component}: {}", error.message)));
     }
     lines
 }
