@@ -8,6 +8,7 @@ mod signals;
 mod systemd;
 
 use std::io::Write;
+use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -28,7 +29,7 @@ use tracing::{error, info, warn};
 
 use crate::logging;
 use crate::options::{self, ConfigArgs};
-use crate::summary::{Progress, Waiting, summary};
+use crate::summary::{Progress, Shortfall, Waiting, shortfall, summary};
 use crate::watch::Watch;
 
 /// How often the main thread summarises repeated log lines, tries a taken monitoring port again, and
@@ -39,7 +40,7 @@ const CHORES: Duration = Duration::from_secs(5);
 pub struct Args {
     #[command(flatten)]
     config: ConfigArgs,
-    /// Deliver what the sources hold now, print a summary and exit
+    /// Deliver what the sources hold now, print a summary and exit; fail if input is lost, set aside or all rejected
     #[arg(long)]
     until_idle: bool,
     /// Give up the unsettled commit of a sink whose destination is gone, and deliver its events again
@@ -58,7 +59,7 @@ pub struct Args {
     java: JavaOnly,
 }
 
-pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
+pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
     args.java.refuse_providers()?;
     let mut request = args.config.request(jvm_options, Purpose::Run)?;
     args.java.warn_of_the_rest(&request.environment);
@@ -74,7 +75,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     let port = monitoring::port(&request.environment)?;
     if args.dryrun {
         info!("agent \"{name}\" would start");
-        return Ok(());
+        return Ok(ExitCode::SUCCESS);
     }
 
     let started = Instant::now();
@@ -87,6 +88,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
         on_end: Arc::new(move || drop(wake.send(Wake::Stop))),
     };
     let monitor = Monitor::start(plan.clone(), logging::mask)?;
+    monitor.answer_for(&request.files);
     let server = port.map(|port| monitoring::Serving::start(&monitor, port, &plan));
     let agent = start(attach(plan)?, options, &monitor)?;
     info!("agent \"{name}\" started");
@@ -112,7 +114,13 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     }
     outcome?;
     info!("agent \"{name}\" stopped");
-    Ok(())
+    if args.until_idle
+        && let Some(Shortfall { code, why }) = shortfall(&report, &monitor.instruments().read())
+    {
+        logging::print(tracing::Level::ERROR, &format!("error: {why}\n"));
+        return Ok(code.into());
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// What the main thread looks after while the agent runs.

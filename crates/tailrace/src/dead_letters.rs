@@ -71,7 +71,8 @@ pub fn run(command: &Command, jvm_options: &[String]) -> Result<()> {
     | Export { chosen, .. }) = command;
     let Chosen { choice, selection } = chosen;
     let request = choice.config.request(jvm_options, Purpose::Run)?;
-    let (plan, loaded) = options::load(&request)?;
+    let load = if matches!(command, Replay { .. }) { options::load } else { options::load_to_inspect };
+    let (plan, loaded) = load(&request)?;
     let channels = choice.channels(&plan)?.into_iter();
     let stores: Vec<_> = channels
         .filter_map(|(channel, node)| Store::find(channel, node, &loaded.secrets, selection))

@@ -104,7 +104,7 @@ impl Tables {
             return Ok(vec![self.target(Settings { environment, ..keys })?]);
         }
         let request = self.config.request(jvm_options, Purpose::Run)?;
-        let (plan, loaded) = options::load(&request)?;
+        let (plan, loaded) = options::load_to_inspect(&request)?;
         let ours = plan.sinks.iter().filter(|(_, sink)| sink.plan.destination.kind == COMPONENT.name);
         let mut names: Vec<_> = ours.map(|(name, _)| name.as_str()).collect();
         match &self.sink {

@@ -7,6 +7,7 @@ mod check;
 mod dead_letters;
 #[cfg(feature = "iceberg")]
 mod demo;
+mod exit;
 #[cfg(feature = "iceberg")]
 mod iceberg;
 mod launcher;
@@ -49,7 +50,7 @@ enum Command {
     Check(check::Args),
     /// Pass standard input through a source's interceptors and selector, and deliver nothing
     Test(trial::Args),
-    /// Account for every event of a running or stopped agent, and say what limits it
+    /// Say whether all is well with a running or stopped agent, and account for every event
     Status(status::Args),
     /// Watch a running agent in the terminal
     Top(top::Args),
@@ -108,7 +109,7 @@ fn main() -> ExitCode {
 
 fn run(command: Command, jvm_options: &[String]) -> Result<ExitCode> {
     match command {
-        Command::Agent(args) => agent::run(&args, jvm_options)?,
+        Command::Agent(args) => return agent::run(&args, jvm_options),
         Command::Check(args) => return check::run(&args, jvm_options),
         Command::Test(args) => trial::run(&args, jvm_options)?,
         Command::Status(args) => return status::run(&args, jvm_options),

@@ -58,17 +58,29 @@ impl ConfigArgs {
 
 /// Loads a configuration in order to use it. If it has errors, they are shown with their lines.
 pub fn load(request: &Request) -> Result<(AgentPlan, Loaded)> {
+    load_with(request, Loaded::plan)
+}
+
+/// Like [`load`], for a command that only looks at the agent's state and so needs no class map.
+pub fn load_to_inspect(request: &Request) -> Result<(AgentPlan, Loaded)> {
+    load_with(request, Loaded::plan_to_inspect)
+}
+
+fn load_with(request: &Request, plan: fn(&Loaded) -> Option<&AgentPlan>) -> Result<(AgentPlan, Loaded)> {
     let loaded = tailrace_config::load(request, &registry::registry());
-    let Some(plan) = loaded.plan().cloned() else {
-        // Warnings too: a misspelt key is the usual reason why a required one is missing.
-        for problem in loaded.problems.iter().filter(|problem| problem.severity > Severity::Notice) {
-            let level = if problem.severity == Severity::Error { Level::ERROR } else { Level::WARN };
-            logging::print(level, &format!("{}\n\n", loaded.show(problem, has_colour(&std::io::stderr()))));
-        }
-        bail!("the configuration has {}", counted(loaded.count(Severity::Error) as u64, "error"));
-    };
+    let plan = plan(&loaded).cloned().ok_or_else(|| show_errors(&loaded))?;
     logging::hide(loaded.secrets.clone());
     Ok((plan, loaded))
+}
+
+/// Prints the errors of a configuration that cannot be used, and returns the one to end with.
+pub fn show_errors(loaded: &Loaded) -> anyhow::Error {
+    // Warnings too: a misspelt key is the usual reason why a required one is missing.
+    for problem in loaded.problems.iter().filter(|problem| problem.severity > Severity::Notice) {
+        let level = if problem.severity == Severity::Error { Level::ERROR } else { Level::WARN };
+        logging::print(level, &format!("{}\n\n", loaded.show(problem, has_colour(&std::io::stderr()))));
+    }
+    anyhow::anyhow!("the configuration has {}", counted(loaded.count(Severity::Error) as u64, "error"))
 }
 
 /// Separates what `flume-ng` hands to the JVM from the rest, and respells its one-dash long options.

@@ -1,18 +1,19 @@
 //! `tailrace status`.
 
+mod search;
 mod text;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use tailrace_config::Purpose;
-use tailrace_monitor::Client;
-use tailrace_monitor::snapshot::History;
+use anyhow::{Result, bail, ensure};
+use search::Search;
+use tailrace_monitor::snapshot::{FactKind, History, Level, State, Verdict};
+use tailrace_monitor::{Client, Snapshot};
 pub use text::render;
 
-use crate::logging;
-use crate::options::{self, ConfigArgs, Format};
+use crate::options::{ConfigArgs, Format};
+use crate::{exit, logging};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,22 +22,21 @@ pub struct Args {
     /// How to print the report
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
+    /// Exit with 5 in place of 0 unless all is well
+    #[arg(long)]
+    strict: bool,
+    /// Record that the losses, skipped events and possible repeats so far are dealt with; no count changes
+    #[arg(long)]
+    sign_off: bool,
 }
 
-/// Tells an imbalance from a failure to look.
-const UNBALANCED: u8 = 3;
-
 pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
-    let request = args.config.request(jvm_options, Purpose::Run)?;
-    let (plan, _) = options::load(&request)?;
-    // An agent that stops in between has left all that is needed in its folders.
-    let mut snapshot = match Client::find(&plan)?.map(|client| client.snapshot()) {
-        Some(Err(error)) if !error.is_retryable() || Client::find(&plan)?.is_some() => {
-            return Err(error.into());
-        }
-        Some(Ok(snapshot)) => snapshot,
-        _ => tailrace_monitor::stopped(&plan)?,
-    };
+    let search = Search::new(&args.config, jvm_options)?;
+    let mut snapshot = search.snapshot()?;
+    if args.sign_off {
+        sign_off(&search, &snapshot)?;
+        snapshot = search.snapshot()?;
+    }
     snapshot.history = History::default();
     for row in &mut snapshot.dead_letters {
         row.reason = logging::mask(&row.reason);
@@ -47,17 +47,42 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
     };
     match writeln!(io::stdout(), "{report}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(if snapshot.balanced { ExitCode::SUCCESS } else { UNBALANCED.into() }),
+        _ => exit_code(&snapshot.verdict, args.strict),
     }
 }
 
 /// The running agent of a configuration.
 pub fn connect(config: &ConfigArgs, jvm_options: &[String]) -> Result<Client> {
-    let (plan, _) = options::load(&config.request(jvm_options, Purpose::Run)?)?;
-    Client::find(&plan)?.with_context(|| {
-        format!(
-            "agent \"{}\" is not running here; if it should be, run this as its user and from its working folder",
-            plan.name
-        )
-    })
+    Search::new(config, jvm_options)?.client()
+}
+
+fn sign_off(search: &Search, snapshot: &Snapshot) -> Result<()> {
+    let Snapshot { verdict, state, .. } = snapshot;
+    let is_whole = matches!(state, State::Running | State::Stopped)
+        && !verdict.has(FactKind::MissingState)
+        && !verdict.has(FactKind::Configuration);
+    let plan = search.plan()?;
+    ensure!(
+        is_whole,
+        "nothing is signed off, since the agent's state is in doubt; `tailrace status` says why"
+    );
+    if verdict.facts.iter().any(|fact| fact.is_incident() && fact.level != Level::Ok) {
+        tailrace_monitor::sign_off(plan, snapshot)?;
+    }
+    Ok(())
+}
+
+fn exit_code(verdict: &Verdict, is_strict: bool) -> Result<ExitCode> {
+    if verdict.has(FactKind::Imbalance) {
+        return Ok(exit::UNBALANCED.into());
+    }
+    if verdict.has(FactKind::Loss) {
+        return Ok(exit::LOSS.into());
+    }
+    let mut facts = verdict.facts.iter();
+    if let Some(fact) = facts.find(|fact| matches!(fact.kind, FactKind::Unreachable | FactKind::MissingState))
+    {
+        bail!("{}", tailrace_core::printable(fact.to_string()));
+    }
+    Ok(if is_strict && verdict.level != Level::Ok { exit::NOT_WELL.into() } else { ExitCode::SUCCESS })
 }

@@ -5,12 +5,13 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
-use tailrace_core::{Count, Fate, printable};
+use tailrace_core::plan::writer_name;
+use tailrace_core::{Count, Counts, Fate, printable};
 use tailrace_runtime::Report;
 use tailrace_runtime::instruments::Readings;
 
-use crate::logging;
 use crate::options::counted;
+use crate::{exit, logging};
 
 /// One line for each component, and one for the whole run.
 pub fn summary(report: &Report, elapsed: Duration) -> Vec<String> {
@@ -42,13 +43,77 @@ pub fn summary(report: &Report, elapsed: Duration) -> Vec<String> {
         counted(total(report, Fate::Delivered), "event"),
         elapsed.as_secs_f64()
     ));
-    let mut source_counts = report.sources.values().flat_map(|counts| counts.keys());
-    if total(report, Fate::DeadLettered) > 0
-        || source_counts.any(|count| matches!(count, Count::Fate(Fate::DeadLetteredIn(_))))
-    {
+    if dead_letters(report) > 0 {
         lines.push("`tailrace dead-letters list` says why some events could not be delivered".to_owned());
     }
+    if every_count(report)
+        .any(|(_, _, counts)| counts.keys().any(|count| matches!(count, Count::PossibleLoss(_))))
+    {
+        lines.push("some data may have been lost; the log says where".to_owned());
+    }
     lines
+}
+
+/// Each component's stage, name and counts.
+fn every_count(report: &Report) -> impl Iterator<Item = (&'static str, &String, &Counts)> {
+    let sources = report.sources.iter().map(|(name, counts)| ("source", name, counts));
+    let channels = report.channels.iter().map(|(name, status)| ("channel", name, &status.counts));
+    let sinks = report.sinks.iter().map(|(name, counts)| ("sink", name, counts));
+    sources.chain(channels).chain(sinks)
+}
+
+/// Why a run under `--until-idle` that has finished its work must fail all the same.
+pub struct Shortfall {
+    pub code: u8,
+    pub why: String,
+}
+
+/// Only this run counts, so that an old loss does not fail every later one.
+pub fn shortfall(report: &Report, readings: &Readings) -> Option<Shortfall> {
+    for (stage, name, counts) in every_count(report) {
+        if counts.sum(|count| matches!(count, Count::Loss(_))) > 0 {
+            let why =
+                format!("{stage} \"{}\" lost data in this run; the log above says what", printable(name));
+            return Some(Shortfall { code: exit::LOSS, why });
+        }
+    }
+    let why = match readings.sources.iter().find(|(_, reading)| reading.set_aside > 0) {
+        Some((name, reading)) => format!(
+            "source \"{}\" set aside {}; the log above says why; mend that and run again",
+            printable(name),
+            counted(reading.set_aside, "file")
+        ),
+        None if dead_letters(report) > 0 && !has_kept_any(report) => format!(
+            "nothing came of this run but {}; `tailrace dead-letters list` says why",
+            counted(dead_letters(report), "dead letter")
+        ),
+        None => return None,
+    };
+    Some(Shortfall { code: exit::NOT_WELL, why })
+}
+
+/// The events that sinks and interceptors rejected.
+fn dead_letters(report: &Report) -> u64 {
+    let is_rejected = |count: &Count| {
+        matches!(
+            count,
+            Count::Fate(Fate::DeadLettered | Fate::DeadLetteredIn(_)) | Count::Results(Fate::DeadLettered)
+        )
+    };
+    report.sources.values().chain(report.sinks.values()).map(|counts| counts.sum(is_rejected)).sum()
+}
+
+/// Whether any event has reached a destination, or waits in a window or a channel to reach one.
+fn has_kept_any(report: &Report) -> bool {
+    let is_kept = |count: &Count| {
+        matches!(count, Count::Fate(Fate::Delivered | Fate::MergedBy(_)) | Count::Results(Fate::Delivered))
+    };
+    // What a channel's writer brings to its topic is only on the way to the other sinks, if the agent has any.
+    let is_writer = |sink: &String| report.channels.keys().any(|channel| writer_name(channel) == *sink);
+    let has_other_sinks = !report.sinks.keys().all(is_writer);
+    let mut sinks = report.sinks.iter().filter(|(name, _)| !(has_other_sinks && is_writer(name)));
+    sinks.any(|(_, counts)| counts.sum(is_kept) > 0)
+        || (!has_other_sinks && report.channels.values().any(|channel| channel.queued > 0))
 }
 
 /// Says once a minute why `--until-idle` does not end.

@@ -54,7 +54,7 @@ pub fn judge(run: &mut Run) -> Result<()> {
     for count in [5, 10, 15, 20] {
         kills.until(count)?;
         // It fails unless the ledger balances.
-        agent.report("status").with_context(|| format!("after kill {count}"))?;
+        agent.status().with_context(|| format!("after kill {count}"))?;
         if count == 10 {
             // Nothing is mended, so they become dead letters once more.
             agent.output("dead-letters replay")?;

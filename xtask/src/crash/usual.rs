@@ -79,7 +79,7 @@ pub fn crash(run: &mut Run, source_keys: &str, arrival: Arrival) -> Result<()> {
             sleep(Duration::from_micros(rng.u64(..100_000)));
         }
         process.kill()?;
-        let delivered = agent.report("status")?["sinks"]["sink"]["delivered"].as_u64();
+        let delivered = agent.status()?["sinks"]["sink"]["delivered"].as_u64();
         let delivered = delivered.context("status names no sink")?;
         println!("kill {kill}: {delivered} of {} lines delivered", feed.sent);
         counted += u64::from(delivered < feed.sent);

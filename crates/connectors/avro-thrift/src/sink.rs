@@ -21,7 +21,7 @@ use tailrace_core::sink::{
     Checkpoint, InDoubt, Outcome, Preparation, Recorder, Replay, SinkContext, State, Transactional, Urgency,
 };
 use tailrace_core::stored::Stored;
-use tailrace_core::{Batch, Error, ErrorKind, Result};
+use tailrace_core::{Batch, Count, Error, ErrorKind, Result};
 use tailrace_net::Address;
 
 use crate::calls::{Calls, refusal};
@@ -174,10 +174,19 @@ fn announce(link: &Link) {
     tracing::info!("connected to {}, {promise}", link.peer.address);
 }
 
+/// Opens a connection, and counts it so that `status` can tell what the hop promises.
+fn connect(peer: &Peer, context: &SinkContext) -> Result<Link> {
+    let link = Link::open(peer, Some(Terms::OFFER))?;
+    if matches!(peer.dialect, Dialect::Avro) {
+        context.tally.add(if link.terms.is_some() { Count::EXACT_HOPS } else { Count::PLAIN_HOPS }, 1);
+    }
+    Ok(link)
+}
+
 impl RpcSink {
     /// It connects now, so that a dead peer fails before any event is bound to it.
     fn open(route: Route, context: SinkContext) -> Result<Self> {
-        let link = Link::open(&route.peer, Some(Terms::OFFER))?;
+        let link = connect(&route.peer, &context)?;
         announce(&link);
         let hop = Sender::new(&*context.host);
         Ok(Self { route, link, connected_at: context.host.now(), context, hop, current: Current::default() })
@@ -188,7 +197,7 @@ impl RpcSink {
         let Route { peer, lifetime, .. } = &self.route;
         let age = self.context.host.now().saturating_sub(self.connected_at);
         if self.link.is_closed() || (!lifetime.is_zero() && age >= *lifetime) {
-            let old = std::mem::replace(&mut self.link, Link::open(peer, Some(Terms::OFFER))?);
+            let old = std::mem::replace(&mut self.link, connect(peer, &self.context)?);
             self.connected_at = self.context.host.now();
             self.hop.reconnected();
             if old.terms.is_some() != self.link.terms.is_some() {

@@ -106,6 +106,11 @@ impl Folders {
         Ok(channel.map(|channel| Self { disk, dirs: dirs.to_vec(), channel, locks: Vec::new() }))
     }
 
+    /// Fails if a folder of the channel is not among these, or has been emptied.
+    pub fn check_whole(&self) -> Result<()> {
+        check_members(&id_files(&*self.disk, &self.dirs)?, None)
+    }
+
     /// Whether this process may write to the folders.
     pub fn is_locked(&self) -> bool {
         !self.locks.is_empty()

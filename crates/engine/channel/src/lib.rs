@@ -40,7 +40,7 @@ mod summary;
 mod tests;
 pub mod tools;
 
-pub use accounts::read_accounts;
+pub use accounts::{Stored, lock_file, read_id, read_stored};
 pub use config::{Acceptance, Config, DEAD_LETTERS_DIR};
 pub use keys::register;
 pub use local::LocalChannel;

@@ -12,6 +12,13 @@ use crate::entries::Entries;
 use crate::lists::names;
 use crate::routing::{Route, feeding, route};
 
+/// Who is taken to be at the other end of a hop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Peer {
+    Any,
+    Tailrace,
+}
+
 /// The flows that mending the agent's errors would leave as they are. `entries` are its keys, by which an
 /// error's line leads to a component.
 pub fn sound_flows(plan: &AgentPlan, entries: &Entries, problems: &[Problem]) -> Vec<Flow> {
@@ -72,9 +79,26 @@ fn flow(
     channel_plan: &ChannelPlan,
     sink: Option<&String>,
 ) -> Flow {
+    let promise = |peer| promise(plan, source, channel, channel_plan, sink, peer);
+    let (guarantee, reason) = promise(Peer::Any);
+    let between_tailraces = Some(promise(Peer::Tailrace)).filter(|(better, _)| *better > guarantee);
+    let (source, channel, sink) = (source.cloned(), channel.clone(), sink.cloned());
+    Flow { source, channel, sink, guarantee, reason, between_tailraces }
+}
+
+/// A flow's guarantee, and why.
+fn promise(
+    plan: &AgentPlan,
+    source: Option<&String>,
+    channel: &String,
+    channel_plan: &ChannelPlan,
+    sink: Option<&String>,
+    peer: Peer,
+) -> (Guarantee, String) {
     let source_node = source.map(|name| &plan.sources[name]);
-    let mut limits = source_node.map_or_else(Vec::new, |source| of_source(source, channel, channel_plan));
-    limits.extend(repeats(plan, source_node, channel, sink).map(|why| (Guarantee::AtLeastOnce, why)));
+    let mut limits =
+        source_node.map_or_else(Vec::new, |source| of_source(source, channel, channel_plan, peer));
+    limits.extend(repeats(plan, source_node, channel, sink, peer).map(|why| (Guarantee::AtLeastOnce, why)));
     let guarantee = limits.iter().map(|(limit, _)| *limit).min().unwrap_or(Guarantee::ExactlyOnce);
     let mut reasons: Vec<_> =
         limits.iter().filter(|(limit, _)| *limit == guarantee).map(|(_, why)| *why).collect();
@@ -96,17 +120,23 @@ fn flow(
     {
         reason += &format!("; interceptor \"{name}\" drops the repeats that reach it with the same id");
     }
-    Flow { source: source.cloned(), channel: channel.clone(), sink: sink.cloned(), guarantee, reason }
+    (guarantee, reason)
 }
 
 /// Each thing about a source and its channel that rules out exactly once.
-fn of_source(source: &SourceNode, channel: &String, plan: &ChannelPlan) -> Vec<(Guarantee, &'static str)> {
+fn of_source(
+    source: &SourceNode,
+    channel: &String,
+    plan: &ChannelPlan,
+    peer: Peer,
+) -> Vec<(Guarantee, &'static str)> {
     use Guarantee::{AtLeastOnce, MayLose};
     let input = match source.plan.input {
         Input::Replayable => None,
         Input::Acknowledged => {
             Some((AtLeastOnce, "nothing acknowledged is lost, but a client's retry repeats events"))
         }
+        Input::Hop if peer == Peer::Tailrace => None,
         Input::Hop => Some((
             AtLeastOnce,
             "the hop is exactly once from a Tailrace sender; another's retry repeats events",
@@ -146,28 +176,31 @@ fn repeats(
     source: Option<&SourceNode>,
     channel: &str,
     sink: Option<&String>,
+    peer: Peer,
 ) -> impl Iterator<Item = &'static str> {
     let broker = plan.broker_of(channel);
     let putting = source.and(broker).and_then(|broker| broker.put_repeats);
     let taking = sink.and(broker).and_then(|broker| broker.take_repeats);
     let sink_plan = sink.map(|name| &plan.sinks[name].plan);
-    let loses_offsets =
-        sink_plan.is_some_and(|sink| sink.delivery == Delivery::ExactlyOnce && !sink.holds_offsets);
+    let is_exact =
+        |delivery| delivery == Delivery::ExactlyOnce || (delivery == Delivery::Hop && peer == Peer::Tailrace);
+    let loses_offsets = sink_plan.is_some_and(|sink| is_exact(sink.delivery.get()) && !sink.holds_offsets);
     let moving = (broker.is_some() && loses_offsets).then_some(
         "exact across a restart, but the destination holds no offsets, so when a dead or stalled agent's \
          partitions move, what it delivered after its last commit to the group is repeated",
     );
-    let delivering = sink.and_then(|sink| sink_repeats(plan, sink));
+    let delivering = sink.and_then(|sink| sink_repeats(plan, sink, peer));
     let reading = source.and_then(|source| source.plan.repeats);
     [delivering, putting, moving, reading, taking].into_iter().flatten()
 }
 
-fn sink_repeats(plan: &AgentPlan, sink: &String) -> Option<&'static str> {
+fn sink_repeats(plan: &AgentPlan, sink: &String, peer: Peer) -> Option<&'static str> {
     if plan.groups.values().any(|group| group.sinks.contains(sink)) {
         return Some("the sink's group hands events whose commit is in doubt to another member");
     }
     match plan.sinks[sink].plan.delivery.get() {
         Delivery::AtLeastOnce => Some("the sink cannot tell after a crash what it had already delivered"),
+        Delivery::Hop if peer == Peer::Tailrace => None,
         Delivery::Hop => {
             Some("the hop is exactly once to a Tailrace receiver; Flume stores a resent batch twice")
         }

@@ -12,6 +12,7 @@ mod filters;
 mod fingerprint;
 mod flows;
 mod folders;
+mod inspect;
 mod lacking;
 mod lint;
 mod lists;

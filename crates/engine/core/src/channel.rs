@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use accounts::{Accounts, DeadLetterAccount, Gauges, Latency, REPLAY_SOURCE, SinkAccount};
+pub use accounts::{Accounts, BROKER_SOURCE, DeadLetterAccount, Gauges, Latency, REPLAY_SOURCE, SinkAccount};
 pub use consumer::{Consumer, Destination, Lease, OpenIntent, Proposal, Resumed, SinkRecord};
 pub use producer::{Deposit, Producer, SourceRecord, SourceUpdate, Stream, StreamUpdate, Ticket};
 

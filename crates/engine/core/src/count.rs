@@ -114,6 +114,10 @@ impl Count {
     pub const REFUSED_AT_LIMIT: Self = Self::Figure(Cow::Borrowed("refused_at_max_connections"));
     /// Clients that a listener turned away because it had used its share of the process's descriptors.
     pub const REFUSED_FOR_DESCRIPTORS: Self = Self::Figure(Cow::Borrowed("refused_at_file_limit"));
+    /// A hop's connections to or from Tailrace, over which events pass exactly once.
+    pub const EXACT_HOPS: Self = Self::Figure(Cow::Borrowed("exactly_once_connections"));
+    /// A hop's connections to or from any other program, such as Flume.
+    pub const PLAIN_HOPS: Self = Self::Figure(Cow::Borrowed("at_least_once_connections"));
     /// Events of a batch that was too large to store. It is the one loss that is also a term of a source's sum.
     pub const OVERSIZED: Self = Self::Loss(Cow::Borrowed("oversized"));
 

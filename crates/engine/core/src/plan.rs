@@ -23,7 +23,7 @@ use crate::channel::{Archive, Channel, ChannelContext, DeadLetterAccount, Destin
 use crate::interceptor::{Interceptor, InterceptorContext};
 use crate::settings::TimeField;
 use crate::sink::{Sink, SinkContext, Transactional};
-use crate::source::{Source, SourceContext};
+use crate::source::{Source, SourceContext, Unread};
 use crate::stateful::{Stateful, StatefulContext};
 use crate::{ErrorKind, Result};
 
@@ -51,9 +51,15 @@ pub struct SourcePlan {
     pub flume_counters: Option<FlumeCounters>,
     /// Whether Flume's `/metrics` counts its open connections. It shows 0 for other sources.
     pub counts_clients: bool,
+    /// Measures its unread input for `status`, while the agent is stopped.
+    pub unread: Option<MeasureUnread>,
     /// Opens it.
     pub open: Opener<SourceContext, dyn Source>,
 }
+
+/// Compares a source's input with the context that its next start would get, and changes nothing. Losses that the
+/// start would count go to the context's tally.
+pub type MeasureUnread = Arc<dyn Fn(SourceContext) -> Result<Unread> + Send + Sync>;
 
 impl SourcePlan {
     /// A plan that declares nothing but its input.
@@ -71,6 +77,7 @@ impl SourcePlan {
             caveat: None,
             flume_counters: None,
             counts_clients: false,
+            unread: None,
             open,
         }
     }

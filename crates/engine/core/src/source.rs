@@ -50,6 +50,21 @@ pub trait Source: Send {
     fn backlog(&self) -> Option<Backlog> {
         None
     }
+
+    /// How many files it is passing over because it cannot read them. It is asked about once a second, and when
+    /// the source has finished.
+    fn set_aside(&self) -> u64 {
+        0
+    }
+}
+
+/// What a source that does not run has yet to read. See [`SourcePlan::unread`](crate::plan::SourcePlan::unread).
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Unread {
+    /// The bytes that its next start would read.
+    pub bytes: u64,
+    /// The files that it cannot read.
+    pub set_aside: u64,
 }
 
 /// Unread input, in the unit that the source knows it in.

@@ -29,6 +29,11 @@ impl Tally {
         self.add(Count::loss(what), amount);
     }
 
+    /// Raises a [possible loss](Count::PossibleLoss).
+    pub fn add_possible_loss(&self, name: &'static str, amount: u64) {
+        self.add(Count::PossibleLoss(name.into()), amount);
+    }
+
     /// The amount of one count, or 0.
     pub fn get(&self, count: impl Into<Count>) -> u64 {
         self.0.lock().get(count)

@@ -18,7 +18,7 @@ use std::io;
 use std::path::Path;
 
 pub use lease::has_writer;
-pub use os::OsDisk;
+pub use os::{OsDisk, is_locked};
 pub use sim::{Fault, SimDisk};
 
 /// A file system.

@@ -1,10 +1,11 @@
 //! The real disk.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::num::NonZeroU64;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::fs::{CWD, FallocateFlags, RenameFlags};
 use rustix::io::Errno;
@@ -109,8 +110,25 @@ impl Disk for OsDisk {
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
         let file = open_or_create(path)?;
-        file.try_lock()?;
-        Ok(Box::new(file))
+        // `is_locked` in another process holds a shared lock for a moment, which must not fail a start.
+        for _ in 0..100 {
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) if !is_locked(path)? => {
+                    std::thread::sleep(Duration::from_millis(10))
+                }
+                outcome => return Ok(outcome.map(|()| Box::new(file) as _)?),
+            }
+        }
+        Err(ErrorKind::WouldBlock.into())
+    }
+}
+
+/// Whether a process holds the [`lock`](Disk::lock) of this file. It makes no file, and keeps nobody from locking it.
+pub fn is_locked(path: &Path) -> io::Result<bool> {
+    match File::open(path)?.try_lock_shared() {
+        Ok(()) => Ok(false),
+        Err(TryLockError::WouldBlock) => Ok(true),
+        Err(TryLockError::Error(error)) => Err(error),
     }
 }
 

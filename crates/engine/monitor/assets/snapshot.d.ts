@@ -46,6 +46,7 @@ interface Fact {
   kind: string;
   level: Level;
   component: string;
+  name: string;
   count: number;
   text: string;
   advice: string;

@@ -5,17 +5,22 @@
 //! from the configuration alone. Such a socket has no permissions, so each end asks the kernel who
 //! the other is.
 //!
+//! One more socket is named after the configuration's files. It leads to an agent that is still starting, or whose
+//! folders are not those that the client reads from the configuration.
+//!
 //! A client sends one [`Request`] as a line of JSON, and gets lines that each hold a `Result`.
 
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::net::sockopt;
 use serde::{Deserialize, Serialize};
 use tailrace_core::plan::AgentPlan;
 use tailrace_core::sink::Outcome;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// How long either end waits for the other.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -36,6 +41,20 @@ pub(crate) enum Request {
 pub(crate) fn names(plan: &AgentPlan) -> impl Iterator<Item = (String, u32)> {
     let folders = plan.channels.values().filter_map(|node| node.dir().metadata().ok());
     folders.map(|folder| (format!("tailrace-{}-{}", folder.dev(), folder.ino()), folder.uid()))
+}
+
+/// How the socket names begin of the agents that run these files: all of them, or those of one name.
+pub(crate) fn prefix_of_files(files: &[PathBuf], agent: Option<&str>) -> Option<String> {
+    // An editor gives a file a new inode, and a path may be spelt in many ways. The folder stays what it is.
+    let mut identity = Vec::new();
+    for file in files {
+        let file = std::path::absolute(file).ok()?;
+        let folder = file.parent()?.metadata().ok()?;
+        identity.extend(format!("/{}/{}/", folder.dev(), folder.ino()).bytes());
+        identity.extend(file.file_name()?.as_encoded_bytes());
+    }
+    let agent = agent.map(|name| format!("{:016x}-", xxh3_64(name.as_bytes()))).unwrap_or_default();
+    Some(format!("tailrace-files-{:016x}-{agent}", xxh3_64(&identity)))
 }
 
 /// Whether the other end is this user, root, or `also`.

@@ -12,7 +12,7 @@ use tailrace_core::{Count, Counts, Fate, Host, RealHost, Repeat};
 use tailrace_runtime::instruments::Readings;
 
 use crate::snapshot::{Channel, Condition, Diagnosis, Sink, Snapshot, Source, State};
-use crate::words::number;
+use crate::words::counted;
 
 /// One channel's sinks by name.
 type Sinks = BTreeMap<String, Sink>;
@@ -55,11 +55,11 @@ fn imbalances(snapshot: &Snapshot) -> Vec<Diagnosis> {
     let advice = "Look in the log for damage to the channel, and compare the destination with the input. \
                   Without damage this is a bug in Tailrace.";
     let diagnosis = |(component, imbalance): (String, i64)| {
-        let events = number(imbalance.unsigned_abs());
+        let events = counted(imbalance.unsigned_abs(), "event");
         let finding = if imbalance > 0 {
-            format!("{events} events went in and are not accounted for.")
+            format!("The ledger cannot account for {events} that went in.")
         } else {
-            format!("{events} events more are accounted for than went in.")
+            format!("The ledger accounts for {events} more than went in.")
         };
         Diagnosis { condition: Condition::Imbalance, component, finding, advice: advice.to_owned() }
     };
@@ -101,7 +101,12 @@ fn channel(plan: &AgentPlan, name: &str, accounts: &Accounts, sinks: &Sinks) -> 
         full: fill(node, accounts) >= 1.0,
         oldest_seconds: oldest_seconds(accounts),
         lag_events: accounts.lag_events,
-        lost_in_broker: accounts.counts.clone().extract(Count::is_bad_news).by_name(),
+        lost_in_broker: accounts.counts.clone().extract(|count| matches!(count, Count::Loss(_))).by_name(),
+        possibly_lost: accounts
+            .counts
+            .clone()
+            .extract(|count| matches!(count, Count::PossibleLoss(_)))
+            .by_name(),
         counts: accounts.counts.by_name(),
         ..Channel::default()
     };

@@ -3,6 +3,7 @@
 mod sockets;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -10,14 +11,16 @@ use parking_lot::Mutex;
 use sockets::Socket;
 use tailrace_core::plan::AgentPlan;
 use tailrace_core::{Context, Host, RealHost, Result};
-use tailrace_runtime::instruments::Instruments;
+use tailrace_runtime::instruments::{Instruments, Readings};
 
 use crate::dead_letters::{self, Summary};
 use crate::forecast::Forecasts;
+use crate::hops::Hops;
 use crate::snapshot::{Condition, History, Sampled, Snapshot, State};
 use crate::tap::Tap;
+use crate::verdict::live::{self, Landmarks};
 use crate::window::{self, Sample, Window};
-use crate::{diagnosis, ledger, recent, verdict};
+use crate::{diagnosis, ledger, recent};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 /// How many samples a diagnosis looks back.
@@ -31,6 +34,10 @@ pub struct Monitor {
     watched: Mutex<Watched>,
     dead_letters: Mutex<Summary>,
     sockets: Mutex<BTreeMap<String, Socket>>,
+    /// The socket that is named after the configuration's files.
+    socket_of_files: Mutex<Option<Socket>>,
+    hops: Mutex<Hops>,
+    landmarks: Mutex<Landmarks>,
 }
 
 struct Watched {
@@ -65,6 +72,9 @@ impl Monitor {
             watched: Mutex::new(watched),
             dead_letters: Mutex::default(),
             sockets: Mutex::default(),
+            socket_of_files: Mutex::default(),
+            hops: Mutex::default(),
+            landmarks: Mutex::default(),
         });
         let weak = Arc::downgrade(&monitor);
         let thread = std::thread::Builder::new().name("monitor".into()).spawn(move || keep_sampling(&weak));
@@ -76,13 +86,20 @@ impl Monitor {
         self.instruments.clone()
     }
 
+    /// Lets clients find the agent by its configuration's files: while it starts, and whatever becomes of their text.
+    pub fn answer_for(self: &Arc<Self>, files: &[PathBuf]) {
+        *self.socket_of_files.lock() = sockets::of_files(files, &self.plan().name, self);
+    }
+
     /// Notes that the agent runs these components, and opens the control sockets of its channels.
     pub fn run(self: &Arc<Self>, plan: AgentPlan) {
         let plan = Arc::new(plan);
         self.watched.lock().plan = plan.clone();
+        *self.landmarks.lock() = Landmarks::of(&plan);
+        // First, since a client takes a running agent without these sockets for one with other folders.
+        sockets::follow(&mut self.sockets.lock(), &plan, self);
         self.set_state(State::Running);
         self.take_sample();
-        sockets::follow(&mut self.sockets.lock(), &plan, self);
     }
 
     /// Notes what the agent is doing.
@@ -90,6 +107,7 @@ impl Monitor {
         self.watched.lock().state = state;
         if state == State::Stopped {
             self.sockets.lock().clear();
+            *self.socket_of_files.lock() = None;
         }
     }
 
@@ -121,8 +139,16 @@ impl Monitor {
             // The ledger has put its imbalances there, and nothing is more urgent.
             snapshot.diagnoses.extend(diagnosis::diagnose(&plan, &snapshot, Window(&samples)));
         }
-        snapshot.verdict = verdict::judge(&plan, &snapshot);
+        self.judge(&plan, &mut snapshot, &sample.readings, Window(&samples));
         View { snapshot, sample }
+    }
+
+    fn judge(&self, plan: &AgentPlan, snapshot: &mut Snapshot, readings: &Readings, window: Window<'_>) {
+        let landmarks = self.landmarks.lock().clone();
+        live::judge(plan, snapshot, readings, window, &landmarks);
+        let mut hops = self.hops.lock();
+        hops.observe(readings);
+        hops.correct(plan, &mut snapshot.flows);
     }
 
     pub(crate) fn tap(&self, component: &str, per_second: u32) -> Result<Tap> {
@@ -143,6 +169,7 @@ impl Monitor {
 
     fn take_sample(&self) {
         let readings = self.instruments.read();
+        self.hops.lock().observe(&readings);
         let Watched { plan, samples, history, forecasts, .. } = &mut *self.watched.lock();
         let sample = Sample { at: Instant::now(), readings };
         forecasts.observe(plan, &sample);

@@ -1,5 +1,6 @@
 //! The metrics in Prometheus's text format.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use prometheus_client::collector::Collector;
@@ -7,11 +8,12 @@ pub(crate) use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
+use serde::Serialize;
 use tailrace_core::channel::Latency;
 use tailrace_core::{Context, Count, Result};
 
 use crate::monitor::View;
-use crate::snapshot::{Condition, Counts};
+use crate::snapshot::{Condition, Counts, Level, Verdict};
 
 const LOST: &str = "Known losses, in the unit that `what` names.";
 const POSSIBLY_LOST: &str = "Data that may be gone, in the unit of the count that `what` names.";
@@ -44,6 +46,7 @@ struct Metric {
 pub(crate) fn metrics(view: View) -> Result<String> {
     let mut metrics = Metrics::default();
     agent(&mut metrics, &view);
+    verdict(&mut metrics, &view.snapshot.verdict);
     sources(&mut metrics, &view);
     channels(&mut metrics, &view);
     sinks(&mut metrics, &view);
@@ -62,10 +65,29 @@ fn agent(metrics: &mut Metrics, View { snapshot, .. }: &View) {
     let stopped = snapshot.diagnoses.iter().filter(|found| found.condition == Condition::Stopped).count();
     of.gauge("stopped_components", "Sources, channels and sinks that need a person.", stopped as f64);
     for diagnosis in &snapshot.diagnoses {
-        let condition = serde_json::json!(diagnosis.condition).as_str().unwrap_or_default().to_owned();
+        let condition = word(diagnosis.condition);
         let of = metrics.about("", &[("condition", &condition), ("component", &diagnosis.component)]);
         of.flag("diagnosis", "1 while this condition holds.", true);
     }
+}
+
+fn verdict(metrics: &mut Metrics, verdict: &Verdict) {
+    for level in [Level::Loss, Level::PossibleLoss, Level::Problem, Level::Attention, Level::Ok] {
+        let of = metrics.about("", &[("level", &word(level))]);
+        of.flag("verdict", "1 for the level of the worst fact.", verdict.level == level);
+    }
+    let facts = verdict.facts.iter().filter(|fact| fact.level != Level::Ok);
+    let facts: BTreeSet<_> = facts.map(|fact| (fact.level, fact.kind, &fact.component)).collect();
+    for (level, kind, component) in facts {
+        let of =
+            metrics.about("", &[("level", &word(level)), ("kind", &word(kind)), ("component", component)]);
+        of.flag("verdict_fact", "1 while the verdict has such a fact.", true);
+    }
+}
+
+/// A variant as the JSON spells it.
+fn word(variant: impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
 }
 
 fn sources(metrics: &mut Metrics, View { snapshot, sample }: &View) {
@@ -83,6 +105,7 @@ fn sources(metrics: &mut Metrics, View { snapshot, sample }: &View) {
         of.gauge("imbalance", "Events that the ledger cannot explain.", source.imbalance as f64);
         of.gauge("lag_bytes", "Unread input.", source.lag_bytes.map(|lag| lag as f64));
         of.gauge("lag_events", "Unread input.", source.lag_events.map(|lag| lag as f64));
+        of.gauge("files_set_aside", "Files that it cannot read now.", source.set_aside as f64);
         of.flag("failing", "Whether the source is failing.", source.failing_seconds.is_some());
     }
 }

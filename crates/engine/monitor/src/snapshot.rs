@@ -31,7 +31,7 @@ pub struct Snapshot {
     pub unlockable: bool,
     /// Whether all is well, and if not, what is worst.
     pub verdict: Verdict,
-    /// Whether every source and channel adds up.
+    /// Whether every source and channel could be read, and adds up.
     pub balanced: bool,
     /// The sources by name, with those that have left the configuration.
     pub sources: BTreeMap<String, Source>,
@@ -39,7 +39,7 @@ pub struct Snapshot {
     pub channels: BTreeMap<String, Channel>,
     /// The sinks by name, with those that have left the configuration but delivered earlier.
     pub sinks: BTreeMap<String, Sink>,
-    /// Each path and its promise, as `check` states it.
+    /// Each path and its promise. For a hop that depends on who has been at its other end.
     pub flows: Vec<Flow>,
     /// What limits or stops the flow, the most urgent first. Empty for a healthy agent.
     pub diagnoses: Vec<Diagnosis>,
@@ -68,6 +68,10 @@ pub enum State {
     /// No agent answered, and the figures come from the channels' folders.
     #[default]
     Stopped,
+    /// It runs but gave no answer, and the figures come from the channels' folders.
+    Unreachable,
+    /// No agent answered, and a channel's folders hold no state that can be read.
+    Unknown,
 }
 
 /// Whether all is well. `status`, `top` and the dashboard show it, and judge nothing themselves.
@@ -95,7 +99,7 @@ pub enum Level {
     Problem,
     /// Events are late or may be repeated.
     Attention,
-    /// Nothing needs doing.
+    /// Nothing needs doing, as for a loss that is signed off.
     Ok,
 }
 
@@ -108,11 +112,13 @@ pub struct Fact {
     pub level: Level,
     /// Such as `sink k1`, or empty for the agent itself.
     pub component: String,
-    /// The amount that `text` states, or 0 if it states none.
+    /// The ledger's count that it rests on, such as `lost_bytes`, if it can be signed off. Otherwise empty.
+    pub name: String,
+    /// The amount that `text` states. It is 0 for a diagnosis, and if there is none.
     pub count: u64,
     /// Whole sentences, which do not name the component.
     pub text: String,
-    /// What to do.
+    /// What to do, if anything.
     pub advice: String,
 }
 
@@ -126,16 +132,32 @@ pub enum FactKind {
     PossibleLoss,
     /// The ledger does not add up.
     Imbalance,
+    /// The agent runs, but cannot be asked.
+    Unreachable,
+    /// A channel's counts cannot be read.
+    MissingState,
     /// A channel holds dead letters.
     DeadLetters,
     /// Events went past a full optional channel.
     SkippedOptional,
+    /// A source passes over files that it cannot read.
+    SetAside,
     /// A source, a sink or a channel's disk keeps failing.
     Failing,
+    /// The agent has not finished starting.
+    Starting,
+    /// A source has ended by itself.
+    Ended,
+    /// A source has input that it is not about to read.
+    Unread,
+    /// A channel holds events that nothing takes.
+    Undelivered,
     /// Events may have been delivered twice.
     PossibleRepeats,
     /// Any other diagnosis: something limits the flow.
     Slow,
+    /// What the agent runs may differ from the configuration that was read.
+    Configuration,
 }
 
 /// A source. `accepted + replayed + added = passed + dropped + dead_lettered + imbalance`.
@@ -180,6 +202,8 @@ pub struct Source {
     pub lag_bytes: Option<u64>,
     /// Input that is known to be unread, for a source that counts it in events.
     pub lag_events: Option<u64>,
+    /// The files that it passes over now, because it cannot read them.
+    pub set_aside: u64,
     /// For how long it has been failing.
     pub failing_seconds: Option<f64>,
 }
@@ -245,6 +269,8 @@ pub struct Channel {
     pub lag_events: Option<u64>,
     /// Known losses beside the equation, by count name, such as `lost_to_retention`. These are in `counts` too.
     pub lost_in_broker: Counts,
+    /// Data in its broker or its dead-letter store that may be gone, by count name. These are in `counts` too.
+    pub possibly_lost: Counts,
     /// Its other counts.
     pub counts: Counts,
 }

@@ -1,90 +1,116 @@
 //! Whether all is well, and if not, what is worst.
+//!
+//! A verdict is a sorted list of facts. Some hold only while their cause does, such as dead letters or a failing
+//! sink. The others are [`incidents`], which stay until somebody signs them off.
+
+mod incidents;
+pub(crate) mod live;
+pub(crate) mod sign_off;
 
 use std::collections::BTreeMap;
 
+use sign_off::SignOff;
 use tailrace_core::channel::Accounts;
-use tailrace_core::plan::{AgentPlan, Input};
+use tailrace_core::plan::AgentPlan;
 use tailrace_runtime::instruments::Readings;
 
 use crate::dead_letters::held;
 use crate::ledger::ledger;
-use crate::snapshot::{Condition, Counts, Diagnosis, Fact, FactKind, Level, Snapshot, State, Verdict};
-use crate::words::{bytes, counted, number};
+use crate::snapshot::{Condition, Diagnosis, Fact, FactKind, Level, Snapshot, State, Verdict};
+use crate::words::counted;
 
-/// What the channels' accounts alone say. Queued events are no fault, so a busy agent's verdict is clean.
+/// What the channels' accounts alone say, with nothing signed off. Queued events are no fault, so the verdict on a
+/// busy agent is clean.
 pub fn ledger_verdict(plan: &AgentPlan, channels: BTreeMap<String, Accounts>) -> Verdict {
-    judge(plan, &ledger(plan, &Readings { channels, ..Readings::default() }, State::Running))
+    let snapshot = ledger(plan, &Readings { channels, ..Readings::default() }, State::Running);
+    Verdict::of(facts(plan, &snapshot, None, || None))
 }
 
-pub(crate) fn judge(plan: &AgentPlan, snapshot: &Snapshot) -> Verdict {
+/// The facts that a snapshot shows. `run` has the counts since a running agent started.
+pub(crate) fn facts(
+    plan: &AgentPlan,
+    snapshot: &Snapshot,
+    run: Option<&Readings>,
+    sign_off: impl FnOnce() -> Option<SignOff>,
+) -> Vec<Fact> {
     let mut facts: Vec<_> = snapshot.diagnoses.iter().map(diagnosed).collect();
-    for (name, source) in &snapshot.sources {
-        let component = format!("source {name}");
-        facts.extend(losses(&component, &source.lost, &source.possibly_lost));
-        for (channel, &count) in &source.skipped {
-            let text = format!("{} skipped the full optional channel {channel}.", counted(count, "event"));
-            let advice = "Raise that channel's capacity, speed up its sinks, or make it required.";
-            facts.push(fact(FactKind::SkippedOptional, &component, count, text, advice));
+    for (name, source) in snapshot.sources.iter().filter(|(_, source)| source.set_aside > 0) {
+        let text = format!("It has set aside {} that it cannot read.", counted(source.set_aside, "file"));
+        let advice = "The agent's log names each file and the cause. Mend the file, or move it away.";
+        facts.push(Fact::new(FactKind::SetAside, &format!("source {name}"), source.set_aside, text, advice));
+    }
+    for name in snapshot.channels.keys() {
+        let letters = held(snapshot, name);
+        if letters > 0 {
+            let text = format!("It holds {}.", counted(letters, "dead letter"));
+            let advice = "`tailrace dead-letters list` gives the reasons. Replay or discard the letters.";
+            facts.push(Fact::new(FactKind::DeadLetters, &format!("channel {name}"), letters, text, advice));
         }
     }
-    for (name, channel) in &snapshot.channels {
-        let component = format!("channel {name}");
-        facts.extend(losses(&component, &channel.lost_in_broker, &Counts::new()));
-        let text = format!("Damage to its disk destroyed {}.", counted(channel.lost, "event"));
-        facts.push(fact(FactKind::Loss, &component, channel.lost, text, LOOK));
-        let inputs: Vec<_> = plan.sources_of(name).map(|(_, source)| source.plan.input).collect();
-        let kind = match inputs.iter().filter(|input| **input == Input::Replayable).count() {
-            0 => FactKind::Loss,
-            replayable if replayable < inputs.len() => FactKind::PossibleLoss,
-            _ => FactKind::PossibleRepeats,
-        };
-        let text =
-            format!("It had {} only in memory when the agent ended.", counted(channel.forgotten, "event"));
-        facts.push(fact(kind, &component, channel.forgotten, text, "Remove persist = false."));
-        let letters = held(snapshot, name);
-        let text = format!("It holds {}.", counted(letters, "dead letter"));
-        facts.push(fact(
-            FactKind::DeadLetters,
-            &component,
-            letters,
-            text,
-            "Run `tailrace dead-letters list`.",
-        ));
-        let text = format!("{} may have been delivered twice.", counted(channel.possible_repeats, "event"));
-        let advice = "Look for repeats at the destination.";
-        facts.push(fact(FactKind::PossibleRepeats, &component, channel.possible_repeats, text, advice));
-    }
-    for (name, sink) in &snapshot.sinks {
-        facts.extend(losses(&format!("sink {name}"), &sink.lost, &sink.possibly_lost));
-    }
-    facts.retain(|fact| {
-        fact.count > 0 || matches!(fact.kind, FactKind::Imbalance | FactKind::Failing | FactKind::Slow)
-    });
-    facts.sort_by_key(|fact| (fact.level, fact.kind));
-    let (level, headline) = match facts.first() {
-        Some(worst) => (worst.level, format!("{}: {}", worst.component, worst.text)),
-        None => (Level::Ok, "All is well: every event is accounted for.".to_owned()),
-    };
-    Verdict { level, headline, facts }
-}
-
-const LOOK: &str = "The agent's log says what is gone. Send it again if a copy exists.";
-
-fn losses(component: &str, known: &Counts, possible: &Counts) -> Vec<Fact> {
-    let mut facts = Vec::new();
-    for (name, &count) in known {
-        let amount = match name.trim_start_matches("lost_") {
-            "bytes" => bytes(count),
-            "files" => counted(count, "file"),
-            _ => counted(count, "event"),
-        };
-        facts.push(fact(FactKind::Loss, component, count, format!("It lost {amount} ({name})."), LOOK));
-    }
-    for (name, &count) in possible {
-        let text = format!("It may have lost data ({name}: {}).", number(count));
-        facts.push(fact(FactKind::PossibleLoss, component, count, text, LOOK));
+    let incidents = incidents::all(plan, snapshot);
+    // An agent without incidents is spared reading the folders.
+    let sign_off = if incidents.is_empty() { None } else { sign_off() };
+    for incident in incidents {
+        facts.extend(incident.facts(snapshot, sign_off.as_ref(), run));
     }
     facts
+}
+
+impl Verdict {
+    pub(crate) fn of(mut facts: Vec<Fact>) -> Self {
+        facts.sort_by_key(|fact| (fact.level, fact.kind));
+        let level = facts.first().map_or(Level::Ok, |worst| worst.level);
+        let headline = match facts.first() {
+            Some(worst) if level != Level::Ok => worst.to_string(),
+            _ if facts.iter().any(Fact::is_incident) => "All is well since the last sign-off.".to_owned(),
+            _ => "All is well: every event is accounted for.".to_owned(),
+        };
+        Self { level, headline, facts }
+    }
+
+    /// Adds a fact in its place.
+    pub fn add(&mut self, fact: Fact) {
+        self.facts.push(fact);
+        *self = Self::of(std::mem::take(&mut self.facts));
+    }
+
+    /// Whether it has a fact of this kind that is not well.
+    pub fn has(&self, kind: FactKind) -> bool {
+        self.facts.iter().any(|fact| fact.kind == kind && fact.level != Level::Ok)
+    }
+}
+
+impl Fact {
+    /// A fact at the usual level of its kind.
+    pub fn new(kind: FactKind, component: &str, count: u64, text: impl Into<String>, advice: &str) -> Self {
+        use FactKind::*;
+        let level = match kind {
+            Loss => Level::Loss,
+            PossibleLoss => Level::PossibleLoss,
+            Imbalance | Unreachable | MissingState | DeadLetters | SkippedOptional | SetAside | Failing => {
+                Level::Problem
+            }
+            Starting | Ended | Unread | Undelivered | PossibleRepeats | Slow | Configuration => {
+                Level::Attention
+            }
+        };
+        let (component, advice) = (component.to_owned(), advice.to_owned());
+        Self { kind, level, component, name: String::new(), count, text: text.into(), advice }
+    }
+
+    /// Whether it counts something that has happened, and so ends only by a sign-off.
+    pub fn is_incident(&self) -> bool {
+        !self.name.is_empty()
+    }
+}
+
+impl std::fmt::Display for Fact {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.component.as_str() {
+            "" => write!(f, "{}", self.text),
+            component => write!(f, "{component}: {}", self.text),
+        }
+    }
 }
 
 fn diagnosed(diagnosis: &Diagnosis) -> Fact {
@@ -102,17 +128,5 @@ fn diagnosed(diagnosis: &Diagnosis) -> Fact {
         | Condition::CheckpointInterval
         | Condition::SlowDestination => FactKind::Slow,
     };
-    fact(kind, &diagnosis.component, 0, diagnosis.finding.clone(), &diagnosis.advice)
-}
-
-fn fact(kind: FactKind, component: &str, count: u64, text: String, advice: &str) -> Fact {
-    let level = match kind {
-        FactKind::Loss => Level::Loss,
-        FactKind::PossibleLoss => Level::PossibleLoss,
-        FactKind::Imbalance | FactKind::DeadLetters | FactKind::SkippedOptional | FactKind::Failing => {
-            Level::Problem
-        }
-        FactKind::PossibleRepeats | FactKind::Slow => Level::Attention,
-    };
-    Fact { kind, level, component: component.to_owned(), count, text, advice: advice.to_owned() }
+    Fact::new(kind, &diagnosis.component, 0, diagnosis.finding.clone(), &diagnosis.advice)
 }

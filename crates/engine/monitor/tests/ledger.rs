@@ -4,16 +4,17 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use tailrace_channel::Config;
-use tailrace_core::channel::{Channel, Deposit, Destination, Proposal, Resumed};
+use tailrace_core::channel::{Accounts, Channel, Deposit, Destination, Proposal, Resumed, SinkAccount};
 use tailrace_core::interceptor::{Interceptor, Reject};
 use tailrace_core::plan::{
     AgentPlan, ChannelNode, Durability, Input, InterceptorPlan, SourceNode, SourcePlan,
 };
 use tailrace_core::sink::Outcome;
 use tailrace_core::source::{Poll, Source};
-use tailrace_core::{Batch, Counts, Fate, RealHost, Result};
+use tailrace_core::{Batch, Count, Counts, Fate, RealHost, Repeat, Result};
 use tailrace_disk::SimDisk;
-use tailrace_monitor::{Monitor, Snapshot};
+use tailrace_monitor::snapshot::{FactKind, Level, Verdict};
+use tailrace_monitor::{Monitor, Snapshot, ledger_verdict};
 use tailrace_runtime::{Agent, OpenChannel, Options};
 
 struct Once(Option<Batch>);
@@ -95,4 +96,33 @@ fn a_commit_that_outlives_a_memory_channel_is_delivered_and_not_forgotten() -> R
     let channel = &ledger.channels["ch"];
     assert_eq!((channel.accepted, channel.delivered, channel.forgotten, channel.imbalance), (3, 2, 1, 0));
     Ok(())
+}
+
+#[test]
+fn the_ledgers_verdict_puts_the_worst_fact_first_and_is_clean_for_a_backlog() {
+    let channels = [("ch".into(), channel(Config::file(Vec::new())))].into();
+    let plan = AgentPlan { channels, ..AgentPlan::default() };
+    let verdict = |accounts: &Accounts| ledger_verdict(&plan, [("ch".into(), accounts.clone())].into());
+    let mut counts = Counts::of(Fate::Read, 5);
+    counts.add(Fate::Accepted, 5);
+    let sources = [("src".into(), counts)].into();
+    let mut accounts = Accounts { numbered: 5, queued: 5, sources, ..Accounts::default() };
+    assert_eq!((verdict(&accounts).level, verdict(&accounts).facts), (Level::Ok, Vec::new()));
+
+    // Each is worse than all before it.
+    let mut counts = Counts::default();
+    for (count, queued, kind) in [
+        (Repeat::Possible.into(), 5, FactKind::PossibleRepeats),
+        (Fate::DeadLettered.into(), 4, FactKind::DeadLetters),
+        (Fate::Delivered.into(), 4, FactKind::Imbalance),
+        (Count::PossibleLoss("unconfirmed".into()), 4, FactKind::PossibleLoss),
+        (Count::loss("files"), 4, FactKind::Loss),
+    ] {
+        counts.add(count, 1);
+        accounts.sinks.insert("sink".into(), SinkAccount { counts: counts.clone(), in_doubt: 0 });
+        accounts.queued = queued;
+        let Verdict { facts, headline, .. } = verdict(&accounts);
+        assert_eq!((facts[0].kind, facts.len()), (kind, counts.len()), "{facts:?}");
+        assert!(!headline.contains("1 events") && !headline.contains("1 files"), "{headline}");
+    }
 }

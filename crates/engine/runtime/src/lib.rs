@@ -22,6 +22,7 @@ mod sink_driver;
 mod source_driver;
 mod stop_request;
 mod trail;
+mod unread;
 mod worker;
 
 use std::sync::Arc;
@@ -38,6 +39,7 @@ pub use sink_driver::SinkDriver;
 pub use source_driver::SourceDriver;
 pub use stop_request::StopRequest;
 use tailrace_core::Host;
+pub use unread::context_at_next_start;
 
 /// How to run an agent.
 #[derive(Clone)]

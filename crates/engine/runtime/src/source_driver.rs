@@ -130,7 +130,15 @@ impl SourceDriver {
 
     fn advance(&mut self, mode: Mode, wait: Duration) -> Result<Step> {
         self.report_safe();
-        if self.host.now() >= self.losses_due {
+        let is_due = self.host.now() >= self.losses_due;
+        if let Some(source) = &self.source
+            && (is_due || self.finished)
+        {
+            let (files, has_ended) =
+                (source.set_aside(), self.finished && mode == Mode::Run && !self.until_idle);
+            self.meter.update(|reading| (reading.set_aside, reading.has_ended) = (files, has_ended));
+        }
+        if is_due {
             self.losses_due = self.host.now() + SAVE_LOSSES_EVERY;
             self.router.save_losses()?;
         }

@@ -26,6 +26,7 @@ pub fn embed(request: &Request, port: u16, token: String) -> Result<Embedded> {
     let plan = super::prepare(request)?;
     let has_ended = Arc::new(AtomicBool::new(false));
     let monitor = Monitor::start(plan.clone(), logging::mask)?;
+    monitor.answer_for(&request.files);
     let port = Port { bind: "127.0.0.1".to_owned(), port, token: Some(token.clone()) };
     let server = Server::start(monitor.clone(), port)?;
     let ended = has_ended.clone();

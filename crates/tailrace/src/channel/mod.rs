@@ -65,7 +65,7 @@ pub fn run(command: &Command, jvm_options: &[String]) -> Result<ExitCode> {
     use Command::{Dump, Inspect, Repair, Resolve, Verify};
     let (Inspect(choice) | Dump { choice, .. } | Verify(choice) | Repair(choice) | Resolve { choice, .. }) =
         command;
-    let (plan, _) = options::load(&choice.config.request(jvm_options, Purpose::Run)?)?;
+    let (plan, _) = options::load_to_inspect(&choice.config.request(jvm_options, Purpose::Run)?)?;
     if let Resolve { sink, verdict, .. } = command
         && let Some(node) = plan.sinks.get(sink)
         && choice.channels(&plan)?.into_iter().any(|(name, _)| *name == node.channel)

@@ -1,10 +1,10 @@
-//! The ledger as text: one sum for each source and channel.
+//! The verdict and the ledger as text: one sum for each source and channel.
 
-use tailrace_core::plan::writer_name;
+use tailrace_core::plan::{Guarantee, writer_name};
 use tailrace_core::printable;
 use tailrace_monitor::Snapshot;
-use tailrace_monitor::snapshot::{Channel, Counts, Sink, Source, State};
-use tailrace_monitor::words::{bytes, number, rate, time};
+use tailrace_monitor::snapshot::{Channel, Counts, FactKind, Level, Sink, Source, State, Verdict};
+use tailrace_monitor::words::{bytes, counted, number, rate, time};
 
 const MOST_ERRORS: usize = 5;
 const NOT_PERSISTED: &str =
@@ -12,24 +12,29 @@ const NOT_PERSISTED: &str =
 
 /// What `status` prints.
 pub fn render(snapshot: &Snapshot) -> String {
-    let is_live = snapshot.state != State::Stopped;
-    let mut page = Page { lines: vec![heading(snapshot)], is_live };
-    for diagnosis in &snapshot.diagnoses {
-        page.section(format!("! {}: {}", diagnosis.component, diagnosis.finding));
-        page.lines.push(format!("  {}", diagnosis.advice));
-    }
+    let mut page =
+        Page { lines: verdict(&snapshot.verdict), is_live: snapshot.started_unix_millis.is_some() };
     page.list("stopped", snapshot.stopped.iter().map(|it| format!("  {}: {}", it.component, it.message)));
-    for (name, source) in &snapshot.sources {
+    page.section(heading(snapshot));
+    // Sums of zeros would vouch for what was not read.
+    let is_unread =
+        |channel: &String| snapshot.started_unix_millis.is_none() && is_missing(snapshot, channel);
+    for (name, source) in snapshot.sources.iter().filter(|(_, source)| !source.channels.keys().all(is_unread))
+    {
         page.source(name, source);
     }
-    for (name, channel) in &snapshot.channels {
+    for (name, channel) in snapshot.channels.iter().filter(|(name, _)| !is_unread(name)) {
         let has_broker = snapshot.sinks.get(&writer_name(name)).is_some_and(|writer| !writer.removed);
         page.channel(name, channel, if has_broker { "written to the topic" } else { "delivered" });
     }
-    for (name, sink) in &snapshot.sinks {
+    for (name, sink) in snapshot.sinks.iter().filter(|(_, sink)| !is_unread(&sink.channel)) {
         page.sink(name, sink);
     }
-    page.list("flows", snapshot.flows.iter().map(|flow| format!("  {flow}")));
+    let flows = snapshot.flows.iter().map(|flow| match flow.guarantee {
+        Guarantee::Unknown => format!("  {flow} ({})", flow.reason),
+        _ => format!("  {flow}"),
+    });
+    page.list("flows", flows);
     let letters = snapshot.dead_letters.iter().map(|row| {
         let (kind, name) = if row.source.is_empty() { ("sink", &row.sink) } else { ("source", &row.source) };
         format!("{:>15}  from {kind} {name}: {}", number(row.count), row.reason)
@@ -46,15 +51,49 @@ pub fn render(snapshot: &Snapshot) -> String {
     page.lines.iter().map(printable).collect::<Vec<_>>().join("\n")
 }
 
+/// The facts, the worst first, each with what to do.
+fn verdict(verdict: &Verdict) -> Vec<String> {
+    let mut lines = Vec::new();
+    if verdict.level == Level::Ok {
+        lines.push(verdict.headline.clone());
+    }
+    for alike in verdict.facts.chunk_by(|fact, next| fact.advice == next.advice) {
+        lines.extend(
+            alike.iter().map(|fact| format!("{} {fact}", if fact.level == Level::Ok { '-' } else { '!' })),
+        );
+        if !alike[0].advice.is_empty() {
+            lines.push(format!("  {}", alike[0].advice));
+        }
+    }
+    lines
+}
+
+fn is_missing(snapshot: &Snapshot, channel: &str) -> bool {
+    let component = format!("channel {channel}");
+    snapshot
+        .verdict
+        .facts
+        .iter()
+        .any(|fact| fact.kind == FactKind::MissingState && fact.component == component)
+}
+
 fn heading(snapshot: &Snapshot) -> String {
     let state = match (snapshot.state, snapshot.started_unix_millis) {
         (State::Running, Some(started)) => {
             format!("has been running for {}", time((snapshot.unix_millis - started).max(0) as f64 / 1000.0))
         }
+        (State::Unreachable, _) => "is running but unreachable".to_owned(),
+        (State::Unknown, _) => "was not found here".to_owned(),
         (state, _) => format!("is {state:?}").to_lowercase(),
     };
-    let verdict = if snapshot.balanced { "the ledger balances" } else { "THE LEDGER DOES NOT BALANCE" };
-    format!("agent {} {state}, and {verdict}", snapshot.agent)
+    let ledger = if snapshot.verdict.has(FactKind::Imbalance) {
+        "THE LEDGER DOES NOT BALANCE"
+    } else if snapshot.balanced {
+        "the ledger balances"
+    } else {
+        "the ledger could not be read"
+    };
+    format!("agent {} {state}, and {ledger}", snapshot.agent)
 }
 
 struct Page {
@@ -67,12 +106,12 @@ impl Page {
         let facts = [
             self.is_live.then(|| format!("{} events/s", rate(source.rate))),
             source.lag_bytes.map(|lag| format!("{} unread", bytes(lag))),
-            source.lag_events.map(|lag| format!("{} events unread", number(lag))),
+            source.lag_events.map(|lag| format!("{} unread", counted(lag, "event"))),
             source.failing_seconds.map(|seconds| format!("failing for {}", time(seconds))),
         ];
         self.title("source", name, if source.removed { "removed" } else { &source.kind }, facts);
         self.row(' ', source.accepted, "accepted");
-        self.some('+', source.replayed, "dead letters replayed");
+        self.letters('+', source.replayed, "replayed");
         self.rows('+', &source.added, |rule| format!("added by {rule}"));
         let shares: Vec<_> =
             source.channels.iter().map(|(name, count)| format!("{name} has {}", number(*count))).collect();
@@ -81,7 +120,11 @@ impl Page {
         self.some('+', source.dead_lettered, "dead-lettered");
         self.imbalance(source.imbalance);
         self.rows('!', &source.lost, str::to_owned);
-        self.some(' ', source.ignored_repeats, "repeats ignored");
+        self.some(
+            ' ',
+            source.ignored_repeats,
+            if source.ignored_repeats == 1 { "repeat ignored" } else { "repeats ignored" },
+        );
         self.others(&source.counts, &source.possibly_lost);
     }
 
@@ -92,11 +135,11 @@ impl Page {
             channel.full_in_seconds.map(|seconds| format!("full in {}", time(seconds))),
             channel.oldest_seconds.map(|seconds| format!("oldest event {}", time(seconds))),
             channel.fsync_seconds.map(|seconds| format!("fsync {}", time(seconds))),
-            channel.lag_events.map(|lag| format!("{} events behind the topic", number(lag))),
+            channel.lag_events.map(|lag| format!("{} behind the topic", counted(lag, "event"))),
         ];
         self.title("channel", name, &channel.kind, facts);
         self.row(' ', channel.accepted, "accepted");
-        self.some('+', channel.replayed, "dead letters replayed");
+        self.letters('+', channel.replayed, "replayed");
         self.row('=', channel.delivered, delivered);
         self.row('+', channel.queued, "queued");
         self.rows('+', &channel.dropped, |rule| format!("dropped: {rule}"));
@@ -109,11 +152,12 @@ impl Page {
             "in memory when the agent ended: lost, unless their source reads them again",
         );
         self.imbalance(channel.imbalance);
-        self.some(' ', channel.dead_letters, "dead letters held");
-        self.some(' ', channel.discarded, "dead letters discarded");
-        self.some(' ', channel.exported, "dead letters exported");
+        self.letters(' ', channel.dead_letters, "held");
+        self.letters(' ', channel.discarded, "discarded");
+        self.letters(' ', channel.exported, "exported");
         self.some('!', channel.possible_repeats, "possibly delivered twice");
-        self.others(&channel.counts, &channel.lost_in_broker);
+        let alarming = channel.lost_in_broker.clone().into_iter().chain(channel.possibly_lost.clone());
+        self.others(&channel.counts, &alarming.collect());
         if channel.in_memory_only {
             self.lines.push(NOT_PERSISTED.to_owned());
         }
@@ -164,6 +208,10 @@ impl Page {
         if count > 0 {
             self.row(sign, count, what);
         }
+    }
+
+    fn letters(&mut self, sign: char, count: u64, fate: &str) {
+        self.some(sign, count, &format!("dead {} {fate}", if count == 1 { "letter" } else { "letters" }));
     }
 
     fn rows(&mut self, sign: char, counts: &Counts, what: impl Fn(&str) -> String) {

@@ -3,6 +3,7 @@
 use console::{Alignment, Style, measure_text_width, pad_str, truncate_str};
 use tailrace_core::printable;
 use tailrace_monitor::Snapshot;
+use tailrace_monitor::snapshot::{FactKind, Level, State, Verdict};
 use tailrace_monitor::words::{bytes, number, rate, time};
 
 const LONGEST_NAME: usize = 24;
@@ -22,13 +23,8 @@ struct Row<'a> {
 
 /// The lines for a screen of this many columns.
 pub fn lines(snapshot: &Snapshot, width: usize) -> Vec<String> {
-    let mut lines = vec![title(snapshot)];
-    for diagnosis in &snapshot.diagnoses {
-        let found =
-            wrapped(&format!("{}: {} {}", diagnosis.component, diagnosis.finding, diagnosis.advice), width);
-        lines.push(String::new());
-        lines.extend(found.iter().map(|line| paint(Style::new().yellow(), line)));
-    }
+    let mut lines = verdict(&snapshot.verdict, width);
+    lines.push(title(snapshot));
     let tables: [(&[&str], _); 3] = [
         (&["SOURCE", "TYPE", "EVENTS/S", "ACCEPTED", "DROPPED", "UNREAD"], sources(snapshot)),
         (&["CHANNEL", "TYPE", "IN/S", "OUT/S", "QUEUED", "OLDEST", "FILL"], channels(snapshot)),
@@ -48,13 +44,35 @@ pub fn lines(snapshot: &Snapshot, width: usize) -> Vec<String> {
     lines
 }
 
+/// The worst fact with what to do about it, and then the other facts.
+fn verdict(verdict: &Verdict, width: usize) -> Vec<String> {
+    let painted = |level, text: &str| {
+        let style = match level {
+            Level::Loss | Level::PossibleLoss | Level::Problem => Style::new().red().bold(),
+            Level::Attention => Style::new().yellow(),
+            Level::Ok => Style::new().green(),
+        };
+        wrapped(text, width).iter().map(|line| paint(style.clone(), line)).collect::<Vec<_>>()
+    };
+    let mut lines = painted(verdict.level, &verdict.headline);
+    let mut facts = verdict.facts.iter().filter(|fact| fact.level != Level::Ok);
+    if let Some(worst) = facts.next() {
+        lines.extend(wrapped(&worst.advice, width));
+        lines.extend(facts.flat_map(|fact| painted(fact.level, &fact.to_string())));
+        lines.push(String::new());
+    }
+    lines
+}
+
 fn title(snapshot: &Snapshot) -> String {
     let up =
         (snapshot.unix_millis - snapshot.started_unix_millis.unwrap_or(snapshot.unix_millis)).max(0) / 1000;
-    let ledger = if snapshot.balanced {
-        paint(Style::new().green(), "the ledger adds up")
-    } else {
+    let ledger = if snapshot.verdict.has(FactKind::Imbalance) {
         paint(Style::new().red().bold(), "THE LEDGER DOES NOT ADD UP")
+    } else if snapshot.state == State::Starting {
+        "the ledger is not yet read".to_owned()
+    } else {
+        "the ledger adds up".to_owned()
     };
     let state = format!("{:?}", snapshot.state).to_lowercase();
     format!(

@@ -16,7 +16,7 @@ use signal_hook::iterator::Signals;
 use tailrace_core::settings::parse_duration;
 use tailrace_monitor::{Client, Snapshot};
 
-use crate::options::ConfigArgs;
+use crate::options::{ConfigArgs, counted};
 
 /// The width of frames that go to a pipe or a file.
 const PLAIN_COLUMNS: usize = 100;
@@ -108,8 +108,11 @@ fn draw(screen: &Screen, snapshot: &Snapshot, is_answering: bool, first_line: &m
     *first_line = hidden.min(*first_line);
     body.drain(..*first_line);
     body.resize(room, String::new());
-    let keys =
-        if hidden > 0 { format!("q quits; ↑ and ↓ show {hidden} more lines") } else { "q quits".into() };
+    let keys = if hidden > 0 {
+        format!("q quits; ↑ and ↓ show {}", counted(hidden as u64, "more line"))
+    } else {
+        "q quits".into()
+    };
     lines.extend(body);
     lines.push(frame::paint(Style::new().dim(), &keys));
     screen.draw(&lines)

@@ -24,7 +24,9 @@ fn with_backlog() -> Result<(Agent, PathBuf)> {
 fn damage_costs_one_frame_and_is_counted_and_kept() -> Result<()> {
     let (agent, segment) = with_backlog()?;
     File::options().write(true).open(&segment)?.write_all_at(b"\0\0\0\0", segment.metadata()?.len() / 2)?;
-    let log = agent.run_until_idle()?;
+    let log = agent.start_with(&["--until-idle"])?.finish_with(&[4])?;
+    // The loss fails only the run that met it.
+    agent.start_with(&["--until-idle"])?.finish()?;
     let audit = Audit::of_folder(LINES, agent.path("out"))?;
     assert!((1..LINES / 2).contains(&audit.lost) && audit.repeated + audit.damaged == 0, "{audit}");
     assert!(log.contains(&segment.display().to_string()), "{log}");

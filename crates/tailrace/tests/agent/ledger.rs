@@ -84,8 +84,11 @@ fn input_read_again_for_one_channel_is_counted_once_in_the_other() -> Result<()>
     })?;
     // No sink commits, and yet the journal must learn of them.
     let journaled =
-        || tailrace_channel::read_accounts(&os_disk(), &[agent.path("journal")], ChannelKind::Memory);
-    running.wait_for("the journal", || journaled().is_ok_and(|accounts| accounts.numbered == 450))?;
+        || tailrace_channel::read_stored(&os_disk(), &[agent.path("journal")], ChannelKind::Memory);
+    running.wait_for(
+        "the journal",
+        || matches!(journaled(), Ok(Some(stored)) if stored.accounts.numbered == 450),
+    )?;
     running.kill()?;
     assert_eq!(status(&agent)?.channels["ch"].forgotten, 450);
 
@@ -181,7 +184,7 @@ fn a_sinks_rules_are_named_and_outlive_it() -> Result<()> {
 }
 
 #[test]
-fn reading_a_stopped_agent_changes_nothing_and_takes_no_lock() -> Result<()> {
+fn reading_the_folders_changes_nothing_and_needs_no_lock() -> Result<()> {
     let agent = fed(&["agent.sinks"], 100)?;
     agent.run_until_idle()?;
     agent.append("state/data/segment-0000000001.log", "a write that a crash cut off")?;
@@ -192,7 +195,7 @@ fn reading_a_stopped_agent_changes_nothing_and_takes_no_lock() -> Result<()> {
     };
     let (before, _lock) = (contents(), os_disk().lock(&agent.path("state/data/tailrace.lock"))?);
     let ledger = status(&agent)?;
-    assert_eq!((ledger.state, ledger.channels["ch"].queued), (State::Stopped, 100));
+    assert_eq!((ledger.state, ledger.channels["ch"].queued), (State::Unreachable, 100));
     assert!(ledger.channels["ch"].oldest_seconds.is_some() && contents() == before);
     Ok(())
 }

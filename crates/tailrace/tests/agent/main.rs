@@ -34,4 +34,5 @@ mod spooling;
 mod stateful;
 mod text;
 mod tiers;
+mod verdict;
 mod views;

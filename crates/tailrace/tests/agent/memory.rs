@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::ops::Range;
 
-use tailrace_testkit::{Agent, Audit, BASELINE, Process, Result, Signal, amend, free_port, run, workload};
+use tailrace_testkit::{Agent, Audit, BASELINE, Process, Result, Signal, amend, free_port, workload};
 
 use crate::monitoring::probe::{status, status_when};
 
@@ -101,7 +101,7 @@ fn without_persist_events_stay_off_the_disk_and_status_names_the_risk() -> Resul
     let listening = Listening::new(&[NO_SINK, NOT_PERSISTED])?;
     listening.start_and_send(0..100)?.terminate()?;
     assert!(!listening.has_events_on_disk());
-    let text = String::from_utf8(run(&mut listening.agent.command(["status", "-f", "flume.conf"]))?)?;
+    let text = String::from_utf8(listening.agent.command(["status", "-f", "flume.conf"]).output()?.stdout)?;
     assert!(text.contains("persist = false: a crash loses the queued events"), "{text}");
 
     // They stay forgotten, and are not taken for damage, once the key is gone.

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use tailrace_monitor::snapshot::Level;
 use tailrace_testkit::{Agent, Audit, BASELINE, Process, Result, amend, workload};
 
 use crate::monitoring::probe::status;
@@ -39,6 +40,18 @@ fn generations_that_come_and_go_during_an_outage_arrive() -> Result<()> {
     process.wait_for("every line", || agent.lines("out").len() as u64 >= GENERATIONS * LINES)?;
     process.terminate()?;
     Audit::of_folder(GENERATIONS * LINES, agent.path("out"))?.exactly_once()
+}
+
+#[test]
+fn generations_that_a_kill_takes_along_are_never_passed_over_in_silence() -> Result<()> {
+    let (agent, process) = rotate_during_an_outage()?;
+    process.kill()?;
+    assert_eq!(status(&agent)?.verdict.level, Level::PossibleLoss);
+    fs::remove_file(agent.path("out"))?;
+    let log = agent.run_until_idle()?;
+    // The loss is known if a cursor with unread bytes was stored before the kill, and otherwise possible.
+    assert!(status(&agent)?.verdict.level <= Level::PossibleLoss, "{log}");
+    Ok(())
 }
 
 #[test]

@@ -190,3 +190,28 @@ fn the_three_tier_example_stores_every_line_once() -> Result<()> {
     assert!(output.contains("stored 200000 lines, 200000 distinct"), "{output}");
     Ok(())
 }
+
+#[test]
+fn status_gives_the_guarantee_that_a_hops_other_end_allows() -> Result<()> {
+    let guarantee = |agent: &Agent| agent.status().map(|status| status["flows"][0]["guarantee"].clone());
+    let (collector, mut receiving, port) = collector("avro", "")?;
+    receiving.wait_for_log("started")?;
+    assert_eq!(guarantee(&collector)?, "unknown", "a connection without a call tells nothing");
+    let edge = edge("avro", &[port], "")?;
+    edge.write("in/access.log", workload::lines(0..10))?;
+    let mut sending = edge.start()?;
+    sending.wait_for("the lines", || collector.lines("out").len() == 10)?;
+    assert_eq!([guarantee(&edge)?, guarantee(&collector)?], ["exactly-once"; 2]);
+    sending.terminate()?;
+    assert_eq!(guarantee(&edge)?, "exactly-once");
+
+    // The client makes Flume's calls.
+    let client = ["avro-client", "-H", "127.0.0.1", "-p", &port.to_string()];
+    run_with_input(&mut collector.command(client), b"a line\n")?;
+    assert_eq!(guarantee(&collector)?, "at-least-once");
+
+    let other_port = format!("agent.sinks.k0.port = {}", free_port()?);
+    edge.configure(amend(&edge.read("flume.conf")?, &other_port))?;
+    assert_eq!(guarantee(&edge)?, "unknown");
+    Ok(())
+}

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::{Process, Scratch};
 
@@ -106,6 +106,15 @@ impl Agent {
         Ok(serde_json::from_str(&self.output(&format!("{words} --format json"))?)?)
     }
 
+    /// What `status` reports in JSON, whatever its verdict. It fails if the ledger does not balance.
+    pub fn status(&self) -> Result<serde_json::Value> {
+        let output = self.command(["status", "-f", "flume.conf", "--format", "json"]).output()?;
+        let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        ensure!(output.status.code() != Some(3), "the ledger does not balance:\n{stdout}");
+        serde_json::from_str(&stdout)
+            .with_context(|| format!("status ended with {}\n{stderr}", output.status))
+    }
+
     /// Gives any command the agent's folder and environment.
     pub fn prepare(&self, command: &mut Command) {
         for name in AMBIENT {
@@ -127,9 +136,10 @@ impl Agent {
         Process::spawn(&mut command, &self.path("logs"), "agent")
     }
 
-    /// Runs with `--until-idle`, requires exit status 0, and returns the log.
+    /// Runs with `--until-idle`, requires that it finishes its work, and returns the log. The run may have lost,
+    /// set aside or rejected input, which exit statuses 4 and 5 report.
     pub fn run_until_idle(&self) -> Result<String> {
-        self.start_with(&["--until-idle"])?.finish()
+        self.start_with(&["--until-idle"])?.finish_with(&[0, 4, 5])
     }
 }
 

@@ -103,9 +103,17 @@ impl Process {
     }
 
     /// Waits for the exit, requires status 0, and returns the log.
-    pub fn finish(mut self) -> Result<String> {
+    pub fn finish(self) -> Result<String> {
+        self.finish_with(&[0])
+    }
+
+    /// Waits for the exit, requires one of these statuses, and returns the log.
+    pub fn finish_with(mut self, codes: &[i32]) -> Result<String> {
         let status = self.wait()?;
-        ensure!(status.success(), self.explain(anyhow!("the process ended with {status}")));
+        ensure!(
+            status.code().is_some_and(|code| codes.contains(&code)),
+            self.explain(anyhow!("the process ended with {status}"))
+        );
         Ok(self.log())
     }
 

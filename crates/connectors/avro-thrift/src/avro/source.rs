@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use tailrace_core::ErrorKind;
 use tailrace_core::plan::{Component, Input as InputKind, SourcePlan};
 use tailrace_core::settings::Settings;
+use tailrace_core::{Count, ErrorKind};
 use tailrace_net::{Acceptor, Connection, Intake, Limits, Listener, Reader, ServerTls, Stream, bind_address};
 use tokio::net::TcpStream;
 
@@ -60,7 +60,7 @@ impl Server {
             return Ok(());
         }
         let mut reader = Reader::new(Box::pin(self.layers(socket, &intake)).await?, &intake);
-        let mut is_greeted = false;
+        let (mut is_greeted, mut has_called) = (false, false);
         loop {
             let mut scan = Scan::new(Framing::Avro, self.frame_limit);
             if !scan.receive(&mut reader).await? {
@@ -82,10 +82,16 @@ impl Server {
             drop(frame);
             reader.consume(bytes);
             if let Some(batch) = batch {
+                // A client that only connects, as a health check does, says nothing about the hop.
+                if !has_called {
+                    has_called = true;
+                    intake.tally().add(Count::PLAIN_HOPS, 1);
+                }
                 codec::write_status(Box::pin(crate::store(batch, bytes, peer, &intake)).await?, &mut reply);
             }
             reader.reply(&Framing::Avro.wrap(serial, &[&reply])).await?;
             if terms.is_some() {
+                intake.tally().add(Count::EXACT_HOPS, 1);
                 return Box::pin(self.hops.serve(reader, &intake, self.frame_limit)).await;
             }
         }

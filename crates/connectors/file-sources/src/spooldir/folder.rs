@@ -85,6 +85,11 @@ impl Folder {
         Ok(())
     }
 
+    /// How many files and subfolders the last listing could not look at.
+    pub fn unreadable_count(&self) -> u64 {
+        self.unreadable.len() as u64
+    }
+
     fn examine(
         &self,
         entry: &DirEntry,

@@ -171,11 +171,7 @@ impl KnownFiles {
         inodes: &HashMap<u64, PathBuf>,
         now: Duration,
     ) -> bool {
-        if !self.files.contains_key(path)
-            && let Some(old_path) = inodes.get(&stamp.inode)
-        {
-            self.follow_rename(old_path, path, stamp);
-        }
+        self.notice_rename(path, stamp, inodes);
         let Some(entry) = self.files.get_mut(path) else { return true };
         match &mut entry.status {
             Status::Ready => true,
@@ -195,7 +191,8 @@ impl KnownFiles {
     }
 
     /// A producer that renames `a.part` to `a` after we have begun it has not made a second file.
-    fn follow_rename(&mut self, from: &Path, to: &Path, stamp: Stamp) {
+    pub fn notice_rename(&mut self, to: &Path, stamp: Stamp, inodes: &HashMap<u64, PathBuf>) {
+        let Some(from) = inodes.get(&stamp.inode).filter(|_| !self.files.contains_key(to)) else { return };
         let is_it = self.files.get(from).is_some_and(|entry| stamp.is_same_file(entry.place.stamp));
         let left_behind = Stamp::at(&self.config.spool_dir.join(from));
         let has_left = left_behind.is_ok_and(|found| found.is_none_or(|found| found.inode != stamp.inode));

@@ -20,6 +20,7 @@
 //! | [`opening`], [`reading`], [`finishing`] | whether a file may be read, reading it, and step 3 |
 //! | [`content`], [`records`], [`cutting`] | from a file to bytes, and from bytes to events |
 //! | [`flume`] | where Flume stopped |
+//! | [`unread`] | what is left, for `status` |
 
 mod config;
 mod content;
@@ -35,6 +36,7 @@ mod reading;
 mod records;
 #[cfg(test)]
 mod tests;
+mod unread;
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -52,7 +54,7 @@ use known::{Entry, KnownFiles, REST, Status};
 use place::{Place, Stamp};
 use queue::{Queue, Rank};
 use reading::{Comparison, Reading};
-use tailrace_core::plan::{Component, Input, SourcePlan};
+use tailrace_core::plan::{Component, Input, MeasureUnread, SourcePlan};
 use tailrace_core::source::{Backlog, Poll, Positions, Progress, Put, Source, SourceContext};
 use tailrace_core::{ErrorKind, Result};
 
@@ -67,8 +69,11 @@ pub(crate) const SPOOLDIR: Component<SourcePlan> = Component {
         let config = Arc::new(Config::read(settings));
         let state_dir = Some(config.state_dir.clone());
         let reads_bare_lines = matches!(config.deserializer, config::Deserializer::Line { .. });
+        let measured = config.clone();
+        let unread: MeasureUnread =
+            Arc::new(move |context| Spooldir::measure_unread(measured.clone(), context));
         let plan = SourcePlan::new(Input::Replayable, move |context| Spooldir::open(config.clone(), context));
-        SourcePlan { state_dir, reads_bare_lines, ..plan }
+        SourcePlan { state_dir, reads_bare_lines, unread: Some(unread), ..plan }
     },
 };
 
@@ -290,7 +295,7 @@ impl Spooldir {
                     tracing::warn!(
                         "{path} was replaced before all of it was read; reading the new one from its start"
                     );
-                    self.context.tally.add_figure("files_replaced", 1);
+                    self.context.tally.add_possible_loss("files_replaced", 1);
                 }
                 let earlier = entry.place.clone();
                 return match self.start_over(reading, &earlier) {
@@ -424,6 +429,15 @@ impl Source for Spooldir {
         if let Err(cause) = synced.and_then(|()| self.known.note_ended()) {
             tracing::warn!("cannot note the finished files in {}: {cause}", self.config.state_dir.display());
         }
+        if let Err(cause) = self.note_set_aside() {
+            tracing::debug!(
+                "cannot note the files that are set aside, so status will call them unread: {cause}"
+            );
+        }
+    }
+
+    fn set_aside(&self) -> u64 {
+        self.files_set_aside().count() as u64 + self.folder.unreadable_count()
     }
 
     fn backlog(&self) -> Option<Backlog> {

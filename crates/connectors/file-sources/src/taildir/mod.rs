@@ -77,7 +77,7 @@ use std::sync::Arc;
 
 pub use begin::Begin;
 use config::Config;
-use tailrace_core::plan::{Component, Input, SourcePlan};
+use tailrace_core::plan::{Component, Input, MeasureUnread, SourcePlan};
 
 /// The `taildir` source.
 pub const TAILDIR: Component<SourcePlan> = Component {
@@ -96,6 +96,14 @@ pub fn follow(paths: &[PathBuf], begin: Begin, max_line_bytes: usize) -> SourceP
 fn plan(config: Config) -> SourcePlan {
     let config = Arc::new(config);
     let state_dir = config.position_file.as_ref().map(|file| file.with_added_extension("journal"));
+    let measured = config.clone();
+    let unread: MeasureUnread =
+        Arc::new(move |context| source::Taildir::measure_unread(measured.clone(), context));
     let open = move |context| source::Taildir::open(config.clone(), context);
-    SourcePlan { state_dir, reads_bare_lines: true, ..SourcePlan::new(Input::Replayable, open) }
+    SourcePlan {
+        state_dir,
+        reads_bare_lines: true,
+        unread: Some(unread),
+        ..SourcePlan::new(Input::Replayable, open)
+    }
 }

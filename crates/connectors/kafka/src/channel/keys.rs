@@ -81,7 +81,7 @@ fn configure(settings: &mut Settings) -> ChannelPlan {
         let writer = writer_name(&context.name);
         let (journal, subscription) = (open_journal(context)?, subscription.clone());
         let group = Group { journal, subscription, tally: Default::default(), state: Default::default() };
-        Ok(Box::new(KafkaChannel { group: Arc::new(group), writer }) as _)
+        Ok(Box::new(KafkaChannel { group: Arc::new(group), writer, saved: Default::default() }) as _)
     };
     ChannelPlan { broker: Some(broker), open: Arc::new(open), ..local }
 }

@@ -21,13 +21,33 @@ use std::time::Duration;
 
 use group::{Group, Subscriber};
 pub use keys::COMPONENT;
-use tailrace_core::Result;
-use tailrace_core::channel::{Accounts, Channel, Consumer, Producer, SinkRecord, Status};
+use parking_lot::Mutex;
+use tailrace_core::channel::{
+    Accounts, BROKER_SOURCE, Channel, Consumer, Deposit, Producer, SinkRecord, Status,
+};
+use tailrace_core::{Count, Counts, Result};
 
 struct KafkaChannel {
     group: Arc<Group>,
     /// The name of the sink that carries events from the journal to the topic.
     writer: String,
+    /// The losses in the group's tally that the journal has.
+    saved: Mutex<Counts>,
+}
+
+impl KafkaChannel {
+    /// Stores new losses in the journal, so that a restart does not make the agent look well.
+    fn save_losses(&self) -> Result<()> {
+        let mut saved = self.saved.lock();
+        let mut deposit = Deposit::default();
+        deposit.update.counts = self.group.tally.since(&mut saved.clone()).extract(Count::is_bad_news);
+        if !deposit.update.counts.is_empty()
+            && self.group.journal.producer(BROKER_SOURCE).overfill(&deposit, Duration::ZERO)?.is_some()
+        {
+            saved.add_all(&deposit.update.counts);
+        }
+        Ok(())
+    }
 }
 
 impl Channel for KafkaChannel {
@@ -56,7 +76,7 @@ impl Channel for KafkaChannel {
     }
 
     fn maintain(&self, wait: Duration) -> Result<()> {
-        self.group.journal.maintain(wait)
+        self.save_losses().and(self.group.journal.maintain(wait))
     }
 
     fn wake(&self) {
@@ -64,7 +84,7 @@ impl Channel for KafkaChannel {
     }
 
     fn close(&self) -> Result<()> {
-        self.group.journal.close()
+        self.save_losses().and(self.group.journal.close())
     }
 
     fn status(&self) -> Status {
@@ -85,6 +105,10 @@ impl Channel for KafkaChannel {
     fn accounts(&self) -> Accounts {
         let lags = self.group.gauges().into_iter().filter_map(|gauge| gauge.known_lag);
         let lag_events = lags.reduce(u64::saturating_add);
-        Accounts { lag_events, counts: self.group.tally.counts(), ..self.group.journal.accounts() }
+        // Held, so that a loss which is being saved counts once.
+        let saved = self.saved.lock();
+        let mut accounts = Accounts { lag_events, ..self.group.journal.accounts() };
+        accounts.counts.add_all(&self.group.tally.since(&mut saved.clone()));
+        accounts
     }
 }

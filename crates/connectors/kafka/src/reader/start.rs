@@ -47,7 +47,7 @@ impl Reader {
                     "{partition} belongs to a topic that was deleted and created again; the new one is read from \
                      its start, and anything unread in the old one is lost"
                 );
-                self.tally.add_figure("recreated_partitions", 1);
+                self.tally.add_possible_loss("recreated_partitions", 1);
             }
             let is_first_start = of_group.is_none() && !is_stale && same_topic.clone().next().is_none();
             if let Some(address) = zookeeper.as_ref().filter(|_| *migrates && is_first_start) {

@@ -175,7 +175,7 @@ impl Reader {
             self.client.topic(),
             old.offset
         );
-        self.tally.add_figure("restarted_queues", 1);
+        self.tally.add_possible_loss("restarted_queues", 1);
         self.announce(queue, Place { life: old.life + 1, offset, anchor: None, end: Some(end) })
     }
 

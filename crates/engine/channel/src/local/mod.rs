@@ -19,7 +19,7 @@ use producer::LocalProducer;
 use shared::{IDLE_ROLL_BYTES, Shared};
 use state::State;
 use tailrace_core::channel::{Accounts, Channel, Consumer, Producer, SinkRecord, Status};
-use tailrace_core::{Counts, Host, Result};
+use tailrace_core::{Count, Counts, Host, Result};
 use tailrace_disk::Disk;
 
 use crate::config::Config;
@@ -96,7 +96,8 @@ impl Channel for LocalChannel {
         let Summary { next_event: accepted, lost, forgotten, .. } = state.summary;
         let queued = state.waiting.len();
         let taken = state.summary.undelivered().saturating_sub(queued);
-        Status { queued, taken, accepted, lost, forgotten, counts: Counts::default() }
+        let counts = Counts::of(Count::loss("to_damage"), lost.saturating_sub(self.0.lost_earlier));
+        Status { queued, taken, accepted, lost, forgotten, counts }
     }
 
     fn accounts(&self) -> Accounts {

@@ -27,6 +27,8 @@ pub(super) type Guard<'a> = MutexGuard<'a, State>;
 pub(super) struct Shared {
     pub folders: Folders,
     pub host: Arc<dyn Host>,
+    /// The events that damage had destroyed before the channel was opened.
+    pub lost_earlier: u64,
     state: Mutex<State>,
     reader: Mutex<Reader>,
     /// There are frames to write.
@@ -42,8 +44,18 @@ pub(super) struct Shared {
 impl Shared {
     pub fn new(folders: Folders, host: Arc<dyn Host>, state: State) -> Result<Self> {
         let (reader, appended, flushed, freed, filled) = Default::default();
-        let shared =
-            Self { folders, host, state: Mutex::new(state), reader, appended, flushed, freed, filled };
+        let lost_earlier = state.summary.lost;
+        let shared = Self {
+            folders,
+            host,
+            lost_earlier,
+            state: Mutex::new(state),
+            reader,
+            appended,
+            flushed,
+            freed,
+            filled,
+        };
         shared.charge_backlog(&mut shared.lock())?;
         Ok(shared)
     }

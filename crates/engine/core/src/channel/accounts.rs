@@ -8,6 +8,8 @@ use crate::{Counts, Fate};
 
 /// The source name under which dead letters are put back. No configured name has a dot.
 pub const REPLAY_SOURCE: &str = "tailrace.replay";
+/// The source name under which a channel in a broker stores the losses that it has found there.
+pub const BROKER_SOURCE: &str = "tailrace.broker";
 
 /// A channel's counts over its life, all taken at the same moment.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -30,7 +32,7 @@ pub struct Accounts {
     pub sinks: BTreeMap<String, SinkAccount>,
     /// For a channel in a broker, how far its sinks are behind.
     pub lag_events: Option<u64>,
-    /// Other counts, since the channel was opened.
+    /// The losses in its broker, and other counts since the channel was opened.
     pub counts: Counts,
     /// What is measured and not stored.
     pub gauges: Gauges,

@@ -17,6 +17,9 @@ pub struct Flow {
     pub guarantee: Guarantee,
     /// Why, naming the weakest part.
     pub reason: String,
+    /// The better promise, and why, that holds if the other end of each of its hops is Tailrace.
+    #[serde(skip)]
+    pub between_tailraces: Option<(Guarantee, String)>,
 }
 
 impl fmt::Display for Flow {
@@ -36,6 +39,9 @@ pub enum Guarantee {
     MayLose,
     /// Events can be repeated.
     AtLeastOnce,
-    /// Neither.
+    /// At least once, and exactly once if the other end of a hop is Tailrace. Only `status` says this, of a hop
+    /// that has had no connection.
+    Unknown,
+    /// Events are neither lost nor repeated.
     ExactlyOnce,
 }

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rustix::net::Shutdown;
 use tailrace_core::plan::AgentPlan;
+use tailrace_core::{Host, RealHost};
 
 use super::Monitor;
-use crate::control::{PATIENCE, Request, is_trusted, names, send};
+use crate::control::{PATIENCE, Request, is_trusted, names, prefix_of_files, send};
 use crate::snapshot::{Sampled, State};
 
 const REQUEST_BYTES: u64 = 4096;
@@ -31,6 +33,21 @@ pub(super) fn follow(sockets: &mut BTreeMap<String, Socket>, plan: &AgentPlan, m
             Err(cause) => tracing::warn!(
                 "cannot open the control socket @{name}: {cause}; `status`, `top` and `tap` may not find this agent"
             ),
+        }
+    }
+}
+
+/// Opens the socket that is named after a configuration's files.
+pub(super) fn of_files(files: &[PathBuf], agent: &str, monitor: &Arc<Monitor>) -> Option<Socket> {
+    // Several agents can run one file, each with its own variables.
+    let name = format!("{}{:016x}", prefix_of_files(files, Some(agent))?, RealHost::default().random());
+    match Socket::open(&name, Arc::downgrade(monitor)) {
+        Ok(socket) => Some(socket),
+        Err(cause) => {
+            tracing::warn!(
+                "cannot open the control socket @{name}: {cause}; `status` may not find this agent"
+            );
+            None
         }
     }
 }

@@ -58,6 +58,10 @@ pub struct Reading {
     pub last_prepared: Yield,
     /// A source's unread input.
     pub backlog: Option<Backlog>,
+    /// The files that a source has set aside now.
+    pub set_aside: u64,
+    /// Whether a source has finished by itself, in an agent that is meant to go on.
+    pub has_ended: bool,
 }
 
 impl Reading {

@@ -5,12 +5,11 @@ use std::net::TcpStream;
 
 use anyhow::Context;
 use tailrace_monitor::Snapshot;
-use tailrace_testkit::{Agent, PATIENCE, Process, Result, free_port, poll, run};
+use tailrace_testkit::{Agent, PATIENCE, Process, Result, free_port, poll};
 
-/// What `status` says. It fails unless the ledger balances.
+/// What `status` says. It fails if the ledger does not balance.
 pub fn status(agent: &Agent) -> Result<Snapshot> {
-    let printed = run(&mut agent.command(["status", "-f", "flume.conf", "--format", "json"]))?;
-    Ok(serde_json::from_slice(&printed)?)
+    Ok(serde_json::from_value(agent.status()?)?)
 }
 
 /// The first status of which `holds` is true.

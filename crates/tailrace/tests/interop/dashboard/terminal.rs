@@ -75,7 +75,7 @@ fn top_scrolls_outlives_the_agent_and_gives_the_terminal_back() -> Result<()> {
 
     terminal.press(&[r#""$TAILRACE" top -f flume.conf --interval 100ms"#, "Enter"])?;
     terminal.wait_for("q quits")?;
-    terminal.press(&["Down", "Down", "Down"])?;
+    terminal.press(&["Down"; 4])?;
     terminal.wait_for("hdfs")?;
     terminal.press(&["C-z"])?;
     terminal.wait_for("Stopped")?;
@@ -84,5 +84,5 @@ fn top_scrolls_outlives_the_agent_and_gives_the_terminal_back() -> Result<()> {
     process.kill()?;
     terminal.wait_for("does not answer")?;
     let _process = agent.start()?;
-    terminal.wait_for("the ledger adds up")
+    terminal.wait_for("All is well")
 }

@@ -190,3 +190,17 @@ fn two_sinks_with_one_instance_id_share_the_partitions() -> Result<()> {
         .wait_for("two members", || kafka.ask(&["members", "static"]).is_ok_and(|members| members == 2))?;
     running.terminate().map(drop)
 }
+
+#[test]
+fn a_loss_to_retention_is_still_in_the_verdict_after_the_agent_has_stopped() -> Result<()> {
+    let (kafka, agent) =
+        on_topic(CHANNEL, "expired", 1, "agent.sources\nagent.channels.ch.parseAsFlumeEvent = false")?;
+    kafka.produce("expired", &workload::lines(0..10))?;
+    agent.run_until_idle()?;
+    kafka.produce("expired", &workload::lines(10..30))?;
+    kafka.ask(&["expire", "expired", "17"])?;
+    agent.start_with(&["--until-idle"])?.finish_with(&[4])?;
+    let verdict = &agent.status()?["verdict"];
+    assert_eq!(verdict["headline"], "channel ch: It LOST 7 events (lost_to_retention).", "{verdict}");
+    Ok(())
+}

@@ -131,8 +131,8 @@ impl Fixture {
 
     /// How many events of the channel the ledger counts as delivered, whether or not the agent runs.
     pub fn delivered(&self, channel: &str) -> Result<u64> {
-        let status = self.tool("status")?;
-        let delivered = status.first().and_then(|status| status["channels"][channel]["delivered"].as_u64());
+        let status = self.status()?;
+        let delivered = status["channels"][channel]["delivered"].as_u64();
         delivered.with_context(|| format!("no count for channel {channel} in {status:?}"))
     }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::{Count, ErrorKind, Tally};
+use tailrace_core::{ErrorKind, Tally};
 
 use super::{GRACE, Scan, ScanKind};
 use crate::taildir::content::Stat;
@@ -201,7 +201,7 @@ fn report_end(tally: &Tally, stream: &Stream) {
                 what_happened(stream),
                 stream.position
             );
-            tally.add(Count::PossibleLoss("vanished_files".into()), 1);
+            tally.add_possible_loss("vanished_files", 1);
         }
         Unseen::Unknown | Unseen::Nothing => {}
     }

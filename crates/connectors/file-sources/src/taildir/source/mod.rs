@@ -1,9 +1,11 @@
 //! What to do next: scan, read or wait.
 //!
-//! [`polling`] finds out which files have changed, and [`turns`] makes puts of what they hold.
+//! [`polling`] finds out which files have changed, and [`turns`] makes puts of what they hold. [`unread`] measures
+//! what is left.
 
 mod polling;
 mod turns;
+mod unread;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
@@ -111,6 +113,10 @@ impl Source for Taildir {
 
     fn backlog(&self) -> Option<Backlog> {
         Some(Backlog::Bytes(self.table.backlog_bytes + self.growth_while_waiting()))
+    }
+
+    fn set_aside(&self) -> u64 {
+        self.unreadable()
     }
 }
 
