@@ -37,7 +37,9 @@ fn search(input: Input) {
         );
     }
     let mut copy = Vec::new();
-    if regex.replace_all(&text, &regex.replacement("$0").unwrap(), &mut captures, &mut copy) == Ok(true) {
+    if regex.replace_all(&text, &regex.replacement("$0").unwrap(), &mut captures, &mut copy, usize::MAX)
+        == Ok(true)
+    {
         assert_eq!(copy, text.as_bytes());
     }
     if let Some(replacement) = input.accepted(regex.replacement(&replacement)) {
@@ -46,6 +48,7 @@ fn search(input: Input) {
             &replacement,
             &mut captures,
             &mut copy,
+            usize::MAX,
         );
     }
     if let Ok(backtracking) = Regex::new(&format!("(?=){pattern}")) {

@@ -31,6 +31,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
+#[global_allocator]
+static ALLOCATOR: tailrace_runtime::crashes::Allocator = tailrace_runtime::crashes::Allocator;
+
 /// A log and event collection agent that runs Flume configurations.
 #[derive(Parser)]
 #[command(name = "tailrace", version, args_override_self = true, after_help = options::JVM_HELP)]
@@ -109,7 +112,10 @@ fn main() -> ExitCode {
 
 fn run(command: Command, jvm_options: &[String]) -> Result<ExitCode> {
     match command {
-        Command::Agent(args) => return agent::run(&args, jvm_options),
+        Command::Agent(args) => {
+            tailrace_runtime::crashes::take_notes();
+            return agent::run(&args, jvm_options);
+        }
         Command::Check(args) => return check::run(&args, jvm_options),
         Command::Test(args) => trial::run(&args, jvm_options)?,
         Command::Status(args) => return status::run(&args, jvm_options),

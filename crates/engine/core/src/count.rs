@@ -118,7 +118,8 @@ impl Count {
     pub const EXACT_HOPS: Self = Self::Figure(Cow::Borrowed("exactly_once_connections"));
     /// A hop's connections to or from any other program, such as Flume.
     pub const PLAIN_HOPS: Self = Self::Figure(Cow::Borrowed("at_least_once_connections"));
-    /// Events of a batch that was too large to store. It is the one loss that is also a term of a source's sum.
+    /// Events of a batch that was too large to store, in the counts that the first release wrote. It is the one
+    /// loss that is also a term of a source's sum.
     pub const OVERSIZED: Self = Self::Loss(Cow::Borrowed("oversized"));
 
     /// A plain figure with this name.

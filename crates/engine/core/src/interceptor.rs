@@ -8,6 +8,10 @@ use crate::{Batch, Event, Host, Tally};
 ///
 /// One event never fails its batch. An event that the interceptor may have had to mask or withhold, and could
 /// not, must not go on: it is rejected, and so becomes a dead letter.
+///
+/// If a call panics, or its result is above the batch's [`growth_limit`](Batch::growth_limit), the runtime discards
+/// all that the call did, and offers the events again in smaller batches. An event that fails alone becomes a dead
+/// letter. Use [`Batch::grow`] to keep such a call from taking unbounded memory.
 pub trait Interceptor: Send {
     /// Returns the events to keep. Of the rest, those not given to `reject` are counted as `dropped_by_NAME`.
     fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch;
@@ -25,6 +29,15 @@ pub struct Failure<'a> {
     pub reason: &'a str,
     /// Further words, which may quote the event. They are shown only with the event itself.
     pub detail: Option<&'a str>,
+}
+
+impl Failure<'_> {
+    /// For an event that would pass its [`growth_limit`](Batch::growth_limit).
+    pub const OVERGROWN: Self = Self {
+        kind: crate::ErrorKind::TooLarge,
+        reason: "the result is too large: an event may grow by 32 MiB, or to twice its size, and to at most 256 MiB",
+        detail: None,
+    };
 }
 
 /// What an interceptor gets when it is opened.

@@ -9,8 +9,10 @@
 mod agent;
 mod backoff;
 mod by_hand;
+pub mod crashes;
 pub mod dead_letters;
 mod group;
+mod guarded;
 pub mod instruments;
 mod open_channel;
 mod orphans;

@@ -3,16 +3,26 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tailrace_core::interceptor::{Failure, Interceptor, InterceptorContext};
+use tailrace_core::interceptor::{Failure, InterceptorContext};
 use tailrace_core::plan::{Selector, SourceNode};
-use tailrace_core::{Batch, Counts, Event, Fate, Host, Result, Tally};
+use tailrace_core::{Batch, BatchBuilder, Counts, ErrorKind, Event, Fate, Host, Origin, Result, Tally};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::crashes::{CRASHED, Held, Place, Watch};
+use crate::guarded::{Guarded, Rejection, TooMany};
 use crate::trail;
+
+const TOO_LARGE: Failure<'_> = Failure {
+    kind: ErrorKind::TooLarge,
+    reason: "the event is above a channel's limit of 256 MiB, alone or with the events that it cannot be parted from",
+    detail: None,
+};
 
 /// What lies between a source and its channels.
 pub struct Pipeline {
     interceptors: Vec<Link>,
+    /// The [`trail`] of the events as they come in.
+    trail: String,
     channels: Vec<String>,
     choice: Choice,
     /// For each route, what each channel is to the events that take it.
@@ -24,7 +34,19 @@ struct Link {
     name: String,
     /// The [`trail`] of an event that it rejects.
     trail: String,
-    interceptor: Box<dyn Interceptor>,
+    interceptor: Guarded,
+}
+
+/// What the interceptors made of a batch. Nothing is counted or stored yet, so it may be discarded.
+#[derive(Default)]
+pub(crate) struct Intercepted {
+    pub kept: Batch,
+    /// Each with its [`trail`].
+    pub rejected: Vec<(Rejection, String)>,
+    /// The events that were added and dropped.
+    pub counts: Counts,
+    /// Whether some were rejected only because those before them had used up the room in a batch.
+    pub has_overflowed: bool,
 }
 
 /// Takes a rejected event, the reason, and the interceptors that it has passed.
@@ -53,14 +75,22 @@ pub(crate) struct Share {
     pub required: Option<Batch>,
 }
 
+impl Intercepted {
+    /// At least the room that a copy of its events takes.
+    fn size(&self) -> usize {
+        let rejected = self.rejected.iter().flat_map(|(rejection, _)| rejection.event.iter());
+        self.kept.iter().chain(rejected).map(copied_size).sum()
+    }
+}
+
 impl Pipeline {
     /// Opens the interceptors. What they drop is counted in `tally`.
     pub fn open(node: &SourceNode, host: Arc<dyn Host>, tally: Tally) -> Result<Self> {
         let mut interceptors = Vec::new();
         for ((name, plan), trail) in node.interceptors.iter().zip(trail::of_each(&node.interceptors)) {
             let context = InterceptorContext { name: name.clone(), host: host.clone(), tally: tally.clone() };
-            let opened =
-                (plan.open)(context).map_err(|error| error.within(format!("interceptor \"{name}\"")))?;
+            let opened = Guarded::open(plan, context)
+                .map_err(|error| error.within(format!("interceptor \"{name}\"")))?;
             interceptors.push(Link { name: name.clone(), trail, interceptor: opened });
         }
         let channels = node.channels.clone();
@@ -89,7 +119,7 @@ impl Pipeline {
             }
             Selector::LoadBalancing => (Choice::Id, channels.chunks(1).map(|one| route(one, &[])).collect()),
         };
-        Ok(Self { interceptors, channels, choice, routes, tally })
+        Ok(Self { interceptors, trail: String::new(), channels, choice, routes, tally })
     }
 
     /// Opens only the interceptors that dead letters with this [`trail`] have yet to pass.
@@ -97,29 +127,87 @@ impl Pipeline {
         let mut pipeline = Self::open(node, host, tally)?;
         let mut passed = trail::passed(trail, &trail::labels(&node.interceptors)).into_iter();
         pipeline.interceptors.retain(|_| passed.next() != Some(true));
+        trail.clone_into(&mut pipeline.trail);
         Ok(pipeline)
     }
 
     /// Runs the interceptors, and counts what they add and drop in `counts` too, as terms of the source's sum.
-    pub fn intercept(&mut self, mut batch: Batch, counts: &mut Counts, reject: RejectWithTrail<'_>) -> Batch {
+    pub fn intercept(&mut self, batch: Batch, counts: &mut Counts, reject: RejectWithTrail<'_>) -> Batch {
+        let intercepted = self
+            .intercept_together(&batch)
+            .unwrap_or_else(|TooMany| self.intercept_each(&batch, &Watch::default()));
+        for (rejection, trail) in &intercepted.rejected {
+            rejection.tell(|event, failure| reject(event, failure, trail));
+        }
+        self.count(&intercepted.counts, counts);
+        intercepted.kept
+    }
+
+    /// Adds what the interceptors have added and dropped to the tally, and to `counts`.
+    pub(crate) fn count(&self, changes: &Counts, counts: &mut Counts) {
+        for (fate, events) in changes.iter() {
+            self.tally.add(fate.clone(), *events);
+        }
+        counts.add_all(changes);
+    }
+
+    /// Runs each interceptor once, on the whole batch. What is kept fits a channel.
+    pub(crate) fn intercept_together(&mut self, batch: &Batch) -> Result<Intercepted, TooMany> {
+        let mut all = Intercepted { kept: batch.clone(), ..Intercepted::default() };
         for Link { name, trail, interceptor } in &mut self.interceptors {
-            if batch.is_empty() {
+            if all.kept.is_empty() {
                 break;
             }
-            let mut unrejected = batch.len();
-            batch = interceptor.intercept(batch, &mut |event, failure| {
-                unrejected = unrejected.saturating_sub(1);
-                let reason = format!("interceptor \"{name}\": {}", failure.reason);
-                reject(event, Failure { reason: &reason, ..failure }, trail);
-            });
-            if batch.len() != unrejected {
-                let fate = if batch.len() < unrejected { Fate::DroppedBy } else { Fate::AddedBy };
-                let events = unrejected.abs_diff(batch.len()) as u64;
-                self.tally.add(fate(name.clone()), events);
-                counts.add(fate(name.clone()), events);
+            let (kept, rejected) = interceptor.intercept(&all.kept)?;
+            let unrejected = all.kept.len().saturating_sub(rejected.len());
+            if kept.len() != unrejected {
+                let fate = if kept.len() < unrejected { Fate::DroppedBy } else { Fate::AddedBy };
+                all.counts.add(fate(name.clone()), unrejected.abs_diff(kept.len()) as u64);
             }
+            all.rejected.extend(rejected.into_iter().map(|rejection| (rejection, trail.clone())));
+            all.kept = kept;
         }
-        batch
+        if all.kept.size() > Batch::MAX_BYTES { Err(TooMany) } else { Ok(all) }
+    }
+
+    /// Runs the interceptors on one event at a time, so that whatever goes wrong is known to be that event's doing.
+    pub(crate) fn intercept_each(&mut self, batch: &Batch, watch: &Watch) -> Intercepted {
+        let mut all = Intercepted::default();
+        let mut kept = BatchBuilder::default();
+        // The headers that an origin derives are copied like any other, unless an interceptor has removed them.
+        kept.origin(Origin { id_prefix: batch.origin().id_prefix.clone(), ..Origin::default() });
+        let mut room = Batch::MAX_BYTES;
+        for event in batch.iter() {
+            let alone = event.alone();
+            let suspect = watch.suspect(&alone);
+            let outcome = if watch.blames(suspect) {
+                Err(CRASHED)
+            } else if all.has_overflowed {
+                Err(TOO_LARGE)
+            } else {
+                let outcome = watch
+                    .during(Place::Write, Held { events: 1, suspect }, || self.intercept_together(&alone));
+                outcome.map_err(|TooMany| TOO_LARGE)
+            };
+            let failure = match outcome {
+                Ok(one) if one.size() <= room => {
+                    room -= one.size();
+                    for event in one.kept.iter() {
+                        kept.push_event(event);
+                    }
+                    all.rejected.extend(one.rejected);
+                    all.counts.add_all(&one.counts);
+                    continue;
+                }
+                Ok(_) => {
+                    all.has_overflowed = true;
+                    TOO_LARGE
+                }
+                Err(failure) => failure,
+            };
+            all.rejected.push((Rejection::new(event, failure), self.trail.clone()));
+        }
+        Intercepted { kept: kept.finish(), ..all }
     }
 
     /// The channels that get an event, each with whether it is required.
@@ -184,4 +272,11 @@ impl Pipeline {
     fn role(&self, route: usize, channel: usize) -> Role {
         self.routes.get(route).and_then(|roles| roles.get(channel)).copied().unwrap_or(Role::Unused)
     }
+}
+
+/// At least the room that an event takes in another batch, where it shares no header.
+fn copied_size(event: Event<'_>) -> usize {
+    const OVERHEAD_BYTES: usize = 32;
+    let headers = event.headers().map(|(name, value)| name.len() + value.len() + OVERHEAD_BYTES);
+    event.body().len() + headers.sum::<usize>() + OVERHEAD_BYTES
 }

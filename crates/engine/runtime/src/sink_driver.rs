@@ -23,6 +23,7 @@ use tailrace_core::sink::Urgency;
 use tailrace_core::{Host, Result, Tally};
 
 use crate::backoff::Backoff;
+use crate::crashes::{Place, Stage, Watch};
 use crate::group::Standing;
 use crate::{Gate, Mode, OpenChannel, Step};
 
@@ -41,6 +42,8 @@ pub struct SinkDriver {
     counter: Counter,
     backoff: Backoff,
     life: Life,
+    /// Finds the event on which the sink or its interceptors crash.
+    watch: Watch,
     /// Whether the open intent is known to be committed, and waits only for its dead letters to be stored.
     is_committed: bool,
 }
@@ -67,6 +70,7 @@ impl SinkDriver {
             name: name.to_owned(),
             plan,
             consumer: channel.consumer(name),
+            watch: Watch::open(channel.node.dir(), Stage::Sink, name, host.now()),
             channel,
             backoff: gate.as_ref().map_or_else(Backoff::default, |gate| gate.backoff()),
             gate,
@@ -119,6 +123,12 @@ impl SinkDriver {
             Life::Closed if mode == Mode::Stop || self.is_channel_empty() => Life::Closed,
             Life::Closed | Life::Unopened => Life::Open(self.recover(mode)?),
             Life::Open(session) if mode == Mode::Stop => self.close(session)?,
+            Life::Open(session) if self.watch.sink_is_through() => {
+                // The next instance is opened as if nothing had happened.
+                self.checkpoint(session, true)?;
+                self.watch.end();
+                Life::Unopened
+            }
             Life::Open(session) => self.work(session, mode, wait)?,
         };
         Ok(if matches!(self.life, Life::Closed) { Step::Done } else { Step::Busy })
@@ -129,7 +139,8 @@ impl SinkDriver {
         let mut session = self.follow_partitions(session)?;
         let mut batch = self.take(&mut session, Duration::ZERO)?;
         if batch.is_none() && mode == Mode::Drain && self.is_channel_empty() {
-            session.chain.drain(&mut *session.sink, &mut session.recorder)?;
+            let Session { sink, chain, recorder, held, .. } = &mut *session;
+            self.watch.attempt(Place::Checkpoint, *held, || chain.drain(&mut **sink, recorder))?;
             return self.close(session);
         }
         if batch.is_none() {
@@ -137,7 +148,8 @@ impl SinkDriver {
         }
         let mut urgency = Urgency::Normal;
         if batch.is_none() {
-            urgency = session.sink.poll(true, &mut session.recorder)?;
+            let Session { sink, recorder, held, .. } = &mut *session;
+            urgency = self.watch.attempt(Place::Checkpoint, *held, || sink.poll(true, recorder))?;
             if urgency == Urgency::Normal {
                 let wait = self.until_checkpoint(&session).map_or(wait, |rest| rest.min(wait));
                 batch = self.take(&mut session, wait)?;
@@ -148,7 +160,8 @@ impl SinkDriver {
         }
         let is_full =
             session.recorder.is_full() || session.chain.needs_checkpoint() || session.lease.is_full();
-        if urgency == Urgency::Now || is_full || self.until_checkpoint(&session) == Some(Duration::ZERO) {
+        let is_due = urgency == Urgency::Now || self.watch.wants_checkpoint(session.held);
+        if is_due || is_full || self.until_checkpoint(&session) == Some(Duration::ZERO) {
             session = self.checkpoint(session, false)?;
         }
         Ok(Life::Open(session))
@@ -163,6 +176,9 @@ impl SinkDriver {
 
     fn close(&mut self, session: Box<Session>) -> Result<Life> {
         self.checkpoint(session, true)?;
+        if self.is_channel_empty() {
+            self.watch.end();
+        }
         self.stand(Standing::Ready);
         Ok(Life::Closed)
     }

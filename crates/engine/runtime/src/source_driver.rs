@@ -8,6 +8,7 @@ use tailrace_core::source::{Poll, Source, SourceContext};
 use tailrace_core::{ErrorKind, Host, Result, Tally};
 
 use crate::backoff::Backoff;
+use crate::crashes::Stage;
 use crate::instruments::Meter;
 use crate::router::Router;
 use crate::{Mode, OpenChannel, Pipeline, Step};
@@ -56,6 +57,7 @@ impl SourceDriver {
     ) -> Result<Self> {
         let pipeline = Pipeline::open(node, host.clone(), tally.clone())?;
         let mut router = Router::new(name, pipeline, channels, host.clone(), tally.clone());
+        router.watch_as(Stage::Source);
         // The losses of replayable input go with its cursor, since a crash would find them again.
         if node.plan.input != Input::Replayable {
             router.keep_losses_apart();
@@ -112,6 +114,7 @@ impl SourceDriver {
         if let Some(source) = &mut self.source {
             source.close();
         }
+        self.router.watch.end();
         self.router.save_counts();
         if let Err(error) = self.router.save_losses().and(self.router.pump(Duration::ZERO)) {
             tracing::warn!(kind = error.kind().field(), "cannot save the last counts: {error}");

@@ -6,7 +6,7 @@ use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
 use tailrace_java::{Regex, TooComplex};
 
-use crate::{GiveUp, preserve_existing, regex_plan};
+use crate::{GiveUp, Limit, preserve_existing, regex_plan};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "content_header",
@@ -77,7 +77,7 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
                     return;
                 }
                 let Ok(rule) = first_met(&rules, event.body()) else {
-                    give_up(event);
+                    give_up(event, Limit::Backtracking);
                     return edit.discard();
                 };
                 if let Some(value) = rule.map(|rule| &rule.value).or(default.as_ref()) {

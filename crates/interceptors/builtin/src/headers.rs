@@ -8,7 +8,7 @@ use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
 use tailrace_java::{Regex, local_host};
 
-use crate::{GiveUp, plan, preserve_existing, regex_plan};
+use crate::{GiveUp, Limit, plan, preserve_existing, regex_plan};
 
 pub const TIMESTAMP: Component<InterceptorPlan> = Component {
     name: "timestamp",
@@ -124,7 +124,7 @@ fn remove_header(settings: &mut Settings) -> InterceptorPlan {
             }
             batch.rewrite(|event, edit| {
                 if event.headers().any(|(header, _)| undecided.contains(header)) {
-                    give_up(event);
+                    give_up(event, Limit::Backtracking);
                     edit.discard();
                 }
             })

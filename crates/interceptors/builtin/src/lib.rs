@@ -38,7 +38,14 @@ const GAVE_UP: &str = "the regex backtracks too much and needs simplifying";
 
 /// Makes a dead letter of an event on which a regex gave up. The regex may be there to mask, withhold or route the
 /// event, so the caller leaves it out of its batch.
-type GiveUp<'a> = &'a mut dyn FnMut(Event<'_>);
+type GiveUp<'a> = &'a mut dyn FnMut(Event<'_>, Limit);
+
+/// What a regex gave up at.
+enum Limit {
+    Backtracking,
+    /// The replacements would pass the [`Batch::growth_limit`].
+    Growth,
+}
 
 struct Function<F> {
     intercept: F,
@@ -47,9 +54,12 @@ struct Function<F> {
 
 impl<F: FnMut(Batch, GiveUp<'_>) -> Batch + Send> Interceptor for Function<F> {
     fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch {
-        let batch = (self.intercept)(batch, &mut |event| {
-            self.gave_up.note(event);
-            reject(event, Failure { kind: ErrorKind::BadInput, reason: GAVE_UP, detail: None });
+        let batch = (self.intercept)(batch, &mut |event, limit| match limit {
+            Limit::Backtracking => {
+                self.gave_up.note(event);
+                reject(event, Failure { kind: ErrorKind::BadInput, reason: GAVE_UP, detail: None });
+            }
+            Limit::Growth => reject(event, Failure::OVERGROWN),
         });
         self.gave_up.flush();
         batch

@@ -5,7 +5,7 @@ use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
 use tailrace_java::{Captures, DatePattern, Regex, default_zone};
 
-use crate::{GiveUp, regex_plan};
+use crate::{GiveUp, Limit, regex_plan};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "regex_extractor",
@@ -39,12 +39,12 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
             context.trouble("bad_time", "a date does not fit its pattern, so its header is not set");
         let (mut captures, mut digits) = (Captures::default(), itoa::Buffer::new());
         move |batch: Batch, give_up: GiveUp<'_>| {
-            let batch = batch.rewrite(|event, edit| {
+            let batch = batch.grow(|event, edit| {
                 match regex.captures(event.body(), &mut captures) {
                     Ok(true) => {}
                     Ok(false) => return,
                     Err(_) => {
-                        give_up(event);
+                        give_up(event, Limit::Backtracking);
                         return edit.discard();
                     }
                 }

@@ -6,7 +6,7 @@ use tailrace_core::settings::Settings;
 use tailrace_java::{Charset, Regex};
 
 use crate::search_replace::as_utf8;
-use crate::{GiveUp, regex_plan};
+use crate::{GiveUp, Limit, regex_plan};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "regex_filter",
@@ -27,7 +27,7 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
             batch.filter(|event| match regex.is_found(as_utf8(event.body(), charset)) {
                 Ok(is_found) => is_found != exclude,
                 Err(_) => {
-                    give_up(event);
+                    give_up(event, Limit::Backtracking);
                     false
                 }
             })

@@ -7,7 +7,7 @@ use tailrace_core::plan::{Component, InterceptorPlan};
 use tailrace_core::settings::Settings;
 use tailrace_java::{Captures, Charset, OnMalformed, Regex, Replacement};
 
-use crate::{GiveUp, regex_plan};
+use crate::{GiveUp, Limit, regex_plan};
 
 pub const COMPONENT: Component<InterceptorPlan> = Component {
     name: "search_replace",
@@ -24,17 +24,22 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
     let replacement = settings.key("replaceString", help).code().parsed("text", read).unwrap_or_default();
     let charset = settings.key("charset", "The charset of bodies.").or(Charset::UTF_8);
     regex_plan(regex.map(|regex| (regex, replacement, charset)), |(regex, replacement, charset), _| {
-        let (mut captures, mut body) = (Captures::default(), Vec::new());
+        let mut captures = Captures::default();
         move |batch: Batch, give_up: GiveUp<'_>| {
-            batch.rewrite(|event, edit| {
+            let (mut body, limit) = (Vec::new(), batch.growth_limit());
+            batch.grow(|event, edit| {
                 body.clear();
                 let text = as_utf8(event.body(), charset);
-                match regex.replace_all(text, &replacement, &mut captures, &mut body) {
+                match regex.replace_all(text, &replacement, &mut captures, &mut body, limit) {
                     Ok(false) => {}
+                    Ok(true) if body.len() > limit => {
+                        give_up(event, Limit::Growth);
+                        edit.discard();
+                    }
                     Ok(true) if charset == Charset::UTF_8 => edit.set_body(&body),
                     Ok(true) => edit.set_body(&charset.encode(&String::from_utf8_lossy(&body))),
                     Err(_) => {
-                        give_up(event);
+                        give_up(event, Limit::Backtracking);
                         edit.discard();
                     }
                 }

@@ -176,3 +176,19 @@ fn mistakes_are_named() {
         assert!(error.contains(message), "{error}");
     }
 }
+
+#[test]
+fn a_replacement_that_multiplies_an_event_stops_at_the_limit_and_costs_that_event() {
+    let keys = format!("search_replace\nsearchPattern = x\nreplaceString = {}", "y".repeat(1 << 20));
+    // In full it would be a terabyte.
+    let bomb = "x".repeat(1 << 20);
+    check(&keys, &["a", &bomb, "b"], &["| a", "| b"], &[("dead_lettered", 1)]);
+}
+
+#[test]
+fn a_batch_that_grows_past_its_limit_is_left_unfinished() {
+    let keys = format!("search_replace\nsearchPattern = x\nreplaceString = {}", "y".repeat(1 << 20));
+    let batch = Batch::of(std::iter::repeat_n("x", 100_000));
+    let (grown, _) = run(&keys, batch.clone()).unwrap();
+    assert!(grown.size() > batch.growth_limit() && grown.len() < 40, "{}", grown.len());
+}

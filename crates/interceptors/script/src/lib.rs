@@ -1,8 +1,13 @@
 //! The script interceptor, which runs a VRL program on each event.
 //!
 //! The program sees `.body` and `.headers`. It cannot loop for ever or reach the network, and its types
-//! are checked when the configuration is read.
+//! are checked when the configuration is read. VRL bounds neither recursion nor memory, so the program that runs
+//! has guards put into it (`rewrite.rs`), which hold each event to the limits in `limits.rs`.
 
+mod guard;
+mod limits;
+mod measure;
+mod rewrite;
 #[cfg(test)]
 mod tests;
 
@@ -10,6 +15,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use limits::Excess;
 use tailrace_core::interceptor::{Failure, Interceptor, Reject};
 use tailrace_core::plan::{Component, InterceptorPlan, Registry};
 use tailrace_core::settings::{Settings, Severity};
@@ -17,7 +23,7 @@ use tailrace_core::{Batch, Edit, ErrorKind, Event, Trouble, printable};
 use vrl::compiler::runtime::{Runtime, Terminate};
 use vrl::compiler::state::ExternalEnv;
 use vrl::compiler::{CompileConfig, ExpressionError, Program, TargetValue, TimeZone};
-use vrl::diagnostic::{DiagnosticList, Label};
+use vrl::diagnostic::{DiagnosticList, Label, Span};
 use vrl::value::kind::Collection;
 use vrl::value::{Kind, ObjectMap, Value};
 
@@ -95,6 +101,7 @@ fn compile(settings: &mut Settings, key: &str, text: &str) -> Option<Program> {
     let headers = Kind::object(Collection::from_unknown(Kind::bytes()));
     let event = Collection::empty().with_known("body", Kind::bytes()).with_known("headers", headers);
     let types = ExternalEnv::new_with_kind(Kind::object(event), Kind::any_object());
+    // The program as it was written gives the messages, since they would otherwise mention the guards.
     match vrl::compiler::compile_with_external(text, &vrl::stdlib::all(), &types, CompileConfig::default()) {
         Ok(compiled) => {
             report(settings, key, text, &compiled.warnings);
@@ -107,7 +114,11 @@ fn compile(settings: &mut Settings, key: &str, text: &str) -> Option<Program> {
                     problem.help("only .body and .headers are; use a variable for anything else");
                 }
             }
-            Some(compiled.program)
+            let guarded = rewrite::compile_guarded(text, &types);
+            if guarded.is_none() {
+                settings.error(key, "the script cannot be given its limits; this is a bug in Tailrace");
+            }
+            guarded
         }
         Err(diagnostics) => {
             report(settings, key, text, &diagnostics);
@@ -126,7 +137,8 @@ fn report(settings: &mut Settings, key: &str, text: &str, diagnostics: &Diagnost
         } else {
             printable(diagnostic.message())
         };
-        let problem = settings.report(severity, key, format!("{what}{}", place(text, diagnostic.labels())));
+        let place = place(text, first_span(diagnostic.labels()));
+        let problem = settings.report(severity, key, format!("{what}{place}"));
         let advice: Vec<_> = diagnostic.labels().iter().map(|label| printable(&label.message)).collect();
         if !sensitive && !advice.is_empty() {
             problem.help(advice.join("; "));
@@ -139,14 +151,18 @@ fn is_sensitive(settings: &Settings, key: &str) -> bool {
 }
 
 /// The function whose call a failure points to, if it points to one.
-fn function<'a>(text: &'a str, labels: &[Label]) -> Option<&'a str> {
-    let call = text.get(labels.first()?.span.start()..)?;
+fn function(text: &str, span: Option<Span>) -> Option<&str> {
+    let call = text.get(span?.start()..)?;
     let (name, rest) = call.split_at(call.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')?);
     (!name.is_empty() && rest.starts_with(['!', '('])).then_some(name)
 }
 
-fn place(text: &str, labels: &[Label]) -> String {
-    let Some(before) = labels.first().and_then(|label| text.get(..label.span.start())) else {
+fn first_span(labels: &[Label]) -> Option<Span> {
+    labels.first().map(|label| label.span)
+}
+
+fn place(text: &str, span: Option<Span>) -> String {
+    let Some(before) = span.and_then(|span| text.get(..span.start())) else {
         return String::new();
     };
     let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
@@ -170,31 +186,49 @@ struct Running {
 
 /// Why the program failed on an event.
 struct Fault {
+    kind: ErrorKind,
     /// Says where and how. VRL's own words quote the event, so they are kept apart in `detail`.
     reason: String,
     detail: Option<String>,
 }
 
+impl From<&str> for Fault {
+    fn from(reason: &str) -> Self {
+        Self { kind: ErrorKind::BadInput, reason: reason.to_owned(), detail: None }
+    }
+}
+
+impl Fault {
+    fn too_large(reason: String) -> Self {
+        Self { kind: ErrorKind::TooLarge, reason, detail: None }
+    }
+}
+
 impl Script {
     fn fault(&self, mut message: String, labels: &[Label]) -> Fault {
-        let failed = function(&self.text, labels).unwrap_or("an expression");
         message.truncate(message.floor_char_boundary(DETAIL_BYTES_MAX));
         Fault {
-            reason: format!("{failed} failed{}", place(&self.text, labels)),
+            kind: ErrorKind::BadInput,
+            reason: self.failed_at(first_span(labels)),
             detail: (!self.is_sensitive).then_some(message),
         }
+    }
+
+    fn failed_at(&self, span: Option<Span>) -> String {
+        let failed = function(&self.text, span).unwrap_or("an expression");
+        format!("{failed} failed{}", place(&self.text, span))
     }
 }
 
 impl Interceptor for Running {
     fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch {
-        let batch = batch.rewrite(|event, edit| {
-            let Err(Fault { reason, detail }) = self.run(event, edit) else { return };
+        let batch = batch.grow(|event, edit| {
+            let Err(Fault { kind, reason, detail }) = self.run(event, edit) else { return };
             self.failed.note_why(event, format_args!(": {reason}"));
             match self.script.on_error {
                 OnError::DeadLetter => {
                     let detail = detail.as_deref();
-                    reject(event, Failure { kind: ErrorKind::BadInput, reason: &reason, detail });
+                    reject(event, Failure { kind, reason: &reason, detail });
                     edit.discard();
                 }
                 OnError::Drop => edit.discard(),
@@ -217,27 +251,39 @@ impl Running {
         let mut target = TargetValue { value, metadata, secrets: Default::default() };
         let Script { program, zone, .. } = &*self.script;
         self.runtime.clear();
-        // A panic in one of VRL's functions would otherwise come back with the same event at every start.
+        // Caught here, so that `onError` decides what becomes of an event on which one of VRL's functions panics.
         let outcome = catch_unwind(AssertUnwindSafe(|| self.runtime.resolve(&mut target, program, zone)));
-        let fault = |reason: &str| Fault { reason: reason.to_owned(), detail: None };
+        // Whatever the outcome: a script that has caught the failure may have skipped a mask.
+        if let Some((span, excess)) = guard::finish() {
+            return Err(Fault::too_large(format!("{}: {excess}", self.script.failed_at(Some(span)))));
+        }
         match outcome {
-            Ok(Ok(_)) => apply(&target.value, event, edit).map_err(fault)?,
+            Ok(Ok(_)) => apply(&target.value, event, edit)?,
             Ok(Err(Terminate::Abort(_))) => edit.discard(),
             Ok(Err(Terminate::Error(ExpressionError::Error { message, labels, .. }))) => {
                 return Err(self.script.fault(message, &labels));
             }
-            _ => return Err(fault("the script was stopped by a fault within VRL")),
+            _ => return Err("the script was stopped by a fault within VRL".into()),
         }
         Ok(())
     }
 }
 
 /// Records how the program's result differs from the event, unless it has lost the shape of one.
-fn apply(result: &Value, event: Event<'_>, edit: &mut Edit) -> Result<(), &'static str> {
+fn apply(result: &Value, event: Event<'_>, edit: &mut Edit) -> Result<(), Fault> {
+    let refuse = |excess: Excess| Fault::too_large(format!("the script's result is refused: {excess}"));
+    // Parts may share their bytes, so a small value in memory can be a huge one once it is written out.
+    let size = limits::size_of_value(result).map_err(refuse)?;
+    if size.text > event.alone().growth_limit() {
+        return Err(Fault::too_large(Failure::OVERGROWN.reason.to_owned()));
+    }
     let result = result.as_object().ok_or("the script made . something other than an object")?;
     let body = result.get("body").filter(|body| !body.is_null()).ok_or("the script left no .body")?;
     let headers = result.get("headers").and_then(Value::as_object);
     let headers = headers.ok_or("the script left no object in .headers")?;
+    if headers.len() > limits::HEADERS_MAX {
+        return Err(refuse(Excess::Headers));
+    }
     let body = body.coerce_to_bytes();
     if body != event.body() {
         edit.set_body(&body);

@@ -25,6 +25,7 @@ mod ledger;
 mod listeners;
 mod memory;
 mod monitoring;
+mod poison;
 mod privacy;
 mod release;
 mod rotation;

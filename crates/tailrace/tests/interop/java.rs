@@ -57,8 +57,9 @@ fn compare(questions: &[Question], mut ours: impl FnMut(&[String]) -> Option<Str
 
 fn replaced(regex: &Regex, text: &str, with: &str) -> Option<String> {
     let mut out = Vec::new();
-    let changed =
-        regex.replace_all(text, &regex.replacement(with).ok()?, &mut Captures::default(), &mut out).ok()?;
+    let changed = regex
+        .replace_all(text, &regex.replacement(with).ok()?, &mut Captures::default(), &mut out, usize::MAX)
+        .ok()?;
     if changed { String::from_utf8(out).ok() } else { Some(text.to_owned()) }
 }
 

@@ -52,7 +52,11 @@ impl CustomFormat {
         let mut rewritten = Vec::new();
         let is_rewritten = match &self.rewrite {
             Some((search, with)) => {
-                search.replace_all(time, with, &mut Captures::default(), &mut rewritten).ok()?
+                // What is cut short at this length is no date.
+                const TIME_BYTES_MAX: usize = 1024;
+                search
+                    .replace_all(time, with, &mut Captures::default(), &mut rewritten, TIME_BYTES_MAX)
+                    .ok()?
             }
             None => false,
         };

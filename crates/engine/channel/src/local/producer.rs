@@ -63,8 +63,8 @@ impl LocalProducer {
         admits: impl Fn(&State, &Batch) -> bool,
     ) -> Result<Option<Ticket>> {
         let (channel, batch) = (&*self.channel, &deposit.batch);
-        if batch.size() > Batch::MAX_BYTES {
-            let (size, limit) = (batch.size(), Batch::MAX_BYTES);
+        if batch.size() > Batch::MAX_STORED_BYTES {
+            let (size, limit) = (batch.size(), Batch::MAX_STORED_BYTES);
             let why = format!("a batch of {size} bytes is above the limit of {limit}");
             return Err(ErrorKind::TooLarge.retry(why));
         }

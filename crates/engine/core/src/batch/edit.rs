@@ -107,8 +107,29 @@ impl Batch {
     /// A batch with the changes that `change` asks for. Bodies stay in the shared buffer unless one
     /// is replaced or most are discarded.
     #[must_use]
-    pub fn rewrite(&self, mut change: impl FnMut(Event<'_>, &mut Edit)) -> Self {
+    pub fn rewrite(&self, change: impl FnMut(Event<'_>, &mut Edit)) -> Self {
+        self.rewrite_until(usize::MAX, change)
+    }
+
+    /// The most bytes that an interceptor may make of these events: 32 MiB more, or twice as many.
+    pub fn growth_limit(&self) -> usize {
+        const GROWTH_BYTES: usize = 32 << 20;
+        let size = self.size();
+        (size + size.max(GROWTH_BYTES)).min(Self::MAX_BYTES)
+    }
+
+    /// Like [`rewrite`](Self::rewrite), for an interceptor that can make events larger. It stops as soon as the
+    /// result is above the [`growth_limit`](Self::growth_limit). The runtime discards such a result, and tries
+    /// again with fewer events.
+    #[must_use]
+    pub fn grow(&self, change: impl FnMut(Event<'_>, &mut Edit)) -> Self {
+        self.rewrite_until(self.growth_limit(), change)
+    }
+
+    /// A result that lacks the last events always has a [`size`](Self::size) above `limit`.
+    fn rewrite_until(&self, limit: usize, mut change: impl FnMut(Event<'_>, &mut Edit)) -> Self {
         let mut edit = Edit::default();
+        let mut body_bytes = 0;
         let mut slots = Vec::with_capacity(self.len());
         let mut copy: Option<Vec<u8>> = None;
         for event in self.iter() {
@@ -124,6 +145,10 @@ impl Batch {
             }
             let body = if edit.replaced { &edit.body } else { event.body() };
             slots.push(copy.as_mut().map_or(event.slot(), |data| append(data, body, event.offset())));
+            body_bytes += body.len();
+            if body_bytes + edit.own.size(0..slots.len()) > limit {
+                break;
+            }
         }
         if copy.is_none() && slots.len() < self.len() {
             let kept: usize = slots.iter().map(|slot| slot.len as usize + 1).sum();

@@ -71,9 +71,13 @@ impl Slot {
 }
 
 impl Batch {
-    /// The most bytes that a channel accepts in one batch, and so in one event. Sources keep well
+    /// The most bytes that a source's channel is given in one batch, and so in one event. Sources keep well
     /// below it: about 512 KiB a batch is fastest.
     pub const MAX_BYTES: usize = 256 << 20;
+
+    /// The most bytes that a channel can store in one batch. An event above [`Self::MAX_BYTES`] becomes a dead
+    /// letter, and must still fit as one.
+    pub const MAX_STORED_BYTES: usize = 4 * Self::MAX_BYTES;
 
     /// A batch of these bodies, without headers.
     pub fn of(bodies: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
@@ -229,6 +233,11 @@ impl<'a> Event<'a> {
             .filter(move |name| self.own().all(|(own, _)| own != *name))
             .filter_map(move |name| Some((name, self.header(name)?)));
         inherited.chain(self.own().filter_map(|(name, value)| Some((name, Cow::Borrowed(value?)))))
+    }
+
+    /// A batch of this event only. It copies nothing.
+    pub fn alone(self) -> Batch {
+        Batch { range: self.index..self.index + 1, ..self.batch.clone() }
     }
 
     fn own(self) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {

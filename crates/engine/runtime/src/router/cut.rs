@@ -6,15 +6,18 @@ use tailrace_core::{Batch, Counts, Fate, Repeat};
 
 use super::Router;
 use super::target::{Parcel, Target};
+use crate::guarded::TooMany;
 
 /// A put that is being stored.
 pub(super) struct InHand {
     pub put: Put,
     /// How many of its events have been cut off.
     pub cut: usize,
+    /// The most events in the next piece, once a piece has proved too much for the interceptors or a channel.
+    pub most_events: Option<usize>,
 }
 
-/// Events that were cut off a put, before the interceptors.
+/// The next events of a put, before the interceptors.
 struct Cut {
     batch: Batch,
     /// What they do to the put's stream, if it has one.
@@ -24,12 +27,24 @@ struct Cut {
 }
 
 impl Router {
-    /// Turns the next events of the put in hand into parcels.
+    /// Turns the next events of the put in hand into parcels. If they are too many, the next call tries half.
     pub(super) fn cut_piece(&mut self) {
         let Some(in_hand) = &mut self.in_hand else { return };
+        if in_hand.most_events.is_some() && in_hand.cut > 0 {
+            // A client that was refused now would repeat the pieces that are stored, so the rest waits for room.
+            in_hand.put.refusable_since = None;
+        }
         let is_refusable = in_hand.put.refusable_since.is_some();
-        let cut = in_hand.cut_next(&self.targets);
-        self.make_parcels(cut);
+        let cut = in_hand.next_cut(&self.targets);
+        let may_halve = cut.batch.len() > 1 && in_hand.most_events != Some(1);
+        let outcome = self.make_parcels(&cut, may_halve);
+
+        let Some(in_hand) = &mut self.in_hand else { return };
+        if outcome.is_err() {
+            in_hand.most_events = Some(cut.batch.len().min(in_hand.most_events.unwrap_or(usize::MAX)) / 2);
+            return;
+        }
+        in_hand.take(&cut);
 
         let parcels = self.piece.parcels.make_contiguous();
         if is_refusable {
@@ -46,14 +61,21 @@ impl Router {
     }
 
     /// Runs the interceptors and the selector, and queues each channel's share with its counts.
-    fn make_parcels(&mut self, Cut { mut batch, stream, is_repeat }: Cut) {
+    /// It fails only with `may_halve`, and has then changed nothing.
+    fn make_parcels(
+        &mut self,
+        Cut { batch, stream, is_repeat }: &Cut,
+        may_halve: bool,
+    ) -> Result<(), TooMany> {
+        let mut batch = batch.clone();
         if !is_repeat.contains(&false) {
             self.tally.add(Repeat::Ignored, batch.len() as u64);
             batch = Batch::default();
         }
-        self.piece.events = batch.len();
-        let mut counts = Counts::of(self.intake.clone(), batch.len() as u64);
-        let batch = self.intercept(batch, &mut counts, &is_repeat);
+        let events = batch.len();
+        let mut counts = Counts::of(self.intake.clone(), events as u64);
+        let batch = self.intercept(&batch, &mut counts, is_repeat, may_halve)?;
+        self.piece.events = events;
         let (shares, unrouted) = self.pipeline.select(&batch);
         counts.add(Fate::UNROUTED, unrouted as u64);
 
@@ -68,6 +90,7 @@ impl Router {
             }
             self.piece.parcels.push_back(parcel);
         }
+        Ok(())
     }
 }
 
@@ -77,17 +100,26 @@ impl InHand {
         self.cut >= self.put.batch.len() && self.put.progress.is_none()
     }
 
-    /// Cuts off as many events as fit every channel, and lie on one side of every mark.
-    fn cut_next(&mut self, targets: &[Target]) -> Cut {
+    /// Goes on after the events of a cut.
+    fn take(&mut self, cut: &Cut) {
+        self.cut += cut.batch.len();
+        if self.cut >= self.put.batch.len() {
+            self.put.progress = None;
+        }
+        // The event at fault may be behind us.
+        self.most_events = self.most_events.map(|most| most.saturating_mul(2));
+    }
+
+    /// As many of the next events as fit every channel, and lie on one side of every mark.
+    fn next_cut(&self, targets: &[Target]) -> Cut {
         let first = self.cut;
         let rest = self.put.batch.slice(first..usize::MAX);
-        let mut len = rest.len();
-        // A put that can be refused is stored whole or not at all.
+        let mut len = rest.len().min(self.most_events.unwrap_or(usize::MAX));
+        // A put that can be refused is stored whole or not at all, unless it is too large for that.
         if self.put.refusable_since.is_none() {
             len = targets.iter().map(|target| target.piece_len(&rest)).fold(len, usize::min);
         }
         let Some(progress) = &self.put.progress else {
-            self.cut += len;
             return Cut { batch: rest.slice(0..len), stream: None, is_repeat: vec![false; targets.len()] };
         };
 
@@ -109,17 +141,12 @@ impl InHand {
         }
 
         // The source's cursor describes the end of the put, so only the last piece can store it.
-        let is_last = len == rest.len();
-        let update = if is_last {
+        let update = if len == rest.len() {
             StreamUpdate::Cursor(progress.end.clone())
         } else {
             StreamUpdate::Mark(position(len))
         };
         let stream = Some((progress.stream.clone(), update));
-        if is_last {
-            self.put.progress = None;
-        }
-        self.cut += len;
         Cut { batch: rest.slice(0..len), stream, is_repeat }
     }
 }

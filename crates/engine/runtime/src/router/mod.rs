@@ -9,7 +9,8 @@
 //! it. Two orderings make a channel's ignorance of a stream harmless: a new stream is synced in all
 //! channels before any gets its events, and a stream is forgotten only once it is safe in all.
 //!
-//! The events of a piece that interceptors reject become dead letters by way of an [`Outbox`].
+//! The events of a piece that interceptors reject become dead letters by way of an [`Outbox`]. A piece that
+//! grows too large, or on which an interceptor panics, is cut again at half its length, down to the event at fault.
 
 mod cut;
 mod followup;
@@ -28,6 +29,7 @@ use tailrace_core::source::{Cursor, Positions, Put, StreamName};
 use tailrace_core::{Batch, Counts, ErrorKind, Fate, Host, Result, Tally};
 use target::{Parcel, Target};
 
+use crate::crashes::{Stage, Watch};
 use crate::dead_letters::Outbox;
 use crate::{OpenChannel, Pipeline};
 
@@ -38,6 +40,8 @@ pub(crate) struct Router {
     /// The target whose channel keeps the source's dead letters.
     holder: usize,
     outbox: Outbox,
+    /// Finds the event on which the interceptors crash the process.
+    pub watch: Watch,
     /// The term of the source's sum that counts the events as they come in.
     intake: Fate,
     host: Arc<dyn Host>,
@@ -96,6 +100,7 @@ impl Router {
             targets,
             holder,
             outbox: Outbox::of_source(source),
+            watch: Watch::default(),
             intake: Fate::Read,
             pipeline,
             id_prefix: format!("{}:{:016x}", host.name(), host.random()),
@@ -113,11 +118,19 @@ impl Router {
     pub fn for_replay_from(mut self, channel: &str) -> Self {
         self.outbox = Outbox::of_replay(&self.source);
         self.intake = Fate::ReplayedFrom(channel.to_owned());
+        self.watch_as(Stage::Replay);
         // A full store pauses the sinks, which fills the channels, so room might never come.
         for target in &mut self.targets {
             target.may_overfill = true;
         }
         self
+    }
+
+    /// Has crashes in the interceptors noted, and goes by the notes that earlier ones left.
+    pub fn watch_as(&mut self, stage: Stage) {
+        if let Some(holder) = self.targets.get(self.holder) {
+            self.watch = Watch::open(holder.channel.node.dir(), stage, &self.source, self.host.now());
+        }
     }
 
     /// The last deposit in each channel that must have the events.
@@ -175,7 +188,7 @@ impl Router {
         let cursors = std::mem::take(&mut put.cursors).into_iter();
         let cursors: Vec<_> = cursors.map(|(name, cursor)| (name, StreamUpdate::Cursor(cursor))).collect();
         self.queue_updates(|_| cursors.clone());
-        self.in_hand = Some(InHand { put, cut: 0 });
+        self.in_hand = Some(InHand { put, cut: 0, most_events: None });
     }
 
     /// Stores what is in hand, and returns whether that is done. It waits for at most one `wait`.
@@ -197,6 +210,7 @@ impl Router {
                 self.follow_up(stored.put);
             }
             if self.in_hand.is_none() {
+                self.watch.source_has_stored(self.host.now());
                 return Ok(true);
             }
             // No channel may get a stream's events before all of them know the stream.
@@ -225,7 +239,7 @@ impl Router {
     /// Gives up the put in hand, and returns how many of its events may not have been stored.
     pub fn abandon(&mut self, why: &str) -> usize {
         let piece = std::mem::take(&mut self.piece);
-        let Some(InHand { put, cut }) = self.in_hand.take() else { return 0 };
+        let Some(InHand { put, cut, .. }) = self.in_hand.take() else { return 0 };
         let unsent = put.batch.len() - cut + if piece.parcels.is_empty() { 0 } else { piece.events };
         let Some(ack) = put.ack else { return unsent };
         // The client still has them, and hears that it must try again.

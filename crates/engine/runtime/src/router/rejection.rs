@@ -4,17 +4,30 @@ use tailrace_core::{Batch, Counts, Fate, Gatherer, Result};
 
 use super::Router;
 use super::cut::InHand;
+use crate::crashes::{Held, Place};
 use crate::dead_letters::Rejecter;
+use crate::guarded::TooMany;
+use crate::pipeline::Intercepted;
 
 impl Router {
     /// Runs the interceptors on a piece, counts what they do, and keeps what they reject with the piece.
     /// `is_repeat` says which targets already have it.
-    pub(super) fn intercept(&mut self, batch: Batch, counts: &mut Counts, is_repeat: &[bool]) -> Batch {
+    ///
+    /// With `may_halve` it fails, and changes nothing, if fewer events at a time could fare better.
+    pub(super) fn intercept(
+        &mut self,
+        batch: &Batch,
+        counts: &mut Counts,
+        is_repeat: &[bool],
+        may_halve: bool,
+    ) -> Result<Batch, TooMany> {
+        let intercepted = self.run_interceptors(batch, may_halve)?;
+        self.pipeline.count(&intercepted.counts, counts);
         let mut rejected = Gatherer::default();
-        let kept = self.pipeline.intercept(batch, counts, &mut |event, failure, trail| {
-            let by = Rejecter::Source { name: self.source.clone(), trail: trail.to_owned() };
-            by.label(event, failure, self.host.unix_millis(), &mut rejected);
-        });
+        for (rejection, trail) in intercepted.rejected {
+            let by = Rejecter::Source { name: self.source.clone(), trail };
+            rejection.tell(|event, failure| by.label(event, failure, self.host.unix_millis(), &mut rejected));
+        }
         if !rejected.is_empty()
             && let Some(holder) = self.targets.get(self.holder)
         {
@@ -24,7 +37,19 @@ impl Router {
                 self.piece.rejected = rejected.finish();
             }
         }
-        kept
+        Ok(intercepted.kept)
+    }
+
+    fn run_interceptors(&mut self, batch: &Batch, may_halve: bool) -> Result<Intercepted, TooMany> {
+        if !self.watch.is_careful() {
+            let held = Held { events: batch.len() as u64, suspect: None };
+            let together = self.watch.during(Place::Write, held, || self.pipeline.intercept_together(batch));
+            if together.is_ok() || may_halve {
+                return together;
+            }
+        }
+        let intercepted = self.pipeline.intercept_each(batch, &self.watch);
+        if intercepted.has_overflowed && may_halve { Err(TooMany) } else { Ok(intercepted) }
     }
 
     /// Adds the piece's rejected events to the holder's parcel. No part of the piece is stored before that, so

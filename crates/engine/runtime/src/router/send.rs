@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tailrace_core::{Batch, Count, ErrorKind, Fate, Result};
+use tailrace_core::{ErrorKind, Fate, Result};
 
 use super::Router;
 
@@ -12,7 +12,6 @@ const STALL: Duration = Duration::from_secs(5);
 impl Router {
     /// Tries the first parcel, and returns false if it must be tried again later.
     pub(super) fn send_parcel(&mut self, wait: Duration) -> Result<bool> {
-        self.drop_oversized_share();
         let Some(parcel) = self.piece.parcels.front() else { return Ok(true) };
         let target = &mut self.targets[parcel.target];
         let has_optional_events = parcel.share.required.is_some();
@@ -71,30 +70,6 @@ impl Router {
         } else {
             target.pass_over(parcel);
             self.piece.next_parcel();
-        }
-    }
-
-    /// Empties the first parcel if no channel could store it.
-    fn drop_oversized_share(&mut self) {
-        if let Some(parcel) = self.piece.parcels.front_mut()
-            && parcel.share.all.size() > Batch::MAX_BYTES
-        {
-            let events = std::mem::take(&mut parcel.share.all).len();
-            parcel.counts.add(Count::OVERSIZED, events as u64);
-            self.report_oversized(events);
-        }
-    }
-
-    pub(super) fn report_oversized(&mut self, events: usize) {
-        let limit = Batch::MAX_BYTES;
-        tracing::error!(
-            kind = ErrorKind::Loss.field(),
-            "{events} events are lost: together they are above the limit of {limit} bytes"
-        );
-        self.tally.add(Count::OVERSIZED, events as u64);
-        if let Some(ack) = self.in_hand.as_mut().and_then(|in_hand| in_hand.put.ack.take()) {
-            let why = format!("the batch is above the limit of {limit} bytes");
-            ack.send(Err(ErrorKind::TooLarge.retry(why)));
         }
     }
 }

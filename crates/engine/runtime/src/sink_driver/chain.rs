@@ -6,7 +6,7 @@
 mod flow;
 
 use flow::End;
-use tailrace_core::interceptor::{Interceptor, InterceptorContext};
+use tailrace_core::interceptor::{Failure, InterceptorContext};
 use tailrace_core::plan::{InterceptorPlan, SinkPlan};
 use tailrace_core::sink::{Changes, Sink, SinkContext, State};
 use tailrace_core::stateful::{Stateful, StatefulContext};
@@ -15,6 +15,7 @@ use tailrace_core::{Batch, Counts, Error, Result};
 use super::counting::ChainCounts;
 use super::recorder::SinkRecorder;
 use super::resume;
+use crate::guarded::Guarded;
 use crate::trail;
 
 /// What the keys of interceptors start with in a sink's state.
@@ -41,7 +42,7 @@ struct Link {
 }
 
 enum Kind {
-    Stateless(Box<dyn Interceptor>),
+    Stateless(Guarded),
     Stateful(Box<dyn Stateful>),
 }
 
@@ -63,7 +64,7 @@ impl Chain {
             } else {
                 let context =
                     InterceptorContext { name: name.clone(), host: host.clone(), tally: tally.clone() };
-                Kind::Stateless((planned.open)(context).map_err(within(name))?)
+                Kind::Stateless(Guarded::open(planned, context).map_err(within(name))?)
             };
             links.push(Link { name: name.clone(), trail, interceptor, counts: Counts::default() });
         }
@@ -90,6 +91,16 @@ impl Chain {
             start += run.len();
         }
         Ok(())
+    }
+
+    /// Makes dead letters of events from the channel, which neither an interceptor nor the sink may see.
+    pub fn reject_all(&mut self, batch: &Batch, failure: Failure<'_>, recorder: &mut SinkRecorder) {
+        // They count as if they had reached the sink, and it had rejected them.
+        self.counts.taken += batch.len() as u64;
+        self.counts.written += batch.len() as u64;
+        for event in batch.iter() {
+            recorder.reject_as_taken(event, failure);
+        }
     }
 
     /// Tells each interceptor in turn that the input has run out.

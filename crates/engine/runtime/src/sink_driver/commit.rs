@@ -18,6 +18,7 @@ use super::SinkDriver;
 use super::chain::{self, Chain};
 use super::recorder::SinkRecorder;
 use crate::Mode;
+use crate::crashes::{CRASHED, Held, Place};
 use crate::dead_letters::lot;
 
 /// One instance of a sink, with everything that a failure of it discards.
@@ -28,6 +29,7 @@ pub(super) struct Session {
     pub lease: Box<dyn Lease>,
     /// When the first event of the lease was taken.
     pub taken_since: Option<Duration>,
+    pub held: Held,
 }
 
 impl SinkDriver {
@@ -45,7 +47,9 @@ impl SinkDriver {
             host: self.host.clone(),
             tally: self.counter.tally.clone(),
         };
-        let mut sink = (self.plan.open)(context.clone())?;
+        // An event that is kept from the sink is as one that an interceptor rejects: a replay must not bring it back.
+        let is_intercepted = context.is_intercepted || self.watch.blames_any();
+        let mut sink = (self.plan.open)(SinkContext { is_intercepted, ..context.clone() })?;
         // The sync of the last intent or record may have failed, and nothing may act on it before.
         self.channel.sync()?;
         let lease = match self.consumer.resume()? {
@@ -68,21 +72,33 @@ impl SinkDriver {
         // A sink that is opened only to finish may run on another's plan, and must not touch that one's folders.
         let chain =
             if mode == Mode::Stop { Chain::default() } else { Chain::open(&self.plan, &context, &state)? };
-        Ok(Box::new(Session { sink, chain, recorder, lease, taken_since: None }))
+        Ok(Box::new(Session { sink, chain, recorder, lease, taken_since: None, held: Held::default() }))
     }
 
     /// Sends events of the lease through the interceptors to the sink.
-    pub(super) fn write(&self, session: &mut Session, batch: Batch) -> Result<Urgency> {
+    pub(super) fn write(&mut self, session: &mut Session, batch: Batch) -> Result<Urgency> {
         session.taken_since.get_or_insert_with(|| self.host.now());
-        session.chain.write(batch, &mut *session.sink, &mut session.recorder)?;
-        session.sink.poll(false, &mut session.recorder)
+        let Session { sink, chain, recorder, held, .. } = session;
+        *held = Held { events: held.events + batch.len() as u64, suspect: self.watch.suspect(&batch) };
+        if self.watch.blames(held.suspect) {
+            chain.reject_all(&batch, CRASHED, recorder);
+            // The crash may have come from an earlier event that the sink had buffered. Then this checkpoint
+            // crashes too, which clears this event before it has become a dead letter.
+            return Ok(Urgency::Now);
+        }
+        self.watch.attempt(Place::Write, *held, || {
+            chain.write(batch, &mut **sink, recorder)?;
+            sink.poll(false, recorder)
+        })
     }
 
     /// Makes a checkpoint of everything in the lease. With `last` set no write will follow.
     pub(super) fn commit(&mut self, mut session: Box<Session>, last: bool) -> Result<Box<Session>> {
         // Prepare. What was written becomes durable or ready, but not yet visible.
         let checkpoint = session.lease.checkpoint();
-        let mut prepared = session.sink.prepare(&checkpoint, last, &mut session.recorder)?;
+        let held = std::mem::take(&mut session.held);
+        let prepare = || session.sink.prepare(&checkpoint, last, &mut session.recorder);
+        let mut prepared = self.watch.attempt(Place::Checkpoint, held, prepare)?;
         let prepared_interceptors = session.chain.prepare(checkpoint.number, &mut prepared.changes)?;
 
         let rejected = std::mem::take(&mut session.recorder.rejected);
@@ -98,7 +114,8 @@ impl SinkDriver {
             // Intent. The channel binds the events to the proposal, and syncs.
             let open = session.lease.intend(&self.plan.destination, proposal)?;
             // Commit. The events become visible.
-            session.sink.commit(&open.intent())?;
+            // A panic here is left to stop the sink: the events are bound to the intent, and none can be taken out.
+            self.watch.during(Place::Checkpoint, held, || session.sink.commit(&open.intent()))?;
             // Release.
             session.lease = self.settle(open, Outcome::Committed)?;
         } else if !proposal.counts.is_empty() {
@@ -106,6 +123,8 @@ impl SinkDriver {
             session.lease = session.lease.release(proposal.counts.clone())?;
             self.counter.raise_committed(&proposal.counts);
         }
+
+        self.watch.sink_has_committed(held);
 
         // Interceptors cannot undo what they apply, so the outcome must be on disk first.
         if !prepared_interceptors.is_empty() {

@@ -27,11 +27,16 @@ impl SinkRecorder {
 
     /// Makes a dead letter of an event. `trail` is the event's, unless it was the sink that rejected it.
     pub fn reject_after(&mut self, trail: Option<&str>, event: Event<'_>, failure: Failure<'_>) {
-        let SinkContext { name, channel_id, host, .. } = &self.context;
-        Rejecter::Sink(name.clone()).label(event, failure, host.unix_millis(), &mut self.rejected);
+        self.reject_as_taken(event, failure);
         if self.context.is_intercepted {
-            self.rejected.header(resume::HEADER, &resume::header(*channel_id, trail));
+            self.rejected.header(resume::HEADER, &resume::header(self.context.channel_id, trail));
         }
+    }
+
+    /// Makes a dead letter of an event as it came from the channel. If it was replayed, it keeps its trail.
+    pub fn reject_as_taken(&mut self, event: Event<'_>, failure: Failure<'_>) {
+        let SinkContext { name, host, .. } = &self.context;
+        Rejecter::Sink(name.clone()).label(event, failure, host.unix_millis(), &mut self.rejected);
     }
 
     /// Whether it holds so many dead letters that the checkpoint should come now.

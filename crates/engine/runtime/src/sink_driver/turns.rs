@@ -12,7 +12,7 @@ use crate::group::Standing;
 impl SinkDriver {
     /// Adds events to the lease, if it is this sink's turn.
     pub(super) fn take(&self, session: &mut Session, wait: Duration) -> Result<Option<Batch>> {
-        let limit = self.plan.write_limit;
+        let limit = if self.watch.is_careful() { 1 } else { self.plan.write_limit };
         let Some(gate) = &self.gate else { return session.lease.take(limit, wait) };
         // Dividing the partitions balances the load, and a member cannot take another's turn.
         if self.consumer.partitions().is_some() && gate.group.policy != GroupPolicy::Failover {

@@ -85,7 +85,7 @@ fn open(mut extraction: Extraction, context: InterceptorContext) -> impl FnMut(B
             .trouble("too_many_fields", &format!("fields after the first {FIELDS_MAX} are not copied")),
     };
     move |batch| {
-        let batch = batch.rewrite(|event, edit| {
+        let batch = batch.grow(|event, edit| {
             if !extraction.apply(event, edit, &mut troubles) && extraction.drop_invalid {
                 edit.discard();
             }

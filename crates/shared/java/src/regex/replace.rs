@@ -52,13 +52,14 @@ impl Regex {
     }
 
     /// Appends the text to `out` with every match replaced. If nothing matches, it appends nothing and
-    /// returns false. `captures` is only working space.
+    /// returns false. It stops early once `out` is longer than `most_bytes`. `captures` is only working space.
     pub fn replace_all(
         &self,
         text: impl AsRef<[u8]>,
         replacement: &Replacement,
         captures: &mut Captures,
         out: &mut Vec<u8>,
+        most_bytes: usize,
     ) -> Result<bool, TooComplex> {
         let bytes = text.as_ref();
         let text = searchable(bytes);
@@ -79,6 +80,9 @@ impl Regex {
                     Piece::Text(text) => text.as_bytes(),
                     Piece::Group(group) => &bytes[captures.get(*group).unwrap_or_default()],
                 });
+                if out.len() > most_bytes {
+                    return Ok(true);
+                }
             }
             // Unlike Rust, Java allows an empty match right after a longer one.
             let step =

@@ -3,7 +3,7 @@ use super::*;
 fn replace(pattern: &str, with: &str, text: &[u8]) -> Vec<u8> {
     let (regex, mut out) = (Regex::new(pattern).unwrap(), Vec::new());
     let with = regex.replacement(with).unwrap();
-    assert!(regex.replace_all(text, &with, &mut Captures::default(), &mut out).unwrap());
+    assert!(regex.replace_all(text, &with, &mut Captures::default(), &mut out, usize::MAX).unwrap());
     out
 }
 
@@ -85,7 +85,7 @@ fn line_anchors_mean_the_same_on_both_engines() {
             for text in texts.as_flattened().as_flattened() {
                 let [linear, backtracking] = engines.each_ref().map(|regex| {
                     let (with, mut out) = (regex.replacement("<$0|$1|$2>").unwrap(), Vec::new());
-                    regex.replace_all(text, &with, &mut Captures::default(), &mut out).unwrap();
+                    regex.replace_all(text, &with, &mut Captures::default(), &mut out, usize::MAX).unwrap();
                     (String::from_utf8(out), regex.matches(text))
                 });
                 assert_eq!(linear, backtracking, "{flags}{pattern} on {text:?}");

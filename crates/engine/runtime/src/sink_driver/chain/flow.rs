@@ -6,6 +6,7 @@ use tailrace_core::stateful::{Effect, Outlet};
 use tailrace_core::{Batch, Count, Counts, ErrorKind, Event, Fate, Result};
 
 use super::{Kind, Link};
+use crate::guarded::reason_of;
 use crate::sink_driver::recorder::SinkRecorder;
 
 /// Sends events through `links` to the sink. `passed` says which links they skip, as replayed dead letters.
@@ -13,25 +14,28 @@ pub(super) fn pass(batch: Batch, links: &mut [Link], passed: &[bool], end: &mut 
     if batch.is_empty() {
         return Ok(());
     }
-    let Some((Link { name, trail, interceptor, counts }, links)) = links.split_first_mut() else {
+    let Some((Link { name, trail, interceptor, counts }, later)) = links.split_first_mut() else {
         return end.write(batch);
     };
-    let (is_passed, passed) = passed.split_first().unwrap_or((&false, &[]));
+    let (is_passed, passed_later) = passed.split_first().unwrap_or((&false, &[]));
     if *is_passed {
-        return pass(batch, links, passed, end);
+        return pass(batch, later, passed_later, end);
     }
-    let mut outlet = LinkOutlet { name, trail, counts, links, end };
+    let mut outlet = LinkOutlet { name, trail, counts, links: later, end };
     match interceptor {
         // It may also give out the results of other events, so nothing that it gives out skips a link.
         Kind::Stateful(interceptor) => interceptor.intercept(&batch, &mut outlet),
         Kind::Stateless(interceptor) => {
-            let mut unrejected = batch.len();
-            let kept = interceptor.intercept(batch, &mut |event, failure| {
-                unrejected = unrejected.saturating_sub(1);
-                outlet.reject_for(event, failure);
-            });
-            outlet.count(Effect::Dropped, unrejected.saturating_sub(kept.len()) as u64);
-            pass(kept, links, passed, end)
+            let Ok((kept, rejected)) = interceptor.intercept(&batch) else {
+                let half = batch.len() / 2;
+                pass(batch.slice(0..half), links, passed, end)?;
+                return pass(batch.slice(half..batch.len()), links, passed, end);
+            };
+            for rejection in &rejected {
+                rejection.tell(|event, failure| outlet.reject_for(event, failure));
+            }
+            outlet.count(Effect::Dropped, batch.len().saturating_sub(rejected.len() + kept.len()) as u64);
+            pass(kept, later, passed_later, end)
         }
     }
 }
@@ -84,8 +88,7 @@ struct LinkOutlet<'a, 'end> {
 impl LinkOutlet<'_, '_> {
     fn reject_for(&mut self, event: Event<'_>, failure: Failure<'_>) {
         self.counts.add(Fate::DeadLettered, 1);
-        let reason = format!("interceptor \"{}\": {}", self.name, failure.reason);
-        self.end.recorder.reject_after(Some(self.trail), event, Failure { reason: &reason, ..failure });
+        self.end.recorder.reject_after(Some(self.trail), event, failure);
     }
 }
 
@@ -95,6 +98,7 @@ impl Outlet for LinkOutlet<'_, '_> {
     }
 
     fn reject(&mut self, event: Event<'_>, reason: &str) {
+        let reason = &reason_of(self.name, reason);
         self.reject_for(event, Failure { kind: ErrorKind::BadInput, reason, detail: None });
     }
 
