@@ -8,9 +8,11 @@ mod load;
 mod schema;
 mod sink;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sink::DorisSink;
+use tailrace_core::ErrorKind;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Registry, SinkPlan};
 use tailrace_core::settings::Settings;
@@ -90,7 +92,19 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let destination =
         Destination { kind: "doris".into(), address: format!("{}/{}", config.cluster, config.database) };
     let delivery = if config.exactly_once { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce };
-    SinkPlan::transactional(delivery, destination, interval, move |context| DorisSink::open(&config, context))
+    let earlier = config.clone();
+    let mut plan = SinkPlan::transactional(delivery, destination, interval, move |context| {
+        DorisSink::open(&config, context)
+    });
+    // The login belongs to this cluster, so it is never offered to an earlier one.
+    plan.open_at = Some(Arc::new(move |(context, address): (_, String)| {
+        let database = address
+            .strip_prefix(&format!("{}/", earlier.cluster))
+            .ok_or(ErrorKind::Configuration.fatal("no sink has a login for it"))?;
+        let config = Config { database: database.to_owned(), ..earlier.clone() };
+        Ok(Box::new(DorisSink::only_settling(&config, context)?))
+    }));
+    plan
 }
 
 fn table_name(text: &str) -> Result<[String; 2], String> {

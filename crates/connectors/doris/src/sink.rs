@@ -28,18 +28,25 @@ pub struct DorisSink {
     config: Config,
     context: SinkContext,
     api: Api,
-    rows: Rows,
+    /// Absent in a sink that only settles.
+    rows: Option<Rows>,
     lines: Lines,
 }
 
 impl DorisSink {
     pub fn open(config: &Config, context: SinkContext) -> Result<Self> {
-        let mut api = Api::new(config, &*context.host)?;
-        let rows = Rows::new(&config.mapping, schema(&api.columns()?).into());
+        let mut sink = Self::only_settling(config, context)?;
+        let rows = Rows::new(&config.mapping, schema(&sink.api.columns()?).into());
         let rows = rows.map_err(|why| {
             ErrorKind::Configuration.retry(format!("table {}.{}: {why}", config.database, config.table))
         })?;
-        Ok(Self { config: config.clone(), context, api, rows, lines: Lines::default() })
+        Ok(Self { rows: Some(rows), ..sink })
+    }
+
+    /// A sink for a database that is no longer configured, which need not have the configured table.
+    pub fn only_settling(config: &Config, context: SinkContext) -> Result<Self> {
+        let api = Api::new(config, &*context.host)?;
+        Ok(Self { config: config.clone(), context, api, rows: None, lines: Lines::default() })
     }
 
     /// A checkpoint that failed before its intent has the same label at the next attempt, which is how
@@ -77,9 +84,11 @@ impl Transactional for DorisSink {
     type Staged = Precommitted;
 
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
+        let rows =
+            self.rows.as_mut().ok_or_else(|| ErrorKind::Bug.fatal("the sink was opened only to settle"))?;
         let (now, mut events) = (self.context.host.unix_millis(), Vec::new());
         for (at, event) in batch.iter().enumerate() {
-            match self.rows.push(event, now) {
+            match rows.push(event, now) {
                 Ok(()) => events.push(batch.slice(at..at + 1)),
                 Err(misfit) => recorder.reject(event, &misfit.reason()),
             }
@@ -87,8 +96,8 @@ impl Transactional for DorisSink {
                 self.lines.add(&self.rows.finish()?, std::mem::take(&mut events));
             }
         }
-        self.rows.report(&self.context.tally);
-        self.lines.add(&self.rows.finish()?, events);
+        rows.report(&self.context.tally);
+        self.lines.add(&rows.finish()?, events);
         Ok(())
     }
 

@@ -17,6 +17,7 @@ use crate::CHECKPOINT_INTERVAL;
 use crate::flume_output::{FlumeFiles, finder};
 use crate::naming::{InUse, Naming};
 use crate::records::Name;
+use crate::recovery::has_open_output;
 use crate::rolls::Rolls;
 use crate::sink::{FileSink, Options};
 
@@ -62,6 +63,8 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     SinkPlan {
         describe: Some(Arc::new(move |_, _| Ok(pattern.clone()))),
         find_written,
+        needs_no_keys: |_| true,
+        has_open_output,
         output: Some(output),
         ..SinkPlan::transactional(Delivery::ExactlyOnce, destination, checkpoint_interval, open)
     }

@@ -34,6 +34,11 @@ struct Loss {
     found: Option<u64>,
 }
 
+/// Whether `state` names a file to publish, or a folder that may hold files to remove.
+pub(crate) fn has_open_output(state: &State) -> bool {
+    state.keys().any(|key| key.starts_with(FILE_KEY) || key.starts_with(FOLDER_KEY))
+}
+
 /// Publishes or removes every file that `state` names, and returns the folders that it has cleared.
 pub(crate) fn recover(
     storage: &dyn Storage,

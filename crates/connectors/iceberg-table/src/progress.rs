@@ -3,6 +3,8 @@
 //! Every change to these comes with a snapshot, so a commit that requires an unmoved main branch is a
 //! compare-and-swap on them in every catalog.
 
+use std::cmp::Ordering;
+
 use iceberg::spec::TableMetadata;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -23,6 +25,13 @@ pub struct Marker {
     pub(crate) turn: u64,
     /// The id of the last one's snapshot, which tells two copies of a channel apart.
     pub(crate) snapshot: i64,
+}
+
+/// Only the markers of one table are earlier or later than each other.
+impl PartialOrd for Marker {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        (self.table == other.table).then(|| (self.turn, self.snapshot).cmp(&(other.turn, other.snapshot)))
+    }
 }
 
 impl Stored for Marker {

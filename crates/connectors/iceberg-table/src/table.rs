@@ -66,18 +66,20 @@ impl Table {
     /// Checks that the table is as the sink left it, and starts its upkeep. `marker` is that of the
     /// sink's last commit to a table of this name.
     pub fn resume(&mut self, marker: Option<Marker>) -> Result<()> {
-        let found = self.named(|| {
-            let found = progress::marker(&self.loaded().metadata, self.writer)?;
-            // A sink that has never committed to the table must find no commit of its own there.
-            self.compare(marker.unwrap_or(Marker { turn: 0, snapshot: 0, ..found }), found)?;
-            Ok(found)
-        })?;
+        let found = self.found_marker()?;
+        // A sink that has never committed to the table must find no commit of its own there.
+        self.named(|| self.compare(marker.unwrap_or(Marker { turn: 0, snapshot: 0, ..found }), found))?;
         self.marker = Some(found);
         if self.options.upkeep.enabled && self.upkeep.is_none() {
             let (handle, tally) = (self.handle.clone(), self.context.tally.clone());
             self.upkeep = Some(Background::start(handle, self.options.clone(), self.writer, tally)?);
         }
         Ok(())
+    }
+
+    /// The marker that the table had for this sink when it was last seen.
+    pub fn found_marker(&self) -> Result<Marker> {
+        self.named(|| progress::marker(&self.loaded().metadata, self.writer))
     }
 
     /// The table as it was last seen.

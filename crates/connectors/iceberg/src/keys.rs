@@ -29,13 +29,18 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     // Intents and state name their tables, so only the catalog has to stay the same.
     let destination =
         Destination { kind: COMPONENT.name.to_owned(), address: config.target.catalog.address() };
-    let (current, earlier) = (config.clone(), config.clone());
+    // A sink that only settles does no upkeep, and must not set a table's properties for it.
+    let mut earlier = Config::clone(&config);
+    earlier.target.options.upkeep.enabled = false;
+    let (current, earlier) = (config.clone(), Arc::new(earlier));
     SinkPlan {
         open_at: Some(Arc::new(move |(context, address)| {
             let catalog = earlier.target.catalog.at(&address)?.open_existing()?;
             let sink = IcebergSink::new(Budget::default(), earlier.clone(), catalog, context)?;
             Ok(Box::new(sink.only_settling()))
         })),
+        // Settling writes no events, and nothing at all until it has read the table.
+        needs_no_keys: |_| true,
         describe: Some(describe(&config)),
         holds_offsets: config.target.table.fixed().is_some(),
         output: Some(output(&config, interval)),

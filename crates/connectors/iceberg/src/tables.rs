@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use iceberg::TableIdent;
-use tailrace_core::sink::{Outcome, Recorder, SinkContext, Span, State, values_under};
+use tailrace_core::sink::{Outcome, Recorder, SinkContext, Span, State, marker, values_under};
 use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Error, ErrorKind, Event, Result};
@@ -47,6 +47,8 @@ pub(crate) struct Tables {
     context: SinkContext,
     /// Each table that the sink has written to, with its last commit if it has made one.
     markers: HashMap<String, Option<Marker>>,
+    /// The sink's markers in other catalogs and under other names, which may lead to the same tables.
+    elsewhere: Vec<Marker>,
     open: HashMap<String, Open>,
     uses: u64,
     /// Partitions that were given to the sink before its table existed, with the offsets reached since.
@@ -67,8 +69,8 @@ pub(crate) struct Open {
 
 impl Tables {
     pub fn new(config: Arc<Config>, catalog: Arc<dyn Catalog>, context: SinkContext) -> Self {
-        let (markers, open, promised, given_up, compared) = Default::default();
-        Self { config, catalog, context, markers, open, uses: 0, promised, given_up, compared }
+        let (markers, elsewhere, open, promised, given_up, compared) = Default::default();
+        Self { config, catalog, context, markers, elsewhere, open, uses: 0, promised, given_up, compared }
     }
 
     /// Takes up the markers in a sink's state.
@@ -76,6 +78,8 @@ impl Tables {
         for (name, marker) in values_under(state, intent::MARKER_PREFIX)? {
             self.markers.insert(name.to_owned(), Some(marker));
         }
+        self.elsewhere = marker::recall_elsewhere(state, intent::MARKER_PREFIX)?;
+        self.elsewhere.extend(self.markers.values().flatten());
         Ok(())
     }
 
@@ -239,8 +243,14 @@ impl Tables {
     }
 
     fn adopt(&mut self, name: &str, loaded: &Loaded) -> Result<&mut Open> {
-        let mut table =
-            self.excusing(loaded, |mut table, _| table.resume(self.marker(name)).map(|()| table))?;
+        let mut table = self.excusing(loaded, |mut table, _| {
+            table.resume(marker::expected(
+                self.marker(name),
+                &self.elsewhere,
+                Some(table.found_marker()?),
+            ))?;
+            Ok(table)
+        })?;
         for claim in std::mem::take(&mut self.promised).into_values() {
             if table.claim(&claim)? != claim.offset {
                 let why = format!("another agent has written partition {} to {name}", claim.partition);

@@ -5,8 +5,8 @@
 //! that has already moved the marker, and defeats any that has not. So what is read afterwards is final.
 
 use serde::{Deserialize, Serialize};
-use tailrace_core::sink::marker::{Verdict, compare};
-use tailrace_core::stored::Stored;
+use tailrace_core::sink::marker::{Verdict, compare, expected};
+use tailrace_core::stored::{Encoded, Stored};
 use tailrace_core::{Error, ErrorKind, Result};
 
 use crate::dialect::Dialect;
@@ -17,15 +17,24 @@ use crate::session::Session;
 pub const TABLE: &str = "tailrace_commits";
 
 /// How a checkpoint moves the sink's own marker. It is the staged value, and then the sink's state.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     pub from: u64,
     pub to: u64,
+    /// The table of markers. Version 1 does not say, and is taken to mean the configured one.
+    pub table: Option<String>,
 }
 
 impl Stored for Step {
     const NAME: &'static str = "jdbc marker";
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
+
+    fn migrate(older: Encoded<'_>) -> Result<Self> {
+        if older.version != 1 {
+            return Err(older.unknown());
+        }
+        older.read_followed_by(&None::<String>)
+    }
 }
 
 /// A marker as its holder last saw it.
@@ -47,6 +56,22 @@ impl Markers {
         Self { table: dialect.spell(&name), name, dialect }
     }
 
+    /// A move of a marker in this table.
+    pub fn step(&self, from: u64, to: u64) -> Step {
+        Step { from, to, table: Some(self.name.to_string()) }
+    }
+
+    /// Whether a step was made in this table, and not under another `markerTable`.
+    pub fn made(&self, step: &Step) -> bool {
+        step.table.as_ref().is_none_or(|table| *table == self.name.to_string())
+    }
+
+    /// The table in which a step was made.
+    pub fn of(&self, step: &Step) -> Result<Self> {
+        let name = step.table.as_deref().map_or(Ok(self.name.clone()), Name::parse);
+        Ok(Self::new(name.map_err(|why| ErrorKind::Damage.fatal(why))?, self.dialect))
+    }
+
     /// Makes the table if it is missing. A user who may not create tables can use one that exists.
     pub fn provide(&self, session: &mut dyn Session) -> Result<()> {
         if session.describe(&self.name)?.is_none() {
@@ -63,11 +88,18 @@ impl Markers {
         self.fence(session, name)?.ok_or_else(|| self.vanished())
     }
 
-    /// Takes a marker that must be at one end of `step`, or stops the sink.
-    pub fn retake(&self, session: &mut dyn Session, name: &str, step: Step) -> Result<Held> {
+    /// Takes a marker, or stops the sink. It must be at the `remembered` position, or at one of the `later` ones
+    /// to which the sink may have moved it.
+    pub fn retake(
+        &self,
+        session: &mut dyn Session,
+        name: &str,
+        remembered: u64,
+        later: &[u64],
+    ) -> Result<Held> {
         let held = self.fence(session, name)?;
         let found = held.as_ref().map(|held| held.position);
-        let expected = if found == Some(step.to) { step.to } else { step.from };
+        let expected = expected(Some(remembered), later, found).unwrap_or(remembered);
         compare(expected, found, || Verdict::Stop(self.advice(name, expected, found)))?;
         held.ok_or_else(|| self.vanished())
     }
@@ -132,12 +164,16 @@ mod tests {
 
     #[test]
     fn a_stored_step_stays_readable() {
-        assert_eq!(Step::from_bytes(&[1, 7, 0xac, 2]), Ok(Step { from: 7, to: 300 }));
+        assert_eq!(Step::from_bytes(&[1, 7, 0xac, 2]), Ok(Step { from: 7, to: 300, table: None }));
+        assert_eq!(
+            Step::from_bytes(b"\x02\x07\x08\x01\x01m"),
+            Ok(Step { from: 7, to: 8, table: Some("m".into()) })
+        );
         assert!(
-            Step::from_bytes(&[2, 7, 8])
+            Step::from_bytes(&[3, 7, 8])
                 .unwrap_err()
                 .to_string()
-                .contains("jdbc marker has format version 2")
+                .contains("jdbc marker has format version 3")
         );
     }
 }

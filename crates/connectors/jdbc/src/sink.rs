@@ -155,7 +155,7 @@ impl Transactional for JdbcSink {
             return Ok(None);
         }
         let from = self.own.as_ref().ok_or_else(unheld)?.position;
-        let step = Step { from, to: (from + 1).max(*number) };
+        let step = self.markers.step(from, (from + 1).max(*number));
         marker::remember(&mut preparation.changes, LAST_STEP, &step)?;
         Ok(Some(step))
     }
@@ -180,17 +180,19 @@ impl Transactional for JdbcSink {
     }
 
     fn resolve(&mut self, _: InDoubt<'_>, step: Step) -> Result<Outcome> {
-        let held = self.markers.retake(self.sender.session()?, &self.own_name, step)?;
+        let markers = self.markers.of(&step)?;
+        let held = markers.retake(self.sender.session()?, &self.own_name, step.from, &[step.to])?;
         Ok(if held.position == step.to { Outcome::Committed } else { Outcome::Aborted })
     }
 
     fn recover(&mut self, state: &State, _recorder: &mut dyn Recorder) -> Result<()> {
         if self.exactly_once {
             let session = self.sender.session()?;
-            self.own = Some(match marker::recall(state, LAST_STEP)? {
-                Some(Step { to, .. }) => {
-                    self.markers.retake(session, &self.own_name, Step { from: to, to })?
-                }
+            let elsewhere: Vec<Step> = marker::recall_elsewhere(state, LAST_STEP)?;
+            let elsewhere: Vec<_> = elsewhere.iter().map(|step| step.to).collect();
+            let last = marker::recall(state, LAST_STEP)?.filter(|step| self.markers.made(step));
+            self.own = Some(match last {
+                Some(Step { to, .. }) => self.markers.retake(session, &self.own_name, to, &elsewhere)?,
                 None => self.markers.take(session, &self.own_name, 0)?,
             });
         }

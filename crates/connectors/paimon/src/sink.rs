@@ -42,6 +42,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         open_at: Some(std::sync::Arc::new(move |(context, address)| {
             Ok(Box::new(PaimonSink::open(Config { root: address.into(), ..elsewhere.clone() }, context)?))
         })),
+        needs_no_keys: |_| true,
         ..SinkPlan::transactional(Delivery::ExactlyOnce, destination, interval, open)
     }
 }

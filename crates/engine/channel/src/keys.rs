@@ -13,6 +13,21 @@ use crate::config::{Config, SEGMENT_BYTES};
 /// What `byteCapacity` is derived from when no `-Xmx` is given.
 const DEFAULT_HEAP: u64 = 256 << 20;
 
+/// What a reload changes in an open channel, for all four types.
+const LIMIT_KEYS: &[&str] = &[
+    "capacity",
+    "memoryCapacity",
+    "overflowCapacity",
+    "maximum.capacity",
+    "byteCapacity",
+    "byteCapacityBufferPercentage",
+    "transactionCapacity",
+    "deadLetterCapacity",
+    "minimumRequiredSpace",
+    "keep-alive",
+    "overflowTimeout",
+];
+
 /// Adds the channels.
 pub fn register(registry: &mut Registry) {
     registry.channels.extend([
@@ -66,8 +81,9 @@ fn memory(settings: &mut Settings) -> ChannelPlan {
     let held_back = settings.key("byteCapacityBufferPercentage", help).lenient().within(0..=99u64, 20);
     let help = "The folder of the channel's log.";
     let dir = settings.key("journalDir", help).shown_default("see the page on channels").optional();
-    let byte_capacity = (bytes > 0).then_some((u128::from(bytes) * u128::from(100 - held_back) / 100) as u64);
-    let mut config = Config { capacity, byte_capacity, ..Config::memory(Vec::from_iter(dir)) };
+    let byte_capacity = ByteCapacity { bytes: (bytes > 0).then_some(bytes), held_back_percent: held_back };
+    let mut config =
+        Config { capacity, byte_capacity: byte_capacity.for_bodies(), ..Config::memory(Vec::from_iter(dir)) };
     config.minimum_free_bytes = minimum_free_bytes(settings, config.minimum_free_bytes);
     let help =
         "Write events to the log. If false they stay off the disk, and a crash or a stop can lose them.";
@@ -76,9 +92,7 @@ fn memory(settings: &mut Settings) -> ChannelPlan {
         // The log then holds only positions and commits.
         (config.segment_bytes, config.minimum_free_bytes) = (1 << 20, 0);
     }
-    let byte_capacity =
-        Some(ByteCapacity { bytes: (bytes > 0).then_some(bytes), held_back_percent: held_back });
-    ChannelPlan { byte_capacity, ..finish(settings, config, 100, keep_alive) }
+    ChannelPlan { byte_capacity: Some(byte_capacity), ..finish(settings, config, 100, keep_alive) }
 }
 
 fn spillable(settings: &mut Settings) -> ChannelPlan {
@@ -200,5 +214,5 @@ fn finish(
     config.dead_letter_capacity =
         settings.key("deadLetterCapacity", help).within(1..=u64::MAX, config.dead_letter_capacity);
     let transaction = transaction.min(config.capacity);
-    config.plan(Arc::new(OsDisk), transaction, keep_alive)
+    ChannelPlan { limit_keys: LIMIT_KEYS, ..config.plan(Arc::new(OsDisk), transaction, keep_alive) }
 }

@@ -1,7 +1,9 @@
 //! Finding the component that a `type` names, and saying what to do when there is none.
 
-use tailrace_core::plan::{Component, Kind, Optional, Registry};
-use tailrace_core::settings::{Declaration, Settings};
+use std::sync::Arc;
+
+use tailrace_core::plan::{Component, KeylessSinks, Kind, Optional, Registry};
+use tailrace_core::settings::{Declaration, Environment, Settings};
 
 use crate::lacking::LACKING;
 use crate::suggest::nearest;
@@ -66,6 +68,15 @@ fn example_entry(registry: &Registry, class: &str, kind: Kind) -> String {
     let lines =
         registry.class_map_examples.iter().filter(|(of, _)| *of == kind).flat_map(|(_, lines)| *lines);
     lines.map(|line| format!("  {class}.{line}")).collect::<Vec<_>>().join("\n")
+}
+
+/// Plans any sink of a build with none of its keys set. The complaints about those that it needs mean nothing.
+pub fn keyless_sinks(registry: &Registry, environment: Arc<Environment>) -> KeylessSinks {
+    let sinks: Vec<_> = registry.sinks.iter().map(|sink| (sink.name, sink.configure)).collect();
+    Arc::new(move |kind| {
+        let (_, configure) = sinks.iter().find(|(name, _)| *name == kind)?;
+        Some(configure(&mut Settings { environment: environment.clone(), ..Settings::default() }))
+    })
 }
 
 /// A component and the keys that it declares.

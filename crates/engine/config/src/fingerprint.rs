@@ -3,24 +3,33 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
-use tailrace_core::plan::InterceptorPlan;
+use tailrace_core::plan::{ChannelPlan, InterceptorPlan};
 use tailrace_core::settings::{Settings, Value};
 
 use crate::document::read_bounded;
 
-/// For a source, channel or sink. It covers the limit too, since a batch size that is clamped to it changes with it.
-///
-/// Call it once the `interceptors` have taken their keys, which their own fingerprints cover.
+/// For a source or sink that has read its keys. It covers a batch size that a channel has lowered, and the
+/// `interceptors`, whose keys are not among the settings.
 pub fn of_component(settings: &Settings, interceptors: &[(String, InterceptorPlan)]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    for (key, entry) in &settings.entries {
-        (key, &entry.value).hash(&mut hasher);
-    }
+    let mut hasher = of_keys(settings, &[]);
     for (_, interceptor) in interceptors {
         interceptor.fingerprint.hash(&mut hasher);
     }
-    settings.transaction_limit.as_ref().map(|limit| limit.events).hash(&mut hasher);
+    settings.clamped_batch_size.hash(&mut hasher);
     hasher.finish()
+}
+
+/// It leaves out the channel's limits, which a reload changes in place.
+pub fn of_channel(settings: &Settings, plan: &ChannelPlan) -> u64 {
+    of_keys(settings, plan.limit_keys).finish()
+}
+
+fn of_keys(settings: &Settings, except: &[&str]) -> DefaultHasher {
+    let mut hasher = DefaultHasher::new();
+    for (key, entry) in settings.entries.iter().filter(|(key, _)| !except.contains(&key.as_str())) {
+        (key, &entry.value).hash(&mut hasher);
+    }
+    hasher
 }
 
 /// It covers the files that the keys name, so that a reload notices an edited script.

@@ -12,7 +12,7 @@ use tailrace_core::settings::{Place, Problem, Settings, Severity, TransactionLim
 use crate::entries::{Entries, take_prefix};
 use crate::lists::{self, Lists};
 use crate::reader::{Reader, take_listed};
-use crate::{Request, fingerprint, folders, placement, routing, strays, wiring};
+use crate::{Request, catalog, fingerprint, folders, placement, routing, strays, wiring};
 
 /// The plan of an agent, which may be opened only if no error was reported.
 pub fn plan(name: &str, entries: Entries, request: &Request, mut reader: Reader<'_>) -> AgentPlan {
@@ -45,6 +45,7 @@ pub fn plan(name: &str, entries: Entries, request: &Request, mut reader: Reader<
     folders::place_channels(&mut plan, &lists.sources, request.main_file(), &request.environment.home());
     folders::place_interceptors(&mut plan);
     add_writers(&mut plan);
+    plan.keyless_sinks = Some(catalog::keyless_sinks(reader.registry, request.environment.clone()));
     strays::of_agent(&mut agent, name, &lists);
     reader.finish(agent);
     // Components saw the placeholder in place of such a value, so their complaints mean nothing.
@@ -97,7 +98,7 @@ impl Planner<'_> {
                     TransactionLimit { events: plan.transaction_capacity, channel: name.clone(), place };
                 self.channel_lines
                     .insert(name.clone(), ChannelLines { limit, type_place: settings.place.clone() });
-                let fingerprint = fingerprint::of_component(&settings, &[]);
+                let fingerprint = fingerprint::of_channel(&settings, &plan);
                 let node = ChannelNode { plan, default_dir: PathBuf::new(), fingerprint };
                 self.plan.channels.insert(name.clone(), node);
             }
@@ -128,8 +129,8 @@ impl Planner<'_> {
         let selector = routing::selector(settings, &channels);
         let interceptors = self.reader.interceptors(settings, &interceptors);
         placement::of_source(&interceptors, settings);
-        let fingerprint = fingerprint::of_component(settings, &interceptors);
         let (kind, plan) = self.reader.configure(Kind::Source, &self.reader.registry.sources, settings)?;
+        let fingerprint = fingerprint::of_component(settings, &interceptors);
         let listens_on = settings.listens_on.take();
         Some(SourceNode { plan, kind, listens_on, interceptors, channels, selector, fingerprint })
     }
@@ -159,8 +160,8 @@ impl Planner<'_> {
             settings.channel_dir = self.plan.channels.get(channel).map(|node| node.dir().into());
             settings.upstream = wiring::upstream(&self.plan, channel, &interceptors);
         }
-        let fingerprint = fingerprint::of_component(settings, &interceptors);
         let (_, plan) = self.reader.configure(Kind::Sink, &self.reader.registry.sinks, settings)?;
+        let fingerprint = fingerprint::of_component(settings, &interceptors);
         Some(SinkNode { plan: SinkPlan { interceptors, ..plan }, channel: channel?, fingerprint })
     }
 

@@ -38,6 +38,9 @@ pub trait Channel: Send + Sync {
     /// What the channel holds for each sink that has ever stored anything.
     fn sinks(&self) -> BTreeMap<String, SinkRecord>;
 
+    /// Takes on other limits. It keeps whatever it holds beyond them, and has no room until that has been taken.
+    fn set_limits(&self, limits: &Limits) -> Result<()>;
+
     /// Syncs everything recorded so far.
     fn sync(&self) -> Result<()>;
 
@@ -76,6 +79,24 @@ pub struct ChannelContext {
     pub default_dir: std::path::PathBuf,
     /// Time and randomness.
     pub host: Arc<dyn Host>,
+}
+
+/// The settings of a channel that can change while it is open. [`ChannelPlan`](crate::plan::ChannelPlan) describes
+/// each. The channel keeps to the first three, and the runtime to the rest.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Limits {
+    /// The most events that wait to be taken.
+    pub capacity: u64,
+    /// The most body bytes that wait to be taken.
+    pub byte_capacity: Option<u64>,
+    /// The free disk space below which sources wait.
+    pub minimum_free_bytes: u64,
+    /// The most dead letters.
+    pub dead_letter_capacity: u64,
+    /// How many events a source offers to a full channel at a time.
+    pub transaction_capacity: u64,
+    /// How long a client's put waits for room.
+    pub keep_alive: Duration,
 }
 
 /// How full a channel is.

@@ -17,12 +17,14 @@ use std::time::Duration;
 pub use flow::{Flow, Guarantee};
 pub use flume_counters::{FlumeCounters, Measure};
 pub use registry::{Component, Kind, Optional, Registry};
-pub use topology::{AgentPlan, ChannelNode, Group, GroupPolicy, Selector, SinkNode, SourceNode};
+pub use topology::{
+    AgentPlan, ChannelNode, Group, GroupPolicy, KeylessSinks, Selector, SinkNode, SourceNode,
+};
 
-use crate::channel::{Archive, Channel, ChannelContext, DeadLetterAccount, Destination};
+use crate::channel::{Archive, Channel, ChannelContext, DeadLetterAccount, Destination, Limits};
 use crate::interceptor::{Interceptor, InterceptorContext};
 use crate::settings::TimeField;
-use crate::sink::{Sink, SinkContext, Transactional};
+use crate::sink::{Sink, SinkContext, State, Transactional};
 use crate::source::{Source, SourceContext, Unread};
 use crate::stateful::{Stateful, StatefulContext};
 use crate::{ErrorKind, Result};
@@ -170,6 +172,12 @@ pub struct ChannelPlan {
     pub transaction_capacity: u64,
     /// How long a client's put waits for room.
     pub keep_alive: Duration,
+    /// The free disk space below which sources wait.
+    pub minimum_free_bytes: u64,
+    /// The most dead letters.
+    pub dead_letter_capacity: u64,
+    /// The keys that set nothing but its [`limits`](Self::limits), so that a reload need not close it for them.
+    pub limit_keys: &'static [&'static str],
     /// The folders that its keys give it for events or a journal. No two channels may share one.
     pub data_dirs: Vec<PathBuf>,
     /// Flume's `checkpointDir`.
@@ -186,6 +194,20 @@ pub struct ChannelPlan {
     pub count_dead_letters: Opener<ChannelContext, DeadLetterAccount>,
 }
 
+impl ChannelPlan {
+    /// What can change while the channel is open.
+    pub fn limits(&self) -> Limits {
+        Limits {
+            capacity: self.capacity,
+            byte_capacity: self.byte_capacity.and_then(ByteCapacity::for_bodies),
+            minimum_free_bytes: self.minimum_free_bytes,
+            dead_letter_capacity: self.dead_letter_capacity,
+            transaction_capacity: self.transaction_capacity,
+            keep_alive: self.keep_alive,
+        }
+    }
+}
+
 /// A memory channel's `byteCapacity`.
 #[derive(Debug, Clone, Copy)]
 pub struct ByteCapacity {
@@ -193,6 +215,13 @@ pub struct ByteCapacity {
     pub bytes: Option<u64>,
     /// The share of it that is held back for headers.
     pub held_back_percent: u64,
+}
+
+impl ByteCapacity {
+    /// The bound without the share that is held back.
+    pub fn for_bodies(self) -> Option<u64> {
+        Some((u128::from(self.bytes?) * u128::from(100 - self.held_back_percent) / 100) as u64)
+    }
 }
 
 /// The side of a channel that agents share: a topic, whose partitions they divide.
@@ -254,6 +283,11 @@ pub struct SinkPlan {
     /// Opens it for another address of the same kind, only to settle what an earlier configuration
     /// left there. Without this the agent refuses to start while such an intent is open.
     pub open_at: Option<Opener<(SinkContext, String), dyn Sink>>,
+    /// Whether the sink can settle what is left at an address with none of its keys set, and so after the last sink
+    /// of its type is gone. It must be false if missing keys could send events elsewhere, or unprotected.
+    pub needs_no_keys: fn(&str) -> bool,
+    /// Whether its state names output that only a sink of its type can finish, such as open files.
+    pub has_open_output: fn(&State) -> bool,
     /// Says where an event would go, for `tailrace test`.
     pub describe: Option<Describe>,
     /// Looks in the output of the Flume sink that it replaces, for the import of a backlog.
@@ -318,6 +352,8 @@ impl SinkPlan {
             write_limit: usize::MAX,
             open,
             open_at: None,
+            needs_no_keys: |_| false,
+            has_open_output: |_| false,
             describe: None,
             find_written: None,
             holds_offsets: false,

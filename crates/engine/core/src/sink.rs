@@ -25,6 +25,7 @@
 //! A sink runs on a thread of its own and may block, within its own timeouts.
 
 mod adapter;
+pub mod former;
 pub mod marker;
 
 use std::collections::BTreeMap;
@@ -226,7 +227,7 @@ pub trait Recorder {
     fn has_rejected(&self) -> bool;
 }
 
-/// A sink's durable state: [`Stored`] values by key.
+/// A sink's durable state: [`Stored`] values by key. Keys that start with `tailrace.` are the runtime's.
 pub type State = BTreeMap<String, Vec<u8>>;
 
 /// Keys of a [`State`] to set, or with `None` to remove.

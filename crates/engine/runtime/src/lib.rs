@@ -22,6 +22,7 @@ mod router;
 mod running;
 mod sink_driver;
 mod source_driver;
+mod stand_in;
 mod stop_request;
 mod trail;
 mod unread;

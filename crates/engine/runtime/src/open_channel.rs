@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tailrace_core::channel::{Accounts, Channel, ChannelContext};
+use tailrace_core::channel::{Accounts, Channel, ChannelContext, Limits};
 use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelNode, Durability};
 use tailrace_core::{ErrorKind, Host, Result};
 
@@ -17,7 +17,9 @@ pub struct OpenChannel {
     /// The channel's name.
     pub name: String,
     channel: Arc<dyn Channel>,
+    /// Its plan when it was opened. A reload may have changed the limits since.
     pub(crate) node: ChannelNode,
+    limits: Mutex<Limits>,
     pub(crate) dead_letters: Store,
     pub(crate) tap: Tap,
     /// When the log last said that a source waits for room.
@@ -42,6 +44,7 @@ impl OpenChannel {
             name: name.to_owned(),
             channel: channel.into(),
             node: node.clone(),
+            limits: Mutex::new(node.plan.limits()),
             dead_letters,
             tap: Tap::default(),
             last_stall: Mutex::default(),
@@ -51,6 +54,20 @@ impl OpenChannel {
     /// The channel's counts, with those of its dead letters.
     pub fn accounts(&self) -> Accounts {
         Accounts { dead_letters: self.dead_letters.account(), ..self.channel.accounts() }
+    }
+
+    /// The limits that hold now.
+    pub(crate) fn limits(&self) -> Limits {
+        *self.limits.lock()
+    }
+
+    /// Takes on other limits, also for its dead letters, while its sources and sinks go on.
+    pub(crate) fn change_limits(&self, limits: Limits) -> Result<()> {
+        if std::mem::replace(&mut *self.limits.lock(), limits) == limits {
+            return Ok(());
+        }
+        self.channel.set_limits(&limits)?;
+        self.dead_letters.set_capacity(limits.dead_letter_capacity)
     }
 
     /// A reference that does not keep the channel's folders locked once it is closed.

@@ -1,70 +1,104 @@
 //! Settling what a sink left behind before it was renamed, removed or pointed elsewhere.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::channel::{Resumed, SinkRecord};
-use tailrace_core::plan::{AgentPlan, SinkPlan};
-use tailrace_core::sink::Outcome;
+use tailrace_core::channel::{Destination, Resumed, SinkRecord};
+use tailrace_core::plan::{AgentPlan, SinkNode, SinkPlan};
+use tailrace_core::sink::{Intent, Outcome, former};
 use tailrace_core::{Counts, ErrorKind, Repeat, Result, Tally};
 
-use crate::sink_driver::INTERCEPTOR_KEYS;
+use crate::stand_in::{has_open_output, stand_ins};
 use crate::{Mode, OpenChannel, Options, SinkDriver, Step};
 
-/// Settles every intent and state in a channel that no sink of `plan` will, or says what to do.
+/// Settles every intent and finishes all open output in a channel that no sink of `plan` will, or says what to do.
+///
+/// A sink's state stays in the channel, so a sink that is put back goes on where it left off.
 pub(crate) fn settle(channel: &Arc<OpenChannel>, plan: &AgentPlan, options: &Options) -> Result<()> {
     for (name, record) in channel.sinks() {
         let successor = plan.sinks.get(&name).filter(|sink| sink.channel == channel.name);
-        let is_inherited = successor.is_some_and(|sink| sink.plan.destination == record.destination);
+        let leads_to = |place: &Destination| successor.is_some_and(|sink| sink.plan.destination == *place);
+        let is_abandoned = options.abandon.contains(&name);
         let _span = tracing::error_span!("sink", name).entered();
-        let has_left_nothing =
-            record.open.is_none() && !record.state.keys().any(|key| is_of_destination(key));
-        if is_inherited || has_left_nothing {
-            if options.abandon.contains(&name) && record.open.is_some() {
-                tracing::warn!(
-                    "--abandon has no effect while the sink has the same destination, where it settles its \
-                     own commit; remove the sink or point it elsewhere"
-                );
-            }
-            continue;
-        }
-        let place = format!("{} {}", record.destination.kind, record.destination.address);
-        let outcome = match stand_in(plan, &record) {
-            _ if options.abandon.contains(&name) => abandon(channel, &name),
-            Some(plan) => finish(channel, &name, plan, options),
-            None => Err(ErrorKind::Configuration.fatal("no sink in the configuration can reach it")),
-        };
-        let consumer = channel.consumer(&name);
-        let left = consumer.stored();
-        match outcome {
-            Ok(()) => {}
-            Err(cause) if left.open.is_some() => {
-                return Err(ErrorKind::Configuration.fatal(format!(
-                    "channel \"{}\" holds an unsettled commit of sink \"{name}\" to {place}: {cause}. Put that \
-                     sink back and run `tailrace agent --until-idle`; or, if the destination is gone, start \
-                     with `--abandon {name}` to deliver its events again",
-                    channel.name
-                )));
-            }
-            // Kept, so that putting the sink back still finishes its files.
-            Err(cause) if successor.is_none() => {
-                tracing::warn!(
-                    "this sink is gone, and what it may have left open at {place} stays so: {cause}"
-                );
+        for (place, state) in former::destinations(&record.state) {
+            if leads_to(&place) || !has_open_output(plan, &place, &state) {
                 continue;
             }
-            Err(cause) => tracing::warn!("what this sink may have left open at {place} stays so: {cause}"),
+            if is_abandoned {
+                channel.consumer(&name).record(&record.destination, former::forget(&record.state, &place))?;
+            } else {
+                warn_of_open_output(&name, &place, "they could not be finished when the sink left");
+            }
         }
-        let keys = left.state.into_keys().filter(|key| is_of_destination(key));
-        consumer.record(&left.destination, keys.map(|key| (key, None)).collect())?;
+        if !leads_to(&record.destination) {
+            settle_sink(channel, &name, &record, successor, plan, options)?;
+        } else if is_abandoned && record.open.is_some() {
+            tracing::warn!(
+                "--abandon has no effect while the sink has the same destination, where it settles its own \
+                 commit; remove the sink or point it elsewhere"
+            );
+        }
     }
     Ok(())
 }
 
-/// The state of a sink's interceptors, such as open windows, follows it to a new destination.
-fn is_of_destination(key: &str) -> bool {
-    !key.starts_with(INTERCEPTOR_KEYS)
+/// Deals with one sink whose destination `plan` has left.
+fn settle_sink(
+    channel: &Arc<OpenChannel>,
+    name: &str,
+    record: &SinkRecord,
+    successor: Option<&SinkNode>,
+    plan: &AgentPlan,
+    options: &Options,
+) -> Result<()> {
+    let place = &record.destination;
+    if record.open.is_none() && !has_open_output(plan, place, &record.state) {
+        return Ok(());
+    }
+    if options.abandon.iter().any(|sink| sink == name) {
+        return abandon(channel, name, record);
+    }
+    let stand_ins = stand_ins(plan, place);
+    let mut cause = ErrorKind::Configuration.fatal("no sink in the configuration can reach it");
+    for stand_in in &stand_ins {
+        match finish(channel, name, stand_in.clone(), options) {
+            Ok(()) => return Ok(()),
+            Err(error) => cause = error,
+        }
+        // Another sink's login may help, but not against a destination that is down.
+        if cause.is_retryable() {
+            break;
+        }
+    }
+    let consumer = channel.consumer(name);
+    let left = consumer.stored();
+    let (what, risk) = if left.open.is_some() {
+        ("an unsettled commit", "deliver its events again")
+    } else if stand_ins.is_empty() {
+        ("open files", "leave those files unfinished")
+    } else {
+        // Leaving a destination that is down must be possible, and its files have all their events.
+        warn_of_open_output(name, place, cause);
+        // Not left to the successor's driver, or the next reload might try again while that one runs.
+        if let Some(next) = successor.map(|sink| &sink.plan.destination) {
+            consumer.record(next, former::switch(&left.state, place, next))?;
+        }
+        return Ok(());
+    };
+    Err(ErrorKind::Configuration.fatal(format!(
+        "channel \"{}\" holds {what} of sink \"{name}\" to {} {}: {cause}. Put that sink back and run `tailrace \
+         agent --until-idle`; or, if the destination is gone, start with `--abandon {name}` to {risk}",
+        channel.name, place.kind, place.address
+    )))
+}
+
+fn warn_of_open_output(sink: &str, Destination { kind, address }: &Destination, why: impl Display) {
+    tracing::warn!(
+        "files at {kind} {address} are still open: {why}. Point the sink there for one run to finish them, or \
+         start with `--abandon {sink}` to forget them"
+    );
 }
 
 /// Says which of the sinks named in `--abandon` have nothing to give up.
@@ -76,20 +110,6 @@ pub(crate) fn report_idle_abandons(channels: &BTreeMap<String, Arc<OpenChannel>>
     }
 }
 
-/// A plan that can settle `record`, borrowed from a sink of the same kind.
-fn stand_in(plan: &AgentPlan, record: &SinkRecord) -> Option<SinkPlan> {
-    let destination = record.destination.clone();
-    let mut of_kind =
-        plan.sinks.values().map(|sink| &sink.plan).filter(|plan| plan.destination.kind == destination.kind);
-    if let Some(same) = of_kind.clone().find(|plan| plan.destination == destination) {
-        return Some(same.clone());
-    }
-    let (plan, open_at) = of_kind.find_map(|plan| Some((plan, plan.open_at.clone()?)))?;
-    let address = destination.address.clone();
-    let open = Arc::new(move |context| open_at((context, address.clone())));
-    Some(SinkPlan { open, destination, ..plan.clone() })
-}
-
 /// Has a sink settle its intent and close its files.
 fn finish(channel: &Arc<OpenChannel>, sink: &str, plan: SinkPlan, options: &Options) -> Result<()> {
     let mut driver =
@@ -98,14 +118,17 @@ fn finish(channel: &Arc<OpenChannel>, sink: &str, plan: SinkPlan, options: &Opti
     Ok(())
 }
 
-fn abandon(channel: &OpenChannel, sink: &str) -> Result<()> {
+fn abandon(channel: &OpenChannel, sink: &str, record: &SinkRecord) -> Result<()> {
     let consumer = channel.consumer(sink);
     let events = consumer.hand_over()?;
     tracing::warn!(
         "abandoned; {events} events of its last commit will be delivered again and may be doubled"
     );
+    let mut intent = Intent::default();
     if let Resumed::InDoubt(open) = consumer.resume()? {
+        intent = open.intent();
         open.settle(Outcome::Aborted)?;
     }
-    consumer.save_counts(Counts::of(Repeat::Possible, events))
+    consumer.save_counts(Counts::of(Repeat::Possible, events))?;
+    consumer.record(&record.destination, former::abandon(&record.state, &record.destination.kind, &intent))
 }

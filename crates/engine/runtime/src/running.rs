@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use tailrace_core::channel::Status;
 use tailrace_core::plan::{AgentPlan, Delivery, SinkNode, SourceNode};
+use tailrace_core::sink::former;
 use tailrace_core::{Counts, Error, ErrorKind, Result};
 use waiting::Settling;
 
@@ -147,6 +148,8 @@ impl Running {
             }
             if changed.contains(name) || self.is_closing(name) {
                 closing.insert(name.clone());
+            } else if let Some(new) = new {
+                channel.change_limits(new.plan.limits())?;
             }
         }
         let groups = group::by_channel(plan);
@@ -225,8 +228,9 @@ impl RunningSink {
             Step::Busy => false,
             Step::Failing(_) => {
                 let record = self.channel.consumer(name).stored();
-                let keeps_files =
-                    self.node.plan.delivery == Delivery::ExactlyOnce && !record.state.is_empty();
+                let keeps_files = self.node.plan.delivery == Delivery::ExactlyOnce
+                    && record.destination == self.node.plan.destination
+                    && !former::own(&record.state).is_empty();
                 self.gate.is_some() || (record.open.is_none() && !keeps_files)
             }
         }

@@ -86,6 +86,43 @@ fn what_was_acknowledged_survives_a_kill_a_stop_and_a_reload() -> Result<()> {
 }
 
 #[test]
+fn limits_are_reloaded_with_the_events_and_the_clients_kept() -> Result<()> {
+    let file = "agent.channels.ch.type = file";
+    for kind in ["", NOT_PERSISTED, file] {
+        let small = "agent.channels.ch.capacity = 10\nagent.channels.ch.keep-alive = 0";
+        let listening = Listening::new(&[NO_SINK, kind, small])?;
+        let mut running = listening.start_and_send(0..10)?;
+        let mut client = BufReader::new(TcpStream::connect(("127.0.0.1", listening.port))?);
+        let mut is_accepted = |number| -> Result<bool> {
+            let mut reply = String::new();
+            client.get_mut().write_all(workload::lines(number..number + 1).as_bytes())?;
+            assert_ne!(client.read_line(&mut reply)?, 0, "the source has closed the connection");
+            Ok(reply == "OK\n")
+        };
+        assert!(!is_accepted(10)?);
+
+        for (capacity, number, has_room) in [(1000, 10, true), (5, 11, false), (12, 11, true)] {
+            listening.configure(&[
+                NO_SINK,
+                kind,
+                small,
+                &format!("agent.channels.ch.capacity = {capacity}"),
+            ])?;
+            running.signal(Signal::HUP)?;
+            status_when(&listening.agent, "the reload", |status| status.channels["ch"].capacity == capacity)?;
+            assert_eq!(is_accepted(number)?, has_room, "{kind} at {capacity}");
+        }
+
+        listening.configure(&[kind])?;
+        running.signal(Signal::HUP)?;
+        status_when(&listening.agent, "the backlog", |status| status.channels["ch"].delivered == 12)?;
+        running.terminate()?;
+        Audit::of_folder(12, listening.agent.path("out"))?.exactly_once()?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_reload_that_would_leave_a_backlog_behind_is_refused() -> Result<()> {
     let listening = Listening::new(&[NO_SINK])?;
     let mut running = listening.start_and_send(0..100)?;

@@ -34,11 +34,13 @@ pub enum Check {
     BadEvent,
     /// A sink that holds offsets fences a partition's former owner.
     Takeover,
+    /// The sink is pointed at another address of the same destination, and back again.
+    ChangeOfAddress,
 }
 
 impl Check {
     /// Every check.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Plain,
         Self::Redelivery,
         Self::RepeatedCommit,
@@ -47,6 +49,7 @@ impl Check {
         Self::DestinationDown,
         Self::BadEvent,
         Self::Takeover,
+        Self::ChangeOfAddress,
     ];
 
     /// Runs it. The error names the check and what went wrong.
@@ -68,6 +71,7 @@ impl Check {
             Self::BadEvent => story.bad_event(),
             Self::Takeover if story.driver.plan.holds_offsets => story.takeover(),
             Self::Takeover => return Ok(()),
+            Self::ChangeOfAddress => story.change_of_address(),
         }?;
         story.driver.deliver(true, patience)?;
         story.audit()
@@ -91,6 +95,17 @@ impl Story<'_> {
             self.driver.skips_writes = true;
             self.deliver()?;
             self.driver.skips_writes = false;
+        }
+        self.put();
+        Ok(())
+    }
+
+    /// The sink reaches the same destination throughout, but the channel takes each address for another.
+    fn change_of_address(&mut self) -> Result {
+        for address in ["second", "first", "second", "third", "first"] {
+            self.put();
+            self.driver.deliver(true, self.patience)?;
+            self.driver.move_to(address);
         }
         self.put();
         Ok(())

@@ -4,10 +4,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Delivery, SinkPlan};
 use tailrace_core::sink::{
     Changes, Checkpoint, Intent, Outcome, Prepared, Recorder, Replay, Sink, SinkContext, Span, Urgency,
-    apply_changes,
+    apply_changes, former,
 };
 use tailrace_core::takeover::Claim;
 use tailrace_core::testing::{MemoryRecorder, sink_context};
@@ -41,6 +42,8 @@ pub struct Driver {
     pub log: Option<String>,
     /// How many events are released.
     pub released: usize,
+    /// What the channel takes the sink's destination to be.
+    destination: Destination,
     /// Everything that was put.
     batches: Vec<Batch>,
     taken: usize,
@@ -56,6 +59,7 @@ impl Driver {
         let host = Arc::new(RealHost::default());
         let channel_id = u128::from(host.random()) << 64 | u128::from(host.random());
         Self {
+            destination: Destination { address: "first".into(), ..plan.destination.clone() },
             plan,
             context: SinkContext { channel_id, ..sink_context(host) },
             sink: None,
@@ -76,6 +80,14 @@ impl Driver {
 
     pub fn put(&mut self, batch: Batch) {
         self.batches.push(batch);
+    }
+
+    /// Changes the state of a closed sink as the runtime does when the sink's address has changed.
+    pub fn move_to(&mut self, address: &str) {
+        let next = Destination { address: address.into(), ..self.destination.clone() };
+        let changes = former::switch(&self.recorder.memory.state, &self.destination, &next);
+        apply_changes(&mut self.recorder.memory.state, changes);
+        self.destination = next;
     }
 
     /// Takes the sink away without a word to it, and rolls back what it took.

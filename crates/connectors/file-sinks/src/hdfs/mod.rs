@@ -22,6 +22,7 @@ use self::staging::Staging;
 use crate::CHECKPOINT_INTERVAL;
 use crate::flume_output::{FlumeFiles, finder};
 use crate::naming::Naming;
+use crate::recovery::has_open_output;
 use crate::rolls::Rolls;
 use crate::sink::{FileSink, Options, ROLLED_MAX};
 
@@ -95,6 +96,9 @@ fn configure(
     SinkPlan {
         write_limit: events_per_file.map_or(usize::MAX, |events| events.saturating_mul(ROLLED_MAX)),
         open_at: Some(Arc::new(move |(context, address)| Ok(Box::new(open_at(context, &address)?)))),
+        // Without its endpoint key, a bucket's name would stand for somebody's bucket at AWS.
+        needs_no_keys: |address| staging::parts(address).is_none(),
+        has_open_output,
         describe,
         find_written,
         output: Some(output),

@@ -83,5 +83,6 @@ fn configure(settings: &mut Settings) -> ChannelPlan {
         let group = Group { journal, subscription, tally: Default::default(), state: Default::default() };
         Ok(Box::new(KafkaChannel { group: Arc::new(group), writer, saved: Default::default() }) as _)
     };
-    ChannelPlan { broker: Some(broker), open: Arc::new(open), ..local }
+    let limit_keys = &["journalCapacity", "keep-alive", "deadLetterCapacity"];
+    ChannelPlan { broker: Some(broker), open: Arc::new(open), limit_keys, ..local }
 }

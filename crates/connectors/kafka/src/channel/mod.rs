@@ -23,7 +23,7 @@ use group::{Group, Subscriber};
 pub use keys::COMPONENT;
 use parking_lot::Mutex;
 use tailrace_core::channel::{
-    Accounts, BROKER_SOURCE, Channel, Consumer, Deposit, Producer, SinkRecord, Status,
+    Accounts, BROKER_SOURCE, Channel, Consumer, Deposit, Limits, Producer, SinkRecord, Status,
 };
 use tailrace_core::{Count, Counts, Result};
 
@@ -69,6 +69,10 @@ impl Channel for KafkaChannel {
     fn sinks(&self) -> BTreeMap<String, SinkRecord> {
         let records = self.group.journal.sinks().into_iter();
         records.map(|(sink, record)| (sink, progress::for_sink(record))).collect()
+    }
+
+    fn set_limits(&self, limits: &Limits) -> Result<()> {
+        self.group.journal.set_limits(limits)
     }
 
     fn sync(&self) -> Result<()> {

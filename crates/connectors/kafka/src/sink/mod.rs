@@ -157,6 +157,8 @@ fn plan_of(config: Arc<Config>, exactly_once: bool, interval: Duration) -> SinkP
             earlier.cluster.servers = servers;
             Ok(Box::new(TransactionalSink::new(Arc::new(earlier), &context)))
         })),
+        // Settling only reads a marker.
+        needs_no_keys: |_| true,
         ..plan
     }
 }

@@ -44,6 +44,8 @@ pub struct TransactionalSink {
     own_name: String,
     /// What the channel remembers of that lane's marker.
     remembered: Option<u64>,
+    /// What it remembers of the same lane under other lists of brokers.
+    elsewhere: Vec<u64>,
     /// That lane, from the first write on.
     own: Option<Lane>,
     /// The lanes for a shared channel, by partition.
@@ -57,6 +59,7 @@ impl TransactionalSink {
             own_name: format!("{}.{:032x}.{}", config.prefix, context.channel_id, context.name),
             config,
             remembered: None,
+            elsewhere: Vec::new(),
             own: None,
             claimed: BTreeMap::new(),
         }
@@ -65,7 +68,7 @@ impl TransactionalSink {
     fn open_own_lane(&self) -> Result<Lane> {
         let name = &self.own_name;
         let mut lane = Lane::open(&self.config, name.clone(), &self.config.marker_topic)?;
-        if let Some(expected) = self.remembered {
+        if let Some(expected) = marker::expected(self.remembered, &self.elsewhere, lane.stored) {
             marker::compare(expected, lane.stored, || match lane.stored {
                 Some(stored) => Verdict::Stop(format!(
                     "Kafka has checkpoint {stored} of {name}, but the channel's last is {expected}. Either the \
@@ -79,6 +82,12 @@ impl TransactionalSink {
         }
         lane.store(lane.stored.or(self.remembered).unwrap_or(0))?;
         Ok(lane)
+    }
+
+    /// After a change of `markerTopic` or `transactionalIdPrefix`, an earlier marker is not this lane's.
+    fn own_marker(&self, Swaps { topic, lanes }: Swaps) -> Option<u64> {
+        let (_, marker) = lanes.into_iter().find(|(name, _)| *name == self.own_name)?;
+        (topic == self.config.marker_topic).then_some(marker)
     }
 
     fn lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
@@ -147,13 +156,9 @@ impl Transactional for TransactionalSink {
     }
 
     fn recover(&mut self, state: &State, _recorder: &mut dyn Recorder) -> Result<()> {
-        // After a change of markerTopic or transactionalIdPrefix, the last marker is not this lane's.
-        if let Some(Swaps { topic, lanes }) = marker::recall(state, LAST)?
-            && topic == self.config.marker_topic
-        {
-            self.remembered =
-                lanes.iter().find(|(name, _)| *name == self.own_name).map(|(_, marker)| *marker);
-        }
+        self.remembered = marker::recall(state, LAST)?.and_then(|swaps| self.own_marker(swaps));
+        let elsewhere = marker::recall_elsewhere(state, LAST)?.into_iter();
+        self.elsewhere = elsewhere.filter_map(|swaps| self.own_marker(swaps)).collect();
         Ok(())
     }
 

@@ -27,6 +27,14 @@ impl ByteCapacity {
         Self { limit, waiting: 0, intended: BTreeMap::new() }
     }
 
+    /// After a time without a limit, the caller must charge what the channel holds.
+    pub fn set_limit(&mut self, limit: Option<u64>) {
+        if self.limit.is_none() {
+            *self = Self::new(None);
+        }
+        self.limit = limit;
+    }
+
     /// How many of a batch's first events fit, if that is below `most`.
     pub fn room(&self, batch: &Batch, most: usize) -> usize {
         let Some(limit) = self.limit else { return most };

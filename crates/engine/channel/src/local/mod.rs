@@ -18,7 +18,7 @@ use consumer::LocalConsumer;
 use producer::LocalProducer;
 use shared::{IDLE_ROLL_BYTES, Shared};
 use state::State;
-use tailrace_core::channel::{Accounts, Channel, Consumer, Producer, SinkRecord, Status};
+use tailrace_core::channel::{Accounts, Channel, Consumer, Limits, Producer, SinkRecord, Status};
 use tailrace_core::{Count, Counts, Host, Result};
 use tailrace_disk::Disk;
 
@@ -62,6 +62,21 @@ impl Channel for LocalChannel {
 
     fn sinks(&self) -> BTreeMap<String, SinkRecord> {
         self.0.lock().summary.sinks.clone()
+    }
+
+    fn set_limits(&self, limits: &Limits) -> Result<()> {
+        let mut state = self.0.lock();
+        // Without a limit no bytes were counted.
+        let starts_counting = state.config.byte_capacity.is_none();
+        state.config.capacity = limits.capacity;
+        state.config.byte_capacity = limits.byte_capacity;
+        state.config.minimum_free_bytes = limits.minimum_free_bytes;
+        state.byte_capacity.set_limit(limits.byte_capacity);
+        if starts_counting {
+            self.0.charge_backlog(&mut state)?;
+        }
+        self.0.freed.notify_all();
+        Ok(())
     }
 
     fn sync(&self) -> Result<()> {

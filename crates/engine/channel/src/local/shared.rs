@@ -235,12 +235,13 @@ impl Shared {
         state.roomy_dirs = roomy;
     }
 
-    /// Reads the events that the last process left, to charge them to `byteCapacity`. That key bounds the work.
-    fn charge_backlog(&self, state: &mut Guard<'_>) -> Result<()> {
+    /// Reads the events that the channel holds, to charge them to `byteCapacity`.
+    pub fn charge_backlog(&self, state: &mut Guard<'_>) -> Result<()> {
         if state.config.byte_capacity.is_none() {
             return Ok(());
         }
-        let charge = self.charge_of(state, state.summary.waiting().iter())?;
+        let waiting = state.waiting.clone();
+        let charge = self.charge_of(state, waiting.iter())?;
         state.byte_capacity.waiting += charge;
         for sink in state.summary.sinks.keys().cloned().collect::<Vec<_>>() {
             let spans = state.summary.intended(&sink).to_vec();

@@ -1,5 +1,8 @@
 //! What a memory channel does differently.
 
+use tailrace_core::channel::Limits;
+use tailrace_core::plan::Durability;
+
 use super::*;
 
 fn memory(change: impl FnOnce(&mut Config)) -> Story {
@@ -32,6 +35,26 @@ fn a_commit_gives_its_bytes_back_to_byte_capacity() {
         put(&channel, "a b");
         intend(take(&channel, "k", 2)).unwrap().settle(outcome).unwrap();
         assert_eq!(room(&channel), expected);
+    }
+}
+
+#[test]
+fn limits_change_while_the_channel_is_open_and_keep_its_events() {
+    for durability in [Durability::SyncEvery(Duration::from_secs(1)), Durability::Volatile] {
+        let channel = memory(|config| (config.capacity, config.durability) = (3, durability)).open();
+        put(&channel, "a b c");
+        for (capacity, byte_capacity, expected) in [
+            (5, None, 2),
+            (1, None, 0),
+            (9, Some(400), 1),
+            (9, Some(100), 0),
+            (9, None, 6),
+            (9, Some(700), 4),
+        ] {
+            channel.set_limits(&Limits { capacity, byte_capacity, ..Limits::default() }).unwrap();
+            assert_eq!(room(&channel), expected, "{durability:?} {capacity} {byte_capacity:?}");
+            assert_eq!(peek(&channel, 9), "a b c");
+        }
     }
 }
 

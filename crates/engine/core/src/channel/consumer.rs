@@ -126,7 +126,7 @@ pub trait OpenIntent: Send {
     }
 }
 
-/// What a sink writes to. State recorded for one destination is never handed to a sink for another.
+/// What a sink writes to. Its state for one destination is [put away](crate::sink::former) while it has another.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Destination {
     /// The sink's type.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Broker, ChannelPlan, Flow, InterceptorPlan, SinkPlan, SourcePlan, writer_name};
@@ -22,7 +23,12 @@ pub struct AgentPlan {
     pub groups: BTreeMap<String, Group>,
     /// Each path and its promise. If the configuration has errors, only the paths that they leave as they are.
     pub flows: Vec<Flow>,
+    /// Stands in for a type of sink that the configuration has given up. The configuration fills this in.
+    pub keyless_sinks: Option<KeylessSinks>,
 }
+
+/// Plans a sink of the named type with none of its keys set. See [`SinkPlan::needs_no_keys`].
+pub type KeylessSinks = Arc<dyn Fn(&str) -> Option<SinkPlan> + Send + Sync>;
 
 impl AgentPlan {
     /// The sources that list a channel.

@@ -207,6 +207,7 @@ impl Key<'_> {
         settings
             .warn(&name, message)
             .related(limit.place.clone(), format!("transactionCapacity is {events}"));
+        settings.clamped_batch_size = Some(events);
         events as usize
     }
 

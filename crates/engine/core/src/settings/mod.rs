@@ -96,6 +96,8 @@ pub struct Settings {
     pub entries: BTreeMap<String, Entry>,
     /// What [`Key::batch_size`] clamps to.
     pub transaction_limit: Option<TransactionLimit>,
+    /// That limit, once it has lowered a batch size.
+    pub clamped_batch_size: Option<u64>,
     /// For a sink, the first folder of its channel.
     pub channel_dir: Option<PathBuf>,
     /// For a sink, what is known of the events that reach it.

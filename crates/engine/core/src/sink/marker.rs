@@ -7,12 +7,15 @@
 //! 2. Before a new instance writes, it [`compare`]s the remembered marker with the destination's. If they differ,
 //!    one side was restored from a copy or has lost commits, and going on would lose or repeat events. The agent
 //!    stops, unless the sink has a reason to excuse the difference.
-//! 3. On a channel with partitions, each claimed partition has a marker that holds its offset. A checkpoint moves
+//! 3. One destination can have several addresses, as when a host is renamed or a broker joins the list. A marker
+//!    that the sink has committed under another address is therefore its own: see [`expected`].
+//! 4. On a channel with partitions, each claimed partition has a marker that holds its offset. A checkpoint moves
 //!    it only if the spans go on from there without a gap: see [`next_offsets`].
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::{Changes, Checkpoint, Span, State};
+use super::{Changes, Checkpoint, Span, State, former};
 use crate::stored::Stored;
 use crate::{ErrorKind, Result};
 
@@ -25,6 +28,20 @@ pub fn remember(changes: &mut Changes, key: &str, marker: &impl Stored) -> Resul
 /// What was last remembered under `key`.
 pub fn recall<M: Stored>(state: &State, key: &str) -> Result<Option<M>> {
     state.get(key).map(|bytes| M::from_bytes(bytes)).transpose()
+}
+
+/// What was last remembered at each [former] destination, under the keys that start with `prefix`.
+pub fn recall_elsewhere<M: Stored>(state: &State, prefix: &str) -> Result<Vec<M>> {
+    let values = former::entries(state).filter(|(key, _)| key.starts_with(prefix));
+    values.map(|(_, bytes)| M::from_bytes(bytes)).collect()
+}
+
+/// The marker that a destination should have. That is the `remembered` one, unless the one that was `found` is no
+/// older and is among those that the sink has committed `elsewhere`.
+pub fn expected<M: PartialOrd>(remembered: Option<M>, elsewhere: &[M], found: Option<M>) -> Option<M> {
+    let is_own = found.as_ref().is_some_and(|found| elsewhere.contains(found));
+    let is_older = found.partial_cmp(&remembered) == Some(Ordering::Less);
+    if is_own && !is_older { found } else { remembered }
 }
 
 /// What a sink makes of a destination whose marker is not the remembered one.
@@ -104,6 +121,16 @@ mod tests {
             assert!(!error.is_retryable() && error.to_string() == "put the newest copy back", "{error}");
             assert_eq!(compare(7, found, || Verdict::Excuse("it has expired".into())), Ok(()));
         }
+    }
+
+    #[test]
+    fn a_marker_from_another_address_is_expected_only_if_it_is_the_sink_s_latest() {
+        assert_eq!(expected(None, &[5, 9], Some(9)), Some(9));
+        assert_eq!(expected(Some(7), &[5, 9], Some(9)), Some(9));
+        assert_eq!(expected(Some(7), &[5, 9], Some(5)), Some(7), "the destination was restored");
+        assert_eq!(expected(Some(7), &[5, 9], Some(10)), Some(7), "the channel was restored");
+        assert_eq!(expected(None, &[5, 9], Some(10)), None, "the channel was restored");
+        assert_eq!(expected(Some(7), &[5, 9], None), Some(7));
     }
 
     /// The offsets after these spans, each a partition, a start and an end.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tailrace_core::channel::{
-    Archive, Channel, ChannelContext, DeadLetterAccount, Deposit, Producer, Proposal, SourceUpdate,
+    Archive, Channel, ChannelContext, DeadLetterAccount, Deposit, Limits, Producer, Proposal, SourceUpdate,
     StreamUpdate, Ticket,
 };
 use tailrace_core::plan::ChannelNode;
@@ -25,6 +25,8 @@ pub struct Store {
     pub(crate) context: ChannelContext,
     pub(crate) requests: Requests,
     log: Mutex<Log>,
+    /// Those of a reload, which `node` does not have.
+    new_limits: Mutex<Option<Limits>>,
     pub(crate) unconfirmed: Mutex<Option<Unconfirmed>>,
     warnings: Mutex<Warnings>,
 }
@@ -69,6 +71,7 @@ impl Store {
             context,
             requests: Requests::of(node),
             log: Mutex::new(Log::Closed(None)),
+            new_limits: Mutex::default(),
             unconfirmed: Mutex::default(),
             warnings: Mutex::default(),
         }
@@ -193,6 +196,13 @@ impl Store {
         }
     }
 
+    /// Changes the most letters that it holds. It keeps those that it has.
+    pub(crate) fn set_capacity(&self, capacity: u64) -> Result<()> {
+        let (log, limits) = (self.log.lock(), Limits { capacity, ..Limits::default() });
+        *self.new_limits.lock() = Some(limits);
+        if let Log::Open(store) = &*log { store.set_limits(&limits) } else { Ok(()) }
+    }
+
     /// Closes the store if it was opened.
     pub fn close(&self) -> Result<()> {
         self.warn(Duration::MAX);
@@ -213,6 +223,9 @@ impl Store {
             Err(error) if error.kind() == ErrorKind::FolderInUse => return Err(error.kind().retry(error)),
             opened => opened?.into(),
         };
+        if let Some(limits) = *self.new_limits.lock() {
+            store.set_limits(&limits)?;
+        }
         *log = Log::Open(store.clone());
         Ok(store)
     }

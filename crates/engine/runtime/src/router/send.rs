@@ -30,7 +30,7 @@ impl Router {
 
         // Optional events and a client's put wait for `keep-alive`. All others wait for as long as it takes.
         let now = self.host.now();
-        let keep_alive = target.channel.node.plan.keep_alive;
+        let keep_alive = target.channel.limits().keep_alive;
         if may_skip {
             if target.is_skipping || now >= first_tried + keep_alive {
                 self.skip_optional_events();

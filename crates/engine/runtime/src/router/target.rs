@@ -85,7 +85,7 @@ impl Target {
     pub fn piece_len(&self, batch: &Batch) -> usize {
         match self.producer.room(batch) {
             0 if self.is_skipping => batch.len(),
-            0 => usize::try_from(self.channel.node.plan.transaction_capacity).unwrap_or(usize::MAX),
+            0 => usize::try_from(self.channel.limits().transaction_capacity).unwrap_or(usize::MAX),
             room => room,
         }
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tailrace_core::channel::{Lease, OpenIntent, Proposal, Resumed};
 use tailrace_core::plan::Delivery;
-use tailrace_core::sink::{Outcome, Prepared, Replay, Sink, SinkContext, Urgency};
+use tailrace_core::sink::{Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency, former};
 use tailrace_core::{Batch, Result};
 
 use super::SinkDriver;
@@ -61,7 +61,7 @@ impl SinkDriver {
             }
         };
 
-        let state = self.consumer.stored().state;
+        let state = self.state_for_destination()?;
         let consumer = self.channel.consumer(&self.name);
         let mut recorder = SinkRecorder::new(consumer, self.plan.destination.clone(), context.clone());
         let recovered = sink.recover(&chain::own_state(&self.plan, state.clone()), &mut recorder);
@@ -73,6 +73,19 @@ impl SinkDriver {
         let chain =
             if mode == Mode::Stop { Chain::default() } else { Chain::open(&self.plan, &context, &state)? };
         Ok(Box::new(Session { sink, chain, recorder, lease, taken_since: None, held: Held::default() }))
+    }
+
+    /// The sink's state. If it belongs to another destination, it first gives way to that of the plan's.
+    fn state_for_destination(&self) -> Result<State> {
+        let (stored, destination) = (self.consumer.stored(), &self.plan.destination);
+        let mut state = stored.state;
+        if stored.destination != *destination {
+            let changes = former::switch(&state, &stored.destination, destination);
+            self.consumer.record(destination, changes)?;
+            state = self.consumer.stored().state;
+        }
+        former::keep_kind(&mut state, &destination.kind);
+        Ok(state)
     }
 
     /// Sends events of the lease through the interceptors to the sink.

@@ -8,7 +8,9 @@ use parking_lot::{Mutex, MutexGuard};
 use tailrace_conformance::{Check, Subject, check};
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Delivery, SinkPlan};
-use tailrace_core::sink::{Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, Transactional};
+use tailrace_core::sink::{
+    Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, State, Transactional,
+};
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Batch, BatchBuilder, ErrorKind, Result};
 
@@ -25,6 +27,7 @@ enum Flaw {
     DropsBadEvents,
     AlsoDeliversBadEvents,
     KeepsFormerOwners,
+    KnowsOneAddress,
 }
 
 #[derive(Default)]
@@ -77,8 +80,20 @@ impl Transactional for TableSink {
         Ok(())
     }
 
-    fn prepare(&mut self, _: &mut Preparation<'_>) -> Result<Option<()>> {
+    fn prepare(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<()>> {
+        if self.flaw == Flaw::KnowsOneAddress {
+            preparation.changes.insert("has committed".into(), Some(Vec::new()));
+        }
         Ok(None)
+    }
+
+    fn recover(&mut self, state: &State, _: &mut dyn Recorder) -> Result<()> {
+        if self.flaw == Flaw::KnowsOneAddress
+            && self.connect()?.markers.contains_key(&self.channel) != state.contains_key("has committed")
+        {
+            return Err(ErrorKind::Mismatch.fatal("the channel is an old copy"));
+        }
+        Ok(())
     }
 
     fn commit(&mut self, checkpoint: &Checkpoint, (): ()) -> Result<()> {
@@ -183,6 +198,7 @@ fn each_check_fails_a_sink_with_the_flaw_that_it_is_for() {
         (Flaw::DropsBadEvents, Check::BadEvent, "should be the only dead letters"),
         (Flaw::AlsoDeliversBadEvents, Check::BadEvent, "delivered 9999, which no good event had"),
         (Flaw::KeepsFormerOwners, Check::Takeover, "could still commit"),
+        (Flaw::KnowsOneAddress, Check::ChangeOfAddress, "an old copy"),
     ];
     for (flaw, check, expected) in cases {
         let error = check.run(&mut Model(flaw, Arc::default())).expect_err(&format!("{flaw:?} passed"));
