@@ -1,12 +1,11 @@
 //! The only list of connectors.
 
-use tailrace_core::plan::Kind::{Channel, Filter, Interceptor, Sink, Source};
-use tailrace_core::plan::{Kind, Optional, Registry};
+use tailrace_core::plan::Kind::{Channel, Interceptor, Sink, Source};
+use tailrace_core::plan::{Optional, Registry};
 
 /// Every component in this build.
 pub fn registry() -> Registry {
-    let mut registry =
-        Registry { optional: OPTIONAL, class_map_examples: CLASS_MAP_EXAMPLES, ..Registry::default() };
+    let mut registry = Registry { optional: OPTIONAL, ..Registry::default() };
     tailrace_debug::register(&mut registry);
     tailrace_channel::register(&mut registry);
     #[cfg(feature = "doris")]
@@ -59,18 +58,9 @@ const OPTIONAL: &[Optional] = &[
     Optional { kind: Interceptor, name: "window", class: None, feature: "stateful" },
 ];
 
-/// For each kind, the built-in that most often replaces a Java class.
-const CLASS_MAP_EXAMPLES: &[(Kind, &[&str])] = &[
-    (Interceptor, &["type = json_header", "timeField = ts"]),
-    (Source, &["type = taildir", "filegroups = f1", "filegroups.f1 = /var/log/app/.*log"]),
-    (Channel, &["type = file"]),
-    (Sink, &["type = file_roll", "sink.directory = /var/log/collected"]),
-    (Filter, &["type = external", "command = /usr/local/bin/get-secret"]),
-];
-
 #[cfg(test)]
 mod tests {
-    use tailrace_core::plan::Component;
+    use tailrace_core::plan::{Component, Kind};
 
     use super::*;
 
@@ -102,7 +92,7 @@ mod tests {
                 Channel => has(&registry.channels, optional),
                 Sink => has(&registry.sinks, optional),
                 Interceptor => has(&registry.interceptors, optional),
-                Filter => false,
+                Kind::Filter => false,
             };
             assert_eq!(is_declared, is_built, "{optional:?}");
         }

@@ -104,7 +104,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         let config = Config { database: database.to_owned(), ..earlier.clone() };
         Ok(Box::new(DorisSink::only_settling(&config, context)?))
     }));
-    plan
+    SinkPlan { target_keys: &["table"], ..plan }
 }
 
 fn table_name(text: &str) -> Result<[String; 2], String> {

@@ -93,7 +93,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         index.clone().expand(event, document::time(event, host.unix_millis())?, &mut name)?;
         Ok(format!("index {name}"))
     };
-    SinkPlan { describe: Some(std::sync::Arc::new(describe)), ..plan }
+    SinkPlan { target_keys: &["index", "indexName"], describe: Some(std::sync::Arc::new(describe)), ..plan }
 }
 
 fn cluster(settings: &mut Settings) -> Cluster {

@@ -62,6 +62,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     };
     SinkPlan {
         describe: Some(Arc::new(move |_, _| Ok(pattern.clone()))),
+        target_keys: &["sink.directory"],
         find_written,
         needs_no_keys: |_| true,
         has_open_output,

@@ -41,6 +41,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         })),
         // Settling writes no events, and nothing at all until it has read the table.
         needs_no_keys: |_| true,
+        target_keys: &["table"],
         describe: Some(describe(&config)),
         holds_offsets: config.target.table.fixed().is_some(),
         output: Some(output(&config, interval)),

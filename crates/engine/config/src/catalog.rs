@@ -20,9 +20,11 @@ pub fn find<'a, P>(
     if let Some(component) = components.iter().find(|component| component.is_called(&written)) {
         return Some(component);
     }
-    let is_written =
-        |optional: &&Optional| optional.kind == kind && means(&written, optional.name, optional.class);
-    if let Some(Optional { name, feature, .. }) = registry.optional.iter().find(is_written) {
+    let is_built = |name| components.iter().any(|component| component.name == name);
+    let is_left_out = |optional: &&Optional| {
+        optional.kind == kind && !is_built(optional.name) && means(&written, optional.name, optional.class)
+    };
+    if let Some(Optional { name, feature, .. }) = registry.optional.iter().find(is_left_out) {
         let message =
             format!("the {name} {kind} needs the feature \"{feature}\", which this build leaves out");
         settings.error("type", message).help(format!("use a build that was made with --features {feature}"));
@@ -33,10 +35,14 @@ pub fn find<'a, P>(
     let lacking =
         LACKING.iter().find(|(of, alias, class, _)| *of == kind && means(&written, alias, Some(class)));
     let classes = components.iter().flat_map(|component| component.classes).copied();
-    let meant =
-        nearest(&written, names().chain(classes.clone())).or(nearest(&format!("{written}$Builder"), classes));
+    let meant = nearest(&written, names().chain(classes.clone()))
+        .or_else(|| nearest(&format!("{written}$Builder"), classes.clone()))
+        .or_else(|| classes.clone().find(|class| is_flume_class(&written, without_package(class))));
     let unknown = format!("there is no {kind} of type \"{written}\"");
     let (message, help) = match (lacking, meant) {
+        (_, Some(meant)) if meant.eq_ignore_ascii_case(&written) => {
+            (unknown, format!("class names are case-sensitive; did you mean \"{meant}\"?"))
+        }
         (Some((_, alias, _, instead)), _) => {
             (format!("Tailrace does not have Flume's {alias} {kind} ({written})"), (*instead).to_owned())
         }
@@ -47,8 +53,8 @@ pub fn find<'a, P>(
         _ if written.contains('.') => (
             format!("{written} is a Java class, which Tailrace cannot run"),
             format!(
-                "name a built-in {kind} that does its job in a file passed with --class-map, such as:\n{}\nthe built-in types are {all}",
-                example_entry(registry, &written, kind)
+                "its name does not say what it does, so read its source and choose the built-in {kind} that does the \
+                 same. Then write in a file passed with --class-map:\n  {written}.type = TYPE\nthe built-in types are {all}"
             ),
         ),
         _ => (unknown, format!("the types are {all}")),
@@ -58,16 +64,17 @@ pub fn find<'a, P>(
 }
 
 fn means(written: &str, alias: &str, class: Option<&str>) -> bool {
-    let is_class =
-        |class| written.starts_with("org.apache.flume.") && written.ends_with(&format!(".{class}"));
-    alias.eq_ignore_ascii_case(written) || class.is_some_and(is_class)
+    alias.eq_ignore_ascii_case(written) || class.is_some_and(|class| is_flume_class(written, class))
 }
 
-/// A class map entry for the built-in that most often replaces a class of this kind.
-fn example_entry(registry: &Registry, class: &str, kind: Kind) -> String {
-    let lines =
-        registry.class_map_examples.iter().filter(|(of, _)| *of == kind).flat_map(|(_, lines)| *lines);
-    lines.map(|line| format!("  {class}.{line}")).collect::<Vec<_>>().join("\n")
+/// Whether it names this class in any of Flume's packages, and in any letter case.
+fn is_flume_class(written: &str, class: &str) -> bool {
+    written.to_ascii_lowercase().starts_with("org.apache.flume.")
+        && without_package(written).eq_ignore_ascii_case(class)
+}
+
+fn without_package(class: &str) -> &str {
+    class.rsplit('.').next().unwrap_or(class)
 }
 
 /// Plans any sink of a build with none of its keys set. The complaints about those that it needs mean nothing.
@@ -129,6 +136,27 @@ mod tests {
             assert!(find::<()>(&registry, kind, &[], &mut settings).is_none());
             let [problem] = &settings.problems[..] else { panic!("{:?}", settings.problems) };
             assert_eq!(problem.message.contains("needs the feature \"pipes\""), names_feature, "{problem:?}");
+        }
+    }
+
+    #[test]
+    fn a_mistyped_class_of_a_component_that_the_build_has_gets_its_spelling() {
+        const CLASS: &str = "org.apache.flume.sink.pipe.PipeSink";
+        let optional =
+            &[Optional { kind: Kind::Sink, name: "pipe", class: Some("PipeSink"), feature: "pipes" }];
+        let registry = Registry { optional, ..Registry::default() };
+        let built = [Component { name: "pipe", classes: &[CLASS], summary: "", configure: |_| () }];
+        for (written, is_miscased) in [
+            ("org.apache.flume.sink.Pipe.PipeSink", true),
+            ("ORG.apache.flume.sink.pipe.pipesink", true),
+            ("org.apache.flume.sink.PipeSink", false),
+            ("org.apache.flume.sinks.pipe.PipeSink", false),
+        ] {
+            let mut settings = Settings::of([("type", written)]);
+            assert!(find(&registry, Kind::Sink, &built, &mut settings).is_none());
+            let help = settings.problems[0].help.as_deref().unwrap();
+            assert!(help.ends_with(&format!("did you mean \"{CLASS}\"?")), "{written}: {help}");
+            assert_eq!(help.contains("case-sensitive"), is_miscased, "{written}");
         }
     }
 }

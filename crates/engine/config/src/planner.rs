@@ -33,6 +33,7 @@ pub fn plan(name: &str, entries: Entries, request: &Request, mut reader: Reader<
         plan: AgentPlan { name: name.to_owned(), ..AgentPlan::default() },
         channel_lines: BTreeMap::new(),
         untimed_sources: BTreeSet::new(),
+        targets: Vec::new(),
     };
     // Each kind of component is checked against the kinds before it.
     planner.add_channels();
@@ -40,6 +41,7 @@ pub fn plan(name: &str, entries: Entries, request: &Request, mut reader: Reader<
     planner.add_sinks();
     planner.add_groups();
     planner.warn_of_channels_without_sinks();
+    wiring::of_competing_sinks(&planner.plan, &planner.targets, planner.reader.problems);
 
     let Planner { mut reader, mut agent, mut plan, .. } = planner;
     folders::place_channels(&mut plan, &lists.sources, request.main_file(), &request.environment.home());
@@ -64,6 +66,8 @@ struct Planner<'a> {
     channel_lines: BTreeMap<String, ChannelLines>,
     /// The sources whose events surely have no time.
     untimed_sources: BTreeSet<String>,
+    /// One for each sink of the plan, in the order of the list.
+    targets: Vec<wiring::Target>,
 }
 
 /// What later steps need to know of a channel's lines.
@@ -146,6 +150,7 @@ impl Planner<'_> {
                 let rivals: Vec<_> = rivals.map(|(other, _)| *other).collect();
                 placement::of_sink(&node, &self.plan, &rivals, &mut settings);
                 wiring::of_missing_time(&node, &self.plan, &self.untimed_sources, &mut settings);
+                self.targets.push(wiring::Target::of(name, &node, &settings));
                 self.plan.sinks.insert((*name).clone(), node);
             }
             self.reader.finish(settings);

@@ -10,7 +10,7 @@ use crate::entries::take_prefix;
 use crate::lists::Lists;
 use crate::properties::Property;
 use crate::secrets::Secrets;
-use crate::suggest::{nearest, nearest_key};
+use crate::suggest::{likenesses, nearest, nearest_key, plain};
 
 const SECTIONS: [&str; 5] = ["sources", "channels", "sinks", "sinkgroups", "configfilters"];
 
@@ -29,8 +29,9 @@ pub fn of_component(settings: &mut Settings, registry: &Registry, secrets: &mut 
             Some(meant) => Some(format!("did you mean \"{meant}\"?")),
             None => owners(&key, registry).map(|owners| format!("it is a key of {owners}")),
         };
-        let protects = (asks_for_protection(&key) || meant.as_deref().is_some_and(asks_for_protection))
-            && !entry.value.eq_ignore_ascii_case("false");
+        let is_misspelt = meant.is_some_and(|meant| misspells_protection(&key, &entry.value, &meant));
+        let protects =
+            (asks_for_protection(&key) || is_misspelt) && !entry.value.eq_ignore_ascii_case("false");
         let (severity, verdict) = if protects {
             (Severity::Error, "and a key that asks for protection is never ignored")
         } else {
@@ -148,8 +149,16 @@ fn owners(key: &str, registry: &Registry) -> Option<String> {
     (!owners.is_empty()).then(|| owners.join(", "))
 }
 
+/// Whether `key` holds a misspelling of the very part of `meant` that asks for protection. Any other likeness is
+/// only a guess, and a guess must not keep an agent from starting.
+fn misspells_protection(key: &str, value: &str, meant: &str) -> bool {
+    // Many words are one slip from `ssl` or `tls`, such as `sql` and `ttl`. Those two are switches.
+    let is_clear = |end: &str| plain(end).len() > 4 || value.eq_ignore_ascii_case("true");
+    likenesses(key, meant).any(|(_, end)| asks_for_protection(end) && is_clear(end))
+}
+
 fn asks_for_protection(key: &str) -> bool {
-    let plain = crate::suggest::plain(key);
+    let plain = plain(key);
     let long = ["kerberos", "keytab", "encrypt", "keystore", "truststore", "ipfilter"];
     // Short words count only at the edge of a part, or `classLoader` would ask for SSL.
     let at_edge = |word: &str| {
@@ -157,4 +166,19 @@ fn asks_for_protection(key: &str) -> bool {
         parts.any(|part| part.starts_with(word) || part.ends_with(word))
     };
     long.iter().any(|word| plain.contains(word)) || ["ssl", "tls", "sasl"].into_iter().any(at_edge)
+}
+
+#[test]
+fn a_suggestion_makes_an_error_only_if_the_protection_itself_is_misspelt() {
+    for (key, value, meant, is_error) in [
+        ("hdfs.kerbrosPrincipal", "a@B", "hdfs.kerberosPrincipal", true),
+        ("kerbrosPrincipal", "a@B", "hdfs.kerberosPrincipal", true),
+        ("encription.activeKey", "k", "encryption.activeKey", true),
+        ("sll", "true", "ssl", true),
+        ("sql", "select 1", "ssl", false),
+        ("service.name", "web", "kafka.sasl.kerberos.service.name", false),
+        ("custom.protocol", "v2", "ssl.protocol", false),
+    ] {
+        assert_eq!(misspells_protection(key, value, meant), is_error, "{key}");
+    }
 }

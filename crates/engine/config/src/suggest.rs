@@ -25,14 +25,21 @@ pub fn nearest_key<'a>(key: &str, declared: impl IntoIterator<Item = &'a str>) -
             let whole = typos(head, prefix).map(|typos| (2 * typos, format!("{prefix}{}", &rest[1..])));
             return whole.filter(|(_, meant)| meant != key);
         }
-        let parts = tails(key).flat_map(|own| tails(candidate).map(move |other| (own, other)));
-        let costs = parts.filter_map(|(own, other)| {
-            let moved = usize::from(own != key) + usize::from(other != candidate);
-            Some(2 * typos(own, other)? + moved)
-        });
-        Some((costs.min()?, candidate.to_owned()))
+        Some((likenesses(key, candidate).map(|(cost, _)| cost).min()?, candidate.to_owned()))
     };
     declared.into_iter().filter_map(rank).min_by_key(|(cost, _)| *cost).map(|(_, meant)| meant)
+}
+
+/// Each way in which `key` resembles the end of a `declared` key: how far-fetched that is, and that end.
+pub fn likenesses<'a>(key: &'a str, declared: &'a str) -> impl Iterator<Item = (usize, &'a str)> {
+    let pairs = tails(key).enumerate().flat_map(|own| tails(declared).enumerate().map(move |end| (own, end)));
+    pairs.filter_map(|((extra, own), (missing, end))| {
+        // A last word such as `name` is common to keys that have nothing to do with each other.
+        let is_far_fetched =
+            !end.contains('.') && (missing > 2 || (missing > 0 && extra > 0 && missing + extra > 2));
+        let moved = usize::from(extra > 0) + usize::from(missing > 0);
+        (!is_far_fetched).then_some((2 * typos(own, end)? + moved, end))
+    })
 }
 
 /// `a.b.c`, `b.c` and `c`, up to more levels than any key has.
@@ -78,6 +85,9 @@ mod tests {
             assert_eq!(meant(written).as_deref(), Some(expected));
         }
         assert_eq!(meant("port"), None);
+        for key in ["custom.topic.name", "topic.name", "name"] {
+            assert_eq!(super::nearest_key(key, ["kafka.sasl.kerberos.service.name"]), None, "{key}");
+        }
         let meant = super::nearest_key("producer.acks", ["kafka.producer.<key>"]);
         assert_eq!(meant.as_deref(), Some("kafka.producer.acks"));
     }

@@ -5,8 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use tailrace_core::plan::{AgentPlan, Durability, Input, InterceptorPlan, Selector, SinkNode, SourceNode};
-use tailrace_core::settings::{Settings, TopicHeader, Upstream};
+use tailrace_core::plan::{
+    AgentPlan, Durability, Group, Input, InterceptorPlan, Selector, SinkNode, SourceNode,
+};
+use tailrace_core::settings::{Place, Problem, Settings, Severity, TopicHeader, Upstream};
 use tailrace_core::{Batch, RealHost};
 
 use crate::routing::{Route, feeding, route};
@@ -32,6 +34,46 @@ pub fn of_source(source: &SourceNode, plan: &AgentPlan, settings: &mut Settings)
     if matches!(&source.selector, Selector::Multiplexing { .. }) && !settings.has("selector.default") {
         let message = "the multiplexing selector has no default, so events that match no mapping are dropped";
         settings.warn("selector.type", message).help("name a channel for them in selector.default");
+    }
+}
+
+/// Where a sink was told to write, and the line that gives it its channel.
+pub struct Target {
+    sink: String,
+    values: Vec<String>,
+    place: Place,
+}
+
+impl Target {
+    pub fn of(name: &str, sink: &SinkNode, settings: &Settings) -> Self {
+        let values = sink.plan.target_keys.iter().filter_map(|key| settings.text_of(key));
+        let values = values.map(|value| value.trim_end_matches('/').to_owned()).collect();
+        Self { sink: name.to_owned(), values, place: settings.place_of("channel") }
+    }
+}
+
+/// Warns of each sink that shares a channel with an earlier one and writes elsewhere, unless a group joins the two.
+pub fn of_competing_sinks(plan: &AgentPlan, targets: &[Target], problems: &mut Vec<Problem>) {
+    let competes = |one: &Target, other: &Target| {
+        let (first, second) = (&plan.sinks[&one.sink], &plan.sinks[&other.sink]);
+        let is_alike = first.plan.destination == second.plan.destination && one.values == other.values;
+        let has_both = |group: &Group| group.sinks.contains(&one.sink) && group.sinks.contains(&other.sink);
+        first.channel == second.channel && !is_alike && !plan.groups.values().any(has_both)
+    };
+    for (index, target) in targets.iter().enumerate() {
+        let Some(rival) = targets[..index].iter().find(|earlier| competes(earlier, target)) else { continue };
+        let message = format!(
+            "sinks \"{}\" and \"{}\" have different destinations and take from the same channel \"{}\", so each event \
+             reaches only one of them",
+            rival.sink, target.sink, plan.sinks[&target.sink].channel
+        );
+        problems
+            .push_mut(Problem::new(Severity::Warning, target.place.clone(), message))
+            .related(rival.place.clone(), format!("sink \"{}\" takes from it too", rival.sink))
+            .help(
+                "for a copy in each, give each sink a channel of its own and list both in the source's channels; \
+                 to share the events out, put the sinks in a load_balance sink group",
+            );
     }
 }
 

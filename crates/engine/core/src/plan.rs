@@ -274,6 +274,9 @@ pub struct SinkPlan {
     pub delivery: Promise,
     /// What it writes to.
     pub destination: Destination,
+    /// The keys that say where within the destination its events go, such as a folder or a table. `check` compares
+    /// them among the sinks of one channel.
+    pub target_keys: &'static [&'static str],
     /// The longest that taken events wait for a checkpoint. Zero checkpoints after every write.
     pub checkpoint_interval: Duration,
     /// The most events in one write.
@@ -348,6 +351,7 @@ impl SinkPlan {
         Self {
             delivery: Promise(delivery),
             destination,
+            target_keys: &[],
             checkpoint_interval,
             write_limit: usize::MAX,
             open,

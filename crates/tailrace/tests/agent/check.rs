@@ -1,7 +1,13 @@
 //! `tailrace check`: what real files contain, and what each flow promises.
 
 use serde_json::Value;
-use tailrace_testkit::{Agent, BASELINE, Result, amend};
+use tailrace_testkit::{Agent, Result, amend};
+
+/// The reference flow, with its open files hidden from Hive.
+const BASELINE: &str = concat!(
+    include_str!("../../../testing/testkit/src/baseline.conf"),
+    "agent.sinks.sink.hdfs.inUsePrefix = _\n"
+);
 
 /// The report of `check --format json`, whose verdict must agree with the exit status.
 pub fn report(agent: &Agent, more: &[&str]) -> Result<Value> {
@@ -23,7 +29,7 @@ pub fn problems(report: &Value) -> Vec<String> {
 
 fn quiet_agent(config: impl AsRef<[u8]>) -> Result<Agent> {
     let agent = Agent::new(config)?;
-    agent.mkdir("in")?;
+    agent.write("in/access.log", "")?;
     Ok(agent)
 }
 
@@ -53,7 +59,7 @@ fn the_reference_flow_is_clean_and_nothing_is_written() -> Result<()> {
     let report = report(&agent, &[])?;
     assert_eq!(problems(&report), [""; 0]);
     assert_eq!(report["flows"][0]["guarantee"], "exactly-once");
-    assert_eq!(agent.files(""), [agent.config_path()]);
+    assert_eq!(agent.files(""), [agent.config_path(), agent.path("in/access.log")]);
     assert!(!agent.path("state").exists() && !agent.path("out").exists());
     Ok(())
 }
@@ -132,6 +138,10 @@ fn a_key_that_asks_for_protection_is_never_ignored() {
     finds("agent.channels.hc.encryption.activeKey = k", "error", "protection");
     finds("agnet.channels.ch.encryption.activeKey = k", "error", "protection");
     finds("agent.sources.src.ssl = false", "warning", "ignored");
+    if cfg!(feature = "kafka") {
+        let kafka = "agent.sinks.sink.type = kafka\nagent.sinks.sink.kafka.bootstrap.servers = 127.0.0.1:1";
+        finds(&format!("{kafka}\nagent.sinks.sink.custom.topic.name = t"), "warning", "so it is ignored ()");
+    }
 }
 
 #[test]
@@ -167,11 +177,40 @@ fn types_that_cannot_run() {
     finds("agent.sinks.sink.type = asynchbase", "error", "does not have Flume's asynchbase sink");
     let custom =
         "agent.sources.src.interceptors = i\nagent.sources.src.interceptors.i.type = com.acme.Ts$Builder";
-    finds(custom, "error", "com.acme.Ts$Builder.type = json_header");
+    finds(custom, "error", "com.acme.Ts$Builder.type = TYPE\n");
+    if cfg!(feature = "kafka") {
+        finds("agent.sinks.sink.type = org.apache.flume.sink.Kafka.KafkaSink", "error", "case-sensitive");
+    }
+}
+
+#[test]
+fn sinks_that_compete_get_a_warning_unless_they_write_to_one_place_or_form_a_group() -> Result<()> {
+    let twin = BASELINE.lines().filter(|line| line.starts_with("agent.sinks.sink."));
+    let twin: String = twin.map(|line| line.replace(".sink.", ".twin.") + "\n").collect();
+    let elsewhere = "agent.sinks.twin.hdfs.path = file:///elsewhere";
+    let group = "agent.sinkgroups = g\nagent.sinkgroups.g.sinks = sink twin
+        agent.sinkgroups.g.processor.type = load_balance";
+    let own_channel = "agent.channels = ch own\nagent.channels.own.type = memory
+        agent.sources.src.channels = ch own\nagent.sinks.twin.channel = own";
+    for (changes, warns) in [
+        (elsewhere, true),
+        ("agent.sinks.twin.hdfs.\nagent.sinks.twin.type = logger", true),
+        ("agent.sinks.twin.hdfs.filePrefix = twin", false),
+        (&format!("{elsewhere}\n{group}"), false),
+        (&format!("{elsewhere}\n{own_channel}"), false),
+    ] {
+        let config = amend(&amend(&format!("{BASELINE}{twin}"), "agent.sinks = sink twin"), changes);
+        let found = problems(&report(&quiet_agent(config)?, &[])?);
+        let is_found = found.iter().any(|problem| problem.contains("each event reaches only one of them"));
+        assert_eq!(is_found, warns, "{changes}: {found:#?}");
+    }
+    Ok(())
 }
 
 #[test]
 fn wiring_that_surprises() {
+    finds("agent.sources.src.filegroups.f1 = ${env:WORK}/in/access", "warning", "matches no file");
+    finds("agent.sinks.sink.hdfs.inUsePrefix = open-", "warning", "Hive and Spark see its open files");
     finds("agent.sources.src.selector.type = multiplexing", "warning", "no default");
     finds(
         "agent.sources.src.type = exec\nagent.sources.src.command = tail -n 0 -F /a.log /b.log",

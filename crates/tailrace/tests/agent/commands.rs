@@ -90,6 +90,7 @@ fn placeholders_and_later_files() -> Result<()> {
 fn filters_give_values_that_check_does_not_ask_a_command_for() -> Result<()> {
     let changes = "agent.configfilters = e x\nagent.configfilters.e.type = env\nagent.configfilters.x.type = external\n\
         agent.configfilters.x.command = sh secret.sh\nagent.sinks.sink.hdfs.rollCount = ${x[count]}\n\
+        agent.sinks.sink.hdfs.inUsePrefix = _\n\
         agent.sinks.sink.hdfs.path = ${env:WORK}/out/${e['A']}-${x[\"word\"]}";
     let agent = Agent::new(amend(BASELINE, changes))?.env("A", "one");
     agent.write(

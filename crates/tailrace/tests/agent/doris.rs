@@ -11,7 +11,7 @@ use tailrace_core::testing::{MemoryRecorder, NoReplay, SimHost, configure, sink_
 use tailrace_core::{Batch, BatchBuilder, Counts, Fate};
 use tailrace_disk::OsDisk;
 use tailrace_testkit::doris::Doris;
-use tailrace_testkit::{Agent, Audit, BASELINE, Result, Signal, amend, workload};
+use tailrace_testkit::{Agent, Audit, BASELINE, Result, Signal, amend, key_lines, prefixed, workload};
 
 use crate::monitoring::probe::{ask, start_monitored, status_when};
 
@@ -210,6 +210,22 @@ fn a_forgotten_commit_that_is_skipped_is_a_possible_loss_in_the_status_and_the_m
     running.terminate()?;
     let text = String::from_utf8(agent.command(["status", "-f", "flume.conf"]).output()?.stdout)?;
     assert!(text.contains("!           2  possible_losses"), "{text}");
+    Ok(())
+}
+
+#[test]
+fn a_commit_in_doubt_is_settled_in_the_former_database_but_never_without_a_login() -> Result<()> {
+    let doris = Doris::start(&COLUMNS)?;
+    let agent = Agent::new(BASELINE)?;
+    leave_intent(&agent, &doris, &[r#"{"seq":1}"#])?;
+    let refusal = format!("{:#}", agent.run_until_idle().unwrap_err());
+    assert!(refusal.contains("--abandon sink") && agent.files("out").is_empty(), "{refusal}");
+
+    let keys = format!("hdfs.\ntype = doris\n{}", key_lines(&doris.keys()));
+    let moved = "agent.sinks.sink.table = other.events";
+    agent.configure(amend(&amend(BASELINE, &prefixed("agent.sinks.sink", &keys)), moved))?;
+    agent.run_until_idle()?;
+    assert_eq!(numbers(&doris), [1]);
     Ok(())
 }
 

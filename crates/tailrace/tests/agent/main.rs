@@ -4,6 +4,8 @@ mod channel_tools;
 mod check;
 mod commands;
 mod dead_letters;
+#[cfg(feature = "iceberg")]
+mod destinations;
 mod diagnosis;
 #[cfg(feature = "doris")]
 mod doris;

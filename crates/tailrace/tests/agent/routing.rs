@@ -321,7 +321,7 @@ fn a_group_does_not_repeat_a_commit_that_waits_for_the_dead_letter_store() -> Re
 }
 
 #[test]
-fn a_renamed_sink_s_open_commit_is_settled_or_refused_until_it_is_abandoned() -> Result<()> {
+fn a_renamed_sink_s_open_commit_is_settled_whatever_its_new_type_unless_it_is_abandoned() -> Result<()> {
     let renamed = "agent.sinks = sink2\nagent.sinks.sink.\nagent.channels.ch.deadLetterCapacity = 100";
     let other_type = "agent.sinks.sink2.hdfs
         agent.sinks.sink2.type = file_roll
@@ -332,17 +332,17 @@ fn a_renamed_sink_s_open_commit_is_settled_or_refused_until_it_is_abandoned() ->
         Ok(agent)
     };
 
-    let agent = paused()?;
-    agent.configure(config(&[&second_sink("ch"), renamed]))?;
-    agent.run_until_idle()?;
-    replay(&agent)?;
-    agent.run_until_idle()?;
-    audit_both(&agent, 20)?.exactly_once()?;
+    for new_type in ["", other_type] {
+        let agent = paused()?;
+        agent.configure(config(&[&second_sink("ch"), renamed, new_type]))?;
+        agent.run_until_idle()?;
+        replay(&agent)?;
+        agent.run_until_idle()?;
+        audit_both(&agent, 20)?.exactly_once()?;
+    }
 
     let agent = paused()?;
     agent.configure(config(&[&second_sink("ch"), renamed, other_type]))?;
-    let refusal = format!("{:#}", agent.run_until_idle().unwrap_err());
-    assert!(refusal.contains("--abandon sink"), "{refusal}");
     let log = agent.start_with(&["--until-idle", "--abandon", "sink"])?.finish()?;
     assert!(log.contains("10 events of its last commit will be delivered again"), "{log}");
     assert_eq!(agent.lines("out2"), (10..20).map(workload::line).collect::<Vec<_>>());

@@ -99,6 +99,7 @@ fn configure(
         // Without its endpoint key, a bucket's name would stand for somebody's bucket at AWS.
         needs_no_keys: |address| staging::parts(address).is_none(),
         has_open_output,
+        target_keys: &[paths::PATH],
         describe,
         find_written,
         output: Some(output),

@@ -50,6 +50,9 @@ pub(super) fn configure(
         None if location.is_local() => Rules::Local,
         None => Rules::Hdfs,
     };
+    if rules != Rules::S3 {
+        warn_if_visible(settings, &in_use, &prefix);
+    }
     // Nobody sees an open file on S3, and it could not take its final name early.
     let in_use =
         if rules == Rules::S3 { InUse { prefix: String::new(), suffix: ".tmp".into() } } else { in_use };
@@ -148,6 +151,19 @@ fn in_use(settings: &mut Settings) -> InUse {
         settings.warn("hdfs.inUseSuffix", "hdfs.inUseSuffix has no effect: hdfs.emptyInUseSuffix is true");
     }
     InUse { prefix, suffix: if is_empty { String::new() } else { suffix } }
+}
+
+/// Hive and Spark skip a file if its name, or that of a folder above it, starts with `_` or `.`. No suffix hides it.
+fn warn_if_visible(settings: &mut Settings, in_use: &InUse, file_prefix: &str) {
+    let (folders, name) = split(file_prefix);
+    let start = join(folders, &format!("{}{name}", in_use.prefix));
+    if !start.split('/').any(|name| name.starts_with(['_', '.'])) {
+        let message =
+            "Hive and Spark see its open files, so a query can read half a file or fail when one is renamed";
+        settings
+            .warn("hdfs.inUsePrefix", message)
+            .help("set hdfs.inUsePrefix = _, since they skip only names that start with _ or .");
+    }
 }
 
 fn zone(settings: &mut Settings) -> TimeZone {

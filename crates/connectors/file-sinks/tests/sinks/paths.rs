@@ -103,3 +103,24 @@ fn reports_settings_that_cannot_work_or_will_surprise() {
         assert!(is_reported && !format!("{problems:?}").contains("SECRET"), "{key} = {value}: {problems:?}");
     }
 }
+
+#[test]
+fn open_files_that_hive_would_read_get_a_warning() {
+    for (key, value, is_visible) in [
+        ("hdfs.path", "hdfs://127.0.0.1:1/logs", true),
+        ("hdfs.inUseSuffix", "._open", true),
+        ("hdfs.emptyInUseSuffix", "true", true),
+        ("hdfs.inUsePrefix", "open_", true),
+        ("hdfs.inUsePrefix", "tmp/", true),
+        ("hdfs.inUsePrefix", "_", false),
+        ("hdfs.inUsePrefix", ".", false),
+        ("hdfs.inUsePrefix", "_tmp/", false),
+        ("hdfs.inUsePrefix", "tmp/.", false),
+        ("hdfs.path", "s3a://bucket/logs", false),
+    ] {
+        let mut settings = Settings::of([("hdfs.path", "/logs"), (key, value)]);
+        (HDFS.configure)(&mut settings);
+        let warns = settings.problems.iter().any(|problem| problem.message.contains("Hive"));
+        assert_eq!(warns, is_visible, "{key} = {value}");
+    }
+}

@@ -8,6 +8,9 @@ use tailrace_core::printable;
 use tailrace_core::settings::Settings;
 use tailrace_java::Regex;
 
+/// How many names are looked at to find out whether a pattern matches anything.
+const SEARCHED_ENTRIES_MAX: usize = 10_000;
+
 /// Says which files belong to a group.
 #[derive(Debug)]
 pub struct Pattern {
@@ -53,7 +56,8 @@ impl Pattern {
             }
         };
         let repeats_a_letter = |pair: &[u8]| pair[1] == b'*' && !b".)]".contains(&pair[0]);
-        if !name.contains('\\') && name.as_bytes().windows(2).any(repeats_a_letter) {
+        let is_glob = !name.contains('\\') && name.as_bytes().windows(2).any(repeats_a_letter);
+        if is_glob {
             settings.warn(key, format!("in {key}, * only repeats the character before it")).help(advice);
         }
         if name.is_empty() || Path::new(text).is_dir() {
@@ -62,8 +66,33 @@ impl Pattern {
         } else if !pattern.root.is_dir() {
             let root = pattern.root.display();
             settings.warn(key, format!("there is no folder {root} on this host; it is read once it appears"));
+        } else if !is_glob && pattern.surely_matches_no_file() {
+            let root = pattern.root.display();
+            settings
+                .warn(key, format!("{key} matches no file in {root} on this host; one that appears is read"))
+                .help("the part after the last / is a regex, and must match a file's whole name");
         }
         Some(pattern)
+    }
+
+    /// False also if a folder cannot be listed, or if there is too much to look through.
+    fn surely_matches_no_file(&self) -> bool {
+        let has_any_depth = self.steps.iter().any(|step| matches!(step, Step::AnyDepth));
+        let (mut folders, mut seen) = (vec![(self.root.clone(), 0)], 0);
+        while let Some((folder, depth)) = folders.pop() {
+            let Ok(entries) = folder.read_dir() else { return false };
+            for entry in entries {
+                let Ok(path) = entry.map(|entry| entry.path()) else { return false };
+                seen += 1;
+                if seen > SEARCHED_ENTRIES_MAX || (self.matches(&path) && path.is_file()) {
+                    return false;
+                }
+                if (has_any_depth || depth < self.steps.len()) && path.is_dir() {
+                    folders.push((path, depth + 1));
+                }
+            }
+        }
+        true
     }
 
     fn new(folder: &str, name: &str) -> Result<Self, String> {

@@ -60,7 +60,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         let client = server.open(&*context.host)?;
         Ok(HttpSink { client, headers: headers.clone(), verdicts: verdicts.clone(), tally: context.tally })
     });
-    SinkPlan { write_limit: 1, ..plan }
+    SinkPlan { write_limit: 1, target_keys: &["endpoint"], ..plan }
 }
 
 struct HttpSink {

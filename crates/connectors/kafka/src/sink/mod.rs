@@ -88,6 +88,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         &[("KafkaEventSendTimer", Measure::BusyMillis), ("RollbackCount", Measure::Failures)];
     SinkPlan {
         flume_counters: Some(flume_counters),
+        target_keys: &["kafka.topic", "topic"],
         ..plan(settings, &servers, encoding, Duration::from_secs(1))
     }
 }

@@ -16,8 +16,6 @@ pub struct Registry {
     pub interceptors: Vec<Component<InterceptorPlan>>,
     /// The components that a build has only with a feature, whether or not this one has them.
     pub optional: &'static [Optional],
-    /// For each kind, the lines of a class map that `check` shows as an example.
-    pub class_map_examples: &'static [(Kind, &'static [&'static str])],
 }
 
 /// A type that a configuration can name.

@@ -81,8 +81,10 @@ impl SinkDriver {
         let mut state = stored.state;
         if stored.destination != *destination {
             let changes = former::switch(&state, &stored.destination, destination);
-            self.consumer.record(destination, changes)?;
-            state = self.consumer.stored().state;
+            if !changes.is_empty() {
+                self.consumer.record(destination, changes)?;
+                state = self.consumer.stored().state;
+            }
         }
         former::keep_kind(&mut state, &destination.kind);
         Ok(state)

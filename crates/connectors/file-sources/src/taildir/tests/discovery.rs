@@ -53,6 +53,28 @@ fn a_glob_gets_its_spelling_as_a_regex() {
 }
 
 #[test]
+fn a_pattern_that_matches_no_file_gets_a_warning() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(folder.path().join("pods/web/old.txt")).unwrap();
+    std::fs::write(folder.path().join("pods/web/app.log"), "").unwrap();
+    for (pattern, matches) in [
+        ("pods/web/.*log", true),
+        ("pods/*/app.log", true),
+        ("**/app.log", true),
+        ("pods/web/app", false),
+        ("pods/.*log", false),
+        ("*/app.log", false),
+        ("**/.*txt", false),
+    ] {
+        let path = format!("{}/{pattern}", folder.path().display());
+        let mut settings = Settings::of([("filegroups", "g"), ("filegroups.g", &path)]);
+        (TAILDIR.configure)(&mut settings);
+        let warns = settings.problems.iter().any(|problem| problem.message.contains("matches no file in"));
+        assert_eq!(warns, !matches, "{pattern}");
+    }
+}
+
+#[test]
 fn headers_name_the_group_the_file_and_the_event() {
     let mut rig = Rig::new(r"app\.log")
         .with("headers.g.kind.of", "audit")
