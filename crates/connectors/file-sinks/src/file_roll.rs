@@ -17,7 +17,7 @@ use crate::CHECKPOINT_INTERVAL;
 use crate::flume_output::{FlumeFiles, finder};
 use crate::naming::{InUse, Naming};
 use crate::records::Name;
-use crate::recovery::has_open_output;
+use crate::recovery::unfinished;
 use crate::rolls::Rolls;
 use crate::sink::{FileSink, Options};
 
@@ -65,7 +65,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         target_keys: &["sink.directory"],
         find_written,
         needs_no_keys: |_| true,
-        has_open_output,
+        unfinished: |_, state| unfinished(state, false),
         output: Some(output),
         ..SinkPlan::transactional(Delivery::ExactlyOnce, destination, checkpoint_interval, open)
     }

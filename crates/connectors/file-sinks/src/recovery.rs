@@ -11,6 +11,7 @@
 
 use std::collections::BTreeSet;
 
+use tailrace_core::plan::Unfinished;
 use tailrace_core::sink::{Changes, Recorder, State, values_under};
 use tailrace_core::stored::Stored;
 use tailrace_core::{Count, ErrorKind, Result, Tally};
@@ -34,9 +35,16 @@ struct Loss {
     found: Option<u64>,
 }
 
-/// Whether `state` names a file to publish, or a folder that may hold files to remove.
-pub(crate) fn has_open_output(state: &State) -> bool {
-    state.keys().any(|key| key.starts_with(FILE_KEY) || key.starts_with(FOLDER_KEY))
+/// What [`recover`] would have to do. With `is_staged` set, publishing a file uploads it.
+pub(crate) fn unfinished(state: &State, is_staged: bool) -> Unfinished {
+    let has = |prefix| state.keys().any(|key| key.starts_with(prefix));
+    if is_staged && has(FILE_KEY) {
+        Unfinished::Uploads
+    } else if has(FILE_KEY) || has(FOLDER_KEY) {
+        Unfinished::OpenFiles
+    } else {
+        Unfinished::Nothing
+    }
 }
 
 /// Publishes or removes every file that `state` names, and returns the folders that it has cleared.

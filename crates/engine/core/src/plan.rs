@@ -289,8 +289,8 @@ pub struct SinkPlan {
     /// Whether the sink can settle what is left at an address with none of its keys set, and so after the last sink
     /// of its type is gone. It must be false if missing keys could send events elsewhere, or unprotected.
     pub needs_no_keys: fn(&str) -> bool,
-    /// Whether its state names output that only a sink of its type can finish, such as open files.
-    pub has_open_output: fn(&State) -> bool,
+    /// What its state for an address names that only a sink of its type can finish.
+    pub unfinished: fn(&str, &State) -> Unfinished,
     /// Says where an event would go, for `tailrace test`.
     pub describe: Option<Describe>,
     /// Looks in the output of the Flume sink that it replaces, for the import of a backlog.
@@ -308,6 +308,17 @@ pub struct SinkPlan {
     pub interceptors: Vec<(String, InterceptorPlan)>,
     /// Where each of those that keeps state has a folder. The configuration fills this in.
     pub interceptors_dir: PathBuf,
+}
+
+/// What is left of a sink's work once its commits are settled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unfinished {
+    /// Nothing.
+    Nothing,
+    /// Files that have yet to be given their names, or to be removed. The destination has their events.
+    OpenFiles,
+    /// Files that have yet to be uploaded. Neither the channel nor the destination has their events.
+    Uploads,
 }
 
 /// How a sink cuts its output into files.
@@ -357,7 +368,7 @@ impl SinkPlan {
             open,
             open_at: None,
             needs_no_keys: |_| false,
-            has_open_output: |_| false,
+            unfinished: |_, _| Unfinished::Nothing,
             describe: None,
             find_written: None,
             holds_offsets: false,

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_core::channel::{Destination, Resumed, SinkRecord};
-use tailrace_core::plan::{AgentPlan, SinkNode, SinkPlan};
+use tailrace_core::plan::{AgentPlan, SinkNode, SinkPlan, Unfinished};
 use tailrace_core::sink::{Intent, Outcome, former};
 use tailrace_core::{Counts, ErrorKind, Repeat, Result, Tally};
 
-use crate::stand_in::{has_open_output, stand_ins};
+use crate::stand_in::{stand_ins, unfinished};
 use crate::{Mode, OpenChannel, Options, SinkDriver, Step};
 
 /// Settles every intent and finishes all open output in a channel that no sink of `plan` will, or says what to do.
@@ -23,7 +23,7 @@ pub(crate) fn settle(channel: &Arc<OpenChannel>, plan: &AgentPlan, options: &Opt
         let is_abandoned = options.abandon.contains(&name);
         let _span = tracing::error_span!("sink", name).entered();
         for (place, state) in former::destinations(&record.state) {
-            if leads_to(&place) || !has_open_output(plan, &place, &state) {
+            if leads_to(&place) || unfinished(plan, &place, &state) == Unfinished::Nothing {
                 continue;
             }
             if is_abandoned {
@@ -54,16 +54,15 @@ fn settle_sink(
     options: &Options,
 ) -> Result<()> {
     let place = &record.destination;
-    if record.open.is_none() && !has_open_output(plan, place, &record.state) {
+    if record.open.is_none() && unfinished(plan, place, &record.state) == Unfinished::Nothing {
         return Ok(());
     }
     if options.abandon.iter().any(|sink| sink == name) {
         return abandon(channel, name, record);
     }
-    let stand_ins = stand_ins(plan, place);
     let mut cause = ErrorKind::Configuration.fatal("no sink in the configuration can reach it");
-    for stand_in in &stand_ins {
-        match finish(channel, name, stand_in.clone(), options) {
+    for stand_in in stand_ins(plan, place) {
+        match finish(channel, name, stand_in, options) {
             Ok(()) => return Ok(()),
             Err(error) => cause = error,
         }
@@ -76,10 +75,10 @@ fn settle_sink(
     let left = consumer.stored();
     let (what, risk) = if left.open.is_some() {
         ("an unsettled commit", "deliver its events again")
-    } else if stand_ins.is_empty() {
-        ("open files", "leave those files unfinished")
+    } else if unfinished(plan, place, &left.state) == Unfinished::Uploads {
+        ("unfinished uploads", "leave those files where they are")
     } else {
-        // Leaving a destination that is down must be possible, and its files have all their events.
+        // Leaving a destination that is down must be possible, and it has all the events of these files.
         warn_of_open_output(name, place, cause);
         // Not left to the successor's driver, or the next reload might try again while that one runs.
         if let Some(next) = successor.map(|sink| &sink.plan.destination) {

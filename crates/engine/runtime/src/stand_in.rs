@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tailrace_core::channel::Destination;
-use tailrace_core::plan::{AgentPlan, SinkPlan};
+use tailrace_core::plan::{AgentPlan, SinkPlan, Unfinished};
 use tailrace_core::sink::{State, former};
 
 /// The plans that may be able to settle what a sink left at `destination`, the likeliest first. Each is borrowed
@@ -19,15 +19,15 @@ pub(crate) fn stand_ins(plan: &AgentPlan, destination: &Destination) -> Vec<Sink
     of_kind.into_iter().filter_map(|plan| pointed_at(plan, destination)).collect()
 }
 
-/// Whether a sink's `state` names output that is open at `destination`.
-pub(crate) fn has_open_output(plan: &AgentPlan, destination: &Destination, state: &State) -> bool {
+/// What a sink's `state` says is left to do at `destination`.
+pub(crate) fn unfinished(plan: &AgentPlan, destination: &Destination, state: &State) -> Unfinished {
     let state = former::own(state);
     if state.is_empty() {
-        return false;
+        return Unfinished::Nothing;
     }
     let of_kind = configured(plan, destination).pop().or_else(|| keyless(plan, destination));
     // A build that lacks the sink's type cannot tell.
-    of_kind.is_some_and(|plan| (plan.has_open_output)(&state))
+    of_kind.map_or(Unfinished::Nothing, |plan| (plan.unfinished)(&destination.address, &state))
 }
 
 fn configured(plan: &AgentPlan, destination: &Destination) -> Vec<SinkPlan> {

@@ -4,7 +4,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::ops::Range;
 
-use tailrace_testkit::{Agent, Audit, BASELINE, Process, Result, Signal, amend, free_port, workload};
+use tailrace_testkit::{
+    Agent, Audit, BASELINE, PATIENCE, Process, Result, Signal, amend, free_port, workload,
+};
 
 use crate::monitoring::probe::{status, status_when};
 
@@ -89,35 +91,29 @@ fn what_was_acknowledged_survives_a_kill_a_stop_and_a_reload() -> Result<()> {
 fn limits_are_reloaded_with_the_events_and_the_clients_kept() -> Result<()> {
     let file = "agent.channels.ch.type = file";
     for kind in ["", NOT_PERSISTED, file] {
-        let small = "agent.channels.ch.capacity = 10\nagent.channels.ch.keep-alive = 0";
-        let listening = Listening::new(&[NO_SINK, kind, small])?;
+        let listening = Listening::new(&[NO_SINK, kind, "agent.channels.ch.capacity = 10"])?;
         let mut running = listening.start_and_send(0..10)?;
-        let mut client = BufReader::new(TcpStream::connect(("127.0.0.1", listening.port))?);
-        let mut is_accepted = |number| -> Result<bool> {
-            let mut reply = String::new();
-            client.get_mut().write_all(workload::lines(number..number + 1).as_bytes())?;
-            assert_ne!(client.read_line(&mut reply)?, 0, "the source has closed the connection");
-            Ok(reply == "OK\n")
-        };
-        assert!(!is_accepted(10)?);
+        let mut client = TcpStream::connect(("127.0.0.1", listening.port))?;
+        client.set_read_timeout(Some(PATIENCE))?;
+        let mut replies = BufReader::new(client.try_clone()?).lines();
+        client.write_all(workload::lines(10..11).as_bytes())?;
 
-        for (capacity, number, has_room) in [(1000, 10, true), (5, 11, false), (12, 11, true)] {
-            listening.configure(&[
-                NO_SINK,
-                kind,
-                small,
-                &format!("agent.channels.ch.capacity = {capacity}"),
-            ])?;
+        // The first is below what the channel holds, and the second has room for the line that waits.
+        for (capacity, queued) in [(5, 10), (11, 11)] {
+            listening.configure(&[NO_SINK, kind, &format!("agent.channels.ch.capacity = {capacity}")])?;
             running.signal(Signal::HUP)?;
-            status_when(&listening.agent, "the reload", |status| status.channels["ch"].capacity == capacity)?;
-            assert_eq!(is_accepted(number)?, has_room, "{kind} at {capacity}");
+            status_when(&listening.agent, "the reload", |status| {
+                (status.channels["ch"].capacity, status.channels["ch"].queued) == (capacity, queued)
+            })?;
         }
+        assert_eq!(replies.next().transpose()?.as_deref(), Some("OK"), "{kind}");
+        assert_eq!(running.log().matches("listening on").count(), 1, "{kind}");
 
         listening.configure(&[kind])?;
         running.signal(Signal::HUP)?;
-        status_when(&listening.agent, "the backlog", |status| status.channels["ch"].delivered == 12)?;
+        status_when(&listening.agent, "the backlog", |status| status.channels["ch"].delivered == 11)?;
         running.terminate()?;
-        Audit::of_folder(12, listening.agent.path("out"))?.exactly_once()?;
+        Audit::of_folder(11, listening.agent.path("out"))?.exactly_once()?;
     }
     Ok(())
 }

@@ -22,7 +22,7 @@ use self::staging::Staging;
 use crate::CHECKPOINT_INTERVAL;
 use crate::flume_output::{FlumeFiles, finder};
 use crate::naming::Naming;
-use crate::recovery::has_open_output;
+use crate::recovery::unfinished;
 use crate::rolls::Rolls;
 use crate::sink::{FileSink, Options, ROLLED_MAX};
 
@@ -98,7 +98,7 @@ fn configure(
         open_at: Some(Arc::new(move |(context, address)| Ok(Box::new(open_at(context, &address)?)))),
         // Without its endpoint key, a bucket's name would stand for somebody's bucket at AWS.
         needs_no_keys: |address| staging::parts(address).is_none(),
-        has_open_output,
+        unfinished: |address, state| unfinished(state, staging::parts(address).is_some()),
         target_keys: &[paths::PATH],
         describe,
         find_written,
