@@ -67,6 +67,8 @@ fn configure(
         ..rolls.output()
     };
     let s3_access = access.clone();
+    // Without its endpoint key, an earlier bucket's name would stand for somebody's bucket at AWS.
+    let knows_s3 = location.bucket().is_some() || settings.entries.keys().any(|key| key.contains("s3"));
     let open_storage = Arc::new(move |address: &str| open_storage(address, &access));
     let open_cluster = open_storage.clone();
     let read_schema = schemas::reader(settings, &format, &location, hadoop, move |at| open_cluster(at));
@@ -79,6 +81,7 @@ fn configure(
         let mut buckets =
             buckets.clone().ok_or_else(|| ErrorKind::Configuration.fatal("hdfs.path cannot be used"))?;
         let storage = match staging::parts(address) {
+            Some(_) if !knows_s3 => return Err(ErrorKind::Configuration.fatal("no sink has keys for S3")),
             Some((bucket, dir)) => {
                 buckets.extension.insert_str(0, &staging::name_digits(&context));
                 Box::new(Staging::open(&s3_access, bucket, dir, context.tally.clone())?)
@@ -96,7 +99,6 @@ fn configure(
     SinkPlan {
         write_limit: events_per_file.map_or(usize::MAX, |events| events.saturating_mul(ROLLED_MAX)),
         open_at: Some(Arc::new(move |(context, address)| Ok(Box::new(open_at(context, &address)?)))),
-        // Without its endpoint key, a bucket's name would stand for somebody's bucket at AWS.
         needs_no_keys: |address| staging::parts(address).is_none(),
         unfinished: |address, state| unfinished(state, staging::parts(address).is_some()),
         target_keys: &[paths::PATH],
