@@ -92,8 +92,8 @@ impl Transactional for DorisSink {
                 Ok(()) => events.push(batch.slice(at..at + 1)),
                 Err(misfit) => recorder.reject(event, &misfit.reason()),
             }
-            if self.rows.is_full() {
-                self.lines.add(&self.rows.finish()?, std::mem::take(&mut events));
+            if rows.is_full() {
+                self.lines.add(&rows.finish()?, std::mem::take(&mut events));
             }
         }
         rows.report(&self.context.tally);
