@@ -46,6 +46,9 @@ pub struct Args {
     /// Give up the unsettled commit of a sink whose destination is gone, and deliver its events again
     #[arg(long, value_name = "SINK")]
     abandon: Vec<String>,
+    /// Start although this channel, which the configuration lacks, still holds events; they stay in its folder
+    #[arg(long, value_name = "CHANNEL")]
+    leave: Vec<String>,
     /// Seconds between looks for a changed configuration; 0 for never
     #[arg(short = 'i', long, value_name = "SECONDS", default_value_t = 30)]
     poll_interval: u32,
@@ -81,11 +84,11 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
     let started = Instant::now();
     let _repeats = logging::summarise_repeats();
     let options = Options {
-        host: Arc::new(RealHost::default()),
         until_idle: args.until_idle,
         abandon: args.abandon.clone(),
         stop: stop.clone(),
-        on_end: Arc::new(move || drop(wake.send(Wake::Stop))),
+        leave: args.leave.clone(),
+        ..Options::new(Arc::new(RealHost::default()), Arc::new(move || drop(wake.send(Wake::Stop))))
     };
     let monitor = Monitor::start(plan.clone(), logging::mask)?;
     monitor.answer_for(&request.files);

@@ -63,9 +63,16 @@ fn configure(settings: &mut Settings) -> SourcePlan {
         "but when a dead or stalled agent's partitions move, what it stored after its last commit to the group \
          is repeated",
     );
+    let topics = match &subscription.topics {
+        Topics::Named(names) => names.clone(),
+        Topics::Matching(pattern) => vec![pattern.as_str().to_owned()],
+    };
+    let reads =
+        topics.iter().map(|topic| format!("kafka {servers} {} {topic}", subscription.group)).collect();
     let open = move |context| KafkaSource::open(&subscription, context);
     let flume_counters = Some(FLUME_COUNTERS);
-    SourcePlan { topic_header, repeats, caveat, flume_counters, ..SourcePlan::new(Input::Replayable, open) }
+    let plan = SourcePlan::new(Input::Replayable, open);
+    SourcePlan { reads, topic_header, repeats, caveat, flume_counters, ..plan }
 }
 
 struct KafkaSource {

@@ -9,16 +9,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tailrace_core::plan::INTERCEPTORS_DIR;
 use tailrace_core::stored::Stored;
 use tailrace_core::{Context, ErrorKind, Host, Result};
-use tailrace_disk::{Disk, Existing, create_dir_all};
+use tailrace_disk::{Disk, create_dir_all, replace_file};
 
 use crate::config::{Config, DEAD_LETTERS_DIR};
 use crate::segment::{self, Scanner};
 
+/// The runtime's list of a configuration's channels, of which each data folder holds a copy.
+pub const ROSTER_FILE: &str = "tailrace.roster";
 pub(crate) const LOCK: &str = "tailrace.lock";
 pub(crate) const DRAFT: &str = "tailrace.draft";
-const RESERVE: &str = "tailrace.reserve";
+pub(crate) const RESERVE: &str = "tailrace.reserve";
 /// In `checkpointDir`. It is no member: it only notices that all the data folders are gone.
 const WITNESS: &str = "tailrace.channel";
 
@@ -177,31 +180,45 @@ impl Folders {
     fn write_id_file(&self, path: &Path, id: &IdFile) -> Result<()> {
         let mut bytes = id.to_bytes()?;
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        let draft = path.with_file_name(DRAFT);
-        let write = || {
-            self.disk.remove(&draft)?;
-            let mut file = self.disk.create(&draft)?;
-            file.append(&bytes)?;
-            file.sync()?;
-            self.disk.rename(&draft, path, Existing::Replace)
-        };
-        write().context(|| format!("cannot write {}", path.display()))
+        replace_file(&*self.disk, path, DRAFT, |file| file.append(&bytes))
+            .context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// The id of the channel whose files are in a folder, if there are any.
+pub fn channel_in(disk: &dyn Disk, dir: &Path) -> Result<Option<u128>> {
+    if disk.size(dir).context(|| format!("cannot read {}", dir.display()))?.is_none() {
+        return Ok(None);
+    }
+    Ok(id_files(disk, &[dir.to_owned()])?.values().next().map(|id| id.channel))
+}
+
+/// Has a `checkpointDir` that a channel has given up forget that channel, so that another may use it.
+pub fn release_checkpoint_dir(disk: &dyn Disk, dir: &Path, channel: u128) {
+    let witness = dir.join(WITNESS);
+    if read_id_file(disk, &witness).is_ok_and(|id| id.is_some_and(|id| id.channel == channel)) {
+        // If it stays, another channel is refused with a message that says what to do.
+        _ = disk.remove(&witness);
     }
 }
 
 /// Whether a name in a data folder is the channel's. The folder may also hold Flume's files, or the user's.
 fn is_channels(name: &str) -> bool {
+    is_of_log(name)
+        || [LOCK, RESERVE, WITNESS, DRAFT, ROSTER_FILE, DEAD_LETTERS_DIR, INTERCEPTORS_DIR].contains(&name)
+}
+
+/// Whether a name is that of a segment, of damaged bytes that were cut from one, or of an id file.
+pub(crate) fn is_of_log(name: &str) -> bool {
     let is_segment = name.starts_with("segment-") && (name.ends_with(".log") || name.ends_with(".damaged"));
-    is_segment
-        || is_id_file(name)
-        || [LOCK, RESERVE, WITNESS, DRAFT, DEAD_LETTERS_DIR, "interceptors"].contains(&name)
+    is_segment || is_id_file(name)
 }
 
 fn is_id_file(name: &str) -> bool {
     name.starts_with("tailrace-") && name.ends_with(".id")
 }
 
-fn lock(disk: &dyn Disk, dir: &Path) -> Result<Box<dyn Send + Sync>> {
+pub(crate) fn lock(disk: &dyn Disk, dir: &Path) -> Result<Box<dyn Send + Sync>> {
     let shown = dir.display();
     create_dir_all(disk, dir).context(|| format!("cannot create {shown}"))?;
     match disk.lock(&dir.join(LOCK)) {

@@ -9,6 +9,7 @@
 //! | `frame`, `segment` | Checksummed frames in numbered files |
 //! | `config` | How a channel behaves |
 //! | `folders` | Locks, membership and free space of the data folders |
+//! | `relocation` | Moving a closed channel's files to other folders |
 //! | `log` | The queue of unsynced frames, and writing it out |
 //! | `summary` | What the frames mean: the channel's durable state |
 //! | `possible` | Refusing numbers that no channel writes |
@@ -34,6 +35,7 @@ mod possible;
 mod ranges;
 mod reader;
 mod recovery;
+mod relocation;
 mod segment;
 mod summary;
 #[cfg(test)]
@@ -42,5 +44,7 @@ pub mod tools;
 
 pub use accounts::{Stored, lock_file, read_id, read_stored};
 pub use config::{Acceptance, Config, DEAD_LETTERS_DIR};
+pub use folders::{ROSTER_FILE, channel_in, release_checkpoint_dir};
 pub use keys::register;
 pub use local::LocalChannel;
+pub use relocation::{copy_tree, gather, remove_tree};

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tailrace_core::channel::{Destination, Proposal, SinkRecord, SourceRecord, SourceUpdate};
+use tailrace_core::channel::{Destination, Proposal, Rewrite, SinkRecord, SourceRecord, SourceUpdate};
 use tailrace_core::sink::{Changes, Checkpoint, Outcome, Span, apply_changes};
 use tailrace_core::{Batch, Counts, Error, ErrorKind, Fate, Repeat, Result};
 
@@ -54,6 +54,8 @@ pub(crate) enum Record {
     Lost { events: Range<u64> },
     /// Changes nothing. As the last frame of a clean stop it vouches for the sync of all before it.
     Closed,
+    /// An edit of the configuration.
+    Rewrite(Rewrite),
 }
 
 pub(crate) fn events(span: &Span) -> Range<u64> {
@@ -98,6 +100,17 @@ impl Summary {
                 self.done.insert(events);
             }
             Record::Closed => {}
+            Record::Rewrite(Rewrite { sources, states }) => {
+                for (name, record) in sources {
+                    match record {
+                        Some(record) => self.sources.insert(name, record),
+                        None => self.sources.remove(&name),
+                    };
+                }
+                for (sink, changes) in states {
+                    apply_changes(&mut self.sinks.entry(sink).or_default().state, changes);
+                }
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use tailrace_core::absolute;
 use tailrace_core::plan::{AgentPlan, ChannelPlan};
 use tailrace_core::settings::{Place, Problem, Settings, Severity};
 
@@ -28,9 +29,7 @@ pub fn refuse_shared(owners: &mut Owners, name: &str, channel: &ChannelPlan, set
 /// Gives each channel its default folder: beside the state of the first of `sources` that feeds it and has any,
 /// or else under `home`.
 pub fn place_channels(plan: &mut AgentPlan, sources: &[String], main_file: &Path, home: &Path) {
-    let file = std::path::absolute(main_file).unwrap_or_else(|_| main_file.to_owned());
-    let file: PathBuf = file.components().collect();
-    let hash = xxhash_rust::xxh3::xxh3_64(file.as_os_str().as_encoded_bytes());
+    let hash = xxhash_rust::xxh3::xxh3_64(absolute(main_file).as_os_str().as_encoded_bytes());
     let fallback = home.join(format!(".flume/memory-channel/{}-{hash:016x}", plan.name));
     for (name, channel) in &mut plan.channels {
         let feeding = sources.iter().filter_map(|source| plan.sources.get(source));
@@ -45,10 +44,7 @@ pub fn place_channels(plan: &mut AgentPlan, sources: &[String], main_file: &Path
 pub fn place_interceptors(plan: &mut AgentPlan) {
     for (name, sink) in &mut plan.sinks {
         if let Some(channel) = plan.channels.get(&sink.channel) {
-            let mut dirs = channel.plan.data_dirs.iter().map(|dir| dir.join("interceptors"));
-            // The data folders may have been listed in another order when the state was made.
-            let dir = dirs.find(|dir| dir.is_dir()).unwrap_or_else(|| channel.dir().join("interceptors"));
-            sink.plan.interceptors_dir = dir.join(name.replace('%', "%25").replace('/', "%2F"));
+            sink.plan.interceptors_dir = channel.interceptors_dir(name);
         }
     }
 }

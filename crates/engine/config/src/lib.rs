@@ -12,6 +12,7 @@ mod filters;
 mod fingerprint;
 mod flows;
 mod folders;
+mod identity;
 mod inspect;
 mod lacking;
 mod lint;
@@ -139,6 +140,7 @@ pub fn load(request: &Request, registry: &Registry) -> Loaded {
             class_map.apply(&mut entries);
             let mut plan = planner::plan(name, entries.clone(), request, reader);
             plan.flows = flows::sound_flows(&plan, &entries, &problems[earlier..]);
+            plan.file = Some(identity::of(&plan, &entries, &document, request));
             agents.push(plan);
             all_entries.insert(name.clone(), entries);
         }

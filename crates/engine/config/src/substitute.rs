@@ -1,5 +1,7 @@
 //! `${...}` in values.
 
+use std::collections::BTreeMap;
+
 use tailrace_core::settings::{Entry, Environment, Problem, Severity};
 use tailrace_core::{Host, RealHost};
 use tailrace_java::DatePattern;
@@ -17,8 +19,7 @@ const BARE_NAMES_READ_THE_ENVIRONMENT: &str = "org.apache.flume.node.EnvVarResol
 
 /// Expands the placeholders in an entry's value. Those that name nothing stay as written.
 pub fn substitute(entry: &mut Entry, document: &Document, environment: &Environment) -> Vec<Problem> {
-    let mut expansion =
-        Expansion { document, environment, lookups: 0, sensitive: false, unresolved: Vec::new() };
+    let mut expansion = Expansion::new(document, environment);
     let problem = |severity, message| Problem::new(severity, entry.value_place.clone(), message);
     let Some(value) = expansion.expand(&entry.value, 0) else {
         let message = "the ${...} in this value refer to each other in a circle, or expand without bound";
@@ -53,15 +54,28 @@ pub fn substitute(entry: &mut Entry, document: &Document, environment: &Environm
     problems
 }
 
+/// The variables and properties that a value uses, with their values. Those that look secret are left out.
+pub fn variables_in(value: &str, document: &Document, environment: &Environment) -> BTreeMap<String, String> {
+    let mut expansion = Expansion::new(document, environment);
+    expansion.expand(value, 0);
+    expansion.variables
+}
+
 struct Expansion<'a> {
     document: &'a Document,
     environment: &'a Environment,
     lookups: usize,
     sensitive: bool,
     unresolved: Vec<String>,
+    variables: BTreeMap<String, String>,
 }
 
-impl Expansion<'_> {
+impl<'a> Expansion<'a> {
+    fn new(document: &'a Document, environment: &'a Environment) -> Self {
+        let (unresolved, variables) = Default::default();
+        Self { document, environment, lookups: 0, sensitive: false, unresolved, variables }
+    }
+
     /// `None` if a bound is passed.
     fn expand(&mut self, text: &str, depth: usize) -> Option<String> {
         let mut expanded = String::new();
@@ -94,7 +108,11 @@ impl Expansion<'_> {
         if let Some(value) = self.look_up(name) {
             // A fallback that was not needed may name anything.
             self.unresolved.truncate(reported);
-            self.sensitive |= looks_secret(name);
+            if looks_secret(name) {
+                self.sensitive = true;
+            } else if !name.starts_with("date:") && !self.document.properties.contains_key(name) {
+                self.variables.insert(name.to_owned(), value.clone());
+            }
             return self.expand(&value, depth);
         }
         if fallback.is_none() {

@@ -18,7 +18,9 @@ use std::time::Duration;
 pub use accounts::{Accounts, BROKER_SOURCE, DeadLetterAccount, Gauges, Latency, REPLAY_SOURCE, SinkAccount};
 pub use consumer::{Consumer, Destination, Lease, OpenIntent, Proposal, Resumed, SinkRecord};
 pub use producer::{Deposit, Producer, SourceRecord, SourceUpdate, Stream, StreamUpdate, Ticket};
+use serde::{Deserialize, Serialize};
 
+use crate::sink::Changes;
 use crate::{Counts, Fate, Host, Result};
 
 /// The log of a channel's dead letters, within its first folder.
@@ -40,6 +42,13 @@ pub trait Channel: Send + Sync {
 
     /// Takes on other limits. It keeps whatever it holds beyond them, and has no room until that has been taken.
     fn set_limits(&self, limits: &Limits) -> Result<()>;
+
+    /// What the log holds for each source. Unlike [`Producer::stored`], that leaves out the changes which wait
+    /// for events that are only in memory.
+    fn sources(&self) -> BTreeMap<String, SourceRecord>;
+
+    /// Makes these changes in one frame, without waiting for a sync. Their sources and sinks must not be running.
+    fn rewrite(&self, rewrite: Rewrite) -> Result<()>;
 
     /// Syncs everything recorded so far.
     fn sync(&self) -> Result<()>;
@@ -68,6 +77,15 @@ pub trait Archive: Channel {
 
     /// Syncs, and deletes every file whose events are all removed.
     fn reclaim(&self) -> Result<()>;
+}
+
+/// What an edit of the configuration changes in a channel.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rewrite {
+    /// The whole record that each name has from now on, or `None` for a name that is forgotten.
+    pub sources: BTreeMap<String, Option<SourceRecord>>,
+    /// Changes to the state of sinks, by name.
+    pub states: BTreeMap<String, Changes>,
 }
 
 /// What a channel gets when it is opened.

@@ -18,7 +18,8 @@ pub use flow::{Flow, Guarantee};
 pub use flume_counters::{FlumeCounters, Measure};
 pub use registry::{Component, Kind, Optional, Registry};
 pub use topology::{
-    AgentPlan, ChannelNode, Group, GroupPolicy, KeylessSinks, Selector, SinkNode, SourceNode,
+    AgentPlan, ChannelNode, ConfigFile, Group, GroupPolicy, INTERCEPTORS_DIR, KeylessSinks, Selector,
+    SinkNode, SourceNode,
 };
 
 use crate::channel::{Archive, Channel, ChannelContext, DeadLetterAccount, Destination, Limits};
@@ -40,6 +41,10 @@ pub struct SourcePlan {
     /// A folder that belongs to this source alone, next to the positions that Flume keeps. A memory
     /// channel puts its journal there, so that wiping the one wipes the other.
     pub state_dir: Option<PathBuf>,
+    /// What it reads, by which it is known again under another name. Two sources that share one of these are
+    /// taken for the same. Each starts with a word that names the format of the source's cursors, and a space.
+    /// A listener needs none, since its port serves.
+    pub reads: Vec<String>,
     /// The header in which it names the topic that an event was read from.
     pub topic_header: Option<String>,
     /// Whether its events are bare lines, whose only headers are fixed ones that hold no time, and those that its
@@ -73,6 +78,7 @@ impl SourcePlan {
         Self {
             input,
             state_dir: None,
+            reads: Vec::new(),
             topic_header: None,
             reads_bare_lines: false,
             repeats: None,

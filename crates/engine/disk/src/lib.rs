@@ -55,6 +55,19 @@ pub trait Disk: Send + Sync {
     /// Renames a file within its folder.
     fn rename(&self, from: &Path, to: &Path, existing: Existing) -> io::Result<()>;
 
+    /// Gives a file a second name, which works only within one file system.
+    fn link(&self, _from: &Path, _to: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::CrossesDevices.into())
+    }
+
+    /// Whether two paths lead to the same place, also by way of symbolic links.
+    fn is_same(&self, one: &Path, other: &Path) -> bool {
+        one == other
+    }
+
+    /// Removes a folder if it is empty. One that stays does no harm.
+    fn tidy_dir(&self, _dir: &Path) {}
+
     /// Removes a file, if it exists.
     fn remove(&self, path: &Path) -> io::Result<()>;
 
@@ -122,6 +135,22 @@ pub fn create_dir_all(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
     let is_new = disk.create_dir(dir)?;
     // A parent that we may not read, or on a read-only mount, is not one that we changed.
     disk.sync_dir(parent).or_else(|error| if is_new || is_io_failure(&error) { Err(error) } else { Ok(()) })
+}
+
+/// Writes a private file as `draft`, in the same folder, and then gives it its name. After a power cut the name
+/// therefore leads to all of the new contents, or to what it did before.
+pub fn replace_file(
+    disk: &dyn Disk,
+    path: &Path,
+    draft: &str,
+    fill: impl FnOnce(&mut dyn Appender) -> io::Result<()>,
+) -> io::Result<()> {
+    let draft = path.with_file_name(draft);
+    disk.remove(&draft)?;
+    let mut file = disk.create(&draft)?;
+    fill(&mut *file)?;
+    file.sync()?;
+    disk.rename(&draft, path, Existing::Replace)
 }
 
 fn is_io_failure(error: &io::Error) -> bool {

@@ -3,7 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::num::NonZeroU64;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -79,6 +79,19 @@ impl Disk for OsDisk {
         fs::rename(from, to)
     }
 
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::hard_link(from, to)
+    }
+
+    fn is_same(&self, one: &Path, other: &Path) -> bool {
+        let identity = |path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+        one == other || identity(one).is_some_and(|found| identity(other) == Some(found))
+    }
+
+    fn tidy_dir(&self, dir: &Path) {
+        _ = fs::remove_dir(dir);
+    }
+
     fn remove(&self, path: &Path) -> io::Result<()> {
         /// Freeing the blocks of a larger file takes tens of milliseconds.
         const SLOW_BYTES: u64 = 16 << 20;
@@ -116,7 +129,7 @@ impl Disk for OsDisk {
                 Err(TryLockError::WouldBlock) if !is_locked(path)? => {
                     std::thread::sleep(Duration::from_millis(10))
                 }
-                outcome => return Ok(outcome.map(|()| Box::new(file) as _)?),
+                outcome => return Ok(outcome.map(|()| Box::new(Lock(file)) as _)?),
             }
         }
         Err(ErrorKind::WouldBlock.into())
@@ -129,6 +142,15 @@ pub fn is_locked(path: &Path) -> io::Result<bool> {
         Ok(()) => Ok(false),
         Err(TryLockError::WouldBlock) => Ok(true),
         Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing would not do while a child that is being started shares the descriptor.
+    fn drop(&mut self) {
+        _ = self.0.unlock();
     }
 }
 

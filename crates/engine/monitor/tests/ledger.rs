@@ -58,7 +58,7 @@ fn ledger_after(node: ChannelNode, lines: &'static [&str]) -> Result<Snapshot> {
     let (host, on_end) = (Arc::new(RealHost::default()), Arc::new(move || _ = end.send(())));
     let agent = Agent::start(
         plan,
-        Options { host, until_idle: true, abandon: Vec::new(), stop: Default::default(), on_end },
+        Options { until_idle: true, ..Options::new(host, on_end) },
         monitor.instruments(),
     )?;
     ended.recv_timeout(Duration::from_secs(60)).expect("the agent never became idle");

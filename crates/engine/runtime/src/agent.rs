@@ -60,7 +60,7 @@ impl Agent {
         if outcome.is_ok() {
             *current = plan;
         } else if let Err(error) = running.apply(&current) {
-            self.shared.board.fail(error.within("cannot go back to the old configuration"));
+            running.stay_with(&current, error.within("cannot go back to the old configuration"));
         }
         outcome
     }

@@ -11,6 +11,7 @@ mod backoff;
 mod by_hand;
 pub mod crashes;
 pub mod dead_letters;
+mod edit;
 mod group;
 mod guarded;
 pub mod instruments;
@@ -33,6 +34,7 @@ use std::time::Duration;
 
 pub use agent::Agent;
 pub use by_hand::settle_by_hand;
+pub use edit::{Changeover, settle_sinks};
 pub use group::Gate;
 pub use open_channel::OpenChannel;
 pub use pipeline::Pipeline;
@@ -42,6 +44,7 @@ pub use sink_driver::SinkDriver;
 pub use source_driver::SourceDriver;
 pub use stop_request::StopRequest;
 use tailrace_core::Host;
+use tailrace_disk::{Disk, OsDisk};
 pub use unread::context_at_next_start;
 
 /// How to run an agent.
@@ -49,14 +52,27 @@ pub use unread::context_at_next_start;
 pub struct Options {
     /// Time and randomness.
     pub host: Arc<dyn Host>,
+    /// The disk that the channels' folders are on.
+    pub disk: Arc<dyn Disk>,
     /// Whether to end once the input that exists now is delivered.
     pub until_idle: bool,
-    /// Sinks of an earlier configuration whose unsettled commit is to be given up.
+    /// Sinks of an earlier configuration whose unsettled commit is to be given up, and sources that may read
+    /// again what only some of their channels have.
     pub abandon: Vec<String>,
+    /// Channels of an earlier configuration whose events may stay where they are.
+    pub leave: Vec<String>,
     /// How another thread begins the stop.
     pub stop: StopRequest,
     /// Called when the agent should be stopped: it is idle as asked, or failures have left it nothing to do.
     pub on_end: Arc<dyn Fn() + Send + Sync>,
+}
+
+impl Options {
+    /// For an agent on the real disk that runs until it is stopped, and gives nothing up.
+    pub fn new(host: Arc<dyn Host>, on_end: Arc<dyn Fn() + Send + Sync>) -> Self {
+        let (abandon, leave, stop) = Default::default();
+        Self { host, disk: Arc::new(OsDisk), until_idle: false, abandon, leave, stop, on_end }
+    }
 }
 
 /// What is asked of a driver.

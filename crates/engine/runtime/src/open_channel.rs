@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tailrace_core::channel::{Accounts, Channel, ChannelContext, Limits};
-use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelNode, Durability};
+use tailrace_core::plan::{ChannelNode, Durability};
 use tailrace_core::{ErrorKind, Host, Result};
 
 use crate::dead_letters::{Store, empty_outboxes};
@@ -97,14 +97,6 @@ impl OpenChannel {
     /// Whether its events end with the process.
     pub(crate) fn is_volatile(&self) -> bool {
         self.node.plan.durability == Durability::Volatile
-    }
-
-    /// Whether it must be emptied before it is closed, given the channels that run afterwards. Nobody expects
-    /// to have to look after a memory channel's folder, so its events may stay only if it is opened again at once.
-    pub(crate) fn must_be_emptied(&self, next: &AgentPlan) -> bool {
-        let is_reopened =
-            next.channels.values().any(|node| node.dirs().iter().any(|dir| dir == self.node.dir()));
-        self.node.plan.kind == ChannelKind::Memory && (self.is_volatile() || !is_reopened)
     }
 
     /// How many events are not yet delivered.

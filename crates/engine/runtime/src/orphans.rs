@@ -100,17 +100,28 @@ fn warn_of_open_output(sink: &str, Destination { kind, address }: &Destination, 
     );
 }
 
+/// Whether any sink still has output open at its destination.
+pub(crate) fn has_unfinished_output(channel: &OpenChannel, plan: &AgentPlan) -> bool {
+    channel.sinks().values().any(|record| has_open_output(plan, &record.destination, &record.state))
+}
+
 /// Says which of the sinks named in `--abandon` have nothing to give up.
-pub(crate) fn report_idle_abandons(channels: &BTreeMap<String, Arc<OpenChannel>>, abandon: &[String]) {
+pub(crate) fn report_idle_abandons(
+    channels: &BTreeMap<String, Arc<OpenChannel>>,
+    plan: &AgentPlan,
+    abandon: &[String],
+) {
     let records = channels.values().flat_map(|channel| channel.sinks());
     let open: Vec<_> = records.filter(|(_, record)| record.open.is_some()).map(|(name, _)| name).collect();
-    for name in abandon.iter().filter(|name| !open.contains(name)) {
+    for name in abandon.iter().filter(|name| !open.contains(name) && !plan.sources.contains_key(*name)) {
         tracing::warn!("--abandon {name}: no sink of that name has an unsettled commit");
     }
 }
 
 /// Has a sink settle its intent and close its files.
 fn finish(channel: &Arc<OpenChannel>, sink: &str, plan: SinkPlan, options: &Options) -> Result<()> {
+    // The plan is another sink's, and the state of the interceptors is this one's.
+    let plan = SinkPlan { interceptors_dir: channel.node.interceptors_dir(sink), ..plan };
     let mut driver =
         SinkDriver::new(sink, plan, channel.clone(), None, options.host.clone(), Tally::default());
     while driver.advance(Mode::Stop, Duration::ZERO)? != Step::Done {}

@@ -17,7 +17,7 @@ use waiting::Settling;
 
 use crate::instruments::{Instruments, Reading, Stage};
 use crate::worker::{Board, Worker};
-use crate::{Flows, Gate, Mode, OpenChannel, Options, Step, group};
+use crate::{Changeover, Flows, Gate, Mode, OpenChannel, Options, Step, group};
 
 pub(crate) struct Running {
     options: Options,
@@ -69,13 +69,6 @@ pub struct Report {
     pub sinks: BTreeMap<String, Counts>,
     /// How many bytes of the running sources' input are known to be unread.
     pub unread_bytes: u64,
-}
-
-/// What to do with a memory channel that is to be closed and cannot be emptied.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Leftovers {
-    Refuse,
-    Report,
 }
 
 impl Running {
@@ -140,24 +133,33 @@ impl Running {
     }
 
     fn change(&mut self, plan: &AgentPlan) -> Result<()> {
-        let (mut changed, mut closing) = (BTreeSet::new(), BTreeSet::new());
+        let changeover = if self.is_ending { None } else { Some(Changeover::prepare(plan, &self.options)?) };
+        let (mut changed, mut closing, mut emptied) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         for (name, channel) in &self.channels {
             let (old, new) = (&channel.node, plan.channels.get(name));
-            if new.is_none_or(|new| new.fingerprint != old.fingerprint || new.dir() != old.dir()) {
+            if new.is_none_or(|new| new.fingerprint != old.fingerprint || new.dir() != old.dir())
+                || (channel.is_volatile() && self.loses_source(name, plan))
+            {
                 changed.insert(name.clone());
             }
             if changed.contains(name) || self.is_closing(name) {
                 closing.insert(name.clone());
+                if stop::must_be_emptied(channel, changeover.as_ref()) {
+                    emptied.insert(name.clone());
+                }
             } else if let Some(new) = new {
                 channel.change_limits(new.plan.limits())?;
             }
+        }
+        if !self.is_ending {
+            self.check_can_be_emptied(changed.intersection(&emptied))?;
         }
         let groups = group::by_channel(plan);
         self.gates.retain(|name, gate| groups.get(name) == Some(&gate.group));
 
         // Sources stay open, so that they hear of what the sinks deliver while they stop.
         let sources = self.stop_sources(plan, &closing);
-        self.stop_sinks(plan, &closing);
+        self.stop_sinks(plan, &closing, &emptied);
         self.close_sources(&sources, &closing);
         if self.is_ending {
             self.note_failures();
@@ -167,19 +169,26 @@ impl Running {
 
         if !self.is_ending {
             self.check_let_go(&changed)?;
+            self.check_sources_let_go(plan)?;
             // One that only has to be opened anew waits for its last user.
             closing.retain(|name| self.user_left_behind(name).is_none());
         }
-        let leftovers = if self.is_ending { Leftovers::Report } else { Leftovers::Refuse };
         for name in &closing {
-            stop::check_leftovers(&self.channels[name], plan, leftovers)?;
+            if emptied.contains(name) && !self.is_ending {
+                stop::refuse_leftovers(&self.channels[name])?;
+            }
+            stop::report_leftovers(&self.channels[name]);
         }
         self.close_channels(&closing)?;
-        if self.is_ending {
-            return Ok(());
-        }
+        let Some(changeover) = changeover else { return Ok(()) };
         self.check_let_go(&changed)?;
-        self.start(plan)
+        self.start(plan, changeover)
+    }
+
+    /// Whether a source that feeds this channel is renamed or removed, or leaves it.
+    fn loses_source(&self, channel: &String, plan: &AgentPlan) -> bool {
+        let mut feeding = self.sources.iter().filter(|(_, source)| source.node.channels.contains(channel));
+        feeding.any(|(name, _)| plan.sources.get(name).is_none_or(|new| !new.channels.contains(channel)))
     }
 
     fn workers(&self) -> impl Iterator<Item = (Stage, &String, &Worker)> {

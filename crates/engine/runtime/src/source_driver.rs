@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::plan::{Input, SourceNode, SourcePlan};
+use tailrace_core::plan::{Input, Selector, SourceNode, SourcePlan};
 use tailrace_core::source::{Poll, Source, SourceContext};
 use tailrace_core::{ErrorKind, Host, Result, Tally};
 
@@ -23,6 +23,8 @@ pub struct SourceDriver {
     name: String,
     plan: SourcePlan,
     until_idle: bool,
+    /// Whether its channels get different events.
+    divides_events: bool,
     host: Arc<dyn Host>,
     tally: Tally,
     /// An agent replaces it with one that its instruments read.
@@ -66,6 +68,7 @@ impl SourceDriver {
             name: name.to_owned(),
             plan: node.plan.clone(),
             until_idle,
+            divides_events: !matches!(node.selector, Selector::Replicating { .. }),
             router,
             meter: Meter::new(host.clone()),
             host,
@@ -195,6 +198,9 @@ impl SourceDriver {
     /// Lets go of what is not stored, and counts it as lost unless it can be had again.
     fn give_up(&mut self) {
         const WHY: &str = "the agent is stopping";
+        if self.divides_events && self.plan.input == Input::Replayable {
+            self.router.finish_piece();
+        }
         let mut lost = self.router.abandon(WHY);
         self.tell_to_stop(false);
         if self.plan.input == Input::Replayable || self.finished {

@@ -122,13 +122,7 @@ fn a_reload_while_the_disk_fails_leaves_the_agent_and_its_events_alone() -> Resu
     let (sources, channels) = ([("src".into(), source)].into(), [("ch".into(), channel(&disk))].into());
     let mut plan = AgentPlan { sources, channels, ..AgentPlan::default() };
     let host = Arc::new(RealHost::default());
-    let options = Options {
-        host: host.clone(),
-        until_idle: false,
-        abandon: Vec::new(),
-        stop: Default::default(),
-        on_end: Arc::new(|| ()),
-    };
+    let options = Options::new(host.clone(), Arc::new(|| ()));
     let agent = Agent::start(plan.clone(), options, Arc::default())?;
     // A source that is restarted syncs its channel, so the disk fails at the event and not before it.
     plan.sources.values_mut().for_each(|source| source.fingerprint += 1);

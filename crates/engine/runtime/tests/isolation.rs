@@ -204,11 +204,8 @@ impl Rig {
     fn start(&self, until_idle: bool) -> Result<(Agent, mpsc::Receiver<()>)> {
         let (end, ended) = mpsc::channel();
         let options = Options {
-            host: Arc::new(RealHost::default()),
             until_idle,
-            abandon: Vec::new(),
-            stop: StopRequest::default(),
-            on_end: Arc::new(move || _ = end.send(())),
+            ..Options::new(Arc::new(RealHost::default()), Arc::new(move || _ = end.send(())))
         };
         Ok((Agent::start(self.plan.clone(), options, self.instruments.clone())?, ended))
     }

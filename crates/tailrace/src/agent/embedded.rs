@@ -8,7 +8,7 @@ use tailrace_config::Request;
 use tailrace_core::RealHost;
 use tailrace_monitor::snapshot::State;
 use tailrace_monitor::{Monitor, Port, Server, Snapshot};
-use tailrace_runtime::{Agent, Options, StopRequest};
+use tailrace_runtime::{Agent, Options};
 
 use crate::logging;
 
@@ -31,13 +31,7 @@ pub fn embed(request: &Request, port: u16, token: String) -> Result<Embedded> {
     let server = Server::start(monitor.clone(), port)?;
     let ended = has_ended.clone();
     let on_end = Arc::new(move || ended.store(true, Ordering::SeqCst));
-    let options = Options {
-        host: Arc::new(RealHost::default()),
-        until_idle: false,
-        abandon: Vec::new(),
-        stop: StopRequest::default(),
-        on_end,
-    };
+    let options = Options::new(Arc::new(RealHost::default()), on_end);
     Ok(Embedded { agent: super::start(plan, options, &monitor)?, monitor, server, token, has_ended })
 }
 

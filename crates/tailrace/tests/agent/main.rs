@@ -9,6 +9,7 @@ mod destinations;
 mod diagnosis;
 #[cfg(feature = "doris")]
 mod doris;
+mod edits;
 mod exec_tail;
 mod faults;
 mod file_sinks;

@@ -119,14 +119,17 @@ fn limits_are_reloaded_with_the_events_and_the_clients_kept() -> Result<()> {
 }
 
 #[test]
-fn a_reload_that_would_leave_a_backlog_behind_is_refused() -> Result<()> {
-    let listening = Listening::new(&[NO_SINK])?;
+fn a_reload_that_would_lose_events_in_memory_is_refused() -> Result<()> {
+    let listening = Listening::new(&[NO_SINK, NOT_PERSISTED])?;
     let mut running = listening.start_and_send(0..100)?;
-    listening.configure(&[NO_SINK, "agent.channels.ch.journalDir = ${env:WORK}/elsewhere"])?;
+    listening.configure(&[NO_SINK, NOT_PERSISTED, "agent.channels.ch.journalDir = ${env:WORK}/elsewhere"])?;
     running.signal(Signal::HUP)?;
     running.wait_for_log("holds 100 events that changing it would lose")?;
+    listening.configure(&[NOT_PERSISTED])?;
+    running.signal(Signal::HUP)?;
+    status_when(&listening.agent, "the backlog", |status| status.channels["ch"].delivered == 100)?;
     running.terminate()?;
-    listening.delivers(100, &[])
+    Audit::of_folder(100, listening.agent.path("out"))?.exactly_once()
 }
 
 #[test]

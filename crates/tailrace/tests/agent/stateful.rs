@@ -175,6 +175,19 @@ fn open_windows_follow_a_sink_to_another_destination() -> Result<()> {
 }
 
 #[test]
+fn open_windows_follow_a_renamed_sink_and_its_channels_folders() -> Result<()> {
+    let config = with_sink(&[WINDOW]);
+    let agent = Agent::new(&config)?;
+    send(&agent, &[r#"{"t":10}"#])?;
+    agent.configure(config.replace(".sink.", ".k2.").replace("= sink", "= k2").replace("/data", "/moved"))?;
+    send(&agent, &[r#"{"t":20}"#])?;
+    agent.configure(&config)?;
+    send(&agent, &[r#"{"t":30}"#, r#"{"t":1000}"#])?;
+    assert!(output(&agent).concat().contains(r#""window_end":1000,"count":3"#), "{:?}", output(&agent));
+    Ok(())
+}
+
+#[test]
 fn check_names_what_cannot_work() -> Result<()> {
     let on_source = "agent.sources.src.interceptors = d\nagent.sources.src.interceptors.d.type = dedup";
     let hop = "agent.sinks.sink.hdfs.\nagent.sinks.sink.type = avro\nagent.sinks.sink.hostname = 127.0.0.1

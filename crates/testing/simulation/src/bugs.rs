@@ -33,6 +33,10 @@ pub enum Bug {
     Miscounts,
     /// A sink never gets past an intent that was left open.
     NeverResolves,
+    /// A source does not say what it reads, so it is not known again under another name.
+    ForgetsRenamedSource,
+    /// No roster is kept, so a channel with other folders starts empty.
+    ForgetsFolders,
 }
 
 /// What an interceptor last prepared. It outlives every crash.
@@ -40,7 +44,7 @@ pub type LastPrepared = Arc<Mutex<Option<Vec<u8>>>>;
 
 impl Bug {
     /// Every bug.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::AcknowledgesBeforeSync,
         Self::MemoryDoesNotPersist,
         Self::MemorySyncsLate,
@@ -50,6 +54,8 @@ impl Bug {
         Self::KeepsAbortedState,
         Self::Miscounts,
         Self::NeverResolves,
+        Self::ForgetsRenamedSource,
+        Self::ForgetsFolders,
     ];
 
     /// Wraps the components that have this bug. Some bugs are instead in how the topology makes its plan.
@@ -59,6 +65,8 @@ impl Bug {
             | Self::MemoryDoesNotPersist
             | Self::MemorySyncsLate
             | Self::ResolvesWithoutFence => {}
+            Self::ForgetsRenamedSource => plan.sources.values_mut().for_each(|node| node.plan.reads.clear()),
+            Self::ForgetsFolders => plan.file = None,
             Self::DestroysInputEarly => {
                 plan.sources.values_mut().for_each(|node| wrap_source(&mut node.plan))
             }

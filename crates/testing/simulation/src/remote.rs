@@ -20,10 +20,12 @@ pub struct Remote {
     pub rows: Vec<String>,
     /// The rows of open transactions.
     staged: BTreeMap<u64, Vec<String>>,
-    /// By sink. A marker is stored in the same transaction as its rows.
+    /// By channel and sink. A marker is stored in the same transaction as its rows.
     markers: BTreeMap<String, Marker>,
     /// Calls that timed out and are still on their way.
     late: Vec<(String, Call)>,
+    /// Whether it rejects the events of one kind.
+    pub rejects: bool,
     pub is_calm: bool,
     pub notes: Vec<String>,
 }
@@ -98,7 +100,8 @@ pub fn sink(remote: Arc<Mutex<Remote>>, delivery: Delivery, interval: Duration, 
     let destination = Destination { kind: "remote".into(), address: String::new() };
     let open = move |context: SinkContext| {
         let transaction = context.host.random();
-        let sink = RemoteSink { remote: remote.clone(), context, fences, transaction };
+        let marker = format!("{} {}", context.channel_id, context.name);
+        let sink = RemoteSink { remote: remote.clone(), context, marker, fences, transaction };
         sink.call(Call::Connect).map(|_| sink)
     };
     let plan = match delivery {
@@ -111,13 +114,15 @@ pub fn sink(remote: Arc<Mutex<Remote>>, delivery: Delivery, interval: Duration, 
 struct RemoteSink {
     remote: Arc<Mutex<Remote>>,
     context: SinkContext,
+    /// The name of its marker.
+    marker: String,
     fences: bool,
     transaction: u64,
 }
 
 impl RemoteSink {
     fn call(&self, call: Call) -> Result<u64> {
-        let (mut remote, sink, name) = (self.remote.lock(), &self.context.name, call.name());
+        let (mut remote, sink, name) = (self.remote.lock(), &self.marker, call.name());
         let one_in = if matches!(call, Call::Commit(..)) { 10 } else { 40 };
         let fault = match self.context.host.random() % one_in {
             roll if roll > 2 || remote.is_calm => return Ok(remote.apply(sink, call)),
@@ -134,23 +139,23 @@ impl RemoteSink {
         remote.notes.push(format!("{name} {fault}"));
         Err(ErrorKind::Other.retry(format!("{name} {fault}")))
     }
-}
 
-/// Rejects the events of one kind, and makes a row of each other.
-fn rows(batch: &Batch, recorder: &mut dyn Recorder) -> Vec<String> {
-    let mut rows = Vec::new();
-    for event in batch.iter() {
-        match event.header("kind").as_deref() {
-            Some("nine") => recorder.reject(event, &"nine".into()),
-            _ => rows.push(String::from_utf8_lossy(event.body()).into_owned()),
+    /// Makes a row of each event that it does not reject.
+    fn rows(&self, batch: &Batch, recorder: &mut dyn Recorder) -> Vec<String> {
+        let (mut rows, rejects) = (Vec::new(), self.remote.lock().rejects);
+        for event in batch.iter() {
+            match event.header("kind").as_deref() {
+                Some("nine") if rejects => recorder.reject(event, &"nine".into()),
+                _ => rows.push(String::from_utf8_lossy(event.body()).into_owned()),
+            }
         }
+        rows
     }
-    rows
 }
 
 impl AtLeastOnce for RemoteSink {
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
-        self.call(Call::Insert(rows(batch, recorder))).map(drop)
+        self.call(Call::Insert(self.rows(batch, recorder))).map(drop)
     }
 }
 
@@ -160,7 +165,7 @@ impl Transactional for RemoteSink {
     const WHEN_EMPTY: Option<()> = Some(());
 
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
-        self.call(Call::Stage(self.transaction, rows(batch, recorder))).map(drop)
+        self.call(Call::Stage(self.transaction, self.rows(batch, recorder))).map(drop)
     }
 
     fn prepare(&mut self, _: &mut Preparation<'_>) -> Result<Option<()>> {

@@ -49,10 +49,11 @@ pub fn kind(body: &str) -> &'static str {
 }
 
 pub fn files(offered: Arc<Mutex<Offered>>) -> SourcePlan {
-    SourcePlan::new(Input::Replayable, move |context| {
+    let plan = SourcePlan::new(Input::Replayable, move |context| {
         let positions = context.resume.iter().map(|(name, cursor)| (name.clone(), cursor.position)).collect();
         Ok(Files { offered: offered.clone(), context, positions, finishing: Vec::new() })
-    })
+    });
+    SourcePlan { reads: vec!["files".into()], state_dir: Some("/spool".into()), ..plan }
 }
 
 struct Files {
@@ -115,7 +116,8 @@ impl Source for Files {
 
 /// A client that notes the acknowledgements, and sometimes sends a batch again that has had none.
 pub fn client(offered: Arc<Mutex<Offered>>) -> SourcePlan {
-    SourcePlan::new(Input::Acknowledged, move |context| Ok(Client { offered: offered.clone(), context }))
+    let open = move |context| Ok(Client { offered: offered.clone(), context });
+    SourcePlan { reads: vec!["client".into()], ..SourcePlan::new(Input::Acknowledged, open) }
 }
 
 struct Client {

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tailrace_core::Fate;
 use tailrace_core::channel::Accounts;
 
+use crate::edits::Edit;
 use crate::{Bug, ledger, run, run_with_bug};
 
 fn seeds() -> Range<u64> {
@@ -65,6 +66,8 @@ fn every_fault_occurs() {
     let mut missing =
         ["power cut", "kill", "Error", "Halt", "disk full", "Aborted"].map(str::to_owned).to_vec();
     missing.extend(["a stop", "a crash"].map(|end| format!("flipped bit after {end}")));
+    missing.extend(["reload", "refused"].map(str::to_owned));
+    missing.extend(Edit::ALL.map(|edit| format!("accepted {edit:?}")));
     for call in ["connect", "insert", "stage", "commit", "fence", "look"] {
         missing
             .extend(["failed", "applied, reply lost", "applied late"].map(|fault| format!("{call} {fault}")));
@@ -87,6 +90,8 @@ fn symptom(bug: Bug) -> &'static str {
         }
         Bug::MemoryDoesNotPersist | Bug::KeepsAbortedState => "delivered [1, 0] times",
         Bug::ResolvesWithoutFence | Bug::AssumesAborted => "the destination is at checkpoint",
+        Bug::ForgetsRenamedSource => "delivered [2, 2] times",
+        Bug::ForgetsFolders => "delivered [0, 1] times",
         Bug::Miscounts => "the ledger counts",
         Bug::NeverResolves => "no progress after the faults stopped",
     }

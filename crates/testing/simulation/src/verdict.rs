@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use tailrace_core::channel::Accounts;
-use tailrace_core::plan::{Durability, Selector};
+use tailrace_core::plan::Durability;
 use tailrace_core::{Count, Fate, Repeat};
+use tailrace_monitor::snapshot::{FactKind, Verdict};
 
 use crate::ledger::total;
 use crate::sources::{self, Offered};
-use crate::topology::{RemoteFlow, Topology};
+use crate::topology::{RemoteFlow, Routing, Topology};
 
 /// How a run ended.
 pub struct Ending<'a> {
@@ -20,13 +21,16 @@ pub struct Ending<'a> {
     /// What channel `b` delivered.
     pub rows: Vec<String>,
     pub dead_letters: Vec<String>,
-    pub accounts: &'a BTreeMap<String, Accounts>,
+    /// Those of all channels like `a` that there have been, and of `b`.
+    pub accounts: [Vec<Accounts>; 2],
+    /// The weakest durability that each of the two has had.
+    pub weakest: [Option<Durability>; 2],
     /// Whether a bit was flipped in channel `a`.
     pub is_damaged: bool,
 }
 
 impl Ending<'_> {
-    pub fn judge(&self) -> Result<(), String> {
+    pub fn judge(&self, said: &Verdict) -> Result<(), String> {
         let (in_a, in_b) = (count(&self.lines), count(self.rows.iter().chain(&self.dead_letters)));
         let files = self.offered.files.iter();
         let lines = files.flat_map(|(name, file)| (0..file.lines).map(|n| sources::line(name, n)));
@@ -34,18 +38,54 @@ impl Ending<'_> {
         if let Some(stranger) = in_a.keys().chain(in_b.keys()).find(|body| !all.contains(*body)) {
             return Err(format!("{stranger:?} was delivered and never sent"));
         }
-        let mut may_be_lost = if self.is_damaged { self.accounts["a"].gone } else { 0 };
+        let gone: u64 = self.accounts[0].iter().map(|accounts| accounts.gone).sum();
+        let mut may_be_lost = if self.is_damaged { gone } else { 0 };
+        let mut is_clean = self.dead_letters.is_empty();
         for body in &all {
             let copies = [&in_a, &in_b].map(|delivered| delivered.get(body).copied().unwrap_or(0));
+            let attempts = self.offered.sent.get(body).copied().unwrap_or(1);
+            is_clean &=
+                self.topology.flow != RemoteFlow::Failover || copies[1] <= attempts || !self.is_durable();
             if self.is_right(body, copies) {
                 continue;
             } else if may_be_lost > 0 && copies[0] == 0 && self.is_right(body, [1, copies[1]]) {
                 may_be_lost -= 1;
+                is_clean = false;
                 continue;
             }
             return Err(format!("{body} was delivered {copies:?} times from channels a and b"));
         }
-        self.judge_ledger()
+        self.judge_ledger()?;
+        self.judge_verdict(said, is_clean)
+    }
+
+    /// `is_clean` says that no event is a dead letter, was lost to damage or was repeated by a group.
+    fn judge_verdict(&self, said: &Verdict, is_clean: bool) -> Result<(), String> {
+        let letters = said.facts.iter().filter(|fact| fact.kind == FactKind::DeadLetters);
+        // Only these leave the agent unable to know, so that it may report a doubt which proves needless.
+        let may_doubt = |kind| match kind {
+            FactKind::PossibleRepeats if self.topology.flow == RemoteFlow::Failover => true,
+            FactKind::PossibleRepeats | FactKind::PossibleLoss if !self.is_durable() => true,
+            _ => self.is_damaged,
+        };
+        let is_right = if is_clean {
+            said.facts.iter().all(|fact| may_doubt(fact.kind))
+        } else {
+            !said.facts.is_empty() && letters.map(|fact| fact.count).sum::<u64>() >= self.distinct_letters()
+        };
+        if is_right {
+            return Ok(());
+        }
+        let count = if is_clean { "clean" } else { "not clean" };
+        Err(format!("the count is {count}, and the agent says {:?}", said.facts))
+    }
+
+    fn distinct_letters(&self) -> u64 {
+        BTreeSet::from_iter(&self.dead_letters).len() as u64
+    }
+
+    fn is_durable(&self) -> bool {
+        self.weakest[1] != Some(Durability::Volatile)
     }
 
     /// The ledger must not only add up, but say what the destinations hold.
@@ -57,10 +97,11 @@ impl Ending<'_> {
             Err(format!("the ledger counts {counted:?} {what}, and there are {}", found.len()))
         };
         if !self.is_damaged {
-            let delivered = total(&self.accounts["a"], |count| *count == Count::Fate(Fate::Delivered));
+            let of_one = |accounts| total(accounts, |count| *count == Count::Fate(Fate::Delivered));
+            let delivered = self.accounts[0].iter().map(of_one).sum();
             agree("lines", delivered..=delivered, &self.lines)?;
         }
-        let Some(b) = self.accounts.get("b") else { return Ok(()) };
+        let Some(b) = self.accounts[1].first() else { return Ok(()) };
         let delivered =
             total(b, |count| matches!(count, Count::Fate(Fate::Delivered) | Count::Results(Fate::Delivered)));
         let dead = total(b, |count| {
@@ -74,13 +115,13 @@ impl Ending<'_> {
 
     /// Whether an event may have been delivered this often from each channel.
     fn is_right(&self, body: &str, copies: [usize; 2]) -> bool {
-        let mut a = self.stored_copies(body, self.topology.a.durability);
+        let mut a = self.weakest[0].map_or(0..=0, |durability| self.stored_copies(body, durability));
         if self.is_damaged {
             // A cursor or a checkpoint may have been in the damaged frame.
             a = *a.start()..=usize::MAX;
         }
-        let b = self.topology.b.as_ref().map_or(0..=0, |config| {
-            let stored = self.stored_copies(body, config.durability);
+        let b = self.weakest[1].map_or(0..=0, |durability| {
+            let stored = self.stored_copies(body, durability);
             match self.topology.flow {
                 RemoteFlow::Transactional => stored,
                 RemoteFlow::Plain | RemoteFlow::Failover => *stored.start()..=usize::MAX,
@@ -94,14 +135,14 @@ impl Ending<'_> {
             fits(to_a, &a, copies[0]) && fits(to_b, &b, copies[1])
         };
         let is_retried = self.offered.sent.get(body).is_some_and(|attempts| *attempts > 1);
-        match (&self.topology.selector, sources::kind(body)) {
+        match (self.topology.routing, sources::kind(body)) {
             // Each attempt has an id of its own, and so a channel of its own.
-            (Selector::LoadBalancing, _) if is_retried => {
+            (Routing::LoadBalancing, _) if is_retried => {
                 fits([true, false]) || fits([false, true]) || fits([true, true])
             }
-            (Selector::LoadBalancing, _) => fits([true, false]) || fits([false, true]),
-            (Selector::Multiplexing { .. }, "low") => fits([true, false]),
-            (Selector::Multiplexing { .. }, "nine") => fits([false, true]),
+            (Routing::LoadBalancing, _) => fits([true, false]) || fits([false, true]),
+            (Routing::Multiplexing, "low") => fits([true, false]),
+            (Routing::Multiplexing, "nine") => fits([false, true]),
             _ => fits([true, true]),
         }
     }

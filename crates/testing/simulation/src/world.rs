@@ -6,15 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tailrace_channel::{DEAD_LETTERS_DIR, channel_in, read_accounts};
 use tailrace_core::channel::Accounts;
-use tailrace_core::plan::AgentPlan;
+use tailrace_core::plan::{AgentPlan, ChannelKind};
 use tailrace_core::testing::SimHost;
-use tailrace_core::{Error, ErrorKind, Result, Tally};
-use tailrace_disk::{Fault, SimDisk};
-use tailrace_runtime::{Gate, Mode, OpenChannel, SinkDriver, SourceDriver, Step, dead_letters};
+use tailrace_core::{Error, ErrorKind, Result};
+use tailrace_disk::{Disk, Fault, SimDisk};
+use tailrace_monitor::ledger_verdict;
+use tailrace_monitor::snapshot::Verdict;
+use tailrace_runtime::{Mode, OpenChannel, Options, SourceDriver, Step, dead_letters};
 
 use crate::bugs::{Bug, LastPrepared};
+use crate::edits::Operator;
 use crate::ledger;
+use crate::process::Process;
 use crate::remote::Remote;
 use crate::sources::Offered;
 use crate::topology::Topology;
@@ -51,7 +56,9 @@ fn run_world(seed: u64, skipped_sync: Option<&str>, bug: Option<Bug>) -> Run {
         disk.skip_sync_at(site);
     }
     let notes = vec![format!("{topology:?}")];
-    let (offered, remote, published, last_prepared, accounts, is_damaged) = Default::default();
+    let remote = Arc::new(Mutex::new(Remote::default()));
+    remote.lock().rejects = rng.u8(..3) > 0;
+    let (offered, published, last_prepared, operator, is_damaged) = Default::default();
     let mut world = World {
         rng,
         disk,
@@ -63,11 +70,11 @@ fn run_world(seed: u64, skipped_sync: Option<&str>, bug: Option<Bug>) -> Run {
         notes,
         bug,
         last_prepared,
-        accounts,
+        operator,
         is_damaged,
         lives: 0,
     };
-    let verdict = world.live().map_err(|error| error.to_string()).and_then(|()| world.judge());
+    let verdict = world.live().map_err(|error| error.to_string()).and_then(|said| world.judge(&said));
     let trace = [world.notes, world.disk.trace(), world.remote.lock().notes.clone()].concat();
     Run { verdict, trace, sync_sites: world.disk.sync_sites() }
 }
@@ -84,25 +91,26 @@ struct World {
     notes: Vec<String>,
     bug: Option<Bug>,
     last_prepared: LastPrepared,
-    /// Each channel's ledger at the last clean stop.
-    accounts: BTreeMap<String, Accounts>,
+    operator: Operator,
     is_damaged: bool,
     /// How often the agent has been started.
     lives: u64,
 }
 
-/// One life of the agent.
-struct Process {
-    channels: BTreeMap<String, Arc<OpenChannel>>,
-    sources: Vec<SourceDriver>,
-    sinks: Vec<SinkDriver>,
-}
-
 impl World {
-    fn live(&mut self) -> Result<()> {
+    fn live(&mut self) -> Result<Verdict> {
+        if self.topology.is_edited {
+            // Edits begin once a configuration has run, and a first start seldom outlasts a short horizon.
+            self.start()?;
+            self.disk.kill();
+        }
         for _ in 0..self.rng.u64(2..4 + 400 / self.topology.horizon) {
+            if self.rng.bool() {
+                self.operator.edit(&mut self.topology, &mut self.rng);
+            }
             let has_new_dir = self.rng.u8(..3) == 0
-                && self.topology.a.dirs.len() < 5
+                && !self.topology.is_edited
+                && self.topology.a.config.dirs.len() < 5
                 && !self.disk.files("/out").is_empty();
             if has_new_dir {
                 self.topology.add_data_dir();
@@ -115,10 +123,10 @@ impl World {
                 self.life_without_newest_dir()?;
             }
         }
-        self.calm_life()?;
+        let verdict = self.calm_life()?;
         self.disk.power_cut();
         self.remote.lock().land_all_late_calls();
-        Ok(())
+        Ok(verdict)
     }
 
     /// Damages a segment, after a clean stop or after a further life that ends in a crash. The bit is
@@ -136,7 +144,7 @@ impl World {
             last.unwrap_or_else(|| Err(broken("a sink does not stop")))?;
         }
         self.stop(process)?;
-        let dirs = self.topology.a.dirs.iter().flat_map(|dir| self.disk.files(dir));
+        let dirs = self.topology.a.config.dirs.iter().flat_map(|dir| self.disk.files(dir));
         let mut segments: Vec<_> = dirs
             .filter(|(path, bytes)| path.extension().is_some_and(|end| end == "log") && !bytes.is_empty())
             .collect();
@@ -155,13 +163,18 @@ impl World {
 
     fn troubled_life(&mut self) -> Result<()> {
         // Segments then go to other folders than they would have in the last life.
-        if self.rng.bool() {
-            self.topology.a.dirs[1..].reverse();
+        if let [_, rest @ ..] = &mut self.topology.a.config.dirs[..]
+            && self.rng.bool()
+        {
+            rest.reverse();
         }
         let fault = if self.rng.u8(..4) == 0 { Fault::Error } else { Fault::Halt };
         let disk_may_fail = fault == Fault::Error;
         let fault = Some((self.rng.u64(..self.topology.horizon), fault));
         let strikes_at_start = self.rng.u8(..5) == 0;
+        // A start that follows an edit has far more to do.
+        let delay = if strikes_at_start && self.topology.is_edited { self.rng.u64(..200) } else { 0 };
+        let fault = fault.map(|(calls, fault)| (calls + delay, fault));
         self.disk.plan_fault(fault.filter(|_| strikes_at_start));
         // In some lives only the sources get to run, so nothing else happens to sync the log.
         let actions = if self.rng.u8(..5) == 0 { 30 } else { 100 };
@@ -172,6 +185,16 @@ impl World {
             for _ in 0..self.rng.usize(..4 * actions) {
                 if !self.disk.is_halted() {
                     self.step(&mut process, actions)?;
+                }
+            }
+            if self.topology.is_edited && !self.disk.is_halted() && self.rng.bool() {
+                self.operator.edit(&mut self.topology, &mut self.rng);
+                self.notes.push("reload".into());
+                self.apply(&mut process)?;
+                for _ in 0..self.rng.usize(..2 * actions) {
+                    if !self.disk.is_halted() {
+                        self.step(&mut process, actions)?;
+                    }
                 }
             }
             if self.rng.u8(..3) == 0 {
@@ -208,9 +231,9 @@ impl World {
 
     /// A start with a folder that is not mounted must be refused, unless that does no harm.
     fn life_without_newest_dir(&mut self) -> Result<()> {
-        let unmounted = self.topology.a.dirs.remove(0);
+        let unmounted = self.topology.a.config.dirs.remove(0);
         let outcome = self.troubled_life();
-        self.topology.a.dirs.insert(0, unmounted);
+        self.topology.a.config.dirs.insert(0, unmounted);
         // The kind alone would also excuse a segment that the channel itself has lost.
         outcome.or_else(|error| if error.to_string().contains("mount it") { Ok(()) } else { Err(error) })
     }
@@ -218,7 +241,10 @@ impl World {
     fn step(&mut self, process: &mut Process, actions: usize) -> Result<()> {
         let pick = self.rng.usize(..60);
         match self.rng.usize(..actions) {
-            0..30 => _ = process.sources[usize::from(pick >= 20)].step(Mode::Run, Duration::ZERO)?,
+            0..30 => {
+                let source = pick % process.sources.len();
+                process.sources[source].step(Mode::Run, Duration::ZERO)?;
+            }
             30..60 => {
                 let sink = pick % process.sinks.len();
                 process.sinks[sink].step(Mode::Run, Duration::ZERO)?;
@@ -255,17 +281,37 @@ impl World {
         }
     }
 
-    /// Runs without faults until everything is delivered, and stops cleanly.
-    fn calm_life(&mut self) -> Result<()> {
+    /// Runs without faults until everything is delivered, and stops cleanly. Returns what the agent says of itself.
+    fn calm_life(&mut self) -> Result<Verdict> {
         self.disk.plan_fault(None);
         self.disk.set_capacity(u64::MAX);
         (self.offered.lock().is_calm, self.remote.lock().is_calm) = (true, true);
         self.offered.lock().files.values_mut().for_each(|file| file.has_ended = true);
         let mut process = self.start()?;
-        let Process { channels, sources, sinks } = &mut process;
+        if self.topology.missing_source.is_some() {
+            self.drain(&mut process, false)?;
+            self.topology.missing_source = None;
+            self.apply(&mut process)?;
+        }
+        self.drain(&mut process, true)?;
+        let accounts = process.channels.iter().map(|(name, channel)| (name.clone(), channel.accounts()));
+        let verdict = ledger_verdict(&process.plan, accounts.collect());
+        for channel in self.stop(process)?.values() {
+            let status = channel.status();
+            let has_lost = status.lost > 0;
+            if status.queued + status.taken > 0 || (has_lost && !self.is_damaged) {
+                return Err(broken(format!("channel {} ends with {status:?}", channel.name)));
+            }
+        }
+        Ok(verdict)
+    }
+
+    /// Delivers what the channels hold, and perhaps all input too.
+    fn drain(&mut self, process: &mut Process, reads_all: bool) -> Result<()> {
+        let Process { channels, sources, sinks, .. } = process;
         for round in 0.. {
             let is_read = self.offered.lock().files.values().all(|file| file.is_destroyed);
-            let mode = if is_read { Mode::Drain } else { Mode::Run };
+            let mode = if is_read || !reads_all { Mode::Drain } else { Mode::Run };
             let mut steps = Vec::new();
             for source in &mut *sources {
                 steps.push(source.step(mode, Duration::ZERO)?);
@@ -282,13 +328,6 @@ impl World {
                 return Err(broken(format!("no progress after the faults stopped: {steps:?}")));
             }
         }
-        for channel in self.stop(process)?.values() {
-            let status = channel.status();
-            let has_lost = status.lost > 0;
-            if status.queued + status.taken > 0 || (has_lost && !self.is_damaged) {
-                return Err(broken(format!("channel {} ends with {status:?}", channel.name)));
-            }
-        }
         Ok(())
     }
 
@@ -296,9 +335,8 @@ impl World {
     fn stop(&mut self, process: Process) -> Result<BTreeMap<String, Arc<OpenChannel>>> {
         self.check_ledger(&process)?;
         process.sources.into_iter().for_each(SourceDriver::close);
-        for (name, channel) in &process.channels {
+        for channel in process.channels.values() {
             channel.close()?;
-            self.accounts.insert(name.clone(), channel.accounts());
         }
         Ok(process.channels)
     }
@@ -320,25 +358,45 @@ impl World {
 
     fn start(&mut self) -> Result<Process> {
         self.lives += 1;
-        let (plan, host) = (self.plan(), || self.host.clone());
-        let mut process = Process { channels: BTreeMap::new(), sources: Vec::new(), sinks: Vec::new() };
-        for (name, node) in &plan.channels {
-            process.channels.insert(name.clone(), OpenChannel::open(name, node, host())?);
-        }
+        let mut process = Process::default();
+        self.apply(&mut process)?;
         // A start syncs what a killed process left in the page cache.
         self.offered.lock().maybe_unsynced.clear();
-        for (name, node) in &plan.sources {
-            let channels = process.channels.values().cloned().collect();
-            process.sources.push(SourceDriver::new(name, node, channels, false, host(), Tally::default())?);
-        }
-        let gate = plan.groups.into_values().next().map(|group| Gate::new(group, host()));
-        for (name, node) in plan.sinks {
-            let gate = gate.clone().filter(|_| node.channel == "b");
-            let channel = process.channels[&node.channel].clone();
-            process.sinks.push(SinkDriver::new(&name, node.plan, channel, gate, host(), Tally::default()));
-        }
-        self.check_ledger(&process)?;
         Ok(process)
+    }
+
+    /// Has the process run the edited topology or, if it refuses that, the one before.
+    fn apply(&mut self, process: &mut Process) -> Result<()> {
+        let options =
+            Options { disk: Arc::new(self.disk.clone()), ..Options::new(self.host.clone(), Arc::new(|| ())) };
+        let is_calm = self.offered.lock().is_calm;
+        // A channel whose very first start was cut short is in no roster, and its `checkpointDir` misses its folders.
+        let may_be_unlisted = self.operator.pending.iter().any(|edit| edit.may_be_refused());
+        let is_refusal =
+            |kind| kind == ErrorKind::Configuration || (kind == ErrorKind::NotFound && may_be_unlisted);
+        match process.apply(self.plan(), &options) {
+            Err(refusal) if self.topology.is_edited && is_refusal(refusal.kind()) => {
+                self.notes.push(format!("refused {:?}: {refusal}", self.operator.pending));
+                // A fault may keep an earlier sink's commit from being settled, which refuses any plan.
+                if is_calm && !self.operator.pending.iter().any(|edit| edit.may_be_refused()) {
+                    return Err(broken(format!("a safe edit was refused: {refusal}")));
+                }
+                self.operator.take_back(&mut self.topology);
+                let outcome = process.apply(self.plan(), &options);
+                outcome.map_err(|error| match error.kind() {
+                    ErrorKind::Configuration if !is_calm => ErrorKind::Configuration.retry(error),
+                    _ => error,
+                })?;
+            }
+            outcome => outcome?,
+        }
+        for edit in self.operator.accept(&self.topology) {
+            self.notes.push(format!("accepted {edit:?}"));
+        }
+        if self.topology.is_edited {
+            self.notes.push(format!("runs {:?}", self.topology));
+        }
+        self.check_ledger(process)
     }
 
     fn output(&self) -> (BTreeMap<PathBuf, Vec<u8>>, BTreeMap<PathBuf, Vec<u8>>) {
@@ -352,7 +410,7 @@ impl World {
         self.published.extend(self.output().0.into_values());
     }
 
-    fn judge(&self) -> Result<(), String> {
+    fn judge(&self, said: &Verdict) -> Result<(), String> {
         let (finished, unfinished) = self.output();
         if let Some(path) = unfinished.keys().next() {
             return Err(format!("{} was left in use", path.display()));
@@ -367,16 +425,37 @@ impl World {
             dead_letters: self.dead_letters().map_err(|error| error.to_string())?,
             rows: self.remote.lock().rows.clone(),
             offered: &self.offered.lock(),
-            accounts: &self.accounts,
+            accounts: self.accounts().map_err(|error| error.to_string())?,
+            weakest: self.operator.weakest,
             is_damaged: self.is_damaged,
         }
-        .judge()
+        .judge(said)
+    }
+
+    /// The accounts of every channel on the disk that is like `a`, also of removed ones, and those of `b`.
+    fn accounts(&self) -> Result<[Vec<Accounts>; 2]> {
+        let disk: Arc<dyn Disk> = Arc::new(self.disk.clone());
+        let files = self.disk.files("/");
+        let dirs: BTreeSet<_> = files.keys().filter_map(|path| path.parent()).collect();
+        let mut logs = BTreeMap::<u128, Vec<PathBuf>>::new();
+        for dir in dirs.into_iter().filter(|dir| !dir.ends_with(DEAD_LETTERS_DIR)) {
+            if let Some(id) = channel_in(&*disk, dir)? {
+                logs.entry(id).or_default().push(dir.to_owned());
+            }
+        }
+        let of_b = self.topology.b.as_ref().map(|b| self.plan().channels[&b.name].dir().to_owned());
+        let mut accounts = [Vec::new(), Vec::new()];
+        for dirs in logs.values() {
+            let is_b = of_b.as_ref().is_some_and(|dir| dirs.contains(dir));
+            accounts[usize::from(is_b)].push(read_accounts(&disk, dirs, ChannelKind::File)?);
+        }
+        Ok(accounts)
     }
 
     fn dead_letters(&self) -> Result<Vec<String>> {
-        let Some(node) = self.plan().channels.remove("b") else { return Ok(Vec::new()) };
+        let Some(b) = &self.topology.b else { return Ok(Vec::new()) };
         let mut bodies = Vec::new();
-        for letters in dead_letters::list("b", &node, self.host.clone())? {
+        for letters in dead_letters::list(&b.name, &self.plan().channels[&b.name], self.host.clone())? {
             bodies.extend(
                 letters?.batch.iter().map(|event| String::from_utf8_lossy(event.body()).into_owned()),
             );

@@ -68,12 +68,13 @@ pub(crate) const SPOOLDIR: Component<SourcePlan> = Component {
     configure: |settings| {
         let config = Arc::new(Config::read(settings));
         let state_dir = Some(config.state_dir.clone());
+        let reads = vec![format!("spooldir {}", tailrace_core::absolute(&config.spool_dir).display())];
         let reads_bare_lines = matches!(config.deserializer, config::Deserializer::Line { .. });
         let measured = config.clone();
         let unread: MeasureUnread =
             Arc::new(move |context| Spooldir::measure_unread(measured.clone(), context));
         let plan = SourcePlan::new(Input::Replayable, move |context| Spooldir::open(config.clone(), context));
-        SourcePlan { state_dir, reads_bare_lines, unread: Some(unread), ..plan }
+        SourcePlan { state_dir, reads, reads_bare_lines, unread: Some(unread), ..plan }
     },
 };
 

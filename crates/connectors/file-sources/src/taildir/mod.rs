@@ -77,6 +77,7 @@ use std::sync::Arc;
 
 pub use begin::Begin;
 use config::Config;
+use tailrace_core::absolute;
 use tailrace_core::plan::{Component, Input, MeasureUnread, SourcePlan};
 
 /// The `taildir` source.
@@ -84,13 +85,26 @@ pub const TAILDIR: Component<SourcePlan> = Component {
     name: "taildir",
     classes: &["org.apache.flume.source.taildir.TaildirSource"],
     summary: "Follows growing files through every kind of rotation, and reads each line once.",
-    configure: |settings| plan(Config::read(settings)),
+    configure: |settings| {
+        let config = Config::read(settings);
+        // Sources may share the default position file, so only one that the user named tells them apart.
+        let reads = match config.position_file.as_ref().filter(|_| settings.has("positionFile")) {
+            Some(file) => vec![format!("taildir noted in {}", absolute(file).display())],
+            None => patterns(&config, "matching"),
+        };
+        SourcePlan { reads, ..plan(config) }
+    },
 };
 
 /// A source in place of `tail -F`. It follows literal paths, which need not exist yet, keeps no position file, and
 /// divides lines as `exec` does. `begin` applies to the files that exist at the very first start.
 pub fn follow(paths: &[PathBuf], begin: Begin, max_line_bytes: usize) -> SourcePlan {
-    plan(Config::following(paths, begin, max_line_bytes))
+    let config = Config::following(paths, begin, max_line_bytes);
+    SourcePlan { reads: patterns(&config, "following"), ..plan(config) }
+}
+
+fn patterns(config: &Config, how: &str) -> Vec<String> {
+    config.groups.iter().map(|group| format!("taildir {how} {}", group.pattern.text.display())).collect()
 }
 
 fn plan(config: Config) -> SourcePlan {

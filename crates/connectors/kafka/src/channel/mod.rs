@@ -23,7 +23,8 @@ use group::{Group, Subscriber};
 pub use keys::COMPONENT;
 use parking_lot::Mutex;
 use tailrace_core::channel::{
-    Accounts, BROKER_SOURCE, Channel, Consumer, Deposit, Limits, Producer, SinkRecord, Status,
+    Accounts, BROKER_SOURCE, Channel, Consumer, Deposit, Limits, Producer, Rewrite, SinkRecord, SourceRecord,
+    Status,
 };
 use tailrace_core::{Count, Counts, Result};
 
@@ -73,6 +74,14 @@ impl Channel for KafkaChannel {
 
     fn set_limits(&self, limits: &Limits) -> Result<()> {
         self.group.journal.set_limits(limits)
+    }
+
+    fn sources(&self) -> BTreeMap<String, SourceRecord> {
+        self.group.journal.sources()
+    }
+
+    fn rewrite(&self, rewrite: Rewrite) -> Result<()> {
+        self.group.journal.rewrite(rewrite)
     }
 
     fn sync(&self) -> Result<()> {

@@ -34,8 +34,10 @@ pub const COMPONENT: Component<SourcePlan> = Component {
 
 fn configure(settings: &mut Settings) -> SourcePlan {
     let config = Config::configure(settings);
+    let servers = config.cluster.name_servers.join(",");
+    let reads = vec![format!("rocketmq {servers} {} {}", config.group, config.cluster.topic)];
     let open = move |context| RocketSource::open(&config, context);
-    SourcePlan { topic_header: Some("topic".into()), ..SourcePlan::new(Input::Replayable, open) }
+    SourcePlan { reads, topic_header: Some("topic".into()), ..SourcePlan::new(Input::Replayable, open) }
 }
 
 /// One pass over all queues.

@@ -18,7 +18,9 @@ use consumer::LocalConsumer;
 use producer::LocalProducer;
 use shared::{IDLE_ROLL_BYTES, Shared};
 use state::State;
-use tailrace_core::channel::{Accounts, Channel, Consumer, Limits, Producer, SinkRecord, Status};
+use tailrace_core::channel::{
+    Accounts, Channel, Consumer, Limits, Producer, Rewrite, SinkRecord, SourceRecord, Status,
+};
 use tailrace_core::{Count, Counts, Host, Result};
 use tailrace_disk::Disk;
 
@@ -77,6 +79,14 @@ impl Channel for LocalChannel {
         }
         self.0.freed.notify_all();
         Ok(())
+    }
+
+    fn sources(&self) -> BTreeMap<String, SourceRecord> {
+        self.0.lock().summary.sources.clone()
+    }
+
+    fn rewrite(&self, rewrite: Rewrite) -> Result<()> {
+        self.0.change(|state| state.record(Record::Rewrite(rewrite)))
     }
 
     fn sync(&self) -> Result<()> {

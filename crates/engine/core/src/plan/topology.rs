@@ -8,6 +8,9 @@ use std::time::Duration;
 use super::{Broker, ChannelPlan, Flow, InterceptorPlan, SinkPlan, SourcePlan, writer_name};
 use crate::settings::ListenAddress;
 
+/// Holds the state of the sinks' interceptors, within their channel's first folder.
+pub const INTERCEPTORS_DIR: &str = "interceptors";
+
 /// A whole agent. Every name that one part uses for another exists.
 #[derive(Clone, Default)]
 pub struct AgentPlan {
@@ -25,6 +28,24 @@ pub struct AgentPlan {
     pub flows: Vec<Flow>,
     /// Stands in for a type of sink that the configuration has given up. The configuration fills this in.
     pub keyless_sinks: Option<KeylessSinks>,
+    /// Where it comes from. Without that, an agent does not compare it with the plan that ran before.
+    pub file: Option<ConfigFile>,
+}
+
+/// What tells one configuration from another, and from an earlier version of itself.
+#[derive(Debug, Clone, Default)]
+pub struct ConfigFile {
+    /// The absolute path of the first file.
+    pub path: PathBuf,
+    /// A hash of the agent's keys and values, in which a copy agrees.
+    pub digest: u64,
+    /// A hash of each sink's keys and values but for its channel, in which a renamed sink agrees.
+    pub sinks: BTreeMap<String, u64>,
+    /// A hash of the value of each variable that the sources and channels use. One file may describe several agents
+    /// that differ only in these.
+    pub variables: BTreeMap<String, u64>,
+    /// The folder under which all default state lies.
+    pub defaults_dir: PathBuf,
 }
 
 /// Plans a sink of the named type with none of its keys set. See [`SinkPlan::needs_no_keys`].
@@ -85,6 +106,19 @@ impl SourceNode {
             fingerprint: 0,
         }
     }
+
+    /// Whether the source waits for this channel, and resumes low enough for it. With no required channel at all,
+    /// the optional ones keep its position.
+    pub fn keeps_position_in(&self, channel: &String) -> bool {
+        let requires = |channel: &String| match &self.selector {
+            Selector::Replicating { optional } => !optional.contains(channel),
+            Selector::Multiplexing { mapping, default, .. } => {
+                mapping.values().chain([default]).any(|required| required.contains(channel))
+            }
+            Selector::LoadBalancing => true,
+        };
+        requires(channel) || !self.channels.iter().any(requires)
+    }
 }
 
 /// A channel in its place.
@@ -107,6 +141,11 @@ impl ChannelNode {
     /// The channel's first folder, which also holds its dead letters.
     pub fn dir(&self) -> &Path {
         self.plan.data_dirs.first().unwrap_or(&self.default_dir)
+    }
+
+    /// The folder in which a sink's interceptors keep their state.
+    pub fn interceptors_dir(&self, sink: &str) -> PathBuf {
+        self.dir().join(INTERCEPTORS_DIR).join(sink.replace('%', "%25").replace('/', "%2F"))
     }
 
     /// All of its folders.

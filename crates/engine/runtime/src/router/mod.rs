@@ -139,7 +139,8 @@ impl Router {
     }
 
     pub fn has_history(&self) -> bool {
-        self.keepers().any(|target| target.record != Default::default())
+        self.keepers()
+            .any(|target| !target.record.counts.is_empty() || target.source_streams().next().is_some())
     }
 
     /// Where the source continues. Channels that lack one of those streams are told of it, and
@@ -234,6 +235,19 @@ impl Router {
         for target in &mut self.targets {
             target.may_overfill = target.keeps_position;
         }
+    }
+
+    /// Gives the rest of a piece that some channels have to the others, even beyond their capacity. The source may
+    /// come back with another selector, which would lose some of the piece's events and repeat others.
+    pub fn finish_piece(&mut self) {
+        if self.piece.events == 0 || self.piece.parcels.len() == self.targets.len() {
+            return;
+        }
+        self.overfill();
+        for target in &mut self.targets {
+            target.is_skipping |= !target.keeps_position;
+        }
+        while !self.piece.parcels.is_empty() && matches!(self.send_parcel(Duration::ZERO), Ok(true)) {}
     }
 
     /// Gives up the put in hand, and returns how many of its events may not have been stored.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_core::plan::Input;
+use tailrace_core::plan::{AgentPlan, Input};
 use tailrace_core::{Error, ErrorKind};
 
 use super::{Running, RunningSink, RunningSource};
@@ -31,6 +31,15 @@ impl Running {
         let mut halts: BTreeMap<_, _> = self.waiting().into_iter().map(|it| (it, Halt::Waiting)).collect();
         halts.extend(self.failures.iter().map(|(it, error)| (it.clone(), Halt::Stopped(error.clone()))));
         self.instruments.set_halts(halts);
+    }
+
+    /// Goes on with what still runs of a plan that could not be applied. The rest is stopped until the next reload.
+    pub fn stay_with(&mut self, plan: &AgentPlan, error: Error) {
+        tracing::error!(kind = error.kind().field(), "{error}");
+        self.plan = Some(plan.clone());
+        for component in self.waiting() {
+            self.failures.insert(component, error.clone());
+        }
     }
 
     /// The error of a stopped component, with its name. A channel comes first and a source last, since a source

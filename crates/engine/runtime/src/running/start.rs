@@ -2,23 +2,30 @@
 
 use std::sync::Arc;
 
-use tailrace_core::plan::{AgentPlan, ChannelNode, SinkNode, SourceNode};
+use tailrace_core::plan::{AgentPlan, SinkNode, SourceNode};
 use tailrace_core::{ErrorKind, Result};
 
 use super::{Running, RunningSink, RunningSource};
 use crate::backoff::Backoff;
 use crate::instruments::{Stage, metered_sink};
 use crate::worker::{TICK, Worker};
-use crate::{Gate, Mode, OpenChannel, SinkDriver, SourceDriver, Step, group, orphans};
+use crate::{Changeover, Gate, Mode, OpenChannel, SinkDriver, SourceDriver, Step, group, orphans};
 
 impl Running {
-    pub(super) fn start(&mut self, plan: &AgentPlan) -> Result<()> {
-        plan.channels.iter().try_for_each(|(name, node)| self.start_channel(name, node))?;
+    pub(super) fn start(&mut self, plan: &AgentPlan, changeover: Changeover<'_>) -> Result<()> {
+        let mut channels = self.channels.clone();
+        let opened = changeover.open_channels(&mut channels, &self.sources.keys().cloned().collect());
+        // Also after an error, so that they are closed like any other.
+        for (name, channel) in channels {
+            self.start_channel(&name, channel)?;
+        }
+        opened?;
         // What earlier sinks left is settled before any sink takes events.
-        orphans::report_idle_abandons(&self.channels, &self.options.abandon);
+        orphans::report_idle_abandons(&self.channels, plan, &self.options.abandon);
         self.settle_orphans(plan)?;
         // It was asked of this start, and must not give up a commit that a later reload leaves open.
         self.options.abandon.clear();
+        self.options.leave.clear();
         for (name, group) in group::by_channel(plan) {
             self.gates.entry(name).or_insert_with(|| Gate::new(group, self.options.host.clone()));
         }
@@ -26,13 +33,12 @@ impl Running {
         plan.sources.iter().try_for_each(|(name, node)| self.start_source(name, node))
     }
 
-    fn start_channel(&mut self, name: &str, node: &ChannelNode) -> Result<()> {
+    fn start_channel(&mut self, name: &str, channel: Arc<OpenChannel>) -> Result<()> {
         if self.channels.contains_key(name) {
             return Ok(());
         }
         let host = self.options.host.clone();
         let span = tracing::error_span!("channel", name);
-        let channel = span.in_scope(|| OpenChannel::open(name, node, host.clone()))?;
         let maintained = channel.clone();
         let step = move |backoff: &mut Backoff, mode| {
             if mode == Mode::Stop {

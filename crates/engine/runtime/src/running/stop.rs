@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tailrace_core::plan::AgentPlan;
+use tailrace_core::plan::{AgentPlan, ChannelKind};
 use tailrace_core::{ErrorKind, Result};
 
-use super::{Leftovers, Running, RunningSink};
+use super::{Running, RunningSink};
 use crate::backoff::Backoff;
 use crate::worker::{Driver, Worker};
-use crate::{Mode, OpenChannel, SinkDriver, SourceDriver, Step, StopRequest};
+use crate::{Changeover, Mode, OpenChannel, SinkDriver, SourceDriver, Step, StopRequest};
 
 /// How long a stop waits for events that are in a source or a memory channel to move on, at each of two stages.
 const GRACE: Duration = Duration::from_secs(10);
@@ -79,7 +79,26 @@ impl Running {
         names
     }
 
-    pub(super) fn stop_sinks(&self, plan: &AgentPlan, closing: &BTreeSet<String>) {
+    /// Refuses at once to close channels whose sinks cannot empty them, so that nothing is stopped in vain.
+    pub(super) fn check_can_be_emptied<'a>(&self, channels: impl Iterator<Item = &'a String>) -> Result<()> {
+        for name in channels {
+            let mut sinks = self.sinks.values().filter(|sink| sink.node.channel == *name);
+            if sinks
+                .all(|sink| sink.worker.has_ended() || matches!(sink.worker.last_step(), Step::Failing(_)))
+            {
+                refuse_leftovers(&self.channels[name])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The sinks of the channels that are to be `emptied` first get time for that.
+    pub(super) fn stop_sinks(
+        &self,
+        plan: &AgentPlan,
+        closing: &BTreeSet<String>,
+        emptied: &BTreeSet<String>,
+    ) {
         let is_changed = |(name, sink): &(&String, &RunningSink)| {
             let keeps_group = match &sink.gate {
                 Some(old) => self.gates.values().any(|gate| Arc::ptr_eq(old, gate)),
@@ -92,7 +111,7 @@ impl Running {
         };
         let stopping: Vec<_> = self.sinks.iter().filter(is_changed).map(|(_, sink)| sink).collect();
         let loses_channel = |sink: &RunningSink| closing.contains(&sink.node.channel);
-        let must_drain = |sink: &RunningSink| loses_channel(sink) && sink.channel.must_be_emptied(plan);
+        let must_drain = |sink: &RunningSink| emptied.contains(&sink.node.channel);
         for sink in &stopping {
             sink.ask(if must_drain(sink) { Mode::Drain } else { Mode::Stop });
         }
@@ -225,18 +244,36 @@ impl Driver for SinkDriver {
 /// A channel's thread has no other state.
 impl Driver for Backoff {}
 
-/// Says what becomes of the events in a channel that is about to be closed, or refuses to lose them.
-pub(super) fn check_leftovers(channel: &OpenChannel, plan: &AgentPlan, leftovers: Leftovers) -> Result<()> {
-    let name = &channel.name;
-    let held = channel.undelivered();
+/// Whether a channel is to be emptied before it is closed. Without a `changeover` the agent is ending, and nobody
+/// expects to have to look after a memory channel's folder. A topic keeps its events whatever the agent does.
+pub(super) fn must_be_emptied(channel: &OpenChannel, changeover: Option<&Changeover<'_>>) -> bool {
+    let plan = &channel.node.plan;
+    channel.is_volatile()
+        || match changeover {
+            None => plan.kind == ChannelKind::Memory,
+            Some(changeover) => changeover.removes(channel) && plan.broker.is_none(),
+        }
+}
+
+pub(super) fn refuse_leftovers(channel: &OpenChannel) -> Result<()> {
+    let (name, held) = (&channel.name, channel.undelivered());
+    let events = if held == 1 { "1 event".to_owned() } else { format!("{held} events") };
+    let why = match held {
+        0 => return Ok(()),
+        _ if channel.is_volatile() => {
+            format!("memory channel \"{name}\" holds {events} that changing it would lose")
+        }
+        _ => format!("channel \"{name}\" still holds {events} that removing it would strand"),
+    };
+    Err(ErrorKind::Configuration
+        .retry(format!("{why}; mend its sinks first, and change it in a second reload")))
+}
+
+/// Says what becomes of the events in a channel that is about to be closed.
+pub(super) fn report_leftovers(channel: &OpenChannel) {
+    let (name, held) = (&channel.name, channel.undelivered());
     if held == 0 {
-        return Ok(());
-    }
-    if leftovers == Leftovers::Refuse && channel.must_be_emptied(plan) {
-        return Err(ErrorKind::Configuration.retry(format!(
-            "memory channel \"{name}\" holds {held} events that changing it would lose; mend its sinks first, \
-             and change it in a second reload"
-        )));
+        return;
     }
     if channel.is_volatile() {
         tracing::warn!(
@@ -247,5 +284,4 @@ pub(super) fn check_leftovers(channel: &OpenChannel, plan: &AgentPlan, leftovers
     } else {
         tracing::info!("channel \"{name}\" keeps {held} events on disk, in {}", channel.node.dir().display());
     }
-    Ok(())
 }

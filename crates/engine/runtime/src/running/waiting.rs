@@ -10,8 +10,8 @@ use tailrace_core::{ErrorKind, Result};
 
 use super::Running;
 use super::stop::Awaited;
+use crate::edit::{inputs, settle_sinks};
 use crate::instruments::Stage;
-use crate::orphans;
 use crate::worker::Worker;
 
 /// The settling of what earlier sinks left in one channel, which calls their destinations.
@@ -33,7 +33,8 @@ impl Running {
                 continue;
             }
             let (channel, plan, options) = (channel.clone(), plan.clone(), self.options.clone());
-            let settle = move || orphans::settle(&channel, &plan, &options);
+            let running = self.sinks.keys().cloned().collect();
+            let settle = move || settle_sinks(&channel, &plan, &running, &options);
             let worker = Worker::once("settler", tracing::Span::none(), self.board.clone(), settle)?;
             self.settling.insert(name.clone(), Settling { worker, is_seen: false });
         }
@@ -96,10 +97,7 @@ impl Running {
         }
         let Some(plan) = self.plan.clone() else { return };
         let Err(error) = self.change(&plan) else { return };
-        tracing::error!(kind = error.kind().field(), "cannot finish the reload: {error}");
-        for component in self.waiting() {
-            self.failures.insert(component, error.clone());
-        }
+        self.stay_with(&plan, error.within("cannot finish the reload"));
     }
 
     /// The sources and sinks of the plan that have yet to start.
@@ -127,6 +125,26 @@ impl Running {
                 return Err(ErrorKind::TimedOut.retry(format!(
                     "channel \"{name}\" cannot be changed while {who} does not answer; reload again once it does, \
                      or restart the agent"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses to give the positions of a source that is still in a call to another name or other channels.
+    pub(super) fn check_sources_let_go(&self, plan: &AgentPlan) -> Result<()> {
+        for (name, old) in self.sources.iter().filter(|(_, source)| source.worker.is_dismissed()) {
+            let takes_over = |(new_name, new): (&String, &SourceNode)| {
+                if new_name == name {
+                    new.channels != old.node.channels || new.selector != old.node.selector
+                } else {
+                    !self.sources.contains_key(new_name) && !inputs(new).is_disjoint(&inputs(&old.node))
+                }
+            };
+            if plan.sources.iter().any(takes_over) {
+                return Err(ErrorKind::TimedOut.retry(format!(
+                    "source \"{name}\" cannot be renamed or get other channels while it does not answer; reload \
+                     again once it does, or restart the agent"
                 )));
             }
         }

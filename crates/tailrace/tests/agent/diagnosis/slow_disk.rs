@@ -62,13 +62,7 @@ fn first_diagnosis(channel_sync: Duration, sink_sync: Duration) -> Result<Diagno
     };
     let monitor = Monitor::start(plan.clone(), str::to_owned)?;
     let host = Arc::new(RealHost::default());
-    let options = Options {
-        host,
-        until_idle: false,
-        abandon: Vec::new(),
-        stop: Default::default(),
-        on_end: Arc::new(|| ()),
-    };
+    let options = Options::new(host, Arc::new(|| ()));
     let agent = Agent::start(plan.clone(), options, monitor.instruments())?;
     monitor.run(plan);
     let found = poll("a diagnosis", PATIENCE, || Ok(monitor.snapshot().diagnoses.into_iter().next()));

@@ -1,0 +1,48 @@
+//! What tells one configuration from another.
+
+use std::collections::BTreeMap;
+
+use tailrace_core::absolute;
+use tailrace_core::plan::{AgentPlan, ConfigFile};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use crate::document::Document;
+use crate::entries::Entries;
+use crate::{Request, substitute};
+
+/// The hashes are stored, so they must not depend on the standard library's hashing, which may change.
+pub fn of(plan: &AgentPlan, entries: &Entries, document: &Document, request: &Request) -> ConfigFile {
+    let mut variables = BTreeMap::new();
+    for key in entries.keys() {
+        if (key.starts_with("sources.") || key.starts_with("channels."))
+            && let Some(property) = document.properties.get(&format!("{}.{key}", plan.name))
+        {
+            variables.extend(substitute::variables_in(&property.entry.value, document, &request.environment));
+        }
+    }
+    if plan.channels.values().flat_map(|node| node.dirs()).any(|dir| dir.is_relative()) {
+        variables.insert("sys:user.dir".into(), absolute(".".as_ref()).display().to_string());
+    }
+    ConfigFile {
+        path: absolute(request.main_file()),
+        digest: digest(entries, ""),
+        sinks: plan
+            .sinks
+            .keys()
+            .map(|name| (name.clone(), digest(entries, &format!("sinks.{name}."))))
+            .collect(),
+        variables: variables.into_iter().map(|(name, value)| (name, xxh3_64(value.as_bytes()))).collect(),
+        defaults_dir: absolute(&request.environment.home().join(".flume")),
+    }
+}
+
+/// A hash of the keys under a prefix and their values, but for secrets and a sink's channel.
+fn digest(entries: &Entries, prefix: &str) -> u64 {
+    let mut digest = Xxh3::new();
+    for (key, entry) in entries.iter().filter(|(_, entry)| !entry.sensitive) {
+        if let Some(key) = key.strip_prefix(prefix).filter(|key| *key != "channel") {
+            digest.update(format!("{key}\0{}\0", entry.value).as_bytes());
+        }
+    }
+    digest.digest()
+}

@@ -1,0 +1,344 @@
+//! The record of which channels a configuration has, and where.
+//!
+//! An edit may change any folder, so there is a copy wherever the next version of the configuration may look: in
+//! each channel's folders, beside each source's own state, and in the user's home.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use tailrace_channel::{ROSTER_FILE, channel_in, gather, release_checkpoint_dir};
+use tailrace_core::channel::Channel;
+use tailrace_core::plan::{AgentPlan, ConfigFile, SourceNode};
+use tailrace_core::stored::Stored;
+use tailrace_core::{Context, ErrorKind, Result, absolute};
+use tailrace_disk::{Disk, create_dir_all, replace_file};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::profile::{Inputs, Profile, Role, inputs};
+
+/// Far above the roster of an agent with thousands of channels.
+const BYTES_MAX: usize = 16 << 20;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Roster {
+    /// Where this copy was written. One that is found elsewhere came with a copied folder, and the channels that it
+    /// lists are those of the original.
+    pub place: PathBuf,
+    /// Grows with each change.
+    generation: u64,
+    pub agent: String,
+    /// These three are those of the [`ConfigFile`].
+    pub file: PathBuf,
+    digest: u64,
+    variables: BTreeMap<String, u64>,
+    pub channels: Vec<Entry>,
+}
+
+impl Stored for Roster {
+    const NAME: &'static str = "roster of channels";
+    const VERSION: u8 = 1;
+}
+
+/// One channel in a roster.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub id: u128,
+    pub name: String,
+    /// Every name that it has had, so that taking an edit back also takes back which channel is which.
+    pub names: BTreeSet<String>,
+    pub dirs: Vec<PathBuf>,
+    /// Other folders that may still hold some of its files.
+    pub former: Vec<PathBuf>,
+    pub checkpoint_dirs: Vec<PathBuf>,
+    /// Whether its log is only the journal of a topic.
+    pub has_broker: bool,
+    /// Its sources by name. Once it is retired, those whose positions it holds.
+    pub sources: BTreeMap<String, Inputs>,
+    /// Whether none of those has another channel.
+    pub is_only_channel: bool,
+    /// Its sinks by name, each with [the hash of its keys](ConfigFile::sinks).
+    pub sinks: BTreeMap<String, u64>,
+    /// Whether it was removed, and nothing is left to do about that.
+    pub is_retired: bool,
+}
+
+impl Entry {
+    /// One of a plan's channels.
+    pub fn of(plan: &AgentPlan, name: &str, id: u128) -> Self {
+        let node = &plan.channels[name];
+        let hashes = plan.file.iter().flat_map(|file| &file.sinks);
+        let own = hashes.filter(|(sink, _)| plan.sinks.get(*sink).is_some_and(|node| node.channel == name));
+        Self {
+            id,
+            name: name.to_owned(),
+            names: [name.to_owned()].into(),
+            dirs: node.dirs().iter().map(|dir| absolute(dir)).collect(),
+            former: Vec::new(),
+            checkpoint_dirs: node.plan.checkpoint_dir.iter().map(|dir| absolute(dir)).collect(),
+            has_broker: node.plan.broker.is_some(),
+            sources: plan.sources_of(name).map(|(name, source)| (name.clone(), inputs(source))).collect(),
+            is_only_channel: plan.sources_of(name).all(|(_, source)| source.channels.len() == 1),
+            sinks: own.map(|(sink, hash)| (sink.clone(), *hash)).collect(),
+            is_retired: false,
+        }
+    }
+
+    /// Every folder that may hold its files.
+    pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.dirs.iter().chain(&self.former)
+    }
+
+    /// Makes the names and folders of an `earlier` entry for the same channel its former ones.
+    pub fn succeed(&mut self, earlier: &Self, disk: &dyn Disk) {
+        self.names.extend(earlier.names.iter().cloned());
+        for dir in earlier.folders() {
+            if !self.folders().any(|known| disk.is_same(known, dir)) {
+                self.former.push(dir.clone());
+            }
+        }
+    }
+
+    /// Whether it is to leave a folder, or to begin using one.
+    pub fn changes_folders(&self, disk: &dyn Disk) -> Result<bool> {
+        for dir in &self.dirs {
+            if channel_in(disk, dir)?.is_none() {
+                return Ok(true);
+            }
+        }
+        Ok(!self.former.is_empty())
+    }
+
+    /// Brings all its files to where they belong.
+    pub fn gather(&self, disk: &dyn Disk) -> Result<()> {
+        gather(disk, self.id, &self.former, &self.dirs)
+    }
+
+    /// Whether the source with this name and these inputs is one of its own.
+    pub fn has_source(&self, name: &str, inputs: &Inputs) -> bool {
+        self.sources.iter().any(|(known, its)| known == name || !its.is_disjoint(inputs))
+    }
+
+    /// Notes that it is removed, and which sources would have to come back for their positions.
+    pub fn retire(&mut self, channel: &dyn Channel) -> Result<()> {
+        self.is_retired = true;
+        self.sources.clear();
+        for (name, record) in channel.sources() {
+            if let Some(profile) = Profile::read(&record)?.filter(|profile| profile.role != Role::Former) {
+                self.sources.insert(name, profile.inputs);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The copies that lie where a plan looks for them.
+#[derive(Default)]
+pub struct Rosters {
+    /// Those of this configuration, by path.
+    own: BTreeMap<PathBuf, Roster>,
+    /// Those of other configurations, in this one's folders.
+    pub foreign: Vec<Roster>,
+    /// The channels that the own copies listed when they were found.
+    earlier: Vec<Entry>,
+}
+
+impl Rosters {
+    pub fn find(plan: &AgentPlan, disk: &dyn Disk) -> Result<Self> {
+        let mut found = Self::default();
+        let Some(file) = &plan.file else { return Ok(found) };
+        let channel_dirs: Vec<_> = plan.channels.values().flat_map(|node| node.dirs()).collect();
+        let in_channels: Vec<_> = channel_dirs.iter().map(|dir| absolute(dir).join(ROSTER_FILE)).collect();
+        let home = home_dir(plan, file);
+        let in_home =
+            disk.list(&home).unwrap_or_default().into_iter().filter(|name| name.ends_with(".roster"));
+        let in_home = in_home.map(|name| home.join(name));
+        for path in in_channels.iter().cloned().chain(beside_sources(plan)).chain(in_home) {
+            let Some(roster) = read(disk, &path)? else { continue };
+            if !roster.is_of(plan, file, disk) {
+                if !path.starts_with(&home) {
+                    found.foreign.push(roster);
+                }
+            } else if in_channels.contains(&path) || roster.agrees_in_variables(file) {
+                found.own.insert(path, roster);
+            }
+        }
+        found.earlier = found.own.values().flat_map(|roster| roster.channels.clone()).collect();
+        Ok(found)
+    }
+
+    /// The channels that this configuration has had, and that still exist.
+    pub fn channels(&self, disk: &dyn Disk) -> Result<Vec<Entry>> {
+        let mut newest_first: Vec<_> = self.own.values().collect();
+        newest_first.sort_by_key(|roster| std::cmp::Reverse(roster.generation));
+        let mut listed = Vec::<Entry>::new();
+        // A crash may have come between two copies, so an older one may know folders that the newest does not.
+        for entry in newest_first.iter().flat_map(|roster| &roster.channels) {
+            match listed.iter_mut().find(|newer| newer.id == entry.id) {
+                Some(newer) => newer.succeed(entry, disk),
+                None => listed.push(entry.clone()),
+            }
+        }
+        let mut existing = Vec::new();
+        for entry in listed {
+            if self.is_still_own(&entry, disk)? {
+                existing.push(entry);
+            }
+        }
+        Ok(existing)
+    }
+
+    /// Whether the channel's files exist, and no other configuration has taken them over.
+    fn is_still_own(&self, entry: &Entry, disk: &dyn Disk) -> Result<bool> {
+        for dir in entry.folders() {
+            if channel_in(disk, dir)? == Some(entry.id) {
+                let Some(theirs) = read(disk, &dir.join(ROSTER_FILE))? else { return Ok(true) };
+                return Ok(self
+                    .own
+                    .values()
+                    .any(|own| (&own.agent, &own.file) == (&theirs.agent, &theirs.file)));
+            }
+        }
+        Ok(false)
+    }
+
+    /// Writes the copies that differ. Outside the channels' folders a place may never have been writable, so it is
+    /// an error only if that leaves a copy out of date.
+    pub fn save(&mut self, plan: &AgentPlan, channels: Vec<Entry>, disk: &dyn Disk) -> Result<()> {
+        let Some(file) = &plan.file else { return Ok(()) };
+        let newest = self.own.values().max_by_key(|roster| roster.generation).cloned().unwrap_or_default();
+        let mut roster = Roster {
+            agent: plan.name.clone(),
+            file: file.path.clone(),
+            digest: file.digest,
+            variables: file.variables.clone(),
+            channels,
+            ..newest.clone()
+        };
+        roster.generation += u64::from(roster != newest);
+
+        let name = xxh3_64(format!("{} {:?}", file.path.display(), file.variables).as_bytes());
+        let in_home = home_dir(plan, file).join(format!("{name:016x}.roster"));
+        // A source's state may lie in a folder that is not mounted yet, and that must not be made here.
+        let has_parent = |path: &PathBuf| {
+            path.ancestors().nth(2).is_some_and(|parent| matches!(disk.size(parent), Ok(Some(_))))
+        };
+        let mut places = vec![in_home];
+        places.extend(beside_sources(plan).filter(has_parent));
+        for path in &places {
+            if let Err(error) = self.write(&roster, path, disk) {
+                if self.own.contains_key(path) {
+                    return Err(error);
+                }
+                tracing::warn!(
+                    kind = error.kind().field(),
+                    "{error}; if you change all the channels' folders at a restart, move their files yourself"
+                );
+            }
+        }
+        for entry in &roster.channels {
+            for path in entry.dirs.iter().map(|dir| dir.join(ROSTER_FILE)) {
+                self.write(&roster, &path, disk)?;
+                places.push(path);
+            }
+        }
+        if roster.channels.iter().all(|entry| entry.former.is_empty()) {
+            self.tidy(&roster, &places, disk);
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, roster: &Roster, path: &Path, disk: &dyn Disk) -> Result<()> {
+        let roster = Roster { place: path.to_owned(), ..roster.clone() };
+        if self.own.get(path) != Some(&roster) && read(disk, path)?.as_ref() != Some(&roster) {
+            let mut bytes = roster.to_bytes()?;
+            bytes.extend(xxh3_64(&bytes).to_le_bytes());
+            let dir = path.parent().unwrap_or(path);
+            // Agents that share a home may write at the same time.
+            let draft = format!("{}.draft", path.file_name().unwrap_or_default().display());
+            create_dir_all(disk, dir)
+                .and_then(|()| replace_file(disk, path, &draft, |file| file.append(&bytes)))
+                .and_then(|()| disk.sync_dir(dir))
+                .context(|| format!("cannot write {}", path.display()))?;
+        }
+        self.own.insert(path.to_owned(), roster);
+        Ok(())
+    }
+
+    /// Removes what earlier rosters left in places that are no longer in use. Whatever stays is only out of date.
+    fn tidy(&mut self, roster: &Roster, places: &[PathBuf], disk: &dyn Disk) {
+        let is_in_use = |path: &Path| places.iter().any(|place| disk.is_same(place, path));
+        for (path, _) in self.own.extract_if(.., |path, _| !is_in_use(path)) {
+            _ = disk.remove(&path);
+        }
+        for old in std::mem::take(&mut self.earlier) {
+            let Some(entry) = roster.channels.iter().find(|entry| entry.id == old.id) else { continue };
+            for path in old.folders().map(|dir| dir.join(ROSTER_FILE)).filter(|path| !is_in_use(path)) {
+                _ = disk.remove(&path);
+            }
+            for dir in &old.checkpoint_dirs {
+                if !entry.checkpoint_dirs.iter().any(|kept| disk.is_same(kept, dir)) {
+                    release_checkpoint_dir(disk, dir, entry.id);
+                }
+            }
+        }
+    }
+}
+
+impl Roster {
+    /// Whether it was written for this configuration: as it is, before an edit, or before it was moved or copied.
+    fn is_of(&self, plan: &AgentPlan, file: &ConfigFile, disk: &dyn Disk) -> bool {
+        let is_same_file = disk.is_same(&self.file, &file.path);
+        if (is_same_file && self.agent == plan.name) || self.digest == file.digest {
+            return true;
+        }
+        matches!(disk.size(&self.file), Ok(None)) && self.reads_what(plan, inputs)
+    }
+
+    /// Whether one of its sources has an input that `of_source` finds in one of the plan's.
+    pub fn reads_what(&self, plan: &AgentPlan, of_source: fn(&SourceNode) -> Inputs) -> bool {
+        let planned: Inputs = plan.sources.values().flat_map(of_source).collect();
+        self.channels
+            .iter()
+            .flat_map(|entry| entry.sources.values())
+            .any(|inputs| !inputs.is_disjoint(&planned))
+    }
+
+    /// If not, it belongs to another agent that runs from the same file.
+    fn agrees_in_variables(&self, file: &ConfigFile) -> bool {
+        self.variables.iter().all(|(name, value)| file.variables.get(name).is_none_or(|today| today == value))
+    }
+}
+
+fn home_dir(plan: &AgentPlan, file: &ConfigFile) -> PathBuf {
+    file.defaults_dir.join("rosters").join(plan.name.replace('%', "%25").replace('/', "%2F"))
+}
+
+fn beside_sources(plan: &AgentPlan) -> impl Iterator<Item = PathBuf> {
+    plan.sources
+        .values()
+        .filter_map(|source| Some(absolute(source.plan.state_dir.as_ref()?).join(ROSTER_FILE)))
+}
+
+/// The copy at a path, if it was written there. One that cannot be used leaves the work to the others.
+fn read(disk: &dyn Disk, path: &Path) -> Result<Option<Roster>> {
+    let shown = path.display();
+    let size = disk.size(path).unwrap_or_default().map(|size| BYTES_MAX.min(size as usize));
+    let Some(size) = size else { return Ok(None) };
+    let bytes = match disk.open(path).and_then(|mut file| file.read_at(0, size)) {
+        // It is another user's.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(None),
+        outcome => outcome.context(|| format!("cannot read {shown}"))?,
+    };
+    match bytes.split_last_chunk() {
+        Some((fields, hash)) if *hash == xxh3_64(fields).to_le_bytes() => {
+            let roster = Roster::from_bytes(fields).map_err(|error| error.within(shown))?;
+            Ok(disk.is_same(&roster.place, path).then_some(roster))
+        }
+        _ => {
+            tracing::warn!(kind = ErrorKind::Damage.field(), "{shown} is damaged, and is ignored");
+            Ok(None)
+        }
+    }
+}
