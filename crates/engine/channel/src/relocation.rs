@@ -24,7 +24,7 @@ pub fn gather(disk: &dyn Disk, id: u128, former: &[PathBuf], dirs: &[PathBuf]) -
         if channel_in(disk, from)?.is_some_and(|found| found != id) {
             continue;
         }
-        let is_kept = dirs.iter().any(|dir| disk.is_same(dir, from));
+        let is_kept = !former.contains(from);
         let names = movable(disk, from, first, is_kept)?;
         if names.is_empty() {
             continue;

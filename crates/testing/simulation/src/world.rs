@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tailrace_channel::{DEAD_LETTERS_DIR, channel_in, read_accounts};
+use tailrace_channel::{DEAD_LETTERS_DIR, channel_in, read_stored};
 use tailrace_core::channel::Accounts;
 use tailrace_core::plan::{AgentPlan, ChannelKind};
 use tailrace_core::testing::SimHost;
@@ -447,7 +447,8 @@ impl World {
         let mut accounts = [Vec::new(), Vec::new()];
         for dirs in logs.values() {
             let is_b = of_b.as_ref().is_some_and(|dir| dirs.contains(dir));
-            accounts[usize::from(is_b)].push(read_accounts(&disk, dirs, ChannelKind::File)?);
+            accounts[usize::from(is_b)]
+                .push(read_stored(&disk, dirs, ChannelKind::File)?.unwrap_or_default().accounts);
         }
         Ok(accounts)
     }

@@ -94,7 +94,9 @@ impl Entry {
     pub fn succeed(&mut self, earlier: &Self, disk: &dyn Disk) {
         self.names.extend(earlier.names.iter().cloned());
         for dir in earlier.folders() {
-            if !self.folders().any(|known| disk.is_same(known, dir)) {
+            // While a move is unfinished its folders may hold the same files, so even one that stays is gathered.
+            let stays = earlier.former.is_empty() && self.dirs.iter().any(|known| disk.is_same(known, dir));
+            if !stays && !self.former.iter().any(|known| disk.is_same(known, dir)) {
                 self.former.push(dir.clone());
             }
         }

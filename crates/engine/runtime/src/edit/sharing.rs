@@ -1,6 +1,6 @@
 //! Noticing that two configurations have the same default folder.
 
-use tailrace_channel::{channel_in, read_accounts};
+use tailrace_channel::{channel_in, read_stored};
 use tailrace_core::plan::AgentPlan;
 use tailrace_core::{ErrorKind, Result, absolute};
 
@@ -21,7 +21,8 @@ pub fn check(plan: &AgentPlan, rosters: &Rosters, options: &Options) -> Result<(
             is_first_start &= channel_in(&**disk, node.dir())?.is_none();
             if node.dirs().iter().any(|dir| disk.is_same(&absolute(dir), folder)) {
                 is_channels = true;
-                holds_events = read_accounts(disk, node.dirs(), node.plan.kind)?.queued > 0
+                holds_events = read_stored(disk, node.dirs(), node.plan.kind)?
+                    .is_some_and(|stored| stored.accounts.queued > 0)
                     || dead_letters::list(name, node, options.host.clone())?.next().is_some();
             }
         }

@@ -24,13 +24,13 @@ use std::time::Duration;
 
 use cut::InHand;
 use followup::Followup;
-use tailrace_core::channel::{StreamUpdate, Ticket};
+use tailrace_core::channel::{SourceRecord, StreamUpdate, Ticket};
 use tailrace_core::source::{Cursor, Positions, Put, StreamName};
 use tailrace_core::{Batch, Counts, ErrorKind, Fate, Host, Result, Tally};
 use target::{Parcel, Target};
 
 use crate::crashes::{Stage, Watch};
-use crate::dead_letters::Outbox;
+use crate::dead_letters::{Outbox, is_runtime_stream};
 use crate::{OpenChannel, Pipeline};
 
 pub(crate) struct Router {
@@ -66,6 +66,11 @@ struct Piece {
     rejected: Vec<Batch>,
     /// When the first parcel was first tried.
     waiting_since: Option<Duration>,
+}
+
+/// Whether a source has ever stored anything. Its profile is there before it has.
+pub(crate) fn shows_history(record: &SourceRecord) -> bool {
+    !record.counts.is_empty() || record.streams.keys().any(|name| !is_runtime_stream(name))
 }
 
 impl Piece {
@@ -139,8 +144,7 @@ impl Router {
     }
 
     pub fn has_history(&self) -> bool {
-        self.keepers()
-            .any(|target| !target.record.counts.is_empty() || target.source_streams().next().is_some())
+        self.keepers().any(|target| shows_history(&target.record))
     }
 
     /// Where the source continues. Channels that lack one of those streams are told of it, and
