@@ -102,7 +102,10 @@ fn warn_of_open_output(sink: &str, Destination { kind, address }: &Destination, 
 
 /// Whether any sink still has output open at its destination.
 pub(crate) fn has_unfinished_output(channel: &OpenChannel, plan: &AgentPlan) -> bool {
-    channel.sinks().values().any(|record| has_open_output(plan, &record.destination, &record.state))
+    channel
+        .sinks()
+        .values()
+        .any(|record| unfinished(plan, &record.destination, &record.state) != Unfinished::Nothing)
 }
 
 /// Says which of the sinks named in `--abandon` have nothing to give up.

@@ -14,6 +14,7 @@ mod turns;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use chain::INTERCEPTOR_KEYS;
 use commit::Session;
 use counting::Counter;
 use tailrace_core::channel::Consumer;

@@ -19,7 +19,7 @@ use crate::guarded::Guarded;
 use crate::trail;
 
 /// What the keys of interceptors start with in a sink's state.
-const INTERCEPTOR_KEYS: &str = "tailrace.interceptor.";
+pub(crate) const INTERCEPTOR_KEYS: &str = "tailrace.interceptor.";
 
 #[derive(Default)]
 pub struct Chain {
