@@ -9,8 +9,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use tailrace_avro_thrift::Client;
 use tailrace_config::{Document, Purpose};
-use tailrace_core::BatchBuilder;
 use tailrace_core::settings::{Settings, Severity};
+use tailrace_core::{BatchBuilder, counted};
 use tailrace_file_sources::Writers;
 use tailrace_java::without_bom;
 
@@ -141,7 +141,7 @@ impl Sender {
             let stopped = move || format!("{name}: stopped after {sent} acknowledged lines");
             let batch = self.read_batch(&mut input).with_context(stopped)?.finish();
             if batch.is_empty() {
-                tracing::info!("sent {sent} lines of {name}");
+                tracing::info!("sent {} of {name}", counted(sent, "line"));
                 return Ok(());
             }
             self.client.send(&batch).with_context(stopped)?;

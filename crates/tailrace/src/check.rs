@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use tailrace_config::{Loaded, Purpose};
-use tailrace_core::printable;
 use tailrace_core::settings::Severity;
+use tailrace_core::{counted, printable};
 
-use crate::options::{ConfigArgs, Format, counted, has_colour};
+use crate::options::{ConfigArgs, Format, has_colour};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +40,7 @@ fn text(loaded: &Loaded) -> String {
         parts.push(format!("{}\n  {}", printable(format!("{agent}: {flow}")), flow.reason));
     }
     let counts = [(Severity::Error, "error"), (Severity::Warning, "warning"), (Severity::Notice, "notice")];
-    let counts = counts.map(|(severity, noun)| counted(loaded.count(severity) as u64, noun)).join(", ");
+    let counts = counts.map(|(severity, noun)| counted(loaded.count(severity), noun)).join(", ");
     parts.push(format!("{counts}: {}", if loaded.plan().is_some() { "can start" } else { "cannot start" }));
     parts.join("\n\n")
 }

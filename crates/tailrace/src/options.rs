@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use tailrace_config::{Loaded, Purpose, Request};
+use tailrace_core::counted;
 use tailrace_core::plan::AgentPlan;
 use tailrace_core::settings::Severity;
 use tracing::Level;
@@ -106,11 +107,6 @@ pub fn split(arguments: impl Iterator<Item = OsString>) -> (Vec<OsString>, Vec<S
 
 pub fn has_colour(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-}
-
-/// `1 error`, `2 errors`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn file_of(uri: &str, class_path: &[PathBuf]) -> Result<PathBuf> {

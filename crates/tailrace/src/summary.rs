@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 use tailrace_core::plan::writer_name;
-use tailrace_core::{Count, Counts, Fate, printable};
+use tailrace_core::{Count, Counts, Fate, counted, printable};
+use tailrace_monitor::FAILED_COMMANDS;
 use tailrace_runtime::Report;
 use tailrace_runtime::instruments::Readings;
 
-use crate::options::counted;
 use crate::{exit, logging};
 
 /// One line for each component, and one for the whole run.
@@ -62,20 +62,29 @@ fn every_count(report: &Report) -> impl Iterator<Item = (&'static str, &String, 
     sources.chain(channels).chain(sinks)
 }
 
-/// Why a run under `--until-idle` that has finished its work must fail all the same.
+/// Why a run under `--until-idle` that has met no fatal error must fail all the same.
 pub struct Shortfall {
     pub code: u8,
     pub why: String,
 }
 
 /// Only this run counts, so that an old loss does not fail every later one.
-pub fn shortfall(report: &Report, readings: &Readings) -> Option<Shortfall> {
+pub fn shortfall(report: &Report, readings: &Readings, was_interrupted: bool) -> Option<Shortfall> {
     for (stage, name, counts) in every_count(report) {
         if counts.sum(|count| matches!(count, Count::Loss(_))) > 0 {
             let why =
                 format!("{stage} \"{}\" lost data in this run; the log above says what", printable(name));
             return Some(Shortfall { code: exit::LOSS, why });
         }
+    }
+    if was_interrupted {
+        let why = "a signal stopped the run before it had finished; run it again to deliver the rest";
+        return Some(Shortfall { code: exit::FAILURE, why: why.to_owned() });
+    }
+    if let Some((name, _)) = report.sources.iter().find(|(_, counts)| counts.get(FAILED_COMMANDS) > 0) {
+        let why =
+            format!("the command of source \"{}\" failed, so its output may be incomplete", printable(name));
+        return Some(Shortfall { code: exit::NOT_WELL, why });
     }
     let why = match readings.sources.iter().find(|(_, reading)| reading.set_aside > 0) {
         Some((name, reading)) => format!(

@@ -4,11 +4,11 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use tailrace_core::printable;
+use tailrace_core::{counted, printable};
 use tailrace_monitor::snapshot::Sampled;
 
 use crate::logging;
-use crate::options::{ConfigArgs, Format, counted};
+use crate::options::{ConfigArgs, Format};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,7 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     let client = crate::status::connect(&args.config, jvm_options)?;
     let lists = client.tap(&args.component, args.rate)?;
     if io::stderr().is_terminal() {
-        let (rate, component) = (counted(args.rate.into(), "event"), printable(&args.component));
+        let (rate, component) = (counted(args.rate, "event"), printable(&args.component));
         let note = format!("sampling up to {rate} a second at {component}; Ctrl-C ends it\n");
         logging::print(tracing::Level::INFO, &note);
     }

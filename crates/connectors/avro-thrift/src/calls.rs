@@ -1,6 +1,6 @@
 //! Sending as Flume does: one `appendBatch` at a time, at least once.
 
-use tailrace_core::{ErrorKind, Event, Reason, Result};
+use tailrace_core::{ErrorKind, Event, Reason, Result, counted};
 use tailrace_formats::avro::put_event;
 
 use crate::link::{Dialect, Link, Peer};
@@ -84,7 +84,7 @@ impl Calls {
         })?;
         if !is_stored {
             let why = "its channel is full, or its transactionCapacity is below batch-size";
-            return Err(link.failure(format!("it refused {count} events: {why}")));
+            return Err(link.failure(format!("it refused {}: {why}", counted(count, "event"))));
         }
         self.stored += count as u64 + std::mem::take(&mut self.skipped);
         Ok(())

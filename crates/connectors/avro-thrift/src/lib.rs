@@ -23,8 +23,8 @@ use std::net::SocketAddr;
 pub use avro::source::AVRO_SOURCE;
 pub use client::Client;
 pub use sink::{AVRO_SINK, THRIFT_SINK};
-use tailrace_core::Batch;
 use tailrace_core::plan::Registry;
+use tailrace_core::{Batch, counted};
 use tailrace_net::Intake;
 pub use thrift::source::THRIFT_SOURCE;
 
@@ -49,7 +49,10 @@ async fn store(batch: Batch, frame_bytes: usize, peer: SocketAddr, intake: &Inta
     if let Err(cause) = &outcome {
         intake.warn(
             cause.kind(),
-            format_args!("refused {count} events from {peer}, which should send them again: {cause}"),
+            format_args!(
+                "refused {} from {peer}, which should send them again: {cause}",
+                counted(count, "event")
+            ),
         );
     }
     Ok(outcome.is_ok())

@@ -6,7 +6,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{AtLeastOnce, Recorder};
-use tailrace_core::{Batch, Event, Result, printable};
+use tailrace_core::{Batch, Event, Result, counted, printable};
 
 pub(crate) const LOGGER: Component<SinkPlan> = Component {
     name: "logger",
@@ -82,7 +82,7 @@ impl AtLeastOnce for Null {
         let periods = self.discarded / self.log_every;
         self.discarded += batch.len() as u64;
         if self.discarded / self.log_every > periods {
-            tracing::debug!("discarded {} events so far", self.discarded);
+            tracing::debug!("discarded {} so far", counted(self.discarded, "event"));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use tailrace_core::sink::Recorder;
-use tailrace_core::{Batch, ErrorKind, Host, Reason, Result};
+use tailrace_core::{Batch, ErrorKind, Host, Reason, Result, counted};
 use tailrace_rows::write_sparse_json;
 
 use crate::api::{Api, Report, brief};
@@ -131,8 +131,9 @@ impl Loader<'_> {
                 Ok(Loaded::Filtered(report.number_filtered_rows.max(1), reason.into()))
             }
             status => Err(self.api.fault(format!(
-                "loaded {} of {count} rows ({}): {}",
+                "loaded {} of {} ({}): {}",
                 report.number_loaded_rows,
+                counted(count, "row"),
                 brief(status),
                 brief(&report.message)
             ))),

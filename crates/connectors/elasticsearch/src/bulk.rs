@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use tailrace_core::sink::Recorder;
-use tailrace_core::{Batch, ErrorKind, Result, Tally};
+use tailrace_core::{Batch, ErrorKind, Result, Tally, counted};
 use tailrace_http_client::header::{CONTENT_TYPE, EXPECT};
 use tailrace_http_client::{Client, HeaderMap, HeaderValue, Method, Request, StatusCode};
 
@@ -59,7 +59,8 @@ impl Bulk {
             }
             if let Some(why) = obstacle {
                 let stuck = || {
-                    ErrorKind::Server.retry(format!("{client} does not take {} documents: {why}", due.len()))
+                    ErrorKind::Server
+                        .retry(format!("{client} does not take {}: {why}", counted(due.len(), "document")))
                 };
                 std::thread::sleep(Duration::from_millis(*pauses.next().ok_or_else(stuck)?));
                 tally.add_figure("resent", due.len() as u64);

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use tailrace_core::flume_takes::{FindWritten, LastTakes};
 use tailrace_core::source::SourceContext;
-use tailrace_core::{Batch, BatchBuilder, Result};
+use tailrace_core::{Batch, BatchBuilder, Result, counted};
 
 use crate::log::{Action, Log, Pointer, Reader};
 
@@ -33,7 +33,10 @@ pub(crate) fn already_written(
     let takes = Takes::read(logs, held)?;
     let mut written = takes.delivered.clone();
     if !written.is_empty() {
-        tracing::info!("Flume had delivered {} events that its checkpoint still lists", written.len());
+        tracing::info!(
+            "Flume had delivered {} that its checkpoint still lists",
+            counted(written.len(), "event")
+        );
     }
     let taken = takes.interrupted.values().flat_map(|(_, batch)| batch);
     let taken: BTreeSet<_> = taken.filter(|put| !written.contains(put)).collect();
@@ -58,14 +61,15 @@ pub(crate) fn already_written(
     let (taken, found) = (taken.len(), written.len() - takes.delivered.len());
     if found > 0 {
         tracing::info!(
-            "Flume's output already ends with {found} events of a batch that it had not committed"
+            "Flume's output already ends with {} of a batch that it had not committed",
+            counted(found, "event")
         );
     }
     if taken > found {
         tracing::warn!(
-            "up to {} events may repeat: Flume had taken them without committing, and they are delivered \
+            "up to {} may repeat: Flume had taken them without committing, and they are delivered \
              since its output is not certain to hold them",
-            taken - found
+            counted(taken - found, "event")
         );
     }
     Ok(written)

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_core::flume_takes::FindWritten;
 use tailrace_core::source::{Cursor, Poll, Positions, Progress, Put, Source, SourceContext, StreamName};
 use tailrace_core::stored::Stored;
-use tailrace_core::{BatchBuilder, ErrorKind, Origin, Result};
+use tailrace_core::{BatchBuilder, ErrorKind, Origin, Result, counted};
 
 use crate::folders::Folders;
 use crate::log::{Log, Reader};
@@ -94,14 +94,14 @@ impl Backlog {
         for (id, offsets) in offsets {
             tracing::error!(
                 kind = ErrorKind::Loss.field(),
-                "Flume's checkpoint lists {} events in log-{id}, which is in none of the dataDirs; put it \
+                "Flume's checkpoint lists {} in log-{id}, which is in none of the dataDirs; put it \
                  back and restart to import them",
-                offsets.len()
+                counted(offsets.len(), "event")
             );
             context.tally.add_loss("events", offsets.len() as u64);
         }
         let events: usize = unread.values().map(|log| log.offsets.len()).sum();
-        tracing::info!("importing {events} events from Flume's file channel");
+        tracing::info!("importing {} from Flume's file channel", counted(events, "event"));
         Ok(Self { context, announcements, unread })
     }
 

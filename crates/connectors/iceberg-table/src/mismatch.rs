@@ -2,6 +2,8 @@
 
 use uuid::Uuid;
 
+use tailrace_core::counted;
+
 use crate::Marker;
 
 /// The value of `acceptTableState` that goes on from `found`. The next commit makes it stale, so a
@@ -23,9 +25,10 @@ pub(crate) fn explain(expected: Marker, found: Marker) -> String {
         )
     } else if theirs < ours {
         format!(
-            "it holds {theirs} commits of this sink and the channel remembers {ours}, so the catalog was \
+            "it holds {} of this sink and the channel remembers {ours}, so the catalog was \
              restored from an old copy or the table's tailrace properties were changed. Delivered rows may \
-             be missing. Point the catalog at the newest metadata file or, to go on without them,"
+             be missing. Point the catalog at the newest metadata file or, to go on without them,",
+            counted(theirs, "commit")
         )
     } else {
         format!(

@@ -19,7 +19,7 @@ use tailrace_core::sink::{
     apply_changes, marker,
 };
 use tailrace_core::takeover::Claim;
-use tailrace_core::{Batch, ErrorKind, Result, Tally};
+use tailrace_core::{Batch, ErrorKind, Result, Tally, counted};
 use tailrace_iceberg_catalog::Catalog;
 use tailrace_iceberg_table::Table;
 
@@ -95,13 +95,15 @@ impl IcebergSink {
         if !target.accepts(&value) && aborted.clone().next().is_some() {
             return Err(target.keeping_accepted(ErrorKind::Mismatch.fatal(format!(
                 "the last checkpoint is in some of its tables, but its files for {names} were deleted before \
-                 their commit. Put them back or, to go on without their {rows} rows, set the sink's \
-                 acceptTableState = {value}"
+                 their commit. Put them back or, to go on without their {}, set the sink's \
+                 acceptTableState = {value}",
+                counted(rows, "row")
             ))));
         }
         tracing::error!(
             kind = ErrorKind::Loss.field(),
-            "lost {rows} rows of the last checkpoint for {names}, as acceptTableState allows"
+            "lost {} of the last checkpoint for {names}, as acceptTableState allows",
+            counted(rows, "row")
         );
         self.tally.add_loss("rows", rows);
         for Append { table, staged, .. } in aborted {

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use tailrace_core::{Batch, ErrorKind, Result};
+use tailrace_core::{Batch, ErrorKind, Result, counted_as};
 
 use crate::folders::Folders;
 use crate::segment::{Item, Scanner};
@@ -99,10 +99,10 @@ fn report(folders: &Folders, scanner: &mut Scanner, bytes: Range<u64>, events: R
     }
     tracing::error!(
         kind = ErrorKind::Damage.field(),
-        "{} is damaged or cut off at byte {}: {} events are lost (numbers {} to {}), and the rest is delivered{kept}",
+        "{} is damaged or cut off at byte {}: {} lost (numbers {} to {}), and the rest is delivered{kept}",
         scanner.path.display(),
         bytes.start,
-        events.end.saturating_sub(events.start),
+        counted_as(events.end.saturating_sub(events.start), "event is", "events are"),
         events.start,
         events.end.saturating_sub(1),
     );

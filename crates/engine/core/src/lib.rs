@@ -32,5 +32,5 @@ pub use error::{Context, Error, ErrorKind, Fault, Reason, Result};
 pub use host::{Host, RealHost};
 pub use path::absolute;
 pub use tally::Tally;
-pub use text::printable;
+pub use text::{counted, counted_as, printable};
 pub use trouble::Trouble;

@@ -9,7 +9,7 @@ pub fn number(count: u64) -> String {
 
 /// `1 event` or `1,200 events`.
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+    tailrace_core::counted(number(count), noun)
 }
 
 /// A rate: `0.4` or `12,000`.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tailrace_core::channel::{Accounts, Channel, ChannelContext, Limits};
 use tailrace_core::plan::{ChannelNode, Durability};
-use tailrace_core::{ErrorKind, Host, Result};
+use tailrace_core::{ErrorKind, Host, Result, counted};
 
 use crate::dead_letters::{Store, empty_outboxes};
 use crate::instruments::Tap;
@@ -84,7 +84,8 @@ impl OpenChannel {
             let queued = self.channel.status().queued;
             tracing::warn!(
                 kind = ErrorKind::ChannelFull.field(),
-                "channel \"{name}\" has no room, with {queued} events queued; the source waits for it"
+                "channel \"{name}\" has no room, with {} queued; the source waits for it",
+                counted(queued, "event")
             );
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tailrace_core::plan::{Input, Selector, SourceNode, SourcePlan};
 use tailrace_core::source::{Poll, Source, SourceContext};
-use tailrace_core::{ErrorKind, Host, Result, Tally};
+use tailrace_core::{ErrorKind, Host, Result, Tally, counted_as};
 
 use crate::backoff::Backoff;
 use crate::crashes::Stage;
@@ -216,7 +216,8 @@ impl SourceDriver {
         if lost > 0 {
             tracing::error!(
                 kind = ErrorKind::Loss.field(),
-                "{lost} events are lost: their channel could not store them when the source had to stop"
+                "{} lost: the channel could not store more when the source had to stop",
+                counted_as(lost, "event is", "events are")
             );
             self.tally.add_loss("at_stop", lost as u64);
         }

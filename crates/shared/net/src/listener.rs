@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use tailrace_core::settings::Settings;
 use tailrace_core::source::{Poll, Source, SourceContext};
-use tailrace_core::{Context, Count, ErrorKind, Result, Tally, printable};
+use tailrace_core::{Context, Count, ErrorKind, Result, Tally, counted_as, printable};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
@@ -194,7 +194,8 @@ impl Drop for Listener {
         if lost > 0 {
             tracing::warn!(
                 kind = ErrorKind::Loss.field(),
-                "{lost} events were received, but the source ended before they were stored"
+                "{} received, but not stored before the source ended",
+                counted_as(lost, "event was", "events were")
             );
             self.intake.tally().add_loss("at_stop", lost);
         }

@@ -13,9 +13,9 @@ use tailrace_channel::DEAD_LETTERS_DIR;
 use tailrace_channel::tools::{Finding, Flaw, Stopped};
 use tailrace_config::Purpose;
 use tailrace_core::plan::{ChannelKind, ChannelNode, Durability};
-use tailrace_core::printable;
+use tailrace_core::{counted, printable};
 
-use crate::options::{self, counted};
+use crate::options;
 use crate::records::{Choice, Output};
 use crate::trial::{event_object, header_lines};
 
@@ -181,7 +181,7 @@ impl<'a> Log<'a> {
         let findings =
             if repairs { stopped.repair() } else { stopped.verify() }.with_context(|| title.clone())?;
         let is_damaged = findings.iter().any(|finding| finding.flaw != Flaw::TornTail);
-        let lost = counted(findings.iter().map(Finding::lost_events).sum(), "undelivered event");
+        let lost = counted(findings.iter().map(Finding::lost_events).sum::<u64>(), "undelivered event");
         let verdict = match (is_damaged, repairs) {
             (false, _) => "no damage".to_owned(),
             (true, false) => format!(

@@ -2,10 +2,8 @@
 
 use serde_json::{Value, json};
 use tailrace_channel::tools::{Contents, Finding, Flaw};
-use tailrace_core::printable;
 use tailrace_core::sink::Checkpoint;
-
-use crate::options::counted;
+use tailrace_core::{counted, printable};
 
 /// How many events a checkpoint took.
 pub fn events_of(checkpoint: &Checkpoint) -> u64 {
@@ -19,7 +17,7 @@ pub fn text(title: &str, contents: &Contents) -> String {
     lines
         .extend(contents.segments.iter().map(|(path, bytes)| format!("  {}: {bytes} bytes", path.display())));
     for (name, source) in &contents.sources {
-        lines.push(format!("  source {name}: {}", counted(source.streams.len() as u64, "stream")));
+        lines.push(format!("  source {name}: {}", counted(source.streams.len(), "stream")));
         lines.extend(source.streams.iter().map(|(name, stream)| format!("    {name} at {}", stream.mark)));
     }
     for (name, sink) in &contents.sinks {

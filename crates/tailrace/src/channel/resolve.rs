@@ -6,14 +6,13 @@ use anyhow::{Result, bail};
 use serde_json::json;
 use tailrace_core::channel::ChannelContext;
 use tailrace_core::sink::{Checkpoint, Outcome};
-use tailrace_core::{RealHost, printable};
+use tailrace_core::{RealHost, counted, printable};
 use tailrace_monitor::Client;
 use tailrace_runtime::dead_letters::Store;
 use tailrace_runtime::settle_by_hand;
 
 use super::report::events_of;
 use super::{Log, Output};
-use crate::options::counted;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Verdict {

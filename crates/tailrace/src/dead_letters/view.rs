@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::json;
-use tailrace_core::{Event, printable};
+use tailrace_core::{Event, counted, printable};
 
 use super::store::{Store, letter_object, time};
-use crate::options::counted;
 use crate::records::Output;
 use crate::trial::header_lines;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tailrace_core::counted;
 use tracing::Level;
 
 use super::line::Line;
@@ -61,8 +62,11 @@ fn report(mut seen: Seen) {
     seen.retain(|_, (_, count)| *count > SHOWN);
     for (Line { level, component, kind, message }, (since, count)) in seen {
         let place = if component.is_empty() { component } else { format!("{component}: ") };
-        let text =
-            format!("{place}{message} ({} more times in {} s)", count - SHOWN, since.elapsed().as_secs());
+        let text = format!(
+            "{place}{message} ({} in {} s)",
+            counted(count - SHOWN, "more time"),
+            since.elapsed().as_secs()
+        );
         match level {
             Level::ERROR => tracing::error!(target: TARGET, kind = kind.field(), "{text}"),
             _ => tracing::warn!(target: TARGET, kind = kind.field(), "{text}"),

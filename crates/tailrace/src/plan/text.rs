@@ -1,10 +1,8 @@
 //! A forecast for people to read.
 
-use tailrace_core::printable;
+use tailrace_core::{counted, printable};
 use tailrace_monitor::words::{bytes, number, rate, time};
 use tailrace_sizing::{AgentForecast, ChannelForecast, Files, Forecast, Load, SinkForecast, Trigger};
-
-use crate::options::counted;
 
 pub fn report(forecast: &Forecast, load: &Load) -> String {
     let mut lines = vec![format!(
@@ -23,7 +21,7 @@ pub fn report(forecast: &Forecast, load: &Load) -> String {
     let channels = forecast.agents.iter().flat_map(|agent| &agent.channels);
     let verdict = match channels.filter(|channel| !channel.is_enough).count() {
         0 => "Every channel outlasts the outage.".to_owned(),
-        short => format!("{} would fill up during the outage.", counted(short as u64, "channel")),
+        short => format!("{} would fill up during the outage.", counted(short, "channel")),
     };
     lines.extend([String::new(), verdict]);
     lines.iter().map(printable).collect::<Vec<_>>().join("\n")

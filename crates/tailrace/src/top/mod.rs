@@ -13,10 +13,11 @@ use console::Style;
 use screen::Screen;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH};
 use signal_hook::iterator::Signals;
+use tailrace_core::counted;
 use tailrace_core::settings::parse_duration;
 use tailrace_monitor::{Client, Snapshot};
 
-use crate::options::{ConfigArgs, counted};
+use crate::options::ConfigArgs;
 
 /// The width of frames that go to a pipe or a file.
 const PLAIN_COLUMNS: usize = 100;
@@ -109,7 +110,7 @@ fn draw(screen: &Screen, snapshot: &Snapshot, is_answering: bool, first_line: &m
     body.drain(..*first_line);
     body.resize(room, String::new());
     let keys = if hidden > 0 {
-        format!("q quits; ↑ and ↓ show {}", counted(hidden as u64, "more line"))
+        format!("q quits; ↑ and ↓ show {}", counted(hidden, "more line"))
     } else {
         "q quits".into()
     };

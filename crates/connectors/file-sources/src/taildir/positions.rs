@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use tailrace_core::{Context, ErrorKind, Result};
+use tailrace_core::{Context, ErrorKind, Result, counted_as};
 use tailrace_java::{Charset, to_utf8};
 
 use super::state::{Role, StreamId};
@@ -42,9 +42,9 @@ pub fn import(path: &Path) -> Result<Vec<Position>> {
     let positions: Vec<_> = memchr::memchr_iter(b'{', text).filter_map(entry_at).collect();
     tracing::warn!(
         kind = ErrorKind::Damage.field(),
-        "the position file {} is damaged: {cause}; {} entries are usable, and other files count as unread",
+        "the position file {} is damaged: {cause}; {} usable, and other files count as unread",
         shown(path),
-        positions.len()
+        counted_as(positions.len(), "entry is", "entries are")
     );
     Ok(positions)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tailrace_core::channel::{Consumer, Destination, Lease, OpenIntent, Proposal, Resumed, SinkRecord};
 use tailrace_core::sink::{Changes, Checkpoint, Outcome};
 use tailrace_core::takeover::Partitions;
-use tailrace_core::{Batch, Counts, ErrorKind, Result};
+use tailrace_core::{Batch, Counts, ErrorKind, Result, counted_as};
 
 use super::group::Subscriber;
 use super::progress::{self, Taken};
@@ -125,8 +125,9 @@ impl OpenIntent for TopicIntent {
             if lost > 0 {
                 tracing::error!(
                     kind = ErrorKind::Loss.field(),
-                    "{lost} events of sink {sink}'s unconfirmed commit were deleted from topic {}; they are \
+                    "{} deleted from topic {} before sink {sink}'s commit was confirmed; they are \
                      lost unless its receiver already has them",
+                    counted_as(lost, "event was", "events were"),
                     taken.topic
                 );
                 group.tally.add_loss("to_retention", lost);

@@ -1,6 +1,6 @@
 //! From the body of a pull to a batch.
 
-use tailrace_core::{Batch, BatchBuilder, ErrorKind, Origin, Result, Tally};
+use tailrace_core::{Batch, BatchBuilder, ErrorKind, Origin, Result, Tally, counted};
 
 use super::keys::Config;
 use super::message::Message;
@@ -65,7 +65,8 @@ pub fn report_loss(topic: &str, queue: &Queue, messages: u64, below: u64, tally:
     if messages > 0 {
         tracing::error!(
             kind = ErrorKind::Loss.field(),
-            "{messages} messages below offset {below} in {queue} of topic {topic} were deleted unread"
+            "the broker deleted {} below offset {below} in {queue} of topic {topic} unread",
+            counted(messages, "message")
         );
         tally.add_loss("to_retention", messages);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tailrace_channel::Config;
 use tailrace_core::plan::{AgentPlan, ChannelNode};
-use tailrace_core::{Error, ErrorKind, Result};
+use tailrace_core::{Error, ErrorKind, Result, counted};
 use tailrace_disk::Disk;
 
 use super::profile::inputs;
@@ -46,8 +46,7 @@ pub fn open(entries: &mut Vec<Entry>, plan: &AgentPlan, options: &Options) -> Re
         refuse_dead_letters(&entry, options)?;
         let held = channel.undelivered();
         if held > 0 && must_be_empty(&entry, options) {
-            let held = if held == 1 { "1 event".to_owned() } else { format!("{held} events") };
-            return Err(stranded(&entry, &held, "let its sinks deliver them"));
+            return Err(stranded(&entry, &counted(held, "event"), "let its sinks deliver them"));
         }
         opened.push(channel);
         entries.push(entry);

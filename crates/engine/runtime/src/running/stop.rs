@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tailrace_core::plan::{AgentPlan, ChannelKind};
-use tailrace_core::{ErrorKind, Result};
+use tailrace_core::{ErrorKind, Result, counted};
 
 use super::{Running, RunningSink};
 use crate::backoff::Backoff;
@@ -257,7 +257,7 @@ pub(super) fn must_be_emptied(channel: &OpenChannel, changeover: Option<&Changeo
 
 pub(super) fn refuse_leftovers(channel: &OpenChannel) -> Result<()> {
     let (name, held) = (&channel.name, channel.undelivered());
-    let events = if held == 1 { "1 event".to_owned() } else { format!("{held} events") };
+    let events = counted(held, "event");
     let why = match held {
         0 => return Ok(()),
         _ if channel.is_volatile() => {
@@ -278,10 +278,15 @@ pub(super) fn report_leftovers(channel: &OpenChannel) {
     if channel.is_volatile() {
         tracing::warn!(
             kind = ErrorKind::Loss.field(),
-            "memory channel \"{name}\" ends with {held} undelivered events; sources that can read them again \
-             will, and the rest are lost"
+            "memory channel \"{name}\" ends with {}; sources that can read them again \
+             will, and the rest are lost",
+            counted(held, "undelivered event")
         );
     } else {
-        tracing::info!("channel \"{name}\" keeps {held} events on disk, in {}", channel.node.dir().display());
+        tracing::info!(
+            "channel \"{name}\" keeps {} on disk, in {}",
+            counted(held, "event"),
+            channel.node.dir().display()
+        );
     }
 }

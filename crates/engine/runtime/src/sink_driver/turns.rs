@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tailrace_core::plan::GroupPolicy;
-use tailrace_core::{Batch, Counts, Repeat, Result};
+use tailrace_core::{Batch, Counts, Repeat, Result, counted};
 
 use super::SinkDriver;
 use super::commit::Session;
@@ -40,7 +40,10 @@ impl SinkDriver {
         }
         let events = self.consumer.hand_over()?;
         if events > 0 {
-            tracing::warn!("handing {events} events to the rest of the group; they may be delivered twice");
+            tracing::warn!(
+                "handing {} to the rest of the group; they may be delivered twice",
+                counted(events, "event")
+            );
             self.counter.raise_saved(&Counts::of(Repeat::Possible, events));
         }
         Ok(())

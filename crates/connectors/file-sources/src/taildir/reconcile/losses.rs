@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_core::{ErrorKind, Tally};
+use tailrace_core::{ErrorKind, Tally, counted};
 
 use super::{GRACE, Scan, ScanKind};
 use crate::taildir::content::Stat;
@@ -99,8 +99,9 @@ impl Scan<'_> {
             }
             let (path, files) = (shown(&path), misses.len());
             let message = format!(
-                "{files} generations of {path} were written and were gone before they could be opened or read; \
-                 their lines are lost; {ADVICE}"
+                "{} of {path} came and went without being opened or read; the \
+                 lines are lost; {ADVICE}",
+                counted(files, "generation")
             );
             lost(&self.context.tally, files as u64, misses.iter().filter_map(Miss::size).sum(), &message);
         }

@@ -14,7 +14,7 @@ use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result as ParquetResult;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::writer::SerializedFileWriter;
-use tailrace_core::{Context, ErrorKind, Result};
+use tailrace_core::{Context, ErrorKind, Result, counted};
 use tailrace_iceberg_catalog::NewFile;
 
 use self::input::{Input, decoded_bytes};
@@ -73,9 +73,11 @@ impl<'a> Output<'a> {
         let input = Input::open(&self.layout.files, &file.path, file.bytes)?;
         let rows = input.footer.file_metadata().num_rows();
         if rows as u64 != file.rows {
-            return Err(
-                ErrorKind::Damage.retry(format!("it holds {rows} rows and its manifest says {}", file.rows))
-            );
+            return Err(ErrorKind::Damage.retry(format!(
+                "it holds {} and its manifest says {}",
+                counted(rows, "row"),
+                file.rows
+            )));
         }
         let is_alike =
             input.footer.file_metadata().schema_descr().columns() == self.file.schema_descr().columns();
