@@ -73,8 +73,18 @@ pub fn run(command: &Command, jvm_options: &[String]) -> Result<()> {
     let request = choice.config.request(jvm_options, Purpose::Run)?;
     let load = if matches!(command, Replay { .. }) { options::load } else { options::load_to_inspect };
     let (plan, loaded) = load(&request)?;
-    let channels = choice.channels(&plan)?.into_iter();
+    let channels = choice.channels(&plan)?;
+    for (name, node) in &channels {
+        if matches!(tailrace_channel::read_id(node.dir()), Ok(None)) {
+            tracing::warn!(
+                "channel \"{name}\" has no files in {}; if you have changed its name, type or folders, its dead \
+                 letters get there once the agent has run with that change",
+                node.dir().display()
+            );
+        }
+    }
     let stores: Vec<_> = channels
+        .into_iter()
         .filter_map(|(channel, node)| Store::find(channel, node, &loaded.secrets, selection))
         .collect();
     if selection.has_numbers() && !matches!(command, List(_) | Show(_)) {

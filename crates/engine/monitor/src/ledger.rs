@@ -140,13 +140,15 @@ fn channel(plan: &AgentPlan, name: &str, accounts: &Accounts, sinks: &Sinks) -> 
 
 /// How many of a channel's dead letters come from the interceptors of sources.
 fn source_dead_letters(channel: &str, accounts: &Accounts, readings: &Readings) -> u64 {
-    let mut held = 0;
-    for (source, counts) in &accounts.sources {
-        // A replay is counted in the channels that the source has by then, which may be others.
-        let records = readings.channels.values().filter_map(|accounts| accounts.sources.get(source));
-        let replayed = records.map(|counts| counts.get(Fate::ReplayedFrom(channel.to_owned()))).max();
-        held += counts.get(Fate::DeadLetteredIn(channel.to_owned())).saturating_sub(replayed.unwrap_or(0));
+    let rejected =
+        accounts.sources.values().map(|counts| counts.get(Fate::DeadLetteredIn(channel.to_owned())));
+    // A replay may go through any source, and is counted in each channel that this source has by then.
+    let mut replayed = BTreeMap::new();
+    for (source, counts) in readings.channels.values().flat_map(|accounts| &accounts.sources) {
+        let most: &mut u64 = replayed.entry(source).or_default();
+        *most = counts.get(Fate::ReplayedFrom(channel.to_owned())).max(*most);
     }
+    let held = rejected.sum::<u64>().saturating_sub(replayed.values().sum());
     let store = &accounts.dead_letters;
     held.saturating_sub(store.of_sources.values().sum()).min(store.held)
 }

@@ -26,7 +26,7 @@ mod succession;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub(crate) use profile::inputs;
+pub(crate) use profile::{Profile, inputs};
 use roster::{Entry, Rosters};
 use tailrace_core::plan::{AgentPlan, ChannelNode};
 use tailrace_core::{Context, Result};

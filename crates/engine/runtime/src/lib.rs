@@ -38,7 +38,7 @@ pub use edit::{Changeover, settle_sinks};
 pub use group::Gate;
 pub use open_channel::OpenChannel;
 pub use pipeline::Pipeline;
-pub use replay::Flows;
+pub use replay::{Flows, continued_sources};
 pub use running::Report;
 pub use sink_driver::SinkDriver;
 pub use source_driver::SourceDriver;

@@ -8,21 +8,23 @@
 //! round leave the store only once they are safe in all, so a crash neither loses nor repeats them. The store then
 //! records where the next round begins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tailrace_core::channel::{Archive, Channel, Deposit, REPLAY_SOURCE as REPLAY, StreamUpdate, Ticket};
-use tailrace_core::plan::SourceNode;
+use tailrace_core::plan::{AgentPlan, ChannelNode, SourceNode};
 use tailrace_core::source::{Cursor, Positions, Progress, Put, StreamName};
 use tailrace_core::stored::{Encoded, Stored};
-use tailrace_core::{Batch, Result, Tally};
+use tailrace_core::{Batch, Result, Tally, counted_as};
+use tailrace_disk::{Disk, OsDisk};
 
 use crate::dead_letters::request::{self, Action, Request};
 use crate::dead_letters::{
     Draft, Purpose, Route, Unconfirmed, cursor, deposit, list, lot, remove, runtime_stream,
 };
+use crate::edit::{Profile, inputs};
 use crate::router::Router;
 use crate::{OpenChannel, Pipeline};
 
@@ -92,6 +94,39 @@ impl Flows<'_> {
         }
         Ok(false)
     }
+
+    /// The channel with this id, or else the one with this name.
+    fn channel(&self, name: &str, id: Option<u128>) -> Option<&OpenChannel> {
+        let by_id = self.channels.values().find(|channel| Some(channel.id()) == id);
+        by_id.or_else(|| self.channels.get(name)).map(|channel| &***channel)
+    }
+}
+
+/// The identities of the sources that have fed a channel and that the plan still has, under whatever name. The plan
+/// need not have run yet.
+pub fn continued_sources(plan: &AgentPlan, node: &ChannelNode) -> Result<BTreeSet<u64>> {
+    let disk: Arc<dyn Disk> = Arc::new(OsDisk);
+    let stored = tailrace_channel::read_stored(&disk, node.dirs(), node.plan.kind)?.unwrap_or_default();
+    let planned = plan.sources.values().flat_map(inputs).collect();
+    let mut identities = BTreeSet::new();
+    for (name, record) in &stored.sources {
+        if let Some(profile) = Profile::read(record)?
+            && (plan.sources.contains_key(name) || !profile.inputs.is_disjoint(&planned))
+        {
+            identities.insert(profile.identity);
+        }
+    }
+    Ok(identities)
+}
+
+/// What the source with this identity is called today, if it has fed the channel.
+fn name_of(identity: u64, channel: &OpenChannel) -> Result<Option<String>> {
+    for (name, record) in channel.sources() {
+        if Profile::read(&record)?.is_some_and(|profile| profile.identity == identity) {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
 }
 
 /// Rewrites a request that the first release left. It may be half done, so it keeps the positions that it had.
@@ -203,7 +238,7 @@ impl Replay<'_> {
             next += events.len() as u64;
             let is_sent = match route {
                 Route::Home => self.put_back(self.home, first, &events, puts)?,
-                Route::Channel(name) => match self.flows.channels.get(name.as_str()) {
+                Route::Channel { name, id } => match self.flows.channel(name, *id) {
                     Some(channel) => self.put_back(channel, first, &events, puts)?,
                     None => return Ok(Sent::Nowhere),
                 },
@@ -249,7 +284,13 @@ impl Replay<'_> {
             return Ok(self.router.as_mut().map(|(_, router)| router));
         }
         self.router = None;
-        let Route::Source { name, trail } = route else { return Ok(None) };
+        let Route::Source { name, identity, trail } = route else { return Ok(None) };
+        // Another source may have its name by now, and lack the mask that the letters have yet to pass.
+        let name = match identity {
+            Some(identity) => name_of(*identity, self.home)?,
+            None => Some(name.clone()),
+        };
+        let Some(name) = &name else { return Ok(None) };
         let Some(node) = self.flows.sources.get(name.as_str()) else { return Ok(None) };
         let open = |name: &String| self.flows.channels.get(name.as_str()).map(|channel| Arc::clone(channel));
         let Some(channels) = node.channels.iter().map(open).collect() else { return Ok(None) };
@@ -317,12 +358,11 @@ fn route_again(
 fn warn_of_staying(route: &Route, letters: usize) {
     let (missing, flag) = match route {
         Route::Source { name, .. } => (format!("source \"{name}\""), "--to-source"),
-        Route::Channel(name) => (format!("channel \"{name}\""), "--to-sink"),
+        Route::Channel { name, .. } => (format!("channel \"{name}\""), "--to-sink"),
         Route::Home => return,
     };
-    tracing::warn!(
-        "{letters} dead letters stay in the store, since there is no {missing}; replay them again with {flag}"
-    );
+    let letters = counted_as(letters, "dead letter stays", "dead letters stay");
+    tracing::warn!("{letters} in the store, since {missing} is gone; replay again with {flag}");
 }
 
 #[test]

@@ -199,8 +199,10 @@ impl Running {
 
     /// Goes on with requested replays of dead letters, and returns whether any is unfinished.
     pub fn replay_dead_letters(&self) -> Result<bool> {
+        // A source that waits to start is not gone, and a replay needs only its interceptors.
+        let Some(plan) = &self.plan else { return Ok(false) };
         let flows = Flows {
-            sources: self.sources.iter().map(|(name, source)| (name.as_str(), &source.node)).collect(),
+            sources: plan.sources.iter().map(|(name, source)| (name.as_str(), source)).collect(),
             channels: self.channels.iter().map(|(name, channel)| (name.as_str(), channel)).collect(),
         };
         flows.replay_dead_letters()

@@ -299,7 +299,7 @@ fn chosen_letters_leave_once_in_any_order_and_the_rest_keep_their_numbers() {
                 _ if number_in(letter) % 8 != remainder => Ok(()),
                 7 | 6 => draft.replay(letter, &Route::back_to(&letter.by)),
                 5 | 4 => draft.replay(letter, &Route::Home),
-                3 => draft.replay(letter, &Route::Channel("b".into())),
+                3 => draft.replay(letter, &Route::Channel { name: "b".into(), id: None }),
                 2 => draft.remove(letter, Removal::Export),
                 _ => draft.remove(letter, Removal::Discard),
             });

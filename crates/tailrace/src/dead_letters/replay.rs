@@ -1,6 +1,6 @@
 //! `replay`: choosing where each letter goes, and asking the agent to send it there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use serde_json::json;
 use tailrace_core::plan::AgentPlan;
 use tailrace_core::printable;
 use tailrace_core::settings::Environment;
+use tailrace_runtime::continued_sources;
 use tailrace_runtime::dead_letters::{DeadLetters, Draft, Rejecter, Removal, Route};
 
 use super::export::lock;
@@ -56,7 +57,9 @@ pub fn run(
     require("sink", args.to_sink.as_ref(), &plan.sinks)?;
     require("source", args.to_source.as_ref(), &plan.sources)?;
     let mender = args.script.as_ref().map(|file| Mender::compile(file, environment)).transpose()?;
-    let mut replay = Replay { args, plan, mender };
+    let target = args.to_sink.as_ref().map(|sink| &plan.sinks[sink].channel);
+    let target_id = target.map(|name| tailrace_channel::read_id(plan.channels[name].dir())).transpose()?;
+    let mut replay = Replay { args, plan, mender, target_id: target_id.flatten() };
     for store in stores {
         if args.dry_run {
             replay.preview(store, output)?;
@@ -79,6 +82,8 @@ struct Replay<'a> {
     args: &'a Args,
     plan: &'a AgentPlan,
     mender: Option<Mender>,
+    /// The id of the channel of `--to-sink`.
+    target_id: Option<u128>,
 }
 
 impl Replay<'_> {
@@ -154,8 +159,9 @@ impl Replay<'_> {
         store: &Store<'_>,
         mut act: impl FnMut(&DeadLetters, Decision) -> Result<()>,
     ) -> Result<u64> {
+        let continued = continued_sources(self.plan, store.node)?;
         store.take_unclaimed(|letters| {
-            let route = match self.route(store.channel, &letters.by) {
+            let route = match self.route(store.channel, &letters.by, &continued) {
                 Ok(route) => route,
                 Err(why) => return act(&letters, leave(&why, None)),
             };
@@ -175,12 +181,12 @@ impl Replay<'_> {
         })
     }
 
-    /// Where the letters of channel `home` go, or why they cannot.
-    fn route(&self, home: &str, by: &Rejecter) -> Result<Route, String> {
+    /// Where the letters of channel `home` go, or why they cannot. `continued` is from [`continued_sources`].
+    fn route(&self, home: &str, by: &Rejecter, continued: &BTreeSet<u64>) -> Result<Route, String> {
         let to_sink = self.args.to_sink.as_ref().and_then(|name| self.plan.sinks.get(name));
         match (by, to_sink, &self.args.to_source) {
             (Rejecter::Sink(_), Some(sink), _) if sink.channel != home => {
-                Ok(Route::Channel(sink.channel.clone()))
+                Ok(Route::Channel { name: sink.channel.clone(), id: self.target_id })
             }
             (Rejecter::Sink(_), _, None) => Ok(Route::Home),
             (Rejecter::Sink(_), _, Some(_)) => Err(format!("--to-source takes no dead letters of {by}")),
@@ -189,12 +195,15 @@ impl Replay<'_> {
                 Err(format!("--to-sink would skip the interceptors of {by}"))
             }
             (Rejecter::Source { trail, .. }, None, Some(name)) => {
-                Ok(Route::Source { name: name.clone(), trail: trail.clone() })
+                Ok(Route::Source { name: name.clone(), identity: None, trail: trail.clone() })
             }
-            (Rejecter::Source { name, .. }, ..) if self.plan.sources.contains_key(name) => {
+            (Rejecter::Source { identity: Some(identity), .. }, ..) if continued.contains(identity) => {
                 Ok(Route::back_to(by))
             }
-            (Rejecter::Source { .. }, ..) => Err(format!("there is no {by}; name another with --to-source")),
+            (Rejecter::Source { name, identity: None, .. }, ..) if self.plan.sources.contains_key(name) => {
+                Ok(Route::back_to(by))
+            }
+            (Rejecter::Source { .. }, ..) => Err(format!("{by} is gone; name another with --to-source")),
         }
     }
 }

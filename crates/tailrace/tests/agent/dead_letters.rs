@@ -178,3 +178,101 @@ fn the_letters_of_a_removed_sink_go_to_a_sink_on_another_channel() -> Result<()>
     assert_eq!((account(&agent)?, status(&agent)?.channels["ch2"].replayed), ([0, 0, 0], 2));
     Ok(())
 }
+
+#[test]
+fn a_request_finds_the_channel_of_its_sink_after_a_rename() -> Result<()> {
+    let agent = having_rejected("a\nb\n")?;
+    let with_channel = |name: &str| {
+        dated(&format!(
+            "agent.channels = ch {name}\nagent.channels.{name}.type = file\nagent.sinks = sink other
+            agent.channels.{name}.dataDirs = state/second\nagent.channels.{name}.checkpointDir = state/c2
+            agent.sinks.other.type = file_roll\nagent.sinks.other.channel = {name}
+            agent.sinks.other.sink.directory = elsewhere"
+        ))
+    };
+    agent.configure(with_channel("before"))?;
+    agent.run_until_idle()?;
+    letters(&agent, "replay --to-sink other")?;
+    agent.configure(with_channel("after"))?;
+    agent.run_until_idle()?;
+    assert_eq!(agent.lines("elsewhere"), ["a", "b"]);
+    assert_eq!(account(&agent)?, [0, 0, 0]);
+    Ok(())
+}
+
+#[cfg(feature = "script")]
+mod edited {
+    use super::*;
+    use crate::edits::renamed;
+
+    const MASKING: &str = "agent.sources.src.interceptors = mask
+        agent.sources.src.interceptors.mask.type = script
+        agent.sources.src.interceptors.mask.file = mask.vrl\n";
+    /// A source without the mask.
+    const NEWCOMER: &str = "agent.sources.src.type = taildir\nagent.sources.src.filegroups = f
+        agent.sources.src.filegroups.f = ${env:WORK}/in/other
+        agent.sources.src.positionFile = ${env:WORK}/state/other.json";
+
+    /// An agent with the letters 0 and 1 of its source and 2 of its sink, and a configuration that takes them.
+    fn mended() -> Result<(Agent, String)> {
+        let config = amend(BASELINE, MASKING);
+        let agent = Agent::new(amend(&config, "agent.sinks.sink.hdfs.filePrefix = %Y"))?;
+        agent.write("mask.vrl", ".body = to_string(to_int!(.body))")?;
+        agent.write("in/a.log", "a\nb\n7\n")?;
+        agent.run_until_idle()?;
+        assert_eq!(column(&letters(&agent, "show")?, "source"), json!(["src", "src", ""]));
+        agent.write("mask.vrl", r#".body = "masked " + .body"#)?;
+        Ok((agent, config))
+    }
+
+    /// Runs the agent, and returns all its output, and how many letters it holds: of sources, and in all.
+    fn outcome(agent: &Agent, channel: &str) -> Result<(Vec<String>, [u64; 2])> {
+        agent.run_until_idle()?;
+        let (ledger, mut lines) = (status(agent)?, agent.lines("out"));
+        assert!(ledger.balanced, "{ledger:#?}");
+        lines.sort();
+        Ok((lines, [ledger.channels[channel].source_dead_letters, ledger.channels[channel].dead_letters]))
+    }
+
+    #[test]
+    fn letters_and_requests_follow_every_rename_and_a_move_and_pass_their_own_mask() -> Result<()> {
+        let (agent, config) = mended()?;
+        letters(&agent, "replay 0")?;
+        let config = renamed(&renamed(&renamed(&config, "src", "logs"), "ch", "disk"), "sink", "files");
+        let changes = "agent.channels.disk.dataDirs = ${env:WORK}/moved
+            agent.sources = logs src\nagent.sources.src.channels = disk";
+        agent.configure(amend(&amend(&config, changes), NEWCOMER))?;
+        assert_eq!(outcome(&agent, "disk")?, (vec!["masked a".to_owned()], [1, 2]));
+
+        assert_eq!(letters(&agent, "replay")?[0]["count"], 2);
+        let (lines, held) = outcome(&agent, "disk")?;
+        assert_eq!((json!(lines), held), (json!(["7", "masked a", "masked b"]), [0, 0]));
+        Ok(())
+    }
+
+    #[test]
+    fn a_replay_knows_a_renamed_source_before_the_agent_has_run_with_its_name() -> Result<()> {
+        let (agent, config) = mended()?;
+        agent.configure(renamed(&config, "src", "logs"))?;
+        assert_eq!(letters(&agent, "replay --source src")?[0]["count"], 2);
+        let (lines, held) = outcome(&agent, "ch")?;
+        assert_eq!((json!(lines), held), (json!(["masked a", "masked b"]), [0, 1]));
+        Ok(())
+    }
+
+    #[test]
+    fn the_letters_of_a_removed_source_stay_until_another_is_named() -> Result<()> {
+        let (agent, config) = mended()?;
+        let other = amend(&amend(&config, "agent.sources.src.filegroups.f1"), NEWCOMER);
+        agent.configure(renamed(&other, "src", "other"))?;
+        let report = &letters(&agent, "replay --source src")?[0];
+        assert_eq!([&report["count"], &report["left"]], [0, 2]);
+        assert!(letters(&agent, "replay --to-source src").is_err());
+
+        let report = &letters(&agent, "replay --to-source other")?[0];
+        assert_eq!([&report["count"], &report["left"]], [2, 1]);
+        let (lines, held) = outcome(&agent, "ch")?;
+        assert_eq!((json!(lines), held), (json!(["masked a", "masked b"]), [0, 1]));
+        Ok(())
+    }
+}

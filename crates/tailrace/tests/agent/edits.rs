@@ -15,7 +15,7 @@ const DEFAULT_FOLDERS: &str = "agent.channels.ch.dataDirs\nagent.channels.ch.che
 const REJECTING: &str = "agent.sinks.sink.hdfs.path = file://${env:WORK}/out/%Y";
 
 /// The configuration with another name for one component.
-fn renamed(config: &str, old: &str, new: &str) -> String {
+pub fn renamed(config: &str, old: &str, new: &str) -> String {
     config
         .replace(&format!(".{old}."), &format!(".{new}."))
         .replace(&format!("= {old}\n"), &format!("= {new}\n"))

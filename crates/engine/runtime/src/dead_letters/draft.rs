@@ -60,7 +60,7 @@ impl Draft {
         });
         extend(&mut replay.numbers, letters.numbers());
         // The sinks of another channel have interceptors of their own, and none of those may be skipped.
-        let is_elsewhere = matches!(route, Route::Channel(_));
+        let is_elsewhere = matches!(route, Route::Channel { .. });
         let is_unwanted = |name: &str| name == CAUSE_HEADER || (is_elsewhere && name == RESUME_HEADER);
         for event in letters.batch.clone().without_headers(is_unwanted).iter() {
             replay.events.push(event, &[]);

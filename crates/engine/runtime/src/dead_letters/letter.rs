@@ -12,13 +12,16 @@ use tailrace_core::{Batch, ErrorKind, Event, Gatherer, Host, Result};
 const SINK_LABEL: &str = "tailrace.sink";
 /// Counts only without a sink's name: the source's name, a space and the event's [`trail`](crate::trail).
 const SOURCE_LABEL: &str = "tailrace.source";
+/// The source's identity, in hex. The dead letters of format version 1 have none.
+const IDENTITY_LABEL: &str = "tailrace.sourceIdentity";
 const REASON_LABEL: &str = "tailrace.reason";
 /// The reason's [`ErrorKind`]. The dead letters of format version 1 have none.
 const KIND_LABEL: &str = "tailrace.reasonKind";
 const TIME_LABEL: &str = "tailrace.rejectedAt";
 const ID_PREFIX_LABEL: &str = "tailrace.idPrefix";
 /// The headers that a dead letter carries while it is in the store.
-const LABELS: [&str; 6] = [SINK_LABEL, SOURCE_LABEL, REASON_LABEL, KIND_LABEL, TIME_LABEL, ID_PREFIX_LABEL];
+const LABELS: [&str; 7] =
+    [SINK_LABEL, SOURCE_LABEL, IDENTITY_LABEL, REASON_LABEL, KIND_LABEL, TIME_LABEL, ID_PREFIX_LABEL];
 /// Holds a [`Failure::detail`]. It is shown like the event's own headers, and a replay removes it.
 pub(super) const CAUSE_HEADER: &str = "tailrace.cause";
 /// Tells a sink's interceptors which of them a replayed event has passed.
@@ -84,8 +87,10 @@ pub enum Rejecter {
     Sink(String),
     /// By one of a source's interceptors, so they have been in no channel.
     Source {
-        /// The source's name.
+        /// The source's name at the time.
         name: String,
+        /// What it is known by under any name.
+        identity: Option<u64>,
         /// The interceptors that they passed before that one.
         trail: String,
     },
@@ -112,14 +117,17 @@ impl Rejecter {
     pub(crate) fn label(&self, event: Event<'_>, why: Failure<'_>, millis: i64, letters: &mut Gatherer) {
         let (kind, time) = (why.kind.name(), (millis - millis % 1000).to_string());
         let id = event.id();
-        let source = match self {
-            Self::Sink(_) => String::new(),
-            Self::Source { name, trail } => format!("{name} {trail}"),
+        let (source, identity) = match self {
+            Self::Sink(_) => Default::default(),
+            Self::Source { name, identity, trail } => {
+                (format!("{name} {trail}"), identity.map(|it| format!("{it:x}")).unwrap_or_default())
+            }
         };
         // Even empty ones, since a client could have sent such a header to have a replay go past the interceptors.
         let labels = [
             (SINK_LABEL, self.sink()),
             (SOURCE_LABEL, &source),
+            (IDENTITY_LABEL, &identity),
             (REASON_LABEL, why.reason),
             (KIND_LABEL, &kind),
             (TIME_LABEL, &time),
@@ -135,7 +143,8 @@ impl Rejecter {
         let sink = label(stored, SINK_LABEL);
         match label(stored, SOURCE_LABEL).split_once(' ') {
             Some((name, trail)) if sink.is_empty() => {
-                Self::Source { name: name.to_owned(), trail: trail.to_owned() }
+                let identity = u64::from_str_radix(&label(stored, IDENTITY_LABEL), 16).ok();
+                Self::Source { name: name.to_owned(), identity, trail: trail.to_owned() }
             }
             _ => Self::Sink(sink),
         }

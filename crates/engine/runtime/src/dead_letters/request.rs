@@ -61,11 +61,18 @@ pub enum Route {
     /// Back into the channel that holds them.
     Home,
     /// Into this other channel.
-    Channel(String),
+    Channel {
+        /// The channel's name when the request was made.
+        name: String,
+        /// Its id, unless it had yet to be opened. It outlasts a rename.
+        id: Option<u128>,
+    },
     /// Through a source's interceptors and its selector.
     Source {
-        /// The source's name.
+        /// The source's name, which counts only without an identity.
         name: String,
+        /// What the source is known by under any name.
+        identity: Option<u64>,
         /// The interceptors that they have passed.
         trail: String,
     },
@@ -76,7 +83,7 @@ impl Route {
     pub fn back_to(by: &Rejecter) -> Self {
         match by.clone() {
             Rejecter::Sink(_) => Self::Home,
-            Rejecter::Source { name, trail } => Self::Source { name, trail },
+            Rejecter::Source { name, identity, trail } => Self::Source { name, identity, trail },
         }
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tailrace_core::counted_as;
+
 use super::letter::{DeadLetters, Rejecter};
 
 /// How often one reason is logged.
@@ -35,10 +37,9 @@ impl Warnings {
         self.0.retain(|_, unreported| unreported.events > 0 || now < unreported.due);
         let mut lines = Vec::new();
         for ((by, reason), unreported) in self.0.iter_mut().filter(|(_, it)| now >= it.due) {
-            lines.push(match unreported.events {
-                1 => format!("1 event became a dead letter of {by} ({reason})"),
-                events => format!("{events} events became dead letters of {by} ({reason})"),
-            });
+            let events =
+                counted_as(unreported.events, "event became a dead letter", "events became dead letters");
+            lines.push(format!("{events} of {by} ({reason})"));
             *unreported = Unreported { events: 0, due: now.saturating_add(PERIOD) };
         }
         lines

@@ -14,7 +14,6 @@ use crate::dead_letters::empty_outboxes;
 struct Stored<'a> {
     channel: &'a OpenChannel,
     name: String,
-    record: SourceRecord,
     profile: Profile,
 }
 
@@ -58,13 +57,14 @@ pub fn follow<'a>(
                     stored.name
                 );
             }
+            // The dead letters know a source's outbox by the source's name, so a full one would be stored twice.
+            empty_outboxes(&***channel, &channel.dead_letters)?;
+            let record = channel.sources().remove(&stored.name).unwrap_or_default();
             // Another source may have taken this name already.
             rewrite.sources.entry(stored.name.clone()).or_insert(None);
-            rewrite.sources.insert(name, Some(with_channel_names(stored, names)?));
+            rewrite.sources.insert(name, Some(with_channel_names(record, stored.profile.clone(), names)?));
         }
         if !rewrite.sources.is_empty() {
-            // The dead letters know a source's outbox by the source's name.
-            empty_outboxes(&***channel, &channel.dead_letters)?;
             channel.rewrite(rewrite)?;
         }
     }
@@ -77,8 +77,8 @@ fn read<'a>(channels: &[&'a OpenChannel], host: &dyn Host) -> Result<Vec<Stored<
     for channel in channels {
         for (name, record) in channel.sources() {
             match Profile::read(&record)? {
-                Some(profile) => all.push(Stored { channel, name, record, profile }),
-                None => bare.push(Stored { channel, name, record, profile: Profile::default() }),
+                Some(profile) => all.push(Stored { channel, name, profile }),
+                None => bare.push(Stored { channel, name, profile: Profile::default() }),
             }
         }
     }
@@ -122,16 +122,19 @@ fn new_name(stored: &Stored<'_>, identities: &BTreeMap<&String, u64>) -> String 
     }
 }
 
-fn with_channel_names(stored: &Stored<'_>, names: &BTreeMap<u128, String>) -> Result<SourceRecord> {
-    let mut profile = stored.profile.clone();
+fn with_channel_names(
+    mut record: SourceRecord,
+    mut profile: Profile,
+    names: &BTreeMap<u128, String>,
+) -> Result<SourceRecord> {
     let mut renamed = BTreeMap::new();
     for (id, name) in &mut profile.channel_names {
         if let Some(new) = names.get(id) {
             renamed.insert(std::mem::replace(name, new.clone()), new);
         }
     }
-    let mut record = SourceRecord { streams: stored.record.streams.clone(), counts: Counts::default() };
-    for (count, amount) in stored.record.counts.iter() {
+    let counts: Counts = std::mem::take(&mut record.counts);
+    for (count, amount) in counts.iter() {
         let mut count = count.clone();
         if let Count::Fate(
             Fate::SkippedOptional(name) | Fate::DeadLetteredIn(name) | Fate::ReplayedFrom(name),

@@ -6,6 +6,7 @@ use super::Router;
 use super::cut::InHand;
 use crate::crashes::{Held, Place};
 use crate::dead_letters::Rejecter;
+use crate::edit::Profile;
 use crate::guarded::TooMany;
 use crate::pipeline::Intercepted;
 
@@ -24,8 +25,10 @@ impl Router {
         let intercepted = self.run_interceptors(batch, may_halve)?;
         self.pipeline.count(&intercepted.counts, counts);
         let mut rejected = Gatherer::default();
+        let holder = self.targets.get(self.holder).filter(|_| !intercepted.rejected.is_empty());
+        let identity = holder.and_then(|holder| Some(Profile::read(&holder.record).ok()??.identity));
         for (rejection, trail) in intercepted.rejected {
-            let by = Rejecter::Source { name: self.source.clone(), trail };
+            let by = Rejecter::Source { name: self.source.clone(), identity, trail };
             rejection.tell(|event, failure| by.label(event, failure, self.host.unix_millis(), &mut rejected));
         }
         if !rejected.is_empty()
