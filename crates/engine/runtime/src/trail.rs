@@ -23,6 +23,11 @@ pub fn of_each(interceptors: &[(String, InterceptorPlan)]) -> Vec<String> {
     (0..labels.len()).map(|rejecter| labels[..rejecter].join(" ")).collect()
 }
 
+/// The trail of an event that has passed them all.
+pub fn of_all(interceptors: &[(String, InterceptorPlan)]) -> String {
+    labels(interceptors).join(" ")
+}
+
 /// For each of today's interceptors, whether an event with this trail has already passed it.
 pub fn passed(trail: &str, labels: &[String]) -> Vec<bool> {
     let mut earlier: Vec<_> = trail.split_whitespace().collect();

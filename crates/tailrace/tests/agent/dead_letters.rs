@@ -261,6 +261,25 @@ mod edited {
     }
 
     #[test]
+    fn what_a_sink_has_rejected_passes_a_mask_that_was_added_since_and_no_other_twice() -> Result<()> {
+        let keys = "agent.sinks.sink.interceptors = tag
+            agent.sinks.sink.interceptors.tag.type = script
+            agent.sinks.sink.interceptors.tag.source = .body = \"web \" + .body";
+        let config = amend(BASELINE, keys);
+        let agent = Agent::new(amend(&config, "agent.sinks.sink.hdfs.filePrefix = %Y"))?;
+        agent.write("in/a.log", "card=1234\n")?;
+        agent.run_until_idle()?;
+
+        let mask = "agent.sinks.sink.interceptors = tag mask
+            agent.sinks.sink.interceptors.mask.type = script
+            agent.sinks.sink.interceptors.mask.source = .body = replace(.body, \"1234\", \"****\")";
+        agent.configure(amend(&config, mask))?;
+        letters(&agent, "replay")?;
+        assert_eq!(outcome(&agent, "ch")?, (vec!["web card=****".to_owned()], [0, 0]));
+        Ok(())
+    }
+
+    #[test]
     fn the_letters_of_a_removed_source_stay_until_another_is_named() -> Result<()> {
         let (agent, config) = mended()?;
         let other = amend(&amend(&config, "agent.sources.src.filegroups.f1"), NEWCOMER);

@@ -63,7 +63,7 @@ impl SinkDriver {
 
         let state = self.state_for_destination()?;
         let consumer = self.channel.consumer(&self.name);
-        let mut recorder = SinkRecorder::new(consumer, self.plan.destination.clone(), context.clone());
+        let mut recorder = SinkRecorder::new(consumer, &self.plan, context.clone());
         let recovered = sink.recover(&chain::own_state(&self.plan, state.clone()), &mut recorder);
         // A recovery that fails may have found losses first.
         self.counter.save_losses(&*self.consumer)?;

@@ -11,16 +11,13 @@ use crate::trail;
 /// On a dead letter: where in the chain it was rejected.
 ///
 /// It starts with the channel's incarnation, which a client cannot know and so cannot forge. Then comes a colon
-/// and the event's [`trail`], or a slash if the sink rejected it. Stored dead letters may also have
-/// `/INDEX/NAME`, which names the interceptor that rejected them.
+/// and the event's [`trail`]. Stored dead letters may also have a slash if the sink rejected them, or
+/// `/INDEX/NAME`, which names the interceptor that did.
 pub const HEADER: &str = crate::dead_letters::RESUME_HEADER;
 
-/// The header of an event that an interceptor rejects after `trail`, or without one the sink.
-pub fn header(channel_id: u128, trail: Option<&str>) -> String {
-    match trail {
-        Some(trail) => format!("{channel_id:032x}:{trail}"),
-        None => format!("{channel_id:032x}/"),
-    }
+/// The header of an event that is rejected after `trail`.
+pub fn header(channel_id: u128, trail: &str) -> String {
+    format!("{channel_id:032x}:{trail}")
 }
 
 /// Which of the interceptors an event has already passed. It is empty for all but replayed dead letters.
