@@ -100,8 +100,7 @@ impl Handler {
             builder.common_header(name, value);
         }
         if self.kind == Kind::JsonLines {
-            let header_bytes = parameters.iter().map(|(name, value)| name.len() + value.len()).sum();
-            json_lines(&mut builder, header_bytes, grown)?;
+            json_lines(&mut builder, grown)?;
         } else {
             builder.push_range(0..length, 0);
         }
@@ -141,14 +140,14 @@ pub fn flume_json(text: &str, grown: Growth<'_>) -> Result<Batch, Refusal> {
         for (name, value) in &headers {
             builder.header(name, value);
         }
-        check_batch(&builder, 0)?;
+        check_batch(&builder)?;
         grown(builder.size())
     })?;
     reader.finish().map(|()| builder.finish())
 }
 
 /// Makes an event of each line that is not blank, if every one is JSON.
-fn json_lines(builder: &mut BatchBuilder, header_bytes: usize, grown: Growth<'_>) -> Result<(), Refusal> {
+fn json_lines(builder: &mut BatchBuilder, grown: Growth<'_>) -> Result<(), Refusal> {
     let mut start = 0;
     for number in 1_u64.. {
         let Some(rest) = builder.data().get(start..).map(without_bom) else { break };
@@ -160,7 +159,7 @@ fn json_lines(builder: &mut BatchBuilder, header_bytes: usize, grown: Growth<'_>
                 Refusal::bad(format!("line {number} is not JSON, from column {}", cause.column()))
             })?;
             builder.push_range(start..start + line.len(), builder.len() as u64);
-            check_batch(builder, header_bytes)?;
+            check_batch(builder)?;
             grown(builder.size().saturating_sub(builder.data().len()))?;
         }
         start += length + 1;
@@ -175,11 +174,10 @@ fn check_headers(count: usize) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// The batch holds `header_bytes` of common headers once, but a sink may write them with every event.
-fn check_batch(builder: &BatchBuilder, header_bytes: usize) -> Result<(), Refusal> {
-    if builder.len() > EVENTS_MAX || builder.size() + builder.len() * header_bytes > Batch::MAX_BYTES {
+fn check_batch(builder: &BatchBuilder) -> Result<(), Refusal> {
+    if builder.len() > EVENTS_MAX || builder.size() > Batch::MAX_BYTES {
         return Err(Refusal::too_large(format!(
-            "a request may hold {EVENTS_MAX} events and 256 MiB, counting each event's headers; send fewer"
+            "a request may hold {EVENTS_MAX} events and 256 MiB; send fewer"
         )));
     }
     Ok(())

@@ -97,13 +97,6 @@ fn blobs_and_lines_take_headers_from_the_query() {
 }
 
 #[test]
-fn headers_from_the_query_count_for_every_line() {
-    let (lines, uri) = ([("handler", "json_lines")], format!("/?a={}", "x".repeat(16_000)));
-    assert_eq!(handle(&lines, &uri, "x/y", &b"1\n".repeat(10)).map(|events| events.len()), Ok(10));
-    assert_eq!(handle(&lines, &uri, "x/y", &b"1\n".repeat(17_000)).err(), Some(413));
-}
-
-#[test]
 fn jetty_keys_that_may_protect_are_not_ignored() {
     let configure =
         |key| tailrace_core::testing::configure(&COMPONENT, &[("port", "1"), (key, "true")]).is_ok();
