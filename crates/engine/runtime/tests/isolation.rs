@@ -17,7 +17,7 @@ use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, ErrorKind, Host, RealHost, Result};
 use tailrace_disk::SimDisk;
 use tailrace_runtime::instruments::{Call, Halt, Instruments, Stage};
-use tailrace_runtime::{Agent, Options, StopRequest};
+use tailrace_runtime::{Agent, Options};
 
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
 enum Fault {
