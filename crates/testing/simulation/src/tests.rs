@@ -130,7 +130,7 @@ fn a_seed_gives_the_same_trace_twice() {
 #[test]
 fn it_fails_when_any_one_sync_is_removed() {
     // The seeds that this test prints go first, which only saves time. Renew them if it gets slow.
-    let seeds = || [0, 1, 2, 8, 11, 12, 18, 21, 147, 307].into_iter().chain(3..2000);
+    let seeds = || [0, 2, 4, 14, 49, 79, 269, 631, 670].into_iter().chain(3..2000);
     let sites: BTreeSet<_> = seeds().take(20).flat_map(|seed| run(seed, None).sync_sites).collect();
     assert!(sites.len() >= 8, "{sites:?}");
     let mut needless = Vec::new();
