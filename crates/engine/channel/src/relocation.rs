@@ -63,6 +63,8 @@ fn movable(disk: &dyn Disk, from: &Path, first: &Path, is_kept: bool) -> Result<
     names.retain(|name| {
         [DEAD_LETTERS_DIR, INTERCEPTORS_DIR].contains(&&**name) || (!is_kept && is_of_log(name))
     });
+    // A symbolic link may lead from both folders to the same files, which then have no copy.
+    names.retain(|name| is_of_log(name) || !disk.is_same(&from.join(name), &first.join(name)));
     let stores = [from, first].map(|dir| dir.join(DEAD_LETTERS_DIR));
     if let (Some(one), Some(other)) = (channel_in(disk, &stores[0])?, channel_in(disk, &stores[1])?)
         && one != other

@@ -14,7 +14,9 @@ use crate::{Request, substitute};
 pub fn of(plan: &AgentPlan, entries: &Entries, document: &Document, request: &Request) -> ConfigFile {
     let mut variables = BTreeMap::new();
     for key in entries.keys() {
-        if (key.starts_with("sources.") || key.starts_with("channels."))
+        // What an interceptor uses, such as a container's host name, has no bearing on any state.
+        if (key.starts_with("sources") || key.starts_with("channels"))
+            && !key.contains(".interceptors.")
             && let Some(property) = document.properties.get(&format!("{}.{key}", plan.name))
         {
             variables.extend(substitute::variables_in(&property.entry.value, document, &request.environment));
@@ -22,6 +24,10 @@ pub fn of(plan: &AgentPlan, entries: &Entries, document: &Document, request: &Re
     }
     if plan.channels.values().flat_map(|node| node.dirs()).any(|dir| dir.is_relative()) {
         variables.insert("sys:user.dir".into(), absolute(".".as_ref()).display().to_string());
+    }
+    // Agents may have the first file in common, and differ in those that override it.
+    for file in request.files.iter().skip(1) {
+        variables.insert(format!("file:{}", absolute(file).display()), String::new());
     }
     ConfigFile {
         path: absolute(request.main_file()),

@@ -105,14 +105,15 @@ impl<'a> Expansion<'a> {
         let reported = self.unresolved.len();
         let inside = self.expand(inside, depth)?;
         let (name, fallback) = inside.split_once(":-").map_or((&*inside, None), |(a, b)| (a, Some(b)));
-        if let Some(value) = self.look_up(name) {
+        let value = self.look_up(name);
+        if !looks_secret(name) && !name.starts_with("date:") && !self.document.properties.contains_key(name) {
+            let used = value.as_deref().or(fallback).unwrap_or_default();
+            self.variables.insert(name.to_owned(), used.to_owned());
+        }
+        if let Some(value) = value {
             // A fallback that was not needed may name anything.
             self.unresolved.truncate(reported);
-            if looks_secret(name) {
-                self.sensitive = true;
-            } else if !name.starts_with("date:") && !self.document.properties.contains_key(name) {
-                self.variables.insert(name.to_owned(), value.clone());
-            }
+            self.sensitive |= looks_secret(name);
             return self.expand(&value, depth);
         }
         if fallback.is_none() {

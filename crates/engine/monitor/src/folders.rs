@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tailrace_channel::Stored;
 use tailrace_core::channel::Destination;
-use tailrace_core::plan::{AgentPlan, ChannelNode, Durability, Input, SourceNode};
-use tailrace_core::{Count, Fate, RealHost};
+use tailrace_core::plan::{AgentPlan, ChannelKind, ChannelNode, Durability, Input, SourceNode};
+use tailrace_core::{Count, RealHost};
 use tailrace_disk::{Disk, OsDisk};
 use tailrace_runtime::instruments::Readings;
 use tracing::subscriber::NoSubscriber;
@@ -68,13 +68,18 @@ pub fn from_folders(plan: &AgentPlan, state: State) -> Snapshot {
         }
     }
     match state {
-        State::Stopped => facts.extend(left_behind(plan, &found, &mut snapshot)),
+        State::Stopped => {
+            facts.extend(left_behind(plan, &found, &mut snapshot));
+            facts.extend(stranded(plan));
+        }
         State::Starting => facts.push(live::starting()),
         _ => {}
     }
     // A running agent moves letters between the two readings.
     if state == State::Stopped {
-        count_missing_letters(&found, &mut snapshot);
+        for (name, channel) in &mut snapshot.channels {
+            verdict::note_missing_letters(channel, found.get(name).map(|stored| &stored.accounts));
+        }
     }
     hops(plan, &found, &snapshot).correct(plan, &mut snapshot.flows);
     facts.extend(verdict::facts(plan, &snapshot, None, || SignOff::read(plan)));
@@ -92,7 +97,8 @@ fn read(node: &ChannelNode, state: State) -> Result<Stored, String> {
     match tailrace_channel::read_stored(&disk, node.dirs(), node.plan.kind) {
         Ok(Some(stored)) => Ok(stored),
         Ok(None) => Err(format!(
-            "There is no state in {}. The agent has never run with this folder, or its files were deleted.",
+            "There is no state in {}. The agent has never run with this folder, or its files were deleted. \
+             After an edit, the next start brings them here.",
             std::path::absolute(node.dir()).as_deref().unwrap_or(node.dir()).display()
         )),
         Err(error) => Err(format!("Its state cannot be read: {error}.")),
@@ -113,13 +119,52 @@ fn left_behind(plan: &AgentPlan, found: &Found, snapshot: &mut Snapshot) -> Vec<
     for (name, channel) in snapshot.channels.iter().filter(|(_, channel)| channel.queued > 0) {
         let text =
             format!("It holds {} that the agent has yet to deliver.", counted(channel.queued, "event"));
+        let has_sink = plan.sinks_of(name).next().is_some();
+        let advice =
+            if has_sink { "Start the agent." } else { "Start the agent with a sink on this channel." };
         facts.push(Fact::new(
             FactKind::Undelivered,
             &format!("channel {name}"),
             channel.queued,
             text,
-            "Start the agent.",
+            advice,
         ));
+    }
+    for (name, _) in plan.channels.iter().filter(|(_, node)| node.plan.broker.is_some()) {
+        let text = "Only a running agent can tell how many events wait in its topic.";
+        let remark = Fact::new(FactKind::Undelivered, &format!("channel {name}"), 0, text, "");
+        facts.push(Fact { level: Level::Ok, ..remark });
+    }
+    facts
+}
+
+/// What is left in the channels that an edit has taken out of the configuration since the agent last ran.
+fn stranded(plan: &AgentPlan) -> Vec<Fact> {
+    let disk: Arc<dyn Disk> = Arc::new(OsDisk);
+    let removed = match tailrace_runtime::removed_channels(plan, &*disk) {
+        Ok(removed) => removed,
+        Err(error) => {
+            let text = format!("The agent cannot start with this configuration: {error}.");
+            return vec![Fact::new(FactKind::Configuration, "", 0, text, "")];
+        }
+    };
+    let mut facts = Vec::new();
+    for (name, dirs) in removed {
+        let component = format!("channel {name}");
+        // Every type of channel has the same log.
+        let left = match tailrace_channel::read_stored(&disk, &dirs, ChannelKind::File) {
+            Ok(stored) => stored.map_or(0, |it| it.accounts.queued + it.accounts.dead_letters.held),
+            Err(error) => {
+                let text = format!("It is not in the configuration, and its state cannot be read: {error}.");
+                facts.push(Fact::new(FactKind::MissingState, &component, 0, text, ""));
+                continue;
+            }
+        };
+        if left > 0 {
+            let text = format!("It is not in the configuration, and still holds {}.", counted(left, "event"));
+            let advice = "Put it back until it is empty, or start the agent with `--leave`.";
+            facts.push(Fact::new(FactKind::Undelivered, &component, left, text, advice));
+        }
     }
     facts
 }
@@ -173,23 +218,6 @@ fn unread(name: &str, node: &SourceNode, found: &Found, source: &mut Source) -> 
         facts.push(fact(FactKind::PossibleLoss, 0, text.to_owned(), advice));
     }
     facts
-}
-
-/// Notes the events that sinks have rejected and that the dead-letter store knows nothing of, as when its folder
-/// was deleted. A replay may be counted on both sides, so this is a lower bound.
-fn count_missing_letters(found: &Found, snapshot: &mut Snapshot) {
-    for (name, channel) in &mut snapshot.channels {
-        let Some(Stored { accounts, .. }) = found.get(name) else { continue };
-        let rejected: u64 = accounts.sinks.values().map(|sink| sink.counts.get(Fate::DeadLettered)).sum();
-        let store = &accounts.dead_letters;
-        let missing =
-            rejected.saturating_sub(accounts.replayed + store.held + store.of_sinks.values().sum::<u64>());
-        if missing > 0 {
-            for counts in [&mut channel.possibly_lost, &mut channel.counts] {
-                counts.insert("missing_dead_letters".to_owned(), missing);
-            }
-        }
-    }
 }
 
 /// Who has been at the other end of each hop, over the channels' life.

@@ -24,13 +24,14 @@ mod sharing;
 mod succession;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(crate) use profile::{Profile, inputs};
 use roster::{Entry, Rosters};
 use tailrace_core::plan::{AgentPlan, ChannelNode};
 use tailrace_core::{Context, Result};
-use tailrace_disk::create_dir_all;
+use tailrace_disk::{Disk, create_dir_all};
 
 use crate::{OpenChannel, Options, orphans};
 
@@ -44,6 +45,13 @@ pub fn settle_sinks(
 ) -> Result<()> {
     orphans::settle(channel, plan, options)?;
     interceptors::follow_renames(channel, plan, running, &*options.disk)
+}
+
+/// The name and folders of each channel that was in use until now, and that the plan lacks. It changes no state.
+pub fn removed_channels(plan: &AgentPlan, disk: &dyn Disk) -> Result<Vec<(String, Vec<PathBuf>)>> {
+    let earlier = Rosters::find(plan, disk)?.channels(plan, &[], disk)?;
+    let (_, removed) = succession::assign(plan, earlier, disk, &[])?;
+    Ok(removed.into_iter().filter(|entry| !entry.is_retired).map(|entry| (entry.name, entry.dirs)).collect())
 }
 
 /// The way from what ran before to a plan.
@@ -64,7 +72,8 @@ impl<'a> Changeover<'a> {
         let disk = &*options.disk;
         let rosters = Rosters::find(plan, disk)?;
         sharing::check(plan, &rosters, options)?;
-        let (kept, removed) = succession::assign(plan, rosters.channels(disk)?, disk, &options.leave)?;
+        let earlier = rosters.channels(plan, &options.leave, disk)?;
+        let (kept, removed) = succession::assign(plan, earlier, disk, &options.leave)?;
         for entry in &removed {
             removed::refuse_dead_letters(entry, options)?;
         }

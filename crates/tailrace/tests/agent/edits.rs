@@ -268,9 +268,7 @@ fn agents_that_run_from_one_file_with_different_variables_keep_their_own_channel
         tailrace_testkit::run(agent.command(["agent", "-f", "flume.conf", "--until-idle"]).env("ID", id))?;
         Audit::of_folder(lines.end, agent.path(id).join("out"))?.exactly_once()?;
     }
-    assert!(
-        agent.files("one/state/data").iter().any(|file| file.extension().is_some_and(|end| end == "log"))
-    );
+    assert!(has_log(&agent, "one/state/data"));
     Ok(())
 }
 
@@ -292,6 +290,139 @@ fn a_copy_of_a_channel_is_not_mistaken_for_a_move() -> Result<()> {
     agent.configure(BASELINE.replace("/state/data", "/copy/data"))?;
     assert!(refusal(&agent)?.contains("and in its earlier folder"));
     Ok(())
+}
+
+/// The reference flow with all its files in a folder of their own.
+fn within(folder: &str) -> String {
+    BASELINE.replace("${env:WORK}/", &format!("${{env:WORK}}/{folder}/"))
+}
+
+fn run_until_idle_with(agent: &Agent, args: &str, variables: &[(&str, &str)]) -> Result<()> {
+    let mut command = agent.command(["agent", "--until-idle"]);
+    tailrace_testkit::run(command.args(args.split(' ')).envs(variables.iter().copied())).map(drop)
+}
+
+#[test]
+fn agents_that_differ_in_a_second_file_or_a_fallback_keep_their_own_channels() -> Result<()> {
+    let agent = Agent::new(within("${env:ID:-one}"))?;
+    agent.write("common.conf", "agent.channels.ch.capacity = 1000")?;
+    for id in ["three", "four"] {
+        agent.write(format!("{id}.conf"), within(id))?;
+    }
+    run_until_idle_with(&agent, "-f flume.conf", &[])?;
+    run_until_idle_with(&agent, "-f flume.conf", &[("ID", "two")])?;
+    run_until_idle_with(&agent, "-f common.conf -f three.conf", &[])?;
+    run_until_idle_with(&agent, "-f common.conf -f four.conf", &[])?;
+    for id in ["one", "two", "three", "four"] {
+        assert!(has_log(&agent, &format!("{id}/state/data")), "{id}");
+    }
+    Ok(())
+}
+
+fn has_log(agent: &Agent, folder: &str) -> bool {
+    agent.files(folder).iter().any(|file| file.extension().is_some_and(|end| end == "log"))
+}
+
+/// A flow whose only state is a journal in the home folder.
+fn tailing(path: &str) -> String {
+    let source = format!(
+        "agent.sources.src.\nagent.sources.src.channels = ch\nagent.sources.src.type = exec
+        agent.sources.src.command = tail -n +1 -F {path}"
+    );
+    amend(&amend(BASELINE, MEMORY), &source)
+}
+
+#[test]
+fn a_copy_of_the_file_that_reads_other_input_gets_a_channel_of_its_own() -> Result<()> {
+    let agent = Agent::new(BASELINE)?;
+    for (folder, lines) in [("one", 0..10), ("two", 10..20), ("one", 20..30)] {
+        agent.write(format!("{folder}/flume.conf"), tailing("a.log"))?;
+        agent.append(format!("{folder}/a.log"), workload::lines(lines))?;
+        let mut command = agent.command(["agent", "-f", "flume.conf", "--until-idle"]);
+        tailrace_testkit::run(command.current_dir(agent.path(folder)))?;
+    }
+    assert_eq!(std::fs::read_dir(agent.path("home/.flume/rosters/agent"))?.count(), 2);
+    Audit::of_folder(30, agent.path("out"))?.exactly_once()
+}
+
+#[test]
+fn a_rename_is_followed_although_the_host_name_in_a_header_has_changed() -> Result<()> {
+    let stamping = "agent.sources.src.interceptors = i\nagent.sources.src.interceptors.i.type = static
+        agent.sources.src.interceptors.i.value = ${env:HOSTNAME}";
+    let config = amend(&tailing("${env:WORK}/a.log"), stamping);
+    let agent = Agent::new(&config)?;
+    agent.append("a.log", workload::lines(0..20))?;
+    run_until_idle_with(&agent, "-f flume.conf", &[("HOSTNAME", "first")])?;
+    agent.configure(renamed(&config, "ch", "mem"))?;
+    run_until_idle_with(&agent, "-f flume.conf", &[("HOSTNAME", "second")])?;
+    Audit::of_folder(20, agent.path("out"))?.exactly_once()
+}
+
+#[test]
+fn a_renamed_spooldir_source_finds_its_journal_without_a_home_folder() -> Result<()> {
+    let spooldir = "agent.sources.src.\nagent.sources.src.channels = ch\nagent.sources.src.type = spooldir
+        agent.sources.src.spoolDir = ${env:WORK}/in";
+    let config = amend(&amend(BASELINE, MEMORY), spooldir);
+    let agent = Agent::new(&config)?;
+    agent.write("in/file", workload::lines(0..20))?;
+    agent.run_until_idle()?;
+    std::fs::remove_dir_all(agent.path("home/.flume"))?;
+    agent.configure(renamed(&config, "src", "spool"))?;
+    agent.run_until_idle()?;
+    assert_eq!(status(&agent)?.channels["ch"].accepted, 20);
+    Ok(())
+}
+
+#[test]
+fn a_backup_in_an_earlier_folder_is_not_mistaken_for_an_unfinished_move() -> Result<()> {
+    let copy = |from, to| tailrace_testkit::run(std::process::Command::new("cp").arg("-aT").args([from, to]));
+    let agent = Agent::new(BASELINE)?;
+    agent.append("in/a.log", workload::lines(0..20))?;
+    agent.run_until_idle()?;
+    copy(agent.path("state"), agent.path("backup"))?;
+    agent.configure(amend(BASELINE, OTHER_FOLDERS))?;
+    agent.append("in/a.log", workload::lines(20..40))?;
+    agent.run_until_idle()?;
+    copy(agent.path("backup"), agent.path("state"))?;
+
+    agent.configure(BASELINE)?;
+    assert!(refusal(&agent)?.contains("and in its earlier folder"));
+    agent.configure(amend(BASELINE, OTHER_FOLDERS))?;
+    delivers_once(&agent, 40)?;
+    assert!(has_log(&agent, "state/data"));
+    Ok(())
+}
+
+#[test]
+fn an_earlier_folder_that_cannot_be_read_can_be_left() -> Result<()> {
+    let agent = Agent::new(BASELINE)?;
+    agent.run_until_idle()?;
+    std::fs::remove_dir_all(agent.path("state/data"))?;
+    std::os::unix::fs::symlink("data", agent.path("state/data"))?;
+    agent.configure(amend(BASELINE, OTHER_FOLDERS))?;
+    assert!(refusal(&agent)?.contains("--leave ch"));
+    agent.start_with(&["--until-idle", "--leave", "ch"])?.finish()?;
+    agent.append("in/a.log", workload::lines(0..20))?;
+    delivers_once(&agent, 20)
+}
+
+#[test]
+fn dead_letters_that_both_folders_link_to_survive_a_move() -> Result<()> {
+    let agent = Agent::new(amend(BASELINE, REJECTING))?;
+    for folder in ["letters", "state/data", "d1"] {
+        std::fs::create_dir_all(agent.path(folder))?;
+    }
+    for folder in ["state/data", "d1"] {
+        std::os::unix::fs::symlink(agent.path("letters"), agent.path(folder).join("tailrace-dead-letters"))?;
+    }
+    agent.append("in/a.log", workload::lines(0..20))?;
+    let running = start(&agent)?;
+    status_when(&agent, "dead letters", |status| status.channels["ch"].dead_lettered == 20)?;
+    running.terminate()?;
+    agent.configure(amend(BASELINE, OTHER_FOLDERS))?;
+    start(&agent)?.terminate()?;
+    agent.output("dead-letters replay")?;
+    delivers_once(&agent, 20)
 }
 
 #[test]

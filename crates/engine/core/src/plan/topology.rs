@@ -41,8 +41,8 @@ pub struct ConfigFile {
     pub digest: u64,
     /// A hash of each sink's keys and values but for its channel, in which a renamed sink agrees.
     pub sinks: BTreeMap<String, u64>,
-    /// A hash of the value of each variable that the sources and channels use. One file may describe several agents
-    /// that differ only in these.
+    /// A hash of the value of each variable that the sources and channels use, and an entry for each further file.
+    /// One file may describe several agents that differ only in these.
     pub variables: BTreeMap<String, u64>,
     /// The folder under which all default state lies.
     pub defaults_dir: PathBuf,

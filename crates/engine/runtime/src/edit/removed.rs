@@ -40,7 +40,13 @@ pub fn open(entries: &mut Vec<Entry>, plan: &AgentPlan, options: &Options) -> Re
         let open = || OpenChannel::open(&name, &node(&entry, &options.disk), options.host.clone());
         let channel = match entry.gather(&*options.disk).and_then(|()| open()) {
             Err(error) if error.kind() == ErrorKind::FolderInUse => continue,
-            outcome => outcome?,
+            // In the middle of a move its files are in two places, which only the roster knows.
+            Err(error) if !entry.former.is_empty() => return Err(error),
+            Err(error) if options.leave.contains(&entry.name) => {
+                tracing::warn!(kind = error.kind().field(), "{error}; going on without it");
+                continue;
+            }
+            outcome => outcome.map_err(|error| entry.unreadable(&error))?,
         };
         entry.former.clear();
         refuse_dead_letters(&entry, options)?;

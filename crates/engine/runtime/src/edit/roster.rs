@@ -12,7 +12,7 @@ use tailrace_channel::{ROSTER_FILE, channel_in, gather, release_checkpoint_dir};
 use tailrace_core::channel::Channel;
 use tailrace_core::plan::{AgentPlan, ConfigFile, SourceNode};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Context, ErrorKind, Result, absolute};
+use tailrace_core::{Context, Error, ErrorKind, Result, absolute};
 use tailrace_disk::{Disk, create_dir_all, replace_file};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -117,6 +117,15 @@ impl Entry {
         gather(disk, self.id, &self.former, &self.dirs)
     }
 
+    /// The refusal to go on without it, when its files cannot be read.
+    pub fn unreadable(&self, cause: &Error) -> Error {
+        let name = &self.name;
+        cause.kind().fatal(format!(
+            "the earlier files of channel \"{name}\" cannot be used ({cause}); mend that, or start with \
+             `--leave {name}` to give up the events and positions in them"
+        ))
+    }
+
     /// Whether the source with this name and these inputs is one of its own.
     pub fn has_source(&self, name: &str, inputs: &Inputs) -> bool {
         self.sources.iter().any(|(known, its)| known == name || !its.is_disjoint(inputs))
@@ -144,6 +153,8 @@ pub struct Rosters {
     pub foreign: Vec<Roster>,
     /// The channels that the own copies listed when they were found.
     earlier: Vec<Entry>,
+    /// The places that a warning has named.
+    unwritable: BTreeSet<PathBuf>,
 }
 
 impl Rosters {
@@ -156,39 +167,90 @@ impl Rosters {
         let in_home =
             disk.list(&home).unwrap_or_default().into_iter().filter(|name| name.ends_with(".roster"));
         let in_home = in_home.map(|name| home.join(name));
-        for path in in_channels.iter().cloned().chain(beside_sources(plan)).chain(in_home) {
+        let in_use: Vec<_> = in_channels.iter().cloned().chain(beside_sources(plan)).collect();
+        let mut of_other_files = Vec::new();
+        for path in in_use.iter().cloned().chain(beside_other_sources(plan, disk)).chain(in_home) {
             let Some(roster) = read(disk, &path)? else { continue };
             if !roster.is_of(plan, file, disk) {
-                if !path.starts_with(&home) {
+                if in_use.contains(&path) {
                     found.foreign.push(roster);
                 }
-            } else if in_channels.contains(&path) || roster.agrees_in_variables(file) {
-                found.own.insert(path, roster);
+            } else if in_channels.contains(&path) || roster.agrees_in_variables(plan, file) {
+                if in_use.contains(&path) || disk.is_same(&roster.file, &file.path) {
+                    found.own.insert(path, roster);
+                } else {
+                    of_other_files.push((path, roster));
+                }
             }
         }
+        found.adopt_moved(of_other_files, plan, disk);
         found.earlier = found.own.values().flat_map(|roster| roster.channels.clone()).collect();
         Ok(found)
     }
 
-    /// The channels that this configuration has had, and that still exist.
-    pub fn channels(&self, disk: &dyn Disk) -> Result<Vec<Entry>> {
-        let mut newest_first: Vec<_> = self.own.values().collect();
-        newest_first.sort_by_key(|roster| std::cmp::Reverse(roster.generation));
-        let mut listed = Vec::<Entry>::new();
-        // A crash may have come between two copies, so an older one may know folders that the newest does not.
-        for entry in newest_first.iter().flat_map(|roster| &roster.channels) {
-            match listed.iter_mut().find(|newer| newer.id == entry.id) {
-                Some(newer) => newer.succeed(entry, disk),
-                None => listed.push(entry.clone()),
+    /// Takes those of the rosters whose file has become this one. A copy of a file may as well describe a second
+    /// agent, which has channels of its own or reads other input.
+    fn adopt_moved(&mut self, rosters: Vec<(PathBuf, Roster)>, plan: &AgentPlan, disk: &dyn Disk) {
+        let dirs = plan.channels.values().flat_map(|node| node.dirs());
+        // A folder that cannot be read is reported when its channel is looked for.
+        let mut known: BTreeSet<_> = dirs.filter_map(|dir| channel_in(disk, dir).ok()?).collect();
+        known.extend(self.own.values().flat_map(|roster| &roster.channels).map(|entry| entry.id));
+        for (path, roster) in rosters {
+            let has_moved = if known.is_empty() {
+                roster.has_lost_file(disk) || roster.reads_what(plan, inputs)
+            } else {
+                roster.channels.iter().any(|entry| known.contains(&entry.id))
+            };
+            if has_moved {
+                self.own.insert(path, roster);
             }
         }
+    }
+
+    /// The channels that this configuration has had, and that still exist. One that cannot be read is given up if
+    /// it is retired or named in `leave`.
+    pub fn channels(&self, plan: &AgentPlan, leave: &[String], disk: &dyn Disk) -> Result<Vec<Entry>> {
+        let planned: Vec<_> =
+            plan.channels.values().flat_map(|node| node.dirs()).map(|dir| absolute(dir)).collect();
         let mut existing = Vec::new();
-        for entry in listed {
-            if self.is_still_own(&entry, disk)? {
-                existing.push(entry);
+        for entry in self.listed(disk) {
+            let name = &entry.name;
+            match self.is_still_own(&entry, disk) {
+                Ok(true) => existing.push(entry),
+                Ok(false) => {}
+                Err(error) if entry.folders().any(|dir| planned.contains(dir)) => return Err(error),
+                Err(error) if entry.is_retired || leave.contains(name) => {
+                    tracing::warn!(
+                        kind = error.kind().field(),
+                        "{error}; going on without channel \"{name}\""
+                    );
+                }
+                Err(error) => return Err(entry.unreadable(&error)),
             }
         }
         Ok(existing)
+    }
+
+    /// What the own copies together say about each channel.
+    fn listed(&self, disk: &dyn Disk) -> Vec<Entry> {
+        let mut newest_first: Vec<_> = self.own.values().collect();
+        newest_first.sort_by_key(|roster| std::cmp::Reverse(roster.generation));
+        let mut listed = Vec::<(u64, Entry)>::new();
+        for roster in newest_first {
+            for entry in &roster.channels {
+                let Some((generation, newer)) = listed.iter_mut().find(|(_, newer)| newer.id == entry.id)
+                else {
+                    listed.push((roster.generation, entry.clone()));
+                    continue;
+                };
+                // A crash may have come between two copies, so an older one may know folders that the newest does
+                // not. But files in a folder that a finished move has emptied were restored from a backup.
+                if *generation == roster.generation || !newer.former.is_empty() || !entry.former.is_empty() {
+                    newer.succeed(entry, disk);
+                }
+            }
+        }
+        listed.into_iter().map(|(_, entry)| entry).collect()
     }
 
     /// Whether the channel's files exist, and no other configuration has taken them over.
@@ -233,10 +295,12 @@ impl Rosters {
                 if self.own.contains_key(path) {
                     return Err(error);
                 }
-                tracing::warn!(
-                    kind = error.kind().field(),
-                    "{error}; if you change all the channels' folders at a restart, move their files yourself"
-                );
+                if self.unwritable.insert(path.clone()) {
+                    tracing::warn!(
+                        kind = error.kind().field(),
+                        "{error}; if you change all the channels' folders at once, move their files yourself"
+                    );
+                }
             }
         }
         for entry in &roster.channels {
@@ -295,7 +359,11 @@ impl Roster {
         if (is_same_file && self.agent == plan.name) || self.digest == file.digest {
             return true;
         }
-        matches!(disk.size(&self.file), Ok(None)) && self.reads_what(plan, inputs)
+        self.has_lost_file(disk) && self.reads_what(plan, inputs)
+    }
+
+    fn has_lost_file(&self, disk: &dyn Disk) -> bool {
+        matches!(disk.size(&self.file), Ok(None))
     }
 
     /// Whether one of its sources has an input that `of_source` finds in one of the plan's.
@@ -308,8 +376,16 @@ impl Roster {
     }
 
     /// If not, it belongs to another agent that runs from the same file.
-    fn agrees_in_variables(&self, file: &ConfigFile) -> bool {
-        self.variables.iter().all(|(name, value)| file.variables.get(name).is_none_or(|today| today == value))
+    fn agrees_in_variables(&self, plan: &AgentPlan, file: &ConfigFile) -> bool {
+        let differs = |(name, value)| file.variables.get::<String>(name).is_some_and(|today| today != value);
+        if self.variables.iter().any(differs) {
+            return false;
+        }
+        // A variable or a file that only one of the two has may be an edit, or what makes a second agent.
+        let mut sinks = self.channels.iter().flat_map(|entry| entry.sinks.values());
+        self.variables.keys().eq(file.variables.keys())
+            || self.reads_what(plan, inputs)
+            || sinks.any(|keys| file.sinks.values().any(|today| today == keys))
     }
 }
 
@@ -321,6 +397,22 @@ fn beside_sources(plan: &AgentPlan) -> impl Iterator<Item = PathBuf> {
     plan.sources
         .values()
         .filter_map(|source| Some(absolute(source.plan.state_dir.as_ref()?).join(ROSTER_FILE)))
+}
+
+/// A source's folder may carry the source's name, and then lies beside the one that it had before a rename.
+fn beside_other_sources(plan: &AgentPlan, disk: &dyn Disk) -> BTreeSet<PathBuf> {
+    const PREFIX: &str = "tailrace-";
+    let mut places = BTreeSet::new();
+    for dir in plan.sources.values().filter_map(|source| source.plan.state_dir.as_deref().map(absolute)) {
+        if dir.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
+            && let Some(parent) = dir.parent()
+        {
+            let names = disk.list(parent).unwrap_or_default().into_iter();
+            let siblings = names.filter(|name| name.starts_with(PREFIX)).map(|name| parent.join(name));
+            places.extend(siblings.filter(|other| *other != dir).map(|other| other.join(ROSTER_FILE)));
+        }
+    }
+    places
 }
 
 /// The copy at a path, if it was written there. One that cannot be used leaves the work to the others.
