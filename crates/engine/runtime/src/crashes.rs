@@ -63,7 +63,10 @@ pub(crate) struct Watch {
 /// How a stage that has crashed goes on.
 #[derive(Default)]
 struct Care {
+    /// The events that the stage held alone when it crashed.
     blamed: Vec<Suspect>,
+    /// The last event that a sink was given before its latest crash. One that it had buffered may be at fault.
+    presumed: Option<Suspect>,
     /// Whether one of them has come again.
     has_met_blamed: Cell<bool>,
     /// The event at fault is among this many from where the sink last committed before it crashed.
@@ -113,7 +116,7 @@ impl Watch {
     /// Whether this event must become a dead letter without being handled.
     pub fn blames(&self, suspect: Option<Suspect>) -> bool {
         let (Some(care), Some(suspect)) = (&self.care, suspect) else { return false };
-        let is_blamed = care.blamed.iter().any(|blamed| blamed.is(suspect));
+        let is_blamed = care.blamed.iter().chain(&care.presumed).any(|blamed| blamed.is(suspect));
         if is_blamed {
             care.has_met_blamed.set(true);
         }
@@ -121,7 +124,7 @@ impl Watch {
     }
 
     pub fn blames_any(&self) -> bool {
-        self.care.as_ref().is_some_and(|care| !care.blamed.is_empty())
+        self.care.as_ref().is_some_and(|care| !care.blamed.is_empty() || care.presumed.is_some())
     }
 
     /// Does the work, and leaves a note if the process dies of it.
@@ -186,19 +189,37 @@ impl Watch {
     fn learn(&mut self, Note { place, held }: Note) {
         let care = self.care.get_or_insert_default();
         care.committed = 0;
+        // Either it is a dead letter by now, or the sink has crashed without it.
+        care.presumed = None;
         // Only a careful stage names a suspect, so a note with one is at least the second.
         match (place, held.suspect) {
+            (_, Some(suspect)) if held.events == 1 => {
+                care.blamed.push(suspect);
+                care.window = care.window.max(1);
+            }
             (Place::Write, suspect) => {
-                care.blamed.extend(suspect);
+                care.presumed = suspect;
                 care.window = care.window.max(held.events);
             }
-            (Place::Checkpoint, Some(suspect)) if held.events == 1 => care.blamed.push(suspect),
             (Place::Checkpoint, _) => {
-                // An event that was blamed for a write may only have made the sink empty its buffer.
-                care.blamed.clear();
                 care.window = held.events;
                 care.checkpoint_events = Some(held.events.div_ceil(NARROWING));
             }
         }
+    }
+}
+
+#[test]
+fn an_event_is_cleared_once_the_sink_crashes_before_it_comes() {
+    let batch = Batch::of(["poison", "good"]);
+    let [poison, good] = [0, 1].map(|index| batch.get(index).map(Suspect::of));
+    for place in [Place::Write, Place::Checkpoint] {
+        let mut watch = Watch::default();
+        watch.learn(Note { place: Place::Write, held: Held { events: 2, suspect: None } });
+        // A sink with threads of its own hears of a panic sooner or later.
+        watch.learn(Note { place: Place::Write, held: Held { events: 2, suspect: good } });
+        assert!(watch.blames(good));
+        watch.learn(Note { place, held: Held { events: 1, suspect: poison } });
+        assert!(watch.blames(poison) && !watch.blames(good), "{place:?}");
     }
 }
