@@ -1,5 +1,6 @@
 //! The threads that parse and encode.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel, sync_channel};
 use std::thread::JoinHandle;
@@ -16,8 +17,9 @@ pub(crate) struct Pool {
     threads: Vec<JoinHandle<()>>,
 }
 
-/// The result of a job, once it has run.
-pub(crate) struct Task<T>(Receiver<Result<T>>);
+/// The result of a job, once it has run. A job's panic goes on in the thread that asks, since the runtime
+/// looks for the event at fault only after a panic in the sink's own thread.
+pub(crate) struct Task<T>(Receiver<std::thread::Result<Result<T>>>);
 
 impl Pool {
     pub fn start(threads: usize) -> Result<Self> {
@@ -37,7 +39,7 @@ impl Pool {
         let (result, task) = sync_channel(1);
         // A job that cannot be sent is dropped, which its task reports.
         if let Some(jobs) = &self.jobs {
-            drop(jobs.send(Box::new(move || drop(result.send(job())))));
+            drop(jobs.send(Box::new(move || drop(result.send(catch_unwind(AssertUnwindSafe(job)))))));
         }
         Task(task)
     }
@@ -52,13 +54,13 @@ impl Drop for Pool {
 
 impl<T> Task<T> {
     pub fn wait(&self) -> Result<T> {
-        self.0.recv().unwrap_or_else(|_| Err(died()))
+        self.0.recv().map_err(|_| died())?.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// The result, if the job has ended. It is given once.
     pub fn poll(&self) -> Option<Result<T>> {
         match self.0.try_recv() {
-            Ok(result) => Some(result),
+            Ok(result) => Some(result.unwrap_or_else(|panic| resume_unwind(panic))),
             Err(TryRecvError::Empty) => None,
             Err(TryRecvError::Disconnected) => Some(Err(died())),
         }
@@ -67,4 +69,12 @@ impl<T> Task<T> {
 
 fn died() -> Error {
     ErrorKind::Bug.retry("a thread that encodes rows has failed; nothing of this checkpoint was committed")
+}
+
+#[test]
+fn the_panic_of_a_job_reaches_the_thread_that_waits_for_it() {
+    let pool = Pool::start(1).unwrap();
+    let task = pool.run::<()>(|| panic!("on purpose"));
+    assert!(catch_unwind(AssertUnwindSafe(|| task.wait())).is_err());
+    assert_eq!(pool.run(|| Ok(1)).wait(), Ok(1));
 }
