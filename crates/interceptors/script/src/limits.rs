@@ -50,8 +50,8 @@ pub fn of_function(name: &str, call: &str) -> Option<(&'static [&'static str], C
         "parse_json" | "is_json" => (VALUE, |[text, ..]| json(bytes(text))),
         "parse_yaml" => (VALUE, |[text, ..]| yaml(bytes(text))),
         "parse_cbor" => (VALUE, |[text, ..]| cbor(bytes(text))),
-        "parse_xml" => (VALUE, |[text, ..]| xml(bytes(text))),
-        "parse_ruby_hash" => (VALUE, |[text, ..]| ruby_hash(bytes(text))),
+        "parse_xml" => (VALUE, |[text, ..]| if_opened_by(b'<', bytes(text), xml)),
+        "parse_ruby_hash" => (VALUE, |[text, ..]| if_opened_by(b'{', bytes(text), ruby_hash)),
         // Its patterns can name these parsers as filters.
         "parse_groks" if call.contains("xml") || call.contains("rubyhash") => {
             (VALUE, |[text, ..]| xml(bytes(text)).and(ruby_hash(bytes(text))))
@@ -133,6 +133,15 @@ fn yaml(text: &[u8]) -> Checked {
 
 fn cbor(data: &[u8]) -> Checked {
     if is_short(data) { Ok(()) } else { parsed(|| ciborium::from_reader(data)) }
+}
+
+/// A text of another kind fails the parser at its first character, with an error that the script may handle.
+/// Its stray brackets, as in a long stack trace, are no nesting.
+fn if_opened_by(opening: u8, text: &[u8], check: fn(&[u8]) -> Checked) -> Checked {
+    match text.trim_ascii_start().first() {
+        Some(first) if first.is_ascii_graphic() && *first != opening => Ok(()),
+        _ => check(text),
+    }
 }
 
 fn xml(text: &[u8]) -> Checked {

@@ -121,6 +121,18 @@ fn an_event_that_is_nested_too_deeply_costs_only_itself() {
 }
 
 #[test]
+fn stray_brackets_in_a_text_of_another_kind_are_no_nesting() {
+    let trace = format!("Error{}", "\n at Object.<anonymous> [0m".repeat(20_000));
+    for function in ["parse_xml", "parse_ruby_hash"] {
+        let source = format!(".body = {function}(.body) ?? .body");
+        let plan = configure(&COMPONENT, &[("source", &source)]).unwrap();
+        let context = InterceptorContext { name: "i".into(), host: SimHost::new(1), tally: Tally::default() };
+        let kept = (plan.open)(context).unwrap().intercept(Batch::of([&trace]), &mut |_, _| {});
+        assert_eq!(kept.len(), 1, "{function}");
+    }
+}
+
+#[test]
 fn an_event_that_would_expand_too_far_is_refused_before_it_does() {
     let megabyte = "x".repeat(1 << 20);
     let fields: Vec<_> = (0..5000).map(|number| format!("\"{number}\":1")).collect();
