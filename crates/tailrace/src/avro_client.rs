@@ -138,7 +138,7 @@ impl Sender {
     fn send(&mut self, input: impl Read, name: &str) -> Result<()> {
         let (mut input, mut sent) = (Utf8Reader::new(input), 0);
         loop {
-            let stopped = move || format!("{name}: stopped after {sent} acknowledged lines");
+            let stopped = move || format!("{name}: stopped after {}", counted(sent, "acknowledged line"));
             let batch = self.read_batch(&mut input).with_context(stopped)?.finish();
             if batch.is_empty() {
                 tracing::info!("sent {} of {name}", counted(sent, "line"));
