@@ -12,9 +12,9 @@
 use std::collections::BTreeSet;
 
 use tailrace_core::plan::Unfinished;
-use tailrace_core::sink::{Changes, Recorder, State, values_under};
+use tailrace_core::sink::{Changes, Recorder, State, former, values_under};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Count, ErrorKind, Result, Tally};
+use tailrace_core::{Count, ErrorKind, Result, Tally, counted_as};
 use tailrace_storage::{Storage, concurrently, join};
 
 use crate::publish::rename_all;
@@ -71,7 +71,10 @@ pub(crate) fn recover(
     recorder.record(sealed)?;
     tally.add(Count::FILES, ended as u64);
 
-    let is_kept = |path: &String| state.contains_key(&format!("{FILE_KEY}{path}"));
+    // Another address may have led to these very folders, and the files that were left open there hold committed events.
+    let keys = state.keys().map(String::as_str).chain(former::keys(state));
+    let kept: BTreeSet<_> = keys.filter_map(|key| key.strip_prefix(FILE_KEY)).collect();
+    let is_kept = |path: &String| kept.contains(path.as_str());
     let strays = concurrently(storage, &folders, |(dir, affixes)| {
         let ours = storage.list(dir)?.into_iter().filter(|name| affixes.matches(name));
         Ok(ours.map(|name| join(dir, &name)).filter(|path| !is_kept(path)).collect::<Vec<_>>())
@@ -83,8 +86,8 @@ pub(crate) fn recover(
     recorder.record(renames.publish.iter().map(|(path, _)| (format!("{FILE_KEY}{path}"), None)).collect())?;
     if files.len() + strays.len() > 0 {
         tracing::info!(
-            "finished {} files that were left open, and removed {} whose events are still in the channel",
-            files.len(),
+            "finished {} left open, and removed {} whose events are still in the channel",
+            counted_as(files.len(), "file that was", "files that were"),
             strays.len()
         );
     }

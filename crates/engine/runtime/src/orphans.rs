@@ -8,7 +8,7 @@ use std::time::Duration;
 use tailrace_core::channel::{Destination, Resumed, SinkRecord};
 use tailrace_core::plan::{AgentPlan, SinkNode, SinkPlan, Unfinished};
 use tailrace_core::sink::{Intent, Outcome, former};
-use tailrace_core::{Counts, ErrorKind, Repeat, Result, Tally};
+use tailrace_core::{Counts, ErrorKind, Repeat, Result, Tally, counted};
 
 use crate::stand_in::{stand_ins, unfinished};
 use crate::{Mode, OpenChannel, Options, SinkDriver, Step};
@@ -60,6 +60,11 @@ fn settle_sink(
     if options.abandon.iter().any(|sink| sink == name) {
         return abandon(channel, name, record);
     }
+    tracing::info!(
+        "finishing what it left at {} {}; new sinks of its channel wait",
+        place.kind,
+        place.address
+    );
     let mut cause = ErrorKind::Configuration.fatal("no sink in the configuration can reach it");
     for stand_in in stand_ins(plan, place) {
         match finish(channel, name, stand_in, options) {
@@ -114,8 +119,15 @@ pub(crate) fn report_idle_abandons(
     plan: &AgentPlan,
     abandon: &[String],
 ) {
+    let has_left_work = |(name, record): &(String, SinkRecord)| {
+        let mut places = former::destinations(&record.state);
+        places.push((record.destination.clone(), record.state.clone()));
+        places.retain(|(place, _)| plan.sinks.get(name).is_none_or(|sink| sink.plan.destination != *place));
+        record.open.is_some()
+            || places.iter().any(|(place, state)| unfinished(plan, place, state) != Unfinished::Nothing)
+    };
     let records = channels.values().flat_map(|channel| channel.sinks());
-    let open: Vec<_> = records.filter(|(_, record)| record.open.is_some()).map(|(name, _)| name).collect();
+    let open: Vec<_> = records.filter(has_left_work).map(|(name, _)| name).collect();
     for name in abandon.iter().filter(|name| !open.contains(name) && !plan.sources.contains_key(*name)) {
         tracing::warn!("--abandon {name}: no sink of that name has an unsettled commit");
     }
@@ -127,16 +139,30 @@ fn finish(channel: &Arc<OpenChannel>, sink: &str, plan: SinkPlan, options: &Opti
     let plan = SinkPlan { interceptors_dir: channel.node.interceptors_dir(sink), ..plan };
     let mut driver =
         SinkDriver::new(sink, plan, channel.clone(), None, options.host.clone(), Tally::default());
-    while driver.advance(Mode::Stop, Duration::ZERO)? != Step::Done {}
-    Ok(())
+    let outcome = loop {
+        match driver.advance(Mode::Stop, Duration::ZERO) {
+            Ok(Step::Done) => break Ok(()),
+            Ok(_) => {}
+            Err(error) => break Err(error),
+        }
+    };
+    // A Kafka channel would go on counting it as a reader that is behind, and so would never be empty.
+    driver.leave_partitions();
+    outcome
 }
 
 fn abandon(channel: &OpenChannel, sink: &str, record: &SinkRecord) -> Result<()> {
     let consumer = channel.consumer(sink);
     let events = consumer.hand_over()?;
-    tracing::warn!(
-        "abandoned; {events} events of its last commit will be delivered again and may be doubled"
-    );
+    if record.open.is_some() {
+        tracing::warn!(
+            "abandoned; {} of its last commit will be delivered again and may be doubled",
+            counted(events, "event")
+        );
+    } else {
+        let Destination { kind, address } = &record.destination;
+        tracing::warn!("abandoned; its unfinished files for {kind} {address} stay as they are");
+    }
     let mut intent = Intent::default();
     if let Resumed::InDoubt(open) = consumer.resume()? {
         intent = open.intent();

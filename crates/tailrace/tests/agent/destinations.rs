@@ -146,6 +146,52 @@ fn files_that_cannot_be_finished_are_named_at_each_start_and_wait_for_the_sink_s
 }
 
 #[test]
+fn files_that_were_left_open_are_never_removed_as_holding_nothing_committed() -> Result<()> {
+    for (detour, next) in [(None, FILES), (None, ROLL), (Some(NULL), FILES)] {
+        let mut tour = Tour::new()?;
+        tour.visit(FILES, By::Kill)?;
+        tour.running.take().map(Process::kill).transpose()?;
+        let left = tour.agent.files("out");
+        if let Some(detour) = detour {
+            fs::rename(tour.agent.path("out"), tour.agent.path("away"))?;
+            std::os::unix::fs::symlink("out", tour.agent.path("out"))?;
+            tour.point_at(detour, By::Restart)?;
+            tour.stop()?;
+            fs::remove_file(tour.agent.path("out"))?;
+            fs::rename(tour.agent.path("away"), tour.agent.path("out"))?;
+        }
+        tour.configure(NULL)?;
+        let log = tour.agent.start_with(&["--until-idle", "--abandon", "sink"])?.finish()?;
+        assert!(!log.contains("no sink of that name"), "{log}");
+
+        // The recovery after this kill looks through the same folder.
+        tour.visit(next, By::Restart)?;
+        tour.visit(next, By::Kill)?;
+        assert_eq!(fs::read_to_string(&left[0])?, workload::lines(0..1), "{detour:?} {next:?}");
+    }
+    Ok(())
+}
+
+#[cfg(feature = "kafka")]
+#[test]
+fn a_sink_that_was_only_finished_is_no_reader_of_a_kafka_channel() -> Result<()> {
+    let mut tour = Tour::new()?;
+    tour.visit(FILES, By::Kill)?;
+    tour.running.take().map(Process::kill).transpose()?;
+    let broker = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let changes = format!(
+        "agent.sinks\nagent.sinks.sink.\nagent.channels.ch.\nagent.channels.ch.type = kafka
+        agent.channels.ch.journalDir = ${{env:WORK}}/state/data\nagent.channels.ch.kafka.bootstrap.servers = {}",
+        broker.local_addr()?
+    );
+    tour.agent.configure(amend(BASELINE, &changes))?;
+    tour.running.insert(tour.agent.start()?).wait_for_log("\" started")?;
+    let log = tour.stop()?;
+    assert!(log.contains("finished 1 file") && !log.contains("queued 1"), "{log}");
+    Ok(())
+}
+
+#[test]
 fn a_channel_restored_from_an_old_copy_is_noticed_after_a_detour_too() -> Result<()> {
     for later in [TABLE_A, ALIAS] {
         let mut tour = Tour::new()?;

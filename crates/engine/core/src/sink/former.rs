@@ -68,20 +68,37 @@ pub fn destinations(state: &State) -> Vec<(Destination, State)> {
     found.into_iter().map(|(names, keys)| (destination(names), keys)).collect()
 }
 
-/// Drops the keys that wait for a former destination.
-pub fn forget(state: &State, destination: &Destination) -> Changes {
-    let prefix = join(FORMER, &destination.kind, &destination.address, "");
-    state.keys().filter(|key| key.starts_with(&prefix)).map(|key| (key.clone(), None)).collect()
+/// Gives up the keys that wait for a former destination. They stay among the [`keys`], and never return.
+pub fn forget(state: &State, Destination { kind, address }: &Destination) -> Changes {
+    let prefix = join(FORMER, kind, address, "");
+    let mut changes = Changes::new();
+    for (key, value) in state {
+        if let Some(own_key) = key.strip_prefix(&prefix) {
+            changes.insert(key.clone(), None);
+            changes.insert(join(ABANDONED, kind, address, own_key), Some(value.clone()));
+        }
+    }
+    changes
 }
 
-/// Takes out what sinks of other kinds have stored, which this one could not read.
+/// Empties the values that sinks of other kinds have stored, which this one could not read.
 pub fn keep_kind(state: &mut State, kind: &str) {
-    state.retain(|key, _| split_any(key).is_none_or(|(stored, ..)| stored == kind));
+    for (key, value) in state {
+        if split_any(key).is_some_and(|(stored, ..)| stored != kind) {
+            value.clear();
+        }
+    }
 }
 
-/// The keys and values that the sink stored anywhere but at its present destination.
+/// The keys that the sink stored anywhere but at its present destination, also as a sink of another kind.
+pub fn keys(state: &State) -> impl Iterator<Item = &str> {
+    state.keys().filter_map(|key| Some(split_any(key)?.2))
+}
+
+/// Those of the [`keys`] whose values the sink can read, with these values.
 pub(super) fn entries(state: &State) -> impl Iterator<Item = (&str, &[u8])> {
-    state.iter().filter_map(|(key, value)| Some((split_any(key)?.2, value.as_slice())))
+    let readable = state.iter().filter(|(_, value)| !value.is_empty());
+    readable.filter_map(|(key, value)| Some((split_any(key)?.2, value.as_slice())))
 }
 
 fn join(prefix: &str, kind: &str, address: &str, key: &str) -> String {
@@ -144,7 +161,8 @@ mod tests {
         assert_eq!(Vec::from_iter(entries(&stored)), [("marker", &[4][..])]);
         let changes = forget(&stored, &b);
         apply_changes(&mut stored, changes);
-        assert_eq!(destinations(&stored), []);
+        assert_eq!(destinations(&stored).len(), 1);
+        assert_eq!(Vec::from_iter(keys(&stored)), ["marker", "marker"]);
     }
 
     #[test]

@@ -5,8 +5,8 @@
 //!
 //! 1. Each checkpoint has the channel [`remember`] its marker.
 //! 2. Before a new instance writes, it [`compare`]s the remembered marker with the destination's. If they differ,
-//!    one side was restored from a copy or has lost commits, and going on would lose or repeat events. The agent
-//!    stops, unless the sink has a reason to excuse the difference.
+//!    one side was restored from a copy or has lost commits, and going on would lose or repeat events. The sink
+//!    stops, unless it has a reason to excuse the difference.
 //! 3. One destination can have several addresses, as when a host is renamed or a broker joins the list. A marker
 //!    that the sink has committed under another address is therefore its own: see [`expected`].
 //! 4. On a channel with partitions, each claimed partition has a marker that holds its offset. A checkpoint moves

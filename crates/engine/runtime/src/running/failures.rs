@@ -37,8 +37,12 @@ impl Running {
     pub fn stay_with(&mut self, plan: &AgentPlan, error: Error) {
         tracing::error!(kind = error.kind().field(), "{error}");
         self.plan = Some(plan.clone());
-        for component in self.waiting() {
-            self.failures.insert(component, error.clone());
+        for (stage, name) in self.waiting() {
+            // One that is stuck in a commit has not stopped, so nobody may settle that commit by hand.
+            let is_stuck = self.sinks.get(&name).is_some_and(|sink| !sink.worker.has_ended());
+            if !(stage == Stage::Sink && is_stuck) {
+                self.failures.insert((stage, name), error.clone());
+            }
         }
     }
 

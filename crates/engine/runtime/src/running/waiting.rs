@@ -165,6 +165,12 @@ impl Running {
                 "{stage} \"{name}\" has been stuck in one call for {seconds} s; {then}"
             );
         }
+        for (channel, _) in self.settling.iter().filter(|(_, settling)| !settling.worker.has_ended()) {
+            tracing::warn!(
+                kind = ErrorKind::TimedOut.field(),
+                "channel \"{channel}\" is still waiting for the destination of an earlier sink, and so are its new sinks"
+            );
+        }
     }
 
     /// Who still uses a channel after being told to end, in words for a message.

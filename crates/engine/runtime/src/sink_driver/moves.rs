@@ -34,7 +34,7 @@ impl SinkDriver {
     }
 
     /// Lets others have the partitions. The sink must hold no events.
-    pub(super) fn leave_partitions(&self) {
+    pub(crate) fn leave_partitions(&self) {
         if let Some(partitions) = self.consumer.partitions() {
             partitions.leave();
         }
