@@ -8,7 +8,6 @@ use tailrace_core::plan::{AgentPlan, ChannelNode};
 use tailrace_core::{Error, ErrorKind, Result, counted};
 use tailrace_disk::Disk;
 
-use super::profile::inputs;
 use super::roster::Entry;
 use crate::{OpenChannel, Options, dead_letters};
 
@@ -30,8 +29,7 @@ pub fn refuse_dead_letters(entry: &Entry, options: &Options) -> Result<()> {
 pub fn open(entries: &mut Vec<Entry>, plan: &AgentPlan, options: &Options) -> Result<Vec<Arc<OpenChannel>>> {
     let mut opened = Vec::new();
     for mut entry in std::mem::take(entries) {
-        let was_fed = plan.sources.iter().any(|(name, source)| entry.has_source(name, &inputs(source)));
-        if entry.is_retired && !was_fed {
+        if entry.is_done_with(plan) {
             entries.push(entry);
             continue;
         }

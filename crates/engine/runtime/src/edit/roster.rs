@@ -117,13 +117,19 @@ impl Entry {
         gather(disk, self.id, &self.former, &self.dirs)
     }
 
+    /// Whether it is retired, and holds the positions of none of the plan's sources.
+    pub fn is_done_with(&self, plan: &AgentPlan) -> bool {
+        self.is_retired && !plan.sources.iter().any(|(name, source)| self.has_source(name, &inputs(source)))
+    }
+
     /// The refusal to go on without it, when its files cannot be read.
     pub fn unreadable(&self, cause: &Error) -> Error {
         let name = &self.name;
-        cause.kind().fatal(format!(
+        let message = format!(
             "the earlier files of channel \"{name}\" cannot be used ({cause}); mend that, or start with \
              `--leave {name}` to give up the events and positions in them"
-        ))
+        );
+        if cause.is_retryable() { cause.kind().retry(message) } else { cause.kind().fatal(message) }
     }
 
     /// Whether the source with this name and these inputs is one of its own.
@@ -208,7 +214,7 @@ impl Rosters {
     }
 
     /// The channels that this configuration has had, and that still exist. One that cannot be read is given up if
-    /// it is retired or named in `leave`.
+    /// the plan is done with it, or if it is named in `leave`.
     pub fn channels(&self, plan: &AgentPlan, leave: &[String], disk: &dyn Disk) -> Result<Vec<Entry>> {
         let planned: Vec<_> =
             plan.channels.values().flat_map(|node| node.dirs()).map(|dir| absolute(dir)).collect();
@@ -219,7 +225,7 @@ impl Rosters {
                 Ok(true) => existing.push(entry),
                 Ok(false) => {}
                 Err(error) if entry.folders().any(|dir| planned.contains(dir)) => return Err(error),
-                Err(error) if entry.is_retired || leave.contains(name) => {
+                Err(error) if entry.is_done_with(plan) || leave.contains(name) => {
                     tracing::warn!(
                         kind = error.kind().field(),
                         "{error}; going on without channel \"{name}\""
