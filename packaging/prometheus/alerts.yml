@@ -98,6 +98,16 @@ groups:
         annotations:
           summary: "An interceptor of source {{ $labels.source }} on {{ $labels.instance }} is rejecting events."
 
+      # The facts of the verdict that no rule above covers.
+      - alert: TailraceNotWell
+        expr: >
+          tailrace_verdict_fact{kind=~"missing_state|skipped_optional|set_aside"} == 1
+          or tailrace_verdict_fact{kind="possible_loss",component=~"channel .*"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.component }} on {{ $labels.instance }}: {{ $labels.kind }}."
+
       - alert: TailraceDiagnosis
         expr: tailrace_diagnosis{condition=~"slow_disk|slow_destination|small_files|checkpoint_interval"} == 1
         for: 30m

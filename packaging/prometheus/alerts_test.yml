@@ -27,10 +27,13 @@ tests:
       - { series: 'tailrace_diagnosis{instance="bad",condition="silent_destination",component="k"}', values: _x10 1+0x110 }
       - { series: 'tailrace_stopped_components{instance="good"}', values: 0+0x120 }
       - { series: 'tailrace_stopped_components{instance="bad"}', values: 0+0x9 1+0x110 }
+      - { series: 'tailrace_verdict_fact{instance="good",kind="unread",component="source r"}', values: 1+0x120 }
+      - { series: 'tailrace_verdict_fact{instance="bad",kind="set_aside",component="source r"}', values: _x10 1+0x110 }
+      - { series: 'tailrace_verdict_fact{instance="bad",kind="possible_loss",component="channel c"}', values: _x10 1+0x110 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 50m
-        exp_samples: [{ labels: '{instance="bad"}', value: 13 }]
+        exp_samples: [{ labels: '{instance="bad"}', value: 15 }]
       - expr: ALERTS
         eval_time: 9m
         exp_samples: []

@@ -102,6 +102,8 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
         reload(&agent, &monitor, &request, &stop);
     }
 
+    // Until the agent is told to stop below, only a signal makes this request.
+    let was_interrupted = stop.is_made();
     systemd::stopping();
     monitor.set_state(State::Stopping);
     let (report, outcome) = agent.stop();
@@ -118,7 +120,8 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<ExitCode> {
     outcome?;
     info!("agent \"{name}\" stopped");
     if args.until_idle
-        && let Some(Shortfall { code, why }) = shortfall(&report, &monitor.instruments().read())
+        && let Some(Shortfall { code, why }) =
+            shortfall(&report, &monitor.instruments().read(), was_interrupted)
     {
         logging::print(tracing::Level::ERROR, &format!("error: {why}\n"));
         return Ok(code.into());

@@ -1,5 +1,7 @@
-//! The exit codes that `status` and `--until-idle` have beyond success and failure.
+//! The exit codes that `status` and `--until-idle` have beyond success.
 
+/// The work could not be finished.
+pub const FAILURE: u8 = 1;
 /// The ledger does not balance.
 pub const UNBALANCED: u8 = 3;
 /// Data is known to be lost.

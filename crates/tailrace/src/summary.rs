@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 use tailrace_core::plan::writer_name;
 use tailrace_core::{Count, Counts, Fate, counted, printable};
-use tailrace_monitor::FAILED_COMMANDS;
 use tailrace_runtime::Report;
 use tailrace_runtime::instruments::Readings;
 
@@ -81,7 +80,8 @@ pub fn shortfall(report: &Report, readings: &Readings, was_interrupted: bool) ->
         let why = "a signal stopped the run before it had finished; run it again to deliver the rest";
         return Some(Shortfall { code: exit::FAILURE, why: why.to_owned() });
     }
-    if let Some((name, _)) = report.sources.iter().find(|(_, counts)| counts.get(FAILED_COMMANDS) > 0) {
+    if let Some((name, _)) = report.sources.iter().find(|(_, counts)| counts.get(Count::FAILED_COMMANDS) > 0)
+    {
         let why =
             format!("the command of source \"{}\" failed, so its output may be incomplete", printable(name));
         return Some(Shortfall { code: exit::NOT_WELL, why });

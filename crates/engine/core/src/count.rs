@@ -114,6 +114,8 @@ impl Count {
     pub const REFUSED_AT_LIMIT: Self = Self::Figure(Cow::Borrowed("refused_at_max_connections"));
     /// Clients that a listener turned away because it had used its share of the process's descriptors.
     pub const REFUSED_FOR_DESCRIPTORS: Self = Self::Figure(Cow::Borrowed("refused_at_file_limit"));
+    /// The runs of a source's command that ended in failure.
+    pub const FAILED_COMMANDS: Self = Self::Figure(Cow::Borrowed("commands_failed"));
     /// A hop's connections to or from Tailrace, over which events pass exactly once.
     pub const EXACT_HOPS: Self = Self::Figure(Cow::Borrowed("exactly_once_connections"));
     /// A hop's connections to or from any other program, such as Flume.

@@ -58,6 +58,7 @@ function channelRow(name, channel, isShared) {
     [channel.exported, "exported from the dead letters"],
     things(channel.possible_repeats, "possible repeats", true),
     ...losses(channel.lost_in_broker),
+    ...losses(channel.possibly_lost),
     [channel.in_memory_only ? channel.queued : 0, "only in memory (persist = false)", true],
   ]);
   return row("channel", name, [...terms(left, "", "+"), ...terms(right, "=", "+"), ...terms(beside, "·", "·")], channel);

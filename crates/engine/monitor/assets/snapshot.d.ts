@@ -90,6 +90,7 @@ interface Channel {
   dead_letters: number;
   in_memory_only: boolean;
   lost_in_broker: Counts;
+  possibly_lost: Counts;
   imbalance: number;
   possible_repeats: number;
   capacity: number;

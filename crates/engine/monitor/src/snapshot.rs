@@ -146,7 +146,7 @@ pub enum FactKind {
     Failing,
     /// The agent has not finished starting.
     Starting,
-    /// A source has ended by itself.
+    /// A source has ended by itself, or its command has just failed.
     Ended,
     /// A source has input that it is not about to read.
     Unread,

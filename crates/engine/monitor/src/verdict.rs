@@ -10,14 +10,18 @@ pub(crate) mod sign_off;
 use std::collections::BTreeMap;
 
 use sign_off::SignOff;
+use tailrace_core::Fate;
 use tailrace_core::channel::Accounts;
 use tailrace_core::plan::AgentPlan;
 use tailrace_runtime::instruments::Readings;
 
 use crate::dead_letters::held;
 use crate::ledger::ledger;
-use crate::snapshot::{Condition, Diagnosis, Fact, FactKind, Level, Snapshot, State, Verdict};
+use crate::snapshot::{Channel, Condition, Diagnosis, Fact, FactKind, Level, Snapshot, State, Verdict};
 use crate::words::counted;
+
+/// The name under which [`note_missing_letters`] counts.
+const MISSING_LETTERS: &str = "missing_dead_letters";
 
 /// What the channels' accounts alone say, with nothing signed off. Queued events are no fault, so the verdict on a
 /// busy agent is clean.
@@ -54,6 +58,28 @@ pub(crate) fn facts(
         facts.extend(incident.facts(snapshot, sign_off.as_ref(), run));
     }
     facts
+}
+
+/// Notes the events that sinks have rejected and that the dead-letter store knows nothing of, as when its folder
+/// was deleted. A replay may be counted on both sides, so this is a lower bound.
+///
+/// The store and the channel are read one after the other, and a running sink may reject events in between. So
+/// only what is missing from all of the `readings` counts.
+pub(crate) fn note_missing_letters<'a>(
+    channel: &mut Channel,
+    readings: impl IntoIterator<Item = &'a Accounts>,
+) {
+    let missing_from = |accounts: &Accounts| {
+        let rejected: u64 = accounts.sinks.values().map(|sink| sink.counts.get(Fate::DeadLettered)).sum();
+        let store = &accounts.dead_letters;
+        rejected.saturating_sub(accounts.replayed + store.held + store.of_sinks.values().sum::<u64>())
+    };
+    let missing = readings.into_iter().map(missing_from).min().unwrap_or(0);
+    if missing > 0 {
+        for counts in [&mut channel.possibly_lost, &mut channel.counts] {
+            counts.insert(MISSING_LETTERS.to_owned(), missing);
+        }
+    }
 }
 
 impl Verdict {

@@ -34,7 +34,7 @@ use std::time::Duration;
 
 pub use agent::Agent;
 pub use by_hand::settle_by_hand;
-pub use edit::{Changeover, settle_sinks};
+pub use edit::{Changeover, removed_channels, settle_sinks};
 pub use group::Gate;
 pub use open_channel::OpenChannel;
 pub use pipeline::Pipeline;

@@ -46,10 +46,10 @@ fn the_alerts_use_metrics_that_the_agent_exports() -> Result<()> {
     let (metrics, rules) =
         (String::from_utf8(metrics)?, std::fs::read_to_string(packaged("prometheus/alerts.yml"))?);
     let words = rules.split(|c: char| !c.is_ascii_lowercase() && c != '_');
-    // A healthy agent has no diagnosis, and the bare prefix starts a pattern.
-    let names: Vec<_> = words
-        .filter(|word| word.starts_with("tailrace_") && !["tailrace_", "tailrace_diagnosis"].contains(word))
-        .collect();
+    // A healthy agent has no diagnosis and no fact, and the bare prefix starts a pattern.
+    let absent = ["tailrace_", "tailrace_diagnosis", "tailrace_verdict_fact"];
+    let names: Vec<_> =
+        words.filter(|word| word.starts_with("tailrace_") && !absent.contains(word)).collect();
     assert!(names.len() > 5);
     for name in names.into_iter().chain(["tailrace_channel_lost_total"]) {
         assert!(metrics.lines().any(|line| line.split(['{', ' ']).next() == Some(name)), "no {name}");

@@ -25,7 +25,7 @@ use rustix::process::Signal;
 use tail::Tail;
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::source::{Poll, Source, SourceContext};
-use tailrace_core::{Context, ErrorKind, Result, printable};
+use tailrace_core::{Context, Count, ErrorKind, Result, printable};
 
 use crate::taildir;
 
@@ -155,7 +155,7 @@ impl Exec {
             Some(status) => {
                 let advice = if self.config.log_stderr { "" } else { "; set logStdErr = true to see why" };
                 tracing::warn!("{program} failed ({status}){advice}");
-                self.context.tally.add_figure("commands_failed", 1);
+                self.context.tally.add(Count::FAILED_COMMANDS, 1);
             }
             None => tracing::warn!("{program} closed its output without exiting, and is being ended"),
         }

@@ -4,6 +4,7 @@ use tailrace_core::Fate;
 use tailrace_core::plan::{AgentPlan, Input};
 use tailrace_runtime::instruments::Readings;
 
+use super::MISSING_LETTERS;
 use super::sign_off::SignOff;
 use crate::snapshot::{Counts, Fact, FactKind, Level, Snapshot};
 use crate::words::{bytes, counted, number, time};
@@ -130,6 +131,12 @@ impl Incident<'_> {
                 let text = format!("It LOST {} ({name}).", lost_amount(name, amount));
                 (FactKind::Loss, name.to_owned(), text, look)
             }
+            What::PossiblyLost(MISSING_LETTERS) => (
+                FactKind::PossibleLoss,
+                MISSING_LETTERS.to_owned(),
+                format!("It cannot find {} that its sinks made.", counted(amount, "dead letter")),
+                "If its folder tailrace-dead-letters was moved, stop the agent and put that back.",
+            ),
             What::PossiblyLost(name) => {
                 let text = format!("It may have lost data ({name}: {}).", number(amount));
                 (FactKind::PossibleLoss, name.to_owned(), text, look)

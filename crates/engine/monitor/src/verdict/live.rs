@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use tailrace_core::Count;
 use tailrace_core::plan::{AgentPlan, Input};
 use tailrace_core::source::Backlog;
 use tailrace_runtime::instruments::{Reading, Readings};
 
+use super::note_missing_letters;
 use super::sign_off::SignOff;
 use crate::snapshot::{Fact, FactKind, Snapshot, State, Verdict};
 use crate::window::Window;
@@ -46,11 +48,18 @@ pub(crate) fn judge(
             let text = "It has ended, as when its command exits, and reads nothing more.";
             let advice = "The agent's log says why. If it should go on, restart the agent.";
             facts.push(Fact::new(FactKind::Ended, &format!("source {name}"), 0, text, advice));
+        } else if failed_commands(series.last) > failed_commands(series.first) {
+            let advice = "The agent's log has the exit status. Set logStdErr = true to see why.";
+            let text = "Its command has just failed.";
+            facts.push(Fact::new(FactKind::Ended, &format!("source {name}"), 0, text, advice));
         }
         facts.extend(unread(name, series.first, series.last, series.seconds));
     }
-    for (name, channel) in &snapshot.channels {
+    for (name, channel) in &mut snapshot.channels {
         let component = format!("channel {name}");
+        if let Some(series) = window.channel(name).filter(|series| series.all.len() > 1) {
+            note_missing_letters(channel, series.all);
+        }
         if channel.queued > 0 && plan.sinks_of(name).next().is_none() {
             let text = format!("It holds {} and has no sink.", counted(channel.queued, "event"));
             facts.push(Fact::new(FactKind::Undelivered, &component, channel.queued, text, "Give it a sink."));
@@ -75,6 +84,10 @@ pub(crate) fn judge(
 pub(crate) fn starting() -> Fact {
     let advice = "Ask again in a moment. If it lasts, the agent's log says what it waits for.";
     Fact::new(FactKind::Starting, "", 0, "The agent is still starting.", advice)
+}
+
+fn failed_commands(reading: &Reading) -> u64 {
+    reading.counts.get(Count::FAILED_COMMANDS)
 }
 
 /// A source is behind if input that was unread at the start of the window still is. One that has been idle

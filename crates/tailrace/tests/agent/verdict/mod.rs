@@ -6,7 +6,7 @@ mod unread;
 use std::fs;
 
 use tailrace_monitor::snapshot::{FactKind, Level};
-use tailrace_testkit::{Agent, BASELINE, Result, amend, workload};
+use tailrace_testkit::{Agent, BASELINE, Result, Signal, amend, workload};
 
 use crate::monitoring::probe::{ask, start_monitored, status, status_when};
 
@@ -102,6 +102,12 @@ fn dead_letters_lead_while_they_are_held_and_fail_a_run_that_made_nothing_else()
     let store = agent.path("state/data/tailrace-dead-letters");
     fs::rename(&store, agent.path("away"))?;
     assert_eq!(facts(&agent)?, [(FactKind::PossibleLoss, 1)]);
+    let mut running = agent.start()?;
+    running.wait_for_log("\" started")?;
+    assert_leads(&agent, "status", 0, "channel ch: It cannot find 1 dead letter");
+    running.terminate()?;
+    // A start may have made an empty store.
+    _ = fs::remove_dir_all(&store);
     fs::rename(agent.path("away"), store)?;
 
     agent.configure(BASELINE)?;
@@ -127,6 +133,17 @@ fn events_that_skip_an_optional_channel_are_a_fact() -> Result<()> {
 }
 
 #[test]
+fn a_backlog_does_not_leave_the_verdict_when_its_channel_leaves_the_configuration() -> Result<()> {
+    let agent = fed("agent.channels = ch spare\nagent.sources.src.channels = ch spare
+        agent.channels.spare.type = memory")?;
+    until_idle(&agent, 0)?;
+    agent.configure(BASELINE)?;
+    let lead = "channel spare: It is not in the configuration, and still holds 10 events.";
+    assert_leads(&agent, "status --strict", 5, lead);
+    Ok(())
+}
+
+#[test]
 fn a_failing_sink_leads_and_its_recovery_clears_the_verdict() -> Result<()> {
     let agent = fed("agent.sinks.sink.hdfs.path = file://${env:WORK}/out/logs")?;
     let obstacle = agent.write("out", "")?;
@@ -143,6 +160,31 @@ fn a_source_whose_command_has_exited_is_not_well() -> Result<()> {
     let agent = crate::intake::with_source("type = exec\ncommand = false", "")?;
     let _running = agent.start()?;
     status_when(&agent, "the end", |status| status.verdict.has(FactKind::Ended)).map(drop)
+}
+
+#[test]
+fn a_command_that_fails_is_not_well_while_it_is_restarted_and_fails_a_batch_run() -> Result<()> {
+    let agent = crate::intake::with_source(
+        "type = exec\ncommand = false\nrestart = true\nrestartThrottle = 200",
+        "",
+    )?;
+    assert!(until_idle(&agent, 5)?.contains("the command of source \"src\" failed"));
+    let _running = agent.start()?;
+    status_when(&agent, "the failure", |status| status.verdict.headline.contains("has just failed")).map(drop)
+}
+
+#[test]
+fn a_batch_run_that_a_signal_cuts_short_fails() -> Result<()> {
+    let agent = fed("")?;
+    let obstacle = agent.write("out", "")?;
+    let mut running = agent.start_with(&["--until-idle"])?;
+    running.wait_for_log("\" started")?;
+    running.signal(Signal::TERM)?;
+    assert!(running.finish_with(&[1])?.contains("a signal stopped the run"));
+    fs::remove_file(obstacle)?;
+    until_idle(&agent, 0)?;
+    assert_eq!(agent.lines("out").len(), 10);
+    Ok(())
 }
 
 #[test]
