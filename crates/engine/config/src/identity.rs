@@ -1,6 +1,7 @@
 //! What tells one configuration from another.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use tailrace_core::absolute;
 use tailrace_core::plan::{AgentPlan, ConfigFile};
@@ -22,7 +23,7 @@ pub fn of(plan: &AgentPlan, entries: &Entries, document: &Document, request: &Re
             variables.extend(substitute::variables_in(&property.entry.value, document, &request.environment));
         }
     }
-    if plan.channels.values().flat_map(|node| node.dirs()).any(|dir| dir.is_relative()) {
+    if has_relative_folder(plan, entries) {
         variables.insert("sys:user.dir".into(), absolute(".".as_ref()).display().to_string());
     }
     // Agents may have the first file in common, and differ in those that override it.
@@ -40,6 +41,18 @@ pub fn of(plan: &AgentPlan, entries: &Entries, document: &Document, request: &Re
         variables: variables.into_iter().map(|(name, value)| (name, xxh3_64(value.as_bytes()))).collect(),
         defaults_dir: absolute(&request.environment.home().join(".flume")),
     }
+}
+
+/// Whether a channel's folder comes from a relative path. The plan has only absolute ones, so this looks for a
+/// value that leads there: to the folder, to one above it, or to a file whose journal it is in.
+fn has_relative_folder(plan: &AgentPlan, entries: &Entries) -> bool {
+    let own = entries.iter().filter(|(key, _)| key.starts_with("sources.") || key.starts_with("channels."));
+    let paths = own.flat_map(|(_, entry)| entry.value.split(',')).map(|part| Path::new(part.trim()));
+    let relative: Vec<_> = paths.filter(|path| path.is_relative()).map(absolute).collect();
+    let dirs = plan.channels.values().flat_map(|node| node.dirs());
+    let is_named =
+        |place: &Path| relative.iter().any(|path| path == place || *path == place.with_extension(""));
+    dirs.flat_map(|dir| dir.ancestors()).any(is_named)
 }
 
 /// A hash of the keys under a prefix and their values, but for secrets and a sink's channel.
