@@ -56,6 +56,12 @@ pub fn follow(
     } else {
         positions(&holders)
     };
+    if holders.iter().any(|holder| holder.profile.role == Role::Former && holder.next_role != Role::Former) {
+        // After a reload the events below these positions may not be synced yet, and nothing would read them again.
+        for holder in holders.iter().filter(|holder| holder.profile.role != Role::Former) {
+            holder.channel.sync()?;
+        }
+    }
 
     for holder in holders.iter().filter(|holder| holder.next_role != Role::Former) {
         let mut record = holder.record.clone();
