@@ -106,7 +106,10 @@ impl<'a> Changeover<'a> {
         }
         let is_new = self.plan.channels.len() > self.kept.len();
         if is_moving {
+            // A channel that no roster has may yet be refused, and must not then stand in the earlier plan's way.
+            let unlisted: Vec<_> = self.kept.extract_if(.., |_, entry| !self.rosters.had(entry.id)).collect();
             self.save(true)?;
+            self.kept.extend(unlisted);
         }
         for (name, node) in &self.plan.channels {
             if !open.contains_key(name) {

@@ -188,14 +188,12 @@ fn a_running_agent_is_refused_by_name() -> Result<()> {
     agent.write("in/a.log", "a line\n")?;
     let mut running = agent.start()?;
     running.wait_for("delivery", || !agent.lines("out").is_empty())?;
-    for words in ["inspect", "dump", "verify", "repair"] {
+    for words in ["inspect", "dump", "verify", "repair", "resolve sink aborted"] {
         let (status, text) = channel(&agent, words)?;
         assert!(
             status == 1 && text.contains(r#"agent "agent", channel "ch": an agent is running on"#),
             "{text}"
         );
     }
-    let (status, text) = channel(&agent, "resolve sink aborted")?;
-    assert!(status == 1 && text.contains(r#"its sink "sink" has not stopped"#), "{text}");
     running.terminate().map(drop)
 }

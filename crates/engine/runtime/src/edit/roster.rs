@@ -273,6 +273,11 @@ impl Rosters {
         Ok(false)
     }
 
+    /// Whether a copy listed this channel when it was found.
+    pub fn had(&self, channel: u128) -> bool {
+        self.earlier.iter().any(|entry| entry.id == channel)
+    }
+
     /// Writes the copies that differ. Outside the channels' folders a place may never have been writable, so it is
     /// an error only if that leaves a copy out of date.
     pub fn save(&mut self, plan: &AgentPlan, channels: Vec<Entry>, disk: &dyn Disk) -> Result<()> {
