@@ -120,6 +120,7 @@ fn the_ledgers_verdict_puts_the_worst_fact_first_and_is_clean_for_a_backlog() {
     ] {
         counts.add(count, 1);
         accounts.sinks.insert("sink".into(), SinkAccount { counts: counts.clone(), in_doubt: 0 });
+        accounts.dead_letters.held = counts.get(Fate::DeadLettered);
         accounts.queued = queued;
         let Verdict { facts, headline, .. } = verdict(&accounts);
         assert_eq!((facts[0].kind, facts.len()), (kind, counts.len()), "{facts:?}");
