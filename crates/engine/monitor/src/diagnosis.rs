@@ -85,8 +85,8 @@ fn refused_clients(name: &str, series: &Series<'_, Reading>) -> Option<Diagnosis
         ),
         (
             Count::REFUSED_AT_LIMIT,
-            "it has as many as maxConnections allows",
-            "Raise maxConnections and reload, or find the clients that hold idle connections.",
+            "it has as many as its limit allows",
+            "Raise the limit that the log names and reload, or find the clients that hold idle connections.",
         ),
     ];
     causes.into_iter().find_map(|(count, why, advice)| {

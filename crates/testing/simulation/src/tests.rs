@@ -91,7 +91,7 @@ fn symptom(bug: Bug) -> &'static str {
         Bug::MemoryDoesNotPersist | Bug::KeepsAbortedState => "delivered [1, 0] times",
         Bug::ResolvesWithoutFence | Bug::AssumesAborted => "the destination is at checkpoint",
         Bug::ForgetsRenamedSource => "delivered [2, 2] times",
-        Bug::ForgetsFolders => "delivered [0, 1] times",
+        Bug::ForgetsFolders => "times from channels a and b",
         Bug::Miscounts => "the ledger counts",
         Bug::NeverResolves => "no progress after the faults stopped",
     }

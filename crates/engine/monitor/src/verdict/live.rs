@@ -49,7 +49,7 @@ pub(crate) fn judge(
             let advice = "The agent's log says why. If it should go on, restart the agent.";
             facts.push(Fact::new(FactKind::Ended, &format!("source {name}"), 0, text, advice));
         } else if failed_commands(series.last) > failed_commands(series.first) {
-            let advice = "The agent's log has the exit status. Set logStdErr = true to see why.";
+            let advice = "The agent's log has the exit status, and says how to see what the command printed.";
             let text = "Its command has just failed.";
             facts.push(Fact::new(FactKind::Ended, &format!("source {name}"), 0, text, advice));
         }
