@@ -198,8 +198,10 @@ fn flume_makes_the_same_events() -> Result<()> {
         ("udp", format!("type = syslogudp; port = {udp}; keepFields = all")),
         ("netcat", format!("type = netcat; port = {netcat}; ack-every-event = false")),
     ];
-    let today =
-        String::from_utf8(run(Command::new("date").env("LC_ALL", "C").arg("+<13>%b %e 12:00:00 web old"))?)?;
+    // In the agents' zone, since Flume puts a date of the year before into 1999.
+    let today = String::from_utf8(run(Command::new("date")
+        .envs([("LC_ALL", "C"), ("TZ", "Asia/Tokyo")])
+        .arg("+<13>%b %e 12:00:00 web old"))?)?;
     let mut outputs = Vec::new();
     for is_flume in [true, false] {
         let agent = agent(&sources)?.env("TZ", "Asia/Tokyo");
