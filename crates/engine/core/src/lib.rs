@@ -24,6 +24,7 @@ pub mod takeover;
 mod tally;
 pub mod testing;
 mod text;
+pub mod trial;
 mod trouble;
 pub mod varint;
 

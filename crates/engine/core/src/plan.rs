@@ -28,7 +28,8 @@ use crate::settings::TimeField;
 use crate::sink::{Sink, SinkContext, State, Transactional};
 use crate::source::{Source, SourceContext, Unread};
 use crate::stateful::{Stateful, StatefulContext};
-use crate::{ErrorKind, Result};
+use crate::trial::{Previewer, Sample};
+use crate::{ErrorKind, Host, Result};
 
 /// Opens a component, as often as the runtime needs a new instance.
 pub type Opener<C, T> = Arc<dyn Fn(C) -> Result<Box<T>> + Send + Sync>;
@@ -64,6 +65,9 @@ pub struct SourcePlan {
     pub unread: Option<MeasureUnread>,
     /// Opens it.
     pub open: Opener<SourceContext, dyn Source>,
+    /// Opens it on a sample in place of its input, for `tailrace test`. It then finishes at the sample's end, and
+    /// gives each event its byte offset there. Without this, that command takes each line for an event.
+    pub open_on_sample: Option<Opener<(SourceContext, Sample), dyn Source>>,
 }
 
 /// Compares a source's input with the context that its next start would get, and changes nothing. Losses that the
@@ -90,6 +94,7 @@ impl SourcePlan {
             counts_clients: false,
             unread: None,
             open,
+            open_on_sample: None,
         }
     }
 }
@@ -302,6 +307,8 @@ pub struct SinkPlan {
     pub unfinished: fn(&str, &State) -> Unfinished,
     /// Says where an event would go, for `tailrace test`.
     pub describe: Option<Describe>,
+    /// Makes the rows that it would write, if it writes rows, for `tailrace test`.
+    pub previewer: Option<NewPreviewer>,
     /// Looks in the output of the Flume sink that it replaces, for the import of a backlog.
     pub find_written: Option<crate::flume_takes::FindWritten>,
     /// Whether its destination holds the offsets of the partitions that it [claims](Sink::claim).
@@ -356,7 +363,10 @@ pub struct Output {
 }
 
 /// Returns an event's output path or the like, or the reason why the sink would reject it.
-pub type Describe = Arc<dyn Fn(crate::Event<'_>, &dyn crate::Host) -> Result<String, String> + Send + Sync>;
+pub type Describe = Arc<dyn Fn(crate::Event<'_>, &dyn Host) -> Result<String, String> + Send + Sync>;
+
+/// Makes a sink's [`Previewer`]. A destination that cannot be read is no error, but a remark in the previews.
+pub type NewPreviewer = Arc<dyn Fn(&dyn Host) -> Box<dyn Previewer> + Send + Sync>;
 
 impl SinkPlan {
     /// The plan of a sink that commits in two phases. It promises less than exactly once if its keys turn the
@@ -379,6 +389,7 @@ impl SinkPlan {
             needs_no_keys: |_| false,
             unfinished: |_, _| Unfinished::Nothing,
             describe: None,
+            previewer: None,
             find_written: None,
             holds_offsets: false,
             flume_counters: None,
