@@ -15,6 +15,12 @@ use crate::{Batch, Event, Host, Tally};
 pub trait Interceptor: Send {
     /// Returns the events to keep. Of the rest, those not given to `reject` are counted as `dropped_by_NAME`.
     fn intercept(&mut self, batch: Batch, reject: Reject<'_>) -> Batch;
+
+    /// Why it last failed on an event that it then passed on or dropped, for `tailrace test`. The words may quote
+    /// the event.
+    fn take_failure(&mut self) -> Option<String> {
+        None
+    }
 }
 
 /// Makes a dead letter of an event as the interceptor got it. A replay brings it to that interceptor again.

@@ -28,7 +28,7 @@ use crate::settings::TimeField;
 use crate::sink::{Sink, SinkContext, State, Transactional};
 use crate::source::{Source, SourceContext, Unread};
 use crate::stateful::{Stateful, StatefulContext};
-use crate::trial::{Previewer, Sample};
+use crate::trial::{Previewer, Sampling};
 use crate::{ErrorKind, Host, Result};
 
 /// Opens a component, as often as the runtime needs a new instance.
@@ -65,9 +65,8 @@ pub struct SourcePlan {
     pub unread: Option<MeasureUnread>,
     /// Opens it.
     pub open: Opener<SourceContext, dyn Source>,
-    /// Opens it on a sample in place of its input, for `tailrace test`. It then finishes at the sample's end, and
-    /// gives each event its byte offset there. Without this, that command takes each line for an event.
-    pub open_on_sample: Option<Opener<(SourceContext, Sample), dyn Source>>,
+    /// How it makes events of a sample, for `tailrace test`. Without this, each line is an event.
+    pub sampling: Option<Sampling>,
 }
 
 /// Compares a source's input with the context that its next start would get, and changes nothing. Losses that the
@@ -94,7 +93,7 @@ impl SourcePlan {
             counts_clients: false,
             unread: None,
             open,
-            open_on_sample: None,
+            sampling: None,
         }
     }
 }

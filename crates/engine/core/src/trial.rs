@@ -2,7 +2,30 @@
 
 use std::path::PathBuf;
 
-use crate::Event;
+use crate::plan::Opener;
+use crate::source::SourceContext;
+use crate::{Batch, Event, Result};
+
+/// How a source makes events of a sample.
+#[derive(Clone)]
+pub enum Sampling {
+    /// It reads the sample as one of its files.
+    File(Opener<(SourceContext, Sample), dyn SampleReader>),
+    /// It takes the sample for what one client sends, or one command prints.
+    Stream(Opener<SourceContext, dyn SampleCutter>),
+}
+
+/// A source that is open on a [`Sample`].
+pub trait SampleReader {
+    /// The next events, and for each the number of the line on which it starts. `None` follows the last.
+    fn read(&mut self) -> Result<Option<(Batch, Vec<u64>)>>;
+}
+
+/// A source's way to cut a stream into events.
+pub trait SampleCutter {
+    /// The events that these further bytes complete. An error is one that would end the stream.
+    fn cut(&mut self, bytes: &[u8], is_last: bool) -> Result<Batch>;
+}
 
 /// What a source reads in place of its own input.
 #[derive(Debug, Clone)]
@@ -39,7 +62,7 @@ pub enum Columns {
     Configuration,
     /// The events of the sample.
     Sample,
-    /// Nowhere.
+    /// Nowhere: they cannot be read, or the sink has none and only says whether it takes the event.
     Unknown,
 }
 
