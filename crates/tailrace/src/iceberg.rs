@@ -1,4 +1,6 @@
-//! `tailrace iceberg`: the state of a sink's tables, and their upkeep on request.
+//! `tailrace iceberg`: the state and the newest rows of a sink's tables, and their upkeep on request.
+
+mod head;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -9,6 +11,7 @@ use serde_json::json;
 use tailrace_config::Purpose;
 use tailrace_core::printable;
 use tailrace_core::settings::{Settings, Severity};
+use tailrace_iceberg::catalog::{Catalog, TableIdent};
 use tailrace_iceberg::table::{self, BadFile, Finish, Status, Verified};
 use tailrace_iceberg::{COMPONENT, Target};
 use tailrace_monitor::snapshot::Counts;
@@ -26,6 +29,13 @@ pub enum Command {
         /// Also check that every file of every snapshot exists and has its size
         #[arg(long)]
         verify: bool,
+    },
+    /// Print a table's newest rows, the newest first
+    Head {
+        #[command(flatten)]
+        tables: Tables,
+        #[command(flatten)]
+        args: head::Args,
     },
     /// Merge small files, expire snapshots and delete unused files; agents may be running
     Maintain {
@@ -53,7 +63,7 @@ pub struct Tables {
     /// A key of the iceberg sink, such as upkeep.keepSnapshots=100
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     set: Vec<(String, String)>,
-    /// How to print; JSON is an object with a list of tables
+    /// How to print; JSON is an object with a list of tables, or for head an object for each row
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
 }
@@ -75,6 +85,14 @@ enum Work {
 
 pub fn run(command: &Command, jvm_options: &[String]) -> Result<ExitCode> {
     let (tables, work) = match command {
+        Command::Head { tables, args } => {
+            let mut found = Vec::new();
+            for target in tables.targets(jvm_options)? {
+                let (catalog, idents) = tables_of(&target)?;
+                found.extend(idents.into_iter().map(|ident| (catalog.clone(), ident)));
+            }
+            return head::run(&found, args, tables.format);
+        }
         Command::Status { tables, verify: false } => (tables, Work::Nothing),
         Command::Status { tables, verify: true } => (tables, Work::Verify),
         Command::Maintain { tables, only_quiet: true } => (tables, Work::Maintain(Finish::Quiet)),
@@ -97,14 +115,20 @@ pub fn run(command: &Command, jvm_options: &[String]) -> Result<ExitCode> {
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Reports on each table of a sink. One that fails does not keep the others from their turn.
-fn visit(target: &Target, work: Work) -> Result<Vec<tailrace_core::Result<Report>>> {
+/// A sink's catalog, and its tables there.
+fn tables_of(target: &Target) -> Result<(Arc<dyn Catalog>, Vec<TableIdent>)> {
     let catalog = target.catalog.open_existing()?;
     let mut idents = Vec::from_iter(target.table.fixed().cloned());
     if idents.is_empty() {
         idents.extend(catalog.list()?.into_iter().filter(|ident| target.table.matches(ident)));
     }
     ensure!(!idents.is_empty(), "the catalog has no table that matches {}", target.table);
+    Ok((catalog, idents))
+}
+
+/// Reports on each table of a sink. One that fails does not keep the others from their turn.
+fn visit(target: &Target, work: Work) -> Result<Vec<tailrace_core::Result<Report>>> {
+    let (catalog, idents) = tables_of(target)?;
     let report = |ident| {
         let (done, verified) = match work {
             Work::Nothing => (None, None),

@@ -65,7 +65,7 @@ enum Command {
     /// Inspect, check or repair a stopped agent's channel
     #[command(subcommand)]
     Channel(channel::Command),
-    /// Show or run the upkeep of an iceberg sink's table
+    /// Show an iceberg sink's table and its newest rows, or run its upkeep
     #[cfg(feature = "iceberg")]
     #[command(subcommand)]
     Iceberg(iceberg::Command),

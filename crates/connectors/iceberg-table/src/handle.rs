@@ -95,7 +95,11 @@ impl Handle {
 
     /// For a command that works on a table without a sink.
     pub fn load(catalog: &Arc<dyn Catalog>, ident: &TableIdent) -> Result<Self> {
-        let missing = || ErrorKind::Configuration.fatal(format!("the catalog has no table {ident}"));
+        let missing = || {
+            let why =
+                format!("the catalog has no table {ident}; a sink creates its table by its first checkpoint");
+            ErrorKind::Configuration.fatal(why)
+        };
         Self::new(catalog.clone(), catalog.load(ident)?.ok_or_else(missing)?, Arc::new(RealHost::default()))
     }
 

@@ -8,22 +8,26 @@
 //! ```
 //!
 //! Beside that it merges small files, expires snapshots and deletes what is no longer needed.
-//! [`maintain`] does the same once, [`status`] reports on it, and [`verify`] looks for its files.
-//! Everything blocks.
+//! [`maintain`] does the same once, [`status`] reports on it, [`verify`] looks for its files, and
+//! [`newest`] reads its newest rows. Everything blocks.
 //!
 //! Two rules carry the guarantees. Whatever is decided from a table is committed only if its main
 //! branch has not moved. And no file is deleted on the strength of a clock: it must be in no snapshot,
 //! and any commit that could still add it must have been fenced.
 
 mod columns;
+mod deletes;
 mod handle;
 mod history;
+mod input;
 mod layout;
 mod manifests;
 mod metrics;
 mod mismatch;
 mod names;
+mod newest;
 mod options;
+mod partitions;
 mod progress;
 mod row_group;
 mod snapshot;
@@ -37,6 +41,7 @@ mod verify;
 
 pub use layout::Layout;
 pub use manifests::check_writable;
+pub use newest::{Cell, Column, Newest, Order, newest};
 pub use options::{DEFAULT_TARGET_BYTES, TableOptions, UpkeepOptions, new_table_properties};
 pub use progress::{Marker, Progress};
 pub use row_group::{Encoded, RowGroup};

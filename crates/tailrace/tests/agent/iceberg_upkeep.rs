@@ -69,6 +69,27 @@ fn status_verifies_on_request_that_the_files_exist() -> Result<()> {
 }
 
 #[test]
+fn head_prints_the_newest_rows_with_their_types() -> Result<()> {
+    let columns = "n int, ts timestamptz, text string, price decimal(9,2), ok boolean, day date, id uuid, \
+        at struct<x: double, tags: list<string>>, more map<string, long>";
+    let agent = Agent::new(config(&format!("schema = {columns}\npartitionBy = day(ts), bucket(4, n)")))?;
+    let newest = r#"{"n":9,"ts":"2026-02-01 10:00:00.25+00:00","text":"a\u001b[2J\u009b\nb","price":-0.05,"ok":true,"day":"2026-02-01","id":"0193c7a2-52f1-7d0e-8a41-6b3f0c9d2e77","at":{"x":1.5,"tags":["p",null]},"more":{"k":3}}"#;
+    let older = (0..9).map(|n| format!("{{\"n\":{n},\"ts\":\"2026-01-31T22:00:0{n}Z\"}}\n"));
+    agent.append("in/access.log", format!("{newest}\n{}", older.collect::<String>()))?;
+    agent.run_until_idle()?;
+
+    let json = iceberg(&agent, "head -f flume.conf --rows 3 --format json")?;
+    assert_eq!(json.lines().next(), Some(newest));
+    let rows: Vec<Value> = json.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+    assert_eq!(rows.iter().map(|row| &row["n"]).collect::<Vec<_>>(), [9, 8, 7]);
+
+    let text = iceberg(&agent, "head --warehouse warehouse --table db.logs")?;
+    assert!(text.starts_with("table db.logs: 10 rows, newest first by ts\nn  ts  "), "{text}");
+    assert!(text.lines().count() == 12 && text.contains(r"a\u{1b}[2J\u{9b}\nb"), "{text}");
+    Ok(())
+}
+
+#[test]
 fn a_pattern_stands_for_the_tables_that_match_it() -> Result<()> {
     let agent = with_three_files("table = db.logs_%Y")?;
     let table = first_table(&agent, "status -f flume.conf")?;
@@ -82,6 +103,7 @@ fn a_wrong_name_is_an_error_that_makes_nothing() -> Result<()> {
     for (arguments, message) in [
         ("status --warehouse elsewhere --table db.logs", "elsewhere"),
         ("status --warehouse warehouse --table db.other", "no table db.other"),
+        ("head -f flume.conf --table db.other", "no table db.other; a sink creates"),
         ("status --warehouse warehouse --table logs", "needs a namespace"),
         ("status -f flume.conf --sink other", "there are: sink"),
         ("maintain -f flume.conf --set upkeep.keep=1", "--set upkeep.keep is not a key"),

@@ -26,7 +26,10 @@ impl Sqlite {
         let sqlite = Self { path: path.to_owned() };
         if !path.try_exists().context(|| format!("cannot look at {}", path.display()))? {
             if !may_create {
-                return Err(ErrorKind::NotFound.fatal(format!("there is no catalog at {}", path.display())));
+                return Err(ErrorKind::NotFound.fatal(format!(
+                    "there is no catalog at {}; a sink creates it when it starts",
+                    path.display()
+                )));
             }
             Local::os().create_dir(&path.parent().unwrap_or(path).to_string_lossy())?;
             // Not by other means: closing any descriptor of the file would drop this process's locks on it.

@@ -7,12 +7,13 @@ use iceberg::spec::{ManifestContentType, ManifestFile};
 use parking_lot::Mutex;
 use tailrace_core::{Error, Result};
 
-use super::inventory::{Inventory, Partition, Small};
+use super::inventory::{Inventory, Small};
 use super::rewrite::{Merged, Rewrite};
 use super::{Finish, Job, Round, millis, parquet, policy, spec_by_id};
 use crate::Layout;
 use crate::handle::View;
 use crate::names::{Names, Purpose};
+use crate::partitions::Partition;
 
 /// A round commits what it has after this long, or after this many merges.
 const ROUND_TIME: Duration = Duration::from_secs(5);

@@ -2,24 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use iceberg::spec::{
-    DataContentType, Datum, Literal, ManifestContentType, ManifestEntry, ManifestFile, PrimitiveLiteral,
-    PrimitiveType, Struct, StructType, TableMetadata,
-};
+use iceberg::spec::{DataContentType, ManifestContentType, ManifestFile, TableMetadata};
 use tailrace_core::Result;
 use tailrace_iceberg_catalog::Loaded;
 
+use crate::deletes::{Delete, covers};
 use crate::handle::View;
 use crate::manifests;
 use crate::names::{Names, Purpose, file_name};
+use crate::partitions::{Partition, Partitions};
 
 /// Bounds memory. Small files in manifests older than those that hold this many are left as they are.
 const MOST_FILES: usize = 50_000;
-/// The column of a position delete file that names data files.
-const FILE_PATH_FIELD: i32 = i32::MAX - 101;
-
-/// A partition spec's id, and values for its fields.
-pub(crate) type Partition = (i32, Struct);
 
 /// A data file of ours that is below the target size.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,14 +27,6 @@ pub(crate) struct Small {
     pub rewrites: u32,
     /// How many appended files went into it.
     pub parts: u32,
-}
-
-/// What a delete file may apply to.
-enum Delete {
-    /// The data file of this name.
-    File(String),
-    /// Files of one partition, or of all, with sequence numbers below `before` and paths within `paths`.
-    Scope { partition: Option<Partition>, before: i64, paths: Option<(String, String)> },
 }
 
 #[derive(Default)]
@@ -114,9 +100,8 @@ impl Inventory {
         let is_touched = |file: &Small| {
             let scopes = [None, Some(&file.partition)];
             let mut near = scopes.iter().filter_map(|scope| scoped.get(scope)).flatten();
-            let covers = |(lower, upper): &(String, String)| (lower..=upper).contains(&&file.path);
             named.contains(file_name(&file.path))
-                || near.any(|(before, paths)| file.sequence < *before && paths.as_ref().is_none_or(covers))
+                || near.any(|(before, paths)| file.sequence < *before && covers(paths.as_ref(), &file.path))
         };
         let mut partitions = HashMap::<_, Vec<_>>::new();
         for file in self.manifests.values().flat_map(|contents| &contents.small) {
@@ -138,18 +123,13 @@ impl Inventory {
 
 impl Contents {
     fn read(loaded: &Loaded, manifest: &ManifestFile, target: u64) -> Result<Self> {
-        let (table, spec_id) = (&loaded.metadata, manifest.partition_spec_id);
-        let names = Names::of(table);
-        let spec = table.partition_spec_by_id(spec_id);
-        // An old spec may rest on a column that has been dropped. Its files cannot be rewritten.
-        let kind = spec.and_then(|spec| spec.partition_type(table.current_schema()).ok());
+        let names = Names::of(&loaded.metadata);
+        let partitions = Partitions::of(&loaded.metadata, manifest.partition_spec_id);
         let mut contents = Self::default();
         for entry in manifests::live_entries(&loaded.files, manifest)? {
-            let partition = kind.as_ref().map(|kind| (spec_id, promoted(entry.data_file.partition(), kind)));
             let sequence = entry.sequence_number.unwrap_or(manifest.sequence_number);
             if entry.content_type() != DataContentType::Data {
-                let partition = partition.filter(|_| spec.is_some_and(|spec| !spec.is_unpartitioned()));
-                contents.deletes.push(Delete::of(&entry, partition, sequence));
+                contents.deletes.push(Delete::of(&entry, &partitions));
                 continue;
             }
             let (rewrites, parts) = match names.purpose(entry.file_path()) {
@@ -159,46 +139,13 @@ impl Contents {
             };
             let (path, bytes, rows) =
                 (entry.file_path().to_owned(), entry.file_size_in_bytes(), entry.record_count());
+            // A file whose partition rests on a dropped column cannot be rewritten.
             if bytes < target
-                && let Some(partition) = partition
+                && let Some(partition) = partitions.holding(&entry.data_file)
             {
                 contents.small.push(Small { path, partition, bytes, rows, sequence, rewrites, parts });
             }
         }
         Ok(contents)
     }
-}
-
-impl Delete {
-    fn of(entry: &ManifestEntry, partition: Option<Partition>, sequence: i64) -> Self {
-        let file = entry.data_file();
-        if file.content_type() == DataContentType::EqualityDeletes {
-            return Self::Scope { partition, before: sequence, paths: None };
-        }
-        let path = |bounds: &HashMap<i32, Datum>| match bounds.get(&FILE_PATH_FIELD)?.literal() {
-            PrimitiveLiteral::String(path) => Some(path.clone()),
-            _ => None,
-        };
-        let paths = path(file.lower_bounds()).zip(path(file.upper_bounds()));
-        let only = paths.clone().filter(|(lower, upper)| lower == upper).map(|(lower, _)| lower);
-        match file.referenced_data_file().or(only) {
-            Some(path) => Self::File(file_name(&path).to_owned()),
-            None => Self::Scope { partition, before: sequence + 1, paths },
-        }
-    }
-}
-
-/// A partition's values as they are spelled now that its columns may have been widened.
-fn promoted(values: &Struct, kind: &StructType) -> Struct {
-    let widen = |value: &Literal, kind: Option<&PrimitiveType>| match (value, kind) {
-        (Literal::Primitive(PrimitiveLiteral::Int(value)), Some(PrimitiveType::Long)) => {
-            Literal::long(*value)
-        }
-        (Literal::Primitive(PrimitiveLiteral::Float(value)), Some(PrimitiveType::Double)) => {
-            Literal::double(value.0)
-        }
-        _ => value.clone(),
-    };
-    let pairs = values.iter().zip(kind.fields());
-    pairs.map(|(value, field)| Some(widen(value?, field.field_type.as_primitive_type()))).collect()
 }

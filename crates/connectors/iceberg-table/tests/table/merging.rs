@@ -6,12 +6,10 @@ use std::time::{Duration, Instant};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
-use futures::executor::block_on;
 use iceberg::TableUpdate;
 use iceberg::spec::{
-    DataContentType, DataFileBuilder, DataFileFormat, Datum, ListType, Literal, MAIN_BRANCH,
-    ManifestListWriter, ManifestWriterBuilder, MapType, NestedField, Operation, PrimitiveType, Schema,
-    Snapshot, SnapshotReference, SnapshotRetention, Struct, StructType, Summary, Type, UnboundPartitionSpec,
+    DataContentType, DataFileBuilder, DataFileFormat, Datum, ListType, Literal, MapType, NestedField,
+    Operation, PrimitiveType, Schema, Struct, StructType, Type, UnboundPartitionSpec,
 };
 use parquet::basic::LogicalType;
 use parquet::file::metadata::ParquetMetaDataReader;
@@ -19,44 +17,22 @@ use tailrace_core::sink::Checkpoint;
 use tailrace_iceberg_catalog::Catalog;
 use tailrace_iceberg_table::{Finish, maintain};
 
+use crate::engine::commit_file;
 use crate::fixture::*;
 
-/// Commits the entry of a delete file, as another engine would. Nothing here reads its contents.
+/// Commits the entry of a delete file whose contents nothing here reads.
 fn delete_in(fixture: &Fixture, content: DataContentType, partition: Struct, only: Option<String>) {
-    let (loaded, parent) = (fixture.load(), fixture.head());
-    let (table, io) = (&loaded.metadata, iceberg::io::FileIO::new_with_fs());
-    let id = table.next_sequence_number();
-    let path = |kind: &str| format!("{}/metadata/{kind}-{id}.avro", table.location());
+    let table = fixture.load().metadata;
     let file = DataFileBuilder::default()
         .content(content)
-        .file_path(path("deletes"))
+        .file_path(format!("{}/metadata/deletes-{}.avro", table.location(), table.next_sequence_number()))
         .file_format(DataFileFormat::Avro)
         .partition(partition)
         .record_count(1)
         .file_size_in_bytes(1)
         .referenced_data_file(only)
         .build();
-    let (output, spec) =
-        (io.new_output(path("manifest")).unwrap(), (**table.default_partition_spec()).clone());
-    let mut manifest =
-        ManifestWriterBuilder::new(output, Some(id), table.current_schema().clone(), spec).build_v2_deletes();
-    manifest.add_file(file.unwrap(), -1).unwrap();
-    let added = block_on(manifest.write_manifest_file()).unwrap();
-    let output = block_on(io.new_output(path("list")).unwrap().writer()).unwrap();
-    let mut list = ManifestListWriter::v2(output, id, Some(parent.snapshot_id()), id);
-    list.add_manifests(fixture.manifests(&parent).into_iter().chain([added])).unwrap();
-    block_on(list.close()).unwrap();
-    let snapshot = Snapshot::builder()
-        .with_snapshot_id(id)
-        .with_parent_snapshot_id(Some(parent.snapshot_id()))
-        .with_sequence_number(id)
-        .with_timestamp_ms(table.last_updated_ms())
-        .with_manifest_list(path("list"))
-        .with_summary(Summary { operation: Operation::Delete, additional_properties: Default::default() })
-        .build();
-    let reference = SnapshotReference::new(id, SnapshotRetention::branch(None, None, None));
-    let moved = TableUpdate::SetSnapshotRef { ref_name: MAIN_BRANCH.into(), reference };
-    fixture.update([TableUpdate::AddSnapshot { snapshot }, moved]);
+    commit_file(fixture, file.unwrap());
 }
 
 /// The number of rows in each data file, fewest first.
@@ -163,7 +139,11 @@ fn large_row_groups_are_copied_and_bounds_cover_them_all() {
     fixture.maintain(&[]);
     fixture.holds(0..100_002);
     let [file] = &fixture.files()[..] else { panic!("not merged") };
-    assert_eq!(file.split_offsets().unwrap().len(), 2, "one copied row group, and one of the rest");
+    assert_eq!(
+        file.split_offsets().unwrap().len(),
+        3,
+        "one copied row group, between those of its neighbours"
+    );
     assert_eq!(
         [&file.lower_bounds()[&1], &file.upper_bounds()[&1]],
         [&Datum::long(0), &Datum::long(100_001)]

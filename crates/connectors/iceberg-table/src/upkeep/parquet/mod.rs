@@ -2,7 +2,6 @@
 //! packed together. Memory holds one row group of the output and about as much of one input.
 
 mod conform;
-mod input;
 
 use std::io::{BufWriter, IntoInnerError};
 
@@ -17,8 +16,8 @@ use parquet::file::writer::SerializedFileWriter;
 use tailrace_core::{Context, ErrorKind, Result, counted};
 use tailrace_iceberg_catalog::NewFile;
 
-use self::input::{Input, decoded_bytes};
 use super::inventory::Small;
+use crate::input::{Input, decoded_bytes, foreign};
 use crate::{Layout, RowGroup};
 
 /// From either of these sizes on, packing a row group with others gains a reader little.
@@ -87,6 +86,8 @@ impl<'a> Output<'a> {
                 || group.num_rows() >= COPIED_ROWS
                 || decoded_bytes(group) >= COPIED_DECODED_BYTES;
             if is_alike && is_large {
+                // Rows stay in the order of their commits, so that the newest are at the file's end.
+                self.end_group().map_err(foreign)?;
                 self.copy(&input, group)?;
                 continue;
             }
@@ -127,9 +128,4 @@ impl<'a> Output<'a> {
     fn end_group(&mut self) -> ParquetResult<()> {
         self.packing.take().map_or(Ok(()), |group| group.close()?.append_to(&mut self.file))
     }
-}
-
-/// An error of the Parquet library, which may wrap one of the file's storage.
-fn foreign(cause: impl std::error::Error + 'static) -> tailrace_core::Error {
-    ErrorKind::Damage.unless_told_by(&cause).retry(cause)
 }

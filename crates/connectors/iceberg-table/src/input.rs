@@ -13,7 +13,7 @@ use parquet::file::metadata::{
     ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
 };
 use parquet::file::reader::{ChunkReader, Length};
-use tailrace_core::Result;
+use tailrace_core::{ErrorKind, Result};
 use tailrace_iceberg_catalog::Files;
 
 /// One read of this much gets the footer, and all of a small file.
@@ -24,7 +24,7 @@ const BATCH_BYTES: i64 = 2 << 20;
 const VALUE_BYTES: i64 = 8;
 
 /// A file whose footer has been read.
-pub(super) struct Input<'a> {
+pub(crate) struct Input<'a> {
     files: &'a Files,
     path: &'a str,
     tail: Window,
@@ -40,7 +40,7 @@ impl<'a> Input<'a> {
             tail = read_last(count as u64)?;
             parsed = reader.try_parse_sized(&tail.bytes, size);
         }
-        let footer = parsed.and_then(|()| reader.finish()).map_err(super::foreign)?;
+        let footer = parsed.and_then(|()| reader.finish()).map_err(foreign)?;
         Ok(Self { files, path, tail, footer: Arc::new(footer) })
     }
 
@@ -61,14 +61,14 @@ impl<'a> Input<'a> {
         let row_bytes = decoded_bytes(group) / group.num_rows().max(1);
         let batch_rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, 4096) as usize;
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let metadata = ArrowReaderMetadata::try_new(self.footer.clone(), options).map_err(super::foreign)?;
+        let metadata = ArrowReaderMetadata::try_new(self.footer.clone(), options).map_err(foreign)?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(window, metadata);
-        builder.with_row_groups(vec![index]).with_batch_size(batch_rows).build().map_err(super::foreign)
+        builder.with_row_groups(vec![index]).with_batch_size(batch_rows).build().map_err(foreign)
     }
 }
 
 /// About how much memory the rows of a row group take.
-pub(super) fn decoded_bytes(group: &RowGroupMetaData) -> i64 {
+pub(crate) fn decoded_bytes(group: &RowGroupMetaData) -> i64 {
     // A dictionary can make a column far smaller than its values, and a run of nulls takes next to no room in it.
     let of_column = |column: &ColumnChunkMetaData| {
         let values = column.unencoded_byte_array_data_bytes().unwrap_or(0);
@@ -77,9 +77,14 @@ pub(super) fn decoded_bytes(group: &RowGroupMetaData) -> i64 {
     group.columns().iter().map(of_column).fold(0, i64::saturating_add)
 }
 
+/// An error of the Parquet library, which may wrap one of the file's storage.
+pub(crate) fn foreign(cause: impl std::error::Error + 'static) -> tailrace_core::Error {
+    ErrorKind::Damage.unless_told_by(&cause).retry(cause)
+}
+
 /// Part of a file, addressed by offsets in the whole.
 #[derive(Clone)]
-pub(super) struct Window {
+pub(crate) struct Window {
     start: u64,
     bytes: Bytes,
 }
