@@ -28,7 +28,7 @@ pub mod trial;
 mod trouble;
 pub mod varint;
 
-pub use batch::{Batch, BatchBuilder, Edit, Event, Gatherer, Origin};
+pub use batch::{Batch, BatchBuilder, Edit, Event, Flaw, Gatherer, Origin};
 pub use caller::{Caller, Witness};
 pub use count::{Count, Counts, Fate, Label, Repeat};
 pub use error::{Context, Error, ErrorKind, Fault, Reason, Result};

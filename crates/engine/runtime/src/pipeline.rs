@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tailrace_core::interceptor::{Failure, InterceptorContext};
 use tailrace_core::plan::{Selector, SourceNode};
-use tailrace_core::{Batch, BatchBuilder, Counts, ErrorKind, Event, Fate, Host, Origin, Result, Tally};
+use tailrace_core::{Batch, BatchBuilder, Counts, ErrorKind, Event, Fate, Flaw, Host, Origin, Result, Tally};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::crashes::{CRASHED, Held, Place, Watch};
@@ -157,6 +157,15 @@ impl Pipeline {
     /// Runs each interceptor once, on the whole batch. What is kept fits a channel.
     pub(crate) fn intercept_together(&mut self, batch: &Batch) -> Result<Intercepted, TooMany> {
         let mut all = Intercepted { kept: batch.clone(), ..Intercepted::default() };
+        if batch.may_have_flaws() {
+            for event in batch.iter() {
+                if let Some(Flaw { kind, reason, place }) = event.flaw() {
+                    let failure = Failure { kind: *kind, reason, detail: Some(place) };
+                    all.rejected.push((Rejection::new(event, failure), self.trail.clone()));
+                }
+            }
+            all.kept = batch.filter(|event| event.flaw().is_none());
+        }
         for Link { name, trail, interceptor } in &mut self.interceptors {
             if all.kept.is_empty() {
                 break;

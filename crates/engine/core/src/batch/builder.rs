@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Batch, Event, Events, Origin, OwnHeaders, Shared, Slot};
+use super::{Batch, Event, Events, Flaw, Origin, OwnHeaders, Shared, Slot};
 
 /// Collects events into a [`Batch`]. The caller keeps [`size`](Self::size) under
 /// [`Batch::MAX_BYTES`] and bounds the number of headers on an event.
@@ -64,6 +64,13 @@ impl BatchBuilder {
     pub fn header(&mut self, name: &str, value: &str) {
         if let Some(last) = self.slots.len().checked_sub(1) {
             self.own.set(last, name, Some(value));
+        }
+    }
+
+    /// Makes a dead letter of the event added last. No other event may have its offset.
+    pub fn flaw(&mut self, flaw: Flaw) {
+        if let Some(last) = self.slots.last() {
+            self.shared.flaws.insert(last.offset, flaw);
         }
     }
 

@@ -12,6 +12,7 @@ mod headers;
 mod tests;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -47,6 +48,21 @@ pub struct Origin {
 struct Shared {
     headers: Vec<(String, String)>,
     origin: Origin,
+    /// By the offsets of their events. They are never stored, since those events reach no channel.
+    #[serde(skip)]
+    flaws: BTreeMap<u64, Flaw>,
+}
+
+/// Why a source could not make a proper event of some input. The runtime makes a dead letter of what it has
+/// put in that event's place, before any interceptor sees it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Flaw {
+    /// What sort of reason it is.
+    pub kind: crate::ErrorKind,
+    /// For logs and summaries, so it holds no event text.
+    pub reason: &'static str,
+    /// Where the input is, such as a file and a line.
+    pub place: String,
 }
 
 /// Slots are in the order of their bytes and do not overlap.
@@ -122,6 +138,11 @@ impl Batch {
     /// Where the events came from.
     pub fn origin(&self) -> &Origin {
         &self.shared.origin
+    }
+
+    /// Whether any of the events may have a [`Flaw`].
+    pub fn may_have_flaws(&self) -> bool {
+        !self.shared.flaws.is_empty()
     }
 
     /// The [claimed](crate::takeover) partition that a sink's batch was taken from. It is `None` for a channel
@@ -210,7 +231,7 @@ impl<'a> Event<'a> {
         if let Some((_, value)) = self.own().find(|(own, _)| *own == name) {
             return value.map(Cow::Borrowed);
         }
-        let Shared { headers, origin } = &*self.batch.shared;
+        let Shared { headers, origin, .. } = &*self.batch.shared;
         if let Some((_, value)) = headers.iter().find(|(common, _)| common == name) {
             Some(Cow::Borrowed(value))
         } else if origin.id_header.as_deref() == Some(name) {
@@ -222,7 +243,7 @@ impl<'a> Event<'a> {
 
     /// Every header, once each: derived ones, then common ones, then the event's own.
     pub fn headers(self) -> impl Iterator<Item = (&'a str, Cow<'a, str>)> {
-        let Shared { headers, origin } = &*self.batch.shared;
+        let Shared { headers, origin, .. } = &*self.batch.shared;
         let offset = origin.offset_header.as_deref().filter(|name| origin.id_header.as_deref() != Some(name));
         let derived = offset
             .into_iter()
@@ -233,6 +254,11 @@ impl<'a> Event<'a> {
             .filter(move |name| self.own().all(|(own, _)| own != *name))
             .filter_map(move |name| Some((name, self.header(name)?)));
         inherited.chain(self.own().filter_map(|(name, value)| Some((name, Cow::Borrowed(value?)))))
+    }
+
+    /// What its source found wrong with it.
+    pub fn flaw(self) -> Option<&'a Flaw> {
+        self.batch.shared.flaws.get(&self.offset())
     }
 
     /// A batch of this event only. It copies nothing.
