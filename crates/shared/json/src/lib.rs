@@ -3,8 +3,10 @@
 mod decimal;
 pub mod lex;
 mod scan;
+mod sheet;
 mod time;
 
 pub use decimal::Decimal;
 pub use scan::{Scanner, is_too_deep, skip};
+pub use sheet::{Day, SheetTime};
 pub use time::{Moment, TimeReader, TimeUse, spelled};

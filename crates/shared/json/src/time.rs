@@ -7,10 +7,13 @@ use jiff::tz::Offset;
 use tailrace_core::settings::Settings;
 use tailrace_java::{DatePattern, TimeZone, default_zone, time_zone};
 
-use crate::Decimal;
+use crate::{Day, Decimal, SheetTime};
 
 /// The last millisecond of the year 9999. A later time is a number in a finer unit than stated.
 const MILLIS_MAX: i128 = 253_402_300_799_999;
+
+/// The days from 1954 to 2119 as a spreadsheet counts them. As seconds they would all be in the first day of 1970.
+const SHEET_DAYS: std::ops::Range<i128> = 20_000..80_000;
 
 /// Spellings that are not ISO 8601: web servers' access logs, dates with slashes, and an offset set apart.
 const SPELLINGS: [&str; 5] = [
@@ -44,7 +47,7 @@ pub struct TimeReader {
 #[derive(Clone)]
 enum Format {
     Iso8601,
-    Pattern(DatePattern),
+    Pattern { pattern: DatePattern, starts_with_year: bool },
 }
 
 /// A time as a field gives it.
@@ -82,7 +85,8 @@ impl TimeReader {
         let places = settings.key("timeUnit", help).choice(units);
         let format = settings.key("timeFormat", format_help).parsed("date pattern", |text| match text {
             _ if text.eq_ignore_ascii_case("iso8601") => Ok(Format::Iso8601),
-            _ => DatePattern::simple(text).map(Format::Pattern),
+            _ => DatePattern::simple(text)
+                .map(|pattern| Format::Pattern { pattern, starts_with_year: text.starts_with('y') }),
         });
         if usage == TimeUse::OneField && settings.has("timeUnit") && settings.has("timeFormat") {
             settings.error("timeUnit", "timeUnit and timeFormat exclude each other; remove one");
@@ -100,22 +104,54 @@ impl TimeReader {
         if let Some(format) = &self.format {
             let found = match format {
                 Format::Iso8601 => read_spelled(),
-                Format::Pattern(pattern) => match pattern.parse_start(text, &self.zone) {
-                    // A row's one pattern may be meant for another field, and would drop this one's time of
-                    // day, fraction or offset.
-                    Some((millis, unread)) if !unread.is_empty() && self.usage == TimeUse::Columns => {
-                        read_spelled().or(Some(Moment::Patterned(millis)))
+                Format::Pattern { pattern, starts_with_year } => {
+                    match pattern.parse_start(text, &self.zone) {
+                        // A row's one pattern may be meant for another field. It would drop this one's time of day,
+                        // fraction or offset, or take its year for a day, as `dd-MM-yyyy` does in `2026-12-31`.
+                        Some((millis, unread))
+                            if self.usage == TimeUse::Columns
+                                && (!unread.is_empty() || (!starts_with_year && has_year_first(text))) =>
+                        {
+                            read_spelled()
+                                .or_else(|| self.on_day_of(millis, text))
+                                .or(Some(Moment::Patterned(millis)))
+                        }
+                        found => found.map(|(millis, _)| Moment::Patterned(millis)),
                     }
-                    found => found.map(|(millis, _)| Moment::Patterned(millis)),
-                },
+                }
             };
             if found.is_some() || self.usage == TimeUse::OneField {
                 return found;
             }
         }
         match Decimal::parse(text) {
-            Some(number) => Some(Moment::Count(number, self.places.or_else(|| places_by_size(number))?)),
+            Some(number) => Some(Moment::Count(number, self.places.or_else(|| self.places_by_size(number))?)),
             None => read_spelled(),
+        }
+    }
+
+    /// A time whose date may be either of two, on the one that the pattern has read as `millis`.
+    fn on_day_of(&self, millis: i64, text: &str) -> Option<Moment> {
+        let SheetTime { day: Day::Either { day_first, month_first }, time, offset } = SheetTime::parse(text)?
+        else {
+            return None;
+        };
+        let date = self.zone.to_datetime(jiff::Timestamp::from_millisecond(millis).ok()?).date();
+        let is_one = date == day_first || date == month_first;
+        is_one.then(|| Moment::Spelled(date.to_datetime(time.unwrap_or_default()), offset))
+    }
+
+    /// Each range ends in 2286. The gaps between them hold dates written as digits, such as 20260131235900.
+    #[inline]
+    fn places_by_size(&self, number: Decimal) -> Option<i32> {
+        let whole = number.shifted(0)?.0;
+        match whole.unsigned_abs() {
+            _ if SHEET_DAYS.contains(&whole) && self.usage == TimeUse::Columns => None,
+            ..10_000_000_000 => Some(0),
+            100_000_000_000..10_000_000_000_000 => Some(3),
+            300_000_000_000_000..10_000_000_000_000_000 => Some(6),
+            100_000_000_000_000_000..10_000_000_000_000_000_000 => Some(9),
+            _ => None,
         }
     }
 
@@ -141,16 +177,8 @@ impl TimeReader {
     }
 }
 
-/// Each range ends in 2286. The gaps between them hold dates written as digits, such as 20260131235900.
-#[inline]
-fn places_by_size(number: Decimal) -> Option<i32> {
-    match number.shifted(0)?.0.unsigned_abs() {
-        ..10_000_000_000 => Some(0),
-        100_000_000_000..10_000_000_000_000 => Some(3),
-        300_000_000_000_000..10_000_000_000_000_000 => Some(6),
-        100_000_000_000_000_000..10_000_000_000_000_000_000 => Some(9),
-        _ => None,
-    }
+fn has_year_first(text: &str) -> bool {
+    text.bytes().take_while(u8::is_ascii_digit).count() == 4
 }
 
 /// A time in one of the usual spellings, and its offset if it states one.
@@ -165,5 +193,9 @@ pub fn spelled(text: &str) -> Option<(DateTime, Option<Offset>)> {
     if let Some(parts) = SPELLINGS.iter().find_map(|form| strtime::parse(form, bare).ok()) {
         return Some((parts.to_datetime().ok()?, parts.offset().or(named)));
     }
-    rfc2822::parse(text).ok().map(|zoned| (zoned.datetime(), Some(zoned.offset())))
+    if let Ok(zoned) = rfc2822::parse(text) {
+        return Some((zoned.datetime(), Some(zoned.offset())));
+    }
+    let SheetTime { day, time, offset } = SheetTime::parse(text)?;
+    Some((day.certain()?.to_datetime(time.unwrap_or_default()), offset))
 }

@@ -47,7 +47,7 @@ pub(crate) fn push(
         T::Boolean => to.push(u8::from(boolean(text)?)),
         T::Decimal128(precision, scale) => to.push(decimal(text, *precision, *scale)?),
         T::Timestamp(..) => to.push(times.timestamp(text, clock)?),
-        T::Date32 => to.push(Times::date(text)?),
+        T::Date32 => to.push(times.date(text)?),
         T::Time32(_) => to.push(times.time_of_day(text, clock)? as i32),
         T::Time64(_) => to.push(times.time_of_day(text, clock)?),
         _ => to.extend_from_slice(fixed(text, width(kind))?.to_byte_slice()),

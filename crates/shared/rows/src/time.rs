@@ -8,7 +8,7 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 use tailrace_core::ErrorKind;
 use tailrace_core::settings::Settings;
-use tailrace_json::{Decimal, Moment, TimeReader, TimeUse};
+use tailrace_json::{Decimal, Moment, SheetTime, TimeReader, TimeUse};
 
 use crate::Misfit;
 
@@ -63,7 +63,7 @@ impl Times {
     /// The value for a timestamp column.
     #[inline]
     pub fn timestamp(&mut self, text: &str, clock: Clock) -> Result<i64, Misfit> {
-        let unknown = || bad_time("is not a time in a known spelling; set timeFormat or timeUnit");
+        let unknown = || unreadable(text, "is not a time in a known spelling; set timeFormat or timeUnit");
         self.moment(self.reader.read(text).ok_or_else(unknown)?, clock)
     }
 
@@ -113,10 +113,17 @@ impl Times {
     }
 
     /// Days since 1970.
-    pub fn date(text: &str) -> Result<i32, Misfit> {
-        let pieces = Pieces::parse(text).ok().filter(|pieces| pieces.time().is_none_or(|t| t == Time::MIN));
-        let date = pieces.map(|pieces| pieces.date()).or_else(|| Date::strptime("%Y/%m/%d", text).ok());
-        let date = date.ok_or_else(|| bad_time("is not a date such as 2026-01-31"))?;
+    pub fn date(&self, text: &str) -> Result<i32, Misfit> {
+        let iso = Pieces::parse(text).ok().map(|it| it.date().to_datetime(it.time().unwrap_or_default()));
+        let wall = match iso.map(|wall| Moment::Spelled(wall, None)).or_else(|| self.reader.read(text)) {
+            Some(Moment::Spelled(wall, _)) => Some(wall),
+            Some(Moment::Patterned(millis)) => {
+                jiff::Timestamp::from_millisecond(millis).ok().map(|at| self.reader.zone.to_datetime(at))
+            }
+            _ => None,
+        };
+        let date = wall.filter(|wall| wall.time() == Time::MIN).map(DateTime::date);
+        let date = date.ok_or_else(|| unreadable(text, "is not a date such as 2026-01-31"))?;
         Ok((date.duration_since(Date::constant(1970, 1, 1)).as_hours() / 24) as i32)
     }
 
@@ -164,6 +171,15 @@ impl Times {
         }
         Decimal::new(value, 0).exactly(clock.places - clock.kept).ok_or_else(out_of_range)
     }
+}
+
+/// Says `why`, unless the only fault is that day and month cannot be told apart.
+#[cold]
+fn unreadable(text: &str, why: &'static str) -> Misfit {
+    if SheetTime::parse(text).is_some_and(|time| time.day.certain().is_none()) {
+        return bad_time("may have the day or the month first; set timeFormat to dd/MM/yyyy or MM/dd/yyyy");
+    }
+    bad_time(why)
 }
 
 fn out_of_range() -> Misfit {
