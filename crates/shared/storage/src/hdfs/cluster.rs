@@ -144,9 +144,12 @@ impl Cluster {
 
     /// The key of a file in an encryption zone.
     pub async fn file_key(&self, file: &Encryption) -> Result<Vec<u8>> {
+        self.kms().await?.file_key(file, &self.setup).await
+    }
+
+    async fn kms(&self) -> Result<&Kms> {
         let provider = self.key_provider().await?;
-        let kms = self.kms.get_or_try_init(|| async { Kms::new(provider, &self.setup) }).await?;
-        kms.file_key(file, &self.setup).await
+        self.kms.get_or_try_init(|| async { Kms::new(provider, &self.setup) }).await
     }
 
     /// As in Hadoop, what the NameNode says wins over the client's XML.
@@ -175,7 +178,11 @@ impl Cluster {
         // This call fails over if need be, so that the reader can go straight to the active NameNode.
         let status = self.status(path.clone()).await?.ok_or_else(|| HdfsError::FileNotFound(path.clone()))?;
         let client = match status.encryption {
-            Some(_) => self.reader(Some(self.key_provider().await?))?,
+            Some(_) => {
+                // The library asks the KMS by itself, so the way there is checked first.
+                self.kms().await?;
+                self.reader(Some(self.key_provider().await?))?
+            }
             None => self.reader(None)?,
         };
         within(self.setup.options.call_timeout.unwrap_or(Duration::MAX), client.read(&path)).await

@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use hadoop_native::security::gssapi::SpnegoSession;
 use hdfs_native::{HdfsError, Result};
+use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::header::AUTHORIZATION;
 use reqwest::{StatusCode, Url};
 use serde_json::{Value, json};
@@ -32,6 +33,7 @@ impl Kms {
                 "it is in an encryption zone, so {KEY_PROVIDER} must be like kms://https@HOST:9600/kms"
             ))
         })?;
+        refuse_proxy(&servers, &Matcher::from_env())?;
         let mut http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         if let Some(limit) = setup.options.call_timeout {
             http = http.timeout(limit);
@@ -94,6 +96,20 @@ impl Kms {
     }
 }
 
+/// The library that reads files always obeys `HTTP_PROXY`, and without TLS a proxy would see each file's key.
+fn refuse_proxy(servers: &[Url], proxies: &Matcher) -> Result<()> {
+    for server in servers.iter().filter(|server| server.scheme() == "http") {
+        if server.as_str().parse().is_ok_and(|uri| proxies.intercept(&uri).is_some()) {
+            return Err(failed(format!(
+                "its key would come from the KMS through the proxy in HTTP_PROXY or ALL_PROXY, unencrypted; add {} \
+                 to NO_PROXY",
+                server.host_str().unwrap_or_default()
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// A Kerberos ticket for a server. Getting one may wait for the KDC.
 async fn ticket(server: &Url, setup: &Setup) -> Result<Vec<u8>> {
     let (host, login) = (server.host_str().unwrap_or_default().to_owned(), setup.login.clone());
@@ -121,6 +137,14 @@ fn http_error(error: reqwest::Error) -> HdfsError {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn keys_pass_no_proxy_unencrypted() {
+        let proxies = super::Matcher::builder().all("http://127.0.0.1:1").no("direct").build();
+        let check = |provider| super::refuse_proxy(&super::servers(provider).unwrap(), &proxies);
+        assert!(check("kms://http@direct;other:9600/kms").unwrap_err().to_string().contains("add other to"));
+        assert!(check("kms://http@direct:9600/kms").is_ok() && check("kms://https@other:9600/kms").is_ok());
+    }
+
     #[test]
     fn several_hosts_share_a_port() {
         let servers = super::servers("kms://https@a;b:9600/kms").unwrap();

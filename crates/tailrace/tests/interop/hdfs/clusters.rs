@@ -94,6 +94,29 @@ fn an_open_file_outlives_dead_and_frozen_nodes() -> Result<()> {
     Audit::of_folder(100, small.path("out/small"))?.exactly_once()
 }
 
+#[test]
+fn a_block_that_loses_two_nodes_at_once_never_goes_on_with_one_copy() -> Result<()> {
+    let mut cluster = Cluster::start(Hadoop::new()?, 4)?;
+    cluster.transition(0, "Active")?;
+    let one = agent(&cluster.hadoop, "hdfs.path = hdfs://cluster/out/one\nhdfs.rollInterval = 0")?;
+    let watcher = client(&cluster.hadoop)?;
+    let mut file = OneFile { running: one.start()?, agent: one, watcher, lines: 0 };
+    for holder in file.deliver(100, &mut cluster.data_nodes)?.into_iter().take(2) {
+        holder.kill()?;
+    }
+    let mut holders = file.deliver(100, &mut cluster.data_nodes)?;
+    assert_eq!(holders.len(), 2, "the spare node should have got a copy");
+
+    holders[0].kill()?;
+    let lines = file.send(100)?.end;
+    let is_published = || file.watcher.list("/out/one").unwrap().iter().any(|name| !name.ends_with(".tmp"));
+    file.running.wait_for("the file with one copy to be closed", is_published)?;
+    file.running.terminate()?;
+    file.agent.run_until_idle()?;
+    cluster.hadoop.shell(&["-get", "/out", &file.agent.path("out").to_string_lossy()])?;
+    Audit::of_folder(lines, file.agent.path("out/one"))?.exactly_once()
+}
+
 /// The first NameNode becomes an observer, which reads the shared edit log only minutes later.
 fn an_observer_that_lags_is_not_asked(cluster: &mut Cluster) -> Result<()> {
     cluster.transition(0, "Observer")?;

@@ -17,6 +17,7 @@ use super::cipher::Cipher;
 use crate::hdfs::messages::{AES_CTR, CipherOption, Handshake, NodeId, SUCCESS, Token, TransferKey};
 use crate::hdfs::options::Setup;
 
+const PROTECTION: &str = "dfs.data.transfer.protection";
 const HANDSHAKE_MAGIC: [u8; 4] = [0xde, 0xad, 0xbe, 0xef];
 /// A DataNode's messages have tens of bytes.
 const MESSAGE_BYTES_MAX: usize = 1 << 20;
@@ -43,6 +44,36 @@ enum Protection {
     },
 }
 
+/// How much a connection is protected, in Hadoop's words.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Level {
+    Authentication,
+    Integrity,
+    Privacy,
+}
+
+impl Level {
+    /// The least that a list such as `integrity,privacy` allows. A misspelt level allows nothing less.
+    fn lowest_in(list: &str) -> Self {
+        let level = |word: &str| match &*word.to_ascii_lowercase() {
+            "" | "authentication" => Self::Authentication,
+            "integrity" => Self::Integrity,
+            _ => Self::Privacy,
+        };
+        list.trim().split_terminator(',').map(|word| level(word.trim())).min().unwrap_or(Self::Authentication)
+    }
+
+    fn of(session: &DigestSaslSession) -> Self {
+        if session.supports_encryption() {
+            Self::Privacy
+        } else if session.has_security_layer() {
+            Self::Integrity
+        } else {
+            Self::Authentication
+        }
+    }
+}
+
 impl Link {
     pub async fn open(
         node: &NodeId,
@@ -60,7 +91,10 @@ impl Link {
             incoming: BytesMut::new(),
         };
         if let Some((name, password)) = credentials(node, token, key, setup) {
-            link.shake_hands(DigestSaslSession::new("hdfs".into(), "0".into(), name, password)).await?;
+            let session = DigestSaslSession::new("hdfs".into(), "0".into(), name, password);
+            let stated = setup.hadoop().get(PROTECTION).unwrap_or_default();
+            let least = if key.is_some() { Level::Privacy } else { Level::lowest_in(stated) };
+            link.shake_hands(session, least).await?;
         }
         Ok(link)
     }
@@ -128,7 +162,7 @@ impl Link {
         Ok(())
     }
 
-    async fn shake_hands(&mut self, mut session: DigestSaslSession) -> Result<()> {
+    async fn shake_hands(&mut self, mut session: DigestSaslSession, least: Level) -> Result<()> {
         self.queue(Bytes::from_static(&HANDSHAKE_MAGIC))?;
         let challenge = self.exchange(Handshake::default()).await?;
         let (payload, _) = session.step(Some(&challenge.payload))?;
@@ -138,6 +172,13 @@ impl Link {
             self.exchange(Handshake { payload, ciphers: Vec::from_iter(aes), ..Default::default() }).await?;
         // This fails unless the node knows the password too.
         session.step(Some(&proof.payload))?;
+        let offered = Level::of(&session);
+        if offered < least {
+            return Err(HdfsError::SASLError(format!(
+                "it protects data only at the level {offered:?}, but {PROTECTION} or dfs.encrypt.data.transfer \
+                 asks for {least:?}; set them alike for the agent and the DataNodes"
+            )));
+        }
         self.protection = match proof.ciphers.first() {
             _ if !session.has_security_layer() => Protection::None,
             Some(keys) => Protection::Aes {
@@ -171,7 +212,7 @@ fn credentials(
     }
     // A node on a port that only root can open is trusted for that.
     let is_wanted = setup.rpc.security_enabled()
-        && setup.hadoop().get("dfs.data.transfer.protection").is_some()
+        && setup.hadoop().get(PROTECTION).is_some()
         && node.port >= 1024
         && !token.identifier.is_empty();
     is_wanted.then(|| (STANDARD.encode(&token.identifier), STANDARD.encode(&token.password)))
@@ -202,6 +243,15 @@ fn take(buffer: &mut BytesMut, prefix: usize, len: usize) -> Result<Option<Bytes
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_lowest_listed_level_is_the_least_allowed() {
+        assert_eq!(Level::lowest_in("privacy"), Level::Privacy);
+        assert_eq!(Level::lowest_in(" Privacy, integrity, "), Level::Integrity);
+        assert_eq!(Level::lowest_in("authentication,privacy"), Level::Authentication);
+        assert_eq!(Level::lowest_in("privcy"), Level::Privacy);
+        assert_eq!(Level::lowest_in(""), Level::Authentication);
+    }
 
     #[test]
     fn a_message_is_taken_only_when_whole_and_of_a_sane_length() {

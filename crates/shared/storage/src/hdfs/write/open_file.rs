@@ -120,21 +120,28 @@ impl OpenFile {
         self.cluster.name_nodes.call("abandonBlock", &AbandonBlock { block, path, client, file_id }).await
     }
 
-    /// The same targets and one more, if there is a node to spare.
-    pub async fn add_target(&self, placement: &Placement, failed: &[Node]) -> Result<Placement> {
+    /// The same block on one other node, if there is one to spare.
+    pub async fn spare_target(
+        &self,
+        placement: &Placement,
+        excluded: Vec<Node>,
+    ) -> Result<Option<Placement>> {
         let (path, client, file_id) = self.names();
         let request = GetAdditionalDatanode {
             block: placement.block.clone(),
             nodes: placement.targets.iter().map(|target| target.node.clone()).collect(),
             storage_ids: placement.targets.iter().map(|target| target.storage_id.clone()).collect(),
-            excluded: [failed, &self.cluster.excluded()].concat(),
+            excluded,
             count: 1,
             path,
             client,
             file_id,
         };
         let reply: BlockReply = self.cluster.name_nodes.call("getAdditionalDatanode", &request).await?;
-        Ok(Placement::new(reply.located))
+        let mut spare = Placement { block: request.block, ..Placement::new(reply.located) };
+        spare.targets.retain(|target| request.nodes.iter().all(|held| held.id.uuid != target.node.id.uuid));
+        spare.targets.truncate(1);
+        Ok((!spare.targets.is_empty()).then_some(spare))
     }
 
     /// A new generation for a block, and a new token. This fails if another client has taken the lease.

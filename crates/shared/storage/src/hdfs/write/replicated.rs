@@ -4,9 +4,10 @@ use hdfs_native::Result;
 
 use super::open_file::OpenFile;
 use super::pipeline::{Pipeline, WINDOW};
-use super::placement::{Fault, Operation, Placement};
+use super::placement::{Fault, Operation, Placement, Target};
+use crate::hdfs::cluster::Cluster;
 use crate::hdfs::errors::is_out_of_room;
-use crate::hdfs::messages::{Block, Node, TransferBlock};
+use crate::hdfs::messages::{Block, Node, TransferBlock, TransferKey};
 
 /// So many nodes may fail to take a new block, or a copy of one, before the write fails.
 const ATTEMPTS: usize = 4;
@@ -89,6 +90,10 @@ impl Replicated {
             // The NameNode itself makes the missing copies of a finished block.
             if file.status.replication >= cluster.setup.defaults.replaces_from && !self.pipeline.is_ending() {
                 self.add_target(file).await?;
+                // The NameNode copies no open block. After this error the file is closed, and then it does.
+                if self.placement.targets.len() == 1 {
+                    return Err(error);
+                }
             }
             let renewed = file.next_generation(&old).await?;
             let (key, generation) = (cluster.transfer_key().await?, renewed.block.generation);
@@ -103,46 +108,56 @@ impl Replicated {
         }
     }
 
-    /// Has a remaining node copy the block to a new one.
-    ///
-    /// If there is no node to spare it does nothing. Hadoop's client fails then, but the file that would follow
-    /// could get no more nodes than this one has.
+    /// Has a remaining node copy the block to a new one, if there is one to spare.
     async fn add_target(&mut self, file: &OpenFile) -> Result<()> {
-        let cluster = &file.cluster;
-        let limit =
-            cluster.setup.defaults.wait_for(2 + (self.placement.block.len / COPY_STEP_BYTES) as usize);
         let mut attempts = 0;
-        loop {
-            let mut wider = file.add_target(&self.placement, &self.failed).await?;
-            let known = &self.placement.targets;
-            let is_known = |node: &Node| known.iter().any(|target| target.node.id.uuid == node.id.uuid);
-            let Some(index) = wider.targets.iter().position(|target| !is_known(&target.node)) else {
-                return Ok(());
+        while let Some(new) = self.find_spare(file).await? {
+            let key = file.cluster.transfer_key().await?;
+            let Err(fault) = self.copy_to(&new, &file.cluster, key.as_ref()).await else {
+                self.placement.targets.extend(new.targets);
+                break;
             };
-            let new = wider.targets[index].clone();
-            // The sources take turns, since a failure does not say which end was at fault.
-            let targets = vec![known[attempts % known.len()].clone()];
-            let source =
-                Placement { block: self.placement.block.clone(), token: wider.token.clone(), targets };
-            let request = TransferBlock {
-                header: source.header(cluster),
-                node: new.node.clone(),
-                storage_type: new.storage_type,
-                storage_id: new.storage_id.clone(),
-            };
-            let key = cluster.transfer_key().await?;
-            let Err(fault) =
-                source.ask(cluster, key.as_ref(), (Operation::TransferBlock, &request), limit).await
-            else {
-                self.placement.targets.push(new);
-                return Ok(());
-            };
-            let (node, error) = wider.remove(Fault { target: index, ..fault }, cluster);
+            let (node, error) = new.clone().remove(Fault { target: 0, ..fault }, &file.cluster);
             self.failed.push(node);
             attempts += 1;
             if attempts == ATTEMPTS {
                 return Err(error);
             }
         }
+        Ok(())
+    }
+
+    /// A placement on one further node. Rather than leave the block with one copy, it may be a node that failed for
+    /// another block a while ago.
+    async fn find_spare(&self, file: &OpenFile) -> Result<Option<Placement>> {
+        let avoided = [&self.failed[..], &file.cluster.excluded()].concat();
+        match file.spare_target(&self.placement, avoided).await? {
+            None if self.placement.targets.len() == 1 => {
+                file.spare_target(&self.placement, self.failed.clone()).await
+            }
+            spare => Ok(spare),
+        }
+    }
+
+    /// Each holder gets a turn as the source, since a failure does not say which end was at fault.
+    async fn copy_to(
+        &self,
+        new: &Placement,
+        cluster: &Cluster,
+        key: Option<&TransferKey>,
+    ) -> std::result::Result<(), Fault> {
+        let steps = (self.placement.block.len / COPY_STEP_BYTES) as usize;
+        let limit = cluster.setup.defaults.wait_for(2 + steps);
+        let Target { node, storage_type, storage_id } = new.targets[0].clone();
+        let request = TransferBlock { header: new.header(cluster), node, storage_type, storage_id };
+        let mut outcome = Ok(());
+        for holder in &self.placement.targets {
+            let source = Placement { targets: vec![holder.clone()], ..new.clone() };
+            outcome = source.ask(cluster, key, (Operation::TransferBlock, &request), limit).await.map(drop);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
     }
 }
