@@ -37,10 +37,28 @@ pub struct Origin {
 
 impl Lines {
     /// Adds a line for each row. A missing field is left out, so that Doris uses the column's default.
-    pub fn add(&mut self, rows: &RecordBatch, origins: Vec<Origin>) {
+    ///
+    /// A row that states a null in one of the columns `not_null` is rejected here, which saves the trial loads.
+    pub fn add(
+        &mut self,
+        rows: &RecordBatch,
+        origins: Vec<Origin>,
+        not_null: &[usize],
+        recorder: &mut dyn Recorder,
+    ) {
         for (row, Origin { event, missing }) in origins.into_iter().enumerate() {
             let start = self.text.len();
             let is_stated = |column| missing.as_ref().is_some_and(|all| all.binary_search(&column).is_err());
+            if let Some(&at) = not_null.iter().find(|&&at| rows.column(at).is_null(row) && is_stated(at)) {
+                let name = rows.schema_ref().field(at).name();
+                let why = format!(
+                    "field \"{name}\" is null, and its column is NOT NULL; nullAsMissing = true would give it \
+                     the column's default"
+                );
+                let reason = why.into();
+                event.iter().for_each(|event| recorder.reject(event, &reason));
+                continue;
+            }
             write_sparse_json(rows, row, is_stated, &mut self.text);
             self.text.push(b'\n');
             self.event_bytes += event.size();

@@ -9,6 +9,14 @@ pub fn schema(columns: &[Value]) -> Schema {
     Schema::new(columns.iter().filter_map(field).collect::<Vec<_>>())
 }
 
+/// The names of the columns for which Doris is sure to filter a null out. A `BIGINT` is not among them: it may be
+/// `AUTO_INCREMENT`, where a null asks for a number. Older releases do not say which columns are `NOT NULL`.
+pub fn refusing_null(columns: &[Value]) -> Vec<&str> {
+    let refusing =
+        columns.iter().filter(|column| column["is_nullable"] == "No" && column["type"] != "BIGINT");
+    refusing.filter_map(|column| column["name"].as_str()).collect()
+}
+
 fn field(column: &Value) -> Option<Field> {
     let (name, kind) = (column["name"].as_str()?, column["type"].as_str()?);
     let number = |key: &str| column[key].as_str()?.parse::<u8>().ok().filter(|&number| number <= 38);

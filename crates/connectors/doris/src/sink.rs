@@ -11,7 +11,7 @@ use tailrace_rows::Rows;
 use crate::Config;
 use crate::api::{Api, Ending};
 use crate::load::{Commits, Lines, Loader, Origin};
-use crate::schema::schema;
+use crate::schema::{refusing_null, schema};
 
 /// A load that waits for its commit.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub struct DorisSink {
     api: Api,
     /// Absent in a sink that only settles.
     rows: Option<Rows>,
+    /// The positions of the columns that take no null.
+    not_null: Vec<usize>,
     lines: Lines,
     commits: Commits,
 }
@@ -37,18 +39,20 @@ pub struct DorisSink {
 impl DorisSink {
     pub fn open(config: &Config, context: SinkContext) -> Result<Self> {
         let mut sink = Self::only_settling(config, context)?;
-        let rows = Rows::new(&config.mapping, schema(&sink.api.columns()?).into());
-        let rows = rows.map_err(|why| {
+        let columns = sink.api.columns()?;
+        let schema = schema(&columns);
+        let not_null = refusing_null(&columns).iter().filter_map(|name| schema.index_of(name).ok()).collect();
+        let rows = Rows::new(&config.mapping, schema.into()).map_err(|why| {
             ErrorKind::Configuration.retry(format!("table {}.{}: {why}", config.database, config.table))
         })?;
-        Ok(Self { rows: Some(rows), ..sink })
+        Ok(Self { rows: Some(rows), not_null, ..sink })
     }
 
     /// A sink for a database that is no longer configured, which need not have the configured table.
     pub fn only_settling(config: &Config, context: SinkContext) -> Result<Self> {
         let api = Api::new(config, &*context.host)?;
         let (lines, commits) = (Lines::default(), Commits::OneOrTwoPhases);
-        Ok(Self { config: config.clone(), context, api, rows: None, lines, commits })
+        Ok(Self { config: config.clone(), context, api, rows: None, not_null: Vec::new(), lines, commits })
     }
 
     /// A checkpoint that failed before its intent has the same label at the next attempt, which is how
@@ -98,11 +102,11 @@ impl Transactional for DorisSink {
                 Err(misfit) => recorder.reject(event, &misfit.reason()),
             }
             if rows.is_full() {
-                self.lines.add(&rows.finish()?, std::mem::take(&mut events));
+                self.lines.add(&rows.finish()?, std::mem::take(&mut events), &self.not_null, recorder);
             }
         }
         rows.report(&self.context.tally);
-        self.lines.add(&rows.finish()?, events);
+        self.lines.add(&rows.finish()?, events, &self.not_null, recorder);
         Ok(())
     }
 

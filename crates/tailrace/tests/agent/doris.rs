@@ -78,6 +78,19 @@ fn a_stated_null_is_sent_and_a_missing_field_is_left_to_the_default() -> Result<
 }
 
 #[test]
+fn a_null_for_a_column_that_takes_none_is_rejected_with_the_remedy() -> Result<()> {
+    let doris = Doris::start(&["seq BIGINT NOT NULL", "name VARCHAR(4) NOT NULL"])?;
+    let (mut sink, mut recorder) = (open(&doris, &[])?, MemoryRecorder::default());
+    let events = [r#"{"seq":1,"name":null}"#, r#"{"seq":2,"name":"b"}"#];
+    let intent = prepare(&mut *sink, &events, &mut recorder)?;
+    sink.commit(&intent)?;
+    assert_eq!(doris.with_rows(|rows| rows.to_vec()), [serde_json::json!({"seq": 2, "name": "b"})]);
+    let [(_, reason)] = &recorder.rejected[..] else { panic!("one event should be rejected") };
+    assert!(reason.contains(r#""name" is null"#) && reason.contains("nullAsMissing"));
+    Ok(())
+}
+
+#[test]
 fn conforms() -> Result<()> {
     for exactly_once in ["true", "false"] {
         tailrace_conformance::check(&mut Conforming(Doris::start(&COLUMNS)?, exactly_once)).unwrap();
