@@ -208,6 +208,11 @@ fn is_channels(name: &str) -> bool {
         || [LOCK, RESERVE, WITNESS, DRAFT, ROSTER_FILE, DEAD_LETTERS_DIR, INTERCEPTORS_DIR].contains(&name)
 }
 
+/// The files and folders that hold a channel's events, state and space, in words for a user.
+pub fn own_files() -> String {
+    format!("`segment-*.log`, `tailrace-*.id`, `{RESERVE}`, `{DEAD_LETTERS_DIR}` and `{INTERCEPTORS_DIR}`")
+}
+
 /// Whether a name is that of a segment, of damaged bytes that were cut from one, or of an id file.
 pub(crate) fn is_of_log(name: &str) -> bool {
     let is_segment = name.starts_with("segment-") && (name.ends_with(".log") || name.ends_with(".damaged"));

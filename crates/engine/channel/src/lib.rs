@@ -44,7 +44,7 @@ pub mod tools;
 
 pub use accounts::{Stored, lock_file, read_stored};
 pub use config::{Acceptance, Config, DEAD_LETTERS_DIR};
-pub use folders::{ROSTER_FILE, channel_in, release_checkpoint_dir};
+pub use folders::{ROSTER_FILE, channel_in, own_files, release_checkpoint_dir};
 pub use keys::register;
 pub use local::LocalChannel;
 pub use recovery::DAMAGED_POSITIONS;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tailrace_channel::channel_in;
 use tailrace_core::plan::{AgentPlan, ChannelKind};
 use tailrace_disk::{Disk, OsDisk};
 use tailrace_runtime::{Departure, Leaving, departures};
@@ -28,10 +29,10 @@ impl Stranded {
         }
     }
 
-    /// The facts, but for those whose folder has been deleted since.
+    /// The facts, but for those whose channel has been deleted since.
     pub fn facts(&self) -> impl Iterator<Item = Fact> {
-        let standing =
-            self.0.iter().filter(|(_, folder)| folder.as_ref().is_none_or(|folder| folder.exists()));
+        let is_gone = |folder: &PathBuf| matches!(channel_in(&OsDisk, folder), Ok(None));
+        let standing = self.0.iter().filter(move |(_, folder)| !folder.as_ref().is_some_and(is_gone));
         standing.map(|(fact, _)| fact.clone())
     }
 }
@@ -41,7 +42,13 @@ fn fact(Departure { name, kind, left: dirs, .. }: &Departure) -> Option<Fact> {
         Leaving::Moves => return None,
         Leaving::Removes => "Put it back until it is empty, or start the agent with `--leave`.".to_owned(),
         Leaving::HasRemoved => {
-            format!("Put it back until it is empty, or delete {} to give them up.", dirs.first()?.display())
+            // The folders may also hold Flume's files, or the user's.
+            let dirs: Vec<_> = dirs.iter().map(|dir| dir.display().to_string()).collect();
+            format!(
+                "Put it back until it is empty. To give them up, delete only {} in {}.",
+                tailrace_channel::own_files(),
+                dirs.join(" and ")
+            )
         }
     };
     let (disk, component): (Arc<dyn Disk>, _) = (Arc::new(OsDisk), format!("channel {name}"));

@@ -148,7 +148,13 @@ fn a_backlog_does_not_leave_the_verdict_when_its_channel_leaves_the_configuratio
     assert_leads(&agent, "status --strict", 5, lead);
     let _running = agent.start()?;
     status_when(&agent, "the running agent", |status| status.state == State::Running)?;
-    fs::remove_dir_all(agent.path("spare"))?;
+    // The advice names files, as the folder may hold others.
+    for entry in fs::read_dir(agent.path("spare"))? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "log" || extension == "id") {
+            fs::remove_file(path)?;
+        }
+    }
     status_when(&agent, "a clean verdict", |status| status.verdict.level == Level::Ok).map(drop)
 }
 
