@@ -327,4 +327,8 @@ pub trait Replay {
     /// differ from the first time. Events are missing if they were damaged on disk, were handed to
     /// another sink of a group, or were in a memory channel that has since restarted.
     fn next(&mut self) -> Result<Option<(u64, Batch)>>;
+
+    /// For a sink that commits one partition after another: this partition's spans did commit, with so many events.
+    /// If the checkpoint is [aborted](Outcome::Aborted), they count as delivered and are not taken again.
+    fn note_committed(&mut self, _partition: u32, _events: u64) {}
 }

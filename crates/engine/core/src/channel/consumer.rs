@@ -117,6 +117,11 @@ pub trait OpenIntent: Send {
     /// Its first events from index `from` on, and the index of the first.
     fn replay(&self, from: u64) -> Result<Option<(u64, Batch)>>;
 
+    /// Stores that the spans of these partitions were delivered, before it is settled as aborted.
+    fn keep_part(&mut self, _partitions: &[u32]) -> Result<()> {
+        Ok(())
+    }
+
     /// Ends it, and returns the next lease.
     fn settle(self: Box<Self>, outcome: Outcome) -> Result<Box<dyn Lease>>;
 
