@@ -7,6 +7,7 @@ mod check;
 mod dead_letters;
 #[cfg(feature = "iceberg")]
 mod demo;
+mod event_view;
 mod exit;
 mod flume_backlog;
 #[cfg(feature = "iceberg")]
@@ -21,6 +22,7 @@ mod registry;
 mod status;
 mod summary;
 mod tap;
+mod temporary;
 mod top;
 mod trial;
 mod utf8_reader;
@@ -52,7 +54,7 @@ enum Command {
     Agent(agent::Args),
     /// Report every problem in a configuration and what each flow guarantees, without running anything
     Check(check::Args),
-    /// Pass standard input through a source's interceptors and selector, and deliver nothing
+    /// Show the events, routes and rows that a sample would become, and deliver nothing
     Test(trial::Args),
     /// Say whether all is well with a running or stopped agent, and account for every event
     Status(status::Args),

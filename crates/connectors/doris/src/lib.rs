@@ -11,14 +11,16 @@ mod sink;
 use std::sync::Arc;
 use std::time::Duration;
 
+use api::Api;
 use sink::DorisSink;
-use tailrace_core::ErrorKind;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Registry, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::Outcome;
+use tailrace_core::trial::Columns;
+use tailrace_core::{ErrorKind, Host};
 use tailrace_http_client::{Cluster, HeaderMap, HeaderName, HeaderValue};
-use tailrace_rows::Mapping;
+use tailrace_rows::{Mapping, TablePreviewer};
 
 /// The sink.
 pub const COMPONENT: Component<SinkPlan> = Component {
@@ -99,7 +101,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let destination =
         Destination { kind: "doris".into(), address: format!("{}/{}", config.cluster, config.database) };
     let delivery = if config.exactly_once { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce };
-    let earlier = config.clone();
+    let (earlier, previewed) = (config.clone(), config.clone());
     let mut plan = SinkPlan::transactional(delivery, destination, interval, move |context| {
         DorisSink::open(&config, context)
     });
@@ -111,7 +113,21 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         let config = Config { database: database.to_owned(), ..earlier.clone() };
         Ok(Box::new(DorisSink::only_settling(&config, context)?))
     }));
+    plan.previewer = Some(Arc::new(move |host| Box::new(previewer(&previewed, host))));
     SinkPlan { target_keys: &["table"], ..plan }
+}
+
+/// Doris is only asked to describe the table.
+fn previewer(config: &Config, host: &dyn Host) -> TablePreviewer {
+    let columns = match Api::new(config, host).and_then(|mut api| api.columns()) {
+        Ok(columns) => columns,
+        Err(cause) => return TablePreviewer::standing_in(&config.mapping, cause),
+    };
+    let schema = schema::schema(&columns);
+    let not_null = if config.null_as_missing { Vec::new() } else { schema::refusing_null(&columns, &schema) };
+    TablePreviewer::new(&config.mapping, Ok(schema.fields), Columns::Table).vetting(Box::new(
+        move |row, missing| load::refused_null(row, 0, &not_null, |at| !missing.contains(&at)),
+    ))
 }
 
 fn table_name(text: &str) -> Result<[String; 2], String> {

@@ -35,6 +35,21 @@ pub struct Origin {
     pub missing: Option<Vec<usize>>,
 }
 
+/// Why Doris would refuse a row, if it states a null in one of the columns `not_null`.
+pub fn refused_null(
+    rows: &RecordBatch,
+    row: usize,
+    not_null: &[usize],
+    is_stated: impl Fn(usize) -> bool,
+) -> Option<String> {
+    let at = not_null.iter().find(|&&at| rows.column(at).is_null(row) && is_stated(at))?;
+    let name = rows.schema_ref().field(*at).name();
+    Some(format!(
+        "field \"{name}\" is null, and its column is NOT NULL; nullAsMissing = true would give it the column's \
+         default"
+    ))
+}
+
 impl Lines {
     /// Adds a line for each row. A missing field is left out, so that Doris uses the column's default.
     ///
@@ -49,12 +64,7 @@ impl Lines {
         for (row, Origin { event, missing }) in origins.into_iter().enumerate() {
             let start = self.text.len();
             let is_stated = |column| missing.as_ref().is_some_and(|all| all.binary_search(&column).is_err());
-            if let Some(&at) = not_null.iter().find(|&&at| rows.column(at).is_null(row) && is_stated(at)) {
-                let name = rows.schema_ref().field(at).name();
-                let why = format!(
-                    "field \"{name}\" is null, and its column is NOT NULL; nullAsMissing = true would give it \
-                     the column's default"
-                );
+            if let Some(why) = refused_null(rows, row, not_null, is_stated) {
                 let reason = why.into();
                 event.iter().for_each(|event| recorder.reject(event, &reason));
                 continue;

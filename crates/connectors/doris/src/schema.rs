@@ -9,12 +9,12 @@ pub fn schema(columns: &[Value]) -> Schema {
     Schema::new(columns.iter().filter_map(field).collect::<Vec<_>>())
 }
 
-/// The names of the columns for which Doris is sure to filter a null out. A `BIGINT` is not among them: it may be
+/// The positions of the columns for which Doris is sure to filter a null out. A `BIGINT` is not among them: it may be
 /// `AUTO_INCREMENT`, where a null asks for a number. Older releases do not say which columns are `NOT NULL`.
-pub fn refusing_null(columns: &[Value]) -> Vec<&str> {
+pub fn refusing_null(columns: &[Value], schema: &Schema) -> Vec<usize> {
     let refusing =
         columns.iter().filter(|column| column["is_nullable"] == "No" && column["type"] != "BIGINT");
-    refusing.filter_map(|column| column["name"].as_str()).collect()
+    refusing.filter_map(|column| schema.index_of(column["name"].as_str()?).ok()).collect()
 }
 
 fn field(column: &Value) -> Option<Field> {

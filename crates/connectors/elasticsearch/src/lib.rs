@@ -80,7 +80,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     );
     let interval = settings.checkpoint_interval(Duration::from_secs(1));
     let destination = Destination { kind: "elasticsearch".into(), address: cluster.to_string() };
-    let index = config.index.clone();
+    let described = config.clone();
     let plan = SinkPlan::at_least_once(destination, interval, move |context: SinkContext| {
         let client = cluster.open(&*context.host)?;
         Ok(ElasticSink {
@@ -93,7 +93,10 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     });
     let describe = move |event: Event<'_>, host: &dyn tailrace_core::Host| {
         let mut name = String::new();
-        index.clone().expand(event, document::time(event, host.unix_millis())?, &mut name)?;
+        described
+            .clone()
+            .encode(event, host.unix_millis(), &mut name, &mut Vec::new())
+            .map_err(|reason| reason.text)?;
         Ok(format!("index {name}"))
     };
     SinkPlan { target_keys: &["index", "indexName"], describe: Some(std::sync::Arc::new(describe)), ..plan }
@@ -129,23 +132,29 @@ struct ElasticSink {
     index: String,
 }
 
-impl ElasticSink {
-    /// Appends an event's action and document. The error is the reason for its dead letter.
-    fn encode(&mut self, event: Event<'_>, now_millis: i64) -> Result<(), Reason> {
-        let Config { index, format, header_fields, action, action_end, .. } = &mut self.config;
-        let out = &mut self.bulk.text;
+impl Config {
+    /// Appends an event's action and document, and sets `name` to its index. The error is the reason for its dead
+    /// letter.
+    fn encode(
+        &mut self,
+        event: Event<'_>,
+        now_millis: i64,
+        name: &mut String,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Reason> {
+        let Self { index, format, header_fields, action, action_end, .. } = self;
         let millis = if index.needs_time() || format.has_time() {
             document::time(event, now_millis).map_err(|why| ErrorKind::Timestamp.reason(why))?
         } else {
             0
         };
-        index.expand(event, millis, &mut self.index)?;
+        index.expand(event, millis, name)?;
         let mut id = event.id();
         if id.len() > ID_BYTES_MAX {
             id = format!("{:032x}", xxhash_rust::xxh3::xxh3_128(id.as_bytes()));
         }
         ["{\"", action, "\":{\"_index\":"].iter().for_each(|text| out.extend_from_slice(text.as_bytes()));
-        document::string(&self.index, out);
+        document::string(name, out);
         out.extend_from_slice(b",\"_id\":");
         document::string(&id, out);
         out.extend_from_slice(action_end.as_bytes());
@@ -162,7 +171,7 @@ impl AtLeastOnce for ElasticSink {
         let now = self.context.host.unix_millis();
         for (at, event) in batch.iter().enumerate() {
             let start = self.bulk.text.len();
-            match self.encode(event, now) {
+            match self.config.encode(event, now, &mut self.index, &mut self.bulk.text) {
                 Ok(()) => self.bulk.add(batch.slice(at..at + 1), start),
                 Err(reason) => {
                     self.bulk.text.truncate(start);

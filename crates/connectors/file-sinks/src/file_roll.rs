@@ -53,6 +53,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let flumes = series.clone();
     let files_of = move |_: Event<'_>, unix_millis| flumes.flume_files(unix_millis);
     let find_written = finder(format.clone(), InUse::default(), files_of, || Ok(Box::new(Local::os())));
+    let previewer = crate::preview::previewer(&format);
     let options = Options { format, rolls, in_use: InUse::default() };
     let pattern = format!("{}<time>-<number>{}", series.start, series.extension);
     let destination = Destination { kind: FILE_ROLL.name.to_owned(), address: Location::LOCAL.to_owned() };
@@ -62,6 +63,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     };
     SinkPlan {
         describe: Some(Arc::new(move |_, _| Ok(pattern.clone()))),
+        previewer,
         target_keys: &["sink.directory"],
         find_written,
         needs_no_keys: |_| true,

@@ -10,6 +10,7 @@ mod flume_output;
 mod folders;
 mod hdfs;
 mod naming;
+mod preview;
 mod publish;
 mod records;
 mod recovery;

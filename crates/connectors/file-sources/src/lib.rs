@@ -2,10 +2,12 @@
 
 mod compressed;
 mod exec;
+mod sample;
 mod spooldir;
 mod taildir;
 mod writers;
 
+pub use sample::unpacked;
 use tailrace_core::plan::Registry;
 use tailrace_core::{ErrorKind, Tally};
 pub use writers::Writers;

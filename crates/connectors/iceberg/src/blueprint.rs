@@ -25,7 +25,6 @@ const STATED: &str = "stated";
 pub(crate) struct Blueprint {
     /// Absent if the columns are to be inferred.
     columns: Option<SchemaRef>,
-    is_stated: bool,
     pub partition_by: PartitionBy,
     pub properties: HashMap<String, String>,
 }
@@ -52,8 +51,7 @@ impl Blueprint {
         let columns = stated.map(with_headers).or_else(of_events).map(Arc::new);
         let origin = if columns.is_none() { INFERRED } else { STATED };
         properties.entry(ORIGIN.to_owned()).or_insert_with(|| origin.to_owned());
-        let blueprint =
-            Self { columns, is_stated, partition_by: partition_by.unwrap_or_default(), properties };
+        let blueprint = Self { columns, partition_by: partition_by.unwrap_or_default(), properties };
         if is_stated || !settings.has("schema") {
             blueprint.check(settings, mapping);
         }
@@ -72,9 +70,9 @@ impl Blueprint {
         }
     }
 
-    /// The columns, if the `schema` key gives them.
-    pub fn stated(&self) -> Option<SchemaRef> {
-        if self.is_stated { self.columns.clone() } else { None }
+    /// Whether the keys give the columns of a new table.
+    pub fn has_columns(&self) -> bool {
+        self.columns.is_some()
     }
 
     /// Whether the sink lets events decide the columns of the tables that it makes.

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Describe, Output, SinkPlan};
 use tailrace_core::settings::Settings;
-use tailrace_rows::Rows;
 
 use crate::config::Config;
+use crate::preview::IcebergPreviewer;
 use crate::sink::IcebergSink;
 use crate::write::Budget;
 
@@ -32,7 +32,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     // A sink that only settles does no upkeep, and must not offer it in its commits.
     let mut earlier = Config::clone(&config);
     earlier.target.options.upkeep.enabled = false;
-    let (current, earlier) = (config.clone(), Arc::new(earlier));
+    let (current, previewed, earlier) = (config.clone(), config.clone(), Arc::new(earlier));
     SinkPlan {
         open_at: Some(Arc::new(move |(context, address)| {
             let catalog = earlier.target.catalog.at(&address)?.open_existing()?;
@@ -43,6 +43,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         needs_no_keys: |_| true,
         target_keys: &["table"],
         describe: Some(describe(&config)),
+        previewer: Some(Arc::new(move |_| Box::new(IcebergPreviewer::new(previewed.clone())))),
         holds_offsets: config.target.table.fixed().is_some(),
         output: Some(output(&config, interval)),
         ..SinkPlan::transactional(Delivery::ExactlyOnce, destination, interval, move |context| {
@@ -64,22 +65,14 @@ fn output(config: &Config, interval: Duration) -> Output {
     }
 }
 
-/// Names an event's table. With a `schema` it also tries the event against it; the catalog is not asked.
+/// Names an event's table.
 fn describe(config: &Config) -> Describe {
-    let Config { blueprint, mapping, .. } = config;
-    let rows = blueprint.stated().and_then(|schema| Rows::growing(mapping, schema, &blueprint.growth()).ok());
-    let state = Mutex::new((config.target.table.clone(), rows));
+    let table = Mutex::new(config.target.table.clone());
     Arc::new(move |event, host| {
-        let (table, rows) = &mut *state.lock();
         let mut name = String::new();
-        table.expand(event, host.unix_millis(), &mut name).map_err(|reason| reason.text)?;
-        tailrace_iceberg_catalog::table_ident(&name)?;
-        if let Some(rows) = rows {
-            match rows.offer(event, host.unix_millis()) {
-                Err(misfit) if !misfit.needs_columns() => return Err(misfit.to_string()),
-                _ => drop(rows.finish()),
-            }
-        }
+        table.lock().expand(event, host.unix_millis(), &mut name).map_err(|reason| reason.text)?;
+        tailrace_iceberg_catalog::table_ident(&name)
+            .map_err(|why| format!("the table's name is bad: {why}"))?;
         Ok(format!("table {name}"))
     })
 }

@@ -8,6 +8,7 @@
 //! | `columns` | Adding and widening columns |
 //! | `intake`, `run`, `draft` | Events on their way to the threads, and each table's share of a checkpoint |
 //! | `builders`, `write`, `pool` | From events to Parquet files, on several threads |
+//! | `preview` | The rows that it would write, for `tailrace test` |
 
 mod blueprint;
 mod builders;
@@ -20,6 +21,7 @@ mod keys;
 mod name;
 mod partition_by;
 mod pool;
+mod preview;
 mod run;
 mod sink;
 mod tables;

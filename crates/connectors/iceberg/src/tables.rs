@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use iceberg::TableIdent;
+use iceberg::{TableCreation, TableIdent};
 use tailrace_core::sink::{Outcome, Recorder, SinkContext, Span, State, marker, values_under};
 use tailrace_core::stored::Stored;
 use tailrace_core::takeover::Claim;
@@ -283,19 +283,7 @@ impl Tables {
         ident: &TableIdent,
         sample: impl Iterator<Item = Event<'a>>,
     ) -> Result<Loaded, Obstacle> {
-        let Config { blueprint, mapping, .. } = &*self.config;
-        let impossible =
-            |why| {
-                Obstacle::Table(ErrorKind::Configuration.fatal(format!(
-                    "table {ident} cannot be created from its first events: {why}; set schema"
-                )))
-            };
-        let Some(columns) = blueprint.columns(mapping, &sample.collect::<Vec<_>>()).map_err(impossible)?
-        else {
-            let why = "the body is not a JSON object, so the table's columns cannot be inferred";
-            return Err(Obstacle::Events(why.to_owned()));
-        };
-        let creation = blueprint.creation(ident, &columns).map_err(impossible)?;
+        let creation = creation(&self.config, ident, &sample.collect::<Vec<_>>())?;
         let loaded = self.catalog.create(ident.namespace(), creation)?;
         tracing::info!("created table {ident} at {}", loaded.metadata.location());
         Ok(loaded)
@@ -359,4 +347,24 @@ impl Tables {
         self.given_up.insert(name.to_owned());
         Ok(())
     }
+}
+
+/// The request to create a table for its first events.
+pub(crate) fn creation(
+    config: &Config,
+    ident: &TableIdent,
+    sample: &[Event<'_>],
+) -> Result<TableCreation, Obstacle> {
+    let Config { blueprint, mapping, .. } = config;
+    let impossible = |why| {
+        Obstacle::Table(
+            ErrorKind::Configuration
+                .fatal(format!("table {ident} cannot be created from its first events: {why}; set schema")),
+        )
+    };
+    let Some(columns) = blueprint.columns(mapping, sample).map_err(impossible)? else {
+        let why = "the body is not a JSON object, so the table's columns cannot be inferred";
+        return Err(Obstacle::Events(why.to_owned()));
+    };
+    blueprint.creation(ident, &columns).map_err(impossible)
 }

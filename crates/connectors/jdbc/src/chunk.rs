@@ -14,7 +14,7 @@ use crate::table::{OnNull, Table};
 pub struct Chunk {
     groups: Vec<Group>,
     /// The rows that are not sent at all.
-    refused: Refused,
+    pub refused: Refused,
 }
 
 /// Rows that give values for the same columns, and so fit one statement.

@@ -10,6 +10,7 @@ mod marker;
 mod mysql;
 mod name;
 mod postgres;
+mod preview;
 mod sender;
 mod server;
 mod session;
@@ -96,7 +97,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let interval = settings.checkpoint_interval(Duration::from_secs(1));
     let server = format!("{}#", config.server.as_ref().map(Server::to_string).unwrap_or_default());
     let destination = Destination { kind: "jdbc".into(), address: format!("{server}{}", config.table) };
-    let (holds_offsets, earlier) = (config.exactly_once, config.clone());
+    let (holds_offsets, earlier, previewed) = (config.exactly_once, config.clone(), config.clone());
     let delivery = if config.exactly_once { Delivery::ExactlyOnce } else { Delivery::AtLeastOnce };
     let open = move |context| JdbcSink::open(&config, context);
     let mut plan = SinkPlan::transactional(delivery, destination, interval, open);
@@ -108,6 +109,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
         let table = Name::parse(table).map_err(|why| ErrorKind::Configuration.fatal(why))?;
         Ok(Box::new(JdbcSink::open(&Config { table, upsert: None, ..earlier.clone() }, context)?))
     }));
+    plan.previewer = Some(Arc::new(move |_| Box::new(preview::previewer(&previewed))));
     SinkPlan { holds_offsets, ..plan }
 }
 

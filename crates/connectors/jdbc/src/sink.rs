@@ -19,7 +19,8 @@ use crate::chunk::{Chunk, Missing};
 use crate::marker::{Held, Markers, Step};
 use crate::name::Name;
 use crate::sender::{Origins, Sender};
-use crate::session::SILENCE_SECONDS;
+use crate::server::Server;
+use crate::session::{SILENCE_SECONDS, Session};
 use crate::table::Table;
 
 /// About how many bytes of events make a chunk. The server is idle for a few round trips between two.
@@ -57,23 +58,10 @@ pub struct JdbcSink {
 
 impl JdbcSink {
     pub fn open(config: &Config, context: SinkContext) -> Result<Self> {
-        let server = config.server.as_ref().ok_or(ErrorKind::Configuration.fatal("the sink has no url"))?;
-        let (mut session, dialect) = (server.connect()?, server.dialect());
-        let place = format!("{server}: table {}", dialect.spell(&config.table));
-        let missing = || {
-            ErrorKind::Configuration
-                .retry(format!("{place} does not exist; create it, or correct the key table"))
-        };
-        let mut table = session.describe(&config.table)?.ok_or_else(missing)?;
-        session.commit()?;
-        let unfit = |why: String| ErrorKind::Configuration.retry(why).within(&place);
-        if let Some(key) = &config.upsert {
-            table.upsert_on(key).map_err(unfit)?;
-        }
-        if config.null_as_missing {
-            table.omit_nulls();
-        }
-        let rows = Rows::new(&config.mapping, table.schema().into()).map_err(unfit)?;
+        let (mut session, table) = connect(config)?;
+        let (server, dialect) = (server_of(config)?, table.dialect);
+        let rows =
+            Rows::new(&config.mapping, table.schema().into()).map_err(|why| unfit(server, config, why))?;
         let schema = config.marker_table.schema.clone().or(table.name.schema.clone());
         let markers = Markers::new(Name { schema, ..config.marker_table.clone() }, dialect);
         if config.exactly_once {
@@ -231,6 +219,37 @@ impl Transactional for JdbcSink {
     fn disown(&mut self, partition: u32) {
         self.partitions.remove(&partition);
     }
+}
+
+/// A session, and the table as the keys have the sink fill it. It changes nothing.
+pub fn connect(config: &Config) -> Result<(Box<dyn Session>, Table)> {
+    let server = server_of(config)?;
+    let mut session = server.connect()?;
+    let missing = || {
+        let place = place(server, config);
+        ErrorKind::Configuration.retry(format!("{place} does not exist; create it, or correct the key table"))
+    };
+    let mut table = session.describe(&config.table)?.ok_or_else(missing)?;
+    session.commit()?;
+    if let Some(key) = &config.upsert {
+        table.upsert_on(key).map_err(|why| unfit(server, config, why))?;
+    }
+    if config.null_as_missing {
+        table.omit_nulls();
+    }
+    Ok((session, table))
+}
+
+fn server_of(config: &Config) -> Result<&Server> {
+    config.server.as_ref().ok_or(ErrorKind::Configuration.fatal("the sink has no url"))
+}
+
+fn place(server: &Server, config: &Config) -> String {
+    format!("{server}: table {}", server.dialect().spell(&config.table))
+}
+
+fn unfit(server: &Server, config: &Config, why: String) -> Error {
+    ErrorKind::Configuration.retry(why).within(place(server, config))
 }
 
 fn unheld() -> Error {

@@ -36,8 +36,10 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let interval = settings.checkpoint_interval(Duration::from_secs(30));
     let destination = Destination { kind: "paimon".into(), address: config.root.display().to_string() };
     let elsewhere = Config { creation: None, primary_key: None, merge_engine: None, ..config.clone() };
+    let previewed = config.clone();
     let open = move |context| PaimonSink::open(config.clone(), context);
     SinkPlan {
+        previewer: Some(std::sync::Arc::new(move |_| Box::new(table::previewer(&previewed)))),
         output: Some(Output { roll_interval: Some(interval), compressed: true, ..Output::default() }),
         open_at: Some(std::sync::Arc::new(move |(context, address)| {
             Ok(Box::new(PaimonSink::open(Config { root: address.into(), ..elsewhere.clone() }, context)?))

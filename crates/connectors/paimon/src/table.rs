@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use arrow_schema::{Field, Schema, SchemaRef};
 use paimon::Table;
+use paimon::arrow::build_target_arrow_schema;
 use paimon::catalog::Identifier;
 use paimon::spec::{DataField, DataType, TableSchema};
-use tailrace_core::{Context, ErrorKind, Result};
+use tailrace_core::trial::Columns;
+use tailrace_core::{Context, Error, ErrorKind, Result};
 use tailrace_disk::{Disk, OsDisk, create_dir_all};
-use tailrace_rows::MAX_CHARS;
+use tailrace_rows::{MAX_CHARS, TablePreviewer};
 
 use crate::durable;
 use crate::keys::Config;
@@ -30,16 +32,42 @@ pub fn load(config: &Config, storage: &Storage, user: &str) -> Result<Table> {
         created.context(|| format!("cannot create the Paimon table {place}"))?;
         schema = newest_schema(config).context(reading)?;
     }
-    let missing = || {
-        ErrorKind::Configuration.retry(format!("there is no Paimon table {place}; create it, or set schema"))
-    };
-    let schema = schema.ok_or_else(missing)?;
+    let schema = schema.ok_or_else(|| missing(config))?;
     check(config, &schema)
         .map_err(|why| ErrorKind::Configuration.fatal(format!("the Paimon table {place} {why}")))?;
     let (file_io, name) = (storage.file_io().context(reading)?, Identifier::new("tailrace", "table"));
     let table =
         Table::from_resolved_schema(file_io, name, place.to_string(), schema, "main").context(reading)?;
     Ok(table.copy_with_options(COMMIT_OPTIONS.map(|(name, value)| (name.into(), value.into())).into()))
+}
+
+/// The rows that the sink would write, for `tailrace test`. The table's folder is only read.
+pub fn previewer(config: &Config) -> TablePreviewer {
+    let place = config.root.display();
+    let of = |schema: &TableSchema, columns| {
+        let checked = check(config, schema).map_err(|why| format!("the Paimon table {place} {why}"));
+        let built =
+            checked.and_then(|()| build_target_arrow_schema(schema.fields()).map_err(|why| why.to_string()));
+        TablePreviewer::new(
+            &config.mapping,
+            built.map(|built| bounded(schema, &built).fields.clone()),
+            columns,
+        )
+    };
+    match (newest_schema(config), &config.creation) {
+        (Ok(Some(schema)), _) => of(&schema, Columns::Table),
+        (Ok(None), Some(creation)) => of(&TableSchema::new(0, creation), Columns::Configuration)
+            .remarking(Some("the table does not exist yet".to_owned())),
+        (Ok(None), None) => {
+            TablePreviewer::new(&config.mapping, Err(missing(config).to_string()), Columns::Unknown)
+        }
+        (Err(cause), _) => TablePreviewer::standing_in(&config.mapping, cause),
+    }
+}
+
+fn missing(config: &Config) -> Error {
+    let place = config.root.display();
+    ErrorKind::Configuration.retry(format!("there is no Paimon table {place}; create it, or set schema"))
 }
 
 fn newest_schema(config: &Config) -> io::Result<Option<TableSchema>> {

@@ -4,10 +4,12 @@ mod lines;
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use lines::Lines;
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::settings::Settings;
+use tailrace_core::trial::{SampleCutter, Sampling};
 use tailrace_core::{Batch, BatchBuilder, ErrorKind};
 use tailrace_java::{Charset, java_address, to_utf8, without_bom};
 use tailrace_net::{Connection, Intake, Limits, Listener, Reader};
@@ -55,7 +57,19 @@ fn configure_tcp(settings: &mut Settings) -> SourcePlan {
         listener.serve_tcp(&host, port, move |connection| netcat.serve(connection))?;
         Ok(listener)
     });
-    SourcePlan { reads_bare_lines: true, ..plan }
+    let sampling =
+        Sampling::Stream(Arc::new(move |_| Ok(Box::new(Lines::new(netcat.charset, netcat.line_length_max)))));
+    SourcePlan { reads_bare_lines: true, sampling: Some(sampling), ..plan }
+}
+
+impl SampleCutter for Lines {
+    fn cut(&mut self, bytes: &[u8], is_last: bool) -> tailrace_core::Result<Batch> {
+        match self.split(bytes, is_last) {
+            (batch, false) => Ok(batch),
+            (_, true) => Err(ErrorKind::TooLarge
+                .fatal("the source would end the connection: the line is longer than max-line-length")),
+        }
+    }
 }
 
 impl Netcat {

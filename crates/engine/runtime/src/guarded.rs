@@ -33,6 +33,11 @@ impl Guarded {
         Ok(Self { interceptor: (plan.open)(context.clone())?, open: plan.open.clone(), context })
     }
 
+    /// See [`Interceptor::take_failure`].
+    pub fn take_failure(&mut self) -> Option<String> {
+        Some(reason_of(&self.context.name, &self.interceptor.take_failure()?))
+    }
+
     /// The events that it keeps, and those that it rejects. A batch of one event is never too many.
     pub fn intercept(&mut self, batch: &Batch) -> Result<(Batch, Vec<Rejection>), TooMany> {
         let name = &self.context.name;
@@ -59,6 +64,11 @@ impl Guarded {
         }
         Ok((Batch::default(), batch.iter().map(|event| rejection(event, failure)).collect()))
     }
+}
+
+/// Why an interceptor rejected an event, with the further words that may quote it.
+pub fn explanation(Failure { reason, detail, .. }: Failure<'_>) -> String {
+    detail.map_or_else(|| reason.to_owned(), |detail| format!("{reason} ({detail})"))
 }
 
 impl Rejection {

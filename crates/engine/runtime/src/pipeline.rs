@@ -146,6 +146,12 @@ impl Pipeline {
         intercepted.kept
     }
 
+    /// Why interceptors have failed on events that they then passed on or dropped: the last failure of each since
+    /// the last call. The words may quote the event.
+    pub fn take_failures(&mut self) -> Vec<String> {
+        self.interceptors.iter_mut().filter_map(|link| link.interceptor.take_failure()).collect()
+    }
+
     /// Adds what the interceptors have added and dropped to the tally, and to `counts`.
     pub(crate) fn count(&self, changes: &Counts, counts: &mut Counts) {
         for (fate, events) in changes.iter() {

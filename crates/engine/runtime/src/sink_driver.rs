@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use chain::INTERCEPTOR_KEYS;
+pub use chain::{Rehearsal, Rehearsed};
 use commit::Session;
 use counting::Counter;
 use tailrace_core::channel::Consumer;

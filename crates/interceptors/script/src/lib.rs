@@ -92,7 +92,7 @@ fn configure(settings: &mut Settings) -> InterceptorPlan {
             OnError::Pass => "passed on unchanged",
         };
         let failed = context.trouble("script_failed", &format!("the script failed; the event is {fate}"));
-        Ok(Running { script, runtime: Runtime::default(), failed })
+        Ok(Running { script, runtime: Runtime::default(), failed, last_fault: None })
     });
     InterceptorPlan { sets_unnamed_headers: true, ..plan }
 }
@@ -182,6 +182,8 @@ struct Running {
     script: Arc<Script>,
     runtime: Runtime,
     failed: Trouble,
+    /// The last that made no dead letter.
+    last_fault: Option<Fault>,
 }
 
 /// Why the program failed on an event.
@@ -229,14 +231,20 @@ impl Interceptor for Running {
                 OnError::DeadLetter => {
                     let detail = detail.as_deref();
                     reject(event, Failure { kind, reason: &reason, detail });
-                    edit.discard();
+                    return edit.discard();
                 }
                 OnError::Drop => edit.discard(),
                 OnError::Pass => {}
             }
+            self.last_fault = Some(Fault { kind, reason, detail });
         });
         self.failed.flush();
         batch
+    }
+
+    fn take_failure(&mut self) -> Option<String> {
+        let Fault { reason, detail, .. } = self.last_fault.take()?;
+        Some(detail.map(|detail| format!("{reason} ({detail})")).unwrap_or(reason))
     }
 }
 

@@ -66,7 +66,7 @@ pub fn write_text(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
     }
 }
 
-fn value(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
+pub(crate) fn value(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
     match array.data_type() {
         _ if array.is_null(row) => out.extend_from_slice(b"null"),
         DataType::Utf8 => string(array.as_string::<i32>().value(row), out),

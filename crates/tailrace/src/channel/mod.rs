@@ -15,9 +15,9 @@ use tailrace_config::Purpose;
 use tailrace_core::plan::{ChannelKind, ChannelNode, Durability};
 use tailrace_core::{counted, printable};
 
+use crate::event_view::{event_object, header_lines};
 use crate::options;
 use crate::records::{Choice, Output};
-use crate::trial::{event_object, header_lines};
 
 /// Tells damage from a failure to look.
 const DAMAGED: u8 = 3;

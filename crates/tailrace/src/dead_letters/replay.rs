@@ -17,8 +17,8 @@ use super::export::lock;
 use super::mend::{Mended, Mender};
 use super::store::Store;
 use super::view::{Report, event_text};
+use crate::event_view::event_object;
 use crate::records::Output;
-use crate::trial::event_object;
 
 #[derive(clap::Args)]
 #[group(id = "how")]

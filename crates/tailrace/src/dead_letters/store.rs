@@ -11,7 +11,7 @@ use tailrace_core::{Event, Host, RealHost};
 use tailrace_runtime::dead_letters::{DeadLetters, Requests, list};
 
 use super::selection::Selection;
-use crate::trial::event_object;
+use crate::event_view::event_object;
 
 pub struct Store<'a> {
     pub channel: &'a str,

@@ -7,8 +7,8 @@ use serde_json::json;
 use tailrace_core::{Event, counted, printable};
 
 use super::store::{Store, letter_object, time};
+use crate::event_view::header_lines;
 use crate::records::Output;
-use crate::trial::header_lines;
 
 /// Reasons may quote a header, so there can be as many as events. Further ones share a row.
 const ROWS_MAX: usize = 1000;

@@ -8,6 +8,7 @@ use tailrace_core::channel::{Channel, Deposit, Proposal, Resumed};
 use tailrace_core::plan::SinkPlan;
 use tailrace_core::sink::{Checkpoint, Intent, Outcome, Sink};
 use tailrace_core::testing::{MemoryRecorder, NoReplay, SimHost, configure, sink_context};
+use tailrace_core::trial::{Columns, Row};
 use tailrace_core::{Batch, BatchBuilder, Counts, Fate};
 use tailrace_disk::OsDisk;
 use tailrace_testkit::doris::Doris;
@@ -87,6 +88,23 @@ fn a_null_for_a_column_that_takes_none_is_rejected_with_the_remedy() -> Result<(
     assert_eq!(doris.with_rows(|rows| rows.to_vec()), [serde_json::json!({"seq": 2, "name": "b"})]);
     let [(_, reason)] = &recorder.rejected[..] else { panic!("one event should be rejected") };
     assert!(reason.contains(r#""name" is null"#) && reason.contains("nullAsMissing"));
+    Ok(())
+}
+
+#[test]
+fn a_preview_has_the_tables_columns_and_loads_nothing() -> Result<()> {
+    let (doris, batch) = (Doris::start(&COLUMNS)?, Batch::of([r#"{"seq":"1","other":2}"#]));
+    let preview = || -> Result<_> {
+        let mut previewer = plan(&doris, &[])?.previewer.unwrap()(&*SimHost::new(1));
+        let preview = previewer.preview(&batch.iter().collect::<Vec<_>>(), 0).remove(0);
+        let Row::Cells(cells) = preview.row else { panic!("{preview:?}") };
+        let cells: Vec<_> = cells.iter().map(|cell| format!("{} {}", cell.column, cell.json)).collect();
+        Ok((preview.columns, preview.remark.is_some(), cells.join(", ")))
+    };
+    assert_eq!(preview()?, (Columns::Table, false, "seq 1, name null, at null, doc null".into()));
+    doris.set_down(true);
+    assert_eq!(preview()?, (Columns::Sample, true, "seq \"1\", other 2".into()));
+    assert_eq!(doris.loads(), 0);
     Ok(())
 }
 

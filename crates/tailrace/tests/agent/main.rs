@@ -38,5 +38,7 @@ mod spooling;
 mod stateful;
 mod text;
 mod tiers;
+#[cfg(feature = "iceberg")]
+mod trial;
 mod verdict;
 mod views;

@@ -73,6 +73,7 @@ fn configure(
     let open_cluster = open_storage.clone();
     let read_schema = schemas::reader(settings, &format, &location, hadoop, move |at| open_cluster(at));
     format.read_schemas_with(read_schema);
+    let previewer = crate::preview::previewer(&format);
     let find_written = buckets.clone().filter(|buckets| buckets.rules != Rules::S3).and_then(|buckets| {
         let (open_storage, address) = (open_storage.clone(), location.file_system.clone());
         finder(format.clone(), buckets.in_use.clone(), flume_files(buckets), move || open_storage(&address))
@@ -103,6 +104,7 @@ fn configure(
         unfinished: |address, state| unfinished(state, staging::parts(address).is_some()),
         target_keys: &[paths::PATH],
         describe,
+        previewer,
         find_written,
         output: Some(output),
         ..SinkPlan::transactional(Delivery::ExactlyOnce, destination, interval, open)

@@ -25,7 +25,8 @@ use rustix::process::Signal;
 use tail::Tail;
 use tailrace_core::plan::{Component, Input, SourcePlan};
 use tailrace_core::source::{Poll, Source, SourceContext};
-use tailrace_core::{Context, Count, ErrorKind, Result, printable};
+use tailrace_core::trial::{SampleCutter, Sampling};
+use tailrace_core::{Batch, Context, Count, ErrorKind, Result, printable};
 
 use crate::taildir;
 
@@ -38,9 +39,16 @@ pub(crate) const EXEC: Component<SourcePlan> = Component {
         if let Some(Tail { files, begin }) = config.tail {
             return taildir::follow(&files, begin, config.max_line_bytes);
         }
+        let max_bytes = config.max_line_bytes;
+        let sampling =
+            Sampling::Stream(Arc::new(move |context| Ok(Box::new(Lines::new(max_bytes, context.tally)))));
         let config = Arc::new(config);
         let open = move |context| Exec::open(config.clone(), context);
-        SourcePlan { reads_bare_lines: true, ..SourcePlan::new(Input::Fleeting, open) }
+        SourcePlan {
+            reads_bare_lines: true,
+            sampling: Some(sampling),
+            ..SourcePlan::new(Input::Fleeting, open)
+        }
     },
 };
 
@@ -217,6 +225,16 @@ impl Source for Exec {
             State::Running(_) => {}
             state => *state = State::Ended,
         }
+    }
+}
+
+impl SampleCutter for Lines {
+    fn cut(&mut self, bytes: &[u8], is_last: bool) -> Result<Batch> {
+        self.feed(bytes);
+        if is_last {
+            self.finish();
+        }
+        Ok(self.take())
     }
 }
 

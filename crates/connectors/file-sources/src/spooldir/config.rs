@@ -11,6 +11,7 @@ const LINE_UNITS_MAX: usize = 32 << 20;
 const BLOB_BYTES_MAX: usize = 250_000_000;
 pub(super) const STATE_DIR_PREFIX: &str = "tailrace-";
 
+#[derive(Clone)]
 pub(super) struct Config {
     pub spool_dir: PathBuf,
     pub tracker_dir: PathBuf,

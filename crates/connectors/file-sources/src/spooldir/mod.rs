@@ -21,6 +21,7 @@
 //! | [`content`], [`records`], [`cutting`] | from a file to bytes, and from bytes to events |
 //! | [`flume`] | where Flume stopped |
 //! | [`unread`] | what is left, for `status` |
+//! | [`sample`] | the source on a sample, for `tailrace test` |
 
 mod config;
 mod content;
@@ -34,6 +35,7 @@ mod place;
 mod queue;
 mod reading;
 mod records;
+mod sample;
 #[cfg(test)]
 mod tests;
 mod unread;
@@ -56,6 +58,7 @@ use queue::{Queue, Rank};
 use reading::{Comparison, Reading};
 use tailrace_core::plan::{Component, Input, MeasureUnread, SourcePlan};
 use tailrace_core::source::{Backlog, Poll, Positions, Progress, Put, Source, SourceContext};
+use tailrace_core::trial::Sampling;
 use tailrace_core::{ErrorKind, Result};
 
 use crate::writers::Writers;
@@ -73,7 +76,11 @@ pub(crate) const SPOOLDIR: Component<SourcePlan> = Component {
         let measured = config.clone();
         let unread: MeasureUnread =
             Arc::new(move |context| Spooldir::measure_unread(measured.clone(), context));
+        let sampled = config.clone();
+        let sampling =
+            Sampling::File(Arc::new(move |(context, file)| sample::open(&sampled, context, &file)));
         let plan = SourcePlan::new(Input::Replayable, move |context| Spooldir::open(config.clone(), context));
+        let plan = SourcePlan { sampling: Some(sampling), ..plan };
         let state_dir_prefix = Some(config::STATE_DIR_PREFIX);
         SourcePlan { state_dir, state_dir_prefix, reads, reads_bare_lines, unread: Some(unread), ..plan }
     },

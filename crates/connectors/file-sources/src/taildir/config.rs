@@ -19,7 +19,7 @@ const IDLE_TIMEOUT_MILLIS: u64 = 120_000;
 const LINE_BYTES_MIN: usize = 64;
 
 /// What the keys say.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Config {
     pub groups: Vec<Group>,
     pub exclude: Option<Regex>,
@@ -39,7 +39,7 @@ pub struct Config {
 }
 
 /// One of the `filegroups`.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Group {
     pub pattern: Pattern,
     pub headers: Vec<(String, String)>,

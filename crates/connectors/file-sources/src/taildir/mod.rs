@@ -50,6 +50,7 @@
 //! | [`reading`], [`holes`], [`joins`] | a turn, its wait at NUL bytes, and events that span two generations |
 //! | [`content`], [`framing`] | from a file to bytes, and from bytes to events |
 //! | [`positions`] | Flume's position file |
+//! | [`sample`] | the source on a sample, for `tailrace test` |
 
 mod begin;
 mod config;
@@ -63,6 +64,7 @@ mod positions;
 mod reading;
 mod reconcile;
 mod rotation;
+mod sample;
 mod source;
 mod state;
 mod stream;
@@ -79,6 +81,7 @@ pub use begin::Begin;
 use config::Config;
 use tailrace_core::absolute;
 use tailrace_core::plan::{Component, Input, MeasureUnread, SourcePlan};
+use tailrace_core::trial::Sampling;
 
 /// The `taildir` source.
 pub const TAILDIR: Component<SourcePlan> = Component {
@@ -113,11 +116,14 @@ fn plan(config: Config) -> SourcePlan {
     let measured = config.clone();
     let unread: MeasureUnread =
         Arc::new(move |context| source::Taildir::measure_unread(measured.clone(), context));
+    let sampled = config.clone();
+    let sampling = Sampling::File(Arc::new(move |(context, file)| sample::open(&sampled, context, &file)));
     let open = move |context| source::Taildir::open(config.clone(), context);
     SourcePlan {
         state_dir,
         reads_bare_lines: true,
         unread: Some(unread),
+        sampling: Some(sampling),
         ..SourcePlan::new(Input::Replayable, open)
     }
 }

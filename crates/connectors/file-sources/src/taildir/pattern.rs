@@ -12,7 +12,7 @@ use tailrace_java::Regex;
 const SEARCHED_ENTRIES_MAX: usize = 10_000;
 
 /// Says which files belong to a group.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Pattern {
     /// The pattern as it was written.
     pub text: OsString,
@@ -23,14 +23,14 @@ pub struct Pattern {
     name: Name,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 enum Name {
     Regex(Regex),
     Exact(OsString),
 }
 
 /// One level of folders below the root.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Step {
     /// `**`: any number of folders, or none.
     AnyDepth,

@@ -8,6 +8,7 @@ mod framing;
 mod header;
 mod host;
 mod parser;
+mod sample;
 mod scan;
 #[cfg(test)]
 mod tests;
@@ -110,7 +111,8 @@ fn tcp_plan(
     let event_bytes_max = settings.key("eventSize", help).within(1..=MESSAGE_BYTES_MAX, EVENT_SIZE_DEFAULT);
     let peer_headers = PeerHeaders::configure(settings);
     let (tls, limits) = (ServerTls::configure(settings, &[]), Limits::configure(settings));
-    SourcePlan::new(Input::Fleeting, move |context| {
+    let sampling = ports.values().next().map(|syntax| sample::sampling(syntax.clone(), event_bytes_max));
+    let plan = SourcePlan::new(Input::Fleeting, move |context| {
         let (listener, tls) = (Listener::new(&context, limits)?, tls.open()?);
         for (number, syntax) in &ports {
             let messages = Arc::new(TcpMessages {
@@ -124,7 +126,8 @@ fn tcp_plan(
             listener.serve_tcp(&host, *number, move |connection| messages.clone().serve(connection))?;
         }
         Ok(listener)
-    })
+    });
+    SourcePlan { sampling, ..plan }
 }
 
 /// Turns the messages that come to one port into events.
@@ -195,10 +198,12 @@ impl TcpMessages {
 fn configure_udp(settings: &mut Settings) -> SourcePlan {
     let udp = Udp::configure(settings, "host");
     let (syntax, peer_headers) = (single_syntax(settings), PeerHeaders::configure(settings));
-    SourcePlan::new(Input::Fleeting, move |context| {
+    let sampling = Some(sample::sampling(syntax.clone(), MESSAGE_BYTES_MAX));
+    let plan = SourcePlan::new(Input::Fleeting, move |context| {
         let (syntax, peer_headers, clock) = (syntax.clone(), peer_headers.clone(), context.host.clone());
         udp.open(&context, UdpMessages { syntax, peer_headers, clock, tally: context.tally.clone() })
-    })
+    });
+    SourcePlan { sampling, ..plan }
 }
 
 struct UdpMessages {

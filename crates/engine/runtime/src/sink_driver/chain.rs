@@ -4,8 +4,10 @@
 //! state with the same intent, so it counts only if that checkpoint commits.
 
 mod flow;
+mod rehearsal;
 
-use flow::End;
+use flow::SinkEnd;
+pub use rehearsal::{Rehearsal, Rehearsed};
 use tailrace_core::interceptor::{Failure, InterceptorContext};
 use tailrace_core::plan::{InterceptorPlan, SinkPlan};
 use tailrace_core::sink::{Changes, Sink, SinkContext, State};
@@ -76,7 +78,8 @@ impl Chain {
     pub fn write(&mut self, batch: Batch, sink: &mut dyn Sink, recorder: &mut SinkRecorder) -> Result<()> {
         self.counts.taken += batch.len() as u64;
         let written = &mut self.counts.written;
-        let mut end = End { sink, recorder, written, limit: self.write_limit, partition: batch.partition() };
+        let mut end =
+            SinkEnd { sink, recorder, written, limit: self.write_limit, partition: batch.partition() };
         if self.links.is_empty() || !may_hold_dead_letters(&batch) {
             return flow::pass(batch, &mut self.links, &[], &mut end);
         }
@@ -106,7 +109,7 @@ impl Chain {
     /// Tells each interceptor in turn that the input has run out.
     pub fn drain(&mut self, sink: &mut dyn Sink, recorder: &mut SinkRecorder) -> Result<()> {
         let written = &mut self.counts.written;
-        let mut end = End { sink, recorder, written, limit: self.write_limit, partition: None };
+        let mut end = SinkEnd { sink, recorder, written, limit: self.write_limit, partition: None };
         flow::drain(&mut self.links, &mut end)
     }
 

@@ -1,6 +1,7 @@
 use tailrace_core::Batch;
 use tailrace_core::sink::Checkpoint;
-use tailrace_core::testing::MemoryRecorder;
+use tailrace_core::testing::{MemoryRecorder, SimHost};
+use tailrace_core::trial::{Columns, Row};
 use tailrace_testkit::postgres::Postgres;
 use tailrace_testkit::{Agent, Audit, BASELINE, Result, Scratch, amend, certify, workload};
 
@@ -60,6 +61,26 @@ fn stops_when_its_marker_is_wrong() -> Result<()> {
 #[test]
 fn a_null_is_written_and_a_missing_field_takes_the_default() -> Result<()> {
     super::a_null_is_written_and_a_missing_field_takes_the_default(&Own::new("jdbc_nulls")?)
+}
+
+#[test]
+fn a_preview_foresees_the_dead_letters_and_makes_no_table() -> Result<()> {
+    let database = Own::new("jdbc_preview")?;
+    database.sql("CREATE TABLE t (n int NOT NULL DEFAULT 7, name varchar(2))")?;
+    let bodies = [r#"{"n":"1"}"#, r#"{"n":null}"#, r#"{"name":"long"}"#, "{}"];
+    let mut previewer = database.plan("t", &[])?.previewer.unwrap()(&*SimHost::new(1));
+    let mut foreseen = Vec::new();
+    for (at, preview) in
+        previewer.preview(&Batch::of(bodies).iter().collect::<Vec<_>>(), 0).into_iter().enumerate()
+    {
+        assert_eq!(preview.columns, Columns::Table);
+        if let Row::Rejected(why) = preview.row {
+            foreseen.push((at, why));
+        }
+    }
+    assert_eq!(database.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'")?.trim(), "1");
+    assert_eq!((foreseen.len(), foreseen), (2, database.deliver("t", &[], &bodies)?));
+    Ok(())
 }
 
 #[test]

@@ -37,6 +37,11 @@ impl Encoding {
         self.line_feed.len()
     }
 
+    /// The code unit that ends a line.
+    pub fn line_feed(self) -> &'static [u8] {
+        self.line_feed
+    }
+
     /// The length of the line ending that `bytes` start with, or 0.
     fn ending_at(self, bytes: &[u8]) -> usize {
         let rest = bytes.strip_prefix(self.carriage_return).unwrap_or(bytes);

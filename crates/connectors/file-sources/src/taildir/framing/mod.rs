@@ -17,7 +17,7 @@ use tailrace_core::{BatchBuilder, Tally};
 use tailrace_java::Charset;
 
 /// How a source's files are divided into events.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Framing {
     pub max_bytes: usize,
     pub charset: Option<Charset>,

@@ -8,7 +8,7 @@ use super::container::Output;
 use super::{Framed, Seam};
 
 /// Says which lines belong together.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Multiline {
     pub pattern: Regex,
     /// Whether the pattern finds first lines, or the lines after them.

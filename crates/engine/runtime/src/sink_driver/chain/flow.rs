@@ -10,7 +10,7 @@ use crate::guarded::reason_of;
 use crate::sink_driver::recorder::SinkRecorder;
 
 /// Sends events through `links` to the sink. `passed` says which links they skip, as replayed dead letters.
-pub(super) fn pass(batch: Batch, links: &mut [Link], passed: &[bool], end: &mut End<'_>) -> Result<()> {
+pub(super) fn pass(batch: Batch, links: &mut [Link], passed: &[bool], end: &mut dyn End) -> Result<()> {
     if batch.is_empty() {
         return Ok(());
     }
@@ -41,7 +41,7 @@ pub(super) fn pass(batch: Batch, links: &mut [Link], passed: &[bool], end: &mut 
 }
 
 /// Tells each link in turn that the input has run out.
-pub(super) fn drain(links: &mut [Link], end: &mut End<'_>) -> Result<()> {
+pub(super) fn drain(links: &mut [Link], end: &mut dyn End) -> Result<()> {
     let Some((Link { name, trail, interceptor, counts }, links)) = links.split_first_mut() else {
         return Ok(());
     };
@@ -51,8 +51,16 @@ pub(super) fn drain(links: &mut [Link], end: &mut End<'_>) -> Result<()> {
     drain(links, end)
 }
 
+/// Takes what comes out of a chain.
+pub(super) trait End {
+    fn write(&mut self, batch: Batch) -> Result<()>;
+
+    /// Makes a dead letter of an event that has passed the interceptors of `trail`.
+    fn reject(&mut self, trail: &str, event: Event<'_>, failure: Failure<'_>);
+}
+
 /// The sink at the end of a chain.
-pub(super) struct End<'a> {
+pub(super) struct SinkEnd<'a> {
     pub sink: &'a mut dyn Sink,
     pub recorder: &'a mut SinkRecorder,
     /// How many events it was given since the last checkpoint.
@@ -63,7 +71,7 @@ pub(super) struct End<'a> {
     pub partition: Option<u32>,
 }
 
-impl End<'_> {
+impl End for SinkEnd<'_> {
     fn write(&mut self, batch: Batch) -> Result<()> {
         // An interceptor may have built a new batch, which has no partition and may be longer than the limit.
         let batch = batch.in_partition(self.partition);
@@ -74,25 +82,29 @@ impl End<'_> {
         }
         Ok(())
     }
+
+    fn reject(&mut self, trail: &str, event: Event<'_>, failure: Failure<'_>) {
+        self.recorder.reject_after(Some(trail), event, failure);
+    }
 }
 
 /// What comes after one link.
-struct LinkOutlet<'a, 'end> {
+struct LinkOutlet<'a> {
     name: &'a str,
     trail: &'a str,
     counts: &'a mut Counts,
     links: &'a mut [Link],
-    end: &'a mut End<'end>,
+    end: &'a mut dyn End,
 }
 
-impl LinkOutlet<'_, '_> {
+impl LinkOutlet<'_> {
     fn reject_for(&mut self, event: Event<'_>, failure: Failure<'_>) {
         self.counts.add(Fate::DeadLettered, 1);
-        self.end.recorder.reject_after(Some(self.trail), event, failure);
+        self.end.reject(self.trail, event, failure);
     }
 }
 
-impl Outlet for LinkOutlet<'_, '_> {
+impl Outlet for LinkOutlet<'_> {
     fn pass(&mut self, batch: Batch) -> Result<()> {
         pass(batch, self.links, &[], self.end)
     }
