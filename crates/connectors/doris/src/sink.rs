@@ -99,7 +99,7 @@ impl Transactional for DorisSink {
                     let missing = (!self.config.null_as_missing).then(|| rows.missing().to_vec());
                     events.push(Origin { event: batch.slice(at..at + 1), missing });
                 }
-                Err(misfit) => recorder.reject(event, &misfit.reason()),
+                Err(misfit) => recorder.reject(event, &misfit.reason()?),
             }
             if rows.is_full() {
                 self.lines.add(&rows.finish()?, std::mem::take(&mut events), &self.not_null, recorder);

@@ -47,9 +47,9 @@ impl Blueprint {
             let headers = mapping.missing_header_columns(&stated).into_iter().map(Arc::new);
             ArrowSchema::new(stated.fields().iter().cloned().chain(headers).collect::<Fields>())
         };
-        let of_events = || (mapping.format == Format::Event).then(|| mapping.event_schema());
-        let columns = stated.map(with_headers).or_else(of_events).map(Arc::new);
-        let origin = if columns.is_none() { INFERRED } else { STATED };
+        let columns = stated.map(with_headers).or_else(|| mapping.columns()).map(Arc::new);
+        // A table that has its columns from a format grows when that format gets more fields.
+        let origin = if is_stated || mapping.format == Format::Event { STATED } else { INFERRED };
         properties.entry(ORIGIN.to_owned()).or_insert_with(|| origin.to_owned());
         let blueprint = Self { columns, partition_by: partition_by.unwrap_or_default(), properties };
         if is_stated || !settings.has("schema") {
@@ -93,9 +93,9 @@ impl Blueprint {
         }
     }
 
-    /// Refuses a table that was made for other events, where JSON would be left out and give rows of nulls.
+    /// Refuses a table that was made for other events, where fields would be left out and give rows of nulls.
     pub fn suits(&self, mapping: &Mapping, growth: &Growth, table: &Fields) -> Result<(), String> {
-        if mapping.format != Format::Json
+        if mapping.format == Format::Event
             || mapping.unknown == Unknown::Reject
             || mapping.adds_columns(growth)
         {
@@ -111,16 +111,18 @@ impl Blueprint {
             _ if is_of_events && !stated.is_some_and(|stated| has(stated, "headers")) => {
                 "only the columns of format = event"
             }
-            Some(stated) if !stated.iter().any(|column| has(table, column.name())) => "no column of schema",
+            Some(stated) if !stated.iter().any(|column| has(table, column.name())) => {
+                "no column of schema or of the format"
+            }
             _ => return Ok(()),
         };
         Err(format!(
-            "it exists and has {what}, so the fields of JSON events would be left out; name a new table, or \
+            "it exists and has {what}, so the fields of the events would be left out; name a new table, or \
              set unknownFields = add"
         ))
     }
 
-    /// The columns of a table for these events, unless they are to be inferred and no event is a JSON object.
+    /// The columns of a table for these events, unless they are to be inferred and no event is of the format.
     /// The error says why there can be no such table.
     pub fn columns(&self, mapping: &Mapping, sample: &[Event<'_>]) -> Result<Option<Fields>, String> {
         if let Some(columns) = &self.columns {

@@ -67,7 +67,7 @@ impl Intake {
     /// Deals with what the threads have done, and says whether the checkpoint should come now.
     pub fn tend(&mut self, tables: &mut Tables, recorder: &mut dyn Recorder) -> Result<bool> {
         while let Some(unfit) = self.jobs.front().and_then(|(_, task)| task.poll()) {
-            self.end_oldest_job(unfit?, recorder);
+            self.end_oldest_job(unfit?, recorder)?;
         }
         if !self.too_wide.is_empty() {
             self.add_columns(tables, recorder)?;
@@ -182,20 +182,22 @@ impl Intake {
     fn wait_for_jobs(&mut self, left: usize, recorder: &mut dyn Recorder) -> Result<()> {
         while self.jobs.len() > left {
             let unfit = self.jobs[0].1.wait()?;
-            self.end_oldest_job(unfit, recorder);
+            self.end_oldest_job(unfit, recorder)?;
         }
         Ok(())
     }
 
-    fn end_oldest_job(&mut self, unfit: Vec<Unfit>, recorder: &mut dyn Recorder) {
-        let Some((name, _)) = self.jobs.pop_front() else { return };
+    fn end_oldest_job(&mut self, unfit: Vec<Unfit>, recorder: &mut dyn Recorder) -> Result<()> {
+        let Some((name, _)) = self.jobs.pop_front() else { return Ok(()) };
         for (run, misfit) in unfit {
             if misfit.needs_columns() {
                 self.too_wide.entry(name.clone()).or_default().push(run);
             } else {
-                run.events().for_each(|event| recorder.reject(event, &misfit.reason()));
+                let reason = misfit.reason()?;
+                run.events().for_each(|event| recorder.reject(event, &reason));
             }
         }
+        Ok(())
     }
 
     /// Grows the tables for the events that wait for a column, and gives those their last try.

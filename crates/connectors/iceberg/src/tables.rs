@@ -363,8 +363,10 @@ pub(crate) fn creation(
         )
     };
     let Some(columns) = blueprint.columns(mapping, sample).map_err(impossible)? else {
-        let why = "the body is not a JSON object, so the table's columns cannot be inferred";
-        return Err(Obstacle::Events(why.to_owned()));
+        let first = sample.iter().find_map(|event| mapping.try_body(event.body()).err());
+        let why = first.map(|misfit| format!("; in the first, {misfit}")).unwrap_or_default();
+        let why = format!("no event has fields, so the table's columns cannot be inferred{why}");
+        return Err(Obstacle::Events(why));
     };
     blueprint.creation(ident, &columns).map_err(impossible)
 }

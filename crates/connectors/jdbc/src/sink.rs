@@ -109,7 +109,7 @@ impl Transactional for JdbcSink {
         for (index, event) in batch.iter().enumerate() {
             self.pending_bytes += event_bytes;
             if let Err(misfit) = self.rows.push(event, now) {
-                recorder.reject(event, &misfit.reason());
+                recorder.reject(event, &misfit.reason()?);
                 continue;
             }
             self.missing.push(self.rows.missing(), &self.table);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use paimon::arrow::arrow_to_paimon_type;
 use paimon::spec::Schema;
 use tailrace_core::settings::{Settings, Value};
-use tailrace_rows::{Format, Mapping, parse_schema};
+use tailrace_rows::{Mapping, parse_schema};
 
 #[derive(Clone)]
 pub struct Config {
@@ -29,7 +29,7 @@ impl Config {
         let mapping = Mapping::declare(settings);
         let key = settings.key("schema", "The columns of a table to create, such as `id long, name string`.");
         let columns = key.parsed("text", parse_schema);
-        let columns = columns.or_else(|| (mapping.format == Format::Event).then(|| mapping.event_schema()));
+        let columns = columns.or_else(|| mapping.columns());
         let primary_key = settings
             .key("primaryKey", "The key's columns. Without it rows are appended.")
             .parsed("list", names);

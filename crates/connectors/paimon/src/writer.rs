@@ -67,7 +67,7 @@ impl Writer {
         let now = self.context.host.unix_millis();
         for event in batch.iter() {
             if let Err(misfit) = self.rows.push(event, now) {
-                recorder.reject(event, &misfit.reason());
+                recorder.reject(event, &misfit.reason()?);
             } else if self.rows.is_full() {
                 self.flush().await?;
             }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Fields, Schema};
 use tailrace_core::Event;
 
-use crate::cursor::Cursor;
-use crate::growth::{Grown, Growth};
-use crate::{Mapping, REST, Rows, Unknown};
+use crate::growth::{Grown, Growth, Room};
+use crate::kind::is_usable;
+use crate::{Format, Mapping, REST, Rows, Unknown};
 
 impl Mapping {
     /// The columns of a new table for these events, in order of appearance and then those of `headerColumns`.
-    /// There are none if no event is a JSON object.
+    /// There are none if no event is of the format.
     pub fn infer(&self, growth: &Growth, events: &[Event<'_>]) -> Result<Option<Fields>, String> {
-        if !events.iter().any(|event| Cursor::whole_object(event.body()).is_some()) {
+        if !events.iter().any(|event| self.try_body(event.body()).is_ok()) {
             return Ok(None);
         }
         let adding = Self { unknown: Unknown::Add, ..self.clone() };
@@ -31,6 +31,10 @@ impl Mapping {
         let mut fields = known.fields().to_vec();
         if self.adds_columns(growth) {
             fields.extend(self.missing_header_columns(known).into_iter().map(Arc::new));
+            if let Some(own) = self.columns().filter(|_| self.format != Format::Event) {
+                let mut room = Room::new(&fields.clone().into(), growth, self.max_columns);
+                add_missing(&mut fields, own.fields(), "", &mut room);
+            }
         }
         let mut rows = Rows::growing(self, Arc::new(Schema::new(fields)), growth)?;
         for event in events {
@@ -52,6 +56,37 @@ impl Mapping {
         note_changes(known.fields(), &grown.fields.clone(), "", &mut grown);
         Ok(grown)
     }
+}
+
+/// Adds the columns that a format knows and the table lacks, inside structs too. They get the format's types,
+/// which their first values might not show.
+fn add_missing(fields: &mut Vec<Arc<Field>>, own: &Fields, prefix: &str, room: &mut Room) {
+    for field in own {
+        let path = format!("{prefix}{}", field.name());
+        match fields.iter_mut().find(|known| known.name().eq_ignore_ascii_case(field.name())) {
+            Some(known) => *known = with_missing(known, field.data_type(), &path, room),
+            None if is_usable(field.name()) && room.admits(&path, field.data_type()) => {
+                room.take(&path, field.data_type());
+                fields.push(field.clone());
+            }
+            None => {}
+        }
+    }
+}
+
+fn with_missing(known: &Arc<Field>, own: &DataType, path: &str, room: &mut Room) -> Arc<Field> {
+    let kind = match (known.data_type(), own) {
+        (DataType::Struct(members), DataType::Struct(own)) => {
+            let mut members = members.to_vec();
+            add_missing(&mut members, own, &format!("{path}."), room);
+            DataType::Struct(members.into())
+        }
+        (DataType::List(item), DataType::List(own)) => {
+            DataType::List(with_missing(item, own.data_type(), &format!("{path}.{}", item.name()), room))
+        }
+        _ => return known.clone(),
+    };
+    Arc::new(Field::clone(known).with_data_type(kind))
 }
 
 fn rest_field() -> Arc<Field> {

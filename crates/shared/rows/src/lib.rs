@@ -2,7 +2,7 @@
 //!
 //! A [`Mapping`] holds the keys, and [`Rows`] fills Arrow columns from events in one pass over each body.
 //! A body that does not fit as it is gets a second, slower pass (`place`), which also finds the columns that a
-//! table lacks (`infer`).
+//! table lacks (`infer`). The lines of a log go the same two ways (`line`).
 //!
 //! ```
 //! use tailrace_core::{Batch, settings::Settings};
@@ -19,10 +19,12 @@
 
 mod column;
 mod cursor;
+mod format;
 mod growth;
 mod infer;
 mod kind;
 mod limits;
+mod line;
 mod mapping;
 mod misfit;
 mod place;
@@ -38,8 +40,9 @@ mod text;
 mod time;
 mod zones;
 
+pub use format::Format;
 pub use growth::{Grown, Growth};
-pub use mapping::{Format, Mapping, Unknown};
+pub use mapping::{Mapping, Unknown};
 pub use misfit::Misfit;
 pub use preview::{TablePreviewer, Vet, unreadable};
 pub use rows::{Rows, count_column};

@@ -2,21 +2,15 @@
 
 use arrow_schema::{DataType, Field, Schema};
 use tailrace_core::settings::Settings;
+use tailrace_log_formats::Scratch;
 
-use crate::Growth;
+use crate::cursor::Cursor;
+use crate::format::{Format, Parser};
 use crate::schema::{map_of, timestamptz};
 use crate::time::Times;
+use crate::{Growth, Misfit};
 
-/// What a row is made from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Format {
-    /// The event's time, headers and body.
-    Event,
-    /// The fields of the JSON object in the body.
-    Json,
-}
-
-/// What becomes of a JSON field that has no column.
+/// What becomes of a field that has no column.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unknown {
     /// [`Self::Add`] in a table whose columns the sink inferred. Elsewhere it goes to the column `_rest` if there
@@ -45,6 +39,7 @@ pub struct Mapping {
     pub max_columns: usize,
     /// Each column that a header fills, and that header.
     pub(crate) header_columns: Vec<(String, String)>,
+    pub(crate) parser: Parser,
     pub(crate) times: Times,
 }
 
@@ -52,7 +47,7 @@ impl Mapping {
     /// Declares and reads the keys of a sink that adds no columns.
     pub fn declare(settings: &mut Settings) -> Self {
         Self::declare_with(settings, |settings| {
-            let help = "For a JSON field without a column: keep it in `_rest` if the table has that, leave it out, or \
+            let help = "For a field without a column: keep it in `_rest` if the table has that, leave it out, or \
                 dead-letter the event.";
             (settings.key("unknownFields", help).choice([AUTO, IGNORE, REJECT]), 0)
         })
@@ -61,7 +56,7 @@ impl Mapping {
     /// Declares and reads the keys of a sink that adds columns from [`Self::grow`].
     pub fn declare_growing(settings: &mut Settings) -> Self {
         Self::declare_with(settings, |settings| {
-            let help = "For a JSON field without a column: leave it out, dead-letter the event, or add one. `auto` adds \
+            let help = "For a field without a column: leave it out, dead-letter the event, or add one. `auto` adds \
                 one to an inferred table, and elsewhere keeps the field in `_rest` if the table has that.";
             let unknown =
                 settings.key("unknownFields", help).choice([AUTO, IGNORE, REJECT, ("add", Unknown::Add)]);
@@ -72,23 +67,47 @@ impl Mapping {
     }
 
     fn declare_with(settings: &mut Settings, growth: fn(&mut Settings) -> (Unknown, usize)) -> Self {
-        let help = "`event` fills `timestamp`, `headers` and `body`; `json` fills a column from each field.";
-        let format = settings.key("format", help).choice([("event", Format::Event), ("json", Format::Json)]);
+        let (format, parser) = Format::declare(settings);
         let (unknown, max_columns) = growth(settings);
         let header_columns = settings.family("headerColumns.<column>", "The header that fills this column.");
         if format == Format::Json {
             crate::zones::report_differing(settings);
         }
-        Self { format, unknown, max_columns, header_columns, times: Times::declare(settings) }
+        Self { format, unknown, max_columns, header_columns, parser, times: Times::declare(settings) }
+    }
+
+    /// The columns of a new table, those of `headerColumns` included, unless only events can tell them.
+    pub fn columns(&self) -> Option<Schema> {
+        match &self.parser {
+            Parser::None => Some(self.event_schema()),
+            Parser::Line(format) if !format.columns().is_empty() => {
+                Some(self.with_header_columns(crate::line::columns_of(format)))
+            }
+            Parser::Json | Parser::Line(_) => None,
+        }
+    }
+
+    /// Whether a body is of this format, and if not, where it fails. It builds no columns.
+    pub fn try_body(&self, body: &[u8]) -> Result<(), Misfit> {
+        match &self.parser {
+            Parser::None => Ok(()),
+            Parser::Json => Cursor::whole_object(body).map(drop).ok_or_else(Misfit::not_an_object),
+            Parser::Line(format) => {
+                format.parse(body, 0, &mut Scratch::default()).map(drop).map_err(Misfit::unparsed)
+            }
+        }
     }
 
     /// The columns of a new table for [`Format::Event`].
     pub fn event_schema(&self) -> Schema {
-        let mut fields = vec![
+        self.with_header_columns(vec![
             Field::new("timestamp", timestamptz(), true),
             Field::new("headers", map_of(DataType::Utf8, DataType::Utf8), true),
             Field::new("body", DataType::Utf8, true),
-        ];
+        ])
+    }
+
+    fn with_header_columns(&self, mut fields: Vec<Field>) -> Schema {
         fields.extend(self.missing_header_columns(&Schema::new(fields.clone())));
         Schema::new(fields)
     }

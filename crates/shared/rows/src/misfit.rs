@@ -1,8 +1,9 @@
 //! Why an event is not a row.
 
+use std::borrow::Cow;
 use std::fmt;
 
-use tailrace_core::{ErrorKind, Reason, printable};
+use tailrace_core::{ErrorKind, Fault, Reason, printable};
 
 /// The most characters shown of a field's name, which may be event text.
 const NAME_CHARS: usize = 100;
@@ -15,7 +16,7 @@ pub struct Misfit(Box<Details>);
 struct Details {
     /// From the innermost name outwards. Empty for the body as a whole.
     path: Vec<String>,
-    why: &'static str,
+    why: Cow<'static, str>,
     cause: Cause,
     kind: ErrorKind,
 }
@@ -28,8 +29,8 @@ enum Cause {
     Field,
     /// The table should get or widen a column first.
     Columns,
-    /// The event is beyond a [limit](crate::limits), so nothing else is tried.
-    Limit,
+    /// The event is beyond a [limit](crate::limits) or does not parse, so nothing else is tried.
+    Final,
 }
 
 impl Misfit {
@@ -44,12 +45,21 @@ impl Misfit {
     }
 
     #[cold]
-    fn because(cause: Cause, why: &'static str) -> Self {
-        Self(Box::new(Details { path: Vec::new(), why, cause, kind: ErrorKind::BadInput }))
+    fn because(cause: Cause, why: impl Into<Cow<'static, str>>) -> Self {
+        Self(Box::new(Details { path: Vec::new(), why: why.into(), cause, kind: ErrorKind::BadInput }))
     }
 
     pub(crate) fn too_large(why: &'static str) -> Self {
-        Self::because(Cause::Limit, why).of_kind(ErrorKind::TooLarge)
+        Self::because(Cause::Final, why).of_kind(ErrorKind::TooLarge)
+    }
+
+    /// A body that is not of its format. `why` completes "the body ".
+    pub(crate) fn unparsed(why: impl fmt::Display) -> Self {
+        Self::because(Cause::Final, why.to_string())
+    }
+
+    pub(crate) fn not_an_object() -> Self {
+        Self::new("is not a JSON object").of_kind(ErrorKind::Json)
     }
 
     pub(crate) fn unknown() -> Self {
@@ -73,9 +83,13 @@ impl Misfit {
         self
     }
 
-    /// The reason for the event's dead letter.
-    pub fn reason(&self) -> Reason {
-        self.0.kind.reason(self)
+    /// The reason for the event's dead letter. It is an error, which the sink must return, if the fault is not the
+    /// event's, as when its schema cannot be fetched.
+    pub fn reason(&self) -> tailrace_core::Result<Reason> {
+        match self.0.kind.fault() {
+            Fault::Input => Ok(self.0.kind.reason(self)),
+            _ => Err(self.0.kind.retry(self.0.why.to_string())),
+        }
     }
 
     /// The same misfit once every type has been tried.
@@ -89,8 +103,8 @@ impl Misfit {
         self.0.cause == Cause::Type
     }
 
-    pub(crate) fn is_beyond_limit(&self) -> bool {
-        self.0.cause == Cause::Limit
+    pub(crate) fn is_final(&self) -> bool {
+        self.0.cause == Cause::Final
     }
 
     #[cold]

@@ -7,7 +7,7 @@ use arrow_schema::{DataType, Fields, Schema};
 use tailrace_core::Event;
 use tailrace_core::trial::{Cell, Columns, Preview, Previewer, Row};
 
-use crate::{Format, Growth, Mapping, Rows, Unknown, text};
+use crate::{Growth, Mapping, Rows, Unknown, text};
 
 /// The most columns that are inferred in place of those of a table that cannot be read.
 const STAND_IN_COLUMNS_MAX: usize = 200;
@@ -36,8 +36,8 @@ impl TablePreviewer {
     pub fn standing_in(mapping: &Mapping, cause: impl std::fmt::Display) -> Self {
         let mapping =
             Mapping { unknown: Unknown::Auto, max_columns: STAND_IN_COLUMNS_MAX, ..mapping.clone() };
-        let previewer = if mapping.format == Format::Event {
-            Self::new(&mapping, Ok(mapping.event_schema().fields), Columns::Configuration)
+        let previewer = if let Some(columns) = mapping.columns() {
+            Self::new(&mapping, Ok(columns.fields), Columns::Configuration)
         } else {
             Self::new(&mapping, Ok(Fields::empty()), Columns::Sample)
                 .growing(Growth { is_inferred: true, ..Growth::default() })
@@ -82,7 +82,10 @@ impl TablePreviewer {
 
     fn row(&self, rows: &mut Rows, event: Event<'_>, unix_millis: i64) -> Row {
         if let Err(misfit) = rows.push(event, unix_millis) {
-            return Row::Rejected(misfit.reason().text);
+            return match misfit.reason() {
+                Ok(reason) => Row::Rejected(reason.text),
+                Err(error) => Row::Blocked(error.to_string()),
+            };
         }
         let missing = rows.missing().to_vec();
         let batch = match rows.finish() {

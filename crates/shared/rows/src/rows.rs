@@ -1,5 +1,6 @@
 //! Filling a table's columns from events.
 
+use std::borrow::Cow;
 use std::mem::take;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
@@ -8,8 +9,10 @@ use tailrace_core::{Count, ErrorKind, Event, Result, Tally};
 
 use crate::column::{Record, finish_all};
 use crate::cursor::Cursor;
+use crate::format::Parser;
 use crate::growth::{Growth, Room, Site};
 use crate::limits::{Nulls, too_deep};
+use crate::line::LineReader;
 use crate::mapping::position;
 use crate::misfit::shown_name;
 use crate::place::{Mode, Placer};
@@ -21,7 +24,7 @@ const COUNT_NAMES_MAX: usize = 200;
 /// See [`Rows::is_full`].
 const FULL_BYTES: usize = 8 << 20;
 
-/// Where a column's value comes from, other than a JSON field.
+/// Where a column's value comes from, other than a field.
 enum Part {
     /// The `timestamp` header, or failing that the present.
     Time,
@@ -30,10 +33,17 @@ enum Part {
     Header(String),
 }
 
+/// How the fields of a body are read.
+enum Reader {
+    None,
+    Json,
+    Line(Box<LineReader>),
+}
+
 /// Rows in the making.
 pub struct Rows {
     schema: SchemaRef,
-    format: Format,
+    reader: Reader,
     record: Record,
     parts: Vec<(usize, Part)>,
     reading: Reading,
@@ -85,7 +95,11 @@ impl Rows {
         };
         let times = mapping.times.clone();
         Ok(Self {
-            format: mapping.format,
+            reader: match &mapping.parser {
+                Parser::None => Reader::None,
+                Parser::Json => Reader::Json,
+                Parser::Line(format) => Reader::Line(Box::new(LineReader::new(format, &record))),
+            },
             reading: Reading {
                 times,
                 unknown,
@@ -118,13 +132,15 @@ impl Rows {
     }
 
     fn push_as(&mut self, mode: Mode, event: Event<'_>, now_millis: i64) -> Result<(), Misfit> {
-        let Err(misfit) = self.attempt(event, now_millis, Self::read) else { return Ok(()) };
-        if misfit.is_beyond_limit() {
+        let Err(misfit) = self.attempt(event, now_millis, |rows, body| rows.read(body, now_millis)) else {
+            return Ok(());
+        };
+        if misfit.is_final() {
             return Err(misfit);
         }
-        match self.object_in(event) {
-            Some(object) => self.attempt(event, now_millis, |rows, _| rows.place(mode, object)),
-            None if self.format == Format::Json && tailrace_json::is_too_deep(event.body()) => {
+        match self.object_in(event, now_millis) {
+            Some(object) => self.attempt(event, now_millis, |rows, _| rows.place(mode, &object)),
+            None if matches!(self.reader, Reader::Json) && tailrace_json::is_too_deep(event.body()) => {
                 Err(too_deep())
             }
             None => Err(misfit),
@@ -133,9 +149,9 @@ impl Rows {
 
     /// Adds and widens columns until they hold the event, and keeps no row. Only [`Self::fields`] may follow.
     pub(crate) fn grow(&mut self, event: Event<'_>) {
-        if let Some(object) = self.object_in(event) {
+        if let Some(object) = self.object_in(event, 0) {
             // An event that no column can help is refused again when it is written.
-            drop(self.attempt(event, 0, |rows, _| rows.place(Mode::Grow, object)));
+            drop(self.attempt(event, 0, |rows, _| rows.place(Mode::Grow, &object)));
             self.clear();
         }
     }
@@ -150,9 +166,15 @@ impl Rows {
         self.drop_unfinished_row();
     }
 
-    /// The body, if it fills columns and is one valid JSON object.
-    fn object_in<'a>(&self, event: Event<'a>) -> Option<&'a str> {
-        if self.format == Format::Json { Cursor::whole_object(event.body()) } else { None }
+    /// The fields of the body as one valid JSON object, if it has fields and parses.
+    fn object_in<'a>(&mut self, event: Event<'a>, now_millis: i64) -> Option<Cow<'a, str>> {
+        match &mut self.reader {
+            Reader::None => None,
+            Reader::Json => Cursor::whole_object(event.body()).map(Cow::from),
+            Reader::Line(lines) => {
+                lines.object(event.body(), now_millis, &self.record, &self.reading.times).map(Cow::from)
+            }
+        }
     }
 
     /// Adds a row whose fields `fill` takes from the body, or leaves everything as it was.
@@ -213,17 +235,12 @@ impl Rows {
 
     /// The one pass that is enough for a body that fits.
     #[inline]
-    fn read(&mut self, body: &[u8]) -> Result<(), Misfit> {
-        if self.format == Format::Event {
-            return Ok(());
-        }
-        let mut cursor = Cursor::new(body)?;
-        if !cursor.eat(b"{") {
-            return Err(Misfit::new("is not a JSON object").of_kind(ErrorKind::Json));
-        }
-        self.record.read(&mut cursor, self.len, &mut self.reading)?;
-        if cursor.peek().is_some() {
-            return Err(Misfit::new("goes on after its JSON object").of_kind(ErrorKind::Json));
+    fn read(&mut self, body: &[u8], now_millis: i64) -> Result<(), Misfit> {
+        let Self { reader, record, reading, len, .. } = self;
+        match reader {
+            Reader::None => return Ok(()),
+            Reader::Json => record.read_whole(body, *len, reading)?,
+            Reader::Line(lines) => lines.read(body, now_millis, record, *len, reading)?,
         }
         self.fill_rest(None)
     }

@@ -88,7 +88,8 @@ impl Times {
         }
     }
 
-    fn spelled(&mut self, wall: DateTime, offset: Option<Offset>, clock: Clock) -> Result<i64, Misfit> {
+    /// The value for a wall-clock time, which is in `timeZone` if it has no offset.
+    pub fn spelled(&mut self, wall: DateTime, offset: Option<Offset>, clock: Clock) -> Result<i64, Misfit> {
         if offset.is_none() && !clock.is_zoned {
             // One wall-clock time goes to another, and no zone comes into it.
             return self.spelled(wall, Some(Offset::UTC), Clock { is_zoned: true, ..clock });

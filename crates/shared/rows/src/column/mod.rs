@@ -211,6 +211,41 @@ impl Column {
         }
     }
 
+    /// Appends a value that is not written as JSON, as [`Self::read`] would if it were.
+    #[inline]
+    pub fn push_token(&mut self, token: &Token<'_>, times: &mut Times) -> Result<(), Misfit> {
+        match (&self.values, token) {
+            _ if self.takes != Takes::Any => self.push_exact(token, times),
+            (Values::Text { is_json: true, .. }, Token::Text(text)) => {
+                self.push_text(&serde_json::Value::from(&**text).to_string(), times)
+            }
+            _ => self.push_text(token.as_str(), times),
+        }
+    }
+
+    /// Appends a whole number.
+    #[inline]
+    pub fn push_whole(&mut self, number: i64, times: &mut Times) -> Result<(), Misfit> {
+        match (self.field.data_type(), &mut self.values, i32::try_from(number)) {
+            (DataType::Int64, Values::Fixed { bytes, .. }, _) => bytes.push(number),
+            (DataType::Int32, Values::Fixed { bytes, .. }, Ok(small)) => bytes.push(small),
+            _ => return self.push_token(&Token::Bare(itoa::Buffer::new().format(number)), times),
+        }
+        self.end_value(true)
+    }
+
+    /// Appends to a timestamp column the value that `fit` gives for its clock.
+    #[inline]
+    pub fn push_time(&mut self, fit: impl FnOnce(Clock) -> Result<i64, Misfit>) -> Result<(), Misfit> {
+        let (DataType::Timestamp(..), Values::Fixed { bytes, clock, .. }) =
+            (self.field.data_type(), &mut self.values)
+        else {
+            return Err(Misfit::new("is a time, and its column is not"));
+        };
+        bytes.push(fit(*clock)?);
+        self.end_value(true)
+    }
+
     /// Appends a value to an inferred column, if that holds it as it is.
     #[inline]
     fn push_exact(&mut self, token: &Token<'_>, times: &mut Times) -> Result<(), Misfit> {
@@ -296,13 +331,10 @@ impl Column {
 
     /// Appends a time in milliseconds since 1970, which a column of another type gets as that number.
     pub fn push_millis(&mut self, millis: i64, times: &mut Times) -> Result<(), Misfit> {
-        let (DataType::Timestamp(..), Values::Fixed { bytes, clock, .. }) =
-            (self.field.data_type(), &mut self.values)
-        else {
+        if !matches!(self.field.data_type(), DataType::Timestamp(..)) {
             return self.push_text(itoa::Buffer::new().format(millis), times);
-        };
-        bytes.push(times.instant(Decimal::new(millis.into(), 0), 3, *clock)?);
-        self.end_value(true)
+        }
+        self.push_time(|clock| times.instant(Decimal::new(millis.into(), 0), 3, clock))
     }
 
     /// Appends the present. No event stated it, so fitting it to the column does not count as rounding.

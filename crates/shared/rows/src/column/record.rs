@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use arrow_schema::{DataType, FieldRef, Fields};
+use tailrace_core::ErrorKind;
 
 use super::Column;
 use crate::cursor::{Cursor, Name};
@@ -93,6 +94,20 @@ impl Record {
         let keeps_fields =
             (self.site.is_inferred || self.rest.is_some()) && reading.unknown != Unknown::Ignore;
         !keeps_fields || self.columns[position].ends_with(value)
+    }
+
+    /// Reads a text that is one JSON object as row number `row`.
+    #[inline]
+    pub fn read_whole(&mut self, text: &[u8], row: usize, reading: &mut Reading) -> Result<(), Misfit> {
+        let mut cursor = Cursor::new(text)?;
+        if !cursor.eat(b"{") {
+            return Err(Misfit::not_an_object());
+        }
+        self.read(&mut cursor, row, reading)?;
+        if cursor.peek().is_some() {
+            return Err(Misfit::new("goes on after its JSON object").of_kind(ErrorKind::Json));
+        }
+        Ok(())
     }
 
     /// Reads the members of the object that was just opened, as row number `row`.

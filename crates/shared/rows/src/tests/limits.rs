@@ -24,7 +24,7 @@ fn refusal(schema: Schema, body: &str) -> String {
         write_sparse_json(&batch, row, |_| false, &mut text);
     }
     assert_eq!(text, br#"{"n":1}{"n":3}"#);
-    assert_eq!(misfits[0].reason().kind, ErrorKind::TooLarge);
+    assert_eq!(misfits[0].reason().unwrap().kind, ErrorKind::TooLarge);
     misfits[0].to_string()
 }
 

@@ -1,5 +1,6 @@
 mod growth;
 mod limits;
+mod lines;
 
 use arrow_schema::{DataType, Field, Schema};
 use serde_json::Value;

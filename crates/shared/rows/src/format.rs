@@ -1,0 +1,113 @@
+//! What a row is made from, and the keys that describe it.
+
+use std::sync::Arc;
+
+use tailrace_core::settings::Settings;
+use tailrace_log_formats::LineFormat;
+
+/// What a row is made from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// The event's time, headers and body.
+    Event,
+    /// The fields of the JSON object in the body.
+    Json,
+    /// A line of a web server's access log.
+    AccessLog,
+    /// The named groups of a regex.
+    Regex,
+    /// A record of Log4j or Logback.
+    Log4j,
+    /// Pairs such as `level=info`.
+    Logfmt,
+    /// A line of syslog.
+    Syslog,
+}
+
+const NAMES: [(&str, Format); 7] = [
+    ("event", Format::Event),
+    ("json", Format::Json),
+    ("access_log", Format::AccessLog),
+    ("regex", Format::Regex),
+    ("log4j", Format::Log4j),
+    ("logfmt", Format::Logfmt),
+    ("syslog", Format::Syslog),
+];
+
+/// How a body is read.
+#[derive(Clone)]
+pub(crate) enum Parser {
+    /// It stays whole.
+    None,
+    Json,
+    Line(Arc<LineFormat>),
+}
+
+impl Format {
+    /// Its word in the key `format`.
+    pub fn name(self) -> &'static str {
+        NAMES.iter().find(|(_, format)| *format == self).map_or("", |(name, _)| name)
+    }
+
+    /// Declares and reads the keys. If one is wrong, JSON stands in, which fits any columns and so causes no
+    /// further message.
+    pub(crate) fn declare(settings: &mut Settings) -> (Self, Parser) {
+        let help = "`event` fills `timestamp`, `headers` and `body`. Any other parses the body, and fills a column \
+            from each field.";
+        let format = settings.key("format", help).choice(NAMES);
+        let line_format = declare_line_format(settings, format);
+        for (key, formats) in
+            [("logFormat", &[Self::AccessLog, Self::Log4j][..]), ("pattern", &[Self::Regex])]
+        {
+            if settings.has(key) && !formats.contains(&format) {
+                let names: Vec<_> = formats.iter().map(|format| format.name()).collect();
+                let message = format!("{key} has no effect with format = {}", format.name());
+                settings.error(key, message).help(format!("set format = {}", names.join(" or ")));
+            }
+        }
+        let parser = match line_format {
+            _ if format == Self::Event => Parser::None,
+            Some(line_format) => Parser::Line(Arc::new(line_format)),
+            None => Parser::Json,
+        };
+        (format, parser)
+    }
+}
+
+fn declare_line_format(settings: &mut Settings, format: Format) -> Option<LineFormat> {
+    let help =
+        "For `access_log`, nginx's `log_format` or Apache's `LogFormat`. For `log4j`, the layout's pattern.";
+    let key = settings.key("logFormat", help).code().shown_default("common or combined, for `access_log`");
+    let of_program = key.parsed("text", |text| match format {
+        Format::AccessLog => LineFormat::access_log(text).map(Some),
+        Format::Log4j => LineFormat::log4j(text).map(Some),
+        _ => Ok(None),
+    });
+    let own =
+        settings.family("grokPatterns.<name>", "A grok pattern of your own, for `%{name}` in `pattern`.");
+    let help = "For `regex`: a regex with named groups, or with grok patterns such as `%{IP:client}`.";
+    let of_pattern =
+        settings.key("pattern", help).code().parsed("regex", |text| LineFormat::regex(text, &own));
+
+    let mut require = |key: &str, example: &str| {
+        if !settings.has(key) {
+            let message = format!("format = {} needs {key}", format.name());
+            settings.error(key, message).help(format!("for example, {key} = {example}"));
+        }
+    };
+    match format {
+        Format::Log4j => {
+            require("logFormat", "%d [%t] %-5p %c - %m%n");
+            of_program.flatten()
+        }
+        Format::Regex => {
+            require("pattern", "%{IP:client} %{GREEDYDATA:message}");
+            of_pattern
+        }
+        Format::AccessLog if settings.has("logFormat") => of_program.flatten(),
+        Format::AccessLog => LineFormat::usual_access_log().ok(),
+        Format::Logfmt => LineFormat::logfmt().ok(),
+        Format::Syslog => LineFormat::syslog().ok(),
+        Format::Event | Format::Json => None,
+    }
+}
