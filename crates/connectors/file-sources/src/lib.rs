@@ -5,6 +5,8 @@ mod exec;
 mod sample;
 mod spooldir;
 mod taildir;
+#[cfg(test)]
+mod tests;
 mod writers;
 
 pub use sample::unpacked;
@@ -27,6 +29,17 @@ fn lost(tally: &Tally, files: u64, bytes: u64, message: &str) {
     tracing::error!(kind = ErrorKind::Loss.field(), "{message}");
     tally.add_loss("files", files);
     tally.add_loss("bytes", bytes);
+}
+
+/// Says that rows above a CSV file's header were passed over, since nothing else shows them.
+fn note_titles(step: &tailrace_records::Step, file: &str, tally: &Tally) {
+    if step.title_rows > 0 {
+        let rows = tailrace_core::counted_as(step.title_rows as u64, "row", "rows");
+        tracing::info!(
+            "{file} has a title of {rows} above its header; if that is wrong, set deserializer.headerLine"
+        );
+        tally.add_figure("title_rows", step.title_rows as u64);
+    }
 }
 
 /// A file's time in nanoseconds since 1970, from the two parts that `stat` gives.

@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use tailrace_core::settings::Settings;
 use tailrace_java::{Charset, OnMalformed, Regex};
+use tailrace_records::Choices;
 
 /// Even in UTF-32's four bytes a character, such a line fits in a batch.
 const LINE_UNITS_MAX: usize = 32 << 20;
 const BLOB_BYTES_MAX: usize = 250_000_000;
+const UNKNOWN_DESERIALIZER: &str =
+    "it must be LINE, CSV, JSON, AVRO or BLOB (a whole file as one event); Java classes cannot run";
 pub(super) const STATE_DIR_PREFIX: &str = "tailrace-";
 
 #[derive(Clone)]
@@ -32,6 +35,8 @@ pub(super) struct Config {
     pub basename_header: Option<String>,
     pub id_header: Option<String>,
     pub deserializer: Deserializer,
+    /// Set with [`Deserializer::Structured`].
+    pub structured: Option<tailrace_records::Deserializer>,
 }
 
 /// What becomes of a file whose events are safe.
@@ -58,6 +63,11 @@ pub(super) enum Deserializer {
         input: Charset,
         on_malformed: Option<OnMalformed>,
         output: Charset,
+    },
+    /// CSV or JSON, which is decoded like lines.
+    Structured {
+        input: Charset,
+        on_malformed: Option<OnMalformed>,
     },
     Avro {
         literal_schema: bool,
@@ -89,6 +99,7 @@ impl Config {
         settings.no_effect("batchSize", "files are read in large pieces, which are cut to fit the channels");
         settings.no_effect("maxBackoff", "the source continues as soon as its channels have room");
         settings.no_effect("bufferMaxLines", "Flume does not read it either");
+        let (deserializer, structured) = deserializer(settings);
         Self {
             state_dir: tracker_dir.join(format!("{STATE_DIR_PREFIX}{name}")),
             spool_dir,
@@ -119,7 +130,8 @@ impl Config {
             file_header: header(settings, "fileHeader", "absolute path", "file"),
             basename_header: header(settings, "basenameHeader", "name", "basename"),
             id_header: settings.key("idHeader", "The name of a header for the event's stable id.").optional(),
-            deserializer: deserializer(settings),
+            deserializer,
+            structured,
         }
     }
 }
@@ -142,7 +154,7 @@ fn header(settings: &mut Settings, key: &str, what: &str, default: &str) -> Opti
     wanted.then_some(name)
 }
 
-fn deserializer(settings: &mut Settings) -> Deserializer {
+fn deserializer(settings: &mut Settings) -> (Deserializer, Option<tailrace_records::Deserializer>) {
     let help = "A longer line is split into several events. It counts UTF-16 code units.";
     let max_units = settings.key("deserializer.maxLineLength", help).within(1..=usize::MAX, 16 << 20);
     let help = "An older name for `deserializer.maxLineLength`, which it overrides.";
@@ -156,32 +168,33 @@ fn deserializer(settings: &mut Settings) -> Deserializer {
     ];
     let policy_help = "What becomes of bytes outside that encoding. `KEEP` passes them on in UTF-8 and replaces \
                        them in any other. `FAIL` sets the file aside.";
-    let line = Deserializer::Line {
-        max_units: max_units.min(LINE_UNITS_MAX),
-        input: settings
-            .key("inputCharset", "The encoding of text files without a byte order mark.")
-            .or(Charset::UTF_8),
-        on_malformed: settings.key("decodeErrorPolicy", policy_help).choice(policies),
-        output: settings.key("deserializer.outputCharset", "The encoding of the bodies.").or(Charset::UTF_8),
-    };
+    let help = "The encoding of text files without a byte order mark.";
+    let input = settings.key("inputCharset", help).or(Charset::UTF_8);
+    let on_malformed = settings.key("decodeErrorPolicy", policy_help).choice(policies);
+    let help = "The encoding of the bodies that `LINE` makes.";
+    let output = settings.key("deserializer.outputCharset", help).or(Charset::UTF_8);
+    let line = Deserializer::Line { max_units: max_units.min(LINE_UNITS_MAX), input, on_malformed, output };
     let help = "Whether Avro events carry their schema's hash or its text as a header.";
     let literal_schema =
         settings.key("deserializer.schemaType", help).choice([("HASH", false), ("LITERAL", true)]);
     let help = "A larger blob is split into several events.";
     let max_bytes = settings.key("deserializer.maxBlobLength", help).within(1..=usize::MAX, 100_000_000);
 
-    let choose =
-        |name: &str| match name.to_ascii_lowercase().as_str() {
-            "line" | "org.apache.flume.serialization.linedeserializer$builder" => Ok(line),
-            "avro" | "org.apache.flume.serialization.avroeventdeserializer$builder" => {
-                Ok(Deserializer::Avro { literal_schema })
-            }
-            "blob" | "org.apache.flume.sink.solr.morphline.blobdeserializer$builder" => {
-                Ok(Deserializer::Blob { max_bytes: max_bytes.min(BLOB_BYTES_MAX) })
-            }
-            _ => Err("it must be LINE, AVRO or BLOB (a whole file as one event); Java classes cannot run"
-                .to_owned()),
-        };
+    let (Choices { csv, json }, structured) =
+        (Choices::declare(settings), Deserializer::Structured { input, on_malformed });
+
+    let choose = |name: &str| match name.to_ascii_lowercase().as_str() {
+        "line" | "org.apache.flume.serialization.linedeserializer$builder" => Ok((line, None)),
+        "csv" | "tsv" => Ok((structured, Some(csv))),
+        "json" => Ok((structured, Some(json))),
+        "avro" | "org.apache.flume.serialization.avroeventdeserializer$builder" => {
+            Ok((Deserializer::Avro { literal_schema }, None))
+        }
+        "blob" | "org.apache.flume.sink.solr.morphline.blobdeserializer$builder" => {
+            Ok((Deserializer::Blob { max_bytes: max_bytes.min(BLOB_BYTES_MAX) }, None))
+        }
+        _ => Err(UNKNOWN_DESERIALIZER.to_owned()),
+    };
     let key = settings.key("deserializer", "How a file becomes events.").shown_default("LINE");
-    key.parsed("LINE, AVRO, BLOB", choose).unwrap_or(line)
+    key.parsed("LINE, CSV, JSON, AVRO, BLOB", choose).unwrap_or((line, None))
 }

@@ -26,7 +26,8 @@ impl Content {
     /// An error without an operating system's code means that the file's bytes are at fault.
     pub fn open(input: Unpacked, deserializer: Deserializer, bom: Bom) -> io::Result<Self> {
         Ok(match deserializer {
-            Deserializer::Line { input: charset, on_malformed, .. } => {
+            Deserializer::Line { input: charset, on_malformed, .. }
+            | Deserializer::Structured { input: charset, on_malformed } => {
                 Self::Text(Box::new(Text::open(input, charset, on_malformed, bom)?))
             }
             Deserializer::Avro { .. } => {

@@ -20,6 +20,8 @@ impl Cut {
     pub fn first(data: &[u8], deserializer: Deserializer, is_end: bool) -> Option<Self> {
         match deserializer {
             Deserializer::Line { max_units, .. } => Self::line(data, max_units, is_end),
+            // Where a record ends depends on what came before it.
+            Deserializer::Structured { .. } => None,
             Deserializer::Blob { max_bytes } if data.len() > max_bytes => Some(Self::split(0..max_bytes)),
             Deserializer::Blob { .. } => {
                 (is_end && !data.is_empty()).then_some(Self::whole(0..data.len(), data.len()))

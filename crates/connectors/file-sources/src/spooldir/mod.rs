@@ -72,7 +72,8 @@ pub(crate) const SPOOLDIR: Component<SourcePlan> = Component {
         let config = Arc::new(Config::read(settings));
         let state_dir = Some(config.state_dir.clone());
         let reads = vec![format!("spooldir {}", tailrace_core::absolute(&config.spool_dir).display())];
-        let reads_bare_lines = matches!(config.deserializer, config::Deserializer::Line { .. });
+        let reads_bare_lines =
+            matches!(config.deserializer, config::Deserializer::Line { .. }) || config.structured.is_some();
         let measured = config.clone();
         let unread: MeasureUnread =
             Arc::new(move |context| Spooldir::measure_unread(measured.clone(), context));

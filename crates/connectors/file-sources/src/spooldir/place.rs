@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_core::Result;
 use tailrace_core::source::Cursor;
 use tailrace_core::stored::{Encoded, Stored};
+use tailrace_records::Progress;
 
 use crate::{born_nanos, nanos};
 
@@ -38,6 +39,8 @@ pub(super) struct Place {
     /// Once the file has been finished and `path` is its new name, the name that it had.
     pub spooled_as: Option<Vec<u8>>,
     pub bom: Bom,
+    /// What the content before the position says about the rest of a CSV or JSON file.
+    pub progress: Option<Progress>,
 }
 
 /// How the content that a position counts was decoded.
@@ -52,9 +55,12 @@ pub(super) enum Bom {
 
 impl Stored for Place {
     const NAME: &'static str = "spooldir cursor";
-    const VERSION: u8 = 2;
+    const VERSION: u8 = 3;
 
     fn migrate(older: Encoded<'_>) -> Result<Self> {
+        if older.version == 2 {
+            return older.read_followed_by(&None::<Progress>);
+        }
         if older.version != 1 {
             return Err(older.unknown());
         }

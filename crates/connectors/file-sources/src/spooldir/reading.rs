@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tailrace_core::source::SourceContext;
 use tailrace_core::{Batch, Origin};
+use tailrace_records::{Progress, looks_like_json};
 
 use super::config::{Config, Deserializer};
 use super::content::Content;
@@ -107,12 +108,19 @@ impl Reading {
         context: &SourceContext,
     ) -> io::Result<Option<(Batch, Place)>> {
         let had_split = self.records.has_split;
-        let events = self.records.read(&context.tally);
+        let path = config.spool_dir.join(from.spooled_path());
+        let events = match &config.structured {
+            Some(deserializer) => self
+                .records
+                .read_structured(deserializer, from.progress.as_ref(), &shown(&path), &context.tally)
+                .map(|(events, progress)| (events, Some(progress))),
+            None => self.records.read(&context.tally).map(|events| (events, None)),
+        };
         // Asked before any error is reported, since a file that is being written may well look damaged.
         if self.has_changed()? {
             return Ok(None);
         }
-        let (mut events, path) = (events?, config.spool_dir.join(from.spooled_path()));
+        let (mut events, progress) = events?;
         if self.records.has_split && !had_split {
             tracing::warn!(
                 "{} has an event above the deserializer's maxLineLength or maxBlobLength, which is split",
@@ -124,7 +132,8 @@ impl Reading {
             tracing::warn!("{} has bytes that are not in its charset; check inputCharset", shown(&path));
         }
         let Records { position, checksum, .. } = self.records;
-        let is_complete = self.records.is_exhausted();
+        let is_complete =
+            self.records.is_exhausted() && !progress.as_ref().is_some_and(Progress::is_in_array);
         self.holds_unfinished = self.records.holds_unfinished();
         if let Some(header) = &config.file_header {
             events.common_header(header, &path.to_string_lossy());
@@ -137,19 +146,33 @@ impl Reading {
             format!("{}:{inode:x}-{:x}-{modified_nanos:x}", context.host.name(), born_nanos.unwrap_or(0));
         events.origin(Origin { id_prefix, offset_header: None, id_header: config.id_header.clone() });
         let batch = events.finish();
-        let is_one_line = from.position == 0
-            && is_complete
-            && batch.len() == 1
-            && matches!(config.deserializer, Deserializer::Line { .. });
-        if is_one_line && batch.iter().any(|event| event.body().contains(&b'\r')) {
-            tracing::warn!("{} is one event, since a CR without an LF does not end a line", shown(&path));
+        if from.position == 0 && matches!(config.deserializer, Deserializer::Line { .. }) {
+            warn_unless_lines(&batch, is_complete, &path);
         }
-        Ok(Some((batch, Place { stamp: self.stamp, position, checksum, is_complete, ..from.clone() })))
+        Ok(Some((
+            batch,
+            Place { stamp: self.stamp, position, checksum, is_complete, progress, ..from.clone() },
+        )))
     }
 
     /// A compressed file counts in full until it has been read, since its decoder does not say how far it is.
     pub fn unread_bytes(&self) -> u64 {
         let read = if self.is_compressed { 0 } else { (&self.file).stream_position().unwrap_or(0) };
         self.stamp.size.saturating_sub(read)
+    }
+}
+
+/// Warns if a file's first lines show that it is not made of lines. They are sent all the same, since a flow may be
+/// meant to copy such a file as it is.
+fn warn_unless_lines(first: &Batch, is_complete: bool, path: &Path) {
+    let start: Vec<u8> =
+        first.iter().take(4).flat_map(|event| event.body().iter().take(64).copied()).collect();
+    if start.starts_with(b"[") && looks_like_json(&start) {
+        let path = shown(path);
+        tracing::warn!(
+            "{path} is a JSON array and is read as lines; for an event of each element, set deserializer = JSON"
+        );
+    } else if is_complete && first.len() == 1 && first.iter().any(|event| event.body().contains(&b'\r')) {
+        tracing::warn!("{} is one event, since a CR without an LF does not end a line", shown(path));
     }
 }

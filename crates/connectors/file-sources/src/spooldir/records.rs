@@ -1,8 +1,11 @@
 //! Cuts a file's content into events, and keeps a checksum of all that it has sent.
 
+mod structured;
+
 use std::collections::BTreeSet;
 use std::io;
 
+use structured::Skipped;
 use tailrace_core::{BatchBuilder, Tally};
 use tailrace_java::{Charset, without_bom};
 
@@ -35,6 +38,9 @@ pub(super) struct Records {
     pub sends_unfinished: bool,
     /// Whether an event was cut at its size limit.
     pub has_split: bool,
+    /// Whether the last read of a CSV or JSON file found only the start of a record.
+    awaits_rest: bool,
+    skipped: Skipped,
 }
 
 impl Records {
@@ -50,12 +56,17 @@ impl Records {
             marks,
             sends_unfinished: false,
             has_split: false,
+            awaits_rest: false,
+            skipped: Skipped::default(),
         }
     }
 
-    /// Whether only a blob or a line without its end is left, and is being held back.
+    /// Whether only a blob, a line or a record without its end is left, and is being held back.
     pub fn holds_unfinished(&self) -> bool {
-        self.has_ended() && !self.pending.is_empty() && self.cut(&self.pending).is_none()
+        match self.deserializer {
+            Deserializer::Structured { .. } => self.awaits_rest,
+            _ => self.has_ended() && !self.pending.is_empty() && self.cut(&self.pending).is_none(),
+        }
     }
 
     /// Whether all the content has been sent.
@@ -73,6 +84,7 @@ impl Records {
         let rest = self.pending.split_off(count);
         let passed = std::mem::replace(&mut self.pending, rest);
         self.advance(&passed);
+        self.skipped.add(&passed);
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tailrace_core::settings::{Settings, Value};
 use tailrace_java::{Charset, Regex};
 use tailrace_net::{file_limit, seated_clients};
+use tailrace_records::{Choices, Deserializer};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::begin::Begin;
@@ -229,5 +230,24 @@ fn read_framing(settings: &mut Settings) -> Framing {
     let finds_start = start.is_some();
     let multiline =
         start.or(continuation).map(|pattern| Multiline { pattern, finds_start, timeout, max_lines });
-    Framing { max_bytes, charset, dialect: Dialect::Taildir, container, multiline }
+    let structured = read_deserializer(settings);
+    if structured.is_some() && (container.is_some() || multiline.is_some()) {
+        let message = "CSV and JSON find their own records; remove containerFormat and the multiline keys";
+        settings.error("deserializer", message);
+    }
+    Framing { max_bytes, charset, dialect: Dialect::Taildir, container, multiline, structured }
+}
+
+/// `None` stands for lines.
+fn read_deserializer(settings: &mut Settings) -> Option<Deserializer> {
+    let Choices { csv, json } = Choices::declare(settings);
+    let help = "How a file becomes events: `LINE`, `CSV` or `JSON`.";
+    match settings.key("deserializer", help).text("LINE").to_ascii_lowercase().as_str() {
+        "csv" | "tsv" => return Some(csv),
+        "json" => return Some(json),
+        "line" => {}
+        // Flume's taildir ignores the key, so its configurations may hold any value.
+        _ => _ = settings.warn("deserializer", "taildir takes LINE, CSV or JSON, so it reads lines"),
+    }
+    None
 }

@@ -1,9 +1,12 @@
 //! One turn of a stream: reading its next events, or deciding how long what is there must wait.
 
+mod structured;
+
 use std::io;
 use std::time::Duration;
 
 use tailrace_core::{BatchBuilder, ErrorKind, Tally};
+use tailrace_records::{Awaited, Progress, Stop};
 
 use super::config::Config;
 use super::content::{Content, SAMPLE_BYTES, Sample, Stat, without_trailing_nuls};
@@ -22,6 +25,8 @@ pub const BANNER_BYTES: u64 = 64 << 10;
 const FINISHED_SILENCE: Duration = Duration::from_secs(2);
 /// The same for a file that may have a writer of which the kernel cannot tell.
 const DOUBTFUL_SILENCE: Duration = Duration::from_secs(3600);
+/// How long a CSV file must be silent before a few rows are enough to show its header.
+const HEADER_SILENCE: Duration = Duration::from_secs(5);
 /// How often the kernel is asked whether the writer of an unfinished line has gone.
 const WRITER_POLL: Duration = Duration::from_secs(2);
 /// How long a hole may take to be filled. NFS clients write their pages in any order, within about 30 s.
@@ -66,6 +71,8 @@ pub struct TurnContext<'a> {
     /// Whether the source is to end with what is there now.
     pub finishing: bool,
     pub join: Join,
+    /// How far the generation before was read as CSV, since this one may lack a header.
+    pub earlier: Option<&'a Progress>,
 }
 
 /// Reads a stream's next events.
@@ -84,8 +91,10 @@ pub fn turn(stream: &mut Stream, at: TurnContext<'_>) -> Turn {
         && stream.last_turn() != TurnEnd::Failed
     {
         let (path, position) = (shown(&stream.state.path), stream.position);
+        let is_stop = cause.get_ref().is_some_and(|inner| inner.is::<Stop>());
+        let kind = if is_stop { ErrorKind::BadInput } else { cause.kind().into() };
         tracing::warn!(
-            kind = ErrorKind::from(cause.kind()).field(),
+            kind = kind.field(),
             "cannot read {path} at offset {position}: {cause}; it will be tried again, and other files go on"
         );
         at.tally.add_figure("read_errors", 1);
@@ -159,8 +168,15 @@ impl Reading<'_> {
             if self.skip(buffer.split_at(start), encoding)? {
                 return Ok(Some(Turn::Moved));
             }
-            let (buffer, ends_mid_line) = match self.frame(buffer, encoding, at_limit && cut.is_some()) {
-                Ok(events) => return Ok(Some(Turn::Events(events))),
+            let is_end = at_limit && cut.is_some();
+            let framed = match &self.at.config.framing.structured {
+                Some(deserializer) => self
+                    .frame_records(deserializer, &buffer, encoding, is_end)?
+                    .map_err(|awaited| (buffer, awaited == Awaited::Rest)),
+                None => self.frame(buffer, encoding, is_end).map(Turn::Events),
+            };
+            let (buffer, ends_mid_line) = match framed {
+                Ok(turn) => return Ok(Some(turn)),
                 Err(unfinished) => unfinished,
             };
             if let Some((_, due)) = hole {
@@ -200,7 +216,7 @@ impl Reading<'_> {
         let batch = framed.into_events(joined.unwrap_or(buffer), place, framing.dialect, self.at.tally);
         let before = self.cursor_before(tail, batch.len());
         self.stream.advance(tail, seam);
-        self.stream.state.carried = Vec::new();
+        (self.stream.state.carried, self.stream.state.progress) = (Vec::new(), None);
         Ok(Box::new(Events { batch, before }))
     }
 
@@ -368,6 +384,10 @@ impl Reading<'_> {
         };
         if !is_mid_line && let Some(multiline) = &config.framing.multiline {
             return after(multiline.timeout);
+        }
+        if !is_mid_line && config.framing.structured.is_some() {
+            // The next generation may need this one's header, and so does not go first.
+            return after(HEADER_SILENCE).filter(|_| self.stream.is_live());
         }
         let is_rotated = self.stream.is_rotated() && !may_go_on;
         let least = if is_rotated { config.idle_timeout.min(FINISHED_SILENCE) } else { config.idle_timeout };

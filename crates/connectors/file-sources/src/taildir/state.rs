@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_core::Result;
 use tailrace_core::source::Cursor;
 use tailrace_core::stored::{Encoded, Stored};
+use tailrace_records::Progress;
 
 use super::content::{Head, Sample, Stat};
 use super::framing::Seam;
@@ -71,6 +72,8 @@ pub struct State {
     pub generation: Generation,
     /// The unfinished end of the generation before. It goes before the bytes at the position.
     pub carried: Vec<u8>,
+    /// What the content before the position says about the rest of a CSV or JSON file.
+    pub progress: Option<Progress>,
 }
 
 /// A generation's place in its log.
@@ -112,14 +115,18 @@ impl State {
 
 impl Stored for State {
     const NAME: &'static str = "taildir cursor";
-    const VERSION: u8 = 2;
+    const VERSION: u8 = 3;
 
     fn migrate(older: Encoded<'_>) -> Result<Self> {
+        if older.version == 2 {
+            return older.read_followed_by(&None::<Progress>);
+        }
         if older.version != 1 {
             return Err(older.unknown());
         }
-        // Version 2 added two fields at the end.
-        let mut state: Self = older.read_followed_by(&(Generation::default(), Vec::<u8>::new()))?;
+        // Version 2 added two fields at the end, and version 3 one more.
+        let mut state: Self =
+            older.read_followed_by(&(Generation::default(), Vec::<u8>::new(), None::<Progress>))?;
         // Version 1 forgot a generation that went to another folder, and must not meet it as a new one.
         state.generation.floor = state.stat.modified;
         state.generation.gap = if state.head.whole.is_empty() { Gap::Open } else { Gap::None };
@@ -166,7 +173,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_version_1() {
+    fn reads_versions_1_and_2() {
         let bytes = b"\x01\x01\x07\x04/a.1\x02/a\x02/l\x06\x01\x02\x01\x06\x04\x0a\x0c\x01\x04\
                       \x00\x04\x09\x00\x02\x08\x01\x02\x03\x00\x00\x00\x01\x04\x02";
         let sample = |start, len, hash| Sample { start, len, hash };
@@ -191,7 +198,12 @@ mod tests {
             seam: Seam::Unterminated,
             generation: Generation { floor: 5, ..Generation::default() },
             carried: Vec::new(),
+            progress: None,
         };
-        assert_eq!(State::from_bytes(bytes), Ok(expected));
+        assert_eq!(State::from_bytes(bytes), Ok(expected.clone()));
+
+        let bytes = [&[2], &bytes[1..], b"\x03\x0a\x00\x01\x01x"].concat();
+        let generation = Generation { number: 3, is_seamless: true, ..expected.generation };
+        assert_eq!(State::from_bytes(&bytes), Ok(State { generation, carried: b"x".into(), ..expected }));
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tailrace_core::source::{Cursor, StreamName};
 use tailrace_core::stored::Stored;
 use tailrace_core::{ErrorKind, Result};
+use tailrace_records::Progress;
 
 use super::config::Config;
 use super::content::Content;
@@ -195,6 +196,18 @@ impl Table {
             return Join::Begun { is_seamless, carried: later.state.carried.len() };
         }
         Join::Awaited { is_seamless, writers: later.writers().unwrap_or(Writers::Unknown) }
+    }
+
+    /// The progress of the generation before a stream that has none of its own yet.
+    pub fn progress_before(&self, id: StreamId) -> Option<Progress> {
+        let later = self.streams.get(&id)?;
+        if later.state.progress.is_some() || later.state.generation.number <= 1 {
+            return None;
+        }
+        let is_earlier = |it: &&Stream| {
+            it.state.progress.is_some() && it.state.home == later.state.home && it.order() < later.order()
+        };
+        self.streams.values().filter(is_earlier).max_by_key(|it| it.order())?.state.progress.clone()
     }
 
     /// Lets the generation that waits for this stream go on, after the unfinished `rest` of this one.

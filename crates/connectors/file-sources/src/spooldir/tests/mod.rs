@@ -1,3 +1,4 @@
+mod structured;
 mod text;
 mod upgrade;
 mod writers;
@@ -164,7 +165,7 @@ impl Rig {
             let stream = put.progress.as_ref().and_then(|progress| self.stored.streams.get(&progress.stream));
             let taken =
                 put.batch.iter().filter(|event| stream.is_none_or(|stream| event.offset() >= stream.mark));
-            bodies.extend(taken.map(|event| event.body().to_vec()));
+            bodies.extend(taken.map(crate::tests::body_or_flaw));
         }
         bodies
     }

@@ -33,7 +33,7 @@ fn rest_of(file: &[u8], keys: &[(&'static str, &'static str)], content: &str, ma
 }
 
 #[test]
-fn version_1_of_a_cursor_is_read() {
+fn earlier_versions_of_a_cursor_are_read() {
     let stamp = Stamp { modified_nanos: 3, size: 300, inode: 9, born_nanos: Some(2) };
     let place = Place {
         serial: 7,
@@ -44,6 +44,8 @@ fn version_1_of_a_cursor_is_read() {
         ..Place::start_of("a".as_ref(), stamp)
     };
     assert_eq!(Place::from_bytes(b"\x01\x07\x01a\x06\xac\x02\x09\x01\x04\x05\x06\x01").unwrap(), place);
+    let second = b"\x02\x07\x01a\x06\xac\x02\x09\x01\x04\x05\x06\x01\x01\x08\x00\x01";
+    assert_eq!(Place::from_bytes(second).unwrap(), Place { head_checksum: Some(8), ..place });
 }
 
 #[test]

@@ -70,6 +70,26 @@ impl Encoding {
             .find(|at| bytes[*at..].starts_with(self.line_feed))
     }
 
+    /// `None` if bytes pass as they are.
+    pub(super) fn charset(self) -> Option<Charset> {
+        self.charset
+    }
+
+    /// Where the first CR or LF is.
+    pub(super) fn find_break(self, bytes: &[u8]) -> Option<usize> {
+        let is_break = |at: &usize| {
+            bytes[*at..].starts_with(self.line_feed) || bytes[*at..].starts_with(self.carriage_return)
+        };
+        memchr::memchr2_iter(b'\n', b'\r', bytes).map(|at| at & !(self.unit() - 1)).find(is_break)
+    }
+
+    /// Where the first hole starts that follows a line feed.
+    pub fn hole_after_line(self, bytes: &[u8]) -> Option<usize> {
+        let needle = [self.line_feed, HOLE].concat();
+        let at = memchr::memmem::find_iter(bytes, &needle).find(|at| at.is_multiple_of(self.unit()))?;
+        Some(at + self.unit())
+    }
+
     /// Where the first line ending in `bytes` starts, and its length.
     fn find_ending(self, bytes: &[u8], dialect: Dialect, is_end: bool) -> Option<(usize, usize)> {
         let unit = self.unit();
@@ -78,10 +98,7 @@ impl Encoding {
             let body = bytes[..at].strip_suffix(self.carriage_return).map_or(at, <[u8]>::len);
             return Some((body, at + unit - body));
         }
-        let is_ending = |at: &usize| {
-            bytes[*at..].starts_with(self.line_feed) || bytes[*at..].starts_with(self.carriage_return)
-        };
-        let at = memchr::memchr2_iter(b'\n', b'\r', bytes).map(|at| at & !(unit - 1)).find(is_ending)?;
+        let at = self.find_break(bytes)?;
         match self.ending_at(&bytes[at..]) {
             // The LF of a CRLF, or half of it, may be still to come.
             0 if bytes.len() < at + 2 * unit && !is_end => None,

@@ -4,17 +4,20 @@
 //! again, so a crash cannot break a record and a replay finds the same events at the same offsets.
 
 mod container;
+mod decoded;
 mod lines;
 mod multiline;
 
 use std::ops::Range;
 
 pub use container::ContainerFormat;
+pub use decoded::Decoded;
 pub use lines::{Encoding, HOLE};
 pub use multiline::Multiline;
 use serde::{Deserialize, Serialize};
 use tailrace_core::{BatchBuilder, Tally};
 use tailrace_java::Charset;
+use tailrace_records::Deserializer;
 
 /// How a source's files are divided into events.
 #[derive(Debug, Clone, Default)]
@@ -24,6 +27,8 @@ pub struct Framing {
     pub dialect: Dialect,
     pub container: Option<ContainerFormat>,
     pub multiline: Option<Multiline>,
+    /// Takes the place of lines and their stages, for CSV and JSON.
+    pub structured: Option<Deserializer>,
 }
 
 /// Whose lines the events must look like.
@@ -61,6 +66,17 @@ pub struct Place {
 impl Place {
     pub fn offset_of(self, index: usize) -> u64 {
         self.base + index.saturating_sub(self.carried) as u64
+    }
+
+    /// The offset of the event in these bytes of the buffer. `next` is the lowest that no earlier event has.
+    pub fn event_offset(self, raw: Range<usize>, next: &mut u64) -> u64 {
+        let mut offset = self.offset_of(raw.start);
+        if self.carried > 0 {
+            // Events that began in the generation before have no offset here, and each needs an id of its own.
+            offset = offset.max(*next).min(self.offset_of(raw.end - 1));
+            *next = offset + 1;
+        }
+        offset
     }
 }
 
@@ -137,13 +153,7 @@ impl Framed {
         let (mut events, mut splits) = (BatchBuilder::over(text), 0);
         let (mut seam, mut next_offset) = (place.seam, place.base);
         for line in lines {
-            let mut offset = place.offset_of(line.raw.start);
-            if place.carried > 0 {
-                // Events that began in the generation before have no offset here, and each needs an id of its own.
-                offset = offset.max(next_offset).min(place.offset_of(line.raw.end - 1));
-                next_offset = offset + 1;
-            }
-            events.push_range(line.body, offset);
+            events.push_range(line.body, place.event_offset(line.raw, &mut next_offset));
             if let Some(output) = line.output {
                 events.header("stream", output.name());
                 events.header("time", &times[output.time]);

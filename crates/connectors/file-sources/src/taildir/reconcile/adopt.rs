@@ -296,6 +296,7 @@ impl Scan<'_> {
             seam: Seam::Whole,
             generation: Generation { floor: log.map_or(horizon, |log| log.floor), ..Generation::default() },
             carried: Vec::new(),
+            progress: None,
         }
     }
 

@@ -17,9 +17,12 @@ use crate::writers::Writers;
 impl Taildir {
     pub(super) fn turn(&mut self, id: StreamId, now: Duration) -> Result<Option<Put>> {
         let join = self.table.join_of(id);
+        let earlier =
+            if self.config.framing.structured.is_some() { self.table.progress_before(id) } else { None };
         let Some(stream) = self.table.streams.get_mut(&id) else { return Ok(None) };
         let finishing = self.context.until_idle || self.rescue.is_some();
-        let context = TurnContext { config: &self.config, tally: &self.context.tally, now, finishing, join };
+        let (config, tally) = (&*self.config, &self.context.tally);
+        let context = TurnContext { config, tally, now, finishing, join, earlier: earlier.as_ref() };
         let unread = stream.unread_bytes();
         let turn = reading::turn(stream, context);
         self.table.backlog_bytes = (self.table.backlog_bytes + stream.unread_bytes()).saturating_sub(unread);

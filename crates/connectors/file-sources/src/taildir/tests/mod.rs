@@ -11,6 +11,7 @@ mod positions;
 mod racing;
 mod rotation;
 mod story;
+mod structured;
 mod unfinished;
 mod upgrade;
 
@@ -159,7 +160,7 @@ impl Rig {
                 put.batch.iter().take(cut.unwrap_or(usize::MAX)).filter(|event| event.offset() >= mark)
             {
                 let headers = event.headers().map(|(name, value)| (name.into(), value.into())).collect();
-                self.events.push(Stored { body: event.body().to_vec(), headers });
+                self.events.push(Stored { body: crate::tests::body_or_flaw(event), headers });
             }
             if let Some(next) = cut.and_then(|cut| put.batch.get(cut)) {
                 apply(&progress.stream, StreamUpdate::Mark(next.offset()));

@@ -29,10 +29,11 @@ fn read_by_the_release(rig: &mut Rig, name: &str, position: usize) {
         seam: Seam::Whole,
         generation: Generation::default(),
         carried: Vec::new(),
+        progress: None,
     };
-    // Version 2 adds five fields at the end, which take a byte each while they are empty.
+    // Later versions add six fields at the end, which take a byte each while they are empty.
     let mut state = state.to_bytes().unwrap();
-    state.truncate(state.len() - 5);
+    state.truncate(state.len() - 6);
     state[0] = 1;
     let cursor = tailrace_core::source::Cursor { position: position as u64, state };
     let streams = vec![(format!("{:016x}", stat.id.inode), StreamUpdate::Cursor(cursor))];
