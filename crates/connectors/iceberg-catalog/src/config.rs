@@ -133,7 +133,8 @@ impl CatalogConfig {
                 Box::new(SqlPointers::open(Postgres::new(database), name, warehouse, may_create)?)
             }
             Place::Hive(servers) => {
-                Box::new(Hive::new(servers.clone(), warehouse, self.timeout, self.file_user.clone()))
+                let (user, hadoop) = (self.file_user.clone(), self.access.hadoop());
+                Box::new(Hive::new(servers.clone(), warehouse, self.timeout, user, hadoop))
             }
             Place::Rest(uri) => {
                 return Ok(Arc::new(Rest::open(uri, name, &self.login, self.timeout, files)?));

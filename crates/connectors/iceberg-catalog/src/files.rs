@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use bytes::Bytes;
-use flate2::read::GzDecoder;
 use futures::FutureExt;
 use iceberg::io::FileIO;
 use parking_lot::Mutex;
@@ -16,8 +15,6 @@ use tailrace_core::{Error, ErrorKind, Result, printable};
 use tailrace_storage::{Access, Entry, Location, Objects, Upload, join, on_threads};
 
 use crate::{TableError, from_iceberg};
-
-const GZIP_START: &[u8] = b"\x1f\x8b";
 
 /// Reaches `file:`, `hdfs:`, `viewfs:` and `s3:` URIs, and takes a bare absolute path for a local one.
 /// As everywhere in Iceberg, nothing in a URI is percent-decoded. Clones share their clients. The default has no
@@ -66,13 +63,7 @@ impl Files {
 
     /// A table's metadata file, or the part of it that `T` names. It is JSON, which may be compressed.
     pub fn read_metadata<T: DeserializeOwned>(&self, uri: &str) -> Result<T> {
-        let bytes = self.read(uri)?;
-        let parsed = if bytes.starts_with(GZIP_START) {
-            serde_json::from_reader(io::BufReader::new(GzDecoder::new(&bytes[..])))
-        } else {
-            serde_json::from_slice(&bytes)
-        };
-        parsed
+        crate::metadata::decode(&self.read(uri)?)
             .map_err(|cause| ErrorKind::Damage.retry(printable(format!("{uri}: {:.600}", cause.to_string()))))
     }
 

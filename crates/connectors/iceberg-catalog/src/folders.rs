@@ -65,18 +65,31 @@ pub(crate) fn flag(table: &TableMetadata, key: &str) -> Option<bool> {
 
 /// The rest of a path within a folder. Engines spell one folder in several ways, such as `file:/` and `file:///`.
 fn below<'a>(folder: &str, path: &'a str) -> Option<&'a str> {
-    fn bare(uri: &str) -> &str {
-        uri.split_once(":/").map_or(uri, |(_, rest)| rest).trim_matches('/')
-    }
-    let rest = bare(path).strip_prefix(bare(folder))?.strip_prefix('/')?;
-    rest.split('/').all(|part| part != "..").then_some(rest)
+    let ((our_system, folder), (system, path)) = (parts(folder), parts(path));
+    let rest = path.strip_prefix(folder.trim_end_matches('/'))?.strip_prefix('/')?;
+    (system == our_system && rest.split('/').all(|part| part != "..")).then_some(rest)
+}
+
+/// A URI's scheme and host, and its path. Without a scheme it is local, as it is for [`Files`](crate::Files).
+fn parts(uri: &str) -> ((String, &str), &str) {
+    let (scheme, rest) = uri.split_once(':').filter(|_| !uri.starts_with('/')).unwrap_or(("file", uri));
+    let (host, path) = match rest.strip_prefix("//").filter(|_| !uri.starts_with('/')) {
+        Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
+        None => ("", rest),
+    };
+    let scheme = scheme.to_ascii_lowercase();
+    let is_s3 = matches!(&*scheme, "s3a" | "s3n");
+    ((if is_s3 { "s3".to_owned() } else { scheme }, host), path)
 }
 
 #[test]
 fn a_path_is_below_a_folder_however_it_is_spelled_and_only_then() {
     assert_eq!(below("file:///lake/t", "file:/lake/t/data/a"), Some("data/a"));
     assert_eq!(below("s3://lake/t/", "s3a://lake/t/a"), Some("a"));
-    for other in ["/lake/t2/a", "/lake/t/../u/a", "/lake/t", "/lake/a"] {
+    assert_eq!(below("/lake/t", "file:///lake/t/a:/b"), Some("a:/b"));
+    assert_eq!(below("s3n://lake", "S3://lake/a"), Some("a"));
+    assert_eq!(below("hdfs://lake/t", "s3://lake/t/a").or(below("hdfs://lake/t", "hdfs:///lake/t/a")), None);
+    for other in ["/lake/t2/a", "/lake/t/../u/a", "/lake/t", "/lake/a", "s3://lake/t/a", "hdfs:///lake/t/a"] {
         assert_eq!(below("file:///lake/t", other), None, "{other}");
     }
 }

@@ -28,6 +28,7 @@ mod error;
 mod files;
 mod folders;
 mod hive;
+mod metadata;
 mod place;
 mod pointers;
 mod rest;
@@ -46,6 +47,8 @@ use iceberg::{NamespaceIdent, TableCreation, TableRequirement, TableUpdate};
 use tailrace_core::Result;
 pub use tailrace_storage::Entry;
 pub use updates::unpartitioned;
+
+use crate::metadata::{DroppedSource, Parsed};
 
 /// The longest namespace or table name that the SQL catalogs' columns and a folder's name can hold.
 const NAME_BYTES_MAX: usize = 255;
@@ -94,11 +97,19 @@ pub struct Loaded {
     pub metadata_location: String,
     /// Reaches its files.
     pub files: Files,
+    dropped: Vec<DroppedSource>,
 }
 
 impl Loaded {
-    fn new(ident: &TableIdent, metadata: TableMetadata, metadata_location: String, files: &Files) -> Self {
-        Self { ident: ident.clone(), metadata: Arc::new(metadata), metadata_location, files: files.clone() }
+    fn new(ident: &TableIdent, parsed: Parsed, metadata_location: String, files: &Files) -> Self {
+        let Parsed { metadata, dropped } = parsed;
+        Self {
+            ident: ident.clone(),
+            metadata: Arc::new(metadata),
+            metadata_location,
+            files: files.clone(),
+            dropped,
+        }
     }
 }
 

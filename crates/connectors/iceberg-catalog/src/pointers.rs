@@ -3,11 +3,12 @@
 
 use std::collections::HashMap;
 
-use iceberg::spec::{MetadataLog, TableMetadata, TableMetadataBuildResult, TableMetadataBuilder};
+use iceberg::spec::{MetadataLog, TableMetadataBuildResult, TableMetadataBuilder};
 use iceberg::{MetadataLocation, NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
 use parking_lot::Mutex;
 use tailrace_core::{Context, Error, ErrorKind, Result};
 
+use crate::metadata::{Parsed, restore};
 use crate::{
     Catalog, CommitError, Files, Folders, Loaded, TableError, deletes_old_metadata, from_iceberg, in_memory,
 };
@@ -25,6 +26,11 @@ pub(crate) trait Pointers: Send + Sync {
 
     /// Makes the table's namespace if need be, and returns the folder for a new table of this name.
     fn prepare(&self, ident: &TableIdent) -> Result<String>;
+
+    /// The properties that a new table gets, unless its creator states them.
+    fn new_table_properties(&self) -> &[(&str, &str)] {
+        &[]
+    }
 
     /// Fails if a swap of this table's pointer would not be safe.
     fn check(&self, _table: &Loaded) -> Result<()> {
@@ -72,14 +78,16 @@ impl PointerCatalog {
     fn publish(
         &self,
         ident: &TableIdent,
-        metadata: TableMetadata,
+        metadata: Parsed,
         location: &MetadataLocation,
         point: impl FnOnce(&Loaded) -> Result<(), CommitError>,
     ) -> Result<Loaded, CommitError> {
         let next = Loaded::new(ident, metadata, location.to_string(), &self.files);
         let path = &next.metadata_location;
         let encoded = in_memory(path, async |memory| next.metadata.write_to(memory, location).await);
-        let written = encoded.and_then(|(bytes, ())| self.files.write(path, &bytes));
+        let encoded = encoded
+            .and_then(|(bytes, ())| restore(bytes, &next.dropped).context(|| format!("cannot write {path}")));
+        let written = encoded.and_then(|bytes| self.files.write(path, &bytes));
         match written.map_err(CommitError::Failed).and_then(|()| point(&next)) {
             Ok(()) => Ok(self.remember(next)),
             Err(error @ CommitError::Unknown(_)) => Err(error),
@@ -137,6 +145,9 @@ impl Catalog for PointerCatalog {
             _ => TableError::Other(cause),
         };
         creation.location.get_or_insert(self.pointers.prepare(&ident).map_err(failed)?);
+        for &(key, value) in self.pointers.new_table_properties() {
+            creation.properties.entry(key.to_owned()).or_insert_with(|| value.to_owned());
+        }
         let invalid = |cause| {
             TableError::Unusable(
                 ErrorKind::Configuration.fatal(format!("cannot create {ident}: {}", from_iceberg(cause))),
@@ -145,6 +156,7 @@ impl Catalog for PointerCatalog {
         let built = TableMetadataBuilder::from_table_creation(creation).and_then(TableMetadataBuilder::build);
         let metadata = built.map_err(invalid)?.metadata;
         let location = MetadataLocation::try_new_with_metadata(&metadata).map_err(invalid)?;
+        let metadata = Parsed { metadata, dropped: Vec::new() };
         match self.publish(&ident, metadata, &location, |table| self.pointers.insert(table)) {
             Err(CommitError::Conflict(_)) => self.load(&ident)?.ok_or_else(|| {
                 TableError::Unusable(ErrorKind::Configuration.retry(format!(
@@ -180,8 +192,8 @@ impl Catalog for PointerCatalog {
         checked.map_err(|cause| CommitError::Conflict(from_iceberg(cause).within(&doing)))?;
         let (built, location) =
             apply(base, updates).map_err(|cause| CommitError::Failed(from_iceberg(cause).within(&doing)))?;
-        let next =
-            self.publish(&base.ident, built.metadata, &location, |next| self.pointers.swap(base, next))?;
+        let metadata = Parsed { metadata: built.metadata, dropped: base.dropped.clone() };
+        let next = self.publish(&base.ident, metadata, &location, |next| self.pointers.swap(base, next))?;
         self.discard_expired(&next, &built.expired_metadata_logs);
         Ok(next)
     }

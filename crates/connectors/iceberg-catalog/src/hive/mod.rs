@@ -15,7 +15,7 @@ use iceberg::TableIdent;
 use lock::Lock;
 use tailrace_core::{ErrorKind, Result};
 use tailrace_net::Address;
-use tailrace_storage::join;
+use tailrace_storage::{HadoopConfig, join};
 use thrift::{Struct, Value};
 
 use crate::folders::flag;
@@ -24,6 +24,8 @@ use crate::{CommitError, Loaded, TableError};
 
 /// The table property with which Java's client commits without the lock.
 const LOCK_ENABLED: &str = "engine.hive.lock-enabled";
+/// The key of Hadoop's XML that stands for that property in a table without it.
+const HADOOP_LOCK_ENABLED: &str = "iceberg.engine.hive.lock-enabled";
 /// Two exceptions of `create_database` and `create_table`.
 const ALREADY_EXISTS: i16 = 1;
 const INVALID_OBJECT: i16 = 2;
@@ -31,6 +33,8 @@ const INVALID_OBJECT: i16 = 2;
 pub(crate) struct Hive {
     client: Client,
     warehouse: Option<String>,
+    /// Whether Java's writers lock a table that does not say, as far as our own XML tells.
+    others_lock: bool,
 }
 
 impl Hive {
@@ -40,8 +44,10 @@ impl Hive {
         warehouse: Option<String>,
         timeout: Duration,
         user: Option<String>,
+        hadoop: &HadoopConfig,
     ) -> Self {
-        Self { client: Client::new(servers, timeout, user), warehouse }
+        let others_lock = !hadoop.is(HADOOP_LOCK_ENABLED, "false");
+        Self { client: Client::new(servers, timeout, user), warehouse, others_lock }
     }
 
     fn table(&self, database: &str, name: &str) -> Result<Option<Struct>> {
@@ -135,16 +141,23 @@ impl Pointers for Hive {
         Ok(join(&stated.or(folder).ok_or_else(missing)?, &name))
     }
 
+    fn new_table_properties(&self) -> &[(&str, &str)] {
+        // It overrides the XML of every Java writer.
+        &[(LOCK_ENABLED, "true")]
+    }
+
     fn check(&self, table: &Loaded) -> Result<()> {
         // Those writers rely on a comparison within the metastore. Some versions skip it in silence, so
         // we cannot tell whether it would protect our commits.
-        if flag(&table.metadata, LOCK_ENABLED) == Some(false) {
-            return Err(ErrorKind::Configuration.fatal(format!(
-                "its property {LOCK_ENABLED} is false, so other writers take no lock and a commit could overwrite \
-                 theirs; run ALTER TABLE ... SET TBLPROPERTIES ('{LOCK_ENABLED}' = 'true')"
-            )));
-        }
-        Ok(())
+        let setting = match flag(&table.metadata, LOCK_ENABLED) {
+            Some(false) => format!("its property {LOCK_ENABLED}"),
+            None if !self.others_lock => format!("Hadoop's {HADOOP_LOCK_ENABLED}"),
+            _ => return Ok(()),
+        };
+        Err(ErrorKind::Configuration.fatal(format!(
+            "{setting} is false, so other writers take no lock and a commit could overwrite theirs; run ALTER TABLE \
+             ... SET TBLPROPERTIES ('{LOCK_ENABLED}' = 'true')"
+        )))
     }
 
     fn insert(&self, new: &Loaded) -> Result<(), CommitError> {

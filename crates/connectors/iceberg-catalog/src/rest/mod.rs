@@ -5,7 +5,6 @@ mod session;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use iceberg::spec::TableMetadata;
 use iceberg::{NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
 use reqwest::{StatusCode, Url};
 use serde::Deserialize;
@@ -14,6 +13,7 @@ pub(crate) use session::Login;
 use session::{Reply, Session};
 use tailrace_core::{Error, ErrorKind, Result};
 
+use crate::metadata::Parsed;
 use crate::{Catalog, CommitError, Files, Loaded, TableError};
 
 /// What joins the levels of a namespace in a URL, unless the server names something else.
@@ -40,7 +40,7 @@ struct Config {
 #[serde(rename_all = "kebab-case")]
 struct Table {
     metadata_location: String,
-    metadata: TableMetadata,
+    metadata: Parsed,
 }
 
 #[derive(Default, Deserialize)]

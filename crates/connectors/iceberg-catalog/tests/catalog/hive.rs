@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::thread::JoinHandle;
 
+use tailrace_core::settings::{Environment, Settings};
 use tailrace_iceberg_catalog::{CatalogConfig, CommitError, TableError, table_ident};
 
 use crate::{create, declare, set};
@@ -58,4 +59,26 @@ fn a_table_whose_other_writers_take_no_lock_is_refused() {
     let error = hive.check(&free).unwrap_err();
     assert!(!error.is_retryable() && error.to_string().contains("engine.hive.lock-enabled"), "{error}");
     assert_eq!(hive.commit(&free, vec![], set("a", 1)).unwrap_err(), CommitError::Failed(error));
+}
+
+#[test]
+fn a_table_that_does_not_say_is_refused_if_hadoops_xml_turns_the_lock_off() {
+    let (dir, listener) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let property = "<name>iceberg.engine.hive.lock-enabled</name><value>false</value>";
+    let xml = format!("<configuration><property>{property}</property></configuration>");
+    std::fs::write(dir.path().join("core-site.xml"), xml).unwrap();
+    let environment = Environment { class_path: vec![dir.path().into()], ..Environment::default() }.into();
+    let uri = format!("thrift://{}", listener.local_addr().unwrap());
+    let hive = CatalogConfig::declare(&mut Settings { environment, ..Settings::of([("uri", &*uri)]) })
+        .open()
+        .unwrap();
+    let local = CatalogConfig::local(dir.path()).open().unwrap();
+    let silent = create(&*local, "db.t");
+    assert!(
+        hive.check(&silent).unwrap_err().to_string().contains("Hadoop's iceberg.engine.hive.lock-enabled")
+    );
+    assert_eq!(
+        hive.check(&local.commit(&silent, vec![], set("engine.hive.lock-enabled", true)).unwrap()),
+        Ok(())
+    );
 }
