@@ -57,15 +57,17 @@ fn look(handle: &Handle) -> Result<Verified> {
     let (mut verified, mut seen) = (Verified::default(), HashSet::new());
     for snapshot in snapshots {
         let is_current = Some(snapshot.snapshot_id()) == current;
-        let mut search =
-            Search { files: &loaded.files, snapshot, is_current, seen: &mut seen, found: verified.clone() };
+        let (files, new, found) = (&loaded.files, HashSet::new(), verified.clone());
+        let mut search = Search { files, snapshot, is_current, seen: &seen, new, found };
         let outcome = search.run();
-        let found = search.found;
+        let Search { new, found, .. } = search;
         // Upkeep may have expired the snapshot since the table was loaded, and then deleted its files rightly.
         let is_whole = outcome.is_ok() && found.bad_files == verified.bad_files;
         if is_whole || handle.refresh()?.loaded.metadata.snapshot_by_id(snapshot.snapshot_id()).is_some() {
             outcome?;
             verified = found;
+            // Only now, since a file that an expired snapshot lacked must be looked for again if another uses it.
+            seen.extend(new);
         }
     }
     Ok(verified)
@@ -76,8 +78,10 @@ struct Search<'a> {
     files: &'a Files,
     snapshot: &'a Snapshot,
     is_current: bool,
-    /// A hash of each path that has been looked for, in any snapshot.
-    seen: &'a mut HashSet<u128>,
+    /// A hash of each path that has been looked for, in an earlier search.
+    seen: &'a HashSet<u128>,
+    /// The same for this search.
+    new: HashSet<u128>,
     found: Verified,
 }
 
@@ -103,7 +107,8 @@ impl Search<'_> {
     }
 
     fn is_new(&mut self, path: &str) -> bool {
-        self.seen.insert(xxh3_128(path.as_bytes()))
+        let hash = xxh3_128(path.as_bytes());
+        !self.seen.contains(&hash) && self.new.insert(hash)
     }
 
     /// Whether a file has not been looked for before, and is as it should be.

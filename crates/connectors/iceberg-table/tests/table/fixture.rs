@@ -36,6 +36,8 @@ pub enum Mishap {
 pub struct Flaky {
     real: Mutex<Arc<dyn Catalog>>,
     pub mishaps: Mutex<Vec<Mishap>>,
+    /// What the next load gives, as if all that followed it happened just afterwards.
+    pub outdated: Mutex<Option<Loaded>>,
 }
 
 impl Flaky {
@@ -46,7 +48,8 @@ impl Flaky {
 
 impl Catalog for Flaky {
     fn load(&self, ident: &TableIdent) -> Result<Option<Loaded>, TableError> {
-        self.real().load(ident)
+        let outdated = self.outdated.lock().take();
+        outdated.map_or_else(|| self.real().load(ident), |table| Ok(Some(table)))
     }
 
     fn create(&self, namespace: &NamespaceIdent, creation: TableCreation) -> Result<Loaded, TableError> {
@@ -122,7 +125,14 @@ impl Fixture {
             .partition_spec(spec.build())
             .format_version(version);
         real.create(&ident().namespace, creation.build()).unwrap();
-        Self { folder, catalog: Arc::new(Flaky { real: Mutex::new(real), mishaps: Mutex::default() }) }
+        Self {
+            folder,
+            catalog: Arc::new(Flaky {
+                real: Mutex::new(real),
+                mishaps: Mutex::default(),
+                outdated: Mutex::default(),
+            }),
+        }
     }
 
     pub fn load(&self) -> Loaded {

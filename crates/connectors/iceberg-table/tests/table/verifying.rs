@@ -31,3 +31,21 @@ fn files_that_are_missing_or_cut_short_are_named_with_their_snapshot() {
     );
     assert_eq!((found.files, found.bad_files), (12, 3));
 }
+
+#[test]
+fn a_missing_file_is_found_although_a_snapshot_that_shares_it_expires_meanwhile() {
+    let fixture = Fixture::new();
+    let mut table = fixture.writer(1, &[]);
+    append(&mut table, 0..1);
+    let (first, shared) = (fixture.head(), fixture.files().remove(0));
+    append(&mut table, 1..2);
+    let snapshot_ids = vec![fixture.head().snapshot_id()];
+    fixture.maintain(&[]);
+    std::fs::remove_file(local(shared.file_path())).unwrap();
+    let before = fixture.load();
+    fixture.update([iceberg::TableUpdate::RemoveSnapshots { snapshot_ids }]);
+    *fixture.catalog.outdated.lock() = Some(before);
+    let found = fixture.verify().examples;
+    let named: Vec<_> = found.iter().map(|bad| (&*bad.path, bad.snapshot)).collect();
+    assert_eq!(named, [(shared.file_path(), first.snapshot_id())]);
+}
