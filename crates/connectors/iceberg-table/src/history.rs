@@ -27,9 +27,11 @@ impl History {
         match (property(table, MAX_AGE), property(table, KEEP_SNAPSHOTS)) {
             // Whoever sets another age than the sink did means it as Iceberg does.
             (None | Some(FIVE_DAYS_MS), Some(count)) => Self::Hourly(asked.unwrap_or(count)),
-            (Some(age), _) => Self::Age(age),
-            (None, None) if is_from_first_release(table) => Self::Hourly(asked.unwrap_or(DEFAULT_COUNT)),
-            (None, None) => asked.map_or(Self::Age(FIVE_DAYS_MS), Self::Count),
+            (Some(age), Some(_)) => Self::Age(age),
+            (age, None) if is_from_first_release(table) => {
+                age.map_or(Self::Hourly(asked.unwrap_or(DEFAULT_COUNT)), Self::Age)
+            }
+            (age, None) => asked.map_or(Self::Age(age.unwrap_or(FIVE_DAYS_MS)), Self::Count),
         }
     }
 }

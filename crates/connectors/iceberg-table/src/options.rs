@@ -45,7 +45,7 @@ pub struct UpkeepOptions {
     pub target_bytes: Option<u64>,
     /// How long a partition gets no rows before its final merge.
     pub quiet: Duration,
-    /// How many snapshots a branch keeps where the table sets no age for them, if the user has said.
+    /// How many snapshots a branch keeps, if the user has said.
     pub keep_snapshots: Option<usize>,
     /// How long a snapshot stays readable once it is no longer current.
     pub grace: Duration,
@@ -112,7 +112,7 @@ impl UpkeepOptions {
             });
         let help = "How long a partition gets no rows before its small files are merged into one.";
         let quiet = settings.key("upkeep.quietAfter", help).seconds(60);
-        let help = "How many of the newest snapshots to keep, unless an age is set on the table.";
+        let help = "How many of the newest snapshots to keep, unless the sink created the table and you set an age on it.";
         let keep_snapshots = settings
             .key("upkeep.keepSnapshots", help)
             .shown_default(format!(

@@ -62,16 +62,16 @@ fn a_tag_made_during_expiry_is_honoured() {
 }
 
 #[test]
-fn table_properties_come_before_the_count() {
+fn the_count_comes_before_a_tables_age_but_not_before_its_other_properties() {
     let fixture = merged();
-    fixture.set("history.expire.max-snapshot-age-ms", "3600000");
-    keeps(&fixture, "1", "0", &[1, 2, 3, 4, 5, 6]);
     fixture.set("history.expire.max-snapshot-age-ms", "1");
+    keeps(&fixture, "1000", "0", &[1, 2, 3, 4, 5, 6]);
+    fixture.set("history.expire.max-snapshot-age-ms", "3600000");
     fixture.set("gc.enabled", "False");
     keeps(&fixture, "1", "0", &[1, 2, 3, 4, 5, 6]);
     fixture.set("gc.enabled", "true");
     fixture.set("history.expire.min-snapshots-to-keep", "2");
-    keeps(&fixture, "1000", "0", &[5, 6]);
+    keeps(&fixture, "1", "0", &[5, 6]);
 }
 
 #[test]
