@@ -14,6 +14,9 @@ pub struct Config {
     pub mapping: Mapping,
     /// What to create if the table is missing.
     pub creation: Option<Schema>,
+    /// Whether `schema` gives those columns.
+    pub has_schema: bool,
+    pub partition_by: Option<Vec<String>>,
     /// What the keys say about how rows merge, which an existing table must agree with.
     pub primary_key: Option<Vec<String>>,
     pub merge_engine: Option<&'static str>,
@@ -46,7 +49,7 @@ impl Config {
             settings.family("tableOptions.<name>", "An option of a new table, such as `sequence.field`.");
 
         let creation = columns.and_then(|columns| {
-            let mut builder = Schema::builder().partition_keys(partition_by.unwrap_or_default());
+            let mut builder = Schema::builder().partition_keys(partition_by.clone().unwrap_or_default());
             if let Some(key) = &primary_key {
                 builder = builder.primary_key(key).option("bucket", buckets.to_string());
                 builder = builder.options(merge_engine.map(|name| ("merge-engine".into(), name.into())));
@@ -65,7 +68,8 @@ impl Config {
                 settings.error(key, format!("{key} needs primaryKey"));
             }
         }
-        Self { root: warehouse.join(table.unwrap_or_default()), mapping, creation, primary_key, merge_engine }
+        let (root, has_schema) = (warehouse.join(table.unwrap_or_default()), settings.has("schema"));
+        Self { root, mapping, creation, has_schema, partition_by, primary_key, merge_engine }
     }
 }
 

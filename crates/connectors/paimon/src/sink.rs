@@ -66,7 +66,16 @@ impl PaimonSink {
         let history = History::new(&config.root, format!("tailrace-{:032x}-{name}", context.channel_id));
         let storage = Storage::new(&config.root, history.clone());
         let sink = Self { config, context, history, storage, writer: None, runtime };
-        sink.table().map(|_| sink)
+        let differences = table::differences(&sink.config, sink.table()?.schema());
+        if !differences.is_empty() {
+            tracing::warn!(
+                "the Paimon table {} differs from the keys: {}. The sink follows the table, since schema and partitionBy \
+                 only describe a new one. Alter its columns with Flink or Spark, or name a new table",
+                sink.config.root.display(),
+                tailrace_core::printable(differences.join("; "))
+            );
+        }
+        Ok(sink)
     }
 
     fn table(&self) -> Result<Table> {

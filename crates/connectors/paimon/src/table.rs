@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow_schema::{Field, Schema, SchemaRef};
 use paimon::Table;
-use paimon::arrow::build_target_arrow_schema;
+use paimon::arrow::{build_target_arrow_schema, paimon_type_to_arrow};
 use paimon::catalog::Identifier;
 use paimon::spec::{DataField, DataType, TableSchema};
 use tailrace_core::trial::Columns;
@@ -105,6 +105,28 @@ fn check(config: &Config, schema: &TableSchema) -> Result<(), String> {
         return Err(format!("has the merge engine {engine}; change or remove mergeEngine"));
     }
     Ok(())
+}
+
+/// Where the table is not as `schema` and `partitionBy` describe it. It may have more columns than they name.
+pub fn differences(config: &Config, schema: &TableSchema) -> Vec<String> {
+    let mut differences = Vec::new();
+    // Arrow's types leave out what `schema` cannot state, such as the length of a text.
+    let kind = |field: &DataField| paimon_type_to_arrow(field.data_type()).ok();
+    let is_alike =
+        |a: &DataField, b: &DataField| kind(a).zip(kind(b)).is_none_or(|(a, b)| a.equals_datatype(&b));
+    for ours in config.creation.iter().filter(|_| config.has_schema).flat_map(|creation| creation.fields()) {
+        match schema.fields().iter().find(|theirs| theirs.name().eq_ignore_ascii_case(ours.name())) {
+            None => differences.push(format!("it has no column {}", ours.name())),
+            Some(theirs) if !is_alike(theirs, ours) => {
+                differences.push(format!("its column {} has another type", ours.name()));
+            }
+            Some(_) => {}
+        }
+    }
+    if config.partition_by.as_ref().is_some_and(|ours| ours != schema.partition_keys()) {
+        differences.push(format!("it is partitioned by ({})", schema.partition_keys().join(", ")));
+    }
+    differences
 }
 
 /// The table's columns with the limits on their text, so that a row beyond them is a dead letter.
