@@ -6,10 +6,9 @@ use std::sync::Arc;
 use iceberg::spec::{
     ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, Schema, StructType, TableMetadata, Type,
 };
-use iceberg::{TableRequirement, TableUpdate};
 use tailrace_core::{ErrorKind, Result};
 
-use crate::handle::{Change, Decision};
+use crate::Alteration;
 
 /// Gives the table what it lacks of the `wanted` columns, and the `properties` with them. Columns are matched by
 /// name. Nothing is dropped or made narrower, so files of an earlier schema can still be committed.
@@ -17,28 +16,17 @@ pub(crate) fn grow(
     table: &TableMetadata,
     wanted: &[NestedFieldRef],
     properties: &HashMap<String, String>,
-) -> Result<Decision<()>> {
+) -> Result<Alteration> {
     let current = table.current_schema();
     let fields = merged_members(current.as_struct(), wanted, &mut table.last_column_id());
     if fields == current.as_struct().fields() {
-        return Ok(Decision::Leave(()));
+        return Ok(Alteration::default());
     }
-    let schema_id = table.schemas_iter().map(|schema| schema.schema_id()).max().unwrap_or(0) + 1;
-    let schema = Schema::builder().with_schema_id(schema_id).with_fields(fields);
+    let schema = Schema::builder().with_fields(fields);
     let schema = schema.with_identifier_field_ids(current.identifier_field_ids()).build();
     let schema =
         schema.map_err(|cause| ErrorKind::Configuration.fatal(format!("cannot add columns: {cause}")))?;
-    let requirements = vec![
-        TableRequirement::CurrentSchemaIdMatch { current_schema_id: table.current_schema_id() },
-        TableRequirement::LastAssignedFieldIdMatch { last_assigned_field_id: table.last_column_id() },
-    ];
-    const JUST_ADDED: i32 = -1;
-    let mut updates =
-        vec![TableUpdate::AddSchema { schema }, TableUpdate::SetCurrentSchema { schema_id: JUST_ADDED }];
-    if !properties.is_empty() {
-        updates.push(TableUpdate::SetProperties { updates: properties.clone() });
-    }
-    Ok(Decision::Commit(Change { requirements, updates, list: None }, ()))
+    Ok(Alteration { schema: Some(schema), spec: None, properties: properties.clone() })
 }
 
 /// The members of a struct, followed by those that it lacks, as optional ones.
@@ -74,8 +62,8 @@ fn merged(known: &NestedField, wanted: &NestedField, last_id: &mut i32) -> Neste
     Arc::new(NestedField { field_type: Box::new(kind), ..known.clone() })
 }
 
-/// The changes of type that format version 2 allows.
-fn is_promotion(from: &PrimitiveType, to: &PrimitiveType) -> bool {
+/// Whether format version 2 allows this change of type.
+pub fn is_promotion(from: &PrimitiveType, to: &PrimitiveType) -> bool {
     use PrimitiveType::{Decimal, Double, Float, Int, Long};
     match (from, to) {
         (Int, Long) | (Float, Double) => true,
@@ -87,7 +75,7 @@ fn is_promotion(from: &PrimitiveType, to: &PrimitiveType) -> bool {
 }
 
 /// Gives a field, and every field within it, an id that the table has never used.
-fn renumber(field: &NestedField, last_id: &mut i32) -> NestedFieldRef {
+pub fn renumber(field: &NestedField, last_id: &mut i32) -> NestedFieldRef {
     *last_id += 1;
     let id = *last_id;
     let mut inner = |field: &NestedFieldRef| renumber(field, last_id);

@@ -15,6 +15,7 @@
 //! branch has not moved. And no file is deleted on the strength of a clock: it must be in no snapshot,
 //! and any commit that could still add it must have been fenced.
 
+mod alteration;
 mod columns;
 mod deletes;
 mod handle;
@@ -39,12 +40,15 @@ mod upkeep;
 mod uuids;
 mod verify;
 
+pub use alteration::Alteration;
+pub use columns::{is_promotion, renumber};
 pub use layout::Layout;
 pub use manifests::check_writable;
 pub use newest::{Cell, Column, Newest, Order, newest};
 pub use options::{DEFAULT_TARGET_BYTES, TableOptions, UpkeepOptions, new_table_properties};
 pub use progress::{Marker, Progress};
 pub use row_group::{Encoded, RowGroup};
+pub use spacing::Spacing;
 pub use staged::Staged;
 pub use status::{Status, status};
 pub use table::Table;

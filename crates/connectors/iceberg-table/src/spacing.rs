@@ -14,25 +14,40 @@ use crate::options::MAX_AGE;
 
 /// A table with up to this many snapshots, about 2 MB of them, takes commits at any rate.
 const FREE_SNAPSHOTS: usize = 3000;
+/// With up to this many, about 14 MB, it takes commits as often as the other tables of its sink do.
+const SHARED_SNAPSHOTS: usize = 20_000;
 /// With five days of history, this settles at about 5,000 snapshots and a commit every 100 s.
 const PER_SNAPSHOT: Duration = Duration::from_millis(50);
 const LONGEST: Duration = Duration::from_secs(300);
 /// The usual length of the metadata log, beyond which files leave it.
 const LOGGED_VERSIONS: usize = 100;
 
-/// How far apart a sink's commits to this table should be at least.
-pub(crate) fn spacing(table: &TableMetadata, options: &UpkeepOptions) -> Duration {
-    let excess = table.snapshots().len().saturating_sub(FREE_SNAPSHOTS);
-    if excess == 0 || (may_delete(table) && !matches!(History::of(table, options), History::Age(_))) {
-        return Duration::ZERO;
+/// How far apart a sink's commits to a table should be at least.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Spacing {
+    /// If no other table has to wait with it.
+    pub alone: Duration,
+    /// Even if others do.
+    pub shared: Duration,
+}
+
+pub(crate) fn spacing(table: &TableMetadata, options: &UpkeepOptions) -> Spacing {
+    let count = table.snapshots().len();
+    if count <= FREE_SNAPSHOTS
+        || (may_delete(table) && !matches!(History::of(table, options), History::Age(_)))
+    {
+        return Spacing::default();
     }
-    PER_SNAPSHOT.saturating_mul(excess.try_into().unwrap_or(u32::MAX)).min(LONGEST)
+    let beyond = |free: usize| {
+        PER_SNAPSHOT.saturating_mul(count.saturating_sub(free).try_into().unwrap_or(u32::MAX)).min(LONGEST)
+    };
+    Spacing { alone: beyond(FREE_SNAPSHOTS), shared: beyond(SHARED_SNAPSHOTS) }
 }
 
 /// Warnings of metadata that piles up, each with the property that would end it.
 pub(crate) fn warnings(table: &TableMetadata, options: &UpkeepOptions) -> Vec<String> {
     let mut warnings = Vec::new();
-    let spacing = spacing(table, options);
+    let spacing = spacing(table, options).alone;
     if !spacing.is_zero() {
         let remedy = if !may_delete(table) {
             "none expires until its property gc.enabled is true, which is safe only if it shares no files"
@@ -43,7 +58,8 @@ pub(crate) fn warnings(table: &TableMetadata, options: &UpkeepOptions) -> Vec<St
             format!("to keep fewer, set its property {MAX_AGE} or the sink's upkeep.keepSnapshots")
         };
         warnings.push(format!(
-            "each commit rewrites the list of its {} snapshots, so commits are kept {} s apart; {remedy}",
+            "each commit rewrites the list of its {} snapshots, so commits are kept {} s apart, unless the sink has rows \
+             for other tables too; {remedy}",
             table.snapshots().len(),
             spacing.as_secs_f64().ceil()
         ));

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use iceberg::spec::{DataFile, NestedFieldRef, TableMetadata};
 use tailrace_core::sink::marker::{Verdict, compare, next_offsets};
@@ -17,7 +16,9 @@ use crate::progress::{self, Offset, Progress};
 use crate::snapshot::{Draft, new_id};
 use crate::staged::{Advance, StagedManifest};
 use crate::upkeep::Background;
-use crate::{Layout, Marker, Staged, TableOptions, columns, manifests, mismatch, spacing};
+use crate::{
+    Alteration, Layout, Marker, Spacing, Staged, TableOptions, columns, manifests, mismatch, spacing,
+};
 
 /// One table, as one instance of a sink writes to it. Dropping it stops its upkeep.
 pub struct Table {
@@ -104,7 +105,7 @@ impl Table {
     }
 
     /// How far apart commits should be at least, so that the table's metadata stays small.
-    pub fn spacing(&self) -> Duration {
+    pub fn spacing(&self) -> Spacing {
         spacing::spacing(&self.loaded().metadata, &self.options.upkeep)
     }
 
@@ -120,9 +121,13 @@ impl Table {
         properties: &HashMap<String, String>,
         mut wanted: impl FnMut(&TableMetadata) -> Result<Vec<NestedFieldRef>>,
     ) -> Result<Loaded> {
-        let mut decide = |table: &TableMetadata| columns::grow(table, &wanted(table)?, properties);
-        self.named(|| self.handle.transact(|view| decide(&view.loaded.metadata)))?;
+        self.alter(|table| columns::grow(table, &wanted(table)?, properties))?;
         Ok(self.loaded())
+    }
+
+    /// Commits what `decide` gives for the table, and asks again whenever someone else has changed the table first.
+    pub fn alter(&self, mut decide: impl FnMut(&TableMetadata) -> Result<Alteration>) -> Result<()> {
+        self.named(|| self.handle.transact(|view| decide(&view.loaded.metadata)?.on(&view.loaded.metadata)))
     }
 
     /// How to write the files of the next commit. It serves for that commit only. A table that could not take the

@@ -14,6 +14,7 @@ use tailrace_iceberg_table::{UpkeepOptions, new_table_properties};
 use tailrace_rows::{DOC, Format, Growth, Mapping, Rows, Unknown, parse_schema};
 
 use crate::partition_by::{PartitionBy, Term};
+use crate::statement::Statement;
 
 /// The table property that says who chose the columns, and its values.
 pub(crate) const ORIGIN: &str = "tailrace.columns";
@@ -27,14 +28,24 @@ pub(crate) struct Blueprint {
     columns: Option<SchemaRef>,
     pub partition_by: PartitionBy,
     pub properties: HashMap<String, String>,
+    pub statement: Statement,
 }
 
 impl Blueprint {
     pub fn declare(settings: &mut Settings, mapping: &Mapping, upkeep: &UpkeepOptions) -> Self {
-        let help = "The columns of a new table, such as `seq long, ts timestamptz, path string`.";
-        let stated = settings.key("schema", help).shown_default("inferred").parsed("columns", parse_schema);
-        let help = "How a new table is partitioned, such as `hour(ts), bucket(8, client)`.";
-        let partition_by = settings.key("partitionBy", help).parsed("transforms", PartitionBy::parse);
+        let mut statement = Statement::default();
+        let help =
+            "The table's columns, such as `seq long, ts timestamptz, path string`. An edit alters the table.";
+        let stated = settings.key("schema", help).shown_default("inferred").parsed("columns", |text| {
+            text.clone_into(&mut statement.schema);
+            parse_schema(text)
+        });
+        let help =
+            "How new rows are partitioned, such as `hour(ts), bucket(8, client)`. An edit alters the table.";
+        let partition_by = settings.key("partitionBy", help).parsed("transforms", |text| {
+            text.clone_into(&mut statement.partition_by);
+            PartitionBy::parse(text)
+        });
         let properties = settings.family("tableProperties.<name>", "A property of a new table.");
         let mut properties = new_table_properties(properties.into_iter().collect(), upkeep);
         if properties.remove("format-version").is_some_and(|version| version != "2") {
@@ -51,7 +62,9 @@ impl Blueprint {
         // A table that has its columns from a format grows when that format gets more fields.
         let origin = if is_stated || mapping.format == Format::Event { STATED } else { INFERRED };
         properties.entry(ORIGIN.to_owned()).or_insert_with(|| origin.to_owned());
-        let blueprint = Self { columns, partition_by: partition_by.unwrap_or_default(), properties };
+        properties.extend(statement.properties());
+        let blueprint =
+            Self { columns, partition_by: partition_by.unwrap_or_default(), properties, statement };
         if is_stated || !settings.has("schema") {
             blueprint.check(settings, mapping);
         }

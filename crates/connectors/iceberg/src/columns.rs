@@ -26,7 +26,8 @@ pub(crate) fn growth_of(blueprint: &Blueprint, table: &TableMetadata) -> Growth 
     let mut growth = Growth { is_inferred, ..Growth::default() };
     for field in table.partition_specs_iter().flat_map(|spec| spec.fields()) {
         growth.reserved.push(field.name.clone());
-        let Some(column) = table.current_schema().name_by_field_id(field.source_id) else { continue };
+        let column = table.current_schema().name_by_field_id(field.source_id);
+        let Some(column) = column.filter(|_| field.transform != Transform::Void) else { continue };
         growth.partitioned_by.push(column.to_owned());
         if field.transform == Transform::Identity {
             growth.partition_values.push(column.to_owned());

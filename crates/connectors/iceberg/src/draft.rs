@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use iceberg::spec::DataFile;
 use tailrace_core::sink::Checkpoint;
-use tailrace_core::{Count, Error, ErrorKind, Event, Result, Tally};
+use tailrace_core::{Count, ErrorKind, Event, Result, Tally};
 use tailrace_iceberg_table::{Layout, Table};
 use tailrace_rows::Misfit;
 
@@ -53,7 +53,7 @@ impl Draft {
         let mut layout = open.table.layout().map_err(Obstacle::Table)?;
         let growth = columns::growth_of(blueprint, &open.table.loaded().metadata);
         if mapping.adds_columns(&growth) && !mapping.missing_header_columns(&layout.arrow).is_empty() {
-            columns::grow(&open.table, config, &[], tally).map_err(of_growing)?;
+            columns::grow(&open.table, config, &[], tally).map_err(Obstacle::of_altering)?;
             layout = open.table.layout().map_err(Obstacle::Table)?;
         }
         let is_current =
@@ -102,7 +102,7 @@ impl Draft {
     /// Gives the table the columns that these events need, as far as it may have them. If it then has others than
     /// the draft, the draft's files end and later rows go to new ones. No thread is writing.
     pub fn grow(&mut self, open: &mut Open, events: &[Event<'_>], config: &Config) -> Result<(), Obstacle> {
-        columns::grow(&open.table, config, events, &self.tally).map_err(of_growing)?;
+        columns::grow(&open.table, config, events, &self.tally).map_err(Obstacle::of_altering)?;
         let mut next = Self::start(&self.name, open, config, &self.writer.budget, &self.tally)?;
         if next.builders.schema == self.builders.schema {
             return Ok(());
@@ -138,9 +138,4 @@ impl Draft {
         files.extend(self.writer.finish()?);
         Ok(files)
     }
-}
-
-/// A table that cannot have the columns is at fault itself, unlike one whose catalog fails.
-fn of_growing(error: Error) -> Obstacle {
-    if error.kind() == ErrorKind::Configuration { Obstacle::Table(error) } else { Obstacle::Failure(error) }
 }

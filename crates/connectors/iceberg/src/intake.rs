@@ -82,6 +82,11 @@ impl Intake {
         Ok(has_full_file || self.budget.encoded.is_spent() || self.budget.partitions.is_spent())
     }
 
+    /// The tables that it has events for, some of them twice.
+    pub fn tables(&self) -> impl Iterator<Item = &str> + Clone {
+        self.waiting.keys().chain(self.drafts.keys()).map(String::as_str)
+    }
+
     /// Waits until every event is a row or a dead letter, and gives up the drafts.
     pub fn drain(
         &mut self,

@@ -8,14 +8,14 @@ use iceberg::spec::{PartitionSpec, Schema};
 use tailrace_iceberg_table::check_writable;
 pub(crate) use term::Term;
 
-/// How a new table is partitioned.
+/// How a table is partitioned.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PartitionBy(pub Vec<Term>);
 
 impl PartitionBy {
     /// The error completes "partitionBy is VALUE, but ".
     pub fn parse(text: &str) -> Result<Self, String> {
-        Term::parse_list(text).map(Self)
+        if text.trim() == "()" { Ok(Self::default()) } else { Term::parse_list(text).map(Self) }
     }
 
     /// The spec for a table of this schema. The error completes the same sentence.
@@ -39,14 +39,6 @@ impl PartitionBy {
     pub fn derived_names(&self) -> Vec<String> {
         let names = self.0.iter().map(|term| (term.field_name(&term.column), &term.column));
         names.filter(|(name, column)| name != *column).map(|(name, _)| name).collect()
-    }
-
-    /// Whether a table has these partitions.
-    pub fn describes(&self, spec: &PartitionSpec, schema: &Schema) -> bool {
-        let terms = |spec: &PartitionSpec| -> Vec<_> {
-            spec.fields().iter().map(|field| (field.source_id, field.transform)).collect()
-        };
-        self.bind(schema).is_ok_and(|own| terms(&own) == terms(spec))
     }
 
     /// How much time one partition covers, if it is by time.

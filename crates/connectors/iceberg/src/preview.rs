@@ -14,6 +14,7 @@ use tailrace_rows::{Growth, TablePreviewer};
 
 use crate::columns::growth_of;
 use crate::config::Config;
+use crate::edits;
 use crate::tables::{self, Obstacle};
 
 pub(crate) struct IcebergPreviewer {
@@ -90,9 +91,14 @@ impl IcebergPreviewer {
         columns: Columns,
     ) -> Result<TablePreviewer, Obstacle> {
         let growth = growth_of(&self.config.blueprint, table);
-        let fields = schema_to_arrow_schema(table.current_schema()).map_err(from_iceberg)?.fields;
-        let fields = self.usable(fields, &growth).map_err(|why| format!("table {name}: {why}"));
-        Ok(TablePreviewer::new(&self.config.mapping, fields, columns).growing(growth))
+        let edit = edits::foresee(table, &self.config);
+        let altered = edit.as_ref().ok().and_then(Option::as_ref);
+        let remark = altered.map(|_| "the sink would first alter it as the edited schema asks".to_owned());
+        let fields =
+            schema_to_arrow_schema(altered.unwrap_or(table.current_schema())).map_err(from_iceberg)?.fields;
+        let fields =
+            edit.and_then(|_| self.usable(fields, &growth)).map_err(|why| format!("table {name}: {why}"));
+        Ok(TablePreviewer::new(&self.config.mapping, fields, columns).growing(growth).remarking(remark))
     }
 
     fn usable(&self, fields: Fields, growth: &Growth) -> Result<Fields, String> {

@@ -131,7 +131,9 @@ impl Transactional for IcebergSink {
         if self.intake.tend(&mut self.tables, recorder)? {
             return Ok(Urgency::Now);
         }
-        Ok(if self.tables.is_too_soon() { Urgency::Later } else { Urgency::Normal })
+        // A checkpoint without rows may still move offsets in the sink's one table.
+        let names = self.intake.tables().chain(self.fixed.as_deref());
+        Ok(if self.tables.is_too_soon(names) { Urgency::Later } else { Urgency::Normal })
     }
 
     fn prepare(&mut self, preparation: &mut Preparation<'_>) -> Result<Option<Appends>> {

@@ -14,7 +14,9 @@ use tailrace_iceberg_table::{Marker, Staged, Table, TableOptions};
 
 use crate::builders::Builders;
 use crate::config::Config;
+use crate::edits::Edits;
 use crate::intent::{self, Append};
+use crate::pace::Pace;
 
 /// How often the warnings about one table are logged.
 const WARN_EVERY: Duration = Duration::from_secs(3600);
@@ -26,6 +28,13 @@ pub(crate) enum Obstacle {
     /// No event can. That is a failure only if the configuration names this one table.
     Table(Error),
     Failure(Error),
+}
+
+impl Obstacle {
+    /// A table that cannot have the columns or partitions is at fault itself, unlike one whose catalog fails.
+    pub fn of_altering(error: Error) -> Self {
+        if error.kind() == ErrorKind::Configuration { Self::Table(error) } else { Self::Failure(error) }
+    }
 }
 
 impl From<Error> for Obstacle {
@@ -68,14 +77,12 @@ pub(crate) struct Tables {
     promised: BTreeMap<u32, Claim>,
     /// Tables whose loss the user has accepted.
     given_up: HashSet<String>,
-    /// Tables whose partitions have been compared with `partitionBy`.
-    compared: HashSet<String>,
+    edits: Edits,
     /// Tables to which the sink has been found to have the rights.
     probed: HashSet<String>,
     /// When the warnings about a table were last logged, on the host's timer.
     warned_at: HashMap<String, Duration>,
-    /// Until when a table with a long history wants no further commit, on the same timer.
-    spaced_until: Duration,
+    pace: Pace,
 }
 
 /// A table whose progress has been checked, and whose upkeep runs.
@@ -88,7 +95,7 @@ pub(crate) struct Open {
 
 impl Tables {
     pub fn new(config: Arc<Config>, catalog: Arc<dyn Catalog>, context: SinkContext) -> Self {
-        let (markers, elsewhere, open, promised, given_up, compared, probed, warned_at) = Default::default();
+        let (markers, elsewhere, open, promised, given_up, edits, probed, warned_at) = Default::default();
         Self {
             config,
             catalog,
@@ -99,35 +106,49 @@ impl Tables {
             uses: 0,
             promised,
             given_up,
-            compared,
+            edits,
             probed,
             warned_at,
-            spaced_until: Duration::ZERO,
+            pace: Pace::default(),
         }
     }
 
-    /// Takes up the markers in a sink's state.
+    /// Takes up the markers and statements in a sink's state.
     pub fn remember(&mut self, state: &State) -> Result<()> {
         for (name, marker) in values_under(state, intent::MARKER_PREFIX)? {
             self.markers.insert(name.to_owned(), Some(marker));
         }
         self.elsewhere = marker::recall_elsewhere(state, intent::MARKER_PREFIX)?;
         self.elsewhere.extend(self.markers.values().flatten());
-        Ok(())
+        self.edits.remember(state)
     }
 
-    /// Opens a table for these events, and creates it if need be.
+    /// Opens a table for these events, and creates or alters it if need be.
     pub fn provide<'a>(
         &mut self,
         name: &str,
         sample: impl Iterator<Item = Event<'a>>,
         recorder: &mut dyn Recorder,
     ) -> Result<&mut Open, Obstacle> {
+        self.open_or_create(name, sample, recorder)?;
+        let has_written = self.marker(name).is_some();
+        if let Some(Open { table, .. }) = self.open.get(name) {
+            let outcome = self.edits.apply(name, table, has_written, &self.config, recorder);
+            outcome.map_err(Obstacle::of_altering)?;
+        }
+        Ok(self.get(name)?)
+    }
+
+    fn open_or_create<'a>(
+        &mut self,
+        name: &str,
+        sample: impl Iterator<Item = Event<'a>>,
+        recorder: &mut dyn Recorder,
+    ) -> Result<(), Obstacle> {
         if let Some(open) = self.open.get(name) {
             // Someone may have changed its columns or partitions while the sink was idle.
             open.table.refresh()?;
-            open.table.check()?;
-            return Ok(self.get(name)?);
+            return Ok(open.table.check()?);
         }
         let ident =
             table_ident(name).map_err(|why| Obstacle::Events(format!("the table's name is bad: {why}")))?;
@@ -157,7 +178,8 @@ impl Tables {
             table.probe()?;
             self.probed.insert(name.to_owned());
         }
-        Ok(self.adopt(name, &loaded)?)
+        self.adopt(name, &loaded)?;
+        Ok(())
     }
 
     /// A table that exists, opened again if it was closed.
@@ -182,15 +204,15 @@ impl Tables {
         let table = &mut self.get(&append.table)?.table;
         table.commit(&append.staged)?;
         let spacing = table.spacing();
-        self.spaced_until = self.spaced_until.max(self.context.host.now() + spacing);
+        self.pace.note(&append.table, self.context.host.now(), spacing);
         self.markers.insert(append.table.clone(), Some(append.staged.marker()));
         self.warn(&append.table);
         Ok(())
     }
 
-    /// Whether the next checkpoint should wait, so that a table's metadata stays small.
-    pub fn is_too_soon(&self) -> bool {
-        self.context.host.now() < self.spaced_until
+    /// Whether a checkpoint into these tables should wait, so that their metadata stays small.
+    pub fn is_too_soon<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> bool {
+        self.pace.is_too_soon(self.context.host.now(), names)
     }
 
     fn warn(&mut self, name: &str) {
@@ -305,26 +327,12 @@ impl Tables {
             }
         }
         self.markers.entry(name.to_owned()).or_default();
-        if self.compared.insert(name.to_owned()) {
-            self.compare_partitions(name, loaded);
-        }
         if self.open.len() >= self.config.open_tables_max {
             let oldest = self.open.values().map(|open| open.last_use).min();
             self.open.retain(|_, open| Some(open.last_use) != oldest);
         }
         self.uses += 1;
         Ok(self.open.entry(name.to_owned()).or_insert(Open { table, builders: None, last_use: self.uses }))
-    }
-
-    fn compare_partitions(&self, name: &str, Loaded { metadata, .. }: &Loaded) {
-        let stated = &self.config.blueprint.partition_by;
-        if !stated.0.is_empty()
-            && !stated.describes(metadata.default_partition_spec(), metadata.current_schema())
-        {
-            tracing::warn!(
-                "table {name} exists and keeps its own partitions, which are not those of partitionBy"
-            );
-        }
     }
 
     /// Fails for a table that is gone, unless the user has accepted that. The value to accept it with comes

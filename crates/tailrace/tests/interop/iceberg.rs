@@ -1,6 +1,7 @@
 //! What the `iceberg` sink writes, as PyIceberg and Iceberg's Java library read it.
 
 use serde_json::{Value, json};
+use tailrace_testkit::catalogs::Rest;
 use tailrace_testkit::iceberg::{Reader, TABLE, Table, config};
 use tailrace_testkit::{Agent, Result, amend, run, workload};
 
@@ -139,6 +140,42 @@ load().update_spec().add_identity('who').commit()",
         assert_eq!(table.rows(reader)?, expected, "{reader:?}");
     }
     assert!(table.files(Reader::Python)?.iter().any(|file| file.partition == "who=later"));
+    Ok(())
+}
+
+/// The REST catalog applies the changes with Java's code, and loses every other reply.
+#[test]
+fn edited_keys_alter_the_table_as_pyiceberg_reads_it() -> Result<()> {
+    let server = Rest::start()?;
+    server.drop_replies(2)?;
+    let catalog: String =
+        server.sink_keys().iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
+    let first = "schema = seq int not null, at struct<x float>\npartitionBy = bucket(4, seq)";
+    let second =
+        "schema = seq long, at struct<x double, y int>, host string\npartitionBy = host, bucket(8, seq)";
+    let events = [
+        json!({"seq": 0, "at": {"x": 1.5, "y": null}, "host": null}),
+        json!({"seq": 1_u64 << 40, "at": {"x": 0.1, "y": 2}, "host": "a"}),
+        json!({"seq": 1_u64 << 42, "at": null, "host": "b"}),
+    ];
+    let agent = Agent::new("")?;
+    for (keys, event) in [first, second, first].iter().zip(&events) {
+        agent.configure(config(&format!("warehouse\n{catalog}{keys}")))?;
+        agent.append("in/access.log", format!("{event}\n"))?;
+        agent.run_until_idle()?;
+    }
+    let table = Table::sqlite(server.warehouse(), TABLE);
+    assert_eq!(table.rows(Reader::Python)?, events);
+    let described = table.python(
+        "table = load()
+print(table.spec().spec_id, [[(it.field_id, it.name) for it in spec.fields] for _, spec in sorted(table.specs().items())])
+print(len(table.schemas()), table.schema().find_field('seq').required, len(table.inspect.partitions()))
+print(table.scan(row_filter='seq = 0').to_arrow().num_rows, table.scan(row_filter=\"host = 'b'\").to_arrow().num_rows)",
+    )?;
+    assert_eq!(
+        described,
+        "0 [[(1000, 'seq_bucket')], [(1001, 'host'), (1002, 'seq_bucket_8')]]\n2 False 3\n1 1"
+    );
     Ok(())
 }
 

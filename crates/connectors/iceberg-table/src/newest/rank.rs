@@ -29,8 +29,8 @@ pub(super) fn time_column(table: &TableMetadata) -> Option<i32> {
     use PrimitiveType::{Timestamp, Timestamptz};
     let columns = table.current_schema().as_struct().fields().iter();
     let mut times = columns.filter(|it| matches!(*it.field_type, Type::Primitive(Timestamp | Timestamptz)));
-    let sources = table.default_partition_spec().fields();
-    let partitioned = times.clone().find(|column| sources.iter().any(|field| field.source_id == column.id));
+    let sources = table.default_partition_spec().fields().iter().filter(|it| it.transform != Transform::Void);
+    let partitioned = times.clone().find(|column| sources.clone().any(|field| field.source_id == column.id));
     Some(partitioned.or_else(|| times.next())?.id)
 }
 

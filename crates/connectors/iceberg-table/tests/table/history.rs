@@ -59,6 +59,9 @@ fn the_table_of_another_keeps_five_days_unless_the_user_gives_a_count() {
     assert_eq!((fixture.sequences(), tags(&fixture)), (Vec::from_iter(2..=1102), vec![]));
     fixture.maintain(&[("upkeep.keepSnapshots", "1090")]);
     assert_eq!(fixture.sequences(), Vec::from_iter(13..=1102));
+    fixture.set(AGE, "864000000");
+    fixture.maintain(&[("upkeep.keepSnapshots", "1080")]);
+    assert_eq!(fixture.sequences(), Vec::from_iter(23..=1102));
     fixture.holds(0..2);
 }
 
@@ -134,7 +137,7 @@ fn a_long_history_asks_for_fewer_commits_and_names_the_property() {
     fixture.add_snapshots(2999);
     let advice = |keys: &[(&str, &str)]| {
         let table = fixture.open(1, keys).unwrap();
-        (table.spacing().as_secs(), table.warnings().concat())
+        (table.spacing().alone.as_secs(), table.warnings().concat())
     };
     assert_eq!(advice(&[]), (0, String::new()));
     fixture.add_snapshots(200);

@@ -56,6 +56,9 @@ fn a_table_that_no_event_fits_stops_the_sink_only_if_it_is_the_configured_one() 
     let mut rig = Rig::new("schema = body string");
     rig.set("table = db.u\nschema = seq long");
     rig.restart(None).unwrap();
+    // The keys are not an edit, which would add the column.
+    rig.recorder.state.clear();
+    rig.edit("db.u", |table| table["properties"] = json!({}));
     rig.set("format = event\nschema = body string");
     let error = rig.restart(None).unwrap_err();
     assert!(

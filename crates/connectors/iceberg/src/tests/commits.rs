@@ -177,22 +177,34 @@ fn an_intent_is_settled_in_a_warehouse_that_is_no_longer_configured() {
     assert!(load(rig.warehouse.path(), "db.new").is_none());
 }
 
-#[test]
-fn checkpoints_are_put_off_while_a_table_has_a_long_history() {
-    let host = tailrace_core::testing::SimHost::new(1);
-    let mut rig = Rig::new("schema = seq long\ntableProperties.gc.enabled = false");
-    rig.context.host = host.clone();
-    rig.deliver([r#"{"seq":0}"#]);
-    rig.edit(TABLE, |table| {
+/// Gives a table that has one snapshot this many.
+fn lengthen_history(rig: &mut Rig, name: &str, count: u64) {
+    rig.edit(name, |table| {
         let snapshots = table["snapshots"].as_array_mut().unwrap();
-        for id in 1..3199 {
+        for id in 1..count {
             let mut copy = snapshots[0].clone();
             copy["snapshot-id"] = id.into();
             snapshots.push(copy);
         }
     });
-    rig.deliver([r#"{"seq":1}"#]);
-    assert_eq!(rig.write(&numbered(2..3)), Urgency::Later);
-    host.advance(std::time::Duration::from_secs(10));
-    assert_eq!(rig.write(&numbered(3..4)), Urgency::Normal);
+}
+
+#[test]
+fn checkpoints_are_put_off_while_all_their_tables_have_a_long_history() {
+    let host = tailrace_core::testing::SimHost::new(1);
+    let mut rig = Rig::new("table = db.%{name}\nschema = seq long\ntableProperties.gc.enabled = false");
+    rig.context.host = host.clone();
+    let write = |rig: &mut Rig, name: &str| rig.write(&numbered(0..1).with_header("name", name));
+    write(&mut rig, "long");
+    rig.commit();
+    lengthen_history(&mut rig, "db.long", 3199);
+    write(&mut rig, "long");
+    rig.commit();
+    assert_eq!(write(&mut rig, "short"), Urgency::Normal);
+    rig.commit();
+    assert_eq!([write(&mut rig, "long"), write(&mut rig, "short")], [Urgency::Later, Urgency::Normal]);
+    rig.commit();
+    assert_eq!(write(&mut rig, "long"), Urgency::Later);
+    host.advance(std::time::Duration::from_secs(11));
+    assert_eq!(write(&mut rig, "long"), Urgency::Normal);
 }

@@ -3,6 +3,7 @@
 mod columns;
 mod commits;
 mod conformance;
+mod edits;
 mod files;
 mod growth;
 mod limits;

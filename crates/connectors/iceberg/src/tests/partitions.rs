@@ -56,6 +56,26 @@ fn each_is_written_recovered_merged_and_kept_as_it_is() {
 }
 
 #[test]
+fn a_void_field_whose_column_was_dropped_is_written_and_stays_as_it_is() {
+    let mut rig = partitioned(&[("gone", "void", 98), ("region", "identity", 3), ("also_gone", "void", 99)]);
+    rig.deliver((0..2).map(event));
+    rig.set(&format!("{COLUMNS}, more int"));
+    rig.deliver((2..4).map(event));
+    let catalog = CatalogConfig::local(rig.warehouse.path()).open().unwrap();
+    maintain(&catalog, &table_ident(TABLE).unwrap(), &TableOptions::default(), Finish::All).unwrap();
+    let table = rig.table(TABLE);
+    assert_eq!((seqs(&table), data_files(&table).len(), columns(&table).len()), (vec![0, 1, 2, 3], 1, 6));
+
+    rig.set("partitionBy = region, day(ts)");
+    rig.deliver([event(4)]);
+    let stored: Value = table.files.read_metadata(&rig.table(TABLE).metadata_location).unwrap();
+    let first =
+        stored["partition-specs"].as_array().unwrap().iter().find(|spec| spec["spec-id"] == 0).unwrap();
+    assert_eq!([0, 1, 2].map(|index| &first["fields"][index]["source-id"]), [98, 3, 99]);
+    assert_eq!(stored["default-spec-id"], 1);
+}
+
+#[test]
 fn one_that_has_no_values_is_refused_before_an_intent() {
     for transform in ["unknown", "bucket[0]"] {
         let error = partitioned(&[("odd", transform, 3)]).restart(None).unwrap_err();

@@ -4,12 +4,12 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::thread;
 
-use tailrace_iceberg::catalog::{Catalog, CommitError};
-use tailrace_testkit::Result;
+use tailrace_iceberg::catalog::{Catalog, CommitError, table_ident};
 use tailrace_testkit::catalogs::{Hive, HiveVersion};
 use tailrace_testkit::iceberg::{Reader, Table};
+use tailrace_testkit::{Result, amend, prefixed};
 
-use super::{LINES, TABLE, agent, deliver, keys, load, open, race, set};
+use super::{LINES, TABLE, agent, deliver, keys, load, open, race, send, set};
 
 /// Passes one connection on to the metastore, and hangs up on the client just after an alter.
 fn losing_relay(hive: &Hive) -> Result<String> {
@@ -49,6 +49,23 @@ fn grow_a_struct(hive: &Hive) -> Result<()> {
     Ok(())
 }
 
+/// The metastore must accept each change of type that Iceberg does.
+fn edit_the_keys(hive: &Hive) -> Result<()> {
+    let keys =
+        keys(&[("uri", &hive.uri()), ("table", "db.edited"), ("schema", "seq int, x float, p decimal(4,2)")]);
+    let agent = agent(&keys)?;
+    send(&agent, 0..1)?;
+    agent.run_until_idle()?;
+    let edit = "schema = seq long, x double, p decimal(20,2), ts timestamptz\npartitionBy = day(ts)";
+    agent.configure(amend(&agent.read("flume.conf")?, &prefixed("agent.sinks.sink", edit)))?;
+    send(&agent, 1..2)?;
+    let log = agent.run_until_idle()?;
+    let table = open(&keys)?.load(&table_ident("db.edited").unwrap())?.expect("the table exists").metadata;
+    assert_eq!((table.current_schema_id(), table.default_partition_spec_id()), (1, 1), "{log}");
+    assert_eq!(table.properties()["engine.hive.lock-enabled"], "true");
+    Ok(())
+}
+
 /// Returns the metastore and the table's last metadata file.
 fn exercise(version: HiveVersion) -> Result<(Hive, String)> {
     let hive = Hive::start(version)?;
@@ -58,6 +75,7 @@ fn exercise(version: HiveVersion) -> Result<(Hive, String)> {
     let catalog = open(&keys)?;
     deliver(&agent(&keys)?, &*catalog)?;
     grow_a_struct(&hive)?;
+    edit_the_keys(&hive)?;
     race(&keys)?;
     lose_a_reply(&hive, &*catalog)?;
     Ok((hive, load(&*catalog)?.metadata_location))
