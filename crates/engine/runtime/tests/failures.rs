@@ -30,6 +30,8 @@ fn channel(disk: &SimDisk) -> ChannelNode {
 struct Remote {
     is_down: Arc<AtomicBool>,
     is_silent: Arc<AtomicBool>,
+    /// Whether a commit in doubt turns out to have delivered one event of one partition, and no more.
+    commits_in_part: bool,
 }
 
 fn fail_if(flag: &AtomicBool) -> Result<()> {
@@ -52,9 +54,41 @@ impl Transactional for Remote {
         fail_if(&self.is_silent)
     }
 
-    fn resolve(&mut self, _: InDoubt<'_>, (): ()) -> Result<Outcome> {
-        fail_if(&self.is_silent).map(|()| Outcome::Committed)
+    fn resolve(&mut self, doubt: InDoubt<'_>, (): ()) -> Result<Outcome> {
+        if self.commits_in_part {
+            doubt.events.note_committed(0, 1);
+        }
+        fail_if(&self.is_silent)?;
+        Ok(if self.commits_in_part { Outcome::Aborted } else { Outcome::Committed })
     }
+}
+
+#[test]
+fn the_part_of_an_aborted_checkpoint_that_committed_counts_as_delivered_once() -> Result<()> {
+    let (host, tally) = (SimHost::new(1), Tally::default());
+    let channel = OpenChannel::open("ch", &channel(&SimDisk::new(1)), host.clone())?;
+    let deposit = Deposit { batch: Batch::of(["a", "b"]), ..Deposit::default() };
+    channel.producer("src").put(&deposit, Duration::ZERO)?;
+    let remote = Remote { commits_in_part: true, ..Remote::default() };
+    let is_silent = remote.is_silent.clone();
+    let open = move |_| Ok(remote.clone());
+    let plan = SinkPlan::transactional(Delivery::ExactlyOnce, Destination::default(), Duration::ZERO, open);
+    let mut driver = SinkDriver::new("k", plan, channel.clone(), None, host.clone(), tally.clone());
+    let mut step = || {
+        host.advance(Duration::from_secs(60));
+        driver.step(Mode::Run, Duration::ZERO)
+    };
+    // The commit fails, and so do the first attempts to resolve it.
+    is_silent.store(true, Ordering::SeqCst);
+    for _ in 0..5 {
+        step()?;
+    }
+    is_silent.store(false, Ordering::SeqCst);
+    while channel.sinks()["k"].open.is_some() {
+        step()?;
+    }
+    assert_eq!([tally.get(Fate::Delivered), channel.sinks()["k"].counts.get(Fate::Delivered)], [1, 1]);
+    Ok(())
 }
 
 #[test]

@@ -12,7 +12,7 @@ use std::time::Duration;
 use tailrace_core::channel::{Lease, OpenIntent, Proposal, Resumed};
 use tailrace_core::plan::Delivery;
 use tailrace_core::sink::{Outcome, Prepared, Replay, Sink, SinkContext, State, Urgency, former};
-use tailrace_core::{Batch, Result};
+use tailrace_core::{Batch, Counts, Fate, Result};
 
 use super::SinkDriver;
 use super::chain::{self, Chain};
@@ -54,11 +54,7 @@ impl SinkDriver {
         self.channel.sync()?;
         let lease = match self.consumer.resume()? {
             Resumed::Ready(lease) => lease,
-            Resumed::InDoubt(open) => {
-                let outcome = sink.resolve(&open.intent(), &mut IntentEvents { open: &*open, next: 0 })?;
-                tracing::info!("checkpoint {} was open and is now {outcome:?}", open.checkpoint().number);
-                self.settle(open, outcome)?
-            }
+            Resumed::InDoubt(open) => self.resolve(&mut *sink, open)?,
         };
 
         let state = self.state_for_destination()?;
@@ -73,6 +69,24 @@ impl SinkDriver {
         let chain =
             if mode == Mode::Stop { Chain::default() } else { Chain::open(&self.plan, &context, &state)? };
         Ok(Box::new(Session { sink, chain, recorder, lease, taken_since: None, held: Held::default() }))
+    }
+
+    /// Has the sink find out how a commit in doubt ended, and records that.
+    fn resolve(&mut self, sink: &mut dyn Sink, mut open: Box<dyn OpenIntent>) -> Result<Box<dyn Lease>> {
+        let mut events = IntentEvents { open: &*open, next: 0, partitions: Vec::new(), committed: 0 };
+        let outcome = sink.resolve(&open.intent(), &mut events)?;
+        let IntentEvents { partitions, committed, .. } = events;
+        tracing::info!("checkpoint {} was open and is now {outcome:?}", open.checkpoint().number);
+        if outcome == Outcome::Committed || partitions.is_empty() {
+            return self.settle(open, outcome);
+        }
+        open.keep_part(&partitions)?;
+        let lease = self.settle(open, outcome)?;
+        // Counted last, since an intent that a crash leaves open is resolved again.
+        let counts = Counts::of(Fate::Delivered, committed);
+        self.consumer.save_counts(counts.clone())?;
+        self.counter.raise_saved(&counts);
+        Ok(lease)
     }
 
     /// The sink's state. If it belongs to another destination, it first gives way to that of the plan's.
@@ -169,6 +183,9 @@ impl SinkDriver {
 struct IntentEvents<'a> {
     open: &'a dyn OpenIntent,
     next: u64,
+    /// The partitions that the sink has found committed, and how many events they had.
+    partitions: Vec<u32>,
+    committed: u64,
 }
 
 impl Replay for IntentEvents<'_> {
@@ -178,5 +195,10 @@ impl Replay for IntentEvents<'_> {
             self.next = index + batch.len() as u64;
         }
         Ok(found)
+    }
+
+    fn note_committed(&mut self, partition: u32, events: u64) {
+        self.partitions.push(partition);
+        self.committed += events;
     }
 }
