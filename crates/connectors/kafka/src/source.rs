@@ -1,7 +1,9 @@
 //! The source. Each partition is a stream, so its offset is stored in the frame that holds its
 //! events. The group gets the same offset once that frame is safe, for lag tools and other members.
 //!
-//! A stream's positions only grow, so a partition that Kafka has truncated goes on as a new stream.
+//! A stream's positions only grow, so a partition that Kafka has truncated goes on as a new stream. If the source's
+//! channels stand on both sides of the cut, the old stream is first read up to there, since only its marks keep the
+//! foremost channel from getting those records again.
 
 #[cfg(test)]
 mod tests;
@@ -95,6 +97,10 @@ struct KafkaSource {
     known: Positions,
     /// How far the foremost channel held it when this instance was opened.
     furthest: Offsets,
+    /// Where the new stream starts, for each truncated partition that is still read on its old one.
+    cuts: Positions,
+    /// The first records beyond such a cut, until the new stream is announced.
+    beyond_cut: Option<Run>,
     receipts: u64,
     not_yet_safe: VecDeque<(u64, Partition, Position)>,
     uncommitted: Positions,
@@ -125,6 +131,8 @@ impl KafkaSource {
             streams: context.resume.into_keys().collect(),
             known,
             furthest,
+            cuts: Positions::new(),
+            beyond_cut: None,
             receipts: 0,
             not_yet_safe: VecDeque::new(),
             uncommitted: Positions::new(),
@@ -133,10 +141,22 @@ impl KafkaSource {
         })
     }
 
-    /// Starts to read partitions, announces their streams, and retires those that these replace.
     fn gain(&mut self, partitions: &[Partition]) -> Result<Put> {
         let offer = self.reader.offer(partitions, &self.known, &self.furthest)?;
-        let positions = self.reader.start(offer)?;
+        let lost = offer.lost.clone();
+        let mut positions = self.reader.start(offer)?;
+        self.cuts.retain(|partition, _| !partitions.contains(partition));
+        for (partition, position) in &mut positions {
+            if let Some(lost) = lost.get(partition).filter(|lost| position.offset < lost.start) {
+                self.cuts.insert(partition.clone(), Position { offset: lost.start, ..*position });
+                position.truncations -= 1;
+            }
+        }
+        self.announce(positions)
+    }
+
+    /// Announces the streams of these positions, and retires those that they replace.
+    fn announce(&mut self, positions: Positions) -> Result<Put> {
         let mut put = Put::default();
         for (partition, position) in &positions {
             let stream = partition.stream(position.truncations);
@@ -159,7 +179,33 @@ impl KafkaSource {
         Ok(Put { receipt: Some(self.issue_receipt(positions)), ..put })
     }
 
-    fn put(&mut self, Run { partition, events, end }: Run) -> Result<Put> {
+    /// Goes on with the new stream of a partition that has been read up to its cut.
+    fn cross_cut(&mut self, wait: Duration) -> Result<Option<Poll>> {
+        let is_reached = |(partition, cut): &(&Partition, &Position)| {
+            self.beyond_cut.as_ref().is_some_and(|run| run.partition == **partition)
+                || self.known.get(partition).is_some_and(|known| known.offset >= cut.offset)
+        };
+        let Some((partition, cut)) = self.cuts.iter().find(is_reached) else { return Ok(None) };
+        // A start that finds the new stream in any channel reads no more of the old one.
+        if self.not_yet_safe.iter().any(|(_, pending, _)| pending == partition) {
+            std::thread::sleep(wait);
+            return Ok(Some(Poll::Idle));
+        }
+        let (partition, cut) = (partition.clone(), *cut);
+        self.cuts.remove(&partition);
+        self.announce(Positions::from([(partition, cut)])).map(|put| Some(Poll::Put(put)))
+    }
+
+    fn put(&mut self, mut run: Run) -> Result<Poll> {
+        if let Some(cut) = self.cuts.get(&run.partition) {
+            // The epoch changes at the cut, so no run crosses it.
+            if run.end.offset > cut.offset {
+                self.beyond_cut = Some(run);
+                return Ok(Poll::Idle);
+            }
+            run.end.truncations -= 1;
+        }
+        let Run { partition, events, end } = run;
         let (stream, mut cursors) = (partition.stream(end.truncations), Vec::new());
         // A channel may store only part of the batch, and then keeps the cursor before it.
         if let Some(start) = self.known.get(&partition).filter(|start| start.epoch != end.epoch) {
@@ -167,7 +213,7 @@ impl KafkaSource {
         }
         let progress = Some(Progress { stream, positions: source::Positions::Offsets, end: cursor(end)? });
         let receipt = Some(self.issue_receipt([(partition, end)]));
-        Ok(Put { batch: events, progress, cursors, receipt, ..Put::default() })
+        Ok(Poll::Put(Put { batch: events, progress, cursors, receipt, ..Put::default() }))
     }
 
     fn issue_receipt(&mut self, positions: impl IntoIterator<Item = (Partition, Position)>) -> u64 {
@@ -199,6 +245,12 @@ impl Source for KafkaSource {
         if self.last_commit.elapsed() >= COMMIT_EVERY {
             self.commit();
         }
+        if let Some(poll) = self.cross_cut(wait)? {
+            return Ok(poll);
+        }
+        if let Some(run) = self.beyond_cut.take() {
+            return self.put(run);
+        }
         match self.reader.rebalance() {
             Some(Rebalance::Gain(partitions)) => return self.gain(&partitions).map(Poll::Put),
             Some(Rebalance::Loss(_)) => {
@@ -223,7 +275,7 @@ impl Source for KafkaSource {
             }));
         }
         match self.reader.next(usize::MAX, wait)? {
-            Some(run) => self.put(run).map(Poll::Put),
+            Some(run) => self.put(run),
             None if self.until_idle && self.reader.lag() == Some(0) => Ok(Poll::Finished),
             None => Ok(Poll::Idle),
         }

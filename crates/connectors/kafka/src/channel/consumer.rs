@@ -8,7 +8,7 @@ use std::time::Duration;
 use tailrace_core::channel::{Consumer, Destination, Lease, OpenIntent, Proposal, Resumed, SinkRecord};
 use tailrace_core::sink::{Changes, Checkpoint, Outcome};
 use tailrace_core::takeover::Partitions;
-use tailrace_core::{Batch, Counts, ErrorKind, Result, counted_as};
+use tailrace_core::{Batch, Counts, ErrorKind, Fate, Result, counted_as};
 
 use super::group::Subscriber;
 use super::progress::{self, Taken};
@@ -42,6 +42,26 @@ struct Held {
 impl Subscriber {
     fn journal(&self) -> Box<dyn Consumer> {
         self.group.journal.consumer(&self.sink)
+    }
+
+    /// Reports the events of a committed intent that could not be sent again, and takes them out of `delivered`.
+    fn write_off(&self, lost: &Counts, proposal: &Proposal) -> Result<()> {
+        let events: u64 = lost.values().sum();
+        if events == 0 {
+            return Ok(());
+        }
+        tracing::error!(
+            kind = ErrorKind::Loss.field(),
+            "{} gone from Kafka before sink {}'s commit was confirmed; they are lost unless its receiver already \
+             has them",
+            counted_as(events, "event was", "events were"),
+            self.sink
+        );
+        for (count, amount) in lost.iter() {
+            self.group.tally.add(count.clone(), *amount);
+        }
+        self.journal()
+            .save_counts(Counts::of(Fate::WrittenOff, events.min(proposal.counts.get(Fate::Delivered))))
     }
 }
 
@@ -96,7 +116,7 @@ impl Lease for TopicLease {
 
     fn intend(self: Box<Self>, to: &Destination, mut proposal: Proposal) -> Result<Box<dyn OpenIntent>> {
         let group = &self.held.subscriber.group.subscription.group;
-        proposal.prepared.changes.extend(self.held.taken.changes(group)?);
+        proposal.prepared.changes.extend(self.held.taken.changes(group, &self.held.subscriber.notes())?);
         let journal = self.journal.intend(to, proposal)?;
         Ok(self.held.into_intent(journal))
     }
@@ -121,36 +141,47 @@ impl OpenIntent for TopicIntent {
         let Held { subscriber: Subscriber { group, sink }, taken } = &self.held;
         // They are read once and kept, since retention may delete them while the receiver is down.
         if !taken.spans.is_empty() && !group.state.lock().replayed.contains_key(sink) {
-            let (batches, lost) = replay::read(&group.subscription, taken)?;
-            if lost > 0 {
-                tracing::error!(
-                    kind = ErrorKind::Loss.field(),
-                    "{} deleted from topic {} before sink {sink}'s commit was confirmed; they are \
-                     lost unless its receiver already has them",
-                    counted_as(lost, "event was", "events were"),
-                    taken.topic
-                );
-                group.tally.add_loss("to_retention", lost);
-            }
-            group.state.lock().replayed.insert(sink.clone(), batches);
+            let replayed = replay::read(&group.subscription, taken)?;
+            group.state.lock().replayed.insert(sink.clone(), replayed);
         }
-        let state = group.state.lock();
-        let mut rest = state.replayed.get(sink).into_iter().flatten().map(|(index, batch)| {
+        let mut state = group.state.lock();
+        let Some(replayed) = state.replayed.get_mut(sink) else { return Ok(None) };
+        let rest = |(index, batch): &(u64, Batch)| {
             (from.max(*index), batch.slice(from.saturating_sub(*index) as usize..usize::MAX))
-        });
-        Ok(rest.find(|(_, batch)| !batch.is_empty()))
+        };
+        let next = replayed.batches.iter().map(rest).find(|(_, batch)| !batch.is_empty());
+        replayed.is_exhausted = next.is_none();
+        Ok(next)
     }
 
-    fn settle(mut self: Box<Self>, outcome: Outcome) -> Result<Box<dyn Lease>> {
-        let journal = self.journal.settle(outcome)?;
+    fn keep_part(&mut self, partitions: &[u32]) -> Result<()> {
+        let Held { subscriber, taken } = &self.held;
+        let changes = progress::part_of(&self.journal.proposal().prepared.changes, partitions);
+        let journal = subscriber.journal();
+        journal.record(&journal.stored().destination, changes)?;
+        let mut ends = taken.ends.clone();
+        ends.retain(|partition, _| partitions.contains(&(partition.number as u32)));
+        subscriber.commit(ends);
+        Ok(())
+    }
+
+    fn settle(self: Box<Self>, outcome: Outcome) -> Result<Box<dyn Lease>> {
+        let Self { journal, mut held, proposal, .. } = *self;
+        let journal = journal.settle(outcome)?;
         match outcome {
-            Outcome::Committed => self.held.commit(),
-            Outcome::Aborted => self.held.give_back(),
+            Outcome::Committed => held.commit(),
+            Outcome::Aborted => held.give_back(),
         }
-        let Subscriber { group, sink } = &self.held.subscriber;
+        let Subscriber { group, sink } = &held.subscriber;
         group.state.lock().handed_over.remove(sink);
-        group.state.lock().replayed.remove(sink);
-        Ok(self.held.into_lease(journal))
+        let replayed = group.state.lock().replayed.remove(sink);
+        // After an abort the events are taken again, and the reader finds what is missing.
+        if let Some(replayed) =
+            replayed.filter(|replayed| replayed.is_exhausted && outcome == Outcome::Committed)
+        {
+            held.subscriber.write_off(&replayed.lost, &proposal)?;
+        }
+        Ok(held.into_lease(journal))
     }
 }
 

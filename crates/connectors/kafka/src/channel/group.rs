@@ -8,11 +8,12 @@ use parking_lot::Mutex;
 use tailrace_core::channel::{Channel, Status};
 use tailrace_core::sink::Span;
 use tailrace_core::takeover::{Move, Partitions};
-use tailrace_core::{Batch, Result, Tally};
+use tailrace_core::{Result, Tally};
 
-use super::progress::{self, Taken};
+use super::progress::{self, Known, Taken};
+use super::replay::Replayed;
 use super::taker::Taker;
-use crate::reader::{History, Partition, Positions, Reader, Run, Subscription};
+use crate::reader::{History, Notes, Partition, Positions, Reader, Reset, Run, Subscription};
 
 /// How often a sink's lag is measured.
 const LAG_EVERY: Duration = Duration::from_secs(1);
@@ -21,6 +22,8 @@ pub struct Group {
     pub journal: Box<dyn Channel>,
     pub subscription: Arc<Subscription>,
     pub tally: Tally,
+    /// When the channel was opened, which is before its writer has sent anything.
+    pub opened_unix_millis: i64,
     /// Never held during a call to Kafka.
     pub state: Mutex<State>,
 }
@@ -32,8 +35,8 @@ pub struct State {
     reached: Positions,
     /// Sinks whose open intent no longer holds its partitions back.
     pub handed_over: BTreeSet<String>,
-    /// The events of each sink's open intent, once they have been asked for, each batch with its index.
-    pub replayed: BTreeMap<String, Vec<(u64, Batch)>>,
+    /// The events of each sink's open intent, once they have been asked for.
+    pub replayed: BTreeMap<String, Replayed>,
 }
 
 /// A sink's place in the group, from when it joins or takes until it leaves.
@@ -76,7 +79,7 @@ impl Group {
     }
 
     /// How far this agent has got, unless another sink's commit to one of these partitions is in doubt.
-    fn known(&self, partitions: &[Partition]) -> Result<Option<Positions>> {
+    fn known(&self, partitions: &[Partition]) -> Result<Option<Known>> {
         let records = self.journal.sinks();
         let state = self.state.lock();
         for (_, record) in records.iter().filter(|(sink, _)| !state.handed_over.contains(*sink)) {
@@ -128,8 +131,29 @@ impl Subscriber {
             *id = format!("{id}.{}", self.sink);
         }
         let delivered = progress::delivered(&self.group.journal.sinks(), &own.group, Positions::new())?;
-        let history = if delivered.is_empty() { History::None } else { History::Some };
+        let history = if delivered.positions.is_empty() { History::None } else { History::Some };
+        own.latest_as_of = self.first_start()?;
         Reader::open(&Arc::new(own), history, self.group.tally.clone())
+    }
+
+    /// The time that `latest` stands for. The writer may be far ahead of the first reader, even by a restart, and
+    /// what it has sent by then must not be passed over.
+    fn first_start(&self) -> Result<Option<i64>> {
+        let Group { journal, subscription, opened_unix_millis, .. } = &*self.group;
+        if subscription.reset != Reset::Latest {
+            return Ok(None);
+        }
+        if let Some(stored) = progress::first_start(&journal.sinks(), &subscription.group)? {
+            return Ok(Some(stored));
+        }
+        let own = journal.consumer(&self.sink);
+        own.record(&own.stored().destination, progress::start_at(&subscription.group, *opened_unix_millis)?)?;
+        Ok(Some(*opened_unix_millis))
+    }
+
+    /// The notes of the sink's partitions.
+    pub fn notes(&self) -> Notes {
+        self.member().map(|member| member.taker.lock().notes()).unwrap_or_default()
     }
 
     /// Measuring asks the brokers, so it is done often only while the sink seems to be behind.
@@ -166,6 +190,8 @@ impl Partitions for Subscriber {
     fn join(&self) {
         self.enrol();
         self.rewind();
+        // A sink whose destination is down never takes. If it does take, that tries again and reports the error.
+        _ = self.first_start();
     }
 
     fn next_move(&self, offsets_at: Option<&str>) -> Result<Option<Move>> {

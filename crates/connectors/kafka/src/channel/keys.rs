@@ -79,8 +79,15 @@ fn configure(settings: &mut Settings) -> ChannelPlan {
     let open_journal = local.open.clone();
     let open = move |context: ChannelContext| {
         let writer = writer_name(&context.name);
+        let opened_unix_millis = context.host.unix_millis();
         let (journal, subscription) = (open_journal(context)?, subscription.clone());
-        let group = Group { journal, subscription, tally: Default::default(), state: Default::default() };
+        let group = Group {
+            journal,
+            subscription,
+            opened_unix_millis,
+            tally: Default::default(),
+            state: Default::default(),
+        };
         Ok(Box::new(KafkaChannel { group: Arc::new(group), writer, saved: Default::default() }) as _)
     };
     let limit_keys = &["journalCapacity", "keep-alive", "deadLetterCapacity"];

@@ -8,6 +8,7 @@
 //! Every other sink takes from the topic through a group member of its own. Its intents go to the
 //! journal with the offsets that they cover, so a restart is exact whatever the group was last told.
 
+mod claims;
 mod consumer;
 mod group;
 mod itinerary;
@@ -15,6 +16,8 @@ mod keys;
 mod progress;
 mod replay;
 mod taker;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -11,13 +11,17 @@ use tailrace_core::channel::SinkRecord;
 use tailrace_core::sink::{Changes, Span};
 use tailrace_core::stored::Stored;
 
-use crate::reader::{Partition, Position, Positions, Run, raise};
+use crate::reader::{Notes, Partition, Position, Positions, Run, raise};
 
 const RESERVED: char = '\0';
 /// What the last intent took.
 const TAKEN: &str = "\0taken";
 /// Its [`SpanEvents`].
 const EVENTS: &str = "\0events";
+/// The sink's [`FirstStart`].
+const FIRST_START: &str = "\0first start";
+/// Follows the key of a partition's position in that of its [`Noted`].
+const NOTE: &str = ":note";
 
 /// Parts of the partitions of one topic, in the order in which they were taken.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +51,37 @@ impl Stored for Taken {
     const VERSION: u8 = 1;
 }
 
+/// A copy of the note that went to the group with a position, for when the group has lost it.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Noted {
+    pub position: Position,
+    pub note: String,
+}
+
+impl Stored for Noted {
+    const NAME: &'static str = "Kafka channel note";
+    const VERSION: u8 = 1;
+}
+
+/// When a sink first set out to read for a group that starts at `latest`.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct FirstStart {
+    group: String,
+    unix_millis: i64,
+}
+
+impl Stored for FirstStart {
+    const NAME: &'static str = "Kafka channel first start";
+    const VERSION: u8 = 1;
+}
+
+/// What this agent's sinks have stored of each partition, each time the latest.
+#[derive(Default)]
+pub struct Known {
+    pub positions: Positions,
+    pub notes: BTreeMap<Partition, Noted>,
+}
+
 impl Taken {
     /// Adds a take. One that goes on in the last span's partition lengthens that span.
     pub fn add(&mut self, Run { partition, events, end }: &Run, span: Span) {
@@ -69,11 +104,15 @@ impl Taken {
     }
 
     /// What an intent for these events changes.
-    pub fn changes(&self, group: &str) -> Result<Changes> {
+    pub fn changes(&self, group: &str, notes: &Notes) -> Result<Changes> {
         let mut changes = Changes::from([(TAKEN.to_owned(), Some(self.to_bytes()?))]);
         changes.insert(EVENTS.to_owned(), Some(SpanEvents(self.events.clone()).to_bytes()?));
         for (partition, end) in &self.ends {
             let key = format!("{RESERVED}{group}/{}", partition.key());
+            if let Some(note) = notes.get(partition).filter(|note| !note.is_empty()) {
+                let noted = Noted { position: *end, note: note.clone() };
+                changes.insert(format!("{key}{NOTE}"), Some(noted.to_bytes()?));
+            }
             changes.insert(key, Some(end.to_bytes()?));
         }
         Ok(changes)
@@ -86,8 +125,7 @@ impl Taken {
         let events = stored(EVENTS).map(SpanEvents::from_bytes).transpose()?;
         let mut ends = Positions::new();
         for (key, value) in record.open.iter().flat_map(|(_, proposal)| &proposal.prepared.changes) {
-            let name = key.strip_prefix(RESERVED).and_then(|key| key.rsplit('/').next());
-            if let (Some(partition), Some(value)) = (name.and_then(Partition::named_by), value) {
+            if let (Some(partition), Some(value)) = (partition_in(key), value) {
                 ends.insert(partition, Position::from_bytes(value)?);
             }
         }
@@ -95,19 +133,50 @@ impl Taken {
     }
 }
 
-/// Raises `positions` to what this agent's sinks have committed, as members of `group`.
-pub fn delivered(
-    sinks: &BTreeMap<String, SinkRecord>,
-    group: &str,
-    mut positions: Positions,
-) -> Result<Positions> {
-    let prefix = format!("{RESERVED}{group}/");
+/// The partition whose position has this key.
+fn partition_in(key: &str) -> Option<Partition> {
+    Partition::named_by(key.strip_prefix(RESERVED)?.rsplit('/').next()?)
+}
+
+/// Those of an intent's changes that store how far it got in these partitions.
+pub fn part_of(changes: &Changes, partitions: &[u32]) -> Changes {
+    let mut changes = changes.clone();
+    changes.retain(|key, _| {
+        let partition = partition_in(key.strip_suffix(NOTE).unwrap_or(key));
+        partition.is_some_and(|partition| partitions.contains(&(partition.number as u32)))
+    });
+    changes
+}
+
+/// What this agent's sinks have committed as members of `group`, and no less than `positions`.
+pub fn delivered(sinks: &BTreeMap<String, SinkRecord>, group: &str, positions: Positions) -> Result<Known> {
+    let (prefix, mut known) = (format!("{RESERVED}{group}/"), Known { positions, ..Known::default() });
     for (key, value) in sinks.values().flat_map(|record| &record.state) {
-        if let Some(partition) = key.strip_prefix(&prefix).and_then(Partition::named_by) {
-            raise(&mut positions, partition, Position::from_bytes(value)?);
+        let Some(name) = key.strip_prefix(&prefix) else { continue };
+        if let Some(partition) = Partition::named_by(name) {
+            raise(&mut known.positions, partition, Position::from_bytes(value)?);
+        } else if let Some(partition) = name.strip_suffix(NOTE).and_then(Partition::named_by) {
+            let noted = Noted::from_bytes(value)?;
+            let is_later = |other: &Noted| other.position.later(noted.position) != other.position;
+            if known.notes.get(&partition).is_none_or(is_later) {
+                known.notes.insert(partition, noted);
+            }
         }
     }
-    Ok(positions)
+    Ok(known)
+}
+
+/// When the first of this agent's sinks set out to read for `group`, if one has stored that.
+pub fn first_start(sinks: &BTreeMap<String, SinkRecord>, group: &str) -> Result<Option<i64>> {
+    let stored = sinks.values().filter_map(|record| record.state.get(FIRST_START));
+    let starts: Vec<_> = stored.map(|bytes| FirstStart::from_bytes(bytes)).collect::<Result<_>>()?;
+    Ok(starts.iter().filter(|start| start.group == group).map(|start| start.unix_millis).min())
+}
+
+/// The changes that store such a time.
+pub fn start_at(group: &str, unix_millis: i64) -> Result<Changes> {
+    let start = FirstStart { group: group.to_owned(), unix_millis };
+    Ok(Changes::from([(FIRST_START.to_owned(), Some(start.to_bytes()?))]))
 }
 
 /// A record as its sink expects it: without the reserved keys, and with its intent's spans.
@@ -133,5 +202,11 @@ fn version_1_is_read() {
     let spans = vec![Span { partition: 2, start: 3, end: 4 }];
     let taken = Taken { topic: "t".into(), id: 9, spans, ..Taken::default() };
     assert_eq!(SpanEvents::from_bytes(b"\x01\x02\x07\x01"), Ok(SpanEvents(vec![7, 1])));
+    let noted = Noted { position: Position::at(3), note: "a".into() };
+    assert_eq!(Noted::from_bytes(b"\x01\x00\x03\x00\x00\x01a"), Ok(noted));
+    assert_eq!(
+        FirstStart::from_bytes(b"\x01\x01g\x04"),
+        Ok(FirstStart { group: "g".into(), unix_millis: 2 })
+    );
     assert_eq!(Taken::from_bytes(b"\x01\x01t\x09\x01\x02\x03\x04"), Ok(taken));
 }

@@ -2,80 +2,142 @@
 
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::Consumer;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset};
-use tailrace_core::{Batch, Result};
+use tailrace_core::sink::Span;
+use tailrace_core::{Batch, Count, Counts, Error, Result};
 
 use super::progress::Taken;
-use crate::client::{ANSWER, Witness, dismiss};
-use crate::reader::{Runs, Subscription, list, passes};
+use crate::client::{ANSWER, Brokers, Witness, dismiss};
+use crate::reader::{Run, Runs, Subscription, list, passes};
 
-/// How long a replay puts up with brokers that cannot be reached.
+/// How long a replay puts up with brokers that cannot be reached, and with a new leader that is catching up.
 const PATIENCE: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(500);
 
-/// The batches, each with the index of its first event, and how many events retention has deleted.
-/// The rest keep their indexes, by which a receiver knows repeats. Only hops replay, and their checkpoints
-/// are small.
-pub fn read(
-    Subscription { cluster, group, decoding, .. }: &Subscription,
-    taken: &Taken,
-) -> Result<(Vec<(u64, Batch)>, u64)> {
-    let failed = |cause: KafkaError| cluster.error("read a commit's events again", cause);
-    let mut config = cluster.config()?;
+/// What Kafka still has of an intent's events.
+#[derive(Default)]
+pub struct Replayed {
+    /// Each with the index of its first event. Events keep their indexes, by which a receiver knows repeats.
+    pub batches: Vec<(u64, Batch)>,
+    /// How many others there were, by cause.
+    pub lost: Counts,
+    /// Whether the sink has read to the end. One that sends a copy of its own does not, and so misses nothing.
+    pub is_exhausted: bool,
+}
+
+/// Only hops replay, and their checkpoints are small.
+pub fn read(subscription: &Subscription, taken: &Taken) -> Result<Replayed> {
+    let mut config = subscription.cluster.config()?;
     // Assigning needs a group's name, but this consumer never joins or commits.
-    config.set("group.id", group).set("enable.auto.commit", "false").remove("group.instance.id");
+    config
+        .set("group.id", &subscription.group)
+        .set("enable.auto.commit", "false")
+        .remove("group.instance.id");
     config
         .set("auto.offset.reset", "error")
         .set("enable.partition.eof", "true")
         .set("fetch.wait.max.ms", "10");
-    let consumer = cluster.consumer::<Witness>(&config)?;
-    let started = Instant::now();
-    let read_span = |span| {
-        let partition = taken.partition(span);
-        let (first, end) =
-            consumer.fetch_watermarks(&partition.topic, partition.number, ANSWER).map_err(failed)?;
-        let start = first.max(span.start as i64);
-        let is_cut = start as u64 > span.start;
-        // The partition ends before the span if Kafka has lost its records.
-        if start as u64 >= span.end || start > end {
-            return Ok((Vec::new(), is_cut));
+    let consumer = subscription.cluster.consumer::<Witness>(&config)?;
+    let replayed = Replay { subscription, taken, consumer: &consumer, started: Instant::now() }.read();
+    dismiss(consumer, Duration::ZERO);
+    replayed
+}
+
+struct Replay<'a> {
+    subscription: &'a Subscription,
+    taken: &'a Taken,
+    consumer: &'a BaseConsumer<Witness>,
+    started: Instant,
+}
+
+impl Replay<'_> {
+    fn read(&self) -> Result<Replayed> {
+        let (mut replayed, mut index, is_recreated) = (Replayed::default(), 0, self.is_recreated()?);
+        for (number, span) in self.taken.spans.iter().enumerate() {
+            let (runs, expired) = if is_recreated { (Vec::new(), 0) } else { self.read_span(span)? };
+            let found: u64 = runs.iter().map(|run| run.events.len() as u64).sum();
+            // Version 1 did not count a span's events, and each offset may have been one.
+            let most = if found == 0 { span.end - span.start } else { found + expired };
+            let held = self.taken.events.get(number).map_or(most, |held| found.max(*held));
+            // Retention takes a span's head, which moves the indexes of the rest. A truncation takes its tail.
+            let head = expired.min(held - found);
+            replayed.lost.add(Count::loss("to_retention"), head);
+            replayed.lost.add(Count::loss("to_truncation"), held - found - head);
+            let mut next = index + head;
+            for run in runs {
+                let events = run.events.len() as u64;
+                replayed.batches.push((next, run.events));
+                next += events;
+            }
+            index += held;
+        }
+        Ok(replayed)
+    }
+
+    /// Whether the topic has been deleted and created again, so that other records have these offsets.
+    fn is_recreated(&self) -> Result<bool> {
+        let Taken { topic, id, .. } = self.taken;
+        if *id == 0 {
+            return Ok(false);
+        }
+        let metadata =
+            self.consumer.fetch_metadata(Some(topic), ANSWER).map_err(|cause| self.failed(cause))?;
+        let found =
+            Brokers::listed_in(&metadata).describe(self.consumer.client(), std::slice::from_ref(topic));
+        let (_, found) = found.and_then(|mut found| found.pop()).ok_or_else(|| self.unreachable())?;
+        Ok(![*id, 0].contains(&found.map_err(|cause| self.failed(cause))?.id))
+    }
+
+    /// What is left of a span, and how many offsets retention has taken from its head.
+    fn read_span(&self, span: &Span) -> Result<(Vec<Run>, u64)> {
+        let Self { consumer, started, .. } = *self;
+        let partition = self.taken.partition(span);
+        let bounds = || {
+            let found = consumer.fetch_watermarks(&partition.topic, partition.number, ANSWER);
+            found.map(|(first, end)| (first as u64, end as u64)).map_err(|cause| self.failed(cause))
+        };
+        let (mut first, mut end) = bounds()?;
+        // Before Kafka 2.2 a new leader ends early until its followers have caught up. Topics got ids after that.
+        while end < span.end && partition.id == 0 && started.elapsed() < PATIENCE {
+            std::thread::sleep(PAUSE);
+            (first, end) = bounds()?;
+        }
+        let start = first.clamp(span.start, span.end);
+        if start >= span.end.min(end) {
+            return Ok((Vec::new(), start - span.start));
         }
         let cluster_id = consumer.client().fetch_cluster_id(ANSWER).unwrap_or_default();
-        let mut runs = Runs::new(decoding, &cluster_id);
-        let known = taken.ends.get(&partition).copied().unwrap_or_default();
-        consumer.assign(&list([&partition], Offset::Offset(start))).map_err(failed)?;
+        let mut runs = Runs::new(&self.subscription.decoding, &cluster_id);
+        let known = self.taken.ends.get(&partition).copied().unwrap_or_default();
+        consumer
+            .assign(&list([&partition], Offset::Offset(start as i64)))
+            .map_err(|cause| self.failed(cause))?;
+        let assigned = Instant::now();
         loop {
-            match consumer.poll(ANSWER).ok_or_else(|| cluster.unreachable(consumer.context()))? {
+            match consumer.poll(ANSWER).ok_or_else(|| self.unreachable())? {
                 Ok(record) if (record.offset() as u64) < span.end => {
                     runs.push(&record, || Some((partition.clone(), known)));
                 }
                 Ok(_) | Err(KafkaError::PartitionEOF(_)) => break,
                 // Another broker's failure is no reason to give up.
-                Err(cause) if passes(&cause) && started.elapsed() < PATIENCE => {}
-                Err(cause) if passes(&cause) => return Err(cluster.unreachable(consumer.context())),
-                Err(cause) => return Err(failed(cause)),
+                Err(cause) if passes(&cause) && assigned.elapsed() < PATIENCE => {}
+                Err(cause) if passes(&cause) => return Err(self.unreachable()),
+                Err(cause) => return Err(self.failed(cause)),
             }
         }
         let mut runs = runs.finish();
         // Records of a later epoch have taken the place of lost ones, and are read after the truncation is found.
         runs.retain(|run| known.epoch.is_none() || run.end.epoch <= known.epoch);
-        Ok((runs, is_cut))
-    };
-    let spans: Result<Vec<_>> = taken.spans.iter().map(read_span).collect();
-    dismiss(consumer, Duration::ZERO);
-    let (mut batches, mut index, mut lost) = (Vec::new(), 0, 0);
-    for (number, (runs, is_cut)) in spans?.into_iter().enumerate() {
-        let found: u64 = runs.iter().map(|run| run.events.len() as u64).sum();
-        let held = taken.events.get(number).map_or(found, |held| found.max(*held));
-        let cut = if is_cut { held - found } else { 0 };
-        let mut next = index + cut;
-        for run in runs {
-            let events = run.events.len() as u64;
-            batches.push((next, run.events));
-            next += events;
-        }
-        (index, lost) = (index + held, lost + cut);
+        Ok((runs, start - span.start))
     }
-    Ok((batches, lost))
+
+    fn failed(&self, cause: impl std::fmt::Display) -> Error {
+        self.subscription.cluster.error("read a commit's events again", cause)
+    }
+
+    fn unreachable(&self) -> Error {
+        self.subscription.cluster.unreachable(self.consumer.context())
+    }
 }

@@ -5,25 +5,27 @@ use std::time::Duration;
 
 use tailrace_core::Result;
 use tailrace_core::sink::Span;
-use tailrace_core::takeover::{Claim, Move};
+use tailrace_core::takeover::Move;
 
-use super::itinerary::{Itinerary, Place};
-use crate::reader::{Offer, Offsets, Partition, Positions, Reader, Rebalance, Run};
+use super::claims::{Claims, Stretch};
+use super::itinerary::Place;
+use super::progress::Known;
+use crate::reader::{Notes, Partition, Positions, Reader, Rebalance, Run};
 
 #[derive(Default)]
 pub struct Taker {
     /// Opened by the first take, and dropped by any error in it.
     reader: Option<Reader>,
-    /// Where the next span of each partition starts. A partition that is owned and not here is yet to
-    /// be claimed by this instance of the sink.
-    next: BTreeMap<i32, u64>,
-    /// The claim that the sink is making.
-    offer: Offer,
+    /// What each claimed partition has left for this instance of the sink: its next span starts there. A partition
+    /// that is owned and not here is yet to be claimed.
+    next: BTreeMap<u32, Stretch>,
+    claims: Claims,
 }
 
 impl Taker {
     pub fn forget_claims(&mut self) {
         self.next.clear();
+        self.claims = Claims::default();
     }
 
     /// It gives nothing while the reader owns a partition that the sink has yet to claim.
@@ -37,14 +39,24 @@ impl Taker {
             Some(reader) => reader,
             unopened => unopened.insert(open()?),
         };
-        if reader.owned.keys().any(|partition| !self.next.contains_key(&partition.number)) {
+        if !self.claims.open.is_empty() || unclaimed(reader, &self.next).next().is_some() {
             return Ok(None);
         }
         let next = reader.next(limit, wait);
-        let Some(run) = self.close_on_error(next)? else { return Ok(None) };
-        let (number, end) = (run.partition.number, run.end.offset);
-        let start = self.next.insert(number, end).unwrap_or(0);
-        Ok(Some((run, Span { partition: number as u32, start, end })))
+        let Some(mut run) = self.close_on_error(next)? else { return Ok(None) };
+        let partition = run.partition.number as u32;
+        let Some(Stretch { start, stop }) = self.next.remove(&partition) else { return Ok(None) };
+        match stop {
+            // What follows went to another destination. The next claim passes over it.
+            Some(stop) if run.end.offset >= stop => {
+                run.events =
+                    run.events.slice(0..run.events.iter().take_while(|event| event.offset() < stop).count());
+                run.end = run.end.moved_to(stop);
+            }
+            _ => _ = self.next.insert(partition, Stretch { start: run.end.offset, stop }),
+        }
+        let span = Span { partition, start, end: run.end.offset };
+        Ok(Some((run, span)))
     }
 
     fn close_on_error<T>(&mut self, outcome: Result<T>) -> Result<T> {
@@ -54,48 +66,31 @@ impl Taker {
         outcome
     }
 
-    /// `known` gives the positions that this agent has for the partitions, or `None` if it cannot tell yet.
+    /// `known` gives what this agent knows of the partitions, or `None` if it cannot tell yet.
     pub fn next_move(
         &mut self,
         group: &str,
         offsets_at: Option<&str>,
-        known: impl FnOnce(&[Partition]) -> Result<Option<Positions>>,
+        known: impl FnOnce(&[Partition]) -> Result<Option<Known>>,
     ) -> Result<Option<Move>> {
-        let Some(reader) = &self.reader else { return Ok(None) };
-        let is_unclaimed = |partition: &&Partition| !self.next.contains_key(&partition.number);
-        let unclaimed: Vec<_> = reader.owned.keys().filter(is_unclaimed).cloned().collect();
-        let partitions = match reader.rebalance() {
-            Some(Rebalance::Loss(lost)) => {
-                return Ok(Some(Move::Yield(lost.iter().map(|partition| partition.number as u32).collect())));
-            }
-            Some(Rebalance::Gain(gained)) => gained,
-            None if unclaimed.is_empty() => return Ok(None),
-            None => unclaimed,
-        };
-        let Some(known) = known(&partitions)? else { return Ok(None) };
-        let offer = reader.offer(&partitions, &known, &Offsets::new());
-        let mut offer = self.close_on_error(offer)?;
-        let (place, mut claims) = (offsets_at.map(Place::named), Vec::new());
-        for (partition, position) in &offer.positions {
-            let is_cut = offer.lost.contains_key(partition);
-            let note = offer.notes.entry(partition.clone()).or_default();
-            // A truncated partition starts over under a new name, which no destination has seen.
-            let found = if is_cut { Itinerary::default() } else { Itinerary::parse(note) };
-            let Partition { topic, id, number } = partition;
-            let mut log = format!("{group}.{topic}.{id:x}");
-            if position.truncations > 0 {
-                log += &format!("-{}", position.truncations);
-            }
-            let offset = position.offset;
-            claims.push(Claim { log, partition: *number as u32, offset, left_at: found.left_at(place) });
-            let mut itinerary = found.clone();
-            itinerary.go(place, offset);
-            *note = itinerary.to_string();
-            // A change of name or destination must be on record before any event goes there.
-            offer.must_commit |= is_cut || itinerary != found;
+        let Some(reader) = &mut self.reader else { return Ok(None) };
+        if self.claims.open.is_empty() {
+            let unclaimed: Vec<_> = unclaimed(reader, &self.next).cloned().collect();
+            let partitions = match reader.rebalance() {
+                Some(Rebalance::Loss(lost)) => {
+                    return Ok(Some(Move::Yield(
+                        lost.iter().map(|partition| partition.number as u32).collect(),
+                    )));
+                }
+                Some(Rebalance::Gain(gained)) => gained,
+                None if unclaimed.is_empty() => return Ok(None),
+                None => unclaimed,
+            };
+            let Some(known) = known(&partitions)? else { return Ok(None) };
+            let claims = Claims::begin(reader, &partitions, &known, group, offsets_at.map(Place::named));
+            self.claims = self.close_on_error(claims)?;
         }
-        self.offer = offer;
-        Ok(Some(Move::Claim(claims)))
+        Ok(Some(Move::Claim(self.claims.open.clone())))
     }
 
     /// Returns the positions of what was claimed.
@@ -104,25 +99,28 @@ impl Taker {
         let Some(reader) = &mut self.reader else { return Ok(claimed) };
         let outcome = match made {
             Move::Yield(lost) => {
-                self.next.retain(|number, _| !lost.contains(&(*number as u32)));
+                self.next.retain(|number, _| !lost.contains(number));
                 reader.give_up()
             }
             Move::Claim(claims) => {
-                let mut offer = std::mem::take(&mut self.offer);
-                for (partition, position) in &mut offer.positions {
-                    if let Some(claim) =
-                        claims.iter().find(|claim| claim.partition == partition.number as u32)
-                    {
-                        *position = position.moved_to(claim.offset);
-                    }
-                    // The next span starts at the claim even if retention has cut its head off.
-                    self.next.insert(partition.number, position.offset);
+                self.claims.answer(claims);
+                if !self.claims.open.is_empty() {
+                    return Ok(claimed);
                 }
-                claimed.clone_from(&offer.positions);
-                reader.start(offer).map(|started| reader.commit(&started))
+                std::mem::take(&mut self.claims).finish(reader).and_then(|(offer, stretches)| {
+                    // The next span starts at the claim even if retention has cut its head off.
+                    self.next.extend(stretches);
+                    claimed.clone_from(&offer.positions);
+                    reader.start(offer).map(|started| reader.commit(&started))
+                })
             }
         };
         self.close_on_error(outcome).map(|()| claimed)
+    }
+
+    /// The notes that go to the group with the offsets.
+    pub fn notes(&self) -> Notes {
+        self.reader.as_ref().map(|reader| reader.notes.clone()).unwrap_or_default()
     }
 
     pub fn commit(&mut self, positions: &Positions) {
@@ -134,12 +132,18 @@ impl Taker {
     /// See [`Reader::lag`].
     pub fn lag(&self) -> Option<u64> {
         let reader = self.reader.as_ref()?;
-        let is_claimed = reader.owned.keys().all(|partition| self.next.contains_key(&partition.number));
-        if is_claimed { reader.lag() } else { None }
+        if unclaimed(reader, &self.next).next().is_none() { reader.lag() } else { None }
     }
 
     /// The lag as of the reader's last survey.
     pub fn known_lag(&self) -> Option<u64> {
         self.reader.as_ref()?.known_lag()
     }
+}
+
+fn unclaimed<'a>(
+    reader: &'a Reader,
+    next: &'a BTreeMap<u32, Stretch>,
+) -> impl Iterator<Item = &'a Partition> {
+    reader.owned.keys().filter(|partition| !next.contains_key(&(partition.number as u32)))
 }

@@ -14,7 +14,10 @@ use std::fmt::Display;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-pub use native::{Brokers, Topic, denies_writing, epoch_in, epoch_of_record, hurry, last_header, set_epoch};
+pub use native::{
+    Brokers, Topic, denies_writing, epoch_in, epoch_of_record, hurry, last_header, partition_of_key,
+    set_epoch,
+};
 use parking_lot::Mutex;
 use rdkafka::client::Client;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};

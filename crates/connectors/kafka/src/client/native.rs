@@ -26,6 +26,15 @@ pub fn hurry<C: ClientContext>(producer: &Client<C>, wait: Duration) {
     unsafe { c::rd_kafka_flush(producer.native_ptr(), wait.as_millis() as i32) };
 }
 
+/// Which of so many partitions the Java client's hash gives a key.
+pub fn partition_of_key(key: &[u8], count: i32) -> i32 {
+    let (bytes, nothing) = (key.as_ptr().cast(), ptr::null_mut());
+    // SAFETY: the key outlives the call, which uses none of the other pointers.
+    unsafe {
+        c::rd_kafka_msg_partitioner_murmur2(ptr::null(), bytes, key.len(), count.max(1), nothing, nothing)
+    }
+}
+
 /// The value of a record's last header of this name. The crate panics at any name that is not UTF-8.
 pub fn last_header<'a>(record: &'a BorrowedMessage<'_>, name: &str) -> Option<&'a [u8]> {
     let name = CString::new(name).ok()?;

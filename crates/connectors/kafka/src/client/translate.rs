@@ -30,7 +30,8 @@ impl Role {
     fn defaults(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Producer => &[
-                ("partitioner", "murmur2_random"),
+                // Otherwise librdkafka does not ask our partitioner about records without a key.
+                ("sticky.partitioning.linger.ms", "0"),
                 ("message.max.bytes", "1048576"),
                 ("queue.buffering.max.kbytes", "32768"),
                 ("delivery.timeout.ms", "120000"),

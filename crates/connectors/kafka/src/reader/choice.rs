@@ -30,7 +30,7 @@ impl Reader {
     /// Where the partitions start that the group has never read. Agents that start together each look before they
     /// join, and so before any of them can have committed an offset for a partition that another gets.
     pub(super) fn find_first_start(&self, layout: &Layout) -> Result<Positions> {
-        let Subscription { group, reset, zookeeper, migrates, .. } = &*self.subscription;
+        let Subscription { group, reset, zookeeper, migrates, latest_as_of, .. } = &*self.subscription;
         let zookeeper = zookeeper.as_ref().filter(|_| *migrates);
         let (mut starts, mut partitions) = (Positions::new(), Vec::new());
         if *reset != Reset::Latest && zookeeper.is_none() {
@@ -55,7 +55,13 @@ impl Reader {
         if *reset == Reset::Latest {
             partitions.retain(|new| committed.keys().all(|read| read.topic != new.topic));
             for (partition, bounds) in self.surveyor.bounds(&partitions)? {
-                starts.entry(partition).or_insert(bounds.end);
+                let mut start = bounds.end;
+                if let Some(time) = latest_as_of.filter(|_| bounds.first < start.offset)
+                    && let Some(first_new) = self.surveyor.first_since(&partition, time)?
+                {
+                    start = start.moved_to(first_new.min(start.offset));
+                }
+                starts.entry(partition).or_insert(start);
             }
         }
         Ok(starts)

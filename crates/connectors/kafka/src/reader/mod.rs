@@ -10,6 +10,7 @@ mod partition;
 mod position;
 mod probe;
 mod runs;
+mod short;
 mod start;
 mod subscription;
 mod survey;
@@ -88,7 +89,7 @@ pub struct Reader {
     /// The last position that the group was sent for each owned partition. It may not have arrived.
     committed: Positions,
     /// What goes with each offset that the group is sent.
-    notes: Notes,
+    pub notes: Notes,
     /// Those that have been sent back and have not yet come round, so that librdkafka's position is stale.
     rewound: BTreeSet<Partition>,
     /// With the time at which it was worked out.
@@ -213,18 +214,23 @@ impl Reader {
     }
 
     fn send_positions(&mut self, positions: &Positions, mode: CommitMode) -> KafkaResult<()> {
-        let mut owned = TopicPartitionList::new();
-        for (partition, position) in
-            positions.iter().filter(|(partition, _)| self.owned.contains_key(partition))
-        {
-            self.committed.insert(partition.clone(), *position);
-            partition.add_to(&mut owned, position.offset, position.epoch);
-            if let Some(mut element) = owned.find_partition(&partition.topic, partition.number) {
-                let note = self.notes.get(partition).map_or("", String::as_str);
+        let mut owned = positions.clone();
+        owned.retain(|partition, _| self.owned.contains_key(partition));
+        self.committed.extend(owned.clone());
+        self.send_with(&owned, &self.notes, mode)
+    }
+
+    /// Commits positions with these notes, also for partitions that the group has offered and that are not yet read.
+    fn send_with(&self, positions: &Positions, notes: &Notes, mode: CommitMode) -> KafkaResult<()> {
+        let mut list = TopicPartitionList::new();
+        for (partition, position) in positions {
+            partition.add_to(&mut list, position.offset, position.epoch);
+            if let Some(mut element) = list.find_partition(&partition.topic, partition.number) {
+                let note = notes.get(partition).map_or("", String::as_str);
                 element.set_metadata(Committed::metadata(partition.id, *position, note));
             }
         }
-        if owned.count() == 0 { Ok(()) } else { self.member.commit(&owned, mode) }
+        if list.count() == 0 { Ok(()) } else { self.member.commit(&list, mode) }
     }
 
     /// At most `limit` events of one partition.

@@ -3,12 +3,11 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::Duration;
 
-use rdkafka::consumer::Consumer;
+use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
-use tailrace_core::{Count, ErrorKind, Result};
+use tailrace_core::{ErrorKind, Result};
 
 use super::Reader;
 use super::member::{self, Decision};
@@ -19,15 +18,10 @@ use super::subscription::Reset;
 use super::survey::Bounds;
 use crate::client::ANSWER;
 
-/// How often, and after what pause, a leader is asked again that ends before what was read. Before Kafka 2.2 a new
-/// leader does so until its followers have caught up.
-const SECOND_LOOKS: usize = 20;
-const PAUSE: Duration = Duration::from_millis(500);
-
 /// Partitions that are about to be read.
 #[derive(Default)]
 pub struct Offer {
-    /// Where to read from. The owner may move these, but not remove them.
+    /// Where to read from.
     pub positions: Positions,
     /// The notes of the group's offsets.
     pub notes: Notes,
@@ -41,6 +35,13 @@ pub struct Offer {
     recreated: Vec<Partition>,
 }
 
+impl Offer {
+    /// Where a partition ended when it was offered.
+    pub fn end_of(&self, partition: &Partition) -> u64 {
+        self.bounds.get(partition).map_or(0, |bounds| bounds.end.offset)
+    }
+}
+
 impl Reader {
     /// Works out where to read these partitions from. `known` are this agent's positions, and `furthest` has the
     /// offsets beyond those up to which some of its channels hold a partition.
@@ -50,6 +51,7 @@ impl Reader {
         let (mut probe, hides_epochs) = (Probe::new(&self.subscription), OnceCell::new());
         for partition in partitions {
             let choice = self.choose(partition, committed.remove(partition), known)?;
+            self.refuse_if_noted_short(partition, choice.note.as_deref())?;
             let Some(&Bounds { first, end }) = offer.bounds.get(partition) else {
                 offer.unanswered.push(partition.clone());
                 continue;
@@ -59,9 +61,11 @@ impl Reader {
             let held =
                 own.map_or(0, |own| furthest.get(partition).map_or(own.offset, |held| own.offset.max(*held)));
             let reached = held.max(position.offset);
+            let is_of_later_epoch =
+                own.and_then(|own| own.epoch).is_some_and(|own| position.epoch > Some(own));
             let finding = match position.epoch {
                 // Another member has read records of a later epoch at offsets that this agent has read too.
-                _ if own.is_some_and(|own| own.offset > position.offset) => Finding::CutAt(position.offset),
+                _ if is_of_later_epoch && held > position.offset => Finding::CutAt(position.offset),
                 _ if reached <= first => Finding::Unknown,
                 Some(_)
                     if end.epoch.is_some()
@@ -103,10 +107,35 @@ impl Reader {
         Ok(offer)
     }
 
+    /// Gives the group the notes of some offered partitions, before any is read.
+    pub fn announce(&self, offer: &Offer, partitions: &[Partition]) -> Result<()> {
+        let mut positions = offer.positions.clone();
+        // The group's offset is the evidence of a loss, until the start has reported that.
+        positions.retain(|one, _| {
+            partitions.contains(one) && !offer.lost.contains_key(one) && !offer.recreated.contains(one)
+        });
+        self.send_with(&positions, &offer.notes, CommitMode::Sync)
+            .map_err(|cause| self.error("commit offsets", cause))
+    }
+
+    /// Has an offered partition start at another offset.
+    pub fn move_offer(&self, offer: &mut Offer, partition: &Partition, offset: u64) -> Result<()> {
+        let Some(position) = offer.positions.get_mut(partition) else { return Ok(()) };
+        // A former owner may have read on since the offer, so the end as it was then proves nothing.
+        if let Some(bounds) = offer.bounds.get_mut(partition)
+            && offset > position.offset.max(bounds.end.offset)
+        {
+            bounds.end = self.ask_end(partition)?;
+        }
+        *position = position.moved_to(offset);
+        Ok(())
+    }
+
     /// Reads gained partitions, or owned ones again, and returns where it really starts: later, if retention has
     /// deleted those records. A partition without a position waits, and is offered again once its leader answers.
     pub fn start(&mut self, mut offer: Offer) -> Result<Positions> {
-        self.refuse_short(&offer)?;
+        let ends = offer.bounds.iter().map(|(partition, bounds)| (partition.clone(), bounds.end)).collect();
+        self.refuse_short(&offer.positions, &ends)?;
         self.report_losses(&mut offer);
         let Offer { positions, notes, must_commit, unanswered, bounds, .. } = offer;
         self.fetch_from(&positions, &unanswered).map_err(|cause| self.error("start reading", cause))?;
@@ -173,8 +202,8 @@ impl Reader {
         for (partition, Range { start, end }) in lost.iter() {
             tracing::error!(
                 kind = ErrorKind::Loss.field(),
-                "Kafka has lost offsets {start} to {} of {partition}, as it can in an unclean election. Those were \
-                 read in time, but any records after them were not. The records that take their place are read too",
+                "Kafka has lost offsets {start} to {} of {partition}, as it can in an unclean election. Those had \
+                 been read, but any records after them had not. The records that take their place are read too",
                 end - 1
             );
             self.tally.add_possible_loss("truncated_partitions", 1);
@@ -194,75 +223,4 @@ impl Reader {
             }
         }
     }
-
-    /// Fails if a partition ends before its position. No epoch has then told where its new records start.
-    fn refuse_short(&self, Offer { positions, bounds, .. }: &Offer) -> Result<()> {
-        let known = |truncated: &BTreeMap<Partition, String>| {
-            let Some(why) = positions.keys().find_map(|partition| truncated.get(partition)) else {
-                return Ok(());
-            };
-            Err(ErrorKind::Loss
-                .retry(format!("{why}, so Kafka has lost records; see \"Reading again\" in docs/kafka.md")))
-        };
-        known(&self.subscription.truncated.lock())?;
-        let ends: Positions =
-            bounds.iter().map(|(partition, bounds)| (partition.clone(), bounds.end)).collect();
-        let mut refilled = short_of(positions, &ends);
-        let short = stay_short(positions, ends, |partitions| {
-            std::thread::sleep(PAUSE);
-            let ends = self.surveyor.offsets(partitions, Offset::End, ANSWER);
-            ends.ok_or_else(|| self.subscription.cluster.error("list offsets", "a leader does not answer"))
-        })?;
-        refilled.retain(|partition, _| !short.contains_key(partition));
-        for why in refilled.values() {
-            tracing::warn!(
-                kind = ErrorKind::Loss.field(),
-                "{why}, and has grown past that since; either its new leader was catching up, or Kafka has lost \
-                 records and the new ones at those offsets are skipped"
-            );
-            self.tally.add(Count::PossibleLoss("refilled_partitions".into()), 1);
-        }
-        let mut truncated = self.subscription.truncated.lock();
-        truncated.extend(short);
-        known(&truncated)
-    }
-}
-
-/// The partitions that end before their positions however often their leaders are asked, each with the evidence.
-fn stay_short(
-    positions: &Positions,
-    mut ends: Positions,
-    mut ask_again: impl FnMut(&[Partition]) -> Result<Positions>,
-) -> Result<BTreeMap<Partition, String>> {
-    for _ in 0..SECOND_LOOKS {
-        let short = Vec::from_iter(short_of(positions, &ends).into_keys());
-        if short.is_empty() {
-            break;
-        }
-        ends = ask_again(&short)?;
-    }
-    Ok(short_of(positions, &ends))
-}
-
-fn short_of(positions: &Positions, ends: &Positions) -> BTreeMap<Partition, String> {
-    let evidence = |(partition, end): (&Partition, &Position)| {
-        let (end, read) = (end.offset, positions.get(partition)?.offset);
-        let why = || format!("{partition} ended at offset {end}, but was read up to {read}");
-        (end < read).then(|| (partition.clone(), why()))
-    };
-    ends.iter().filter_map(evidence).collect()
-}
-
-#[test]
-fn a_new_leader_gets_time_to_catch_up() -> Result<()> {
-    let at =
-        |offset| Positions::from([(Partition { topic: "t".into(), id: 1, number: 0 }, Position::at(offset))]);
-    let mut ends = [8, 10].into_iter();
-    assert!(stay_short(&at(10), at(7), |_| Ok(at(ends.next().unwrap())))?.is_empty());
-    let short = stay_short(&at(10), at(7), |_| Ok(at(9)))?;
-    assert_eq!(
-        Vec::from_iter(short.into_values()),
-        ["partition t-0 ended at offset 9, but was read up to 10"]
-    );
-    Ok(())
 }

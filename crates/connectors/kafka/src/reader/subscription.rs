@@ -40,6 +40,8 @@ pub struct Subscription {
     /// Where each partition starts, if the first reader found this to be the group's first start. It outlives a
     /// source's instances, so that a failure does not move it.
     pub first_start: Arc<OnceLock<Positions>>,
+    /// The time, in Unix milliseconds, from which records count as new under `latest` although they exist by then.
+    pub latest_as_of: Option<i64>,
     /// The partitions that have lost records from an unknown offset on, each with the evidence. Once producers have
     /// filled one up again, its end no longer shows it, and reading on would skip their records.
     pub truncated: Arc<Mutex<BTreeMap<Partition, String>>>,
@@ -73,6 +75,7 @@ impl Subscription {
             zookeeper,
             migrates,
             first_start: Arc::default(),
+            latest_as_of: None,
             truncated: Arc::default(),
         }
     }

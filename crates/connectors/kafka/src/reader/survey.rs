@@ -158,6 +158,26 @@ impl Surveyor {
         partitions.iter().map(find).collect()
     }
 
+    /// The offset of a partition's first record with this time or a later one, if it has any.
+    pub fn first_since(&self, partition: &Partition, unix_millis: i64) -> Result<Option<u64>> {
+        // Brokers learned to search by time when clusters got ids.
+        if self.cluster_id.is_empty() {
+            return Ok(None);
+        }
+        let failed = |cause| self.cluster.error(format!("find where {partition} starts"), cause);
+        let asked = list([partition], Offset::Offset(unix_millis));
+        let answers = self.client.offsets_for_times(asked, ANSWER).map_err(failed)?;
+        let Some(found) = answers.find_partition(&partition.topic, partition.number) else { return Ok(None) };
+        found.error().map_err(failed)?;
+        Ok(found.offset().to_raw().and_then(|raw| u64::try_from(raw).ok()))
+    }
+
+    /// Whether the brokers are known to be of Kafka 2.2 or later, where a new leader gives no end until it has caught
+    /// up. The nearest signs are the list of a client's rights, from 2.3, and a topic's id.
+    pub fn has_certain_ends(&self, partition: &Partition) -> bool {
+        partition.id != 0 || self.brokers.lists_rights(self.client.client(), &partition.topic) == Some(true)
+    }
+
     /// Kafka 2.1 and 2.2 tell where an epoch ends only to a client with a broker's rights, and librdkafka would ask
     /// for ever. Of the brokers that give epochs, they are the ones that do not list a client's rights.
     pub fn hides_epochs(&self, partition: &Partition) -> bool {

@@ -9,21 +9,22 @@ use std::fmt::Display;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{Consumer, ConsumerGroupMetadata};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::Offset;
+use rdkafka::consumer::ConsumerGroupMetadata;
+use rdkafka::error::KafkaError;
 use rdkafka::producer::Producer as _;
-use rdkafka::{Offset, TopicPartitionList};
-use tailrace_core::{Context, Error, ErrorKind, Result};
+use tailrace_core::{Context, Error, Result};
 
 use super::Config;
+use super::markers::{Group, marker, twin_of};
 use super::producer::Producer;
 use super::receipts::Receipts;
-use crate::client::{Witness, dismiss};
 
 /// How long the transaction coordinator may take over one step.
 const STEP: Duration = Duration::from_secs(15);
 /// Lets librdkafka's own timeout come first, where it applies one.
 const GRACE: Duration = Duration::from_secs(1);
+const PAUSE: Duration = Duration::from_millis(10);
 /// Brokers forget a group's offsets after `offsets.retention.minutes`, so an idle lane renews its own.
 const RENEWAL: Duration = Duration::from_secs(3600);
 
@@ -65,29 +66,44 @@ impl Lane {
             return Err(cluster.error(format!("keep a marker under topic {topic}"), why));
         }
 
-        // Only with read_committed does the answer wait for a commit that is still being applied.
-        let mut settings = cluster.bare_config()?;
-        settings
-            .set("group.id", &name)
-            .set("isolation.level", "read_committed")
-            .set("enable.auto.commit", "false");
-        let reader = cluster.consumer::<Witness>(&settings)?;
-        let found =
-            marker(topic, Offset::Invalid, "").and_then(|asked| reader.committed_offsets(asked, STEP));
-        let group = reader.group_metadata();
-        dismiss(reader, Duration::ZERO);
-        let found = found.map_err(failed)?;
-        let (mut stored, mut receipts) = (None, Receipts::default());
-        if let Some(element) = found.elements().first() {
-            element.error().map_err(failed)?;
-            stored = element.offset().to_raw().and_then(|raw| u64::try_from(raw).ok());
-            receipts = Receipts::parse(element.metadata());
+        let group = Group::open(cluster, &name, topic)?;
+        let mut lane = Self {
+            name,
+            stored: None,
+            receipts: Receipts::default(),
+            is_open: false,
+            records: 0,
+            producer,
+            topic: topic.to_owned(),
+            group: group.metadata.clone(),
+            written: Instant::now(),
+        };
+        // Topics got ids after Kafka 2.5.
+        if lane.producer.id_of(topic)? == Some(0) {
+            lane.await_earlier_commits()?;
         }
-        let group = group
-            .map(Arc::new)
-            .ok_or_else(|| ErrorKind::Server.retry(format!("cannot name group {name}")))?;
-        let (topic, written) = (topic.to_owned(), Instant::now());
-        Ok(Self { name, stored, receipts, producer, topic, group, is_open: false, records: 0, written })
+        (lane.stored, lane.receipts) = group.read()?;
+        Ok(lane)
+    }
+
+    /// Before Kafka 2.5 a coordinator shows a group's old marker until a thread of its own has applied the commit.
+    /// That thread takes commits in order. So once a later one shows, for a group of the same coordinator, all have.
+    fn await_earlier_commits(&mut self) -> Result<()> {
+        let twin = Group::open(&self.producer.cluster, &twin_of(&self.name), &self.topic)?;
+        let own = std::mem::replace(&mut self.group, twin.metadata.clone());
+        // The task of an earlier commit can apply the first of these too, ahead of its own.
+        for _ in 0..2 {
+            let value = twin.read()?.0.map_or(0, |last| last + 1);
+            self.store(value)?;
+            while twin.read()?.0 != Some(value) {
+                if self.written.elapsed() >= STEP {
+                    return Err(self.failed("take over", "its group's coordinator has yet to apply a commit"));
+                }
+                std::thread::sleep(PAUSE);
+            }
+        }
+        self.group = own;
+        Ok(())
     }
 
     /// Starts a transaction unless one is open.
@@ -149,16 +165,6 @@ impl Lane {
     fn failed(&self, doing: &str, cause: impl Display) -> Error {
         self.producer.cluster.error(format!("{doing} transaction {}", self.name), cause)
     }
-}
-
-fn marker(topic: &str, value: Offset, metadata: &str) -> KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    let mut element = list.add_partition(topic, 0);
-    if !metadata.is_empty() {
-        element.set_metadata(metadata);
-    }
-    element.set_offset(value)?;
-    Ok(list)
 }
 
 #[test]

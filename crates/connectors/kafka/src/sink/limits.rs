@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -24,7 +25,7 @@ const RECENT_MILLIS: u64 = 60_000;
 /// Older limits are read again before they reject a record, since someone may have raised them.
 const FRESH: Duration = Duration::from_secs(60);
 
-/// What failures have taught. It outlives a sink's instances.
+/// What a sink has found out about its cluster. It outlives a sink's instances.
 #[derive(Default)]
 pub struct Learned {
     /// The limits of topics that have refused a batch.
@@ -34,6 +35,7 @@ pub struct Learned {
     pub waited: Mutex<Waited>,
     /// Whether the cluster has refused an idempotent producer.
     pub refuses_idempotence: AtomicBool,
+    pub cluster_id: OnceLock<String>,
 }
 
 /// What has come of waiting for [topics that events name](super::topics).

@@ -4,6 +4,8 @@ mod codec;
 mod encode;
 mod lane;
 mod limits;
+mod markers;
+mod partitioner;
 mod plain;
 mod producer;
 mod receipts;

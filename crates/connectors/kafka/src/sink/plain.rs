@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering;
 use tailrace_core::sink::{
     Checkpoint, InDoubt, Outcome, Preparation, Recorder, SinkContext, Transactional, Urgency,
 };
-use tailrace_core::{Batch, Event, Result, Tally};
+use tailrace_core::{Batch, Event, Result};
 
 use super::encode::Encoding;
 use super::producer::Producer;
@@ -28,7 +28,6 @@ pub struct Plain {
     encoding: Encoding,
     topics: Topics,
     committer: Committer,
-    tally: Tally,
     producer: Option<Producer>,
     sent: Sent,
     has_written: bool,
@@ -43,7 +42,6 @@ impl Plain {
             topics: Topics::new(&config.cluster, &config.learned),
             committer: Committer::of(context),
             config,
-            tally: context.tally.clone(),
             producer: None,
             sent: Sent::default(),
             has_written: false,
@@ -148,6 +146,6 @@ impl Transactional for Plain {
     }
 
     fn resolve(&mut self, doubt: InDoubt<'_>, swaps: Swaps) -> Result<Outcome> {
-        transactional::resolve(&self.config, self.committer, &self.tally, doubt.checkpoint, swaps)
+        transactional::resolve(&self.config, self.committer, doubt, swaps)
     }
 }

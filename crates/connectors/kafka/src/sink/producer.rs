@@ -16,6 +16,7 @@ use tailrace_core::{Error, ErrorKind, Reason, Result};
 
 use super::encode::Record;
 use super::limits::{Learned, Limits, OVERHEAD, far_lead};
+use super::partitioner::LikeJava;
 use crate::client::{ANSWER, Brokers, Cluster, Witness, hurry};
 
 /// librdkafka's `batch.size`.
@@ -23,11 +24,18 @@ const BATCH_BYTES: usize = 1_000_000;
 const IDEMPOTENCE_NEEDS: &str = "an idempotent producer needs the record format of Kafka 0.11, and before Kafka 2.8 \
                                  the right IdempotentWrite on the cluster";
 
-type Reports = Witness<Mutex<Failures>>;
+type Reports = Witness<Callbacks>;
+
+/// What librdkafka's callbacks use.
+#[derive(Default)]
+pub struct Callbacks {
+    failures: Mutex<Failures>,
+    partitioner: LikeJava,
+}
 
 /// The records that were not delivered.
 #[derive(Default)]
-pub struct Failures {
+struct Failures {
     /// The first one's topic, and why.
     first: Option<(String, KafkaError)>,
     /// The numbers that they were sent under.
@@ -35,7 +43,7 @@ pub struct Failures {
 }
 
 pub struct Producer {
-    pub client: Arc<BaseProducer<Reports>>,
+    pub client: Arc<BaseProducer<Reports, LikeJava>>,
     pub cluster: Cluster,
     learned: Arc<Learned>,
     /// What was known when this producer was made.
@@ -64,8 +72,10 @@ impl Producer {
             let stated = config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(BATCH_BYTES);
             config.set("batch.size", smallest.saturating_sub(OVERHEAD).clamp(1, stated.max(1)).to_string());
         }
+        // The crate puts the partitioner into the topics' settings, which exist only once one of them is set.
+        config.set("partitioner", "murmur2");
         let mut producer = Self {
-            client: cluster.start(&config, |producer: &BaseProducer<Reports>| producer.client())?,
+            client: cluster.start(&config, |producer: &BaseProducer<Reports, LikeJava>| producer.client())?,
             cluster: cluster.clone(),
             learned: learned.clone(),
             limits,
@@ -100,19 +110,21 @@ impl Producer {
         if let Some(known) = self.inputs.get(&id) {
             return Ok(*known);
         }
-        let found = self
-            .brokers
-            .describe(self.client.client(), &[topic.to_owned()])
-            .ok_or_else(|| self.unreachable())?;
-        let is_here = match found.first() {
-            Some((_, Ok(found))) => found.id == id,
-            Some((_, Err(RDKafkaErrorCode::UnknownTopicOrPartition))) | None => false,
-            // An event for such a topic cannot be written either, and any other must not be held up.
-            Some((_, Err(RDKafkaErrorCode::TopicAuthorizationFailed))) => false,
-            Some((_, Err(cause))) => return Err(self.cluster.error(format!("look up topic {topic}"), cause)),
-        };
+        let is_here = self.id_of(topic)? == Some(id);
         self.inputs.insert(id, is_here);
         Ok(is_here)
+    }
+
+    /// A topic's id, which is 0 before Kafka 2.8. `None` if this client sees no such topic.
+    pub fn id_of(&self, topic: &str) -> Result<Option<u128>> {
+        let found = self.brokers.describe(self.client.client(), &[topic.to_owned()]);
+        match found.ok_or_else(|| self.unreachable())?.first() {
+            Some((_, Ok(found))) => Ok(Some(found.id)),
+            Some((_, Err(RDKafkaErrorCode::UnknownTopicOrPartition))) | None => Ok(None),
+            // An event for such a topic cannot be written either, and any other must not be held up.
+            Some((_, Err(RDKafkaErrorCode::TopicAuthorizationFailed))) => Ok(None),
+            Some((_, Err(cause))) => Err(self.cluster.error(format!("look up topic {topic}"), cause)),
+        }
     }
 
     /// Queues a record under a number, waiting for room. The inner error says why it can never be delivered.
@@ -139,6 +151,11 @@ impl Producer {
         }
         if !self.topics.contains(topic) {
             self.topics.insert(topic.to_owned());
+            // If no broker answers, the wait for the record says so.
+            let found = self.brokers.describe(self.client.client(), &[topic.to_owned()]);
+            if let Some((name, Ok(found))) = found.and_then(|mut found| found.pop()) {
+                self.client.context().notes.partitioner.introduce(name, &found);
+            }
         }
         let mut was_empty = false;
         let (key, payload) = (key.as_deref(), Some(value));
@@ -186,7 +203,7 @@ impl Producer {
     /// Fails if any record so far has not been delivered.
     pub fn check(&self) -> Result<()> {
         self.client.poll(Duration::ZERO);
-        let failure = self.client.context().notes.lock().first.clone();
+        let failure = self.client.context().notes.failures.lock().first.clone();
         failure.map_or(Ok(()), |(topic, cause)| Err(self.failed(&topic, &cause)))
     }
 
@@ -206,7 +223,10 @@ impl Producer {
                 // Records stay with the partition that they were given. The next producer chooses among the others.
                 let now = self.leaderless()?.map(|partition| (partition, self.client.in_flight_count()));
                 if let Some(((topic, number), _)) = now.as_ref().filter(|_| now == stuck) {
-                    let why = format!("its partition {number} has no leader");
+                    let why = format!(
+                        "its partition {number} has no leader. An event whose key, header or defaultPartitionId picks it \
+                         has to wait, and holds up those behind it; other events go to other partitions"
+                    );
                     return Err(self.cluster.error(format!("write to topic {topic}"), why));
                 }
                 (last_answer, stuck) = (Instant::now(), now);
@@ -233,7 +253,7 @@ impl Producer {
             let started = Instant::now();
             while started.elapsed() < ANSWER {
                 if self.client.in_flight_count() == 0 {
-                    return Some(std::mem::take(&mut self.client.context().notes.lock().numbers));
+                    return Some(std::mem::take(&mut self.client.context().notes.failures.lock().numbers));
                 }
                 self.client.poll(Duration::from_millis(5));
             }
@@ -291,12 +311,16 @@ fn rules_out_idempotence(code: RDKafkaErrorCode) -> bool {
     matches!(code, ClusterAuthorizationFailed | UnsupportedFeature | UnsupportedForMessageFormat)
 }
 
-impl ProducerContext for Reports {
+impl ProducerContext<LikeJava> for Reports {
     type DeliveryOpaque = usize;
+
+    fn get_custom_partitioner(&self) -> Option<&LikeJava> {
+        Some(&self.notes.partitioner)
+    }
 
     fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
         if let Err((cause, record)) = result {
-            let mut failures = self.notes.lock();
+            let mut failures = self.notes.failures.lock();
             failures.first.get_or_insert_with(|| (record.topic().to_owned(), cause.clone()));
             failures.numbers.insert(number);
         }

@@ -204,9 +204,9 @@ fn a_partition_without_a_leader_neither_repeats_nor_holds_up_events_that_can_go_
         client.fetch_watermarks("wide", partition, Duration::from_secs(120)).unwrap().1
     };
 
-    // librdkafka draws a partition only twice, so it may take the one without a leader. The runtime then tries again.
-    let anywhere = Batch::of(["anywhere"; 20]);
-    assert!((0..20).any(|_| open(&plan).and_then(|mut sink| deliver(&mut *sink, &anywhere)).is_ok()));
+    for _ in 0..20 {
+        deliver(&mut *open(&plan)?, &Batch::of(["anywhere"]))?;
+    }
     assert_eq!(size(0), 20);
 
     let mut builder = BatchBuilder::default();
@@ -217,7 +217,7 @@ fn a_partition_without_a_leader_neither_repeats_nor_holds_up_events_that_can_go_
     let pinned = builder.finish();
     for _ in 0..2 {
         let error = deliver(&mut *open(&plan)?, &pinned).unwrap_err().to_string();
-        assert!(error.contains("topic wide: its partition 1 has no leader"), "{error}");
+        assert!(error.contains("topic wide: its partition 1 has no leader. An event whose key"), "{error}");
     }
     kafka.cluster.partition_leader("wide", 1, Some(1)).unwrap();
     deliver(&mut *open(&plan)?, &pinned)?;

@@ -2,13 +2,16 @@
 //!
 //! The sink writes through [`Lane`]s, each a transactional producer with a marker. From a local channel there is
 //! one lane, whose marker is the checkpoint's number. From a shared channel there is a lane for each claimed
-//! partition, whose marker is that partition's offset. A checkpoint may then commit in part, which is harmless:
-//! every partition is claimed again, and goes on from its marker. Such a marker also holds
+//! partition, whose marker is that partition's offset. A checkpoint may then commit in part. The channel is
+//! told which part, and every partition is claimed again and goes on from its marker. Such a marker also holds
 //! [receipts](super::receipts).
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use rdkafka::consumer::Consumer;
 use serde::{Deserialize, Serialize};
 use tailrace_core::sink::marker::{self, Verdict};
 use tailrace_core::sink::{
@@ -16,13 +19,14 @@ use tailrace_core::sink::{
 };
 use tailrace_core::stored::{Encoded, Stored};
 use tailrace_core::takeover::Claim;
-use tailrace_core::{Batch, ErrorKind, Result, Tally};
+use tailrace_core::{Batch, ErrorKind, Result};
 
 use super::encode::Encoding;
 use super::lane::Lane;
 use super::receipts::Committer;
 use super::topics::Topics;
 use super::{Config, send};
+use crate::client::{ANSWER, Witness, dismiss};
 
 /// The key in the sink's state of its last committed [`Swaps`], for a local channel.
 const LAST: &str = "marker";
@@ -54,9 +58,8 @@ pub struct TransactionalSink {
     encoding: Encoding,
     topics: Topics,
     committer: Committer,
-    tally: Tally,
     /// What the markers of partitions are filed under.
-    offsets_at: String,
+    offsets_at: OnceCell<String>,
     /// The name of the lane for a local channel.
     own_name: String,
     /// What the channel remembers of that lane's marker.
@@ -75,8 +78,7 @@ impl TransactionalSink {
             encoding: config.encoding.clone(),
             topics: Topics::new(&config.cluster, &config.learned),
             committer: Committer::of(context),
-            tally: context.tally.clone(),
-            offsets_at: format!("kafka {} {} {}", config.cluster.servers, config.prefix, config.marker_topic),
+            offsets_at: OnceCell::new(),
             own_name: format!("{}.{:032x}.{}", config.prefix, context.channel_id, context.name),
             config,
             remembered: None,
@@ -179,7 +181,7 @@ impl Transactional for TransactionalSink {
     }
 
     fn resolve(&mut self, doubt: InDoubt<'_>, swaps: Swaps) -> Result<Outcome> {
-        resolve(&self.config, self.committer, &self.tally, doubt.checkpoint, swaps)
+        resolve(&self.config, self.committer, doubt, swaps)
     }
 
     fn recover(&mut self, state: &State, _recorder: &mut dyn Recorder) -> Result<()> {
@@ -190,24 +192,24 @@ impl Transactional for TransactionalSink {
     }
 
     fn offsets_at(&self) -> Option<&str> {
-        Some(&self.offsets_at)
+        let Config { cluster, prefix, marker_topic, .. } = &*self.config;
+        // By its id a cluster is recognised under any list of brokers.
+        let name = || {
+            format!("kafka {} {prefix} {marker_topic}", cluster_id(&self.config).unwrap_or(&cluster.servers))
+        };
+        Some(self.offsets_at.get_or_init(name))
     }
 
     fn claim(&mut self, claim: &Claim) -> Result<u64> {
         let name = format!("{}.{}.{}", self.config.prefix, claim.log, claim.partition);
         let mut lane = Lane::open(&self.config, name, &self.config.marker_topic)?;
         let offset = claim.start(lane.stored);
-        let (name, claimed) = (&lane.name, claim.offset);
-        match lane.stored {
-            None if claimed > 0 => tracing::warn!(
-                "marker {name} does not exist, so the partition goes on from offset {claimed}; unless this is the \
-                 sink's first use of it, the marker was lost and its last checkpoint may repeat"
-            ),
-            Some(_) if offset < claimed => tracing::warn!(
-                "marker {name} is at offset {offset}, but the group is at {claimed}; nothing shows that the events \
-                 in between went to another destination, so they are sent"
-            ),
-            _ => {}
+        if lane.stored.is_none() && offset > 0 {
+            tracing::warn!(
+                "marker {} does not exist, so the partition goes on from offset {offset}; unless this is the \
+                 sink's first use of it, the marker was lost and its last checkpoint may repeat",
+                lane.name
+            );
         }
         // Before its first intent the sink has a receipt, which only its own commits move.
         lane.receipts.set(self.committer, lane.receipts.of(self.committer).unwrap_or(offset));
@@ -221,22 +223,35 @@ impl Transactional for TransactionalSink {
     }
 }
 
+/// `None` while the cluster has never answered, and before Kafka 0.10.1.
+fn cluster_id(Config { cluster, learned, .. }: &Config) -> Option<&String> {
+    if learned.cluster_id.get().is_none() {
+        let client = cluster.consumer::<Witness>(&cluster.bare_config().ok()?).ok()?;
+        let id = client.client().fetch_cluster_id(ANSWER);
+        dismiss(client, Duration::ZERO);
+        _ = learned.cluster_id.set(id?);
+    }
+    learned.cluster_id.get()
+}
+
 /// Settles an intent, whether or not `exactlyOnce` is still set.
 pub fn resolve(
     config: &Config,
     committer: Committer,
-    tally: &Tally,
-    checkpoint: &Checkpoint,
+    InDoubt { checkpoint, events }: InDoubt<'_>,
     Swaps { topic, lanes, records }: Swaps,
 ) -> Result<Outcome> {
-    let (mut outcome, mut committed) = (Outcome::Committed, 0);
+    let mut outcome = Outcome::Committed;
     for (index, (name, marker)) in lanes.into_iter().enumerate() {
         let lane = Lane::open(config, name.clone(), &topic)?;
         match lane.stored {
             // Without a receipt the marker decides. It is then the sink's own, or in doubt it keeps dead letters
             // twice rather than not at all.
             Some(stored) if lane.receipts.of(committer).unwrap_or(stored) >= marker => {
-                committed += records.get(index).copied().unwrap_or(0);
+                // A partition's lane ends in its number. A local channel's is alone, and so never a part.
+                if let Some(partition) = name.rsplit('.').next().and_then(|number| number.parse().ok()) {
+                    events.note_committed(partition, records.get(index).copied().unwrap_or(0));
+                }
             }
             None if !config.resends => {
                 return Err(ErrorKind::Mismatch.fatal(format!(
@@ -248,10 +263,6 @@ pub fn resolve(
             }
             _ => outcome = Outcome::Aborted,
         }
-    }
-    // A checkpoint's own counts apply whole or not at all.
-    if outcome == Outcome::Aborted {
-        tally.add_figure("delivered_in_partial_commits", committed);
     }
     Ok(outcome)
 }

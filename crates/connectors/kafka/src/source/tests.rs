@@ -63,11 +63,21 @@ impl Kafka {
     }
 
     fn open(&self, group: &str, keys: &[(&str, &str)], cursors: Cursors) -> Result<Agent> {
+        self.open_with_marks(group, keys, cursors, BTreeMap::new())
+    }
+
+    fn open_with_marks(
+        &self,
+        group: &str,
+        keys: &[(&str, &str)],
+        cursors: Cursors,
+        marks: BTreeMap<StreamName, BTreeSet<u64>>,
+    ) -> Result<Agent> {
         let coordinator = rdkafka::mocking::MockCoordinator::Group(group.to_owned());
         self.0.coordinator(coordinator, 1).unwrap();
         let servers = self.0.bootstrap_servers();
         let common = [("kafka.bootstrap.servers", &*servers), ("kafka.topics", "t"), ("groupId", group)];
-        let context = SourceContext { resume: cursors.clone(), ..source_context(SimHost::new(0)) };
+        let context = SourceContext { resume: cursors.clone(), marks, ..source_context(SimHost::new(0)) };
         let tally = context.tally.clone();
         let source = (configure(&COMPONENT, &[&common, keys].concat())?.open)(context)?;
         Ok(Agent { source, cursors, events: Vec::new(), tally })
@@ -164,6 +174,81 @@ fn a_truncation_is_found_after_a_restart_although_the_partition_has_filled_up_ag
     let mut third = whole.open("g", &[EARLIEST], first.cursors.clone())?;
     third.expect("ef")?;
     assert_eq!(third.tally.counts().sum(Count::is_bad_news), 0);
+    Ok(())
+}
+
+#[test]
+fn channels_on_both_sides_of_a_cut_share_the_old_stream_up_to_there() -> Result<()> {
+    let before = old_cluster(&["abcde"]);
+    let mut first = before.open("g", &[EARLIEST], Cursors::new())?;
+    first.expect("abcde")?;
+    // One channel has all five records and the other only the first. The election kept three.
+    let behind = cursor(Position { offset: 1, ..position_of(&first.cursors["t:0:0"])? })?;
+    let (cursors, marks) = ([("t:0:0".to_owned(), behind)], [("t:0:0".to_owned(), [1, 5].into())]);
+    let cut = old_cluster(&["abc", "XYZ"]);
+    let mut second = cut.open_with_marks("g", &[EARLIEST], cursors.into(), marks.into())?;
+    second.expect("bc")?;
+    let streams =
+        |agent: &Agent| Vec::from_iter(agent.cursors.iter().map(|(name, at)| (name.clone(), at.position)));
+    assert_eq!(streams(&second), [("t:0:0".to_owned(), 3)]);
+
+    assert!(matches!(second.source.poll(Duration::ZERO)?, Poll::Idle), "the old stream is not yet safe");
+    second.source.on_safe(u64::MAX);
+    second.expect("bcXYZ")?;
+    assert_eq!(streams(&second), [("t:0:0@1".to_owned(), 6)]);
+    let counts = second.tally.counts().by_name();
+    assert_eq!([counts["truncated_partitions"], counts["truncated_offsets"]], [1, 2]);
+    Ok(())
+}
+
+/// An agent whose group's offset, without an epoch, is two beyond the partition's end. The partition fills up
+/// between the reader's first look at it and any second one.
+fn start_short_and_refill(kafka: &Kafka) -> Result<(Result<Positions>, Tally)> {
+    // Later versions of the mock's answer give every offset an epoch.
+    kafka.0.apiversion(RDKafkaApiKey::OffsetFetch, Some(0), Some(4)).unwrap();
+    let mut offsets = TopicPartitionList::new();
+    offsets.add_partition_offset("t", 0, Offset::Offset(4)).unwrap();
+    kafka.outsider("flume").commit(&offsets, CommitMode::Sync).unwrap();
+    let (servers, topics) = (kafka.0.bootstrap_servers(), Topics::Named(vec!["t".to_owned()]));
+    let subscription = Subscription::configure(
+        &mut Settings::default(),
+        &servers,
+        topics,
+        Decoding::default(),
+        Reset::Earliest,
+    );
+    let (tally, started) = (Tally::default(), Instant::now());
+    let mut reader = Reader::open(&Arc::new(subscription), History::None, tally.clone())?;
+    loop {
+        assert!(started.elapsed() < PATIENCE, "the group offers nothing");
+        reader.next(1, Duration::from_millis(50))?;
+        if let Some(Rebalance::Gain(partitions)) = reader.rebalance() {
+            let offer = reader.offer(&partitions, &Positions::new(), &Offsets::new())?;
+            kafka.send(0, "XYZ");
+            return Ok((reader.start(offer), tally));
+        }
+    }
+}
+
+#[test]
+fn one_short_answer_of_a_recent_broker_is_final_also_after_a_restart() -> Result<()> {
+    let kafka = Kafka::start(1);
+    kafka.send(0, "ab");
+    let error = start_short_and_refill(&kafka)?.0.unwrap_err().to_string();
+    assert!(error.contains("t-0 ended at offset 2, but was read up to 4"), "{error}");
+
+    let error = kafka.open("flume", &[], Cursors::new())?.expect("Z").unwrap_err().to_string();
+    assert!(error.contains("t-0 once ended before the group's offset"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn an_old_brokers_new_leader_gets_time_to_catch_up() -> Result<()> {
+    let kafka = old_cluster(&["ab"]);
+    kafka.0.apiversion(RDKafkaApiKey::Metadata, Some(0), Some(7)).unwrap();
+    let (started, tally) = start_short_and_refill(&kafka)?;
+    assert_eq!(Vec::from_iter(started?.values().map(|position| position.offset)), [4]);
+    assert_eq!(tally.counts().by_name()["refilled_partitions"], 1);
     Ok(())
 }
 

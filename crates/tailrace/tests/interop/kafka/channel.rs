@@ -204,3 +204,28 @@ fn a_loss_to_retention_is_still_in_the_verdict_after_the_agent_has_stopped() -> 
     assert_eq!(verdict["headline"], "channel ch: It LOST 7 events (lost_to_retention).", "{verdict}");
     Ok(())
 }
+
+#[test]
+fn latest_passes_over_nothing_that_the_channel_wrote_before_its_sink_could_read() -> Result<()> {
+    let changes =
+        format!("{CHANNEL}.parseAsFlumeEvent = false\n{CHANNEL}.kafka.consumer.auto.offset.reset = latest");
+    let (kafka, agent) = on_topic(CHANNEL, "late", 1, &changes)?;
+    kafka.produce("late", "old\n")?;
+    agent.write("in/a.log", "new\n")?;
+    let to_files = agent.read("flume.conf")?;
+    let unreachable = format!(
+        "agent.sinks.sink.hdfs.\nagent.sinks.sink.type = avro\nagent.sinks.sink.hostname = 127.0.0.1
+         agent.sinks.sink.port = {}",
+        free_port()?
+    );
+    agent.configure(amend(&to_files, &unreachable))?;
+    let mut running = agent.start()?;
+    running.wait_for("the writer", || kafka.ask(&["end", "late"]).is_ok_and(|end| end == 2))?;
+    running.wait_for_log("refused")?;
+    running.terminate()?;
+
+    agent.configure(to_files)?;
+    agent.run_until_idle()?;
+    assert_eq!(agent.lines("out"), ["new"]);
+    Ok(())
+}

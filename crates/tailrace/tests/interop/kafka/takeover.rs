@@ -2,7 +2,7 @@
 
 use tailrace_core::Batch;
 use tailrace_core::plan::{Registry, SinkPlan};
-use tailrace_core::sink::{Checkpoint, Intent, Outcome, Sink, SinkContext, Span};
+use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink, SinkContext, Span};
 use tailrace_core::takeover::Claim;
 use tailrace_core::testing::{MemoryRecorder, NoReplay, SimHost, configure, sink_context};
 use tailrace_testkit::kafka::Kafka;
@@ -27,7 +27,9 @@ fn a_destination_that_returns_gets_only_what_no_other_has() -> Result<()> {
     };
     deliver(&agent, &to_a, "1\n")?;
     deliver(&agent, &to_b, "2\n")?;
-    deliver(&agent, &to_a, "3\n")?;
+    // The cluster is known by its id.
+    let servers = format!("{SINK}.kafka.bootstrap.servers = {0},{0}", kafka.servers);
+    deliver(&agent, &amend(&to_a, &servers), "3\n")?;
     deliver(&agent, &to_files, "4\n")?;
     // This agent knows only what the group tells it.
     let other = Agent::new(&to_b)?;
@@ -115,8 +117,23 @@ fn the_events_of_a_checkpoint_that_committed_in_part_are_counted() -> Result<()>
     // Another agent takes the second partition.
     (plan.open)(SinkContext { channel_id: 2, ..sink_context(SimHost::new(0)) })?.claim(&claim(1))?;
     sink.commit(&intent).unwrap_err();
-    assert_eq!((plan.open)(context.clone())?.resolve(&intent, &mut NoReplay)?, Outcome::Aborted);
+    let mut committed = Committed::default();
+    assert_eq!((plan.open)(context)?.resolve(&intent, &mut committed)?, Outcome::Aborted);
     assert_eq!(kafka.records("halves")?, ["0 null a", "0 null b"]);
-    assert_eq!(context.tally.counts().by_name()["delivered_in_partial_commits"], 2);
+    assert_eq!(committed.0, [(0, 2)]);
     Ok(())
+}
+
+/// Each partition that a sink has found committed, with its number of events.
+#[derive(Default)]
+struct Committed(Vec<(u32, u64)>);
+
+impl Replay for Committed {
+    fn next(&mut self) -> tailrace_core::Result<Option<(u64, Batch)>> {
+        Ok(None)
+    }
+
+    fn note_committed(&mut self, partition: u32, events: u64) {
+        self.0.push((partition, events));
+    }
 }
