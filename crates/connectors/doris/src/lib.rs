@@ -124,7 +124,11 @@ fn previewer(config: &Config, host: &dyn Host) -> TablePreviewer {
         Err(cause) => return TablePreviewer::standing_in(&config.mapping, cause),
     };
     let schema = schema::schema(&columns);
-    let not_null = if config.null_as_missing { Vec::new() } else { schema::refusing_null(&columns, &schema) };
+    let not_null = if config.null_as_missing {
+        Vec::new()
+    } else {
+        schema::refusing_null(&columns, &schema, &config.options)
+    };
     TablePreviewer::new(&config.mapping, Ok(schema.fields), Columns::Table).vetting(Box::new(
         move |row, missing| load::refused_null(row, 0, &not_null, |at| !missing.contains(&at)),
     ))

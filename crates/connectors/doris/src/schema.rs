@@ -2,7 +2,11 @@
 
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use serde_json::Value;
+use tailrace_http_client::HeaderMap;
 use tailrace_rows::JSON_TEXT;
+
+/// With one of these Stream Load options, a column may get another value than the field of its name has.
+const REMAPPING: [&str; 3] = ["columns", "jsonpaths", "json_root"];
 
 /// Doris does not say which columns have defaults, so all are optional here and it checks them itself.
 pub fn schema(columns: &[Value]) -> Schema {
@@ -11,7 +15,10 @@ pub fn schema(columns: &[Value]) -> Schema {
 
 /// The positions of the columns for which Doris is sure to filter a null out. A `BIGINT` is not among them: it may be
 /// `AUTO_INCREMENT`, where a null asks for a number. Older releases do not say which columns are `NOT NULL`.
-pub fn refusing_null(columns: &[Value], schema: &Schema) -> Vec<usize> {
+pub fn refusing_null(columns: &[Value], schema: &Schema, options: &HeaderMap) -> Vec<usize> {
+    if REMAPPING.iter().any(|name| options.contains_key(*name)) {
+        return Vec::new();
+    }
     let refusing =
         columns.iter().filter(|column| column["is_nullable"] == "No" && column["type"] != "BIGINT");
     refusing.filter_map(|column| schema.index_of(column["name"].as_str()?).ok()).collect()

@@ -41,7 +41,7 @@ impl DorisSink {
         let mut sink = Self::only_settling(config, context)?;
         let columns = sink.api.columns()?;
         let schema = schema(&columns);
-        let not_null = refusing_null(&columns, &schema);
+        let not_null = refusing_null(&columns, &schema, &config.options);
         let rows = Rows::new(&config.mapping, schema.into()).map_err(|why| {
             ErrorKind::Configuration.retry(format!("table {}.{}: {why}", config.database, config.table))
         })?;

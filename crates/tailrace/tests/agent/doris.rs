@@ -88,6 +88,11 @@ fn a_null_for_a_column_that_takes_none_is_rejected_with_the_remedy() -> Result<(
     assert_eq!(doris.with_rows(|rows| rows.to_vec()), [serde_json::json!({"seq": 2, "name": "b"})]);
     let [(_, reason)] = &recorder.rejected[..] else { panic!("one event should be rejected") };
     assert!(reason.contains(r#""name" is null"#) && reason.contains("nullAsMissing"));
+
+    // Only Doris can tell what an expression makes of the null.
+    let mut sink = open(&doris, &[("properties.columns", "seq, name, name = ifnull(name, '')")])?;
+    sink.write(&Batch::of(events), &mut recorder)?;
+    assert_eq!(recorder.rejected.len(), 1);
     Ok(())
 }
 
