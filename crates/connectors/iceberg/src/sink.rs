@@ -189,7 +189,7 @@ impl Transactional for IcebergSink {
             recorder.record(self.unmoved.clone())?;
             apply_changes(&mut state, std::mem::take(&mut self.unmoved));
         }
-        self.tables.remember(&state)?;
+        self.tables.remember(&state, recorder)?;
         self.fixed.as_ref().map_or(Ok(()), |name| self.intake.try_table(name, &mut self.tables, recorder))
     }
 

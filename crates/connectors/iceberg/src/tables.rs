@@ -114,13 +114,14 @@ impl Tables {
     }
 
     /// Takes up the markers and statements in a sink's state.
-    pub fn remember(&mut self, state: &State) -> Result<()> {
+    pub fn remember(&mut self, state: &State, recorder: &mut dyn Recorder) -> Result<()> {
         for (name, marker) in values_under(state, intent::MARKER_PREFIX)? {
             self.markers.insert(name.to_owned(), Some(marker));
         }
         self.elsewhere = marker::recall_elsewhere(state, intent::MARKER_PREFIX)?;
         self.elsewhere.extend(self.markers.values().flatten());
-        self.edits.remember(state)
+        let written = self.markers.iter().filter(|(_, marker)| marker.is_some()).map(|(name, _)| name);
+        self.edits.remember(state, written, &self.config.blueprint.statement, recorder)
     }
 
     /// Opens a table for these events, and creates or alters it if need be.
@@ -131,9 +132,8 @@ impl Tables {
         recorder: &mut dyn Recorder,
     ) -> Result<&mut Open, Obstacle> {
         self.open_or_create(name, sample, recorder)?;
-        let has_written = self.marker(name).is_some();
         if let Some(Open { table, .. }) = self.open.get(name) {
-            let outcome = self.edits.apply(name, table, has_written, &self.config, recorder);
+            let outcome = self.edits.apply(name, table, &self.config, recorder);
             outcome.map_err(Obstacle::of_altering)?;
         }
         Ok(self.get(name)?)

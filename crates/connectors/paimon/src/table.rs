@@ -147,3 +147,20 @@ pub fn bounded(schema: &TableSchema, columns: &Schema) -> SchemaRef {
     };
     Arc::new(Schema::new(columns.fields().iter().zip(schema.fields()).map(bound).collect::<Vec<_>>()))
 }
+
+#[test]
+fn only_what_the_keys_state_and_the_table_lacks_is_a_difference() {
+    let config = |schema: &str, partitions: &str| {
+        let keys = [("warehouse", "/lake"), ("table", "db.t"), ("format", "json")];
+        let keys = keys.into_iter().chain([("schema", schema), ("partitionBy", partitions)]);
+        Config::configure(&mut tailrace_core::settings::Settings::of(keys))
+    };
+    let first = config("n int, host string, at struct<tags list<string>>", "host");
+    let table = TableSchema::new(0, first.creation.as_ref().unwrap());
+    assert_eq!(differences(&first, &table), [""; 0]);
+    assert_eq!(differences(&config("host string", "host"), &table), [""; 0]);
+    assert_eq!(
+        differences(&config("n long, app string", "app"), &table),
+        ["its column n has another type", "it has no column app", "it is partitioned by (host)"]
+    );
+}

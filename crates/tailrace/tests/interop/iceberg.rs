@@ -180,6 +180,30 @@ print(table.scan(row_filter='seq = 0').to_arrow().num_rows, table.scan(row_filte
 }
 
 #[test]
+fn files_of_earlier_partitions_and_narrower_columns_are_merged_and_read() -> Result<()> {
+    let (narrow, wide) = ("schema = seq int, n int, x float", "schema = seq long, n long, x double");
+    let (first, second) = ("partitionBy = n, x, truncate(10, seq)", "partitionBy = bucket(2, n)");
+    let events: Vec<_> = (0..4).map(|seq| json!({"seq": seq, "n": 7, "x": 1.5})).collect();
+    let agent = Agent::new("")?;
+    for ((schema, partitions), event) in
+        [(narrow, first), (wide, first), (wide, second), (wide, second)].iter().zip(&events)
+    {
+        agent.configure(config(&format!("{schema}\n{partitions}\nupkeep = false")))?;
+        agent.append("in/access.log", format!("{event}\n"))?;
+        agent.run_until_idle()?;
+    }
+    run(agent
+        .command(["iceberg", "maintain", "--table", TABLE, "--warehouse"])
+        .arg(agent.path("warehouse")))?;
+    let mut files: Vec<_> =
+        table(&agent).files(Reader::Java)?.into_iter().map(|file| (file.partition, file.records)).collect();
+    files.sort();
+    assert_eq!(files, [("n=7/x=1.5/seq_trunc=0".to_owned(), 2), ("n_bucket=1".to_owned(), 2)]);
+    assert_eq!(table(&agent).rows(Reader::Java)?, events);
+    Ok(())
+}
+
+#[test]
 fn two_agents_write_one_inferred_table_from_their_own_channels() -> Result<()> {
     const LINES: u64 = 20_000;
     let keys = "schema\npartitionBy = hour(ts), bucket(4, client)\ncheckpointInterval = 100ms";

@@ -64,8 +64,14 @@ struct Plan {
 }
 
 impl Edits {
-    /// Takes up what a sink's state has of that.
-    pub fn remember(&mut self, state: &State) -> Result<()> {
+    /// Takes up what a sink's state has of that. `written` are the tables that the sink has ever committed to.
+    pub fn remember<'a>(
+        &mut self,
+        state: &State,
+        written: impl Iterator<Item = &'a String>,
+        now: &Statement,
+        recorder: &mut dyn Recorder,
+    ) -> Result<()> {
         let tables = values_under::<Number>(state, TABLE_PREFIX)?;
         self.tables = tables.into_iter().map(|(name, number)| (name.to_owned(), number.0)).collect();
         let used: HashSet<_> = self.tables.values().collect();
@@ -75,16 +81,18 @@ impl Edits {
                 None => _ = self.unused.insert(format!("{STATEMENT_PREFIX}{number}"), None),
             }
         }
-        Ok(())
+        // The first release stored no statement, so the keys count as unedited. They are stored at once, or a table that
+        // gets no event before they are edited would miss that edit.
+        let unknown = written.map(String::as_str).filter(|name| !self.tables.contains_key(*name));
+        self.store(&Vec::from_iter(unknown), now, recorder)
     }
 
-    /// Alters a table as far as the keys have been edited, and warns where it still differs from them. `has_written`
-    /// says whether the sink has ever committed to it. A refusal is a [`ErrorKind::Configuration`], and changes nothing.
+    /// Alters a table as far as the keys have been edited, and warns where it still differs from them. A refusal is a
+    /// [`ErrorKind::Configuration`], and changes nothing.
     pub fn apply(
         &mut self,
         name: &str,
         table: &Table,
-        has_written: bool,
         config: &Config,
         recorder: &mut dyn Recorder,
     ) -> Result<()> {
@@ -92,11 +100,7 @@ impl Edits {
             return Ok(());
         }
         let now = &config.blueprint.statement;
-        let own = match self.tables.get(name) {
-            Some(number) => self.statements.get(number),
-            // An earlier release stored no statement. The keys count as unedited.
-            None => has_written.then_some(now),
-        };
+        let own = self.tables.get(name).and_then(|number| self.statements.get(number));
         let (mut steps, mut notes) = (Vec::new(), Vec::new());
         table.alter(|table| {
             let plan =
@@ -113,26 +117,29 @@ impl Edits {
         for warning in notes.into_iter().chain(differences(&table.loaded().metadata, now)) {
             tracing::warn!("table {name}: {}", printable(warning));
         }
-        self.store(name, now, recorder)?;
+        self.store(&[name], now, recorder)?;
         self.done.insert(name.to_owned());
         Ok(())
     }
 
-    fn store(&mut self, name: &str, now: &Statement, recorder: &mut dyn Recorder) -> Result<()> {
+    /// Notes that the sink has used these tables with these keys.
+    fn store(&mut self, names: &[&str], now: &Statement, recorder: &mut dyn Recorder) -> Result<()> {
         let known =
             self.statements.iter().find(|(_, statement)| *statement == now).map(|(number, _)| *number);
         let number = known.unwrap_or_else(|| self.statements.keys().next_back().map_or(0, |last| last + 1));
-        if self.tables.get(name) == Some(&number) && known.is_some() {
+        if names.iter().all(|name| known.is_some() && self.tables.get(*name) == Some(&number)) {
             return Ok(());
         }
         let mut changes = std::mem::take(&mut self.unused);
-        changes.insert(format!("{TABLE_PREFIX}{name}"), Some(Number(number).to_bytes()?));
+        for name in names {
+            changes.insert(format!("{TABLE_PREFIX}{name}"), Some(Number(number).to_bytes()?));
+        }
         if known.is_none() {
             changes.insert(format!("{STATEMENT_PREFIX}{number}"), Some(now.to_bytes()?));
         }
         recorder.record(changes)?;
         self.statements.insert(number, now.clone());
-        self.tables.insert(name.to_owned(), number);
+        self.tables.extend(names.iter().map(|name| ((*name).to_owned(), number)));
         Ok(())
     }
 }
@@ -158,19 +165,31 @@ fn plan(table: &TableMetadata, own: Option<&Statement>, config: &Config) -> Resu
     let mut next = recorded.clone().unwrap_or_else(|| now.clone());
     let (edits_columns, edits_partitions) = (is_edited(|it| &it.schema), is_edited(|it| &it.partition_by));
 
+    if !edits_columns && !edits_partitions {
+        return Ok(plan);
+    }
+    // Keys that were meant for another table must not alter this one.
+    let known = schema_to_arrow_schema(table.current_schema()).map_err(|cause| cause.to_string())?;
+    blueprint.suits(mapping, &growth_of(blueprint, table), known.fields())?;
+
+    let (mut earlier, mut stated) = (Vec::new(), Vec::new());
     if edits_columns {
         next.schema.clone_from(&now.schema);
+        if let Some(columns) = columns_of(now) {
+            (earlier, stated) = (columns_of(before).unwrap_or_default(), columns);
+        }
     }
-    if edits_columns && let Some(stated) = columns_of(now) {
-        // Keys that were meant for another table must not alter this one.
-        let known = schema_to_arrow_schema(table.current_schema()).map_err(|cause| cause.to_string())?;
-        blueprint.suits(mapping, &growth_of(blueprint, table), known.fields())?;
-        let restated = columns::restate(table, &columns_of(before).unwrap_or_default(), &stated, evidence)
-            .map_err(|Refusal { why, remedy }| {
-                format!("the edit of schema cannot be applied: {why}. You can {remedy}, undo the edit, or name a new table")
-            })?;
-        (plan.alteration.schema, plan.steps, plan.notes) = (restated.schema, restated.steps, restated.notes);
+    // A new table would get these too, so the keys may rely on them.
+    let mut of_headers = mapping.missing_header_columns(&known);
+    if let Ok(schema) = parse_schema(&now.schema) {
+        let unstated = mapping.missing_header_columns(&schema);
+        of_headers.retain(|column| unstated.contains(column));
     }
+    stated.extend(to_fields(&of_headers.into())?);
+    let restated = columns::restate(table, &earlier, &stated, evidence).map_err(|Refusal { why, remedy }| {
+        format!("the edit of schema cannot be applied: {why}. You can {remedy}, undo the edit, or name a new table")
+    })?;
+    (plan.alteration.schema, plan.steps, plan.notes) = (restated.schema, restated.steps, restated.notes);
 
     if edits_partitions {
         next.partition_by.clone_from(&now.partition_by);
@@ -198,7 +217,7 @@ fn plan(table: &TableMetadata, own: Option<&Statement>, config: &Config) -> Resu
         }
     }
 
-    if !plan.steps.is_empty() || (evidence == Evidence::Own && (edits_columns || edits_partitions)) {
+    if !plan.steps.is_empty() || evidence == Evidence::Own {
         plan.alteration.properties = next.properties().into();
     }
     Ok(plan)
@@ -216,7 +235,7 @@ fn differences(table: &TableMetadata, now: &Statement) -> Vec<String> {
     if let Some(stated) = columns_of(now) {
         let how = match columns::restate(table, &[], &stated, Evidence::Own) {
             Ok(restated) if restated.steps.is_empty() => None,
-            Ok(restated) => Some(format!("which would ask this of it: {}", restated.steps.join("; "))),
+            Ok(restated) => Some(format!("as it lacks these changes: {}", restated.steps.join("; "))),
             Err(refusal) => Some(format!("as {}", refusal.why)),
         };
         warnings.extend(how.map(|how| format!("it differs from schema, {how}. {}", advice("schema"))));

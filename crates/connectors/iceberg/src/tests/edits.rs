@@ -223,6 +223,45 @@ fn with_many_tables_each_is_altered_when_it_gets_events_and_a_refusal_holds_up_n
 }
 
 #[test]
+fn a_table_that_has_had_no_event_since_the_upgrade_gets_a_later_edit() {
+    let mut rig = Rig::new("table = db.%{name}\nschema = seq long");
+    rig.write(&numbered(0..1).with_header("name", "t"));
+    rig.commit();
+    rig.recorder.state.retain(|key, _| key.starts_with("table:"));
+    rig.remove_record();
+    rig.start_with("");
+    rig.start_with("schema = seq long, n int");
+    rig.write(&numbered(1..2).with_header("name", "t"));
+    rig.commit();
+    assert_eq!(columns(&rig.table(TABLE)), ["seq long", "n int"]);
+}
+
+#[test]
+fn an_edit_may_rely_on_a_new_column_of_a_header() {
+    for (first, edit, app) in [
+        ("", "", "app string"),
+        ("format = event", "", "app string"),
+        ("schema = seq long", "", "app string"),
+        ("schema = seq long", "schema = seq long, app int", "app int"),
+    ] {
+        let mut rig = Rig::new(first);
+        rig.deliver([r#"{"seq":0}"#]);
+        rig.start_with(&format!("headerColumns.app = app\npartitionBy = app\n{edit}"));
+        assert_eq!(columns(&rig.table(TABLE)).last().unwrap(), app);
+        assert_eq!(rig.partitions(), ["1000 app"]);
+    }
+}
+
+#[test]
+fn keys_that_were_meant_for_another_table_leave_its_partitions_alone() {
+    let mut rig = Rig::new("format = event");
+    rig.deliver(["a line"]);
+    rig.set("format = json\npartitionBy = day(timestamp)");
+    assert!(rig.restart(None).unwrap_err().to_string().contains("only the columns of format = event"));
+    assert_eq!(rig.partitions(), [""; 0]);
+}
+
+#[test]
 fn a_preview_foresees_an_edit_and_its_refusal_and_alters_nothing() {
     let mut rig = Rig::new("schema = seq int");
     rig.deliver([r#"{"seq":0}"#]);
