@@ -86,8 +86,14 @@ enum Work {
 pub fn run(command: &Command, jvm_options: &[String]) -> Result<ExitCode> {
     let (tables, work) = match command {
         Command::Head { tables, args } => {
-            let mut found = Vec::new();
-            for target in tables.targets(jvm_options)? {
+            let (targets, mut found) = (tables.targets(jvm_options), Vec::new());
+            // The shell's `head` takes its count with -n.
+            if targets.is_err()
+                && let Some(count) = tables.config.name.as_ref().filter(|name| name.parse::<u32>().is_ok())
+            {
+                bail!("-n names an agent; to say how many rows to print, write --rows {count}");
+            }
+            for target in targets? {
                 let (catalog, idents) = tables_of(&target)?;
                 found.extend(idents.into_iter().map(|ident| (catalog.clone(), ident)));
             }

@@ -25,7 +25,7 @@ pub struct ConfigArgs {
     files: Vec<PathBuf>,
     /// The agent [default: the file's only one]
     #[arg(short, long, env = "FLUME_AGENT_NAME")]
-    name: Option<String>,
+    pub name: Option<String>,
     /// The folder that holds flume-env.sh and Hadoop's XML files
     #[arg(short, long, value_name = "DIR")]
     conf: Option<PathBuf>,

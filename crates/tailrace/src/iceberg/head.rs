@@ -42,7 +42,7 @@ pub fn run(tables: &[(Arc<dyn Catalog>, TableIdent)], args: &Args, format: Forma
     let (mut out, mut code) = (io::BufWriter::new(io::stdout().lock()), ExitCode::SUCCESS);
     for (index, (catalog, ident)) in tables.iter().enumerate() {
         let name = printable(ident.to_string());
-        match table::newest(catalog, ident, args.rows as usize, order) {
+        match table::newest(catalog, ident, args.rows as usize, order).map(masked) {
             Err(error) => {
                 logging::print(Level::ERROR, &format!("error: {error}\n"));
                 code = ExitCode::FAILURE;
@@ -55,7 +55,7 @@ pub fn run(tables: &[(Arc<dyn Catalog>, TableIdent)], args: &Args, format: Forma
                 for row in &newest.rows {
                     let json =
                         Cell::object(newest.columns.iter().map(|column| column.name.as_str()).zip(row));
-                    writeln!(out, "{}", logging::printable_json(&logging::mask(&json)))?;
+                    writeln!(out, "{}", logging::printable_json(&json))?;
                 }
             }
             Ok(newest) => {
@@ -72,6 +72,31 @@ pub fn run(tables: &[(Arc<dyn Catalog>, TableIdent)], args: &Args, format: Forma
         out.flush()?;
     }
     Ok(code)
+}
+
+/// The rows without the configuration's secrets. Only strings are masked, so that a number stays a number.
+fn masked(mut newest: Newest) -> Newest {
+    for (cell, column) in newest.rows.iter_mut().flat_map(|row| row.iter_mut().zip(&newest.columns)) {
+        match cell {
+            Cell::Text(text) if column.is_unbounded => *text = logging::mask(text),
+            Cell::Json(json) => *json = with_masked_strings(json),
+            _ => {}
+        }
+    }
+    newest
+}
+
+/// It goes through the text, since parsing all of it would round long decimals.
+fn with_masked_strings(json: &str) -> String {
+    let (mut masked, mut rest) = (String::new(), json);
+    while let Some(start) = rest.find('"') {
+        let mut strings = serde_json::Deserializer::from_str(&rest[start..]).into_iter::<String>();
+        let Some(Ok(text)) = strings.next() else { break };
+        masked += &rest[..start];
+        masked += &Cell::Text(logging::mask(&text)).json();
+        rest = &rest[start + strings.byte_offset()..];
+    }
+    masked + rest
 }
 
 /// The rows as a table of at most this width, or one below the other if they have too many columns for that.
@@ -113,11 +138,11 @@ fn one_below_the_other(names: &[String], rows: &[Vec<String>], width: usize) -> 
     lines
 }
 
-/// A value that is safe to print. It is masked first, so that shortening cannot leave a part of a secret.
+/// A value that is safe to print.
 fn shown(cell: &Cell, width: usize) -> String {
     match cell {
         Cell::Null => "null".to_owned(),
-        Cell::Text(text) | Cell::Json(text) => shortened(&printable(logging::mask(text)), width),
+        Cell::Text(text) | Cell::Json(text) => shortened(&printable(text), width),
     }
 }
 

@@ -90,6 +90,22 @@ fn head_prints_the_newest_rows_with_their_types() -> Result<()> {
 }
 
 #[test]
+fn head_masks_a_secret_in_strings_and_leaves_numbers_whole() -> Result<()> {
+    let agent = Agent::new(config(
+        "schema = n long, text string, at struct<n int, tags list<string>>\n\
+         s3.endpoint = http://127.0.0.1:1\ns3.accessKey = test\ns3.secretKey = 1234",
+    ))?;
+    let row = |secret: &str| {
+        format!(r#"{{"n":91234,"text":"a{secret}","at":{{"n":12345,"tags":["\"","b{secret}"]}}}}"#) + "\n"
+    };
+    agent.append("in/access.log", row("1234"))?;
+    agent.run_until_idle()?;
+    assert_eq!(iceberg(&agent, "head -f flume.conf --format json")?, row("****"));
+    assert!(iceberg(&agent, "head -f flume.conf")?.contains("91234  a****"));
+    Ok(())
+}
+
+#[test]
 fn a_pattern_stands_for_the_tables_that_match_it() -> Result<()> {
     let agent = with_three_files("table = db.logs_%Y")?;
     let table = first_table(&agent, "status -f flume.conf")?;
@@ -104,6 +120,7 @@ fn a_wrong_name_is_an_error_that_makes_nothing() -> Result<()> {
         ("status --warehouse elsewhere --table db.logs", "elsewhere"),
         ("status --warehouse warehouse --table db.other", "no table db.other"),
         ("head -f flume.conf --table db.other", "no table db.other; a sink creates"),
+        ("head -f flume.conf -n 5", "write --rows 5"),
         ("status --warehouse warehouse --table logs", "needs a namespace"),
         ("status -f flume.conf --sink other", "there are: sink"),
         ("maintain -f flume.conf --set upkeep.keep=1", "--set upkeep.keep is not a key"),
