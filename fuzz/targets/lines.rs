@@ -70,6 +70,7 @@ fn taildir(input: Input) {
         dialect: input.pick(&[Dialect::Taildir, Dialect::Exec]),
         container: input.pick(&[Some(ContainerFormat::Auto), None]),
         multiline,
+        structured: None,
     };
     let whole = follow(&framing, input.bytes, &[]);
     assert_eq!(follow(&framing, input.bytes, &input.pieces(input.bytes)), whole);

@@ -148,7 +148,9 @@ fn digits_are_numbers_unless_that_would_lose_something() {
         (&["12e45", "555 123 456"], r#""12e45" "555 123 456""#),
         (&["\"123\"", "4"], r#""123" "4""#),
         (&["Dune", "Emma", "1984"], r#""Dune" "Emma" "1984""#),
-        (&["n/a", "#N/A", "5", "unknown"], r##""n/a" "#N/A" 5 "unknown""##),
+        (&["n/a", "NULL", "#DIV/0!", "5", "unknown"], r##"null null "#DIV/0!" 5 "unknown""##),
+        (&["NA", "NO"], r#""NA" "NO""#),
+        (&["(2.50)", "2.5-", "1e-3", "(2)"], r#"-2.50 -2.5 1e-3 "(2)""#),
         (&["1.234", "\"1,234\""], "1.234 1234"),
         (&["\"12,5\"", "\"1,234\""], "12.5 1.234"),
     ] {
@@ -157,7 +159,7 @@ fn digits_are_numbers_unless_that_would_lose_something() {
     assert_eq!(column(';', &["1.234", "1.234.567", "1 234", "2,5"], &[]), "1234 1234567 1234 2.5");
     assert_eq!(column(';', &["2,5", "192.168.100.200"], &[]), r#""2,5" "192.168.100.200""#);
     assert_eq!(column(';', &["1,234", "2.5"], &[("decimalMark", "comma")]), r#"1.234 "2.5""#);
-    assert_eq!(column(',', &["1", "NULL"], &[("textColumns", "V"), ("nullValues", "NULL")]), r#""1" null"#);
+    assert_eq!(column(',', &["1", "?"], &[("textColumns", "V"), ("nullValues", "?")]), r#""1" null"#);
 }
 
 #[test]

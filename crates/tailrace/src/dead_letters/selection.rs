@@ -18,7 +18,7 @@ pub struct Selection {
     /// Only those that this sink or its interceptors rejected
     #[arg(long, value_name = "NAME", value_parser = NonEmpty::new(), conflicts_with = "source")]
     sink: Option<String>,
-    /// Only those that this source's interceptors rejected
+    /// Only those that this source or its interceptors rejected
     #[arg(long, value_name = "NAME", value_parser = NonEmpty::new())]
     source: Option<String>,
     /// Only those that this interceptor rejected

@@ -3,6 +3,8 @@
 mod channel_tools;
 mod check;
 mod commands;
+#[cfg(feature = "iceberg")]
+mod csv;
 mod dead_letters;
 #[cfg(feature = "iceberg")]
 mod destinations;

@@ -66,7 +66,7 @@ impl Options {
         let help = "The CSV columns whose cells always stay text, with commas between them, or `*` for all.";
         let text_columns = list(settings, "deserializer.textColumns", help);
         let help =
-            "What a CSV file writes for a missing value, such as `NULL, n/a`. An empty cell is always null.";
+            "The cells that are null in any CSV column, such as `NULL, unknown`. An empty cell always is.";
         let null_values = list(settings, "deserializer.nullValues", help);
         let header_line = settings.has("deserializer.headerLine").then_some(header_line);
         Self { separator, quotes, header_line, columns, mark, order, text_columns, null_values }

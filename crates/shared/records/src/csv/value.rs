@@ -4,8 +4,10 @@ use tailrace_json::{SheetTime, spelled};
 
 use super::options::Mark;
 
-/// What people and programs write for a missing number. They stay text, but do not make their column one of text.
-const MISSING: [&str; 11] = ["-", "?", "n/a", "na", "nan", "null", "none", "nil", "\\n", "inf", "-inf"];
+/// What people and programs write for "no value".
+const MISSING: [&str; 8] = ["-", "n/a", "#n/a", "na", "null", "none", "nil", "\\n"];
+/// What a calculation gives in place of a number, besides a spreadsheet's `#DIV/0!` and its like.
+const UNDEFINED: [&str; 3] = ["nan", "inf", "-inf"];
 const MINUS: [char; 2] = ['-', '\u{2212}'];
 /// What stands between thousands, besides the point or the comma that is not the decimal mark.
 const GAPS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '\u{2019}'];
@@ -13,7 +15,10 @@ const GAPS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '\u{2019}'
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {
     Empty,
+    /// Null among numbers or dates. Elsewhere it is text, since `NA` is also a country.
     Missing,
+    /// Text that does not make its column one of text.
+    Undefined,
     Words,
     /// Digits that would lose something as a number: `007`, `+49`, `1.2.3`, or too many.
     Code,
@@ -43,7 +48,7 @@ pub(super) enum Number {
 impl Shape {
     pub fn of(cell: &str) -> Self {
         let Some(first) = cell.chars().next() else { return Self::Empty };
-        if (first.is_ascii_digit() || first == '.' || MINUS.contains(&first))
+        if (first.is_ascii_digit() || matches!(first, '.' | '(') || MINUS.contains(&first))
             && let Some(number) = Number::of(cell)
         {
             return Self::Number(number);
@@ -51,8 +56,10 @@ impl Shape {
         let is = |word: &str| cell.eq_ignore_ascii_case(word);
         if is("true") || is("false") {
             Self::Boolean(is("true"))
-        } else if MISSING.into_iter().any(is) || (first == '#' && cell.ends_with(['!', '?', 'A'])) {
+        } else if MISSING.into_iter().any(is) {
             Self::Missing
+        } else if UNDEFINED.into_iter().any(is) || (first == '#' && cell.ends_with(['!', '?'])) {
+            Self::Undefined
         } else if starts_with_iso_date(cell) {
             Self::IsoTime
         } else if let Some(time) = SheetTime::parse(cell) {
@@ -66,7 +73,7 @@ impl Shape {
 
     /// Whether it is something that names no column.
     pub fn is_value(self) -> bool {
-        !matches!(self, Self::Empty | Self::Missing | Self::Words)
+        !matches!(self, Self::Empty | Self::Missing | Self::Undefined | Self::Words)
     }
 }
 
@@ -111,7 +118,7 @@ impl Mark {
 fn is_number(cell: &str, mark: Mark) -> bool {
     let (decimal, thousands) = mark.signs();
     let are_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    let unsigned = cell.strip_prefix(MINUS).unwrap_or(cell);
+    let unsigned = without_minus(cell).unwrap_or(cell);
     let (mantissa, exponent) =
         unsigned.split_once(['e', 'E']).map_or((unsigned, None), |(a, b)| (a, Some(b)));
     let (whole, fraction) = mantissa.split_once(decimal).map_or((mantissa, None), |(a, b)| (a, Some(b)));
@@ -136,6 +143,13 @@ fn is_number(cell: &str, mark: Mark) -> bool {
         && ((cell.len() <= 15 && exponent.is_none()) || is_held_exactly(cell, mark))
 }
 
+/// The rest of a negative number. Accounts have `(2.50)` and `2.50-`, but `(2)` and `2-` are more often something else.
+fn without_minus(cell: &str) -> Option<&str> {
+    let in_accounts =
+        || cell.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).or(cell.strip_suffix('-'));
+    cell.strip_prefix(MINUS).or_else(|| in_accounts().filter(|rest| rest.contains(['.', ','])))
+}
+
 fn is_held_exactly(cell: &str, mark: Mark) -> bool {
     let mut json = Vec::new();
     write_number(cell, mark, &mut json);
@@ -153,10 +167,13 @@ fn is_held_exactly(cell: &str, mark: Mark) -> bool {
 /// Appends a number in JSON's spelling, with all of its digits.
 pub(super) fn write_number(cell: &str, mark: Mark, out: &mut Vec<u8>) {
     let (decimal, _) = mark.signs();
-    for sign in cell.chars() {
+    let unsigned = without_minus(cell);
+    if unsigned.is_some() {
+        out.push(b'-');
+    }
+    for sign in unsigned.unwrap_or(cell).chars() {
         match sign {
-            '0'..='9' | 'e' | 'E' | '+' => out.push(sign as u8),
-            _ if MINUS.contains(&sign) => out.push(b'-'),
+            '0'..='9' | 'e' | 'E' | '+' | '-' => out.push(sign as u8),
             _ if sign != decimal => {}
             _ if out.last().is_some_and(u8::is_ascii_digit) => out.push(b'.'),
             _ => out.extend_from_slice(b"0."),

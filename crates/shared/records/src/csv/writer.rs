@@ -53,7 +53,7 @@ pub(super) struct Census {
 impl Census {
     fn add(&mut self, shape: Shape) {
         match shape {
-            Shape::Empty | Shape::Missing => {}
+            Shape::Empty | Shape::Missing | Shape::Undefined => {}
             Shape::Words => self.words += 1,
             Shape::Code => self.codes += 1,
             Shape::Boolean(_) | Shape::Number(_) => self.values += 1,
@@ -166,6 +166,7 @@ impl<'a> Writer<'a> {
             let cell = row.get(index);
             match *shape {
                 Shape::Empty => out.extend_from_slice(b"null"),
+                Shape::Missing if column.kind != Kind::Unseen => out.extend_from_slice(b"null"),
                 Shape::Boolean(value) => out.extend_from_slice(if value { b"true" } else { b"false" }),
                 Shape::Number(number) => match self.mark_for(number, cell, index)? {
                     Some(mark) => write_number(cell.trim(), mark, out),
@@ -198,7 +199,9 @@ impl<'a> Writer<'a> {
             Shape::Words | Shape::Missing => kind == Kind::Values,
             _ => *shape == Shape::Empty,
         };
-        cells.clone().all(is_unit) && cells.any(|(kind, _)| matches!(kind, Kind::Text | Kind::Times))
+        cells.clone().all(is_unit)
+            && self.shapes.contains(&Shape::Words)
+            && cells.any(|(kind, _)| matches!(kind, Kind::Text | Kind::Times))
     }
 
     /// The decimal mark to read a cell with, or `None` if it stays text.
