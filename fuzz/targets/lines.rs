@@ -20,6 +20,7 @@ mod content {
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use framing::decoded::Decoded;
 use framing::{ContainerFormat, Dialect, Encoding, Framing, HOLE, Multiline, Place, Seam};
 use tailrace_core::Tally;
 use tailrace_fuzz::{Input, Plain, plain};
@@ -40,6 +41,7 @@ T3 stdout F  three
 
 tailrace_fuzz::checks! {
     taildir: LINES.into_iter().chain([CONTAINER_LINES]),
+    offsets: LINES,
     spooldir: LINES,
     command: LINES,
     socket: LINES,
@@ -94,6 +96,16 @@ fn follow(framing: &Framing, file: &[u8], pieces: &[&[u8]]) -> Vec<(u64, Plain)>
     }
     assert_eq!(position, file.len());
     events
+}
+
+/// Places in decoded text lead back to places in the file, in the same order and up to its end.
+fn offsets(input: Input) {
+    let encoding = Encoding::of(Some(charset(&input, &[])), input.bytes);
+    let raw = &input.bytes[..input.bytes.len() - input.bytes.len() % encoding.unit()];
+    let Decoded { text, mut offsets } = Decoded::of(raw, encoding);
+    let starts = str::from_utf8(&text).unwrap().char_indices().map(|(index, _)| index);
+    let places: Vec<_> = starts.chain([text.len()]).map(|index| offsets.of(&text, index)).collect();
+    assert!(places.is_sorted() && places.last() == Some(&raw.len()));
 }
 
 /// A line that is found in the start of a file is the one that is found in all of it.

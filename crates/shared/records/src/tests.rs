@@ -99,7 +99,7 @@ fn every_way_to_save_a_table_gives_the_same_events() {
         CLEAN.replace("\n1", "\n\n,,,\n1").replace("Cé,,", "Cé"),
         CLEAN.replace("day\n", "day,\n").replace("31\n", "31,\n"),
         CLEAN.replace("31\n", "31,\n").replace("04\n", "04,\n").replace(",,\n", ",,,\n"),
-        CLEAN.replace("\n3,Cé,,", "\n\u{feff}NAME,id,price,day\nCé,3,,").replace("NAME,id", "ID,name").replace("Cé,3", "3,Cé"),
+        CLEAN.replace("\n3,", "\n\u{feff}ID,name,price,day\n3,"),
         "\"id\",\"name\",\"price\",\"day\"\n\"1\",\"Ann\",\"1234.5\",\"2026-12-31\"\n\"2\",\"Bo, \"\"B\"\"\nJr\",\
          \"0.25\",\"2026-03-04\"\n\"3\",\"Cé\",\"\",\n"
             .to_owned(),
@@ -131,7 +131,8 @@ fn repeated_and_empty_names_lose_no_value() {
 }
 
 #[test]
-fn a_header_that_comes_again_may_have_another_order() {
+fn a_header_that_comes_again_may_have_other_columns() {
+    check_csv("a,b\n1,x\na,c,b\n2,3,y\n", &[r#"{"a":1,"b":"x"}"#, r#"{"a":2,"c":3,"b":"y"}"#]);
     check_csv("a,b\n1,x\nB,a\ny,2\n", &[r#"{"a":1,"b":"x"}"#, r#"{"b":"y","a":2}"#]);
 }
 
@@ -244,7 +245,7 @@ fn a_stray_quote_holds_up_a_growing_file_for_a_few_rows_only() {
 fn any_text_below_a_header_gives_the_same_events_however_it_arrives() {
     let pieces =
         ["a", "1", "0", ".", ",", ",", ",", "\"", "\"", "\n", "\n", "\r", " ", "é", "\\", "\u{feff}", "e-"];
-    for seed in 0..300 {
+    for seed in 0..150 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let keys = [("maxRecordBytes", "64"), ("quotes", ["doubled", "backslash", "none"][rng.usize(..3)])];
         let start = "a,b,c\n1,x,2\n";

@@ -103,23 +103,28 @@ impl Table {
         !cell.is_empty() && self.columns.iter().any(|column| is_same_name(column.heading(), cell.trim()))
     }
 
-    /// The table from here on, if these cells repeat the header in any order, as in files that were joined.
+    /// The table from here on, if these cells are a header again, as in files that were joined. They are if most of
+    /// them are known headings, in any order.
     pub fn repeated_in<'a>(&self, cells: impl Iterator<Item = &'a str> + Clone) -> Option<Self> {
-        let mut filled = cells.clone().filter(|cell| !cell.is_empty());
-        if !self.has_heading(filled.next()?) || !self.has_heading(filled.next()?) {
+        // This keeps the cost for an ordinary row low.
+        if !cells.clone().filter(|cell| !cell.is_empty()).take(2).any(|cell| self.has_heading(cell)) {
             return None;
         }
-        let header = Self::new(self.separator, cells);
-        let known: HashMap<_, _> = self.columns.iter().map(|it| (it.name.to_lowercase(), it)).collect();
-        let mut columns = Vec::new();
-        for column in &header.columns {
-            match known.get(&column.name.to_lowercase()) {
-                Some(&known) => columns.push(known.clone()),
-                None if column.heading().is_empty() => columns.push(column.clone()),
-                None => return None,
+        let named = self.columns.iter().filter(|column| !column.heading().is_empty());
+        let known: HashMap<_, _> = named.map(|column| (column.name.to_lowercase(), column)).collect();
+        let (mut table, mut found) = (Self::new(self.separator, cells), 0);
+        for column in &mut table.columns {
+            if let Some(&known) = known.get(&column.name.to_lowercase()) {
+                column.clone_from(known);
+                found += 1;
             }
         }
-        (header.names().count() == self.names().count()).then_some(Self { columns, ..*self })
+        (found >= 2 && 2 * found > table.names().count()).then_some(table)
+    }
+
+    /// Whether both have the same columns in the same order, whatever is known about them.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.columns.iter().map(|it| &it.name).eq(other.columns.iter().map(|it| &it.name))
     }
 }
 

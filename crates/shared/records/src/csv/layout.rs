@@ -88,7 +88,11 @@ impl Layout {
         while let Some(better) = self.header_below(header) {
             header = better;
         }
-        header
+        // Of files that were joined, the first may have had fewer columns. Its rows are no title.
+        let is_first_header = |it: &Sampled| {
+            Table::new(self.separator, it.row.cells()).repeated_in(self.rows[header].row.cells()).is_some()
+        };
+        self.rows[..header].iter().position(is_first_header).unwrap_or(header)
     }
 
     /// A later row of names that shows the one at `index` to be a title, or a row of names for groups of columns.

@@ -75,11 +75,13 @@ impl Reader<'_> {
             let (raw, row) = (&rest[..length], &splitter.row);
             if fault.is_none() && row.filled() == 0 {
                 step.pass(raw);
-            } else if let Some(fault) = fault.or_else(|| misfit(raw, row, &writer.table)) {
-                step.pass_faulty(raw, fault);
-            } else if let Some(table) = writer.table.repeated_in(row.cells()) {
+            } else if fault.is_none()
+                && let Some(table) = writer.table.repeated_in(row.cells())
+            {
                 writer = Writer::new(table, self.options);
                 step.pass(raw);
+            } else if let Some(fault) = fault.or_else(|| misfit(raw, row, &writer.table)) {
+                step.pass_faulty(raw, fault);
             } else {
                 let start = step.bodies.len();
                 let Err(refusal) = writer.write(row, &mut step.bodies) else {
@@ -121,11 +123,12 @@ impl Reader<'_> {
             let Some(cut) = splitter.cut(text, is_end, Some(later.table.columns.len())) else {
                 return false;
             };
+            // The columns below another header may be in another order.
+            let header = later.table.repeated_in(splitter.row.cells());
+            if cut.fault.is_none() && header.is_some_and(|table| !table.is_like(&later.table)) {
+                return false;
+            }
             if cut.fault.or_else(|| misfit(&text[..cut.length], &splitter.row, &later.table)).is_none() {
-                // The columns below another header may be in another order.
-                if later.table.repeated_in(splitter.row.cells()).is_some_and(|table| table != later.table) {
-                    return false;
-                }
                 later.learn(&splitter.row);
                 if writer.settle(doubt, &later) {
                     return true;

@@ -76,7 +76,8 @@ impl Survey<'_> {
         let end = header.map_or(hint_bytes, |header| header.raw.end);
         let records = self.layout(layout.separator, end, SURVEY_ROWS);
         let (width, mut writer) = (table.columns.len(), Writer::new(table.clone(), self.options));
-        let is_reordered = |row: &Row| table.repeated_in(row.cells()).is_some_and(|again| again != table);
+        let is_reordered =
+            |row: &Row| table.repeated_in(row.cells()).is_some_and(|again| !again.is_like(&table));
         let rows = records.rows.iter().map(|it| &it.row).take_while(|row| !is_reordered(row));
         writer.survey(rows.filter(|row| row.len() >= width.min(2) && row.extent() <= width));
         Ok(self.step(end, Stage::Table(writer.table), title_rows))

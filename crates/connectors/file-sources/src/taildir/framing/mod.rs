@@ -4,14 +4,13 @@
 //! again, so a crash cannot break a record and a replay finds the same events at the same offsets.
 
 mod container;
-mod decoded;
+pub mod decoded;
 mod lines;
 mod multiline;
 
 use std::ops::Range;
 
 pub use container::ContainerFormat;
-pub use decoded::Decoded;
 pub use lines::{Encoding, HOLE};
 pub use multiline::Multiline;
 use serde::{Deserialize, Serialize};

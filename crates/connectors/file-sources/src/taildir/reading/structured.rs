@@ -9,7 +9,8 @@ use tailrace_records::{Awaited, Deserializer, Outcome, Progress, START_BYTES};
 use super::{Events, Reading, Turn};
 use crate::shown;
 use crate::taildir::content::Sample;
-use crate::taildir::framing::{Decoded, Encoding, Place, Seam};
+use crate::taildir::framing::decoded::Decoded;
+use crate::taildir::framing::{Encoding, Place, Seam};
 
 impl Reading<'_> {
     /// Moves the stream past the next records in `buffer`, which starts with its tail, or says what they lack.

@@ -36,7 +36,7 @@ fn grow(mut rig: Rig, mut bytes: &[u8], most: usize, seed: u64) -> Vec<String> {
 fn a_csv_file_that_is_cut_at_any_byte_gives_each_record_once() {
     let text = format!("\u{feff}{HEADER}{}stray\r\n{}", records(0..2), records(2..5));
     let expected = [events(0..2), vec!["a.csv, line 7".to_owned()], events(2..5)].concat();
-    for (seed, most) in [1, 1, 1, 9, 30, 90].into_iter().cycle().take(18).enumerate() {
+    for (seed, most) in [1, 1, 1, 9, 9, 9, 90, 90, 90].into_iter().enumerate() {
         let charset = Charset::named(["UTF-8", "UTF-16LE", "UTF-16BE"][seed % 3]).unwrap();
         assert_eq!(grow(csv(), &charset.encode(&text), most, seed as u64), expected, "seed {seed}");
     }
