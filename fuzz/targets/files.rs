@@ -50,7 +50,7 @@ use tailrace_core::settings::Settings;
 use tailrace_core::stored::Stored;
 use tailrace_core::testing::SimHost;
 use tailrace_core::{Batch, BatchBuilder, Host, Tally};
-use tailrace_formats::Format;
+use tailrace_formats::FileType;
 use tailrace_formats::avro::{Decoder, Reader, Schema};
 use tailrace_fuzz::{EVENTS, Input, file, plain, sample_batch};
 
@@ -96,7 +96,8 @@ fn container(codec: &str, batch: &Batch) -> Vec<u8> {
         ("serializer.compressionCodec", codec),
     ];
     let host: Arc<dyn Host> = SimHost::new(1);
-    let (mut encoder, mut bytes) = (Format::for_hdfs(&mut Settings::of(keys)).encoder(&host), Vec::new());
+    let (mut encoder, mut bytes) =
+        (FileType::declare(&mut Settings::of(keys)).format().unwrap().encoder(&host), Vec::new());
     encoder.write(batch, &mut bytes).and_then(|()| encoder.checkpoint(&mut bytes)).unwrap();
     bytes
 }

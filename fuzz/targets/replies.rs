@@ -13,7 +13,7 @@ mod oversize;
 mod properties;
 #[path = "../../crates/connectors/rocketmq/src/client/route.rs"]
 mod route;
-#[path = "../../crates/connectors/iceberg-catalog/src/hive/thrift.rs"]
+#[path = "../../crates/shared/metastore/src/thrift.rs"]
 mod thrift;
 
 use std::collections::BTreeMap;

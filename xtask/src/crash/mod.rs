@@ -1,5 +1,6 @@
 //! `cargo xtask crash`: what survives `kill -9`.
 
+mod columnar;
 mod consumer;
 pub mod databases;
 mod hdfs;
@@ -33,6 +34,8 @@ pub const ALL: &[Scenario] = &[
         .about("50 kills with a default memory channel"),
     Scenario::text("hdfs", 1_000_000, hdfs::run)
         .about("10 kills and a NameNode restart while writing to HDFS"),
+    Scenario::json("parquet-orc", columnar::LINES, columnar::run)
+        .about("two Hive tables on HDFS: file sizes at 5,000 events/s, then 20 kills; Spark reads them"),
     Scenario::text("tiers", 1_000_000, tiers::hop)
         .about("20 kills over an edge with two competing avro sinks and its collector, and 10 lost replies"),
     Scenario::text("collector-down", 1_000_000, tiers::collector_down)

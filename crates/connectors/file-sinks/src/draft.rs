@@ -7,7 +7,7 @@ use tailrace_core::{Batch, Error, ErrorKind, Result};
 use tailrace_formats::Encoder;
 use tailrace_storage::{Output, Storage, Synced};
 
-use crate::records::{Addition, Name};
+use crate::records::{Addition, Conversion, FileRecord, Name};
 
 /// What a file gathers before it writes. A smaller file is not even made until a flush or a
 /// checkpoint, which can then make many at once.
@@ -29,13 +29,22 @@ pub(crate) struct Draft {
     /// Whether it has events that no flush has passed on.
     pub is_unflushed: bool,
     pub events: u64,
+    /// The size of its events' bodies, or of its rows in memory.
     pub body_bytes: u64,
     /// When the roll interval ends.
     pub due: Duration,
     /// When it was last written, and the place of that write among all the sink's.
     pub last_write: (Duration, u64),
-    encoder: Box<dyn Encoder>,
-    spool: Spool,
+    pub content: Content,
+    outlet: Outlet,
+}
+
+/// What a draft holds.
+pub(crate) enum Content {
+    /// Events, as they will be published.
+    Events(Box<dyn Encoder>),
+    /// Blocks of rows: it is the spool of a Parquet or ORC file.
+    Rows(Conversion),
 }
 
 /// Whether a file is written under its final name.
@@ -50,7 +59,7 @@ pub(crate) enum Reservation {
 }
 
 #[derive(Default)]
-struct Spool {
+struct Outlet {
     stage: Stage,
     buffer: Vec<u8>,
     len: u64,
@@ -69,7 +78,7 @@ impl Draft {
         working_path: String,
         name: Name,
         reservation: Reservation,
-        encoder: Box<dyn Encoder>,
+        content: Content,
         due: Duration,
     ) -> Self {
         Self {
@@ -85,47 +94,76 @@ impl Draft {
             body_bytes: 0,
             due,
             last_write: Default::default(),
-            encoder,
-            spool: Spool::default(),
+            content,
+            outlet: Outlet::default(),
         }
     }
 
     /// The bytes of the file so far, written or not.
     pub fn len(&self) -> u64 {
-        self.spool.len
+        self.outlet.len
     }
 
     pub fn is_made(&self) -> bool {
-        !matches!(self.spool.stage, Stage::Unmade)
+        !matches!(self.outlet.stage, Stage::Unmade)
     }
 
     pub fn is_closed(&self) -> bool {
-        matches!(self.spool.stage, Stage::Closed)
+        matches!(self.outlet.stage, Stage::Closed)
     }
 
-    /// Whether the file should be made before it is given these events.
-    pub fn would_overflow(&self, events: &Batch) -> bool {
-        !self.is_made() && self.spool.buffer.len() + events.size() > BUFFER_BYTES
+    /// What the channel must know of it, once all its bytes are synced.
+    pub fn record(&self, trailer: &[u8]) -> FileRecord {
+        let (name, len, reserves) = (self.name.clone(), self.len(), self.reservation != Reservation::Never);
+        match &self.content {
+            Content::Events(_) => FileRecord::Open { name, reserves, len, trailer: trailer.to_vec() },
+            Content::Rows(conversion) => FileRecord::Spool { name, len, conversion: conversion.clone() },
+        }
+    }
+
+    /// Whether the file should be made before it is given so many bytes.
+    pub fn would_overflow(&self, bytes: usize) -> bool {
+        !self.is_made() && self.outlet.buffer.len() + bytes > BUFFER_BYTES
     }
 
     /// Makes the file if need be. Its folder must be on record.
     pub fn make(&mut self, storage: &dyn Storage) -> Result<()> {
         if !self.is_made() {
             let path = self.addition.as_ref().map_or(&self.working_path, |addition| &addition.path);
-            self.spool.stage = Stage::Writing(storage.create(path)?);
+            self.outlet.stage = Stage::Writing(match self.content {
+                Content::Events(_) => storage.create(path)?,
+                // A spool that each checkpoint had to close would make tiny files.
+                Content::Rows(_) => storage.create_syncable(path)?,
+            });
         }
         Ok(())
     }
 
     pub fn write(&mut self, events: &Batch) -> Result<()> {
+        let Content::Events(encoder) = &mut self.content else {
+            return Err(ErrorKind::Bug.retry(format!("{} takes only rows", self.working_path)));
+        };
         self.is_dirty = true;
         self.is_unflushed = true;
-        self.encoder.write(events, &mut self.spool).map_err(unwrap_error)
+        encoder.write(events, &mut self.outlet).map_err(unwrap_error)
+    }
+
+    /// Adds a block to a spool.
+    #[cfg(feature = "columnar")]
+    pub fn write_block(&mut self, block: &[u8]) -> Result<()> {
+        if let Content::Rows(conversion) = &mut self.content {
+            conversion.last_block = self.outlet.len;
+        }
+        self.is_dirty = true;
+        self.outlet.write_all(block).map_err(unwrap_error)
     }
 
     /// Makes the encoder give up what it holds back, at some cost in compression.
     pub fn end_block(&mut self) -> Result<()> {
-        self.encoder.checkpoint(&mut self.spool).map_err(unwrap_error)
+        match &mut self.content {
+            Content::Events(encoder) => encoder.checkpoint(&mut self.outlet).map_err(unwrap_error),
+            Content::Rows(_) => Ok(()),
+        }
     }
 
     /// Lets readers see what has been encoded.
@@ -148,13 +186,13 @@ impl Draft {
     /// Makes the file whole and durable.
     pub fn close(&mut self, storage: &dyn Storage, trailer: &[u8]) -> Result<()> {
         self.end_block()?;
-        self.spool.gather(trailer);
+        self.outlet.gather(trailer);
         if self.has_empty_addition() {
-            self.spool.stage = Stage::Closed;
+            self.outlet.stage = Stage::Closed;
             return Ok(());
         }
         self.drain(storage)?;
-        match std::mem::replace(&mut self.spool.stage, Stage::Closed) {
+        match std::mem::replace(&mut self.outlet.stage, Stage::Closed) {
             Stage::Writing(output) => output.close(),
             Stage::Unmade | Stage::Closed => Ok(()),
         }
@@ -163,14 +201,14 @@ impl Draft {
     /// Notes that the file now has its final name.
     pub fn note_reserved(&mut self) {
         self.reservation = Reservation::Held;
-        if let Stage::Writing(output) = &mut self.spool.stage {
+        if let Stage::Writing(output) = &mut self.outlet.stage {
             output.moved(&self.name.path());
         }
     }
 
     /// Sends later bytes to `addition`. All earlier ones must be committed.
     pub fn continue_in(&mut self, addition: Addition) {
-        let stage = std::mem::take(&mut self.spool.stage);
+        let stage = std::mem::take(&mut self.outlet.stage);
         if let (None, Stage::Writing(output)) = (self.addition.replace(addition), stage) {
             self.held_open = Some(output);
         }
@@ -189,23 +227,23 @@ impl Draft {
     fn drain(&mut self, storage: &dyn Storage) -> Result<&mut dyn Output> {
         self.make(storage)?;
         self.is_unflushed = false;
-        let Stage::Writing(output) = &mut self.spool.stage else {
+        let Stage::Writing(output) = &mut self.outlet.stage else {
             return Err(ErrorKind::Bug.retry(format!("{} is already closed", self.working_path)));
         };
         // Taking the buffer frees it, so a quiet file costs no memory.
-        output.write(&std::mem::take(&mut self.spool.buffer))?;
+        output.write(&std::mem::take(&mut self.outlet.buffer))?;
         Ok(&mut **output)
     }
 }
 
-impl Spool {
+impl Outlet {
     fn gather(&mut self, bytes: &[u8]) {
         self.buffer.extend_from_slice(bytes);
         self.len += bytes.len() as u64;
     }
 }
 
-impl Write for Spool {
+impl Write for Outlet {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut self.stage {
             Stage::Writing(output) if self.buffer.len() + bytes.len() > BUFFER_BYTES => {

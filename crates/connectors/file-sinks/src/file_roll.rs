@@ -9,7 +9,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Delivery, Output, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::SinkContext;
-use tailrace_formats::Format;
+use tailrace_formats::{FileType, Format};
 use tailrace_java::{TimeZone, default_zone};
 use tailrace_storage::{Local, Location, join};
 
@@ -54,7 +54,7 @@ fn configure(settings: &mut Settings) -> SinkPlan {
     let files_of = move |_: Event<'_>, unix_millis| flumes.flume_files(unix_millis);
     let find_written = finder(format.clone(), InUse::default(), files_of, || Ok(Box::new(Local::os())));
     let previewer = crate::preview::previewer(&format);
-    let options = Options { format, rolls, in_use: InUse::default() };
+    let options = Options::new(FileType::Events(format), rolls, InUse::default());
     let pattern = format!("{}<time>-<number>{}", series.start, series.extension);
     let destination = Destination { kind: FILE_ROLL.name.to_owned(), address: Location::LOCAL.to_owned() };
     let open = move |context: SinkContext| {

@@ -62,7 +62,7 @@ pub(crate) fn finder(
                     part(shares.entry(files).or_default()).entry(number).or_default().push((index, text));
                 }
             }
-            Result::Ok(())
+            Ok::<_, tailrace_core::Error>(())
         };
         divide(&takes.committed, |share| &mut share.committed)?;
         divide(&takes.interrupted, |share| &mut share.interrupted)?;

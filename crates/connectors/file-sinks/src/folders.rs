@@ -70,16 +70,11 @@ impl Folders {
         Ok(())
     }
 
-    /// Takes the folders that are no longer used off the record, with a checkpoint that covers `files`.
-    pub fn retire<'a>(
-        &mut self,
-        files: impl Iterator<Item = &'a Draft>,
-        now: Duration,
-        last: bool,
-    ) -> Changes {
+    /// Takes the folders that are no longer used off the record, with a checkpoint that covers these working paths.
+    pub fn retire<'a>(&mut self, paths: impl Iterator<Item = &'a str>, now: Duration, last: bool) -> Changes {
         self.seen.clear();
-        for file in files {
-            if let Some(used) = self.ready.get_mut(split(&file.working_path).0) {
+        for path in paths {
+            if let Some(used) = self.ready.get_mut(split(path).0) {
                 *used = now;
             }
         }

@@ -90,6 +90,12 @@ impl WorkingNames {
         Ok(path)
     }
 
+    /// The path of the spool for a file of this name. A sink with spools always has an in-use name, so
+    /// [`Self::ADDED_BYTES`] has room for the longer ending.
+    pub fn spool(&self, name: &Name) -> Result<String, String> {
+        self.path(&Name { after: format!("{}.rows", name.after), ..name.clone() })
+    }
+
     /// Names the next addition to `target`. No path is used twice, because an intent that is resolved
     /// after its commit must not find a later checkpoint's bytes there.
     pub fn addition(&mut self, target: &Name, at: u64) -> Addition {

@@ -27,10 +27,12 @@ pub(crate) fn rename_all<'a>(
     concurrently(storage, &renames.additions, |addition| append(storage, addition))?;
     let published = concurrently(storage, &renames.publish, |(from, name)| publish(storage, from, name))?;
     let reserved = concurrently(storage, &renames.reserve, |(from, to)| storage.rename(from, to))?;
+    concurrently(storage, &renames.remove, |spool| storage.remove(spool))?;
     // Also where there was nothing left to rename: a killed predecessor may have done it without a sync.
     let paths = renames.publish.iter().flat_map(|(from, name)| [from, &name.before]);
     touched.extend(paths.chain(renames.reserve.iter().map(|(from, _)| from)).map(|path| split(path).0));
     touched.extend(renames.additions.iter().map(|addition| split(&addition.path).0));
+    touched.extend(renames.remove.iter().map(|spool| split(spool).0));
     concurrently(storage, touched, |dir| storage.sync_dir(dir))?;
     Ok(Outcomes { published, reserved })
 }

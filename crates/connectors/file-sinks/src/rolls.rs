@@ -63,6 +63,21 @@ impl Rolls {
         count
     }
 
+    /// The same for `rows` that each take `row_bytes`.
+    #[cfg(feature = "columnar")]
+    pub fn admit_rows(&self, file: &mut Draft, rows: usize, row_bytes: u64) -> usize {
+        let mut count = rows as u64;
+        if self.events > 0 {
+            count = count.min(self.events - file.events);
+        }
+        if self.body_bytes > 0 {
+            count = count.min(self.body_bytes.saturating_sub(file.body_bytes).div_ceil(row_bytes).max(1));
+        }
+        file.events += count;
+        file.body_bytes += count * row_bytes;
+        count as usize
+    }
+
     pub fn is_full(&self, file: &Draft) -> bool {
         (1..=file.events).contains(&self.events) || (1..=file.body_bytes).contains(&self.body_bytes)
     }

@@ -12,6 +12,9 @@
 //!
 //! A local file that is open under its final name is never cut back, since its readers would see lines
 //! twice. Its new bytes go to an [`Addition`], which the commit appends.
+//!
+//! For Parquet and ORC the open file is a spool. Once that has rolled it stays on record while the [`Converter`]
+//! makes the file, and a later checkpoint publishes the file and removes the spool.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -23,16 +26,22 @@ use tailrace_core::sink::{
 };
 use tailrace_core::stored::Stored;
 use tailrace_core::{Batch, Count, ErrorKind, Event, Host, Reason, Result, Tally};
-use tailrace_formats::{Admission, Format};
+use tailrace_formats::{Admission, FileType, Format};
 use tailrace_storage::{Output, Renamed, Storage, concurrently, split};
 
-use crate::draft::{Draft, Reservation};
+use crate::converter::{Converter, Job};
+use crate::draft::{Content, Draft, Reservation};
 use crate::folders::Folders;
 use crate::naming::{InUse, Naming, WorkingNames};
+use crate::partitions::{Metastore, Partitions};
 use crate::publish::rename_all;
-use crate::records::{Addition, COUNTER_KEY, Counter, FILE_KEY, FileRecord, Renames};
+use crate::records::{Addition, COUNTER_KEY, Conversion, Counter, FILE_KEY, HiveTable, Name, Renames};
 use crate::recovery;
 use crate::rolls::Rolls;
+use crate::task::Runner;
+
+#[cfg(feature = "columnar")]
+mod rows;
 
 /// How long a rolled file waits for others to share its checkpoint.
 const PUBLISH_DELAY: Duration = Duration::from_millis(200);
@@ -50,16 +59,36 @@ const QUICK_FLUSH: Duration = Duration::from_millis(5);
 /// What the two sink types configure alike.
 #[derive(Clone)]
 pub(crate) struct Options {
-    pub format: Format,
+    pub file_type: FileType,
     pub rolls: Rolls,
     pub in_use: InUse,
+    pub metastore: Metastore,
+    /// What the URIs of folders start with, and the table whose partitions they are.
+    pub table: Option<(String, HiveTable)>,
+}
+
+impl Options {
+    /// For a sink without a table. It may still have partitions on record.
+    pub fn new(file_type: FileType, rolls: Rolls, in_use: InUse) -> Self {
+        let timeout = Duration::from_millis(Metastore::TIMEOUT_MILLIS);
+        Self {
+            file_type,
+            rolls,
+            in_use,
+            metastore: Metastore { timeout, ..Metastore::default() },
+            table: None,
+        }
+    }
 }
 
 pub(crate) struct FileSink {
-    storage: Box<dyn Storage>,
+    storage: Arc<dyn Storage>,
     naming: Box<dyn Naming>,
     working: WorkingNames,
-    format: Format,
+    file_type: FileType,
+    table: Option<(String, HiveTable)>,
+    converter: Converter,
+    partitions: Partitions,
     rolls: Rolls,
     host: Arc<dyn Host>,
     tally: Tally,
@@ -105,11 +134,15 @@ impl FileSink {
         options: Options,
         context: SinkContext,
     ) -> Self {
+        let storage: Arc<dyn Storage> = storage.into();
         Self {
+            converter: Converter::new(storage.clone()),
+            partitions: Partitions::new(options.metastore, Runner::of(&*storage), context.tally.clone()),
             storage,
             naming: Box::new(naming),
             working: WorkingNames::new(&options.in_use, &context),
-            format: options.format,
+            file_type: options.file_type,
+            table: options.table,
             rolls: options.rolls,
             started: context.host.now(),
             host: context.host,
@@ -134,12 +167,48 @@ impl FileSink {
         if let Err(reason) = self.naming.bucket(event, unix_millis, key) {
             return Ok(Err(reason));
         }
-        match self.format.admit(event)? {
+        match self.file_type.format().map_or(Ok(Admission::Kind(0)), |format| format.admit(event))? {
             Admission::Kind(0) => {}
             Admission::Kind(kind) => _ = write!(key, "\0{kind}"),
             Admission::Refused(reason) => return Ok(Err(reason.into())),
         }
         Ok(Ok(()))
+    }
+
+    /// Gives `take` each run of events that share a key, and rejects the events that can have none.
+    pub fn for_runs(
+        &mut self,
+        batch: &Batch,
+        recorder: &mut dyn Recorder,
+        mut take: impl FnMut(&mut Self, &str, Batch, &mut dyn Recorder) -> Result<()>,
+    ) -> Result<()> {
+        let admits_all = self.file_type.format().is_none_or(|format| format.admits_all(batch));
+        // The first event of a uniform batch answers for all, so the loop looks at no other.
+        let step = if admits_all && self.naming.is_uniform(batch) { batch.len().max(1) } else { 1 };
+        let unix_millis = self.host.unix_millis();
+        // Events from `start` on belong to a run under `run_key`.
+        let (mut start, mut run_key, mut key) = (0, String::new(), String::new());
+        for (index, event) in batch.iter().enumerate().take(batch.len() / step) {
+            let verdict = self.key(event, unix_millis, &mut key)?;
+            if verdict.is_ok() && key == run_key {
+                continue;
+            }
+            if start < index {
+                take(self, &run_key, batch.slice(start..index), recorder)?;
+            }
+            start = index;
+            match verdict {
+                Ok(()) => std::mem::swap(&mut key, &mut run_key),
+                Err(reason) => {
+                    start += step;
+                    batch.slice(index..start).iter().for_each(|event| recorder.reject(event, &reason));
+                }
+            }
+        }
+        if start < batch.len() {
+            take(self, &run_key, batch.slice(start..batch.len()), recorder)?;
+        }
+        Ok(())
     }
 
     /// Writes events that share a key, to as many files as they fill.
@@ -161,22 +230,46 @@ impl FileSink {
             let count = self.rolls.admit(file, &events);
             let rest = events.slice(count..events.len());
             let part = events.slice(0..count);
-            if file.would_overflow(&part) {
+            if file.would_overflow(part.size()) {
                 self.folders.provide([&*file], &self.working.affixes, &*self.storage, recorder)?;
                 file.make(&*self.storage)?;
             }
             file.write(&part)?;
             self.pending.wants_append |= file.addition.is_some();
-            self.writes += 1;
-            file.last_write = (now, self.writes);
-            self.next_expiry = self.next_expiry.min(self.rolls.expiry(file));
-            if self.rolls.is_full(file) {
-                self.roll(key, now);
-                self.last_full = Some(key.to_owned());
-            }
+            self.note_write(key, now);
             events = rest;
         }
         Ok(())
+    }
+
+    /// Restarts the idle timer of a file that has been written, and rolls it if it is full.
+    fn note_write(&mut self, key: &str, now: Duration) {
+        let Some(file) = self.open.get_mut(key) else { return };
+        self.writes += 1;
+        file.last_write = (now, self.writes);
+        self.next_expiry = self.next_expiry.min(self.rolls.expiry(file));
+        if self.rolls.is_full(file) {
+            self.roll(key, now);
+            self.last_full = Some(key.to_owned());
+        }
+    }
+
+    /// The working path and the content of a new file.
+    fn new_content(&self, name: &Name) -> Result<(String, Content), String> {
+        let path = self.working.path(name)?;
+        Ok(match &self.file_type {
+            FileType::Events(format) => (path, Content::Events(format.encoder(&self.host))),
+            FileType::Rows(layout) => {
+                let in_folder = |(address, table)| (format!("{address}{}", split(&name.before).0), table);
+                let partition = self.table.clone().map(in_folder);
+                let conversion = Conversion { output: path, layout: *layout, last_block: 0, partition };
+                (self.working.spool(name)?, Content::Rows(conversion))
+            }
+        })
+    }
+
+    fn trailer(&self) -> &'static [u8] {
+        self.file_type.format().map_or(&[], Format::trailer)
     }
 
     /// Opens a file for `key`, or says why its events can have none.
@@ -184,7 +277,8 @@ impl FileSink {
         let bucket = key.split('\0').next().unwrap_or_default();
         let follows = self.last_full.take_if(|full| full == key).is_some();
         let name = self.naming.next(bucket, self.host.unix_millis(), follows);
-        let (working_path, name) = match name.and_then(|name| Ok((self.working.path(&name)?, name))) {
+        let ((working_path, content), name) = match name.and_then(|name| Ok((self.new_content(&name)?, name)))
+        {
             Ok(named) => named,
             Err(reason) => return Ok(Err(reason.into())),
         };
@@ -202,9 +296,8 @@ impl FileSink {
         self.pending.wants_reservation |= self.working.reserves;
         let reservation =
             if self.working.reserves { Reservation::Wanted { collisions: 0 } } else { Reservation::Never };
-        let encoder = self.format.encoder(&self.host);
         let due = self.rolls.due(self.started, now);
-        self.open.insert(key.to_owned(), Draft::new(working_path, name, reservation, encoder, due));
+        self.open.insert(key.to_owned(), Draft::new(working_path, name, reservation, content, due));
         Ok(Ok(()))
     }
 
@@ -234,7 +327,7 @@ impl FileSink {
         recorder: &mut dyn Recorder,
         on_open: impl Fn(&mut Draft, &dyn Storage) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (storage, trailer) = (&*self.storage, self.format.trailer());
+        let (storage, trailer) = (&*self.storage, self.trailer());
         // Readers of a few rolled files need not wait, but many would each hold a socket until closed.
         let counts_as_open = self.rolled.len() <= FEW_FILES;
         let rolled = self.rolled.iter_mut().filter(|file| !file.is_closed());
@@ -250,8 +343,12 @@ impl FileSink {
         concurrently(storage, files, work).map(drop)
     }
 
-    /// Frees the memory that many files hold between them.
-    fn free_memory(&mut self, recorder: &mut dyn Recorder) -> Result<()> {
+    /// Notes that `bytes` were written, and frees the memory that many files hold between them.
+    fn limit_memory(&mut self, bytes: usize, recorder: &mut dyn Recorder) -> Result<()> {
+        self.pending.held_bytes += bytes;
+        if self.pending.held_bytes <= HELD_BYTES_MAX {
+            return Ok(());
+        }
         self.pending.held_bytes = 0;
         let holding =
             self.open.values().chain(&self.rolled).filter(|file| file.is_dirty && !file.is_closed());
@@ -275,7 +372,24 @@ impl FileSink {
     /// What the checkpoint must say about the files, all of which are synced.
     fn describe_files(&mut self, additions: Vec<Addition>, changes: &mut Changes) -> Result<Renames> {
         let mut renames = Renames { additions, ..Renames::default() };
+        let trailer = self.trailer();
         for mut file in self.rolled.drain(..) {
+            if let Content::Rows(conversion) = &file.content {
+                changes.insert(
+                    format!("{FILE_KEY}{}", file.working_path),
+                    Some(file.record(trailer).to_bytes()?),
+                );
+                let (len, row_bytes, conversion) = (file.len(), file.body_bytes, conversion.clone());
+                self.converter.add(Job {
+                    spool: file.working_path,
+                    len,
+                    row_bytes,
+                    name: file.name,
+                    conversion,
+                });
+                continue;
+            }
+            self.tally.add(Count::FILES, 1);
             self.closing.extend(file.held_open.take());
             if file.is_recorded {
                 changes.insert(format!("{FILE_KEY}{}", file.working_path), None);
@@ -290,14 +404,36 @@ impl FileSink {
             } else if !file.is_dirty {
                 continue;
             }
-            let (name, reserves, len) =
-                (file.name.clone(), file.reservation != Reservation::Never, file.len());
-            let record = FileRecord::Open { name, reserves, len, trailer: self.format.trailer().to_vec() };
-            changes.insert(format!("{FILE_KEY}{}", file.working_path), Some(record.to_bytes()?));
+            changes
+                .insert(format!("{FILE_KEY}{}", file.working_path), Some(file.record(trailer).to_bytes()?));
             file.is_dirty = false;
             file.is_recorded = true;
         }
         Ok(renames)
+    }
+
+    /// Has the checkpoint publish the Parquet and ORC files that are ready. The last checkpoint waits for them all.
+    fn describe_converted(
+        &mut self,
+        is_last: bool,
+        renames: &mut Renames,
+        changes: &mut Changes,
+    ) -> Result<()> {
+        if is_last {
+            self.converter.finish()?;
+        }
+        for converted in self.converter.take() {
+            renames.remove.push(converted.job.spool.clone());
+            if let Some(file) = recovery::hand_over(converted, changes, &mut self.partitions, &self.tally)? {
+                renames.publish.push(file);
+                self.tally.add(Count::FILES, 1);
+            }
+        }
+        // A moment before the files appear, since nothing can be taken off the record after the last commit.
+        if is_last {
+            changes.extend(self.partitions.finish());
+        }
+        Ok(())
     }
 }
 
@@ -305,43 +441,23 @@ impl Transactional for FileSink {
     type Staged = Renames;
 
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
-        let (now, unix_millis) = (self.host.now(), self.host.unix_millis());
+        let now = self.host.now();
         self.roll_expired(now);
-        let is_uniform = self.naming.is_uniform(batch) && self.format.admits_all(batch);
-        // The first event of a uniform batch answers for all, so the loop looks at no other.
-        let step = if is_uniform { batch.len().max(1) } else { 1 };
-        // Events from `start` on wait to be written under `run_key`.
-        let (mut start, mut run_key, mut key) = (0, String::new(), String::new());
-        for (index, event) in batch.iter().enumerate().take(batch.len() / step) {
-            let verdict = self.key(event, unix_millis, &mut key)?;
-            if verdict.is_ok() && key == run_key {
-                continue;
-            }
-            self.write_run(&run_key, batch.slice(start..index), now, recorder)?;
-            start = index;
-            match verdict {
-                Ok(()) => std::mem::swap(&mut key, &mut run_key),
-                Err(reason) => {
-                    start += step;
-                    batch.slice(index..start).iter().for_each(|event| recorder.reject(event, &reason));
-                }
-            }
-        }
-        self.write_run(&run_key, batch.slice(start..batch.len()), now, recorder)?;
+        self.for_runs(batch, recorder, |sink, key, events, recorder| {
+            sink.write_run(key, events, now, recorder)
+        })?;
         self.pending.is_unflushed = true;
-        self.pending.held_bytes += batch.size();
-        if self.pending.held_bytes > HELD_BYTES_MAX {
-            self.free_memory(recorder)?;
-        }
-        Ok(())
+        self.limit_memory(batch.size(), recorder)
     }
 
     fn poll(&mut self, idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency> {
         let now = self.host.now();
         self.roll_expired(now);
+        self.partitions.tend(now, recorder)?;
+        let is_converted = self.converter.tend()?;
         let should_reserve = idle && self.pending.wants_reservation && self.rolled.is_empty();
         let should_append = idle && self.pending.wants_append && now >= self.next_append;
-        let should_publish = self.pending.publish_at.is_some_and(|due| now >= due);
+        let should_publish = is_converted || self.pending.publish_at.is_some_and(|due| now >= due);
         if should_reserve || should_append || should_publish || self.rolled.len() >= ROLLED_MAX {
             return Ok(Urgency::Now);
         }
@@ -357,7 +473,7 @@ impl Transactional for FileSink {
         if *is_last {
             self.rolled.extend(std::mem::take(&mut self.open).into_values());
         }
-        let trailer = self.format.trailer();
+        let trailer = self.trailer();
         self.for_files(|file| file.is_dirty, true, *recorder, |file, storage| file.sync(storage, trailer))?;
         self.rolled.extend(self.open.extract_if(.., |_, file| file.is_closed()).map(|(_, file)| file));
 
@@ -375,11 +491,12 @@ impl Transactional for FileSink {
         // Or a power cut could take a file's name, and resolving would take it for published.
         concurrently(storage, dirs, |dir| storage.sync_dir(dir))?;
 
-        changes.extend(self.folders.retire(files, self.host.now(), *is_last));
+        let paths = files.map(|file| &*file.working_path).chain(self.converter.spools());
+        changes.extend(self.folders.retire(paths, self.host.now(), *is_last));
         let counter = self.naming.ahead_of(self.host.unix_millis()).map(|number| Counter(number).to_bytes());
         changes.insert(COUNTER_KEY.to_owned(), counter.transpose()?);
-        self.tally.add(Count::FILES, self.rolled.len() as u64);
-        let renames = self.describe_files(additions, changes)?;
+        let mut renames = self.describe_files(additions, changes)?;
+        self.describe_converted(*is_last, &mut renames, changes)?;
         self.pending = Pending::default();
         Ok(Some(renames))
     }
@@ -434,7 +551,8 @@ impl Transactional for FileSink {
         if let Some(counter) = state.get(COUNTER_KEY) {
             self.naming.avoid(Counter::from_bytes(counter)?.0);
         }
-        self.folders.inherited = recovery::recover(&*self.storage, state, recorder, &self.tally)?;
+        self.folders.inherited =
+            recovery::recover(&*self.storage, state, &mut self.partitions, recorder, &self.tally)?;
         Ok(())
     }
 }

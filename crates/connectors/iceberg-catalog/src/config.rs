@@ -92,7 +92,7 @@ impl CatalogConfig {
         let access = Access::declare(settings, hadoop, WAREHOUSE, location.as_ref());
         let place = place(settings, kind.flatten(), stated, location.as_ref());
         let warehouse = location.map(|at| format!("{}{}", at.file_system, at.path.trim_end_matches('/')));
-        let file_user = file_user(settings, access.hadoop());
+        let file_user = access.file_user(settings);
         Self { place, name, warehouse, user, password, file_user, login, timeout, access }
     }
 
@@ -154,18 +154,6 @@ fn login(settings: &mut Settings) -> Login {
         settings.key("oauth2ServerUri", "Where to get OAuth2 tokens.").alias("oauth2-server-uri").secret();
     let server = key.shown_default("`v1/oauth/tokens` under `uri`").parsed("text", http_url);
     Login { credential, token, scope, server }
-}
-
-/// The user that HDFS takes the agent for. Under Kerberos there is none that a metastore could act as on our word.
-fn file_user(settings: &Settings, hadoop: &HadoopConfig) -> Option<String> {
-    let method = hadoop.get("hadoop.security.authentication").unwrap_or("simple");
-    if settings.has("hdfs.kerberosKeytab") || !method.eq_ignore_ascii_case("simple") {
-        return None;
-    }
-    let environment = &settings.environment;
-    let stated = |name: &str| environment.variables.get(name).or(environment.properties.get(name)).cloned();
-    let names = ["HADOOP_PROXY_USER", "HADOOP_USER_NAME", "USER", "LOGNAME"];
-    settings.text_of("hdfs.proxyUser").map(str::to_owned).or_else(|| names.into_iter().find_map(stated))
 }
 
 /// Unlike `hdfs.path`, a warehouse without a scheme is local whatever `fs.defaultFS` says.

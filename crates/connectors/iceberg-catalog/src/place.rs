@@ -7,7 +7,6 @@ use reqwest::Url;
 use tailrace_net::{Address, DatabaseUrl};
 use tailrace_postgres_client::Database;
 
-const HIVE_PORT: u16 = 9083;
 /// What has a meaning in an address, or to those who add to one.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'%');
 
@@ -72,7 +71,7 @@ impl Place {
                 }
                 url => Ok(Self::Rest(url)),
             },
-            "thrift" => uri.split(',').map(metastore).collect::<Result<_, _>>().map(Self::Hive),
+            "thrift" => tailrace_metastore::parse_uris(uri).map(Self::Hive),
             _ => {
                 Err("it must start with jdbc:sqlite:, jdbc:postgresql://, http://, https:// or thrift://"
                     .into())
@@ -125,12 +124,4 @@ pub(crate) fn http_url(text: &str) -> Result<Url, String> {
         Ok(url) if matches!(url.scheme(), "http" | "https") && url.fragment().is_none() => Ok(url),
         _ => Err("it must look like https://HOST:PORT/PATH".into()),
     }
-}
-
-fn metastore(text: &str) -> Result<Address, String> {
-    let url = Url::parse(text.trim())
-        .ok()
-        .filter(|url| url.scheme() == "thrift" && url.has_host() && !url.authority().contains('@'));
-    let server = url.and_then(|url| Address::parse(url.authority(), Some(HIVE_PORT)).ok());
-    server.ok_or("it must look like thrift://HOST:9083, with commas between several".into())
 }

@@ -98,6 +98,7 @@ impl Blueprint {
         let terms = self.partition_by.0.iter();
         Growth {
             is_inferred: self.infers(),
+            keeps_types: false,
             reserved: self.partition_by.derived_names(),
             partitioned_by: terms.clone().map(|term| term.column.clone()).collect(),
             times: terms.filter(|term| term.hours().is_some()).map(|term| term.column.clone()).collect(),

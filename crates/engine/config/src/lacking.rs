@@ -13,6 +13,8 @@ pub const LACKING: &[(Kind, &str, &str, &str)] = {
     const SCRIPT: &str = "rewrite the morphline for the script interceptor";
     const SCRIPT_TO_HTTP: &str = "shape events with the script interceptor and post them with the http sink";
     const SCRIPT_TO_HDFS: &str = "shape events with the script interceptor and write them with the hdfs sink";
+    const HIVE: &str = "fill the table with the hdfs sink, hdfs.fileType = ORC and hive.table; see \"Moving from \
+                        Flume's Hive sink\" in docs/parquet-orc.md";
     &[
         (Source, "jms", "JMSSource", HOP_IN),
         (Source, "scribe", "ScribeSource", "send to the thrift or http source"),
@@ -20,7 +22,7 @@ pub const LACKING: &[(Kind, &str, &str, &str)] = {
         (Source, "avro_legacy", "AvroLegacySource", "use the avro source, with senders newer than Flume 0.9"),
         (Source, "thrift_legacy", "ThriftLegacySource", NEW_THRIFT),
         (Channel, "pseudo_txn", "PseudoTxnMemoryChannel", "use the memory channel"),
-        (Sink, "hive", "HiveSink", "write the table's partition folders with the hdfs sink"),
+        (Sink, "hive", "HiveSink", HIVE),
         (Sink, "irc", "IRCSink", "post to a chat webhook with the http sink"),
         (Sink, "hbase", "HBaseSink", HOP_OUT),
         (Sink, "hbase2", "HBase2Sink", HOP_OUT),

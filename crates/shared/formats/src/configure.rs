@@ -8,13 +8,23 @@ use crate::avro::writer::Container;
 use crate::codec::Codec;
 use crate::sequence::ValueClass;
 use crate::text::Text;
-use crate::{Format, Layout};
+use crate::{Columnar, ColumnarCodec, ColumnarType, Dialect, Format, Layout};
+
+/// What the files of an `hdfs` sink hold.
+#[derive(Clone)]
+pub enum FileType {
+    /// Events, one after another.
+    Events(Format),
+    /// Rows.
+    Rows(Columnar),
+}
 
 #[derive(Clone, Copy, PartialEq)]
-enum FileType {
+enum Choice {
     Sequence,
     Data,
     Compressed,
+    Columnar(ColumnarType),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,21 +56,56 @@ const VALUE_CLASSES: [(&str, &str, ValueClass); 2] = [
     ("Text", "org.apache.flume.sink.hdfs.HDFSTextSerializer$Builder", ValueClass::Text),
 ];
 
-impl Format {
+const CODEC_HELP: &str = "The compression of a `CompressedStream` or a `SequenceFile`, by name or Hadoop class. \
+    `Parquet` and `ORC` take `snappy`, `gzip` or `zlib`, `zstd` and `none`; they default to `snappy` and `zlib`.";
+
+impl FileType {
     /// Reads `hdfs.fileType`, `hdfs.codeC`, `hdfs.writeFormat` and the keys under `serializer`.
-    pub fn for_hdfs(settings: &mut Settings) -> Self {
-        let help = "`DataStream` is the serializer's output as it is; `CompressedStream` adds the codec.";
-        let file_type = settings.key("hdfs.fileType", help).choice([
-            ("SequenceFile", FileType::Sequence),
-            ("DataStream", FileType::Data),
-            ("CompressedStream", FileType::Compressed),
+    pub fn declare(settings: &mut Settings) -> Self {
+        let help = "`DataStream` is the serializer's output as it is; `CompressedStream` adds the codec. \
+                    `Parquet` and `ORC` hold a typed row for each event.";
+        let choice = settings.key("hdfs.fileType", help).choice([
+            ("SequenceFile", Choice::Sequence),
+            ("DataStream", Choice::Data),
+            ("CompressedStream", Choice::Compressed),
+            (ColumnarType::Parquet.name(), Choice::Columnar(ColumnarType::Parquet)),
+            (ColumnarType::Orc.name(), Choice::Columnar(ColumnarType::Orc)),
         ]);
-        let help = "The compression of a `CompressedStream` or a `SequenceFile`, by name or Hadoop class.";
-        let codec = settings.key("hdfs.codeC", help).parsed(&Codec::names(), Codec::parse);
+        let Choice::Columnar(file_type) = choice else {
+            return Self::Events(Format::for_hdfs(settings, choice));
+        };
+        let codec = settings.key("hdfs.codeC", CODEC_HELP).parsed(ColumnarCodec::NAMES, ColumnarCodec::parse);
+        for key in ["hdfs.writeFormat", "serializer", "serializer.<property>"] {
+            settings.no_effect(key, "the key format says how an event becomes a row");
+        }
+        let codec = codec.unwrap_or(file_type.default_codec());
+        Self::Rows(Columnar { file_type, codec, dialect: Dialect::Standard })
+    }
+
+    /// What a file's name ends in when the sink has no suffix of its own, such as `.gz`, or nothing.
+    pub fn extension(&self) -> &'static str {
+        match self {
+            Self::Events(format) => format.extension(),
+            Self::Rows(layout) => layout.file_type.extension(),
+        }
+    }
+
+    /// The format, if the files hold events.
+    pub fn format(&self) -> Option<&Format> {
+        match self {
+            Self::Events(format) => Some(format),
+            Self::Rows(_) => None,
+        }
+    }
+}
+
+impl Format {
+    fn for_hdfs(settings: &mut Settings, file_type: Choice) -> Self {
+        let codec = settings.key("hdfs.codeC", CODEC_HELP).parsed(&Codec::names(), Codec::parse);
         check_codec(settings, file_type, codec);
         settings.no_effect("writeFormat.<property>", "only a custom Java serializer reads it");
 
-        let is_sequence = file_type == FileType::Sequence;
+        let is_sequence = file_type == Choice::Sequence;
         let help = "The class of a `SequenceFile`'s values: `BytesWritable` or `Text`.";
         let values = named(settings, "hdfs.writeFormat", help, &VALUE_CLASSES, is_sequence);
         let stream = serializer(settings, "serializer", !is_sequence, true);
@@ -86,15 +131,15 @@ impl Format {
     }
 }
 
-fn check_codec(settings: &mut Settings, file_type: FileType, codec: Option<Codec>) {
+fn check_codec(settings: &mut Settings, file_type: Choice, codec: Option<Codec>) {
     match (file_type, codec) {
-        (FileType::Data, Some(_)) => settings
+        (Choice::Data, Some(_)) => settings
             .error("hdfs.codeC", "hdfs.codeC is set, but a DataStream is not compressed")
             .help("set hdfs.fileType to CompressedStream, or remove hdfs.codeC"),
-        (FileType::Compressed, None) if !settings.has("hdfs.codeC") => settings
+        (Choice::Compressed, None) if !settings.has("hdfs.codeC") => settings
             .error("hdfs.fileType", "a CompressedStream needs hdfs.codeC")
             .help("set hdfs.codeC, with a capital C, to a codec such as gzip"),
-        (FileType::Sequence, Some(Codec::Lzop)) => settings
+        (Choice::Sequence, Some(Codec::Lzop)) => settings
             .error("hdfs.codeC", "lzop is a file format of its own and cannot compress a SequenceFile")
             .help("set hdfs.fileType to CompressedStream, or hdfs.codeC to lzo"),
         _ => return,

@@ -9,7 +9,8 @@
 //! # use std::sync::Arc;
 //! # use tailrace_core::{Batch, Host, RealHost, settings::Settings};
 //! # let host: Arc<dyn Host> = Arc::new(RealHost::default());
-//! let format = tailrace_formats::Format::for_hdfs(&mut Settings::of([("hdfs.fileType", "DataStream")]));
+//! let file_type = tailrace_formats::FileType::declare(&mut Settings::of([("hdfs.fileType", "DataStream")]));
+//! let format = file_type.format().unwrap();
 //! let (mut encoder, mut file) = (format.encoder(&host), Vec::new());
 //! encoder.write(&Batch::of(["one", "two"]), &mut file)?;
 //! encoder.checkpoint(&mut file)?;
@@ -20,6 +21,7 @@
 
 pub mod avro;
 mod codec;
+mod columnar;
 mod compressed;
 mod configure;
 mod lzo;
@@ -33,6 +35,8 @@ use std::sync::Arc;
 pub use avro::schemas::ReadSchema;
 use avro::writer::Container;
 use codec::Codec;
+pub use columnar::{Columnar, ColumnarCodec, ColumnarType, Dialect};
+pub use configure::FileType;
 use tailrace_core::{Batch, Event, Host, Result};
 
 /// How a sink's files are laid out.

@@ -7,7 +7,7 @@ use tailrace_core::settings::{Settings, Severity};
 use tailrace_core::testing::SimHost;
 use tailrace_core::{Batch, BatchBuilder, Host};
 use tailrace_formats::avro::{self, Decoder, Reader, Schema};
-use tailrace_formats::{Admission, Format};
+use tailrace_formats::{Admission, FileType, Format};
 
 const AVRO_CODECS: [&str; 6] = ["null", "deflate", "snappy", "bzip2", "xz", "zstandard"];
 const LITERAL: &str = "flume.avro.schema.literal";
@@ -21,7 +21,7 @@ fn settings(keys: &str) -> Settings {
 
 fn format(keys: &str) -> Format {
     let mut settings = settings(keys);
-    let format = Format::for_hdfs(&mut settings);
+    let format = FileType::declare(&mut settings).format().unwrap().clone();
     assert!(settings.problems.is_empty(), "{:?}", settings.problems);
     format
 }
@@ -120,7 +120,7 @@ fn mistakes_in_the_keys_are_named() {
         ),
     ] {
         let mut settings = settings(keys);
-        Format::for_hdfs(&mut settings);
+        FileType::declare(&mut settings);
         let [problem] = &settings.problems[..] else { panic!("{keys}: {:?}", settings.problems) };
         assert!(problem.severity == severity && problem.message.contains(expected), "{keys}: {problem:?}");
     }
@@ -185,7 +185,8 @@ fn a_missing_schema_file_stops_the_sink_if_configured_and_the_event_if_in_a_head
     let dir = tempfile::tempdir().unwrap();
     let url = format!("file://{}/list.avsc", dir.path().display());
     let keys = format!("hdfs.fileType=DataStream serializer=avro_body serializer.schemaURL={url}");
-    let (format, batch) = (Format::for_hdfs(&mut settings(&keys)), Batch::of([[2, 0]]));
+    let (format, batch) =
+        (FileType::declare(&mut settings(&keys)).format().unwrap().clone(), Batch::of([[2, 0]]));
     assert!(format.admit(batch.get(0).unwrap()).unwrap_err().is_retryable());
     assert!(matches!(admit(&format, &[("flume.avro.schema.url", &url)], &[2, 0]), Admission::Refused(_)));
 

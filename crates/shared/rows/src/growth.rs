@@ -12,6 +12,8 @@ use crate::{DOC, INFERRED_DOC, REST};
 pub struct Growth {
     /// Whether the sink inferred the table's columns. If not, that holds only for those with [`INFERRED_DOC`].
     pub is_inferred: bool,
+    /// Whether no column may be widened, as in a folder of files that must agree on each type.
+    pub keeps_types: bool,
     /// Names that no new column may have.
     pub reserved: Vec<String>,
     /// The columns that the table is partitioned by. None is widened.

@@ -235,6 +235,7 @@ impl Placer<'_> {
         // The files of a checkpoint share a manifest, in which a partition's values have one type.
         if self.mode == Mode::Settle
             || !column.site.is_inferred
+            || self.growth.keeps_types
             || column.site.is_among(&self.growth.partitioned_by)
         {
             return Ok(false);

@@ -56,6 +56,19 @@ impl Access {
         &self.hdfs.hadoop
     }
 
+    /// The user that HDFS takes the agent for. Under Kerberos there is none that a metastore could act as on our word.
+    pub fn file_user(&self, settings: &Settings) -> Option<String> {
+        let method = self.hadoop().get("hadoop.security.authentication").unwrap_or("simple");
+        if settings.has(KEYTAB) || !method.eq_ignore_ascii_case("simple") {
+            return None;
+        }
+        let environment = &settings.environment;
+        let stated =
+            |name: &str| environment.variables.get(name).or(environment.properties.get(name)).cloned();
+        let names = ["HADOOP_PROXY_USER", "HADOOP_USER_NAME", "USER", "LOGNAME"];
+        settings.text_of(PROXY_USER).map(str::to_owned).or_else(|| names.into_iter().find_map(stated))
+    }
+
     /// Opens the local or HDFS file system at a [`Location::file_system`].
     pub fn storage(&self, address: &str) -> Result<Box<dyn Storage>> {
         if address == Location::LOCAL {

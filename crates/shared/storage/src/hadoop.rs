@@ -13,7 +13,7 @@ use tailrace_java::{Charset, to_utf8};
 /// Hadoop's own bound on substitutions in one value. It also bounds nested includes here.
 const DEPTH_MAX: usize = 20;
 
-/// The properties in `core-site.xml` and `hdfs-site.xml`.
+/// The properties in `core-site.xml` and `hdfs-site.xml`, or in `hive-site.xml`.
 #[derive(Clone, Default)]
 pub struct HadoopConfig {
     pub(crate) properties: BTreeMap<String, String>,
@@ -22,9 +22,22 @@ pub struct HadoopConfig {
 impl HadoopConfig {
     /// Reads the first of each file on the class path or in Hadoop's folders. Having neither is no error.
     pub fn load(environment: &Environment) -> Result<Self, String> {
-        let dirs = search_path(environment);
+        Self::from_files(&["core-site.xml", "hdfs-site.xml"], &search_path(environment), environment)
+    }
+
+    /// Reads the first `hive-site.xml` on the class path, or in Hive's or Hadoop's folders.
+    pub fn load_hive(environment: &Environment) -> Result<Self, String> {
+        let variable = |name: &str| environment.variables.get(name).filter(|value| !value.is_empty());
+        let mut dirs = environment.class_path.clone();
+        dirs.extend(variable("HIVE_CONF_DIR").map(PathBuf::from));
+        dirs.extend(variable("HIVE_HOME").map(|home| Path::new(home).join("conf")));
+        dirs.extend(search_path(environment));
+        Self::from_files(&["hive-site.xml"], &dirs, environment)
+    }
+
+    fn from_files(names: &[&str], dirs: &[PathBuf], environment: &Environment) -> Result<Self, String> {
         let mut raw = BTreeMap::new();
-        for name in ["core-site.xml", "hdfs-site.xml"] {
+        for name in names {
             if let Some(path) = dirs.iter().map(|dir| dir.join(name)).find(|path| path.exists()) {
                 read(&path, 0, &mut raw)?;
             }

@@ -35,6 +35,11 @@ pub trait Storage: Send + Sync {
     /// Makes a file, and fails if the name exists.
     fn create(&self, path: &str) -> Result<Box<dyn Output>>;
 
+    /// The same for a file that must be [synced](Output::sync) while it is open, whatever its folder's policy.
+    fn create_syncable(&self, path: &str) -> Result<Box<dyn Output>> {
+        self.create(path)
+    }
+
     /// The names in a folder. One that does not exist has none.
     fn list(&self, dir: &str) -> Result<Vec<String>>;
 
@@ -45,6 +50,9 @@ pub trait Storage: Send + Sync {
     fn is_dir(&self, _path: &str) -> Result<Option<bool>> {
         Ok(None)
     }
+
+    /// The `len` bytes from `offset` on, which a closed file must have.
+    fn read_at(&self, path: &str, offset: u64, len: usize) -> Result<Vec<u8>>;
 
     /// The last `len` bytes of a file, or all of a shorter one.
     fn read_end(&self, path: &str, len: usize) -> Result<Vec<u8>>;

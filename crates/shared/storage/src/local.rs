@@ -88,12 +88,15 @@ impl Storage for Local {
         self.size(path)?.map(|_| self.exists(&format!("{path}/."))).transpose()
     }
 
+    fn read_at(&self, path: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
+        let read = self.disk.open(path.as_ref()).and_then(|mut file| file.read_at(offset, len));
+        read.context(|| format!("cannot read {path}"))
+    }
+
     fn read_end(&self, path: &str, len: usize) -> Result<Vec<u8>> {
         let size = self.size(path)?.unwrap_or(0);
         let start = size.saturating_sub(len as u64);
-        let read =
-            self.disk.open(path.as_ref()).and_then(|mut file| file.read_at(start, (size - start) as usize));
-        read.context(|| format!("cannot read {path}"))
+        self.read_at(path, start, (size - start) as usize)
     }
 
     fn cut(&self, path: &str, len: u64, trailer: &[u8]) -> Result<Option<u64>> {

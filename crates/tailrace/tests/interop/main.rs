@@ -3,6 +3,8 @@
 
 #[cfg(feature = "iceberg")]
 mod catalogs;
+#[cfg(feature = "columnar")]
+mod columnar;
 mod credentials;
 mod dashboard;
 mod differential;

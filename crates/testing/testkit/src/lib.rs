@@ -23,6 +23,7 @@ mod audit;
 pub mod browser;
 pub mod catalogs;
 mod certificate;
+pub mod columnar;
 pub mod conda;
 mod dialogue;
 pub mod doris;

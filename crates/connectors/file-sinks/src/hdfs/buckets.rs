@@ -2,6 +2,7 @@
 
 use tailrace_core::{Batch, Event, Reason, printable};
 use tailrace_java::Escapes;
+use tailrace_metastore::folders::{DEFAULT_PARTITION, escape};
 use tailrace_storage::{join, split};
 
 use super::staging;
@@ -31,12 +32,17 @@ pub(super) struct Buckets {
     pub root: String,
     /// The rest of the path, and the file prefix.
     pub template: Escapes,
+    /// The folders in that template, as they are written.
+    #[cfg_attr(not(feature = "columnar"), expect(dead_code))]
+    pub folders: String,
     /// See [`Naming::fixed_depth`].
     pub fixed_depth: Option<usize>,
     pub extension: String,
     pub in_use: InUse,
     pub uses_local_time: bool,
     pub rules: Rules,
+    /// Whether its folders are partitions, whose values are spelled as Hive does it.
+    pub is_for_hive: bool,
     /// The last number in a name. One for all buckets, so that it never repeats.
     pub counter: u64,
 }
@@ -88,11 +94,19 @@ impl Naming for Buckets {
             if value.len() > PATH_BYTES_MAX || value.contains(char::is_control) {
                 return Err(format!("its header {name} is too long for a path, or has a control character"));
             }
-            out.push_str(value);
+            if self.is_for_hive {
+                escape(value, out);
+            } else {
+                out.push_str(value);
+            }
             Ok(())
         };
         let local_millis = self.uses_local_time.then_some(unix_millis);
-        self.template.expand(event, local_millis, out, put_header).map_err(Reason::from)
+        self.template.expand(event, local_millis, out, put_header)?;
+        if self.is_for_hive && out.contains("=/") {
+            *out = out.replace("=/", &format!("={DEFAULT_PARTITION}/"));
+        }
+        Ok(())
     }
 
     fn fixed_depth(&self) -> Option<usize> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tailrace_core::settings::Settings;
 use tailrace_core::{Batch, printable};
-use tailrace_formats::Format;
+use tailrace_formats::FileType;
 use tailrace_java::{Escapes, RoundUnit, Rounding, TimeZone, default_zone, time_zone};
 use tailrace_storage::{HadoopConfig, Location, join, split};
 
@@ -35,13 +35,18 @@ pub(super) fn locate(settings: &mut Settings) -> (Location, HadoopConfig) {
 pub(super) fn configure(
     settings: &mut Settings,
     location: &Location,
-    format: &Format,
+    file_type: &FileType,
 ) -> Option<(Buckets, Option<Duration>)> {
     let prefix =
         settings.key(FILE_PREFIX, "What file names start with. It may have escapes.").text("FlumeData");
     let help = "What file names end with, dot included, in place of the codec's extension.";
-    let extension = settings.key("hdfs.fileSuffix", help).optional().unwrap_or(format.extension().to_owned());
-    let in_use = in_use(settings);
+    let extension =
+        settings.key("hdfs.fileSuffix", help).optional().unwrap_or(file_type.extension().to_owned());
+    let mut in_use = in_use(settings);
+    // A reader fails on a spool, or on a Parquet or ORC file that has no footer yet.
+    if in_use.prefix.is_empty() && matches!(file_type, FileType::Rows(_)) {
+        in_use.prefix.push('.');
+    }
     let (zone, rounding) = (zone(settings), rounding(settings));
     let help = "Take the time in escapes from this host's clock, and not from the `timestamp` header.";
     let uses_local_time = settings.key("hdfs.useLocalTimeStamp", help).flag(false);
@@ -88,8 +93,19 @@ pub(super) fn configure(
         let folders = root.split('/').chain(split(before).0.split('/'));
         folders.filter(|part| !matches!(*part, "" | ".")).count()
     });
-    let buckets =
-        Buckets { root, template, fixed_depth, extension, in_use, uses_local_time, rules, counter: 0 };
+    let folders = split(&text).0.to_owned();
+    let buckets = Buckets {
+        root,
+        template,
+        folders,
+        fixed_depth,
+        extension,
+        in_use,
+        uses_local_time,
+        rules,
+        is_for_hive: false,
+        counter: 0,
+    };
     // What is wrong with the text itself would send every event to the dead letters.
     let sample =
         if rules == Rules::Hdfs && (fixed.contains(':') || text.contains("%c")) { ":" } else { &text };
@@ -142,7 +158,8 @@ fn escapes(settings: &mut Settings, key: &str, text: &str) -> Option<Escapes> {
 }
 
 fn in_use(settings: &mut Settings) -> InUse {
-    let help = "What a file's name starts with while it is open. Hive and Spark skip `_` and `.`.";
+    let help = "What a file's name starts with while it is open. Hive and Spark skip `_` and `.`. \
+                For `Parquet` and `ORC` it defaults to `.`.";
     let prefix = settings.key("hdfs.inUsePrefix", help).optional().unwrap_or_default();
     let suffix =
         settings.key("hdfs.inUseSuffix", "What a file's name ends with while it is open.").text(".tmp");

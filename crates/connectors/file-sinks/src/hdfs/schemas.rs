@@ -74,7 +74,7 @@ mod tests {
     fn a_client_that_cannot_be_opened_makes_the_sink_wait() {
         for kind in [ErrorKind::NotFound, ErrorKind::PermissionDenied] {
             let (mut settings, hadoop) = (Settings::default(), HadoopConfig::default());
-            let format = Format::for_hdfs(&mut settings);
+            let format = Format::for_serializer(&mut settings, "serializer");
             let output = Location::parse("hdfs://127.0.0.1:1/out", &hadoop).unwrap();
             let open = move |_: &str| Err(kind.retry("cannot read the keytab"));
             let read = reader(&mut settings, &format, &output, hadoop, open);

@@ -147,6 +147,10 @@ impl Storage for Staging {
         self.local.exists(&self.file(path))
     }
 
+    fn read_at(&self, path: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
+        self.local.read_at(&self.file(path), offset, len)
+    }
+
     fn read_end(&self, path: &str, len: usize) -> Result<Vec<u8>> {
         self.local.read_end(&self.file(path), len)
     }

@@ -6,3 +6,5 @@ mod file_roll;
 mod flume_output;
 mod paths;
 mod rolls;
+#[cfg(feature = "columnar")]
+mod tables;

@@ -10,9 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tailrace_core::{ErrorKind, Host, RealHost, Result, printable};
-
-use super::client::Client;
-use super::thrift::{Struct, Value};
+use tailrace_metastore::{Client, Struct, Value};
 
 const OWNER: &str = "Tailrace";
 const EXCLUSIVE: i32 = 3;

@@ -2,21 +2,18 @@
 //!
 //! The numbers of fields and exceptions are those of `hive_metastore.thrift`.
 
-mod client;
 mod lock;
 mod table;
-mod thrift;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use client::{Answer, Client};
 use iceberg::TableIdent;
 use lock::Lock;
 use tailrace_core::{ErrorKind, Result};
+use tailrace_metastore::{Answer, CallError, Client, Struct, Value};
 use tailrace_net::Address;
 use tailrace_storage::{HadoopConfig, join};
-use thrift::{Struct, Value};
 
 use crate::folders::flag;
 use crate::pointers::Pointers;
@@ -50,13 +47,6 @@ impl Hive {
         Self { client: Client::new(servers, timeout, user), warehouse, others_lock }
     }
 
-    fn table(&self, database: &str, name: &str) -> Result<Option<Struct>> {
-        // Version 4.0.1 has no plain get_table. The second exception is NoSuchObjectException.
-        let request = Struct::new().with(1, Struct::new().with(1, database).with(2, name));
-        let reply = self.client.call_unless(2, "get_table_req", request)?;
-        Ok(reply.and_then(|reply| reply.child(0)?.child(1).cloned()))
-    }
-
     fn texts(&self, method: &str, arguments: Struct) -> Result<Vec<String>> {
         let reply = self.client.call(method, arguments)?;
         Ok(reply.items(0).iter().filter_map(Value::text).map(str::to_owned).collect())
@@ -70,7 +60,7 @@ impl Hive {
 
     fn alter(&self, lock: &Lock<'_>, base: &Loaded, next: &Loaded) -> Result<(), CommitError> {
         let (database, name) = names(&base.ident).map_err(CommitError::Failed)?;
-        let current = self.table(&database, &name).map_err(CommitError::Failed)?;
+        let current = self.client.table(&database, &name).map_err(CommitError::Failed)?;
         let current =
             current.filter(|current| table::pointer(current).as_ref() == Some(&base.metadata_location));
         let altered = table::altered(current.ok_or_else(|| CommitError::changed(&base.ident))?, base, next);
@@ -102,14 +92,17 @@ impl Pointers for Hive {
             let why = format!("{ident} is in the Hive Metastore, but is not an Iceberg table");
             TableError::Unusable(ErrorKind::Configuration.fatal(why))
         };
-        self.table(&database, &name)?.map(|found| table::pointer(&found).ok_or_else(foreign)).transpose()
+        self.client
+            .table(&database, &name)?
+            .map(|found| table::pointer(&found).ok_or_else(foreign))
+            .transpose()
     }
 
     fn list(&self) -> Result<Vec<TableIdent>> {
         let mut tables = Vec::new();
         for database in self.texts("get_all_databases", Struct::new())? {
             for name in self.texts("get_all_tables", Struct::new().with(1, &*database))? {
-                if self.table(&database, &name)?.as_ref().and_then(table::pointer).is_some() {
+                if self.client.table(&database, &name)?.as_ref().and_then(table::pointer).is_some() {
                     tables.extend(TableIdent::from_strs([&database, &name]));
                 }
             }
@@ -128,7 +121,7 @@ impl Pointers for Hive {
             let answer = self.client.attempt("create_database", Struct::new().with(1, new));
             folder = self.database_folder(&database)?;
             if folder.is_none() {
-                match answer.map_err(CommitError::into_cause)? {
+                match answer? {
                     Answer::Returned(_) | Answer::Threw(ALREADY_EXISTS, _) => {}
                     Answer::Threw(INVALID_OBJECT, cause) => return Err(ErrorKind::BadInput.retry(cause)),
                     Answer::Threw(_, cause) => return Err(cause),
@@ -192,6 +185,15 @@ impl Pointers for Hive {
             lock.release();
         }
         outcome
+    }
+}
+
+impl From<CallError> for CommitError {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Unsent(cause) => Self::Failed(cause),
+            CallError::Unanswered(cause) => Self::Unknown(cause),
+        }
     }
 }
 

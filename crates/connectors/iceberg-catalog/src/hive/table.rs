@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use iceberg::spec::{NestedFieldRef, PrimitiveType, Schema, Type};
+use tailrace_metastore::{Struct, Value};
 
-use super::thrift::{Struct, Value};
 use crate::Loaded;
 
 const METADATA_LOCATION: &str = "metadata_location";

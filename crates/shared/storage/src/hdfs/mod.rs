@@ -29,6 +29,7 @@ pub(crate) use mounts::Mounts;
 pub use options::{HdfsOptions, Keytab};
 use output::HdfsFile;
 use tailrace_core::{ErrorKind, Result};
+use write::Redundancy;
 
 use crate::{Objects, Output, Renamed, Storage, join, split};
 
@@ -94,7 +95,11 @@ impl Storage for Hdfs {
     }
 
     fn create(&self, path: &str) -> Result<Box<dyn Output>> {
-        Ok(Box::new(HdfsFile::create(self.connection.clone(), path)?))
+        Ok(Box::new(HdfsFile::create(self.connection.clone(), path, Redundancy::OfFolder)?))
+    }
+
+    fn create_syncable(&self, path: &str) -> Result<Box<dyn Output>> {
+        Ok(Box::new(HdfsFile::create(self.connection.clone(), path, Redundancy::Replicas)?))
     }
 
     fn list(&self, dir: &str) -> Result<Vec<String>> {
@@ -110,6 +115,10 @@ impl Storage for Hdfs {
 
     fn is_dir(&self, path: &str) -> Result<Option<bool>> {
         Ok(self.connection.status(path)?.map(|status| status.is_dir()))
+    }
+
+    fn read_at(&self, path: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
+        self.read(path, Some(offset..offset + len as u64)).map(Vec::from)
     }
 
     fn read_end(&self, path: &str, len: usize) -> Result<Vec<u8>> {

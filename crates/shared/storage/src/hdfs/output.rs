@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tailrace_core::{ErrorKind, Result};
 
 use super::connection::Connection;
-use super::write::Writer;
+use super::write::{Redundancy, Writer};
 use crate::{Output, Synced};
 
 pub(super) struct HdfsFile {
@@ -17,9 +17,9 @@ pub(super) struct HdfsFile {
 }
 
 impl HdfsFile {
-    pub fn create(connection: Arc<Connection>, path: &str) -> Result<Self> {
-        let writer =
-            connection.call("create", path, async |cluster, path| Writer::create(cluster, path).await)?;
+    pub fn create(connection: Arc<Connection>, path: &str, redundancy: Redundancy) -> Result<Self> {
+        let writer = connection
+            .call("create", path, async |cluster, path| Writer::create(cluster, path, redundancy).await)?;
         Ok(Self { writer, connection, path: path.to_owned(), len: 0, synced_len: 0 })
     }
 }

@@ -157,6 +157,12 @@ fn erasure_coded_files_are_closed_at_each_checkpoint_and_can_lose_a_node() -> Re
     file.close()?;
     run(&mut hdfs.command("hdfs.tools.DebugAdmin", &["verifyEC", "-file", "/out/direct"]))?;
 
+    // The spool of a Parquet or ORC file has replicas in any folder, so no checkpoint ends it.
+    let mut spool = storage.create_syncable("/out/spool")?;
+    spool.write(b"rows")?;
+    assert_eq!(spool.sync()?, tailrace_storage::Synced::Done);
+    spool.close().and_then(|()| storage.remove("/out/spool"))?;
+
     let agent = agent(&hdfs, "hdfs.path = /out/sink\nhdfs.rollInterval = 0")?;
     append(&agent, 15_000..23_000)?;
     let mut running = agent.start()?;

@@ -16,6 +16,7 @@ const JARS_3: JarSet = JarSet::new(
         "org.apache.hadoop:hadoop-annotations:3.5.0",
         "org.apache.hadoop:hadoop-common:3.5.0",
         "org.apache.hadoop:hadoop-hdfs:3.5.0",
+        "org.apache.hadoop:hadoop-hdfs-client:3.5.0",
         "org.apache.commons:commons-lang3:3.12.0",
         "commons-collections:commons-collections:3.2.2",
     ],

@@ -1,5 +1,6 @@
-//! Apache Spark, as another engine that works on an Iceberg table.
+//! Apache Spark, as another engine that works on an Iceberg table or a table in a Hive Metastore.
 
+use std::ffi::OsStr;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -29,9 +30,18 @@ pub fn install() -> Result<()> {
 
 /// Starts Spark and runs `statements`, each of one line, on the catalog `WAREHOUSE/catalog.db`.
 pub fn sql(warehouse: &Path, statements: &[String]) -> Result<Vec<Answer>> {
+    run_sql(&[warehouse.as_ref(), JARS.folder()?.join("*").as_ref()], statements)
+}
+
+/// The same on the Hive Metastore at `uri`, in the time zone UTC. Spark cannot use a metastore of version 4.
+pub fn sql_on_hive(uri: &str, statements: &[String]) -> Result<Vec<Answer>> {
+    run_sql(&[uri.as_ref()], statements)
+}
+
+fn run_sql(catalog: &[&OsStr], statements: &[String]) -> Result<Vec<Answer>> {
     let scratch = crate::Scratch::new()?;
     let mut spark = PYSPARK.program("crates/testing/testkit/src/spark/run_sql.py")?;
-    spark.arg(warehouse).arg(JARS.folder()?.join("*")).current_dir(scratch.root());
+    spark.args(catalog).current_dir(scratch.root()).env("TZ", "UTC");
     spark.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_LOCAL_DIRS", scratch.root());
     spark.env("PYSPARK_PYTHON", PYSPARK.command()?.get_program()).env_remove("SPARK_HOME");
     let output = String::from_utf8(crate::run_with_input(&mut spark, statements.join("\n").as_bytes())?)?;

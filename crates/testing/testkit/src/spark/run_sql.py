@@ -1,4 +1,4 @@
-"""Runs Spark SQL on an Iceberg warehouse with a SQLite catalog: WAREHOUSE CLASSPATH.
+"""Runs Spark SQL on an Iceberg warehouse with a SQLite catalog (WAREHOUSE CLASSPATH), or on a Hive Metastore (URI).
 
 Statements come one to a line on standard input. Each is repeated while it loses to another writer.
 Its rows are then printed on one line, after the number of attempts.
@@ -12,16 +12,11 @@ ATTEMPTS = 20
 CONFLICTS = ("ValidationException", "CommitFailedException", "Cannot commit rewrite")
 
 
-def session(warehouse: str, classpath: str) -> SparkSession:
-    """Starts Spark within this machine, with the catalog as its default."""
+def iceberg(warehouse: str, classpath: str) -> dict[str, str]:
+    """The settings that make an Iceberg catalog the default."""
     catalog = "spark.sql.catalog.default"
-    settings = {
+    return {
         "spark.driver.extraClassPath": classpath,
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.ui.enabled": "false",
-        "spark.ui.showConsoleProgress": "false",
-        "spark.sql.shuffle.partitions": "2",
         "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
         "spark.sql.defaultCatalog": "default",
         catalog: "org.apache.iceberg.spark.SparkCatalog",
@@ -29,6 +24,22 @@ def session(warehouse: str, classpath: str) -> SparkSession:
         f"{catalog}.uri": f"jdbc:sqlite:{warehouse}/catalog.db",
         f"{catalog}.warehouse": f"file://{warehouse}",
         f"{catalog}.cache-enabled": "false",
+    }
+
+
+def hive(uri: str) -> dict[str, str]:
+    """The settings for the tables of a metastore."""
+    return {"spark.sql.catalogImplementation": "hive", "spark.hadoop.hive.metastore.uris": uri}
+
+
+def session(catalog: dict[str, str]) -> SparkSession:
+    """Starts Spark within this machine."""
+    settings = catalog | {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.shuffle.partitions": "2",
     }
     builder = SparkSession.builder.master("local[1]")
     for key, value in settings.items():
@@ -50,7 +61,7 @@ def run(spark: SparkSession, statement: str) -> str:
 
 def main() -> None:
     """Runs every statement."""
-    spark = session(sys.argv[1], sys.argv[2])
+    spark = session(hive(sys.argv[1]) if len(sys.argv) == 2 else iceberg(sys.argv[1], sys.argv[2]))
     for statement in sys.stdin:
         print(run(spark, statement), flush=True)
     spark.stop()

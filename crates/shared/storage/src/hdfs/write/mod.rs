@@ -25,6 +25,7 @@ use std::sync::Arc;
 use cipher::Cipher;
 use hdfs_native::{HdfsError, Result};
 use open_file::OpenFile;
+pub(super) use open_file::Redundancy;
 use parity::Coder;
 use replicated::Replicated;
 use striped::Striped;
@@ -55,8 +56,8 @@ enum Current {
 
 impl Writer {
     /// Makes a file, and fails if the name exists.
-    pub async fn create(cluster: &Arc<Cluster>, path: String) -> Result<Self> {
-        let file = OpenFile::create(cluster, path).await?;
+    pub async fn create(cluster: &Arc<Cluster>, path: String, redundancy: Redundancy) -> Result<Self> {
+        let file = OpenFile::create(cluster, path, redundancy).await?;
         let coder = file.status.erasure_coding.as_ref().map(Coder::new).transpose()?.map(Arc::new);
         let cipher = match &file.status.encryption {
             Some(zone) if zone.suite == AES_CTR => {

@@ -15,6 +15,7 @@ use crate::hdfs::messages::{
 
 const CREATE: u32 = 1;
 const OVERWRITE: u32 = 2;
+const SHOULD_REPLICATE: u32 = 0x80;
 /// Tells the NameNode that this client can write to an encryption zone.
 const CRYPTO_VERSION: i32 = 2;
 /// How long a file waits for room while no other closes. Freed room shows with a DataNode's next heartbeat,
@@ -24,6 +25,14 @@ const ROOM_PAUSE: Duration = Duration::from_millis(500);
 /// The pause between attempts to close a file. It doubles between these two.
 const CLOSE_PAUSE_MIN: Duration = Duration::from_millis(5);
 const CLOSE_PAUSE_MAX: Duration = Duration::from_millis(500);
+
+/// How a new file is to outlive a DataNode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Redundancy {
+    /// By replicas or by an erasure code, as its folder says.
+    OfFolder,
+    Replicas,
+}
 
 pub(super) struct OpenFile {
     pub cluster: Arc<Cluster>,
@@ -36,7 +45,7 @@ pub(super) struct OpenFile {
 }
 
 impl OpenFile {
-    pub async fn create(cluster: &Arc<Cluster>, path: String) -> Result<Self> {
+    pub async fn create(cluster: &Arc<Cluster>, path: String, redundancy: Redundancy) -> Result<Self> {
         let (ours, theirs) = (&cluster.setup.defaults, cluster.server_defaults().await?);
         let [masked, unmasked] = cluster.permissions(0o666);
         let mut request = Create {
@@ -44,7 +53,7 @@ impl OpenFile {
             masked,
             unmasked,
             client: cluster.client.clone(),
-            flags: CREATE,
+            flags: if redundancy == Redundancy::Replicas { CREATE | SHOULD_REPLICATE } else { CREATE },
             makes_parents: true,
             replication: ours.replication.unwrap_or(theirs.replication),
             block_bytes: ours.block_bytes.unwrap_or(theirs.block_bytes),

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tailrace_core::{Error, ErrorKind, Result, printable};
 use tailrace_net::{Address, BlockingStream};
 
-use super::thrift::{self, Struct, Value};
-use crate::CommitError;
+use crate::thrift::{self, Struct, Value};
 
+const DEFAULT_PORT: u16 = 9083;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that has been idle for longer may have been closed under us.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -18,7 +18,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const REPLY_BYTES_MAX: u64 = 16 << 20;
 
 /// The metastores of one cluster, of which the first that answers is used.
-pub(super) struct Client {
+pub struct Client {
     servers: Vec<Address>,
     /// Where in `servers` a connection is tried first. It moves on when a call gets no answer.
     first: AtomicUsize,
@@ -29,25 +29,53 @@ pub(super) struct Client {
 }
 
 /// What a call returned or threw.
-pub(super) enum Answer {
+pub enum Answer {
     /// Its field 0 is the result, if the method has one.
     Returned(Struct),
     /// With the exception's number among those that the method declares.
     Threw(i16, Error),
 }
 
+/// Why a call got no answer.
+pub enum CallError {
+    /// It never reached a metastore.
+    Unsent(Error),
+    /// A metastore may have acted on it, or may yet.
+    Unanswered(Error),
+}
+
+impl From<CallError> for Error {
+    fn from(error: CallError) -> Self {
+        let (CallError::Unsent(cause) | CallError::Unanswered(cause)) = error;
+        cause
+    }
+}
+
+/// Reads a value of `hive.metastore.uris`. The error completes "KEY is VALUE, but ".
+pub fn parse_uris(text: &str) -> Result<Vec<Address>, String> {
+    let server = |uri: &str| {
+        let (_, rest) =
+            uri.trim().split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("thrift"))?;
+        let authority = rest.split(['/', '?', '#']).next().filter(|text| !text.contains(['@', ' ']))?;
+        Address::parse(authority, Some(DEFAULT_PORT)).ok().filter(|server| !server.host.is_empty())
+    };
+    let servers: Option<_> = text.split(',').map(server).collect();
+    servers.ok_or("it must look like thrift://HOST:9083, with commas between several".into())
+}
+
 impl Client {
+    /// A client that connects at its first call.
     pub fn new(servers: Vec<Address>, timeout: Duration, user: Option<String>) -> Self {
         Self { servers, first: AtomicUsize::new(0), timeout, user, idle: Mutex::default() }
     }
 
     /// Makes a call. An error says whether the server may have acted on it.
-    pub fn attempt(&self, method: &str, arguments: Struct) -> Result<Answer, CommitError> {
+    pub fn attempt(&self, method: &str, arguments: Struct) -> Result<Answer, CallError> {
         let kept = self.idle.lock().take().filter(|stream| stream.idle_time() < IDLE_TIMEOUT);
         let stream = kept.map_or_else(|| self.open(), Ok);
-        let mut stream = stream.map_err(|cause| CommitError::Failed(self.explain(method, &cause)))?;
+        let mut stream = stream.map_err(|cause| CallError::Unsent(self.explain(method, &cause)))?;
         let reply = self.exchange(&mut stream, method, arguments);
-        let reply = reply.map_err(|cause| CommitError::Unknown(self.explain(method, &cause)))?;
+        let reply = reply.map_err(|cause| CallError::Unanswered(self.explain(method, &cause)))?;
         *self.idle.lock() = Some(stream);
         Ok(match reply.0.keys().find(|field| **field != 0) {
             Some(&field) => {
@@ -61,7 +89,7 @@ impl Client {
 
     /// Makes a call whose exception number `expected` is an answer, and gives `None` for that.
     pub fn call_unless(&self, expected: i16, method: &str, arguments: Struct) -> Result<Option<Struct>> {
-        match self.attempt(method, arguments).map_err(CommitError::into_cause)? {
+        match self.attempt(method, arguments)? {
             Answer::Returned(reply) => Ok(Some(reply)),
             Answer::Threw(field, _) if field == expected => Ok(None),
             Answer::Threw(_, cause) => Err(cause),
@@ -87,7 +115,7 @@ impl Client {
         let mut stream = self.connect()?;
         if let Some(user) = &self.user {
             // The file system finds the user's groups itself.
-            let arguments = Struct::new().with(1, &**user).with(2, Value::no_texts());
+            let arguments = Struct::new().with(1, &**user).with(2, Value::texts(&[]));
             match self.exchange(&mut stream, "set_ugi", arguments) {
                 // Like Hive's own client, we go on with a server that does not know the call.
                 Err(cause) if cause.kind() == io::ErrorKind::Other => return self.connect(),

@@ -24,8 +24,9 @@ const MAP: u8 = 13;
 const SET: u8 = 14;
 const LIST: u8 = 15;
 
+/// A value of any of Thrift's types.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Value {
+pub enum Value {
     /// Any type of a fixed width, with its bits.
     Fixed(u8, i64),
     Bytes(Vec<u8>),
@@ -38,7 +39,7 @@ pub(super) enum Value {
 
 /// Fields by number.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct Struct(pub BTreeMap<i16, Value>);
+pub struct Struct(pub BTreeMap<i16, Value>);
 
 impl Struct {
     pub fn new() -> Self {
@@ -76,9 +77,14 @@ impl Struct {
 }
 
 impl Value {
-    /// An empty list of strings.
-    pub fn no_texts() -> Self {
-        Self::Items([LIST, STRING], Vec::new())
+    /// A list of strings.
+    pub fn texts(texts: &[String]) -> Self {
+        Self::Items([LIST, STRING], texts.iter().map(|text| text.as_str().into()).collect())
+    }
+
+    /// A list of integers or of an enum's values.
+    pub fn numbers(numbers: impl IntoIterator<Item = i32>) -> Self {
+        Self::Items([LIST, I32], numbers.into_iter().map(Self::from).collect())
     }
 
     pub fn text(&self) -> Option<&str> {
@@ -161,14 +167,14 @@ impl From<BTreeMap<String, String>> for Value {
 }
 
 /// The message that calls `method`. One call is under way at a time, so all have the number 0.
-pub(super) fn call(method: &str, arguments: Struct) -> Vec<u8> {
+pub(crate) fn call(method: &str, arguments: Struct) -> Vec<u8> {
     let mut out = (VERSION | CALL).to_be_bytes().to_vec();
     [method.into(), 0.into(), Value::Struct(arguments)].iter().for_each(|value| value.write(&mut out));
     out
 }
 
 /// Reads a reply: its result is field 0, and any other field is an exception that the method declares.
-pub(super) fn reply(input: &mut impl Read) -> io::Result<Struct> {
+pub(crate) fn reply(input: &mut impl Read) -> io::Result<Struct> {
     let header = number(input, 4)? as u32;
     if header & 0xffff_0000 != VERSION {
         return Err(io::Error::other("it does not speak plain Thrift"));
