@@ -370,9 +370,13 @@ pub(crate) fn creation(
                 .fatal(format!("table {ident} cannot be created from its first events: {why}; set schema")),
         )
     };
+    // A schema that cannot be fetched just now must not pass for an event without fields.
+    let mut first = None;
+    for misfit in sample.iter().filter_map(|event| mapping.try_event(*event).err()) {
+        first.get_or_insert(misfit.reason()?.text);
+    }
     let Some(columns) = blueprint.columns(mapping, sample).map_err(impossible)? else {
-        let first = sample.iter().find_map(|event| mapping.try_body(event.body()).err());
-        let why = first.map(|misfit| format!("; in the first, {misfit}")).unwrap_or_default();
+        let why = first.map(|why| format!("; in the first, {why}")).unwrap_or_default();
         let why = format!("no event has fields, so the table's columns cannot be inferred{why}");
         return Err(Obstacle::Events(why));
     };

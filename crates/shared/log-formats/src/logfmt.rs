@@ -8,7 +8,7 @@ pub(crate) fn parse(line: &str, found: &mut Found) -> Result<(), Failure> {
     let bytes = line.as_bytes();
     let until =
         |at: usize, ends: fn(&u8) -> bool| bytes[at..].iter().position(ends).map_or(line.len(), |n| at + n);
-    let first = until(0, |byte| *byte > b' ');
+    let first = until(0, is_not_blank);
     let mut at = first;
     loop {
         let name = at..until(at, |byte| *byte <= b' ' || matches!(byte, b'=' | b'"'));
@@ -31,15 +31,19 @@ pub(crate) fn parse(line: &str, found: &mut Found) -> Result<(), Failure> {
                 (found.format(true), Value::Bare)
             }
         };
-        if bytes.get(at).is_some_and(|byte| *byte > b' ') {
+        if bytes.get(at).is_some_and(is_not_blank) {
             return Err(Failure::expected(line, at, "a space"));
         }
         found.put_named(name, span, value)?;
-        at = until(at, |byte| *byte > b' ');
+        at = until(at, is_not_blank);
         if at == line.len() {
             return Ok(());
         }
     }
+}
+
+fn is_not_blank(byte: &u8) -> bool {
+    !matches!(byte, b' ' | b'\t')
 }
 
 fn unquoted(text: &str) -> Value {

@@ -74,6 +74,10 @@ fn reads_the_usual_access_logs() {
         (format!(r#"{start} "GET /" OK 1"#), "column 46: expected a number for %>s"),
         (format!(r#"{start} "GET /"#), r#"column 39: expected %r and then "" ""#),
         (format!(r#"{start} "-" 200 1 "-" "-" "-" 5"#), "column 59: expected the end of the line after %{X-"),
+        (
+            format!(r#"h - bo [31/Jan/2026:23:59:00 +0100] "GET /a{start} "-" 200 1"#),
+            "expected \"\" \" after %r",
+        ),
         (format!(r#"site:80 {start} "-" 200 1"#), "column 13: expected %u"),
         ("h - - [31/Feb/2026:23:59:00 +0100] \"-\" 200 1".to_owned(), "column 8: expected a time for %t"),
     ] {
@@ -100,6 +104,8 @@ fn reads_a_format_of_nginx_however_it_is_pasted() {
             "time=1970-01-02T00:00:00.5Z|http_x_a=\"\x1b😀\\",
         )],
     );
+    let longer = read(&LineFormat::access_log("$upstream_status $status").unwrap(), "200 a 200");
+    assert!(longer.ends_with("expected a number for $status"), "{longer}");
     check(
         LineFormat::access_log(r#""$host" "$scheme$server_name""#),
         &[(r#""a" "bc""#, "host=a|scheme_server_name=bc")],
@@ -165,6 +171,7 @@ fn reads_the_layouts_of_log4j_and_logback() {
             ),
         ],
     );
+    check(LineFormat::log4j("%p - %m%ex%n"), &[("INFO - ", "level=INFO|message=")]);
     assert_eq!(LineFormat::log4j("%d %q").err().unwrap(), "%q is not a conversion of Log4j or Logback");
 }
 
@@ -183,6 +190,7 @@ fn reads_logfmt() {
                 r#" a=1 b="x \"y\"\n" c= d=007 e f=1e-5 g=12e4 h=a=b i="2""#,
                 "a=#1|b=x \"y\"\n|d=007|e=#true|f=#1e-5|g=12e4|h=a=b|i=2",
             ),
+            ("a=1\ra=2", "does not fit the format at column 4: expected a space"),
             ("some words a=1", r#"does not fit the format at column 5: expected "=" after the first name"#),
             (r#"a="b"#, "does not fit the format at column 5, where it ends: expected a closing quote"),
         ],

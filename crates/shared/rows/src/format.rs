@@ -5,6 +5,8 @@ use std::sync::Arc;
 use tailrace_core::settings::Settings;
 use tailrace_log_formats::LineFormat;
 
+use crate::message::{Encoding, Schemas};
+
 /// What a row is made from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -22,9 +24,13 @@ pub enum Format {
     Logfmt,
     /// A line of syslog.
     Syslog,
+    /// An Avro datum.
+    Avro,
+    /// A protobuf message.
+    Protobuf,
 }
 
-const NAMES: [(&str, Format); 7] = [
+const NAMES: [(&str, Format); 9] = [
     ("event", Format::Event),
     ("json", Format::Json),
     ("access_log", Format::AccessLog),
@@ -32,6 +38,17 @@ const NAMES: [(&str, Format); 7] = [
     ("log4j", Format::Log4j),
     ("logfmt", Format::Logfmt),
     ("syslog", Format::Syslog),
+    ("avro", Format::Avro),
+    ("protobuf", Format::Protobuf),
+];
+
+/// The keys that only some formats have.
+const OWN_KEYS: [(&str, &[Format]); 5] = [
+    ("logFormat", &[Format::AccessLog, Format::Log4j]),
+    ("pattern", &[Format::Regex]),
+    ("schemaFile", &[Format::Avro, Format::Protobuf]),
+    ("schemaRegistry.url", &[Format::Avro, Format::Protobuf]),
+    ("messageType", &[Format::Protobuf]),
 ];
 
 /// How a body is read.
@@ -41,6 +58,7 @@ pub(crate) enum Parser {
     None,
     Json,
     Line(Arc<LineFormat>),
+    Message(Arc<Schemas>),
 }
 
 impl Format {
@@ -56,19 +74,24 @@ impl Format {
             from each field.";
         let format = settings.key("format", help).choice(NAMES);
         let line_format = declare_line_format(settings, format);
-        for (key, formats) in
-            [("logFormat", &[Self::AccessLog, Self::Log4j][..]), ("pattern", &[Self::Regex])]
-        {
+        let encoding = match format {
+            Self::Avro => Some(Encoding::Avro),
+            Self::Protobuf => Some(Encoding::Protobuf),
+            _ => None,
+        };
+        let schemas = Schemas::declare(settings, encoding);
+        for (key, formats) in OWN_KEYS {
             if settings.has(key) && !formats.contains(&format) {
                 let names: Vec<_> = formats.iter().map(|format| format.name()).collect();
                 let message = format!("{key} has no effect with format = {}", format.name());
                 settings.error(key, message).help(format!("set format = {}", names.join(" or ")));
             }
         }
-        let parser = match line_format {
+        let parser = match (line_format, schemas) {
             _ if format == Self::Event => Parser::None,
-            Some(line_format) => Parser::Line(Arc::new(line_format)),
-            None => Parser::Json,
+            (_, Some(schemas)) => Parser::Message(Arc::new(schemas)),
+            (Some(line_format), _) => Parser::Line(Arc::new(line_format)),
+            (None, None) => Parser::Json,
         };
         (format, parser)
     }
@@ -108,6 +131,6 @@ fn declare_line_format(settings: &mut Settings, format: Format) -> Option<LineFo
         Format::AccessLog => LineFormat::usual_access_log().ok(),
         Format::Logfmt => LineFormat::logfmt().ok(),
         Format::Syslog => LineFormat::syslog().ok(),
-        Format::Event | Format::Json => None,
+        Format::Event | Format::Json | Format::Avro | Format::Protobuf => None,
     }
 }

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Fields, Schema};
 use tailrace_core::Event;
 
+use crate::format::Parser;
 use crate::growth::{Grown, Growth, Room};
 use crate::kind::is_usable;
-use crate::{Format, Mapping, REST, Rows, Unknown};
+use crate::message::MessageReader;
+use crate::{Mapping, REST, Rows, Unknown};
 
 impl Mapping {
     /// The columns of a new table for these events, in order of appearance and then those of `headerColumns`.
     /// There are none if no event is of the format.
     pub fn infer(&self, growth: &Growth, events: &[Event<'_>]) -> Result<Option<Fields>, String> {
-        if !events.iter().any(|event| self.try_body(event.body()).is_ok()) {
+        if !events.iter().any(|event| self.try_event(*event).is_ok()) {
             return Ok(None);
         }
         let adding = Self { unknown: Unknown::Add, ..self.clone() };
@@ -31,9 +33,9 @@ impl Mapping {
         let mut fields = known.fields().to_vec();
         if self.adds_columns(growth) {
             fields.extend(self.missing_header_columns(known).into_iter().map(Arc::new));
-            if let Some(own) = self.columns().filter(|_| self.format != Format::Event) {
-                let mut room = Room::new(&fields.clone().into(), growth, self.max_columns);
-                add_missing(&mut fields, own.fields(), "", &mut room);
+            let mut room = Room::new(&fields.clone().into(), growth, self.max_columns);
+            for own in self.own_columns(events) {
+                add_missing(&mut fields, &own, "", &mut room);
             }
         }
         let mut rows = Rows::growing(self, Arc::new(Schema::new(fields)), growth)?;
@@ -55,6 +57,23 @@ impl Mapping {
         let mut grown = Grown { fields: fields.into(), added: Vec::new(), widened: Vec::new() };
         note_changes(known.fields(), &grown.fields.clone(), "", &mut grown);
         Ok(grown)
+    }
+
+    /// The columns that the format knows, and those of each schema that these events name.
+    fn own_columns(&self, events: &[Event<'_>]) -> Vec<Fields> {
+        let mut all = Vec::new();
+        if !matches!(self.parser, Parser::None) {
+            all.extend(self.columns().map(|own| own.fields));
+        }
+        if let Parser::Message(schemas) = &self.parser {
+            let mut reader = MessageReader::new(schemas);
+            for (writer, _) in events.iter().filter_map(|event| reader.writer_of(*event).ok()) {
+                if !all.contains(&writer.columns) {
+                    all.push(writer.columns.clone());
+                }
+            }
+        }
+        all
     }
 }
 

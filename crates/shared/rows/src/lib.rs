@@ -2,7 +2,8 @@
 //!
 //! A [`Mapping`] holds the keys, and [`Rows`] fills Arrow columns from events in one pass over each body.
 //! A body that does not fit as it is gets a second, slower pass (`place`), which also finds the columns that a
-//! table lacks (`infer`). The lines of a log go the same two ways (`line`).
+//! table lacks (`infer`). The lines of a log go the same two ways (`line`), and Avro and protobuf are decoded
+//! to JSON first (`message`).
 //!
 //! ```
 //! use tailrace_core::{Batch, settings::Settings};
@@ -26,6 +27,7 @@ mod kind;
 mod limits;
 mod line;
 mod mapping;
+mod message;
 mod misfit;
 mod place;
 mod preview;

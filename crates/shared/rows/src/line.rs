@@ -5,30 +5,15 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field as ArrowField, TimeUnit};
+use arrow_schema::DataType;
 use tailrace_json::Decimal;
-use tailrace_log_formats::{Field, Line, LineFormat, Scratch, Type, Value};
+use tailrace_log_formats::{Field, Line, LineFormat, Scratch, Value};
 
 use crate::column::{Column, Record};
 use crate::cursor::Token;
 use crate::reading::Reading;
-use crate::schema::{map_of, timestamptz};
 use crate::time::{Clock, Times};
 use crate::{Misfit, Unknown};
-
-/// The columns that a format knows.
-pub(crate) fn columns_of(format: &LineFormat) -> Vec<ArrowField> {
-    let kind = |kind| match kind {
-        Type::Text => DataType::Utf8,
-        Type::Int => DataType::Int32,
-        Type::Long => DataType::Int64,
-        Type::Double => DataType::Float64,
-        Type::Time => timestamptz(),
-        Type::TimeOfDay => DataType::Time64(TimeUnit::Microsecond),
-        Type::Pairs => map_of(DataType::Utf8, DataType::Utf8),
-    };
-    format.columns().iter().map(|column| ArrowField::new(&column.name, kind(column.kind), true)).collect()
-}
 
 /// Reads lines for one table.
 pub(crate) struct LineReader {

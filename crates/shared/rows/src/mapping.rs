@@ -2,11 +2,13 @@
 
 use arrow_schema::{DataType, Field, Schema};
 use tailrace_core::settings::Settings;
+use tailrace_core::{Batch, Event};
 use tailrace_log_formats::Scratch;
 
 use crate::cursor::Cursor;
 use crate::format::{Format, Parser};
-use crate::schema::{map_of, timestamptz};
+use crate::message::MessageReader;
+use crate::schema::{columns_of, map_of, timestamptz};
 use crate::time::Times;
 use crate::{Growth, Misfit};
 
@@ -81,7 +83,11 @@ impl Mapping {
         match &self.parser {
             Parser::None => Some(self.event_schema()),
             Parser::Line(format) if !format.columns().is_empty() => {
-                Some(self.with_header_columns(crate::line::columns_of(format)))
+                Some(self.with_header_columns(columns_of(format)))
+            }
+            Parser::Message(schemas) => {
+                let own = schemas.fixed().map(|writer| &writer.columns).filter(|own| !own.is_empty())?;
+                Some(self.with_header_columns(own.iter().map(|field| Field::clone(field)).collect()))
             }
             Parser::Json | Parser::Line(_) => None,
         }
@@ -91,10 +97,19 @@ impl Mapping {
     pub fn try_body(&self, body: &[u8]) -> Result<(), Misfit> {
         match &self.parser {
             Parser::None => Ok(()),
+            Parser::Message(_) => Batch::of([body]).iter().try_for_each(|event| self.try_event(event)),
             Parser::Json => Cursor::whole_object(body).map(drop).ok_or_else(Misfit::not_an_object),
             Parser::Line(format) => {
                 format.parse(body, 0, &mut Scratch::default()).map(drop).map_err(Misfit::unparsed)
             }
+        }
+    }
+
+    /// The same for an event, whose headers may hold its schema.
+    pub fn try_event(&self, event: Event<'_>) -> Result<(), Misfit> {
+        match &self.parser {
+            Parser::Message(schemas) => MessageReader::new(schemas).object(event).map(drop),
+            _ => self.try_body(event.body()),
         }
     }
 

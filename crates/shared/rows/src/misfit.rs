@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use tailrace_core::{ErrorKind, Fault, Reason, printable};
+use tailrace_core::{Error, ErrorKind, Reason, printable};
 
 /// The most characters shown of a field's name, which may be event text.
 const NAME_CHARS: usize = 100;
@@ -31,6 +31,8 @@ enum Cause {
     Columns,
     /// The event is beyond a [limit](crate::limits) or does not parse, so nothing else is tried.
     Final,
+    /// The fault is not the event's, and `why` is a whole message.
+    Unavailable,
 }
 
 impl Misfit {
@@ -56,6 +58,16 @@ impl Misfit {
     /// A body that is not of its format. `why` completes "the body ".
     pub(crate) fn unparsed(why: impl fmt::Display) -> Self {
         Self::because(Cause::Final, why.to_string())
+    }
+
+    /// An event that cannot be judged while this error lasts.
+    pub(crate) fn unavailable(error: &Error) -> Self {
+        Self::because(Cause::Unavailable, error.to_string()).of_kind(error.kind())
+    }
+
+    pub(crate) fn advising(mut self, advice: &str) -> Self {
+        self.0.why = format!("{}; {advice}", self.0.why).into();
+        self
     }
 
     pub(crate) fn not_an_object() -> Self {
@@ -86,9 +98,9 @@ impl Misfit {
     /// The reason for the event's dead letter. It is an error, which the sink must return, if the fault is not the
     /// event's, as when its schema cannot be fetched.
     pub fn reason(&self) -> tailrace_core::Result<Reason> {
-        match self.0.kind.fault() {
-            Fault::Input => Ok(self.0.kind.reason(self)),
-            _ => Err(self.0.kind.retry(self.0.why.to_string())),
+        match self.0.cause {
+            Cause::Unavailable => Err(self.0.kind.retry(self)),
+            _ => Ok(self.0.kind.reason(self)),
         }
     }
 
@@ -104,7 +116,7 @@ impl Misfit {
     }
 
     pub(crate) fn is_final(&self) -> bool {
-        self.0.cause == Cause::Final
+        matches!(self.0.cause, Cause::Final | Cause::Unavailable)
     }
 
     #[cold]
@@ -125,7 +137,10 @@ pub(crate) fn shown_name(name: &str) -> String {
 
 impl fmt::Display for Misfit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { path, why, .. } = &*self.0;
+        let Details { path, why, cause, .. } = &*self.0;
+        if *cause == Cause::Unavailable {
+            return f.write_str(why);
+        }
         if path.is_empty() {
             return write!(f, "the body {why}");
         }

@@ -9,6 +9,9 @@ pub(crate) struct Reading {
     pub times: Times,
     /// Here [`Unknown::Auto`] means that the field goes to `_rest`.
     pub unknown: Unknown,
+    /// Whether the values have a schema. Its columns of text then stand for whatever has no other type, such as a
+    /// union, and its floats include NaN.
+    pub has_schema: bool,
     pub counts: Counts,
     pub nulls: Nulls,
     /// The names of ignored fields that nobody has been told of.

@@ -14,6 +14,7 @@ use crate::growth::{Growth, Room, Site};
 use crate::limits::{Nulls, too_deep};
 use crate::line::LineReader;
 use crate::mapping::position;
+use crate::message::MessageReader;
 use crate::misfit::shown_name;
 use crate::place::{Mode, Placer};
 use crate::reading::Reading;
@@ -38,6 +39,7 @@ enum Reader {
     None,
     Json,
     Line(Box<LineReader>),
+    Message(MessageReader),
 }
 
 /// Rows in the making.
@@ -98,11 +100,13 @@ impl Rows {
             reader: match &mapping.parser {
                 Parser::None => Reader::None,
                 Parser::Json => Reader::Json,
+                Parser::Message(schemas) => Reader::Message(MessageReader::new(schemas)),
                 Parser::Line(format) => Reader::Line(Box::new(LineReader::new(format, &record))),
             },
             reading: Reading {
                 times,
                 unknown,
+                has_schema: matches!(mapping.parser, Parser::Message(_)),
                 counts: Default::default(),
                 nulls: Nulls::default(),
                 new_names: Vec::new(),
@@ -132,14 +136,14 @@ impl Rows {
     }
 
     fn push_as(&mut self, mode: Mode, event: Event<'_>, now_millis: i64) -> Result<(), Misfit> {
-        let Err(misfit) = self.attempt(event, now_millis, |rows, body| rows.read(body, now_millis)) else {
+        let Err(misfit) = self.attempt(event, now_millis, |rows| rows.read(event, now_millis)) else {
             return Ok(());
         };
         if misfit.is_final() {
             return Err(misfit);
         }
         match self.object_in(event, now_millis) {
-            Some(object) => self.attempt(event, now_millis, |rows, _| rows.place(mode, &object)),
+            Some(object) => self.attempt(event, now_millis, |rows| rows.place(mode, &object)),
             None if matches!(self.reader, Reader::Json) && tailrace_json::is_too_deep(event.body()) => {
                 Err(too_deep())
             }
@@ -151,7 +155,7 @@ impl Rows {
     pub(crate) fn grow(&mut self, event: Event<'_>) {
         if let Some(object) = self.object_in(event, 0) {
             // An event that no column can help is refused again when it is written.
-            drop(self.attempt(event, 0, |rows, _| rows.place(Mode::Grow, &object)));
+            drop(self.attempt(event, 0, |rows| rows.place(Mode::Grow, &object)));
             self.clear();
         }
     }
@@ -170,6 +174,9 @@ impl Rows {
     fn object_in<'a>(&mut self, event: Event<'a>, now_millis: i64) -> Option<Cow<'a, str>> {
         match &mut self.reader {
             Reader::None => None,
+            Reader::Message(messages) => {
+                Some(Cursor::whole_object(messages.object(event).ok()?)?.to_owned().into())
+            }
             Reader::Json => Cursor::whole_object(event.body()).map(Cow::from),
             Reader::Line(lines) => {
                 lines.object(event.body(), now_millis, &self.record, &self.reading.times).map(Cow::from)
@@ -183,12 +190,12 @@ impl Rows {
         &mut self,
         event: Event<'_>,
         now_millis: i64,
-        fill: impl FnOnce(&mut Self, &[u8]) -> Result<(), Misfit>,
+        fill: impl FnOnce(&mut Self) -> Result<(), Misfit>,
     ) -> Result<(), Misfit> {
         let before = (self.reading.counts, self.reading.times.rounded);
         self.reading.nulls = Nulls::default();
         let result = self.fill_parts(event, now_millis).and_then(|()| {
-            fill(self, event.body())?;
+            fill(self)?;
             self.record.complete(self.len, &mut self.reading.nulls)
         });
         if result.is_ok() {
@@ -235,12 +242,13 @@ impl Rows {
 
     /// The one pass that is enough for a body that fits.
     #[inline]
-    fn read(&mut self, body: &[u8], now_millis: i64) -> Result<(), Misfit> {
+    fn read(&mut self, event: Event<'_>, now_millis: i64) -> Result<(), Misfit> {
         let Self { reader, record, reading, len, .. } = self;
         match reader {
             Reader::None => return Ok(()),
-            Reader::Json => record.read_whole(body, *len, reading)?,
-            Reader::Line(lines) => lines.read(body, now_millis, record, *len, reading)?,
+            Reader::Json => record.read_whole(event.body(), *len, reading)?,
+            Reader::Message(messages) => record.read_whole(messages.object(event)?, *len, reading)?,
+            Reader::Line(lines) => lines.read(event.body(), now_millis, record, *len, reading)?,
         }
         self.fill_rest(None)
     }

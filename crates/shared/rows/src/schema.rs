@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
+use tailrace_log_formats::{LineFormat, Type};
 
 const DEPTH_MAX: usize = 32;
 const TYPES: &str = "boolean, int, long, float, double, decimal(P,S), string, binary, fixed(N), uuid, date, \
@@ -13,6 +14,20 @@ pub fn parse_schema(text: &str) -> Result<Schema, String> {
     let mut parser = Parser { rest: text.trim() };
     let fields = parser.fields(0)?;
     if parser.rest.is_empty() { Ok(Schema::new(fields)) } else { Err(parser.expected("a comma")) }
+}
+
+/// The columns that a format of text knows.
+pub(crate) fn columns_of(format: &LineFormat) -> Vec<Field> {
+    let kind = |kind| match kind {
+        Type::Text => DataType::Utf8,
+        Type::Int => DataType::Int32,
+        Type::Long => DataType::Int64,
+        Type::Double => DataType::Float64,
+        Type::Time => timestamptz(),
+        Type::TimeOfDay => DataType::Time64(TimeUnit::Microsecond),
+        Type::Pairs => map_of(DataType::Utf8, DataType::Utf8),
+    };
+    format.columns().iter().map(|column| Field::new(&column.name, kind(column.kind), true)).collect()
 }
 
 pub(crate) fn timestamptz() -> DataType {

@@ -31,6 +31,8 @@ mod peers;
 mod release;
 #[cfg(feature = "rocketmq")]
 mod rocketmq;
+#[cfg(feature = "iceberg")]
+mod row_formats;
 mod rpc;
 #[cfg(feature = "s3")]
 mod s3;

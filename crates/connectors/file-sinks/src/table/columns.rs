@@ -89,7 +89,7 @@ impl Columns {
 
     /// Why an event that has given no first columns is a dead letter.
     pub fn reason_for_none(&self, event: Event<'_>) -> Result<Reason> {
-        match self.mapping.try_body(event.body()) {
+        match self.mapping.try_event(event) {
             Err(misfit) => misfit.reason(),
             Ok(()) => Err(ErrorKind::Server.retry("the schema of an event could not be read in time")),
         }

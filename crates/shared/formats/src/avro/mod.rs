@@ -1,5 +1,5 @@
-//! As much of Avro as moving events needs: the binary encoding, schemas far enough to find where a
-//! datum ends, and object container files. Data is never decoded into values.
+//! As much of Avro as moving events needs: the binary encoding, schemas, and object container files.
+//! A datum is stepped over here, and only the sinks that write rows decode its values.
 //!
 //! Damaged input gives an [`io::Error`] of kind `InvalidData`, and input that ends early one of
 //! kind `UnexpectedEof`.
@@ -16,7 +16,7 @@ use std::io;
 pub use binary::{Decoder, put_bytes, put_event, put_long};
 pub(crate) use block_codec::BlockCodec;
 pub use reader::{Block, Progress, Reader};
-pub use schema::Schema;
+pub use schema::{Logical, Node, Schema};
 
 const MAGIC: &[u8; 4] = b"Obj\x01";
 

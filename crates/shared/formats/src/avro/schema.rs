@@ -1,4 +1,4 @@
-//! Schemas, reduced to what tells where a datum ends.
+//! Schemas, reduced to what reading a datum needs.
 
 use std::collections::HashMap;
 use std::io;
@@ -28,29 +28,94 @@ pub struct Schema {
     text: String,
     fingerprint: u64,
     nodes: Vec<Node>,
+    logical: Vec<Option<Logical>>,
     root: usize,
 }
 
 /// A type. It refers to others by index, which allows recursion.
 #[derive(Debug, Clone)]
-enum Node {
-    /// Also `null`, `boolean`, `float` and `double`.
-    Fixed(usize),
+pub enum Node {
+    /// `null`.
+    Null,
+    /// `boolean`.
+    Boolean,
+    /// `int`.
     Int,
+    /// `long`.
     Long,
+    /// `float`.
+    Float,
+    /// `double`.
+    Double,
+    /// `bytes`.
     Bytes,
-    Enum(usize),
+    /// `string`.
+    String,
+    /// So many bytes.
+    Fixed(usize),
+    /// One of these symbols.
+    Enum(Vec<String>),
+    /// Items of this type.
     Array(usize),
+    /// Names with values of this type.
     Map(usize),
+    /// One of these types.
     Union(Vec<usize>),
-    Record(Vec<usize>),
+    /// Fields with these names and types.
+    Record(Vec<(String, usize)>),
+}
+
+/// What the values of a [`Node`] stand for. A time counts in so many decimal places of a second.
+#[derive(Debug, Clone, Copy)]
+pub enum Logical {
+    /// A whole number that is to be divided by ten to the power of `scale`.
+    Decimal {
+        /// Its most digits.
+        precision: usize,
+        /// How many of them follow the point.
+        scale: usize,
+    },
+    /// A UUID.
+    Uuid,
+    /// Days since 1970.
+    Date,
+    /// The time since midnight.
+    Time(u32),
+    /// The time since 1970.
+    Timestamp(u32),
+    /// The same on a wall clock.
+    LocalTimestamp(u32),
+}
+
+impl Logical {
+    /// As the specification says, one that is unknown or does not suit its type is ignored.
+    fn of(json: &Value, node: &Node) -> Option<Self> {
+        Some(match (json["logicalType"].as_str()?, node) {
+            ("decimal", Node::Bytes | Node::Fixed(_)) => {
+                let (precision, scale) = (json["precision"].as_u64()?, json["scale"].as_u64().unwrap_or(0));
+                (precision > 0 && scale <= precision)
+                    .then_some(Self::Decimal { precision: precision as usize, scale: scale as usize })?
+            }
+            ("uuid", Node::String | Node::Fixed(16)) => Self::Uuid,
+            ("date", Node::Int) => Self::Date,
+            ("time-millis", Node::Int) => Self::Time(3),
+            ("time-micros", Node::Long) => Self::Time(6),
+            ("timestamp-millis", Node::Long) => Self::Timestamp(3),
+            ("timestamp-micros", Node::Long) => Self::Timestamp(6),
+            ("timestamp-nanos", Node::Long) => Self::Timestamp(9),
+            ("local-timestamp-millis", Node::Long) => Self::LocalTimestamp(3),
+            ("local-timestamp-micros", Node::Long) => Self::LocalTimestamp(6),
+            ("local-timestamp-nanos", Node::Long) => Self::LocalTimestamp(9),
+            _ => return None,
+        })
+    }
 }
 
 impl Schema {
     /// Reads the bytes of a schema's JSON.
     pub(super) fn from_bytes(bytes: &[u8]) -> io::Result<Self> {
         if bytes.len() > SCHEMA_BYTES_MAX {
-            return Err(invalid(format!("the schema is over {} MiB", SCHEMA_BYTES_MAX >> 20)));
+            return Err(too_long());
         }
         let text = tailrace_java::to_text(bytes, tailrace_java::Charset::UTF_8);
         Self::parse(&text.map_err(|bad| invalid(format!("the schema is not text: {bad}")))?)
@@ -58,13 +123,39 @@ impl Schema {
 
     /// Reads a schema's JSON.
     pub fn parse(text: &str) -> io::Result<Self> {
-        let text = text.trim();
-        let json: Value = serde_json::from_str(text)
-            .map_err(|cause| invalid(format!("the schema is not JSON: {cause}")))?;
-        let mut parser = Parser::default();
-        let root =
-            parser.parse(&json, "").map_err(|why| invalid(format!("the schema is not valid: {why}")))?;
-        Ok(Self { text: text.to_owned(), fingerprint: crc64(&parser.canonical), nodes: parser.nodes, root })
+        Self::parse_after([], text)
+    }
+
+    /// The same for a schema that may use the types which `others` define.
+    pub fn parse_after<'a>(others: impl IntoIterator<Item = &'a str>, text: &'a str) -> io::Result<Self> {
+        let (text, mut parser, mut root, mut start) = (text.trim(), Parser::default(), 0, 0);
+        for text in others.into_iter().chain([text]) {
+            if text.len() > SCHEMA_BYTES_MAX {
+                return Err(too_long());
+            }
+            let json: Value = serde_json::from_str(text)
+                .map_err(|cause| invalid(format!("the schema is not JSON: {cause}")))?;
+            start = parser.canonical.len();
+            root =
+                parser.parse(&json, "").map_err(|why| invalid(format!("the schema is not valid: {why}")))?;
+        }
+        let Parser { nodes, logical, canonical, .. } = parser;
+        Ok(Self { text: text.to_owned(), fingerprint: crc64(&canonical[start..]), nodes, logical, root })
+    }
+
+    /// The index of the datum's own type.
+    pub fn root(&self) -> usize {
+        self.root
+    }
+
+    /// The type at an index that this schema has given.
+    pub fn node(&self, index: usize) -> &Node {
+        &self.nodes[index]
+    }
+
+    /// Its logical type.
+    pub fn logical(&self, index: usize) -> Option<Logical> {
+        self.logical[index]
     }
 
     /// The JSON as it was given.
@@ -97,6 +188,10 @@ impl Schema {
     }
 }
 
+fn too_long() -> io::Error {
+    invalid(format!("the schema is over {} MiB", SCHEMA_BYTES_MAX >> 20))
+}
+
 struct Walk<'a> {
     nodes: &'a [Node],
     length: usize,
@@ -112,17 +207,23 @@ impl Walk<'_> {
         }
         let depth = depth + 1;
         match &self.nodes[node] {
+            Node::Null => Ok(()),
+            Node::Boolean => decoder.fixed(1).map(drop),
+            Node::Float => decoder.fixed(4).map(drop),
+            Node::Double => decoder.fixed(8).map(drop),
             Node::Fixed(length) => decoder.fixed(*length).map(drop),
             Node::Int => i32::try_from(decoder.long()?).map(drop).map_err(|_| invalid("an int is too large")),
             Node::Long => decoder.long().map(drop),
-            Node::Bytes => decoder.bytes().map(drop),
-            Node::Enum(symbols) => index(decoder, *symbols).map(drop),
+            Node::Bytes | Node::String => decoder.bytes().map(drop),
+            Node::Enum(symbols) => index(decoder, symbols.len()).map(drop),
             Node::Array(item) => decoder.items(|decoder| self.skip(*item, decoder, depth)),
             Node::Map(value) => {
                 decoder.items(|decoder| decoder.bytes().and_then(|_| self.skip(*value, decoder, depth)))
             }
             Node::Union(branches) => self.skip(branches[index(decoder, branches.len())?], decoder, depth),
-            Node::Record(fields) => fields.iter().try_for_each(|field| self.skip(*field, decoder, depth)),
+            Node::Record(fields) => {
+                fields.iter().try_for_each(|(_, field)| self.skip(*field, decoder, depth))
+            }
         }
     }
 }
@@ -136,6 +237,7 @@ fn index(decoder: &mut Decoder<'_>, choices: usize) -> io::Result<usize> {
 #[derive(Default)]
 struct Parser {
     nodes: Vec<Node>,
+    logical: Vec<Option<Logical>>,
     named: HashMap<String, usize>,
     canonical: String,
 }
@@ -152,7 +254,14 @@ impl Parser {
                 "array" => Node::Array(self.collection(json, "array", "items", space)?),
                 "map" => Node::Map(self.collection(json, "map", "values", space)?),
                 kind @ ("record" | "error" | "enum" | "fixed") => return self.define(json, kind, space),
-                name => return self.by_name(name, space),
+                name => {
+                    let (count, index) = (self.nodes.len(), self.by_name(name, space)?);
+                    // A named type is shared, and has its logical type from its definition.
+                    if index == count {
+                        self.logical[index] = Logical::of(json, &self.nodes[index]);
+                    }
+                    return Ok(index);
+                }
             },
         };
         Ok(self.add(node))
@@ -160,13 +269,14 @@ impl Parser {
 
     fn by_name(&mut self, name: &str, space: &str) -> Result<usize, String> {
         let node = match name {
-            "null" => Node::Fixed(0),
-            "boolean" => Node::Fixed(1),
-            "float" => Node::Fixed(4),
-            "double" => Node::Fixed(8),
+            "null" => Node::Null,
+            "boolean" => Node::Boolean,
+            "float" => Node::Float,
+            "double" => Node::Double,
             "int" => Node::Int,
             "long" => Node::Long,
-            "bytes" | "string" => Node::Bytes,
+            "bytes" => Node::Bytes,
+            "string" => Node::String,
             _ => {
                 let found = self.named.get_key_value(&full_name(name, space));
                 let (full, node) = found
@@ -194,7 +304,7 @@ impl Parser {
         }
         let space = name.rsplit_once('.').map_or("", |(space, _)| space);
         // The name is known before the fields are read, since they may use it.
-        let slot = self.add(Node::Fixed(0));
+        let slot = self.add(Node::Null);
         if self.named.insert(name.clone(), slot).is_some() {
             return Err(format!("it defines \"{:.60}\" twice", printable(&name)));
         }
@@ -203,7 +313,9 @@ impl Parser {
             "enum" => {
                 let symbols = array(json, "symbols")?;
                 self.canonical += &format!(r#""enum","symbols":{}"#, json["symbols"]);
-                Node::Enum(symbols.len())
+                Node::Enum(
+                    symbols.iter().map(|symbol| symbol.as_str().unwrap_or_default().to_owned()).collect(),
+                )
             }
             "fixed" => {
                 let size = json["size"].as_u64().ok_or("a fixed type has no size")?;
@@ -216,19 +328,20 @@ impl Parser {
                     this.canonical += &format!(r#"{{"name":"{}","type":"#, text(field, "name")?);
                     let node = this.parse(member(field, "type")?, space)?;
                     this.canonical.push('}');
-                    Ok(node)
+                    Ok((text(field, "name")?.to_owned(), node))
                 })?)
             }
         };
+        self.logical[slot] = Logical::of(json, &self.nodes[slot]);
         self.canonical.push('}');
         Ok(slot)
     }
 
-    fn list(
+    fn list<T>(
         &mut self,
         members: &[Value],
-        parse: impl Fn(&mut Self, &Value) -> Result<usize, String>,
-    ) -> Result<Vec<usize>, String> {
+        parse: impl Fn(&mut Self, &Value) -> Result<T, String>,
+    ) -> Result<Vec<T>, String> {
         self.canonical.push('[');
         let mut nodes = Vec::new();
         for member in members {
@@ -241,6 +354,7 @@ impl Parser {
 
     fn add(&mut self, node: Node) -> usize {
         self.nodes.push(node);
+        self.logical.push(None);
         self.nodes.len() - 1
     }
 }

@@ -50,7 +50,8 @@ impl Layout {
     pub fn parse(&self, record: &str, marks: &mut Vec<Mark>, found: &mut Found) -> Result<(), Failure> {
         let start = trace::start(record, self.traits.has_inline_trace);
         let mut head = start.map_or(record, |start| record[..start].trim_end_matches(['\r', '\n']));
-        if self.traits.has_inline_trace {
+        // Log4j 2 puts a space before a trace if the pattern has none.
+        if self.traits.has_space_before_trace || (self.traits.has_inline_trace && start.is_some()) {
             head = head.strip_suffix(' ').unwrap_or(head);
         }
         match self.template.parse(head, marks, found) {

@@ -45,6 +45,7 @@ pub(super) struct Traits {
     pub has_colours: bool,
     /// Whether a stack trace starts on the line of its message.
     pub has_inline_trace: bool,
+    pub has_space_before_trace: bool,
 }
 
 fn is_in(list: &str, word: &str) -> bool {
@@ -141,7 +142,8 @@ fn conversion<'a>(
     if word == "n" {
         builder.literal("\n");
     } else if is_in(TRACES, word) {
-        traits.has_inline_trace |= !builder.ends_line() && !word.starts_with("nop");
+        traits.has_inline_trace |= !builder.ends_with('\n') && !word.starts_with("nop");
+        traits.has_space_before_trace |= builder.ends_with(' ');
     } else if is_in(OPTIONALS, word) {
         builder.optional(|builder| add(inner, depth + 1, builder, traits))?;
     } else if wraps {

@@ -126,8 +126,8 @@ impl Builder {
         }
     }
 
-    pub fn ends_line(&self) -> bool {
-        matches!(self.pieces.last(), Some(Piece::Literal(last)) if last.ends_with('\n'))
+    pub fn ends_with(&self, end: char) -> bool {
+        matches!(self.pieces.last(), Some(Piece::Literal(last)) if last.ends_with(end))
     }
 
     pub fn finish(self, style: Style, columns: &mut Columns) -> Result<Template, String> {

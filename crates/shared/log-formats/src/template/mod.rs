@@ -68,7 +68,8 @@ pub(crate) enum Shape {
     List,
     /// Any text on one line.
     Text,
-    /// The same, unless it starts with `- `. That is a line with a field too many before it.
+    /// The same, unless it starts with `- ` or holds a quote. The first is a line with a field too many, and the
+    /// second a line that was cut off and runs on into the next.
     User,
     /// Any text.
     Lines,
@@ -261,7 +262,7 @@ impl Slot {
             _ if matches!(self.end, End::Quote) => true,
             Shape::Word => memchr2(b' ', b'\n', unchecked).is_none(),
             Shape::List => return self.take_list(line, start, end, mark),
-            Shape::User => !text.starts_with(b"- ") && memchr(b'\n', unchecked).is_none(),
+            Shape::User => !text.starts_with(b"- ") && memchr2(b'"', b'\n', unchecked).is_none(),
             Shape::Text | Shape::Braces => memchr(b'\n', unchecked).is_none(),
             _ => true,
         };
@@ -288,6 +289,8 @@ impl Slot {
             };
             end = memchr(b' ', &bytes[next..]).map_or(line.len(), |length| next + length);
         }
+        // Any longer text would have a space that no separator explains.
+        mark.has_choice &= !matches!(self.end, End::Byte(b' '));
         let is_null = matches!(&bytes[start..end], b"" | b"-");
         (mark.text, mark.value) = (start..end, if is_null { Value::Null } else { Value::Text });
         Some(end)

@@ -201,13 +201,26 @@ impl Column {
             return self.push_absent(&mut reading.nulls);
         }
         match &self.values {
-            _ if self.takes != Takes::Any => self.push_exact(&cursor.token()?, &mut reading.times),
+            _ if self.takes != Takes::Any && !(reading.has_schema && self.takes_more_by_schema(*cursor)) => {
+                self.push_exact(&cursor.token()?, &mut reading.times)
+            }
             Values::Text { is_json, .. } if *is_json || first != Some(b'"') => {
                 self.push_text(cursor.raw()?, &mut reading.times)
             }
             Values::Struct(_) | Values::List(_) | Values::Map(_) => self.read_nested(cursor, reading),
             Values::Binary(_) if first != Some(b'"') => Err(Misfit::new("is not a string of base64")),
             _ => self.push_text(Token::as_str(&cursor.token()?), &mut reading.times),
+        }
+    }
+
+    /// See [`Reading::has_schema`].
+    fn takes_more_by_schema(&self, mut cursor: Cursor<'_>) -> bool {
+        match self.takes {
+            Takes::Strings => true,
+            Takes::ExactFloats | Takes::ExactDoubles => {
+                cursor.eat(b"\"NaN\"") || cursor.eat(b"\"Infinity\"") || cursor.eat(b"\"-Infinity\"")
+            }
+            _ => false,
         }
     }
 

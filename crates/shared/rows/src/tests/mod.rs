@@ -1,6 +1,7 @@
 mod growth;
 mod limits;
 mod lines;
+mod messages;
 
 use arrow_schema::{DataType, Field, Schema};
 use serde_json::Value;
@@ -18,7 +19,10 @@ fn mapping(keys: &[(&str, &str)]) -> Mapping {
 
 /// Each event as its row in JSON, or as why it has none.
 fn convert(mapping: &Mapping, schema: Schema, events: &Batch) -> Vec<String> {
-    let mut rows = Rows::new(mapping, schema.into()).unwrap();
+    convert_with(Rows::new(mapping, schema.into()).unwrap(), events)
+}
+
+fn convert_with(mut rows: Rows, events: &Batch) -> Vec<String> {
     let results: Vec<_> =
         events.iter().map(|event| rows.push(event, 86_400_000).map(|()| rows.len() - 1)).collect();
     let batch = rows.finish().unwrap();

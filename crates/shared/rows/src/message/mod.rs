@@ -1,0 +1,106 @@
+//! Bodies in Avro or protobuf.
+//!
+//! A writer's schema gives typed columns. A body is decoded with that schema into the JSON object that fills such
+//! columns exactly, so nested values, siblings and `_rest` follow the one set of rules that JSON has.
+
+mod avro;
+mod json;
+mod proto_files;
+mod protobuf;
+mod schemas;
+mod writer;
+
+use std::sync::Arc;
+
+pub(crate) use schemas::Schemas;
+use schemas::{Key, Source};
+use tailrace_core::Event;
+pub(crate) use writer::{Encoding, Writer};
+
+use crate::Misfit;
+
+/// Where `spooldir` and Flume's Log4j appender put an Avro schema.
+const LITERAL_HEADER: &str = "flume.avro.schema.literal";
+
+/// Decodes the events of one thread.
+pub(crate) struct MessageReader {
+    schemas: Arc<Schemas>,
+    /// The schema of the last event, which saves taking a lock for the next.
+    last: Option<(Key<'static>, Arc<Writer>)>,
+    indexes: Vec<usize>,
+    json: Vec<u8>,
+}
+
+impl MessageReader {
+    pub fn new(schemas: &Arc<Schemas>) -> Self {
+        Self { schemas: schemas.clone(), last: None, indexes: Vec::new(), json: Vec::new() }
+    }
+
+    /// The event's fields as a JSON object.
+    pub fn object(&mut self, event: Event<'_>) -> Result<&[u8], Misfit> {
+        let (writer, datum) = self.writer_of(event)?;
+        self.json.clear();
+        let has_header = event.body().len() > datum.len();
+        match writer.decode(datum, &mut self.json) {
+            Ok(()) => Ok(&self.json),
+            Err(misfit) if !has_header && datum.starts_with(&[0, 0]) => {
+                Err(misfit.advising("if it starts with the id of a schema, set schemaRegistry.url"))
+            }
+            Err(misfit) => Err(misfit),
+        }
+    }
+
+    /// The event's schema, and its body without the bytes that name that schema.
+    pub fn writer_of<'a>(&mut self, event: Event<'a>) -> Result<(Arc<Writer>, &'a [u8]), Misfit> {
+        let (encoding, mut body) = (self.schemas.encoding, event.body());
+        let literal = event.header(LITERAL_HEADER).filter(|_| encoding == Encoding::Avro);
+        let key = match (literal, &self.schemas.source) {
+            (Some(text), _) => Key::Literal(text),
+            (None, Source::Registry(_)) => {
+                let id = take_header(encoding, &mut body, &mut self.indexes)?;
+                Key::Id(id, self.indexes.as_slice().into())
+            }
+            (None, Source::File(writer)) => {
+                // No protobuf message starts with a zero, so this is a registry's header.
+                if encoding == Encoding::Protobuf && body.starts_with(&[0]) {
+                    take_header(encoding, &mut body, &mut self.indexes)?;
+                }
+                return Ok((writer.clone(), body));
+            }
+            (None, Source::Header) => {
+                return Err(Misfit::unparsed(format!(
+                    "has no schema, since the event lacks the header {LITERAL_HEADER}; set schemaFile or \
+                     schemaRegistry.url, or give spooldir deserializer.schemaType = LITERAL"
+                )));
+            }
+        };
+        if let Some((_, writer)) = self.last.as_ref().filter(|(last, _)| *last == key) {
+            return Ok((writer.clone(), body));
+        }
+        let key = key.into_owned();
+        let writer = self.schemas.get(&key)?;
+        self.last = Some((key, writer.clone()));
+        Ok((writer, body))
+    }
+}
+
+/// Takes Confluent's header: a zero, a schema's id and, for protobuf, the path to a message among the schema's.
+fn take_header(encoding: Encoding, body: &mut &[u8], indexes: &mut Vec<usize>) -> Result<u32, Misfit> {
+    const INDEXES_MAX: usize = 32;
+    let lacking =
+        || Misfit::unparsed("does not start with a zero byte and the id of a schema in the registry");
+    let (id, rest) = body.strip_prefix(&[0]).and_then(<[u8]>::split_first_chunk).ok_or_else(lacking)?;
+    *body = rest;
+    indexes.clear();
+    if encoding == Encoding::Protobuf {
+        let mut number = || {
+            let number = tailrace_core::varint::take(body).map(tailrace_core::varint::unzigzag);
+            number.and_then(|number| usize::try_from(number).ok())
+        };
+        let bad = || Misfit::unparsed("has no valid message indexes after the id of its schema");
+        for _ in 0..number().filter(|count| *count <= INDEXES_MAX).ok_or_else(bad)? {
+            indexes.push(number().ok_or_else(bad)?);
+        }
+    }
+    Ok(u32::from_be_bytes(*id))
+}
