@@ -18,6 +18,8 @@ use tracing_subscriber::prelude::*;
 
 /// Those of every configuration that has run, since a component that a reload stops may still log.
 static SECRETS: RwLock<Secrets> = RwLock::new(Secrets::NONE);
+/// The paths of temporary copies, each with the name by which the user knows the file.
+static COPIES: RwLock<Vec<(String, String)>> = RwLock::new(Vec::new());
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
@@ -47,9 +49,18 @@ pub fn start(args: &Args) {
     tracing_subscriber::registry().with(text).with(layer::Lines { is_json }).with(level).init();
 }
 
-/// `text` without any secret of a configuration that has run.
+/// `text` without any secret of a configuration that has run, and with each [copy](name_copy) under its name.
 pub fn mask(text: &str) -> String {
-    SECRETS.read().mask(text)
+    let mut text = SECRETS.read().mask(text);
+    for (copy, name) in COPIES.read().iter() {
+        text = text.replace(copy, name);
+    }
+    text
+}
+
+/// Has messages about a temporary copy give the name of its original.
+pub fn name_copy(copy: String, name: String) {
+    COPIES.write().push((copy, name));
 }
 
 /// JSON may hold C1 controls and direction controls as they are, but a terminal would obey them.

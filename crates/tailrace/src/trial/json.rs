@@ -1,15 +1,14 @@
 //! Outcomes as JSON, one object a line.
 
 use serde_json::{Value, json};
-use tailrace_config::Secrets;
 use tailrace_core::trial::{Cell, Columns, Row};
 
 use super::outcome::{Arrival, AtSink, Ending, InChannel, Outcome, Single, Verdict};
 use crate::event_view::event_object;
-use crate::logging::printable_json;
+use crate::logging::{mask, printable_json};
 
 /// One line for each event that the outcome holds.
-pub fn line(outcome: &Outcome<'_>, secrets: &Secrets) -> String {
+pub fn line(outcome: &Outcome<'_>) -> String {
     let mut objects = Vec::new();
     match outcome {
         Outcome::Event { line, verdict, routed } => {
@@ -26,7 +25,7 @@ pub fn line(outcome: &Outcome<'_>, secrets: &Secrets) -> String {
         }
         Outcome::End(sink) => objects.push(json!({ "at_end": with_results(sink) })),
     }
-    let lines = objects.into_iter().map(|object| printable_json(&masked(object, secrets).to_string()));
+    let lines = objects.into_iter().map(|object| printable_json(&masked(object).to_string()));
     lines.collect::<Vec<_>>().join("\n")
 }
 
@@ -110,13 +109,11 @@ fn value(Cell { json, .. }: &Cell) -> Value {
 }
 
 /// Masks string by string, since a secret made of digits could also match part of a number.
-fn masked(value: Value, secrets: &Secrets) -> Value {
+fn masked(value: Value) -> Value {
     match value {
-        Value::String(text) => secrets.mask(&text).into(),
-        Value::Array(items) => items.into_iter().map(|item| masked(item, secrets)).collect(),
-        Value::Object(members) => {
-            members.into_iter().map(|(name, item)| (name, masked(item, secrets))).collect()
-        }
+        Value::String(text) => mask(&text).into(),
+        Value::Array(items) => items.into_iter().map(masked).collect(),
+        Value::Object(members) => members.into_iter().map(|(name, item)| (name, masked(item))).collect(),
         other => other,
     }
 }

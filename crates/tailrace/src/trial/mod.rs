@@ -18,7 +18,7 @@ use run::Trial;
 use tailrace_config::Purpose;
 
 use crate::options::{self, ConfigArgs, Format};
-use crate::temporary;
+use crate::{logging, temporary};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
-    let (plan, loaded) = options::load(&args.config.request(jvm_options, Purpose::Run)?)?;
+    let (plan, _) = options::load(&args.config.request(jvm_options, Purpose::Run)?)?;
     let names = plan.sources.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
     let (name, source) = match (&args.source, plan.sources.iter().next()) {
         (Some(name), _) => {
@@ -55,8 +55,8 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     let (mut output, mut text) = (BufWriter::new(io::stdout().lock()), text::Text::default());
     trial.run(&mut *sample::open(name, source, sample)?, &mut |outcome| {
         let shown = match args.format {
-            Format::Text => loaded.secrets.mask(&text.of(outcome)),
-            Format::Json => json::line(outcome, &loaded.secrets),
+            Format::Text => logging::mask(&text.of(outcome)),
+            Format::Json => json::line(outcome),
         };
         Ok(writeln!(output, "{shown}")?)
     })?;

@@ -51,6 +51,8 @@ pub fn store(content: impl Read, original: Option<&Path>, folder: &Path) -> Resu
         copied <= SAMPLE_BYTES_MAX,
         "it has over 1 GiB, the limit of this command; take a part with head"
     );
+    let shown = |path: &Path| printable(path.as_os_str().as_bytes());
+    logging::name_copy(shown(&file), original.map_or_else(|| "standard input".to_owned(), shown));
     Ok(Sample { file, original: original.map(std::path::absolute).transpose()? })
 }
 

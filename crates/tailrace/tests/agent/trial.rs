@@ -108,6 +108,26 @@ fn a_source_of_files_frames_the_sample_as_it_does_its_own_files() -> Result<()> 
 }
 
 #[test]
+fn records_and_lines_of_a_format_are_the_agents_rows() -> Result<()> {
+    let csv = "Title\nn,note\n1,\"a\nb\"\n2,c,stray\n3,d\n";
+    let cases: [(&str, &str, &[u64]); 2] =
+        [("CSV", csv, &[3, 5, 6]), ("JSON", "[\n{\"n\":1},\n\n{\"n\":\n2}]", &[2, 4])];
+    for source in ["", SPOOLDIR] {
+        for (deserializer, sample, lines) in cases {
+            let agent = agent(&format!("{source}deserializer = {deserializer}"), "schema")?;
+            let outcomes = compare(&agent, sample.as_bytes())?;
+            assert_eq!(outcomes.iter().map(|it| it["line"].as_u64().unwrap()).collect::<Vec<_>>(), lines);
+        }
+    }
+    let agent = agent("multiline.startPattern = ^[0-9]", "schema\nformat = log4j\nlogFormat = %d %p %m%n")?;
+    let outcomes =
+        compare(&agent, b"2026-01-31 23:59:00,123 WARN no\njava.lang.Error\n\tat a.B.c(B.java:1)\n7 junk")?;
+    assert_eq!(sink(&outcomes[0])["columns_from"], "configuration");
+    assert!(sink(&outcomes[1])["dead_letter"].to_string().contains("column 1"));
+    Ok(())
+}
+
+#[test]
 fn a_listener_parses_the_sample_as_a_clients_messages() -> Result<()> {
     let source = format!(
         "filegroups\npositionFile\nbatchSize\ntype = syslogtcp\nhost = 127.0.0.1\nport = {}",
@@ -208,6 +228,7 @@ fn a_sample_that_the_source_would_set_aside_fails_after_its_good_events() -> Res
     let output = agent.command(["test", "-f", "flume.conf"]).arg(sample).output()?;
     let [said, error] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(said.starts_with("line 1: good") && output.status.code() == Some(1), "{said}");
+    assert!(error.contains("in/sample.log"), "{error}");
     assert!(error.contains("check inputCharset") && error.contains("set such a file aside"), "{error}");
     Ok(())
 }
