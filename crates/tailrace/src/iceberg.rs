@@ -61,7 +61,7 @@ pub struct Tables {
     #[arg(long, value_name = "NAME")]
     table: Option<String>,
     /// A key of the iceberg sink, such as upkeep.keepSnapshots=100
-    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = options::key_and_value)]
     set: Vec<(String, String)>,
     /// How to print; JSON is an object with a list of tables, or for head an object for each row
     #[arg(long, value_enum, default_value = "text")]
@@ -187,11 +187,6 @@ impl Tables {
             None => Ok(target),
         }
     }
-}
-
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
 impl Report {

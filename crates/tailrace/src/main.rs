@@ -12,6 +12,8 @@ mod exit;
 mod flume_backlog;
 #[cfg(feature = "iceberg")]
 mod iceberg;
+#[cfg(feature = "iceberg")]
+mod init;
 mod launcher;
 mod logging;
 mod manual;
@@ -52,6 +54,9 @@ enum Command {
     /// Run an agent
     #[command(alias = "node", after_help = options::JVM_HELP)]
     Agent(agent::Args),
+    /// Look at a log or data file, and print a configuration that loads it into a local Iceberg table
+    #[cfg(feature = "iceberg")]
+    Init(init::Args),
     /// Report every problem in a configuration and what each flow guarantees, without running anything
     Check(check::Args),
     /// Show the events, routes and rows that a sample would become, and deliver nothing
@@ -119,6 +124,8 @@ fn run(command: Command, jvm_options: &[String]) -> Result<ExitCode> {
             tailrace_runtime::crashes::take_notes();
             return agent::run(&args, jvm_options);
         }
+        #[cfg(feature = "iceberg")]
+        Command::Init(args) => init::run(&args, jvm_options)?,
         Command::Check(args) => return check::run(&args, jvm_options),
         Command::Test(args) => trial::run(&args, jvm_options)?,
         Command::Status(args) => return status::run(&args, jvm_options),

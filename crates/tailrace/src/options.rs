@@ -109,6 +109,21 @@ pub fn has_colour(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
+/// A path as one word for the shell.
+#[cfg(feature = "iceberg")]
+pub fn shell_word(path: &std::path::Path) -> String {
+    let text = path.display().to_string();
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// Reads the value of `--set`.
+#[cfg(feature = "iceberg")]
+pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
 fn file_of(uri: &str, class_path: &[PathBuf]) -> Result<PathBuf> {
     match uri.split_once(':') {
         None => Ok(uri.into()),

@@ -10,6 +10,7 @@ mod tests;
 mod writers;
 
 pub use sample::unpacked;
+pub use taildir::{FileChoice, TAILDIR};
 use tailrace_core::plan::Registry;
 use tailrace_core::{ErrorKind, Tally};
 pub use writers::Writers;

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use access::Access;
 use anyhow::Result;
 use console::style;
-use folder::{Folder, shell_word};
+use folder::Folder;
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tailrace_config::{Purpose, Request};
@@ -23,6 +23,7 @@ use traffic::{PROFILES, Service};
 
 use crate::agent::{Embedded, embed};
 use crate::logging;
+use crate::options::shell_word;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long the end waits for the agent to take the last lines. What is left waits for the next run.

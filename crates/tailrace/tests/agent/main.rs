@@ -21,6 +21,8 @@ mod http;
 mod iceberg;
 #[cfg(feature = "iceberg")]
 mod iceberg_upkeep;
+#[cfg(feature = "iceberg")]
+mod init;
 mod intake;
 mod interceptors;
 mod isolation;
@@ -32,6 +34,8 @@ mod memory;
 mod monitoring;
 mod poison;
 mod privacy;
+#[cfg(feature = "iceberg")]
+mod recipes;
 mod release;
 mod rotation;
 mod routing;

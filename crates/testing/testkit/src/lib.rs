@@ -43,6 +43,7 @@ mod port;
 pub mod postgres;
 mod process;
 pub mod python;
+pub mod recipes;
 pub mod release;
 pub mod rocketmq;
 pub mod s3;

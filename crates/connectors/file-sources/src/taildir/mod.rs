@@ -51,8 +51,10 @@
 //! | [`content`], [`framing`] | from a file to bytes, and from bytes to events |
 //! | [`positions`] | Flume's position file |
 //! | [`sample`] | the source on a sample, for `tailrace test` |
+//! | [`choice`] | which files some patterns choose, for `tailrace init` |
 
 mod begin;
+mod choice;
 mod config;
 mod content;
 mod framing;
@@ -78,6 +80,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use begin::Begin;
+pub use choice::FileChoice;
 use config::Config;
 use tailrace_core::absolute;
 use tailrace_core::plan::{Component, Input, MeasureUnread, SourcePlan};

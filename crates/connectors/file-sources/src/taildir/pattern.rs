@@ -75,9 +75,12 @@ impl Pattern {
         Some(pattern)
     }
 
+    pub fn has_any_depth(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::AnyDepth))
+    }
+
     /// False also if a folder cannot be listed, or if there is too much to look through.
     fn surely_matches_no_file(&self) -> bool {
-        let has_any_depth = self.steps.iter().any(|step| matches!(step, Step::AnyDepth));
         let (mut folders, mut seen) = (vec![(self.root.clone(), 0)], 0);
         while let Some((folder, depth)) = folders.pop() {
             let Ok(entries) = folder.read_dir() else { return false };
@@ -87,7 +90,7 @@ impl Pattern {
                 if seen > SEARCHED_ENTRIES_MAX || (self.matches(&path) && path.is_file()) {
                     return false;
                 }
-                if (has_any_depth || depth < self.steps.len()) && path.is_dir() {
+                if (self.has_any_depth() || depth < self.steps.len()) && path.is_dir() {
                     folders.push((path, depth + 1));
                 }
             }
@@ -95,7 +98,8 @@ impl Pattern {
         true
     }
 
-    fn new(folder: &str, name: &str) -> Result<Self, String> {
+    /// `folder` is empty or ends in a slash.
+    pub fn new(folder: &str, name: &str) -> Result<Self, String> {
         let text = format!("{folder}{name}").into();
         let folder = std::path::absolute(Path::new(".").join(folder))
             .map_err(|cause| format!("the working folder is unknown: {cause}"))?;
