@@ -3,6 +3,8 @@
 mod channel;
 mod edges;
 mod oauth;
+#[cfg(feature = "iceberg")]
+mod recipe;
 mod security;
 mod sink;
 mod source;

@@ -74,6 +74,7 @@ public class KafkaTool {
       }
       case "produce", "produce-keyed" -> produce(name, Path.of(words[2]), words[0].endsWith("keyed"));
       case "dump", "describe" -> dump(name, Path.of(words[2]), words[0].equals("describe"));
+      case "produce-hex" -> produceHex(name, words[2]);
       case "produce-binary" -> produceBinary(name);
       case "count-binary" -> {
         return countBinary(name);
@@ -155,6 +156,14 @@ public class KafkaTool {
       }
     }
     for (var one : sent) one.get();
+  }
+
+  /** One record, whose value is given in hex. */
+  static void produceHex(String topic, String value) throws Exception {
+    Map<String, Object> config = Map.of("bootstrap.servers", servers);
+    try (var producer = new KafkaProducer<>(config, new StringSerializer(), new ByteArraySerializer())) {
+      producer.send(new ProducerRecord<>(topic, HexFormat.of().parseHex(value))).get();
+    }
   }
 
   /** Bytes that hold the number, and are not UTF-8 from 128 on. */
