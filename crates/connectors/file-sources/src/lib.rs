@@ -32,8 +32,14 @@ fn lost(tally: &Tally, files: u64, bytes: u64, message: &str) {
     tally.add_loss("bytes", bytes);
 }
 
-/// Says that rows above a CSV file's header were passed over, since nothing else shows them.
-fn note_titles(step: &tailrace_records::Step, file: &str, tally: &Tally) {
+/// Says which of a CSV file's first rows make no event, since nothing else shows that.
+fn note_header(step: &tailrace_records::Step, file: &str, tally: &Tally) {
+    if step.is_header_assumed {
+        tracing::info!(
+            "{file} holds only text, and its first full row is taken for the header; if it has none, set \
+             deserializer.columns"
+        );
+    }
     if step.title_rows > 0 {
         let rows = tailrace_core::counted_as(step.title_rows as u64, "row", "rows");
         tracing::info!(

@@ -42,6 +42,8 @@ pub struct Step {
     pub bodies: Vec<u8>,
     /// How many rows above the header were passed over.
     pub title_rows: usize,
+    /// Whether a row was taken for the header of a table of only text, where a record would look the same.
+    pub is_header_assumed: bool,
 }
 
 /// One event.
@@ -93,7 +95,14 @@ pub struct Stop {
 
 impl Step {
     pub(crate) fn after(progress: &Progress) -> Self {
-        Self { used: 0, progress: progress.clone(), records: Vec::new(), bodies: Vec::new(), title_rows: 0 }
+        Self {
+            used: 0,
+            progress: progress.clone(),
+            records: Vec::new(),
+            bodies: Vec::new(),
+            title_rows: 0,
+            is_header_assumed: false,
+        }
     }
 
     pub(crate) fn is_full(&self) -> bool {

@@ -125,6 +125,38 @@ fn narrow_tables_and_tables_of_text_find_their_header() {
 }
 
 #[test]
+fn a_record_is_not_taken_for_the_header() {
+    check_csv("Sales, January\n\na,b\nx,y\n", &[r#"{"a":"x","b":"y"}"#]);
+    check_csv("Sales, January\na,b,c\nx,y,z\n", &[r#"{"a":"x","b":"y","c":"z"}"#]);
+    assert_eq!(csv("a,b\n\nx,y\nz,5\nv,w\n", &[])[0], r#"{"a":"x","b":"y"}"#);
+    assert_eq!(csv(",a,b\nx,y,NA\nz,w,3\n", &[])[0], r#"{"column_1":"x","a":"y","b":null}"#);
+    check_csv("a,b,n\na,b,5\nx,y,6\n", &[r#"{"a":"a","b":"b","n":5}"#, r#"{"a":"x","b":"y","n":6}"#]);
+    for file in
+        ["Ann,ann@example.org\nBo,bo@example.org\n", "INFO,web\nWARN,db\nINFO,db\n", "Ann,NULL\nBo,3\n"]
+    {
+        assert!(csv(file, &[])[0].starts_with("line 1: this row does not look like a header"), "{file}");
+    }
+    for (file, start) in [
+        ("Details,Values\nname,n\na,2\n", "line 1: either this row or line 2"),
+        ("a,b\nr1,x,y\nr2,z,w\n", "line 2: either this row or line 1"),
+        ("Sales,January,Draft\nid,name,n\n1,a,2\n", "line 1: either this row or line 2"),
+    ] {
+        assert_eq!(csv(file, &[]), [format!("{start} may be the header; set deserializer.headerLine")]);
+    }
+    for (file, expected) in [("a,b\nx,y\n", true), ("a,b\nx,1\n", false)] {
+        let survey = choices(&[]).csv.read(file.as_bytes(), true, &Progress::default(), None);
+        assert!(matches!(survey, Ok(Outcome::Step(step)) if step.is_header_assumed == expected));
+    }
+}
+
+#[test]
+fn a_row_called_total_is_a_record_unless_it_holds_the_sums() {
+    let rows = [r#"{"a":"x","n":1.5}"#, r#"{"a":"Total","n":7}"#, "4 NoData"];
+    check_csv("a;n\nx;1,5\nTotal;7\nTOTAL:;8,50\n", &rows);
+    assert_eq!(csv("a,b,n\nx,y,1\nz,w,2\n,Total,3\n", &[])[2], "4 NoData");
+}
+
+#[test]
 fn repeated_and_empty_names_lose_no_value() {
     let expected = r#"{"column_1":0,"a":1,"A_2_2":2,"a_2":3,"column_5":4,"two lines":5}"#;
     check_csv(",a,A,a_2,,\"two\nlines\",\n0,1,2,3,4,5,\n", &[expected]);

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::options::{Mark, Order, is_same_name};
+use super::value::{Shape, is_year};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Table {
@@ -21,6 +22,22 @@ pub(crate) struct Column {
     pub kind: Kind,
     pub mark: Seen<Mark>,
     pub order: Seen<Order>,
+    pub sum: Sum,
+}
+
+/// The sum of a column's numbers so far, by which a row of totals is known. It holds the bits of an `f64`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Sum(u64);
+
+impl Sum {
+    pub fn add(&mut self, number: f64) {
+        self.0 = (f64::from_bits(self.0) + number).to_bits();
+    }
+
+    /// A spreadsheet adds its numbers first and rounds them afterwards, so its total may differ a little.
+    pub fn is_about(self, number: f64) -> bool {
+        (f64::from_bits(self.0) - number).abs() < number.abs() / 1000.0
+    }
 }
 
 /// What a column's first values were.
@@ -84,6 +101,7 @@ impl Table {
                 kind: Kind::Unseen,
                 mark: Seen::Neither,
                 order: Seen::Neither,
+                sum: Sum::default(),
             });
         }
         Self { separator, columns }
@@ -115,8 +133,11 @@ impl Table {
         let (mut table, mut found) = (Self::new(self.separator, cells), 0);
         for column in &mut table.columns {
             if let Some(&known) = known.get(&column.name.to_lowercase()) {
-                column.clone_from(known);
+                *column = Column { sum: Sum::default(), ..known.clone() };
                 found += 1;
+            } else if Shape::of(column.heading()).is_value() && !is_year(column.heading()) {
+                // It is a record whose other cells happen to be the names of columns.
+                return None;
             }
         }
         (found >= 2 && 2 * found > table.names().count()).then_some(table)

@@ -1,12 +1,13 @@
 //! Which separator a file has, and which of its first rows is the header.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::ops::Range;
 
 use super::cells::{Row, Splitter, blank_bytes};
 use super::columns::{Kind, Table};
 use super::options::Options;
-use super::value::Shape;
+use super::value::{Shape, is_year};
 use crate::step::Fault;
 
 /// In the order of preference, for a file that reads equally well with two.
@@ -23,6 +24,8 @@ pub(super) struct Sampled {
     pub row: Row,
     pub fault: Option<Fault>,
     follows_blank: bool,
+    /// Whether a space follows a separator, as in the title `Sales, January`.
+    is_sentence: bool,
 }
 
 /// A file's first records, as one separator divides them.
@@ -62,7 +65,13 @@ impl Layout {
                 continue;
             }
             let row = if cut.fault.is_none() { splitter.row.clone() } else { Row::default() };
-            layout.rows.push(Sampled { raw, row, fault: cut.fault, follows_blank });
+            let is_sentence = row.len() > 1
+                && !row.is_quoted(0)
+                && text[raw.clone()]
+                    .splitn(2, |byte| *byte == separator)
+                    .nth(1)
+                    .is_some_and(|rest| rest.starts_with(b" "));
+            layout.rows.push(Sampled { raw, row, fault: cut.fault, follows_blank, is_sentence });
             follows_blank = false;
         }
         layout
@@ -106,19 +115,78 @@ impl Layout {
         })?;
         let below = self.rows.get(at + 1);
         let is_above_values = below.is_some_and(|below| {
-            let is_close = !below.follows_blank || found.row.filled() > title.filled();
+            let is_close =
+                found.row.filled() > title.filled() || (!below.follows_blank && self.heads_values(at));
             let is_wide = below.row.len() >= found.row.extent();
             is_close && is_wide && below.row.cells().any(|cell| Shape::of(cell).is_value())
         });
         let is_far_fuller = found.row.filled() >= 2 * title.filled() && found.row.extent() <= title.len();
-        let is_better = is_above_values || is_far_fuller || found.row.get(0).starts_with('#') && is_comment;
-        (is_better && (self.holds_names(at) || found.row.get(0).starts_with('#'))).then_some(at)
+        let is_below_sentence = self.rows[index].is_sentence && found.follows_blank && !found.is_sentence;
+        let starts_with_hash = found.row.get(0).starts_with('#');
+        let is_better =
+            is_above_values || is_far_fuller || is_below_sentence || starts_with_hash && is_comment;
+        // With `n/a` in place of its numbers, a record has only words too.
+        let has_names =
+            self.holds_names(at) && !found.row.cells().any(|cell| Shape::of(cell) == Shape::Missing);
+        (is_better && (has_names || starts_with_hash)).then_some(at)
+    }
+
+    /// Whether the row at `index` has a name above a column of mostly numbers or dates, and so is no record.
+    fn heads_values(&self, index: usize) -> bool {
+        let below = &self.rows[index + 1..];
+        let is_above_values = |(column, heading): (usize, &str)| {
+            let is_name = !matches!(Shape::of(heading), Shape::Empty | Shape::Missing);
+            let shapes = below.iter().take(TITLE_ROWS_MAX).map(|it| Shape::of(it.row.get(column)));
+            let words = shapes.clone().filter(|shape| *shape == Shape::Words).count();
+            is_name && shapes.filter(|shape| shape.is_value()).count() > words
+        };
+        self.rows[index].row.cells().enumerate().any(is_above_values)
+    }
+
+    /// Whether the cells below the header are of another sort than its own. In a table of only text they are not.
+    pub fn is_header_proven(&self) -> bool {
+        self.header.is_some_and(|header| header < self.rows.len() && self.heads_values(header))
+    }
+
+    /// Whether the header, at `index`, seems to be the first record of a table of text.
+    pub fn is_header_like_record(&self, index: usize) -> bool {
+        let header = &self.rows[index].row;
+        let table = Table::new(self.separator, header.cells());
+        let mut records = self.records().iter().filter(|it| table.repeated_in(it.row.cells()).is_none());
+        let repeats_cell = |it: &Sampled| it.row.filled() > 1 && shares_cell(header, &it.row);
+        !self.is_header_proven() && (header.cells().any(is_datum) || records.any(repeats_cell))
+    }
+
+    /// Another row that may as well be the header as the one at `index`.
+    pub fn rival_of(&self, index: usize) -> Option<usize> {
+        let header = &self.rows[index];
+        // Words over every column of numbers are a second header, or the first is a title.
+        if let Some(next) = self.rows.get(index + 1) {
+            let is_name =
+                |cell: &str| cell.starts_with(char::is_alphabetic) && Shape::of(cell) == Shape::Words;
+            let names: HashSet<_> = next.row.cells().filter(|cell| is_name(cell)).collect();
+            let is_again =
+                Table::new(self.separator, header.row.cells()).repeated_in(next.row.cells()).is_some();
+            let is_full = names.len() == next.row.filled() && names.len() >= header.row.filled();
+            let is_record = self.rows[index + 2..].iter().any(|it| shares_cell(&next.row, &it.row));
+            if is_full && !is_again && !is_record && self.heads_values(index + 1) {
+                return Some(index + 1);
+            }
+        }
+        if self.is_header_proven() {
+            return None;
+        }
+        // A header with fewer names than its records have cells looks like a title, and its first record like a header.
+        let is_apart = |at: usize| self.rows[at + 1..=index].iter().any(|it| it.follows_blank);
+        (0..index).find(|at| {
+            let Sampled { row, is_sentence, .. } = &self.rows[*at];
+            let is_title = *is_sentence || row.get(0).starts_with('#') || is_apart(*at);
+            !is_title && row.filled() >= 2 && 2 * row.filled() >= header.row.filled() && self.holds_names(*at)
+        })
     }
 
     /// Whether a row can be a header. A year can name a column, unless the cell below it is a year too.
     pub fn holds_names(&self, index: usize) -> bool {
-        let is_year =
-            |cell: &str| cell.len() == 4 && cell.parse().is_ok_and(|year| (1900..2100).contains(&year));
         let below = |column| self.rows.get(index + 1).map_or("", |it| it.row.get(column));
         let is_name =
             |(column, cell)| !Shape::of(cell).is_value() || (is_year(cell) && !is_year(below(column)));
@@ -163,4 +231,25 @@ impl Layout {
         let fits = row.len() >= table.width() && row.extent() <= table.columns.len();
         fits && row.filled() >= table.width().min(2) && 2 * headings < row.filled() && !has_misfit
     }
+}
+
+/// Whether two rows have the same cell in some column.
+fn shares_cell(one: &Row, other: &Row) -> bool {
+    one.cells().zip(other.cells()).any(|(one, other)| one == other && !one.is_empty())
+}
+
+/// Whether a word is one that records hold and no column is called: an address, a path, a time, a UUID or `NULL`.
+fn is_datum(cell: &str) -> bool {
+    let is_mail = cell.split_once('@').is_some_and(|(user, host)| !user.is_empty() && host.contains('.'));
+    let has_clock = cell
+        .as_bytes()
+        .windows(3)
+        .any(|it| it[0].is_ascii_digit() && it[1] == b':' && it[2].is_ascii_digit());
+    let is_id = cell.len() >= 32 && cell.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    is_mail
+        || has_clock
+        || is_id
+        || cell.contains("://")
+        || cell.starts_with('/')
+        || matches!(cell, "NULL" | "\\N")
 }

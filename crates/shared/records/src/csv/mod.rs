@@ -7,11 +7,13 @@
 //! | [`survey`], [`layout`] | the separator, the header, and what the first rows show |
 //! | [`columns`] | the stored form of that |
 //! | [`value`], [`writer`] | from cells to JSON |
+//! | [`summary`] | rows of totals and of units |
 
 mod cells;
 pub(crate) mod columns;
 mod layout;
 mod options;
+mod summary;
 mod survey;
 mod value;
 mod writer;

@@ -80,7 +80,10 @@ impl Survey<'_> {
             |row: &Row| table.repeated_in(row.cells()).is_some_and(|again| !again.is_like(&table));
         let rows = records.rows.iter().map(|it| &it.row).take_while(|row| !is_reordered(row));
         writer.survey(rows.filter(|row| row.len() >= width.min(2) && row.extent() <= width));
-        Ok(self.step(end, Stage::Table(writer.table), title_rows))
+        let is_header_assumed = self.finds_header() && !layout.is_header_proven();
+        let mut step = Step { title_rows, is_header_assumed, ..self.pass(end) };
+        step.progress.stage = Stage::Table(writer.table);
+        Ok(Outcome::Step(step))
     }
 
     fn layout(&self, separator: u8, start: usize, most_rows: usize) -> Layout {
@@ -148,10 +151,18 @@ impl Survey<'_> {
                 &format!("the header has over {COLUMNS_MAX} columns or {} MiB", HEADER_BYTES_MAX >> 20)
             }
             _ if self.finds_header()
-                && (!layout.holds_names(index) || (is_title && header.row.len() > 1)) =>
+                && (!layout.holds_names(index)
+                    || (is_title && header.row.len() > 1)
+                    || layout.is_header_like_record(index)) =>
             {
                 "this row does not look like a header; if it is one, set deserializer.headerLine, and if the file \
                  has none, name the columns in deserializer.columns"
+            }
+            _ if self.finds_header()
+                && let Some(rival) = layout.rival_of(index) =>
+            {
+                let line = self.pass(layout.rows[rival].raw.start).progress.line().unwrap_or(1);
+                &format!("either this row or line {line} may be the header; set deserializer.headerLine")
             }
             _ => return Ok(()),
         };

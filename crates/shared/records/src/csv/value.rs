@@ -77,6 +77,11 @@ impl Shape {
     }
 }
 
+/// Whether a number may be the name of a column.
+pub(super) fn is_year(cell: &str) -> bool {
+    cell.len() == 4 && cell.parse().is_ok_and(|year| (1900..2100).contains(&year))
+}
+
 fn starts_with_iso_date(cell: &str) -> bool {
     let has_dashes = matches!(cell.as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, ..]);
     has_dashes && cell.get(..10).and_then(spelled).is_some()

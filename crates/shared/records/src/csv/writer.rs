@@ -7,11 +7,9 @@ use tailrace_json::{Day, SheetTime};
 use super::cells::Row;
 use super::columns::{Kind, Seen, Table};
 use super::options::{Mark, Options, Order};
+use super::summary::{holds_totals, holds_units};
 use super::value::{Number, Shape, write_number};
 use crate::step::Fault;
-
-/// What the first cell of a row of sums says.
-const TOTALS: [&str; 7] = ["total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt"];
 
 #[derive(Clone)]
 pub(super) struct Writer<'a> {
@@ -26,6 +24,8 @@ pub(super) struct Writer<'a> {
     order: Seen<Order>,
     /// Of the row that was looked at last, one for each column.
     shapes: Vec<Shape>,
+    /// The numbers of the row that was written last, each after its column.
+    numbers: Vec<(usize, f64)>,
 }
 
 /// Why a row was not written.
@@ -87,7 +87,7 @@ impl<'a> Writer<'a> {
             order.add(column.order);
         }
         let is_stated_text = table.columns.iter().map(|column| options.keeps_as_text(&column.name)).collect();
-        Self { table, options, keys, is_stated_text, mark, order, shapes: Vec::new() }
+        Self { table, options, keys, is_stated_text, mark, order, shapes: Vec::new(), numbers: Vec::new() }
     }
 
     /// Gives each column the kind that these rows show.
@@ -150,9 +150,7 @@ impl<'a> Writer<'a> {
     /// Appends the row's object. After a refusal, a part of it may have been appended.
     pub fn write(&mut self, row: &Row, out: &mut Vec<u8>) -> Result<(), Refusal> {
         self.learn(row);
-        if self.holds_totals(row) || self.holds_units() {
-            return Err(Refusal::Fault(Fault::NoData));
-        }
+        self.numbers.clear();
         out.push(b'{');
         let start = out.len();
         for (index, (column, shape)) in self.table.columns.iter().zip(&self.shapes).enumerate() {
@@ -169,7 +167,12 @@ impl<'a> Writer<'a> {
                 Shape::Missing if column.kind != Kind::Unseen => out.extend_from_slice(b"null"),
                 Shape::Boolean(value) => out.extend_from_slice(if value { b"true" } else { b"false" }),
                 Shape::Number(number) => match self.mark_for(number, cell, index)? {
-                    Some(mark) => write_number(cell.trim(), mark, out),
+                    Some(mark) => {
+                        let from = out.len();
+                        write_number(cell.trim(), mark, out);
+                        let number = str::from_utf8(&out[from..]).ok().and_then(|json| json.parse().ok());
+                        self.numbers.push((index, number.unwrap_or(0.0)));
+                    }
                     None => write_text(cell, out),
                 },
                 Shape::SheetTime(time) if column.kind == Kind::Times => self.write_time(time, index, out)?,
@@ -177,31 +180,14 @@ impl<'a> Writer<'a> {
             }
         }
         out.push(b'}');
-        Ok(())
-    }
-
-    /// Whether the row is called a total, has only numbers otherwise, and is unlike a record with such a name.
-    fn holds_totals(&self, row: &Row) -> bool {
-        let label = row.get(0).trim_end_matches(':');
-        if !TOTALS.iter().any(|word| label.eq_ignore_ascii_case(word)) {
-            return false;
+        let columns = &mut self.table.columns;
+        if holds_totals(row, columns, &self.shapes, &self.numbers) || holds_units(columns, &self.shapes) {
+            return Err(Refusal::Fault(Fault::NoData));
         }
-        let mut cells = self.table.columns.iter().map(|column| column.kind).zip(&self.shapes);
-        let has_label_in_text = cells.next().is_some_and(|(kind, _)| kind == Kind::Text);
-        cells.clone().all(|(_, shape)| matches!(shape, Shape::Empty | Shape::Number(_)))
-            && (!has_label_in_text || cells.any(|(kind, _)| matches!(kind, Kind::Text | Kind::Times)))
-    }
-
-    /// Whether the row has words in the columns of numbers, and nothing in the others.
-    fn holds_units(&self) -> bool {
-        let mut cells = self.table.columns.iter().map(|column| column.kind).zip(&self.shapes);
-        let is_unit = |(kind, shape): (Kind, &Shape)| match shape {
-            Shape::Words | Shape::Missing => kind == Kind::Values,
-            _ => *shape == Shape::Empty,
-        };
-        cells.clone().all(is_unit)
-            && self.shapes.contains(&Shape::Words)
-            && cells.any(|(kind, _)| matches!(kind, Kind::Text | Kind::Times))
+        for &(index, number) in &self.numbers {
+            columns[index].sum.add(number);
+        }
+        Ok(())
     }
 
     /// The decimal mark to read a cell with, or `None` if it stays text.

@@ -45,7 +45,7 @@ impl Records {
         self.awaits_rest = step.is_none() && !self.pending.is_empty();
         let Some(step) = step else { return Ok((BatchBuilder::default(), from)) };
 
-        crate::note_titles(&step, name, tally);
+        crate::note_header(&step, name, tally);
         let mut events = BatchBuilder::over(step.bodies);
         for record in &step.records {
             let offset = self.position + record.raw.start as u64;

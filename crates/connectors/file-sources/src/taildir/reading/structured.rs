@@ -46,7 +46,7 @@ impl Reading<'_> {
                     return Err(io::Error::other(stop));
                 }
             };
-            crate::note_titles(&step, &name, self.at.tally);
+            crate::note_header(&step, &name, self.at.tally);
             for record in &step.records {
                 let raw =
                     offsets.of(&text, used + record.raw.start)..offsets.of(&text, used + record.raw.end);
