@@ -9,4 +9,4 @@ mod time;
 pub use decimal::Decimal;
 pub use scan::{Scanner, is_too_deep, skip};
 pub use sheet::{Day, SheetTime};
-pub use time::{Moment, TimeReader, TimeUse, spelled};
+pub use time::{Moment, TimeReader, TimeUse, is_sheet_days, spelled};

@@ -1,6 +1,6 @@
 //! Reading a field as a time, for interceptors and for the columns of a table alike.
 
-use jiff::civil::DateTime;
+use jiff::civil::{Date, DateTime};
 use jiff::fmt::temporal::Pieces;
 use jiff::fmt::{rfc2822, strtime};
 use jiff::tz::Offset;
@@ -47,7 +47,38 @@ pub struct TimeReader {
 #[derive(Clone)]
 enum Format {
     Iso8601,
-    Pattern { pattern: DatePattern, starts_with_year: bool },
+    Pattern { pattern: DatePattern, starts_with_year: bool, date: Option<DateFields> },
+}
+
+/// Where day, month and year are among the first three numbers of a text, for a pattern that starts with those.
+#[derive(Clone, Copy)]
+struct DateFields {
+    day: usize,
+    month: usize,
+    year: usize,
+    has_century: bool,
+}
+
+impl DateFields {
+    fn of(pattern: &str) -> Option<Self> {
+        let fields: Vec<_> = pattern.split(['/', '-', '.', ' ', '\'', ',']).take(3).collect();
+        let among = |names: &[&str]| fields.iter().position(|field| names.contains(field));
+        let (day, month, year) = (among(&["d", "dd"])?, among(&["M", "MM"])?, among(&["y", "yy", "yyyy"])?);
+        Some(Self { day, month, year, has_century: fields[year] == "yyyy" })
+    }
+
+    /// Whether the calendar has the text's date. `SimpleDateFormat` would take month 31 for one in a later year,
+    /// and `26` for a year of antiquity.
+    fn are_in_calendar(self, text: &str) -> bool {
+        let mut runs = text.split(|sign: char| !sign.is_ascii_digit()).filter(|run| !run.is_empty());
+        let numbers: [&str; 3] = std::array::from_fn(|_| runs.next().unwrap_or_default());
+        let (Ok(year), Ok(month), Ok(day)) =
+            (numbers[self.year].parse(), numbers[self.month].parse(), numbers[self.day].parse())
+        else {
+            return false;
+        };
+        Date::new(year, month, day).is_ok() && (!self.has_century || numbers[self.year].len() == 4)
+    }
 }
 
 /// A time as a field gives it.
@@ -85,8 +116,11 @@ impl TimeReader {
         let places = settings.key("timeUnit", help).choice(units);
         let format = settings.key("timeFormat", format_help).parsed("date pattern", |text| match text {
             _ if text.eq_ignore_ascii_case("iso8601") => Ok(Format::Iso8601),
-            _ => DatePattern::simple(text)
-                .map(|pattern| Format::Pattern { pattern, starts_with_year: text.starts_with('y') }),
+            _ => DatePattern::simple(text).map(|pattern| Format::Pattern {
+                pattern,
+                starts_with_year: text.starts_with('y'),
+                date: DateFields::of(text),
+            }),
         });
         if usage == TimeUse::OneField && settings.has("timeUnit") && settings.has("timeFormat") {
             settings.error("timeUnit", "timeUnit and timeFormat exclude each other; remove one");
@@ -104,8 +138,15 @@ impl TimeReader {
         if let Some(format) = &self.format {
             let found = match format {
                 Format::Iso8601 => read_spelled(),
-                Format::Pattern { pattern, starts_with_year } => {
+                Format::Pattern { pattern, starts_with_year, date } => {
                     match pattern.parse_start(text, &self.zone) {
+                        Some(_)
+                            if self.usage == TimeUse::Columns
+                                && date.is_some_and(|it| !it.are_in_calendar(text)) =>
+                        {
+                            // A date with day and month swapped shows that its neighbours are misread, so it is refused.
+                            return read_spelled().filter(|_| *starts_with_year || has_year_first(text));
+                        }
                         // A row's one pattern may be meant for another field. It would drop this one's time of day,
                         // fraction or offset, or take its year for a day, as `dd-MM-yyyy` does in `2026-12-31`.
                         Some((millis, unread))
@@ -128,6 +169,11 @@ impl TimeReader {
             Some(number) => Some(Moment::Count(number, self.places.or_else(|| self.places_by_size(number))?)),
             None => read_spelled(),
         }
+    }
+
+    /// Whether `timeFormat` holds a pattern.
+    pub fn has_pattern(&self) -> bool {
+        matches!(self.format, Some(Format::Pattern { .. }))
     }
 
     /// A time whose date may be either of two, on the one that the pattern has read as `millis`.
@@ -175,6 +221,13 @@ impl TimeReader {
         let is_plausible = millis <= MILLIS_MAX && (millis >= 0 || self.format.is_some());
         if is_plausible { millis.try_into().ok() } else { None }
     }
+}
+
+/// Whether a text may be a spreadsheet's count of days.
+pub fn is_sheet_days(text: &str) -> bool {
+    Decimal::parse(text)
+        .and_then(|number| number.shifted(0))
+        .is_some_and(|(whole, _)| SHEET_DAYS.contains(&whole))
 }
 
 fn has_year_first(text: &str) -> bool {

@@ -8,7 +8,7 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 use tailrace_core::ErrorKind;
 use tailrace_core::settings::Settings;
-use tailrace_json::{Decimal, Moment, SheetTime, TimeReader, TimeUse};
+use tailrace_json::{Decimal, Moment, SheetTime, TimeReader, TimeUse, is_sheet_days};
 
 use crate::Misfit;
 
@@ -63,7 +63,8 @@ impl Times {
     /// The value for a timestamp column.
     #[inline]
     pub fn timestamp(&mut self, text: &str, clock: Clock) -> Result<i64, Misfit> {
-        let unknown = || unreadable(text, "is not a time in a known spelling; set timeFormat or timeUnit");
+        let unknown =
+            || self.unreadable(text, "is not a time in a known spelling; set timeFormat or timeUnit");
         self.moment(self.reader.read(text).ok_or_else(unknown)?, clock)
     }
 
@@ -123,9 +124,25 @@ impl Times {
             }
             _ => None,
         };
-        let date = wall.filter(|wall| wall.time() == Time::MIN).map(DateTime::date);
-        let date = date.ok_or_else(|| unreadable(text, "is not a date such as 2026-01-31"))?;
-        Ok((date.duration_since(Date::constant(1970, 1, 1)).as_hours() / 24) as i32)
+        let wall = wall.ok_or_else(|| self.unreadable(text, "is not a date such as 2026-01-31"))?;
+        if wall.time() != Time::MIN {
+            return Err(bad_time("has a time of day, which a date column cannot hold"));
+        }
+        Ok((wall.date().duration_since(Date::constant(1970, 1, 1)).as_hours() / 24) as i32)
+    }
+
+    /// Says `why`, unless the text shows a more exact cause.
+    #[cold]
+    fn unreadable(&self, text: &str, why: &'static str) -> Misfit {
+        bad_time(if is_sheet_days(text) {
+            "seems to be a spreadsheet's count of days; save the column as dates, or for a count from 1970 set timeUnit"
+        } else if self.reader.has_pattern() {
+            "is not a time as timeFormat describes it; check the order of day and month, and the digits of the year"
+        } else if SheetTime::parse(text).is_some_and(|time| time.day.certain().is_none()) {
+            "may have the day or the month first; set timeFormat to dd/MM/yyyy or MM/dd/yyyy"
+        } else {
+            why
+        })
     }
 
     /// Units since midnight.
@@ -172,15 +189,6 @@ impl Times {
         }
         Decimal::new(value, 0).exactly(clock.places - clock.kept).ok_or_else(out_of_range)
     }
-}
-
-/// Says `why`, unless the only fault is that day and month cannot be told apart.
-#[cold]
-fn unreadable(text: &str, why: &'static str) -> Misfit {
-    if SheetTime::parse(text).is_some_and(|time| time.day.certain().is_none()) {
-        return bad_time("may have the day or the month first; set timeFormat to dd/MM/yyyy or MM/dd/yyyy");
-    }
-    bad_time(why)
 }
 
 fn out_of_range() -> Misfit {
