@@ -90,6 +90,7 @@ impl Transactional for DorisSink {
     type Staged = Precommitted;
 
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
+        let batch = &*self.config.mapping.without_blanks(batch, &self.context.tally);
         let rows =
             self.rows.as_mut().ok_or_else(|| ErrorKind::Bug.fatal("the sink was opened only to settle"))?;
         let (now, mut events) = (self.context.host.unix_millis(), Vec::new());

@@ -52,6 +52,11 @@ impl Format {
         matches!(self, Self::Event | Self::Logstash)
     }
 
+    /// Whether the event is a blank line between JSON objects, which is no document and no fault.
+    pub fn is_blank(self, event: Event<'_>) -> bool {
+        self == Self::Json && lex::start(event.body()) == event.body().len()
+    }
+
     /// Appends the document, on one line. The error is the reason for a dead letter.
     pub fn write(self, event: Event<'_>, millis: i64, out: &mut Vec<u8>) -> Result<(), Reason> {
         let body = str::from_utf8(event.body()).map_err(|_| "the body is not UTF-8")?;

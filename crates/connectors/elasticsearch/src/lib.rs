@@ -21,7 +21,7 @@ use tailrace_core::channel::Destination;
 use tailrace_core::plan::{Component, Registry, SinkPlan};
 use tailrace_core::settings::Settings;
 use tailrace_core::sink::{AtLeastOnce, Recorder, SinkContext};
-use tailrace_core::{Batch, ErrorKind, Event, Reason, Result};
+use tailrace_core::{Batch, ErrorKind, Event, Fate, Reason, Result};
 use tailrace_http_client::{Client, Cluster, secret_header};
 
 /// The sink.
@@ -170,6 +170,10 @@ impl AtLeastOnce for ElasticSink {
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let now = self.context.host.unix_millis();
         for (at, event) in batch.iter().enumerate() {
+            if self.config.format.is_blank(event) {
+                self.context.tally.add(Fate::Dropped("empty".into()), 1);
+                continue;
+            }
             let start = self.bulk.text.len();
             match self.config.encode(event, now, &mut self.index, &mut self.bulk.text) {
                 Ok(()) => self.bulk.add(batch.slice(at..at + 1), start),

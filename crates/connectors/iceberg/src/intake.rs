@@ -56,6 +56,7 @@ impl Intake {
 
     /// Takes a batch. It blocks while the threads have enough to do.
     pub fn write(&mut self, batch: &Batch, tables: &mut Tables, recorder: &mut dyn Recorder) -> Result<()> {
+        let batch = &self.config.mapping.without_blanks(batch, &self.context.tally);
         self.route(batch, recorder);
         self.waiting_bytes += batch.size() + BATCH_BYTES;
         if self.waiting_bytes >= JOB_BYTES {

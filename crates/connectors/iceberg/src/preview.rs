@@ -112,6 +112,10 @@ impl Previewer for IcebergPreviewer {
         let (mut table_name, mut name) = (self.config.target.table.clone(), String::new());
         let (mut previews, mut by_table) = (Vec::new(), BTreeMap::<String, Vec<usize>>::new());
         for (at, event) in events.iter().enumerate() {
+            if let Some(blank) = self.config.mapping.preview_of_blank(*event) {
+                previews.push(blank);
+                continue;
+            }
             let row = match table_name.expand(*event, unix_millis, &mut name) {
                 Ok(()) => {
                     by_table.entry(name.clone()).or_default().push(at);

@@ -12,7 +12,7 @@ use tailrace_core::sink::{
 };
 use tailrace_core::takeover::Claim;
 use tailrace_core::{Batch, Error, ErrorKind, Result};
-use tailrace_rows::Rows;
+use tailrace_rows::{Mapping, Rows};
 
 use crate::Config;
 use crate::chunk::{Chunk, Missing};
@@ -46,6 +46,7 @@ pub struct JdbcSink {
     offsets_at: String,
     /// The markers of the partitions that it has claimed.
     partitions: BTreeMap<u32, Held>,
+    mapping: Mapping,
     rows: Rows,
     missing: Missing,
     origins: Origins,
@@ -80,6 +81,7 @@ impl JdbcSink {
             markers,
             own: None,
             partitions: BTreeMap::new(),
+            mapping: config.mapping.clone(),
             rows,
             missing: Missing::default(),
             origins: Origins::default(),
@@ -104,6 +106,7 @@ impl Transactional for JdbcSink {
     type Staged = Step;
 
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
+        let batch = &*self.mapping.without_blanks(batch, &self.context.tally);
         let (now, mut is_listed) = (self.context.host.unix_millis(), false);
         let event_bytes = batch.size() / batch.len().max(1);
         for (index, event) in batch.iter().enumerate() {

@@ -130,6 +130,7 @@ impl Transactional for PaimonSink {
     type Staged = Staged;
 
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
+        let batch = &self.config.mapping.without_blanks(batch, &self.context.tally);
         let writer = match &mut self.writer {
             Some(writer) => writer,
             None => self.writer.insert(Writer::new(&self.table()?, &self.config.mapping, &self.context)?),

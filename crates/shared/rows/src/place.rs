@@ -10,7 +10,7 @@
 //!
 //! The same walk tells that a table lacks a column and works out which, so the two cannot disagree.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field};
@@ -45,6 +45,8 @@ pub(crate) struct Placer<'r> {
     pub reading: &'r mut Reading,
     /// Whether the table has the column `_rest`.
     pub has_rest: bool,
+    /// Whether a field may fill a column [with its words](Record::position_by_words), as in the first pass.
+    pub goes_by_words: bool,
 }
 
 /// JSON text for `_rest`, if a value has left any.
@@ -62,6 +64,9 @@ impl Placer<'_> {
     /// Fills row number `row` of a record from an object. Columns that get no value are left short.
     pub fn object(&mut self, record: &mut Record, object: &str, row: usize) -> Result<Left, Misfit> {
         let mut members = Cursor::over(object).members()?;
+        if self.goes_by_words {
+            rename_to_columns(record, &mut members);
+        }
         let nulls: Vec<_> = members.extract_if(.., |member| member.value == "null").collect();
         let mut rest = Rest::default();
         for (member, winner) in members.iter().zip(winners(record, &members)) {
@@ -106,7 +111,7 @@ impl Placer<'_> {
                 Unknown::Auto => return self.leave(member.value, Misfit::unknown()),
                 Unknown::Reject => return Err(Misfit::unknown()),
                 Unknown::Ignore => {
-                    record.remember(name, None, self.reading);
+                    record.note_ignored(name, self.reading);
                     self.reading.counts.ignored += 1;
                     return Ok(None);
                 }
@@ -304,6 +309,23 @@ impl Placer<'_> {
         }
         let why = Misfit::of_field("appears twice; a string column called _rest would hold it");
         self.leave(member.value, why)
+    }
+}
+
+/// Gives a column's name to the first member with its words, unless a member has that name already.
+fn rename_to_columns(record: &Record, members: &mut [Member<'_>]) {
+    let names = members.iter().filter_map(|member| member.name.as_deref());
+    let taken: HashSet<usize> = names.filter_map(|name| record.position(name)).collect();
+    let mut takers = HashMap::new();
+    for member in members {
+        if let Some(name) = member.name.as_deref()
+            && record.position(name).is_none()
+            && let Some(at) = record.position_by_words(name)
+            && !taken.contains(&at)
+            && *takers.entry(at).or_insert(member.written) == member.written
+        {
+            member.name = Some(record.columns[at].field.name().clone().into());
+        }
     }
 }
 

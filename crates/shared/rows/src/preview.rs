@@ -104,6 +104,10 @@ impl Previewer for TablePreviewer {
         let mut rows = self.rows_for(events, unix_millis);
         let mut previews = Vec::new();
         for event in events {
+            if let Some(blank) = self.mapping.preview_of_blank(*event) {
+                previews.push(blank);
+                continue;
+            }
             let row = match &mut rows {
                 Ok(rows) => self.row(rows, *event, unix_millis),
                 Err(why) => Row::Blocked(why.clone()),

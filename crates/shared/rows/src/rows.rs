@@ -255,8 +255,10 @@ impl Rows {
 
     #[cold]
     fn place(&mut self, mode: Mode, object: &str) -> Result<(), Misfit> {
+        let goes_by_words = !matches!(self.reader, Reader::Line(_));
         let Self { record, reading, growth, room, len, .. } = self;
-        let mut placer = Placer { mode, growth, room, reading, has_rest: record.rest.is_some() };
+        let mut placer =
+            Placer { mode, growth, room, reading, has_rest: record.rest.is_some(), goes_by_words };
         let left = placer.object(record, object, *len)?;
         self.fill_rest(left.as_deref())
     }
@@ -324,7 +326,13 @@ impl Rows {
         tally.add_figure("fields_in_rest", counts.in_rest);
         tally.add_figure("rounded_times", take(&mut self.reading.times.rounded));
         for (column, values) in take(&mut self.sibling_values) {
-            count_column(tally, "values_in_sibling", &column, values);
+            if count_column(tally, "values_in_sibling", &column, values) {
+                tracing::warn!(
+                    "some values have another type than their column, and go to its sibling {}; read both \
+                     columns, and for codes in CSV files set deserializer.textColumns",
+                    shown_name(&column)
+                );
+            }
         }
         if !self.reading.new_names.is_empty() {
             let names = take(&mut self.reading.new_names).join(", ");
@@ -336,9 +344,11 @@ impl Rows {
     }
 }
 
-/// Raises the count `WHAT:COLUMN`, or just `WHAT` once the tally has many names.
-pub fn count_column(tally: &Tally, what: &'static str, column: &str, amount: u64) {
+/// Raises the count `WHAT:COLUMN`, or just `WHAT` once the tally has many names. Says whether the former is new.
+pub fn count_column(tally: &Tally, what: &'static str, column: &str, amount: u64) -> bool {
     let count = Count::figure(format!("{what}:{}", shown_name(column)));
-    let has_room = amount == 0 || tally.get(count.clone()) > 0 || tally.counts().len() < COUNT_NAMES_MAX;
+    let is_new = amount > 0 && tally.get(count.clone()) == 0;
+    let has_room = !is_new || tally.counts().len() < COUNT_NAMES_MAX;
     tally.add(if has_room { count } else { Count::figure(what) }, amount);
+    is_new && has_room
 }

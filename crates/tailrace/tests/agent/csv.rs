@@ -82,3 +82,19 @@ fn a_json_array_gives_a_row_for_each_element() -> Result<()> {
     assert_eq!(rows(&agent)?, expected);
     Ok(())
 }
+
+#[test]
+fn blank_lines_between_json_lines_are_counted_and_make_no_dead_letter() -> Result<()> {
+    let expected = [row(1, "007", Some("x"), 0.5, "01-31 10:00"), row(2, "008", None, 1.5, "02-01 10:00")];
+    let agent = agent(SOURCES[0], "LINE")?;
+    agent.write("in/1.json", format!("\u{feff}\r\n{}\r\n \r\n{}\r\n\r\n", expected[0], expected[1]))?;
+    agent.run_until_idle()?;
+    assert_eq!(rows(&agent)?, expected);
+    let status = agent.status()?;
+    let sink = &status["sinks"]["sink"];
+    assert_eq!(
+        json!([sink["dropped"]["empty"], sink["dead_lettered"], status["balanced"]]),
+        json!([3, 0, true])
+    );
+    Ok(())
+}

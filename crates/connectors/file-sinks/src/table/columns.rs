@@ -3,6 +3,7 @@
 //! Inferred columns are kept in the channel, and are only ever added to. So a column has one type in all the files
 //! under a path, whatever the events after a restart look like.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
@@ -10,7 +11,7 @@ use arrow_schema::{Schema, SchemaRef};
 use tailrace_columnar::{Writer, spool};
 use tailrace_core::sink::{Recorder, State};
 use tailrace_core::stored::Stored;
-use tailrace_core::{Context, ErrorKind, Event, Reason, Result, Tally, printable};
+use tailrace_core::{Batch, Context, ErrorKind, Event, Reason, Result, Tally, printable};
 use tailrace_formats::Columnar;
 use tailrace_rows::{Growth, Mapping, Rows};
 
@@ -38,6 +39,11 @@ impl Columns {
             columns.set(schema.clone())?;
         }
         Ok(columns)
+    }
+
+    /// The events that should become rows.
+    pub fn without_blanks<'a>(&self, batch: &'a Batch) -> Cow<'a, Batch> {
+        self.mapping.without_blanks(batch, &self.tally)
     }
 
     /// Goes on with the columns that earlier instances inferred.

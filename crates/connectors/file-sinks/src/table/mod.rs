@@ -159,6 +159,7 @@ impl Transactional for TableSink {
     type Staged = Renames;
 
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
+        let batch = &self.columns.without_blanks(batch);
         self.files.for_runs(batch, recorder, |_, bucket, run, _| {
             match self.gathered.runs.get_mut(bucket) {
                 Some(runs) => runs.push(run),

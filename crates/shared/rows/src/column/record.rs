@@ -1,6 +1,6 @@
 //! Sending the members of a JSON object to their columns, in one pass.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow_schema::{DataType, FieldRef, Fields};
 use tailrace_core::ErrorKind;
@@ -34,6 +34,10 @@ pub(crate) struct Record {
     /// The columns that fields fill, by name and by name in lower case.
     exact: HashMap<String, usize>,
     folded: HashMap<String, usize>,
+    /// The same by the [words](words_of) of their names.
+    by_words: HashMap<String, usize>,
+    /// The columns whose words a field had that was left out, and named in a warning.
+    contested: HashSet<usize>,
     /// The siblings, by name in lower case.
     sibling_names: HashMap<String, usize>,
     /// The names seen, each with its column.
@@ -67,6 +71,7 @@ impl Record {
         } else {
             self.exact.insert(name.clone(), at);
             self.folded.entry(name.to_ascii_lowercase()).or_insert(at);
+            self.by_words.entry(words_of(name)).or_insert(at);
         }
         self.columns.push(column);
         self.from_header.push(false);
@@ -77,6 +82,26 @@ impl Record {
     /// The column of this field's name, or failing that of its name in another letter case.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.exact.get(name).or_else(|| self.folded.get(&name.to_ascii_lowercase())).copied()
+    }
+
+    /// The column for a field that has none of its own name, as `ordered_at` is for `Ordered At`. It gets that
+    /// column only if no other field of its object does.
+    pub fn position_by_words(&self, name: &str) -> Option<usize> {
+        let has_words = !name.is_ascii() || name.contains([' ', '-', '_']);
+        if !has_words || self.has_json_sibling(name) {
+            return None;
+        }
+        self.by_words.get(&words_of(name)).copied()
+    }
+
+    /// Notes for a warning that a field is left out.
+    pub fn note_ignored(&mut self, name: &str, reading: &mut Reading) {
+        match self.position_by_words(name) {
+            // In another event it may get that column, so it is not remembered as a field without one.
+            Some(at) if self.contested.insert(at) => reading.new_names.push(shown_name(name)),
+            Some(_) => {}
+            None => _ = self.remember(name, None, reading),
+        }
     }
 
     /// The sibling of this name.
@@ -176,7 +201,7 @@ impl Record {
         let index = match self.index_of.get(name) {
             Some(index) => *index,
             None => {
-                let position = self.position(name);
+                let position = self.position(name).or_else(|| self.position_by_words(name));
                 if position.is_none() && is_null {
                     return Ok(None);
                 }
@@ -232,4 +257,9 @@ impl Record {
             record.visit_siblings(each);
         }
     }
+}
+
+/// A name in lower case, with `_` for each space and hyphen.
+fn words_of(name: &str) -> String {
+    name.to_lowercase().replace([' ', '\u{a0}', '-'], "_")
 }

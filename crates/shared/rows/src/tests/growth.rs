@@ -60,6 +60,21 @@ impl Table {
 }
 
 #[test]
+fn a_field_fills_the_column_with_its_words_unless_another_field_does() {
+    let mut table = Table::stated(&[], "ordered_at int, `größe` int, id int");
+    assert_eq!(table.row(r#"{"Ordered At":1,"GRÖßE":2,"_id":3}"#), r#"{"ordered_at":1,"größe":2}"#);
+    let rows = table.add(&[r#"{"ORDERED-AT":1,"ordered_at":2}"#, r#"{"ORDERED-AT":3}"#]);
+    assert_eq!(rows, [r#"{"ordered_at":2}"#, r#"{"ordered_at":3}"#]);
+    assert_eq!(table.tally.get(Count::figure("ignored_fields")), 2);
+
+    let mut table = Table::inferred(&[]);
+    table.add(&[r#"{"a_b":1}"#, r#"{"A B":2}"#]);
+    assert_eq!(table.row(r#"{"A B":"x"}"#), r#"{"a_b__string":"x"}"#);
+    assert_eq!(table.row(r#"{"a-b":1,"a_b":2}"#), r#"{"a_b":2,"a-b":1}"#);
+    table.has("a_b long, a_b__string string, `a-b` long");
+}
+
+#[test]
 fn the_first_events_share_a_column_where_one_type_holds_them_all() {
     let mut table = Table::inferred(&[]);
     table.add(&[

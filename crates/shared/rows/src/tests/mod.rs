@@ -44,6 +44,20 @@ fn stored(keys: &[(&str, &str)], kind: &str, value: &str) -> Option<String> {
 }
 
 #[test]
+fn a_date_that_contradicts_the_pattern_does_not_roll_over() {
+    let keys = [("timeFormat", "dd/MM/yyyy")];
+    for value in ["12/31/2026", "31/02/2026", "1/2/26"] {
+        for kind in ["date", "timestamp"] {
+            assert_eq!(stored(&keys, kind, &format!("\"{value}\"")), None, "{value}");
+        }
+    }
+    assert_eq!(stored(&keys, "date", "\"2026/01/02\"").unwrap(), "\"2026-01-02\"");
+    assert_eq!(stored(&[("timeFormat", "M/d/yy")], "date", "\"2/29/24\"").unwrap(), "\"2024-02-29\"");
+    let why = convert(&mapping(&[]), parse_schema("v date").unwrap(), &Batch::of([r#"{"v":46053}"#]));
+    assert!(why[0].contains("a spreadsheet's count of days"), "{why:?}");
+}
+
+#[test]
 fn a_stated_null_is_not_missing() {
     let mut rows =
         Rows::new(&mapping(&[]), parse_schema("a int, b int, _rest string").unwrap().into()).unwrap();
