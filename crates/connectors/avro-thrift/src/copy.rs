@@ -29,8 +29,9 @@ impl Copied {
         Ok(Self { batches, has_taken: !checkpoint.spans.is_empty(), read: 0 })
     }
 
-    /// Whether the intent has lost the events that the copy was made from, as when they were handed over to
-    /// another sink of a group. Sending the copy would then double them.
+    /// Whether the intent has given up the events that the copy was made from, as when they were handed over to
+    /// another sink of a group. Sending the copy would then double them. A channel whose broker has lost them all
+    /// replays an empty batch, and then the copy is all that is left.
     pub fn is_obsolete(&self, originals: &mut dyn Replay) -> Result<bool> {
         Ok(self.has_taken && originals.next()?.is_none())
     }

@@ -104,6 +104,9 @@ impl Sender {
         let terms = Terms { frame_limit: terms.frame_limit.min(bound.frame_limit) };
         let (mut runs, mut bytes) = (Vec::new(), 0);
         while let Some((index, batch)) = events.next()? {
+            if batch.is_empty() {
+                continue;
+            }
             // The intent already holds the dead letters.
             cut(binding.first + index, &batch, [terms, bound], &mut runs, &mut |_| {})?;
             bytes += batch.size();

@@ -144,14 +144,7 @@ impl OpenIntent for TopicIntent {
             let replayed = replay::read(&group.subscription, taken)?;
             group.state.lock().replayed.insert(sink.clone(), replayed);
         }
-        let mut state = group.state.lock();
-        let Some(replayed) = state.replayed.get_mut(sink) else { return Ok(None) };
-        let rest = |(index, batch): &(u64, Batch)| {
-            (from.max(*index), batch.slice(from.saturating_sub(*index) as usize..usize::MAX))
-        };
-        let next = replayed.batches.iter().map(rest).find(|(_, batch)| !batch.is_empty());
-        replayed.is_exhausted = next.is_none();
-        Ok(next)
+        Ok(group.state.lock().replayed.get_mut(sink).and_then(|replayed| replayed.read_from(from)))
     }
 
     fn keep_part(&mut self, partitions: &[u32]) -> Result<()> {

@@ -20,11 +20,21 @@ const PAUSE: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct Replayed {
     /// Each with the index of its first event. Events keep their indexes, by which a receiver knows repeats.
-    pub batches: Vec<(u64, Batch)>,
+    batches: Vec<(u64, Batch)>,
     /// How many others there were, by cause.
     pub lost: Counts,
     /// Whether the sink has read to the end. One that sends a copy of its own does not, and so misses nothing.
     pub is_exhausted: bool,
+}
+
+impl Replayed {
+    /// The first events from index `from` on, and the index of the first.
+    pub fn read_from(&mut self, from: u64) -> Option<(u64, Batch)> {
+        let next = self.batches.iter().find(|(index, batch)| from < index + batch.len() as u64);
+        self.is_exhausted = next.is_none();
+        let (index, batch) = next?;
+        Some((from.max(*index), batch.slice(from.saturating_sub(*index) as usize..usize::MAX)))
+    }
 }
 
 /// Only hops replay, and their checkpoints are small.
@@ -72,6 +82,10 @@ impl Replay<'_> {
                 next += events;
             }
             index += held;
+        }
+        // A replay without any batch would say that another sink has the events, and a copy would not be sent.
+        if replayed.batches.is_empty() {
+            replayed.batches.push((index, Batch::default()));
         }
         Ok(replayed)
     }
