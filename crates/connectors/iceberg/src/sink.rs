@@ -34,7 +34,7 @@ pub(crate) struct IcebergSink {
     config: Arc<Config>,
     /// The table, if all events go to one.
     fixed: Option<String>,
-    /// That table with its catalog.
+    /// That table with its catalog, which names it until it exists.
     offsets_at: Option<String>,
     intake: Intake,
     tables: Tables,
@@ -194,7 +194,7 @@ impl Transactional for IcebergSink {
     }
 
     fn offsets_at(&self) -> Option<&str> {
-        self.offsets_at.as_deref()
+        self.offsets_at.as_deref().map(|address| self.tables.last_id().unwrap_or(address))
     }
 
     fn claim(&mut self, claim: &Claim) -> Result<u64> {

@@ -73,6 +73,8 @@ pub(crate) struct Tables {
     elsewhere: Vec<Marker>,
     open: HashMap<String, Open>,
     uses: u64,
+    /// The UUID of the table that was opened last.
+    last_id: Option<String>,
     /// Partitions that were given to the sink before its table existed, with the offsets reached since.
     promised: BTreeMap<u32, Claim>,
     /// Tables whose loss the user has accepted.
@@ -104,6 +106,7 @@ impl Tables {
             elsewhere,
             open,
             uses: 0,
+            last_id: None,
             promised,
             given_up,
             edits,
@@ -193,6 +196,11 @@ impl Tables {
         let open = self.open.get_mut(name).ok_or_else(vanished)?;
         open.last_use = self.uses;
         Ok(open)
+    }
+
+    /// What the table that was opened last is known by, under any name and any address of its catalog.
+    pub fn last_id(&self) -> Option<&str> {
+        self.last_id.as_deref()
     }
 
     /// The name of the table whose commits move offsets, if there is one.
@@ -327,6 +335,7 @@ impl Tables {
             }
         }
         self.markers.entry(name.to_owned()).or_default();
+        self.last_id = Some(loaded.metadata.uuid().to_string());
         if self.open.len() >= self.config.open_tables_max {
             let oldest = self.open.values().map(|open| open.last_use).min();
             self.open.retain(|_, open| Some(open.last_use) != oldest);

@@ -42,8 +42,8 @@ pub struct JdbcSink {
     own_name: String,
     /// That marker, while this instance holds it.
     own: Option<Held>,
-    /// The database and both tables.
-    offsets_at: String,
+    /// Names the table by an id that is stored with its markers, and so is the same under any address.
+    offsets_at: Option<String>,
     /// The markers of the partitions that it has claimed.
     partitions: BTreeMap<u32, Held>,
     mapping: Mapping,
@@ -65,13 +65,18 @@ impl JdbcSink {
             Rows::new(&config.mapping, table.schema().into()).map_err(|why| unfit(server, config, why))?;
         let schema = config.marker_table.schema.clone().or(table.name.schema.clone());
         let markers = Markers::new(Name { schema, ..config.marker_table.clone() }, dialect);
+        let mut offsets_at = None;
         if config.exactly_once {
             markers.provide(&mut *session)?;
+            // The id is the position of a marker that never moves, in a signed column.
+            let id =
+                markers.take(&mut *session, &format!("{} id", table.name), context.host.random() >> 1)?;
+            offsets_at = Some(format!("jdbc {} {}", table.name, id.position));
         }
         let table = Arc::new(table);
         Ok(Self {
             own_name: format!("{} channel {:032x} sink {}", table.name, context.channel_id, context.name),
-            offsets_at: format!("jdbc {server} {} {}", table.name, config.marker_table),
+            offsets_at,
             next_ping: context.host.now() + PING_EVERY,
             context,
             exactly_once: config.exactly_once,
@@ -200,7 +205,7 @@ impl Transactional for JdbcSink {
     }
 
     fn offsets_at(&self) -> Option<&str> {
-        self.exactly_once.then_some(&self.offsets_at)
+        self.offsets_at.as_deref()
     }
 
     fn claim(&mut self, claim: &Claim) -> Result<u64> {

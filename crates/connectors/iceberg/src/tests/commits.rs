@@ -161,6 +161,10 @@ fn a_partition_claimed_before_its_table_is_inferred_is_fenced_once_it_is() {
     let (sink, recorder) = second.parts();
     assert!(sink.prepare(&checkpoint(0, 3), false, recorder).unwrap_err().is_retryable());
     second.restart(None).unwrap();
+    // Once the table exists it is known by its UUID, and before any claim.
+    let [created, found] =
+        [&mut first, &mut second].map(|rig| rig.parts().0.offsets_at().unwrap().to_owned());
+    assert!(created == found && found.len() == 36 && !found.contains(TABLE), "{created} {found}");
     assert_eq!((second.parts().0.claim(&claim), first.seqs(TABLE)), (Ok(3), vec![1, 2]));
 }
 

@@ -26,6 +26,16 @@ impl Place {
     pub fn named(name: &str) -> Self {
         Self(xxh3_64(name.as_bytes()))
     }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        u64::from_str_radix(text, 16).ok().map(Self)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}", self.0)
+    }
 }
 
 /// One partition's. As text each stay is a word: `PLACE:FROM:TO:REACH`, and `PLACE:FROM` for the present one.
@@ -54,7 +64,7 @@ impl Itinerary {
             let mut itinerary = Self::default();
             for word in note.split_whitespace() {
                 let (place, offsets) = word.split_once(':')?;
-                let place = Place(u64::from_str_radix(place, 16).ok()?);
+                let place = Place::parse(place)?;
                 let offsets: Option<Vec<u64>> = offsets.split(':').map(|text| text.parse().ok()).collect();
                 match offsets?[..] {
                     [from] => itinerary.present = Some((place, from)),
@@ -67,6 +77,20 @@ impl Itinerary {
         read().unwrap_or_default()
     }
 
+    /// The present destination's, if it holds offsets.
+    pub fn place(&self) -> Option<Place> {
+        self.present.map(|(place, _)| place)
+    }
+
+    /// Files the stays at `old` under `new`.
+    pub fn rename(&mut self, old: Place, new: Place) {
+        let past = self.past.iter_mut().map(|stay| &mut stay.place);
+        for place in past.chain(self.present.as_mut().map(|(place, _)| place)).filter(|place| **place == old)
+        {
+            *place = new;
+        }
+    }
+
     /// The furthest offset that it shows as delivered. The group's is lower while a destination catches up.
     pub fn furthest(&self) -> u64 {
         self.past.iter().map(|stay| stay.to).chain(self.present.map(|(_, from)| from)).max().unwrap_or(0)
@@ -74,7 +98,7 @@ impl Itinerary {
 
     /// Notes that the partition goes to `place`. It has been delivered up to `offset`, and ends at `end`.
     pub fn go(&mut self, place: Option<Place>, offset: u64, end: u64) {
-        if self.present.map(|(present, _)| present) == place {
+        if self.place() == place {
             return;
         }
         if let Some((left, from)) = self.present.take() {
@@ -126,7 +150,7 @@ impl Itinerary {
     /// The next offsets that went elsewhere, for the present destination, whose own offset is `stored`.
     pub fn next_gap(&self, stored: u64) -> Option<Range<u64>> {
         let (place, mut end) = self.present?;
-        // An offset that none of its stays explains was stored under another address, which may be any in the note.
+        // An offset that none of its stays explains was stored under another name, which may be any in the note.
         let is_explained =
             self.past.iter().any(|stay| stay.place == place && (stay.from..=stay.reach).contains(&stored));
         let may_be_own = |stay: &&Stay| !is_explained || [place, Place::UNKNOWN].contains(&stay.place);
@@ -144,8 +168,8 @@ impl Itinerary {
 
 impl fmt::Display for Itinerary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let word = |Stay { place, from, to, reach }: &Stay| format!("{:x}:{from}:{to}:{reach}", place.0);
-        let present = self.present.map(|(Place(place), from)| format!("{place:x}:{from}"));
+        let word = |Stay { place, from, to, reach }: &Stay| format!("{place}:{from}:{to}:{reach}");
+        let present = self.present.map(|(place, from)| format!("{place}:{from}"));
         f.write_str(&Vec::from_iter(self.past.iter().map(word).chain(present)).join(" "))
     }
 }

@@ -13,6 +13,7 @@ mod consumer;
 mod group;
 mod itinerary;
 mod keys;
+mod note;
 mod progress;
 mod replay;
 mod taker;

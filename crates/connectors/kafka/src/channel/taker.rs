@@ -1,16 +1,17 @@
 //! One sink's reader of the topic, and the partitions that the sink has claimed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tailrace_core::Result;
 use tailrace_core::sink::Span;
 use tailrace_core::takeover::Move;
+use tailrace_core::{ErrorKind, Result};
 
 use super::claims::{Claims, Stretch};
 use super::itinerary::Place;
+use super::note::Note;
 use super::progress::Known;
-use crate::reader::{Notes, Partition, Positions, Reader, Rebalance, Run};
+use crate::reader::{Landmark, Notes, Partition, Positions, Reader, Rebalance, Run};
 
 #[derive(Default)]
 pub struct Taker {
@@ -20,12 +21,18 @@ pub struct Taker {
     /// that is owned and not here is yet to be claimed.
     next: BTreeMap<u32, Stretch>,
     claims: Claims,
+    /// Where this instance of the sink holds offsets, if it does.
+    place: Option<Place>,
+    /// The partitions whose new epoch the group has refused to note.
+    refused: BTreeSet<Partition>,
 }
 
 impl Taker {
     pub fn forget_claims(&mut self) {
         self.next.clear();
         self.claims = Claims::default();
+        self.place = None;
+        self.refused.clear();
     }
 
     /// It gives nothing while the reader owns a partition that the sink has yet to claim.
@@ -45,7 +52,15 @@ impl Taker {
         let next = reader.next(limit, wait);
         let Some(mut run) = self.close_on_error(next)? else { return Ok(None) };
         let partition = run.partition.number as u32;
-        let Some(Stretch { start, stop }) = self.next.remove(&partition) else { return Ok(None) };
+        let Some(Stretch { start, stop, epoch }) = self.next.remove(&partition) else { return Ok(None) };
+        if self.place.is_some()
+            && let Some(landmark) = run.end.landmark().filter(|landmark| Some(landmark.epoch) > epoch)
+            && !self.note_epoch(&run.partition, landmark)?
+        {
+            // The next claim comes back to these records.
+            return Ok(None);
+        }
+        let epoch = epoch.max(run.end.epoch);
         match stop {
             // What follows went to another destination. The next claim passes over it.
             Some(stop) if run.end.offset >= stop => {
@@ -53,15 +68,51 @@ impl Taker {
                     run.events.slice(0..run.events.iter().take_while(|event| event.offset() < stop).count());
                 run.end = run.end.moved_to(stop);
             }
-            _ => _ = self.next.insert(partition, Stretch { start: run.end.offset, stop }),
+            _ => _ = self.next.insert(partition, Stretch { start: run.end.offset, stop, epoch }),
         }
         let span = Span { partition, start, end: run.end.offset };
         Ok(Some((run, span)))
     }
 
+    /// Returns whether the group has heard that the destination gets records of a new epoch. It may refuse in a
+    /// rebalance, so only a second refusal is a failure.
+    fn note_epoch(&mut self, partition: &Partition, landmark: Landmark) -> Result<bool> {
+        let is_noted = self.change_note(partition, |note| note.give(landmark))?;
+        if is_noted {
+            self.refused.remove(partition);
+        } else if !self.refused.insert(partition.clone()) {
+            let why = format!("the group refuses commits, and must note the new leader of {partition} first");
+            return self.close_on_error(Err(ErrorKind::Server.retry(why)));
+        }
+        Ok(is_noted)
+    }
+
+    /// Returns whether the group has the changed note.
+    fn change_note(&mut self, partition: &Partition, change: impl FnOnce(&mut Note)) -> Result<bool> {
+        let Some(reader) = &mut self.reader else { return Ok(false) };
+        let mut note = Note::parse(reader.notes.get(partition).map_or("", String::as_str));
+        change(&mut note);
+        let outcome = reader.change_note(partition, note.to_string());
+        self.close_on_error(outcome)
+    }
+
+    /// A destination that the sink has yet to create goes by its address, and gets its lasting name afterwards.
+    fn follow_name(&mut self, place: Option<Place>) -> Result<()> {
+        if let (Some(old), Some(new)) = (std::mem::replace(&mut self.place, place), place)
+            && old != new
+        {
+            for partition in self.notes().keys() {
+                // If the group refuses, the note goes with the partition's next commit.
+                self.change_note(partition, |note| note.rename(old, new))?;
+            }
+        }
+        Ok(())
+    }
+
     fn close_on_error<T>(&mut self, outcome: Result<T>) -> Result<T> {
         if outcome.is_err() {
             self.reader = None;
+            self.claims = Claims::default();
         }
         outcome
     }
@@ -73,8 +124,9 @@ impl Taker {
         offsets_at: Option<&str>,
         known: impl FnOnce(&[Partition]) -> Result<Option<Known>>,
     ) -> Result<Option<Move>> {
-        let Some(reader) = &mut self.reader else { return Ok(None) };
         if self.claims.open.is_empty() {
+            self.follow_name(offsets_at.map(Place::named))?;
+            let Some(reader) = &mut self.reader else { return Ok(None) };
             let unclaimed: Vec<_> = unclaimed(reader, &self.next).cloned().collect();
             let partitions = match reader.rebalance() {
                 Some(Rebalance::Loss(lost)) => {
@@ -87,7 +139,7 @@ impl Taker {
                 None => unclaimed,
             };
             let Some(known) = known(&partitions)? else { return Ok(None) };
-            let claims = Claims::begin(reader, &partitions, &known, group, offsets_at.map(Place::named));
+            let claims = Claims::begin(reader, &partitions, &known, group, self.place);
             self.claims = self.close_on_error(claims)?;
         }
         Ok(Some(Move::Claim(self.claims.open.clone())))
@@ -102,18 +154,16 @@ impl Taker {
                 self.next.retain(|number, _| !lost.contains(number));
                 reader.give_up()
             }
-            Move::Claim(claims) => {
-                self.claims.answer(claims);
-                if !self.claims.open.is_empty() {
-                    return Ok(claimed);
-                }
-                std::mem::take(&mut self.claims).finish(reader).and_then(|(offer, stretches)| {
+            Move::Claim(claims) => match self.claims.answer(reader, claims) {
+                Ok(()) if self.claims.open.is_empty() => {
+                    let (offer, stretches) = std::mem::take(&mut self.claims).finish();
                     // The next span starts at the claim even if retention has cut its head off.
                     self.next.extend(stretches);
                     claimed.clone_from(&offer.positions);
                     reader.start(offer).map(|started| reader.commit(&started))
-                })
-            }
+                }
+                outcome => outcome,
+            },
         };
         self.close_on_error(outcome).map(|()| claimed)
     }

@@ -7,6 +7,7 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 use rdkafka::types::RDKafkaApiKey;
+use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use tailrace_core::channel::{
     Channel, ChannelContext, Consumer, Destination, Lease, OpenIntent, Proposal, Resumed,
@@ -18,6 +19,7 @@ use tailrace_core::{Counts, Fate, Result};
 use tempfile::TempDir;
 
 use super::COMPONENT;
+use crate::reader::{Partition, list};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -30,6 +32,27 @@ impl Kafka {
         kafka.0.create_topic("t", 1, 1).unwrap();
         kafka.send(letters);
         kafka
+    }
+
+    /// A cluster without topic ids, so that two of them can be the same one before and after an election. Each text is
+    /// written under its own epoch.
+    fn with_epochs(texts: &[&str]) -> Self {
+        let kafka = Self::with("");
+        kafka.0.apiversion(RDKafkaApiKey::Metadata, Some(0), Some(9)).unwrap();
+        kafka.0.apiversion(RDKafkaApiKey::Fetch, Some(0), Some(11)).unwrap();
+        // In later versions the mock takes and gives only the present epoch with a group's offset.
+        kafka.0.apiversion(RDKafkaApiKey::OffsetCommit, Some(0), Some(5)).unwrap();
+        kafka.0.apiversion(RDKafkaApiKey::OffsetFetch, Some(0), Some(4)).unwrap();
+        for letters in texts {
+            kafka.0.partition_leader("t", 0, Some(1)).unwrap();
+            kafka.send(letters);
+        }
+        kafka
+    }
+
+    /// A client of the channel's group that is no member.
+    fn outsider(&self) -> BaseConsumer {
+        self.config().set("group.id", "flume").create().unwrap()
     }
 
     fn config(&self) -> ClientConfig {
@@ -63,6 +86,8 @@ impl Kafka {
 #[derive(Clone, Default)]
 struct Table {
     name: &'static str,
+    /// The log that the offset is of. It forgets the offset of any earlier one.
+    log: String,
     offset: Option<u64>,
     letters: String,
 }
@@ -91,6 +116,9 @@ impl Table {
         let mut has_claimed = false;
         if let Move::Claim(claims) = &mut next {
             for claim in claims {
+                if std::mem::replace(&mut self.log, claim.log.clone()) != claim.log {
+                    self.offset = None;
+                }
                 claim.offset = claim.start(self.offset);
                 (self.offset, has_claimed) = (Some(claim.offset), true);
             }
@@ -181,7 +209,7 @@ fn a_commit_in_doubt_and_a_claim_that_failed_do_not_bring_another_destinations_e
     let partitions = sink.partitions().unwrap();
     partitions.join();
     let Some(Move::Claim(claims)) = partitions.next_move(Some(third.name))? else { panic!("no claim") };
-    third.offset = Some(claims[0].offset);
+    (third.log, third.offset) = (claims[0].log.clone(), Some(claims[0].offset));
 
     kafka.send("c");
     second.deliver_up_to(&*sink, 3)?;
@@ -207,9 +235,112 @@ fn the_part_of_an_aborted_checkpoint_that_committed_goes_nowhere_else() -> Resul
     Ok(())
 }
 
+#[test]
+fn a_destination_that_gets_its_lasting_name_after_its_first_commit_is_known_by_that() -> Result<()> {
+    let (kafka, folder) = (Kafka::with("a"), TempDir::new().unwrap());
+    let channel = kafka.channel(&folder)?;
+    let (sink, mut first, mut second) =
+        (channel.consumer("k"), Table::named("address"), Table::named("second"));
+    first.deliver_up_to(&*sink, 1)?;
+    first.name = "id";
+    first.follow(&*sink)?;
+    kafka.send("B");
+    second.deliver_up_to(&*sink, 2)?;
+    kafka.send("c");
+    first.deliver_up_to(&*sink, 3)?;
+    assert_eq!([first.letters, second.letters], ["ac", "B"]);
+    Ok(())
+}
+
+/// One agent delivers the first record. Another delivers the rest of the cluster `before`, and dies before the group
+/// hears of that. The first goes on in the cluster `after`. Returns what the destination has, and that agent's counts.
+fn take_over(before: &[&str], after: &[&str], keeps_note: bool) -> Result<(String, BTreeMap<String, u64>)> {
+    let (died, ended) = (before.concat().len() as u64, after.concat().len() as u64);
+    let (before, after, mut table) =
+        (Kafka::with_epochs(before), Kafka::with_epochs(after), Table::named("only"));
+    let folders = [(); 2].map(|()| TempDir::new().unwrap());
+    let earliest = Kafka::with_epochs(&["a"]);
+    let channel = earliest.channel(&folders[1])?;
+    table.deliver_up_to(&*channel.consumer("k"), 1)?;
+    channel.close()?;
+    drop(channel);
+    let channel = before.channel(&folders[0])?;
+    let open = table.intend_up_to(&*channel.consumer("k"), died)?;
+
+    let partition = Partition { topic: "t".into(), id: 0, number: 0 };
+    let found = before.outsider().committed_offsets(list([&partition], Offset::Invalid), PATIENCE).unwrap();
+    let mut offsets = TopicPartitionList::new();
+    partition.add_to(&mut offsets, 1, None);
+    if keeps_note {
+        offsets
+            .find_partition("t", 0)
+            .unwrap()
+            .set_metadata(found.find_partition("t", 0).unwrap().metadata());
+    }
+    after.outsider().commit(&offsets, CommitMode::Sync).unwrap();
+    drop((open, channel));
+
+    let channel = after.channel(&folders[1])?;
+    table.deliver_up_to(&*channel.consumer("k"), ended)?;
+    Ok((table.letters, channel.accounts().counts.by_name()))
+}
+
+fn counts<const N: usize>(counts: [(&str, u64); N]) -> BTreeMap<String, u64> {
+    counts.into_iter().map(|(name, amount)| (name.to_owned(), amount)).collect()
+}
+
+#[test]
+fn a_truncation_between_the_groups_offset_and_the_destinations_is_found_after_it_has_refilled() -> Result<()>
+{
+    let lost = counts([("truncated_partitions", 1), ("truncated_offsets", 2)]);
+    assert_eq!(take_over(&["abcd"], &["ab", "WXYZ"], true)?, ("abcdWXYZ".to_owned(), lost));
+    Ok(())
+}
+
+#[test]
+fn a_clean_election_between_the_groups_offset_and_the_destinations_repeats_and_reports_nothing() -> Result<()>
+{
+    assert_eq!(take_over(&["ab", "cd"], &["ab", "cd", "ef"], true)?, ("abcdef".to_owned(), counts([])));
+    Ok(())
+}
+
+#[test]
+fn such_an_election_is_a_possible_loss_if_another_program_has_erased_the_note() -> Result<()> {
+    let doubt = counts([("refilled_partitions", 1)]);
+    assert_eq!(take_over(&["abcd"], &["ab", "WXYZ"], false)?, ("abcdYZ".to_owned(), doubt));
+    Ok(())
+}
+
+#[test]
+fn no_record_of_a_new_epoch_is_taken_before_the_group_has_heard_of_it() -> Result<()> {
+    let (kafka, folder) = (Kafka::with(""), TempDir::new().unwrap());
+    let channel = kafka.channel(&folder)?;
+    let (sink, mut table, started) = (channel.consumer("k"), Table::named("only"), Instant::now());
+    let mut lease = table.open(&*sink)?;
+    kafka.0.request_errors(RDKafkaApiKey::OffsetCommit, &[RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE; 100]);
+    kafka.send("a");
+    while !table.follow(&*sink)? {
+        assert!(started.elapsed() < PATIENCE, "the partition is not claimed again");
+        assert!(lease.take(100, Duration::from_millis(50))?.is_none());
+    }
+    let error = loop {
+        assert!(started.elapsed() < PATIENCE, "a second refusal is no failure");
+        match lease.take(100, Duration::from_millis(50)) {
+            Ok(batch) => assert!(batch.is_none()),
+            Err(error) => break error,
+        }
+    };
+    assert!(error.is_retryable() && error.to_string().contains("the group refuses commits"), "{error}");
+    kafka.0.clear_request_errors(RDKafkaApiKey::OffsetCommit);
+    drop(lease);
+    table.deliver_up_to(&*sink, 1)?;
+    assert_eq!(table.letters, "a");
+    Ok(())
+}
+
 /// Leaves an intent for three records open, replays it from the cluster `after`, and returns the events that came
-/// again and the counts that say what became of the others.
-fn replay(before: &Kafka, after: &Kafka) -> Result<(String, BTreeMap<String, u64>)> {
+/// again and the counts that say what became of the others. A sink that `has_copy` only looks whether any batch comes.
+fn replay(before: &Kafka, after: &Kafka, has_copy: bool) -> Result<(String, BTreeMap<String, u64>)> {
     let folder = TempDir::new().unwrap();
     let channel = before.channel(&folder)?;
     let (sink, started) = (channel.consumer("k"), Instant::now());
@@ -225,9 +356,14 @@ fn replay(before: &Kafka, after: &Kafka) -> Result<(String, BTreeMap<String, u64
 
     let channel = after.channel(&folder)?;
     let Resumed::InDoubt(open) = channel.consumer("k").resume()? else { panic!("no commit is in doubt") };
-    let mut letters = String::new();
-    while let Some((index, batch)) = open.replay(letters.len() as u64)? {
-        assert_eq!(index, letters.len() as u64);
+    let (mut letters, mut next) = (String::new(), 0);
+    while let Some((index, batch)) = open.replay(next)? {
+        if has_copy {
+            letters += "the copy";
+            break;
+        }
+        assert!(index == next || batch.is_empty());
+        next = index + batch.len() as u64;
         letters.extend(batch.iter().map(|event| String::from_utf8_lossy(event.body()).into_owned()));
     }
     open.settle(Outcome::Committed)?;
@@ -238,20 +374,18 @@ fn replay(before: &Kafka, after: &Kafka) -> Result<(String, BTreeMap<String, u64
 
 #[test]
 fn a_replay_counts_the_records_that_kafka_no_longer_has_as_lost_and_not_as_delivered() -> Result<()> {
-    let lost = |events| {
-        BTreeMap::from([("lost_to_truncation".to_owned(), events), ("written_off".to_owned(), events)])
-    };
+    let lost = |events| counts([("lost_to_truncation", events), ("written_off", events)]);
     // The topic has another id there.
-    assert_eq!(replay(&Kafka::with("abc"), &Kafka::with("XYZ"))?, (String::new(), lost(3)));
+    assert_eq!(replay(&Kafka::with("abc"), &Kafka::with("XYZ"), false)?, (String::new(), lost(3)));
 
-    // Without ids, it is the same topic after an unclean election.
-    let [before, after] = ["abc", "a"].map(Kafka::with);
-    for kafka in [&before, &after] {
-        kafka.0.apiversion(RDKafkaApiKey::Metadata, Some(0), Some(9)).unwrap();
-        kafka.0.apiversion(RDKafkaApiKey::Fetch, Some(0), Some(11)).unwrap();
-    }
-    after.0.partition_leader("t", 0, Some(1)).unwrap();
-    after.send("YZ");
-    assert_eq!(replay(&before, &after)?, ("a".to_owned(), lost(2)));
+    let (before, after) = (Kafka::with_epochs(&["abc"]), Kafka::with_epochs(&["a", "YZ"]));
+    assert_eq!(replay(&before, &after, false)?, ("a".to_owned(), lost(2)));
+    Ok(())
+}
+
+#[test]
+fn a_sink_with_a_copy_sends_that_and_loses_nothing_when_kafka_has_lost_every_original() -> Result<()> {
+    let (letters, counts) = replay(&Kafka::with("abc"), &Kafka::with("XYZ"), true)?;
+    assert_eq!((&*letters, counts.values().sum()), ("the copy", 0_u64));
     Ok(())
 }

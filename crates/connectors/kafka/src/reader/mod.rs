@@ -28,12 +28,12 @@ use std::time::{Duration, Instant};
 use member::{Decision, Member};
 pub use partition::{Notes, Offsets, Partition, list};
 use position::Committed;
-pub use position::{Position, Positions, raise};
+pub use position::{Landmark, Position, Positions, raise};
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Message, TopicPartitionList};
 pub use runs::{Run, Runs};
-pub use start::Offer;
+pub use start::{Moved, Offer};
 pub use subscription::{Reset, Subscription, Topics};
 use survey::{Layout, Survey, Surveyor};
 use tailrace_core::{Count, Error, ErrorKind, Result, Tally};
@@ -207,6 +207,16 @@ impl Reader {
         if let Err(cause) = self.send_positions(positions, CommitMode::Async) {
             tracing::debug!("cannot commit offsets: {cause}");
         }
+    }
+
+    /// Changes the note of a partition that is being read, and returns whether the group has it.
+    pub fn change_note(&mut self, partition: &Partition, note: String) -> Result<bool> {
+        let Some(&position) = self.committed.get(partition) else { return Ok(false) };
+        self.notes.insert(partition.clone(), note.clone());
+        // librdkafka has no time limit for a commit's own answer, so the note is read back.
+        self.commit(&Positions::from([(partition.clone(), position)]));
+        let found = self.group_offsets(std::slice::from_ref(partition))?;
+        Ok(found.get(partition).is_some_and(|committed| committed.note == note))
     }
 
     fn commit_and_wait(&mut self, positions: &Positions) -> Result<()> {

@@ -30,6 +30,13 @@ pub struct Position {
     pub old_ids_below: u64,
 }
 
+/// The place after a record whose leader epoch is known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Landmark {
+    pub offset: u64,
+    pub epoch: i32,
+}
+
 /// A position for each of some partitions.
 pub type Positions = BTreeMap<Partition, Position>;
 
@@ -58,6 +65,10 @@ impl Position {
     /// The same history at another offset, whose epoch is not known.
     pub fn moved_to(self, offset: u64) -> Self {
         if offset == self.offset { self } else { Self { offset, epoch: None, ..self } }
+    }
+
+    pub fn landmark(self) -> Option<Landmark> {
+        self.epoch.map(|epoch| Landmark { offset: self.offset, epoch })
     }
 
     /// The one that has read more. A higher offset of an earlier epoch is among records that Kafka has lost.

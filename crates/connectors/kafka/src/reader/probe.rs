@@ -14,7 +14,9 @@ use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use tailrace_core::Result;
 
 use super::partition::{Partition, list};
+use super::position::Position;
 use super::subscription::Subscription;
+use super::survey::Surveyor;
 use crate::client::{ANSWER, Witness, dismiss};
 
 const PAUSE: Duration = Duration::from_millis(10);
@@ -33,6 +35,9 @@ pub enum Finding {
 /// Connects at its first question.
 pub struct Probe<'a> {
     subscription: &'a Subscription,
+    surveyor: &'a Surveyor,
+    /// [`Surveyor::hides_epochs`], once it has been asked.
+    hides_epochs: Option<bool>,
     consumer: Option<Arc<BaseConsumer<Refusal>>>,
 }
 
@@ -44,12 +49,31 @@ struct Refusal {
 }
 
 impl<'a> Probe<'a> {
-    pub fn new(subscription: &'a Subscription) -> Self {
-        Self { subscription, consumer: None }
+    pub fn new(subscription: &'a Subscription, surveyor: &'a Surveyor) -> Self {
+        Self { subscription, surveyor, hides_epochs: None, consumer: None }
     }
 
-    /// Asks about the records before `offset`, the last of which had this `epoch`. The partition ends at `end`.
-    pub fn ask(&mut self, partition: &Partition, offset: u64, epoch: i32, end: u64) -> Result<Finding> {
+    /// Checks the records before `offset`, none of which had a later `epoch`. The partition ends at `end`.
+    pub fn check(
+        &mut self,
+        partition: &Partition,
+        offset: u64,
+        epoch: i32,
+        end: Position,
+    ) -> Result<Finding> {
+        if end.epoch.is_some()
+            && *self.hides_epochs.get_or_insert_with(|| self.surveyor.hides_epochs(partition))
+        {
+            return Ok(Finding::Unknown);
+        }
+        // Only an election can take records away.
+        if end.epoch.is_some_and(|present| present <= epoch) {
+            return Ok(Finding::Whole);
+        }
+        self.ask(partition, offset, epoch, end.offset)
+    }
+
+    fn ask(&mut self, partition: &Partition, offset: u64, epoch: i32, end: u64) -> Result<Finding> {
         let consumer = self.consumer.take().map_or_else(|| self.connect(), Ok)?;
         let mut target = TopicPartitionList::new();
         partition.add_to(&mut target, offset, Some(epoch));

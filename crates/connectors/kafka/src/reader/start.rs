@@ -1,6 +1,5 @@
 //! Starting to read partitions, and finding out what Kafka has lost or deleted since they were last read.
 
-use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -12,7 +11,7 @@ use tailrace_core::{ErrorKind, Result};
 use super::Reader;
 use super::member::{self, Decision};
 use super::partition::{Notes, Offsets, Partition, list};
-use super::position::{Position, Positions};
+use super::position::{Landmark, Position, Positions};
 use super::probe::{Finding, Probe};
 use super::subscription::Reset;
 use super::survey::Bounds;
@@ -35,6 +34,15 @@ pub struct Offer {
     recreated: Vec<Partition>,
 }
 
+/// What came of having an offered partition start at another offset.
+pub enum Moved {
+    There,
+    /// Kafka has lost records below that offset, so it starts here, after one more truncation.
+    ToCut(Position),
+    /// Its leader does not answer, so it waits.
+    Nowhere,
+}
+
 impl Offer {
     /// Where a partition ended when it was offered.
     pub fn end_of(&self, partition: &Partition) -> u64 {
@@ -48,15 +56,15 @@ impl Reader {
     pub fn offer(&self, partitions: &[Partition], known: &Positions, furthest: &Offsets) -> Result<Offer> {
         let mut committed = self.group_offsets(partitions)?;
         let mut offer = Offer { bounds: self.surveyor.bounds(partitions)?, ..Offer::default() };
-        let (mut probe, hides_epochs) = (Probe::new(&self.subscription), OnceCell::new());
+        let mut probe = Probe::new(&self.subscription, &self.surveyor);
         for partition in partitions {
             let choice = self.choose(partition, committed.remove(partition), known)?;
             self.refuse_if_noted_short(partition, choice.note.as_deref())?;
-            let Some(&Bounds { first, end }) = offer.bounds.get(partition) else {
+            let Some(&bounds) = offer.bounds.get(partition) else {
                 offer.unanswered.push(partition.clone());
                 continue;
             };
-            let mut position = choice.position.unwrap_or(Position::at(first));
+            let mut position = choice.position.unwrap_or(Position::at(bounds.first));
             let own = known.get(partition).filter(|own| own.truncations == position.truncations);
             let held =
                 own.map_or(0, |own| furthest.get(partition).map_or(own.offset, |held| own.offset.max(*held)));
@@ -66,18 +74,9 @@ impl Reader {
             let finding = match position.epoch {
                 // Another member has read records of a later epoch at offsets that this agent has read too.
                 _ if is_of_later_epoch && held > position.offset => Finding::CutAt(position.offset),
-                _ if reached <= first => Finding::Unknown,
-                Some(_)
-                    if end.epoch.is_some()
-                        && *hides_epochs.get_or_init(|| self.surveyor.hides_epochs(partition)) =>
-                {
-                    Finding::Unknown
-                }
-                // Only an election can take records away.
-                Some(epoch) if end.epoch.is_none_or(|present| present > epoch) => {
-                    probe.ask(partition, reached, epoch, end.offset)?
-                }
-                _ => Finding::Whole,
+                _ if reached <= bounds.first => Finding::Unknown,
+                Some(epoch) => probe.check(partition, reached, epoch, bounds.end)?,
+                None => Finding::Whole,
             };
             match finding {
                 Finding::Whole => {}
@@ -94,7 +93,7 @@ impl Reader {
                 }
             }
             if position.old_ids_below == u64::MAX {
-                position.old_ids_below = end.offset;
+                position.old_ids_below = bounds.end.offset;
             }
             // Until the group has an offset, a start on another disk would take a later end for `latest`.
             offer.must_commit |= choice.note.is_none() && self.subscription.reset == Reset::Latest;
@@ -118,17 +117,69 @@ impl Reader {
             .map_err(|cause| self.error("commit offsets", cause))
     }
 
-    /// Has an offered partition start at another offset.
-    pub fn move_offer(&self, offer: &mut Offer, partition: &Partition, offset: u64) -> Result<()> {
-        let Some(position) = offer.positions.get_mut(partition) else { return Ok(()) };
+    /// Has an offered partition start at another offset. No record that was read below that had a later epoch than the
+    /// `landmark`.
+    pub fn move_offer(
+        &self,
+        offer: &mut Offer,
+        partition: &Partition,
+        offset: u64,
+        landmark: Option<Landmark>,
+    ) -> Result<Moved> {
+        let (Some(position), Some(bounds)) =
+            (offer.positions.get_mut(partition), offer.bounds.get_mut(partition))
+        else {
+            return Ok(Moved::Nowhere);
+        };
+        let offered = *position;
+        *position = offered.moved_to(offset);
+        // The leader has vouched for the records up to the offered position.
+        if offset <= offered.offset.max(bounds.first) {
+            return Ok(Moved::There);
+        }
         // A former owner may have read on since the offer, so the end as it was then proves nothing.
-        if let Some(bounds) = offer.bounds.get_mut(partition)
-            && offset > position.offset.max(bounds.end.offset)
-        {
+        if offset > bounds.end.offset {
             bounds.end = self.ask_end(partition)?;
         }
-        *position = position.moved_to(offset);
-        Ok(())
+        let Some(epoch) = landmark.map(|landmark| landmark.epoch).or(offered.epoch) else {
+            return Ok(Moved::There);
+        };
+        let mut probe = Probe::new(&self.subscription, &self.surveyor);
+        let at = |offset| match landmark {
+            Some(landmark) if landmark.offset <= offset => Position { offset, epoch: Some(epoch), ..offered },
+            _ => offered.moved_to(offset),
+        };
+        match probe.check(partition, offset, epoch, bounds.end)? {
+            Finding::Whole => *position = at(offset),
+            Finding::Unknown => {}
+            Finding::NoAnswer => {
+                offer.positions.remove(partition);
+                offer.unanswered.push(partition.clone());
+                return Ok(Moved::Nowhere);
+            }
+            // A partition that has yet to fill up is refused as short.
+            Finding::CutAt(_) if landmark.is_none() && offset > bounds.end.offset => {}
+            Finding::CutAt(cut) if landmark.is_none() => self.report_election(partition, cut..offset),
+            Finding::CutAt(cut) => {
+                // Another destination may have gone on past the cut, among the new records.
+                let is_past = offered.epoch.is_some() && cut <= offered.offset;
+                *position = if is_past { offered } else { at(cut) };
+                position.truncations += 1;
+                position.old_ids_below = position.old_ids_below.min(cut);
+                offer.lost.insert(partition.clone(), cut..offset);
+                return Ok(Moved::ToCut(*position));
+            }
+        }
+        Ok(Moved::There)
+    }
+
+    fn report_election(&self, partition: &Partition, Range { start, end }: Range<u64>) {
+        tracing::warn!(
+            kind = ErrorKind::Loss.field(),
+            "{partition} got a new leader at offset {start}, and nothing shows whether its destination's offset {end} \
+             was stored before that; if so, Kafka has lost records and the new ones at those offsets are skipped"
+        );
+        self.tally.add_possible_loss("refilled_partitions", 1);
     }
 
     /// Reads gained partitions, or owned ones again, and returns where it really starts: later, if retention has

@@ -192,17 +192,19 @@ impl Transactional for TransactionalSink {
     }
 
     fn offsets_at(&self) -> Option<&str> {
-        let Config { cluster, prefix, marker_topic, .. } = &*self.config;
-        // By its id a cluster is recognised under any list of brokers.
-        let name = || {
-            format!("kafka {} {prefix} {marker_topic}", cluster_id(&self.config).unwrap_or(&cluster.servers))
-        };
-        Some(self.offsets_at.get_or_init(name))
+        Some(self.offsets_at.get_or_init(|| place_name(&self.config)))
     }
 
     fn claim(&mut self, claim: &Claim) -> Result<u64> {
         let name = format!("{}.{}.{}", self.config.prefix, claim.log, claim.partition);
         let mut lane = Lane::open(&self.config, name, &self.config.marker_topic)?;
+        // Under a name that the channel does not know, the cluster would get what went to other destinations.
+        if self.offsets_at.get().is_some_and(|named| *named != place_name(&self.config)) {
+            return Err(self
+                .config
+                .cluster
+                .error("claim a partition", "it did not tell its cluster's id in time"));
+        }
         let offset = claim.start(lane.stored);
         if lane.stored.is_none() && offset > 0 {
             tracing::warn!(
@@ -221,6 +223,12 @@ impl Transactional for TransactionalSink {
     fn disown(&mut self, partition: u32) {
         self.claimed.remove(&partition);
     }
+}
+
+/// By its id a cluster is recognised under any list of brokers.
+fn place_name(config: &Config) -> String {
+    let Config { cluster, prefix, marker_topic, .. } = config;
+    format!("kafka {} {prefix} {marker_topic}", cluster_id(config).unwrap_or(&cluster.servers))
 }
 
 /// `None` while the cluster has never answered, and before Kafka 0.10.1.

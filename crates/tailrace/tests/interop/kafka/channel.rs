@@ -229,3 +229,17 @@ fn latest_passes_over_nothing_that_the_channel_wrote_before_its_sink_could_read(
     assert_eq!(agent.lines("out"), ["new"]);
     Ok(())
 }
+
+#[test]
+fn latest_passes_over_nothing_of_a_topic_that_is_created_after_the_start() -> Result<()> {
+    let kafka = Kafka::shared()?;
+    let changes = format!("{CHANNEL}.kafka.consumer.auto.offset.reset = latest");
+    let agent = Agent::new(config(kafka, CHANNEL, "unborn", &changes))?;
+    agent.write("in/a.log", workload::lines(0..100))?;
+    let mut running = agent.start()?;
+    running.wait_for_log("topic unborn does not exist; waiting for it")?;
+    kafka.create("unborn", 2)?;
+    running.wait_for("the offsets", || kafka.committed("unborn").is_ok_and(|sum| sum == 100))?;
+    running.terminate()?;
+    Audit::of_folder(100, agent.path("out"))?.exactly_once()
+}

@@ -6,6 +6,7 @@ use tailrace_core::sink::{Checkpoint, Intent, Outcome, Replay, Sink, SinkContext
 use tailrace_core::takeover::Claim;
 use tailrace_core::testing::{MemoryRecorder, NoReplay, SimHost, configure, sink_context};
 use tailrace_testkit::kafka::Kafka;
+use tailrace_testkit::postgres::Postgres;
 use tailrace_testkit::{Agent, PATIENCE, Result, amend, poll};
 
 use super::{CHANNEL, SINK, on_topic};
@@ -43,6 +44,36 @@ fn a_destination_that_returns_gets_only_what_no_other_has() -> Result<()> {
     kafka.ask(&["commit", "returning", "6", "-"])?;
     assert!(deliver(&other, &to_b, "7\n")?.contains("is at offset 5, but the group is at 6"));
     assert_eq!(kafka.records("returning-b")?[2..], ["0 null 6", "0 null 7"]);
+    Ok(())
+}
+
+#[test]
+fn a_database_that_returns_under_another_address_gets_only_what_no_other_has() -> Result<()> {
+    let changes = format!("agent.sources\n{CHANNEL}.parseAsFlumeEvent = false");
+    let ((kafka, agent), postgres) = (on_topic(CHANNEL, "moving", 1, &changes)?, Postgres::shared()?);
+    for database in ["moving_a", "moving_b"] {
+        postgres.create_database(database)?;
+        postgres.psql(database, "CREATE TABLE numbers (n int)")?;
+    }
+    let to_files = agent.read("flume.conf")?;
+    let deliver = |agent: &Agent, database: &str, number: u32| {
+        kafka.produce("moving", &format!("{{\"n\":{number}}}\n"))?;
+        let (url, user, password) = (postgres.url(database), Postgres::USER, Postgres::PASSWORD);
+        let sink = format!(
+            "{SINK}.hdfs.\n{SINK}.type = jdbc\n{SINK}.url = {url}\n{SINK}.user = {user}\n{SINK}.password = {password}
+             {SINK}.table = numbers\n{SINK}.format = json"
+        );
+        agent.configure(amend(&to_files, &sink))?;
+        agent.run_until_idle()
+    };
+    deliver(&agent, "moving_a", 1)?;
+    deliver(&agent, "moving_b", 2)?;
+    postgres.psql("postgres", "ALTER DATABASE moving_a RENAME TO moving_c")?;
+    // This agent knows only what the group tells it.
+    deliver(&Agent::new(&to_files)?, "moving_c", 3)?;
+    deliver(&agent, "moving_b", 4)?;
+    let numbers = |database| postgres.psql(database, "SELECT n FROM numbers ORDER BY n");
+    assert_eq!([numbers("moving_c")?, numbers("moving_b")?], ["1\n3", "2\n4"]);
     Ok(())
 }
 
