@@ -61,7 +61,10 @@ const FAMILIES: [(&str, &[&str]); 3] = [
         &["%p [%t] %d %F:%L - %m", "%p [%t] %d %m", "[%p] %d [%t] %c - %m", "[%p] %d %m", "%p %d %m"],
     ),
 ];
-const LEVEL_SPELLINGS: [&str; 3] = ["%-5p", "%p", "%5p"];
+/// A sample with only long levels, such as `ERROR`, does not show whether they are padded. Then the first counts.
+const USUALLY_PADDED: [&str; 3] = ["%-5p", "%p", "%5p"];
+/// For layouts such as those of nginx's error log and of Python.
+const USUALLY_BARE: [&str; 3] = ["%p", "%-5p", "%5p"];
 const LEVELS: &str = "trace debug info notice warn warning error severe fatal crit critical alert emerg config fine finer finest";
 
 /// How the lines that start a record write their time.
@@ -80,8 +83,10 @@ pub fn draft(lines: &[Line]) -> Option<(Draft, LineFormat)> {
     let time = format!("%d{{{}HH:mm:ss{}}}", date.0, opening.ending);
     let layouts = layouts.iter().filter(|layout| date.0 != SPARK_DATE || **layout == SPARK);
     let spelled = layouts.flat_map(|layout| {
-        // `%pid` starts like `%p`.
-        LEVEL_SPELLINGS.map(|level| {
+        let is_bare = layout.contains(" [%p] ") || layout.contains("- %p -");
+        let spellings = if is_bare { USUALLY_BARE } else { USUALLY_PADDED };
+        spellings.map(|level| {
+            // `%pid` starts like `%p`.
             let layout = layout.replace("%pid", "\0").replace("%p", level).replace('\0', "%pid");
             layout.replace("%d", &time) + "%n"
         })

@@ -145,6 +145,16 @@ fn layouts_of_java_with_stack_traces() -> Result<()> {
 }
 
 #[test]
+fn an_error_log_of_nginx_takes_levels_that_the_sample_lacks() -> Result<()> {
+    let agent = with_file("error.log", "2026/01/31 23:59:00 [error] 7#7: no\n")?;
+    load(&agent, &["in/error.log"], &[json!({ "time": TIME, "level": "error", "message": "7#7: no" })])?;
+    agent.append("in/error.log", "2026/01/31 23:59:01 [warn] 7#7: hm\n")?;
+    agent.run_until_idle()?;
+    assert!(agent.output("iceberg head")?.contains("warn"));
+    Ok(())
+}
+
+#[test]
 fn logfmt_syslog_and_plain_lines() -> Result<()> {
     let row = json!({ "time": TIME, "msg": "a, b", "took": 12 });
     check("app.log", "time=2026-01-31T23:59:00Z msg=\"a, b\" took=12", &["logfmt", "day(time)"], &[row])?;
