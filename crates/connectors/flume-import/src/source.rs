@@ -28,6 +28,8 @@ pub(crate) struct Backlog {
     announcements: Vec<(StreamName, Cursor)>,
     /// By the write order of their next event, because logs in several folders are written in turn.
     unread: BTreeMap<(u64, u32), Unread>,
+    /// Whether the log has yet to say that the import has ended.
+    is_importing: bool,
 }
 
 struct Unread {
@@ -63,7 +65,7 @@ impl Backlog {
         let (mut announcements, mut unread) = (Vec::new(), BTreeMap::new());
         if logs.iter().all(|log| position(log) >= DONE) {
             tracing::info!("Flume's backlog was imported earlier; its log-* files can be deleted");
-            return Ok(Self { context, announcements, unread });
+            return Ok(Self { context, announcements, unread, is_importing: false });
         }
         folders.remember_source_name(&context.name)?;
         let mut held = crate::replay::backlog(&logs, folders.checkpoint.as_deref(), &context.tally)?;
@@ -102,7 +104,7 @@ impl Backlog {
         }
         let events: usize = unread.values().map(|log| log.offsets.len()).sum();
         tracing::info!("importing {} from Flume's file channel", counted(events, "event"));
-        Ok(Self { context, announcements, unread })
+        Ok(Self { context, announcements, unread, is_importing: true })
     }
 
     /// Reads from one log until the put is full or another log has an older event.
@@ -135,8 +137,6 @@ impl Backlog {
         let progress = Progress { stream: log.identity.clone(), positions: Positions::Offsets, end };
         if let Some((order, _)) = next {
             self.unread.insert((order, log.id), Unread { log, offsets, written });
-        } else if self.unread.is_empty() {
-            tracing::info!("Flume's backlog has been read");
         }
         Ok(Put { progress: Some(progress), ..builder.finish().into() })
     }
@@ -149,7 +149,13 @@ impl Source for Backlog {
         }
         match self.unread.pop_first() {
             Some((_, unread)) => self.read(unread).map(Poll::Put),
-            None => Ok(Poll::Finished),
+            None => {
+                // Not at the last read, whose events may wait a long time for room in the channel.
+                if std::mem::take(&mut self.is_importing) {
+                    tracing::info!("Flume's backlog has been read");
+                }
+                Ok(Poll::Finished)
+            }
         }
     }
 }

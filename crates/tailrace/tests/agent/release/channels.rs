@@ -128,13 +128,17 @@ fn an_import_of_flumes_backlog_goes_on() -> Result<()> {
 fn a_channel_does_not_leave_flumes_backlog_before_it_is_imported() -> Result<()> {
     const MOVED: &str = "a.sources\na.channels.ch.dataDirs = ${env:WORK}/elsewhere";
     let fixture = Fixture::restore("flume-import")?;
-    // The release kept no roster, so this build must have run once. A blocked sink keeps the import unfinished.
-    let stuck = "a.sources\na.sinks.sink.hdfs.path = file://${env:WORK}/flume.conf/out
+    // The release kept no roster, so this build must have run once. A full channel keeps the import unfinished.
+    // It has no sink, since even one that fails makes room with each event that it takes.
+    let stuck = "a.sinks\na.sources.src.filegroups.f = ${env:WORK}/in/none.log
+        a.sources.src.positionFile = ${env:WORK}/none.json
         a.channels.ch.capacity = 5\na.channels.ch.transactionCapacity = 5";
     fixture.with_changes(stuck, |fixture| {
         let mut running = fixture.start()?;
         running.wait_for_log("\" started")?;
-        running.terminate().map(drop)
+        running.wait_for_log("importing")?;
+        assert!(!running.terminate()?.contains("backlog has been read"));
+        Ok(())
     })?;
     fixture.with_changes(MOVED, |fixture| {
         let refusal = fixture.start_with(&["--until-idle"])?.finish_with(&[1])?;
