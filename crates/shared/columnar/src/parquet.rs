@@ -7,13 +7,16 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Float64Type};
+use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use parquet::arrow::arrow_writer::{
     ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
 };
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, Encoding, LogicalType, Type as Physical};
+use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -30,7 +33,13 @@ pub(crate) struct Writer<'a> {
     encoded: SchemaRef,
     factory: ArrowRowGroupWriterFactory,
     /// One for each leaf column, once the row group has rows.
-    group: Vec<ArrowColumnWriter>,
+    group: Vec<Chunk>,
+}
+
+/// A leaf column in the open row group.
+struct Chunk {
+    writer: ArrowColumnWriter,
+    has_nan: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -70,28 +79,34 @@ impl File for Writer<'_> {
     fn write(&mut self, rows: &RecordBatch) -> io::Result<()> {
         if self.group.is_empty() {
             // The index matters only to encryption.
-            self.group = self.factory.create_column_writers(0)?;
+            let writers = self.factory.create_column_writers(0)?;
+            self.group = writers.into_iter().map(|writer| Chunk { writer, has_nan: false }).collect();
         }
-        let (fields, mut writers) = (self.encoded.fields(), self.group.iter_mut());
+        let (fields, mut chunks) = (self.encoded.fields(), self.group.iter_mut());
         for (field, column) in fields.iter().zip(conform(rows, fields)?) {
-            for (leaf, writer) in compute_leaves(field, &column)?.iter().zip(&mut writers) {
-                writer.write(leaf)?;
+            let leaves = compute_leaves(field, &column)?.into_iter().zip(nans_by_leaf(&*column));
+            for ((leaf, has_nan), chunk) in leaves.zip(&mut chunks) {
+                chunk.writer.write(&leaf)?;
+                chunk.has_nan |= has_nan;
             }
         }
         Ok(())
     }
 
     fn group_bytes(&self) -> usize {
-        self.group.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
+        self.group.iter().map(|chunk| chunk.writer.get_estimated_total_bytes()).sum()
     }
 
     fn end_group(&mut self) -> io::Result<()> {
         let columns = self.file.schema_descr().columns().to_vec();
         let mut group = self.file.next_row_group()?;
-        for (writer, column) in self.group.drain(..).zip(columns) {
+        for (Chunk { writer, has_nan }, column) in self.group.drain(..).zip(columns) {
             let mut chunk = writer.close()?;
             if column.physical_type() == Physical::INT96 {
                 chunk.close_mut().metadata = retyped(&chunk.close().metadata, column)?;
+            }
+            if has_nan {
+                drop_bounds(chunk.close_mut())?;
             }
             chunk.append_to_row_group(&mut group)?;
         }
@@ -103,6 +118,28 @@ impl File for Writer<'_> {
         self.file.close()?;
         Ok(())
     }
+}
+
+/// For each leaf column of `array` in order, whether it holds a NaN.
+fn nans_by_leaf(array: &dyn Array) -> Vec<bool> {
+    match array.data_type() {
+        DataType::Float32 => vec![array.as_primitive::<Float32Type>().values().iter().any(|it| it.is_nan())],
+        DataType::Float64 => vec![array.as_primitive::<Float64Type>().values().iter().any(|it| it.is_nan())],
+        DataType::Struct(_) => {
+            array.as_struct().columns().iter().flat_map(|member| nans_by_leaf(&**member)).collect()
+        }
+        DataType::List(_) => nans_by_leaf(&**array.as_list::<i32>().values()),
+        DataType::Map(..) => nans_by_leaf(array.as_map().entries()),
+        _ => vec![false],
+    }
+}
+
+/// The library leaves NaN out of the bounds of a chunk and its pages. Spark takes NaN for the greatest number, and
+/// would skip its row by them.
+fn drop_bounds(chunk: &mut ColumnCloseResult) -> Result<()> {
+    chunk.metadata = chunk.metadata.clone().into_builder().clear_statistics().build()?;
+    chunk.column_index = None;
+    Ok(())
 }
 
 /// The same chunk, which has neither a dictionary nor statistics, as one of `column`.

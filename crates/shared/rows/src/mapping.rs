@@ -113,6 +113,12 @@ impl Mapping {
         }
     }
 
+    /// Has timestamp columns refuse the last 999 milliseconds of 1969. ORC stores those just like the times a
+    /// second later.
+    pub fn refuse_end_of_1969(&mut self) {
+        self.times.refuses_end_of_1969 = true;
+    }
+
     /// The columns of a new table for [`Format::Event`].
     pub fn event_schema(&self) -> Schema {
         self.with_header_columns(vec![

@@ -24,6 +24,8 @@ pub(crate) struct Times {
     /// Whether a key says that times may lack an offset.
     expects_wall_times: bool,
     rounds: bool,
+    /// See [`Mapping::refuse_end_of_1969`](crate::Mapping::refuse_end_of_1969).
+    pub refuses_end_of_1969: bool,
     /// How many were finer than their column.
     pub rounded: u64,
 }
@@ -57,7 +59,7 @@ impl Times {
         let help =
             "Whether a time that is finer than its column is rounded down and counted, or does not fit.";
         let rounds = settings.key("roundTimes", help).protection(true);
-        Self { reader, expects_counts, expects_wall_times, rounds, rounded: 0 }
+        Self { reader, expects_counts, expects_wall_times, rounds, refuses_end_of_1969: false, rounded: 0 }
     }
 
     /// The value for a timestamp column.
@@ -110,6 +112,9 @@ impl Times {
             let second = jiff::Timestamp::from_second(value.div_euclid(per_second) as i64);
             let offset = self.reader.zone.to_offset(second.map_err(|_| out_of_range())?);
             value += i128::from(offset.seconds()) * per_second;
+        }
+        if value < 0 && self.refuses_end_of_1969 && value * 1000 >= -999 * per_second {
+            return Err(bad_time("is in the last 999 milliseconds of 1969, which ORC cannot hold"));
         }
         value.try_into().map_err(|_| out_of_range())
     }

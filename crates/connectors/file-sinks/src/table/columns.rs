@@ -83,6 +83,10 @@ impl Columns {
     /// Adds the columns that these events need.
     pub fn grow(&mut self, events: &[Event<'_>], recorder: &mut dyn Recorder) -> Result<()> {
         let Some((known, _)) = &self.current else { return Ok(()) };
+        // An event whose schema cannot be fetched gets no columns, and the registry may be back when it is written.
+        for misfit in events.iter().filter_map(|event| self.mapping.try_event(*event).err()) {
+            misfit.reason()?;
+        }
         let grown = self.mapping.grow(known, &self.growth, events).map_err(unusable)?;
         if grown.fields == *known.fields() {
             return Ok(());
@@ -121,8 +125,9 @@ impl Columns {
         let schema = Arc::new(schema);
         let block = spool::encode(&RecordBatch::new_empty(schema.clone()));
         let stored = InferredColumns(block.context(|| "cannot encode the columns".to_owned())?);
-        recorder.record([(self.key.clone(), Some(stored.to_bytes()?))].into())?;
-        self.set(schema)
+        // In this order, columns that no file can have are not stored, where they would stop every later start.
+        self.set(schema)?;
+        recorder.record([(self.key.clone(), Some(stored.to_bytes()?))].into())
     }
 }
 

@@ -15,7 +15,7 @@ use crate::partitions::{Metastore, path_of, values};
 use crate::records::HiveTable;
 use crate::task::{Runner, Task};
 
-/// How often a sink with events asks whether the table has changed.
+/// How often a sink asks whether the table has changed.
 const REFRESH: Duration = Duration::from_secs(60);
 
 /// A table, and how the sink means to fill it.
@@ -43,6 +43,11 @@ pub(super) struct Follower {
 impl Follower {
     pub fn new(target: Target, runner: Runner) -> Self {
         Self { target, runner, known: None, refresh: None, next_refresh: Duration::ZERO }
+    }
+
+    /// Whether it knows the table, and so will not wait for the metastore.
+    pub fn has_read(&self) -> bool {
+        self.known.is_some()
     }
 
     /// The table's columns, if they are not those of the last call. Only the first call waits for the metastore.
@@ -79,6 +84,9 @@ impl Follower {
                 "int" => is_plain::<i32>(value),
                 "bigint" => is_plain::<i64>(value),
                 "date" => value.parse::<jiff::civil::Date>().is_ok_and(|date| date.to_string() == *value),
+                "boolean" => ["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word)),
+                "float" | "double" => value.parse::<f64>().is_ok_and(f64::is_finite),
+                _ if kind.starts_with("decimal") => value.parse::<f64>().is_ok_and(f64::is_finite),
                 _ => true,
             };
             if !fits {

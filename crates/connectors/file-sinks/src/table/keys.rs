@@ -43,7 +43,10 @@ impl TableKeys {
         (root, folders): (&str, &str),
         user: Option<String>,
     ) -> Self {
-        let mapping = Mapping::declare_growing(settings);
+        let mut mapping = Mapping::declare_growing(settings);
+        if layout.file_type == ColumnarType::Orc {
+            mapping.refuse_end_of_1969();
+        }
         let help = "The columns of `Parquet` and `ORC` files, such as `seq long, ts timestamptz, tags list<string>`.";
         let key =
             settings.key("schema", help).shown_default("those of `hive.table` or `format`, or else inferred");

@@ -66,12 +66,8 @@ impl TableSink {
         })
     }
 
-    /// Makes a row or a dead letter of every gathered event.
-    fn write_gathered(&mut self, recorder: &mut dyn Recorder) -> Result<()> {
-        let runs = std::mem::take(&mut self.gathered).runs;
-        if runs.is_empty() {
-            return Ok(());
-        }
+    /// Takes the columns of `hive.table`, if they are new.
+    fn follow_table(&mut self) -> Result<()> {
         if let Some(hive) = &mut self.hive
             && let Some(columns) = hive.changed_columns(self.host.now())?
         {
@@ -80,6 +76,16 @@ impl TableSink {
             self.files.roll_all();
             self.gauge.forget_sample();
         }
+        Ok(())
+    }
+
+    /// Makes a row or a dead letter of every gathered event.
+    fn write_gathered(&mut self, recorder: &mut dyn Recorder) -> Result<()> {
+        let runs = std::mem::take(&mut self.gathered).runs;
+        if runs.is_empty() {
+            return Ok(());
+        }
+        self.follow_table()?;
         self.columns.infer(runs.values().flatten().flat_map(Batch::iter), recorder)?;
         for (bucket, runs) in &runs {
             let events: Vec<_> = runs.iter().flat_map(Batch::iter).collect();
@@ -177,6 +183,10 @@ impl Transactional for TableSink {
     }
 
     fn poll(&mut self, idle: bool, recorder: &mut dyn Recorder) -> Result<Urgency> {
+        // Also without events, or the first ones after a quiet time would get the columns from before it.
+        if self.hive.as_ref().is_some_and(Follower::has_read) {
+            self.follow_table()?;
+        }
         if self.gathered.since.is_some_and(|since| self.host.now() >= since + GATHER_TIME) {
             self.write_gathered(recorder)?;
         }

@@ -7,4 +7,6 @@ mod flume_output;
 mod paths;
 mod rolls;
 #[cfg(feature = "columnar")]
+mod table_servers;
+#[cfg(feature = "columnar")]
 mod tables;

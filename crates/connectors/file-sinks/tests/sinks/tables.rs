@@ -44,7 +44,7 @@ fn visible(disk: &SimDisk) -> BTreeMap<PathBuf, Vec<u8>> {
 }
 
 /// The rows of each file, none of which may be hidden.
-fn finished(disk: &SimDisk) -> Vec<Vec<String>> {
+pub fn finished(disk: &SimDisk) -> Vec<Vec<String>> {
     assert_eq!(disk.files("/").len(), visible(disk).len(), "{:?}", disk.files("/").keys());
     visible(disk).into_values().map(|bytes| read(bytes).unwrap()).collect()
 }
@@ -169,6 +169,42 @@ fn values_and_nulls_read_back_under_every_codec() -> Result<()> {
         let rows = finished(&disk).concat();
         assert_eq!(rows.len(), lines.len());
         assert_eq!(rows.iter().zip(&lines).find(|(row, line)| row != line), None, "{file_type} {codec}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_parquet_chunk_with_a_nan_states_no_bounds() -> Result<()> {
+    let schema = "a double, at struct<x float, y list<double>>, m map<string,double>, z double";
+    let (mut sink, disk) = json("Parquet", &[("schema", schema)]);
+    for value in ["1", "\"NaN\"", "2"] {
+        let line = format!(r#"{{"a":{value},"at":{{"x":1,"y":[{value}]}},"m":{{"k":{value}}},"z":1}}"#);
+        sink.write(&Batch::of([line]))?;
+        sink.checkpoint(false)?;
+    }
+    sink.checkpoint(true)?;
+    let file = Bytes::from(visible(&disk).into_values().next().unwrap());
+    let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
+    let chunks = reader.metadata().row_group(0).columns().iter();
+    let stated = chunks.map(|chunk| [chunk.statistics().is_some(), chunk.column_index_offset().is_some()]);
+    assert_eq!(stated.collect::<Vec<_>>(), [false, true, false, true, false, true].map(|has| [has; 2]));
+    assert_eq!(finished(&disk).concat().len(), 3);
+    Ok(())
+}
+
+#[test]
+fn orc_refuses_just_the_times_that_it_cannot_hold() -> Result<()> {
+    let line = |time: &str| format!(r#"{{"at":"{time}Z"}}"#);
+    let held = ["1969-12-31T23:59:58.5", "1969-12-31T23:59:59.000999", "1970-01-01T00:00:00"].map(line);
+    let lines = [&held[..], &["1969-12-31T23:59:59.001", "1969-12-31T23:59:59.999999"].map(line)].concat();
+    for (file_type, rows) in [("Parquet", 5), ("ORC", 3)] {
+        let (mut sink, disk) = json(file_type, &[("schema", "at timestamptz")]);
+        sink.write(&Batch::of(&lines))?;
+        sink.checkpoint(true)?;
+        let found = finished(&disk).concat();
+        assert!(found[0].contains("23:59:58.5") && found[1].contains("23:59:59.000999"), "{found:?}");
+        assert_eq!((found.len(), sink.recorder.rejected.len()), (rows, 5 - rows));
+        assert!(sink.recorder.rejected.iter().all(|(_, reason)| reason.contains("ORC cannot hold")));
     }
     Ok(())
 }

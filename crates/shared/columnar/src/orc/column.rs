@@ -57,7 +57,7 @@ pub(super) fn add(data_type: &DataType, columns: &mut Vec<Column>) -> io::Result
             (Kind::Map, pair.to_vec())
         }
         DataType::Struct(members) => {
-            entry.field_names = members.iter().map(|member| member.name().clone()).collect();
+            entry.field_names = members.iter().map(|member| footer_name(member.name())).collect();
             (Kind::Struct, members.to_vec())
         }
         _ => return Err(io::Error::other(format!("ORC files cannot have a column of {data_type}"))),
@@ -73,6 +73,11 @@ pub(super) fn add(data_type: &DataType, columns: &mut Vec<Column>) -> io::Result
         add(field.data_type(), columns)?;
     }
     Ok(())
+}
+
+/// Java's reader takes a backtick for a quote, and refuses the whole file if one is left open.
+fn footer_name(name: &str) -> String {
+    if name.contains('`') { format!("`{}`", name.replace('`', "``")) } else { name.to_owned() }
 }
 
 /// Adds some rows of `array` to the column numbered `own`, which was made for its type. A null has no entry in
@@ -223,6 +228,7 @@ impl Column {
     fn write_timestamp(&mut self, micros: i64) {
         let (mut seconds, mut nanos) = (micros.div_euclid(1_000_000), micros.rem_euclid(1_000_000) * 1000);
         // Readers take a second from such a time, since the first writer rounded milliseconds towards 1970.
+        // So the last second of 1969 has no spelling of its own, and sinks keep it out of their rows.
         if seconds < 0 && nanos >= 1_000_000 {
             seconds += 1;
         }
@@ -240,4 +246,19 @@ impl Column {
 
 fn values<T: ArrowPrimitiveType>(array: &dyn Array, rows: Range<usize>) -> &[T::Native] {
     &array.as_primitive::<T>().values()[rows]
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_schema::Field;
+
+    use super::*;
+
+    #[test]
+    fn only_a_name_with_a_backtick_is_quoted() {
+        let members = ["unit price", "a`"].map(|name| Field::new(name, DataType::Int32, true));
+        let mut columns = Vec::new();
+        add(&DataType::Struct(members.into_iter().collect()), &mut columns).unwrap();
+        assert_eq!(columns[0].entry.field_names, ["unit price", "`a```"]);
+    }
 }

@@ -92,8 +92,6 @@ messages! {
         1 minimum: Option<String> [string, optional]
         2 maximum: Option<String> [string, optional]
         3 sum: i64 [sint64, required]
-        4 lower_bound: Option<String> [string, optional]
-        5 upper_bound: Option<String> [string, optional]
     }
     BucketStatistics {
         1 count: Vec<u64> [uint64, repeated]
@@ -112,8 +110,6 @@ messages! {
     TimestampStatistics {
         3 minimum_utc: Option<i64> [sint64, optional]
         4 maximum_utc: Option<i64> [sint64, optional]
-        5 minimum_nanos: Option<i32> [int32, optional]
-        6 maximum_nanos: Option<i32> [int32, optional]
     }
 }
 

@@ -7,7 +7,7 @@ use super::messages::{
     DoubleStatistics, IntegerStatistics, Kind, StringStatistics, TimestampStatistics,
 };
 
-/// A longer string is stated as a bound, and not as the least or greatest value.
+/// For a longer string a shorter bound is stated.
 const TEXT_BYTES_MAX: usize = 1024;
 
 /// Each type uses the fields that apply to it.
@@ -40,7 +40,9 @@ impl Statistics {
     }
 
     pub fn add_text(&mut self, text: &str) {
-        let text = &text[..text.ceil_char_boundary(TEXT_BYTES_MAX + 1)];
+        // For a text that starts with the last character of all, there may be no shorter one above it.
+        let kept = if text.starts_with(char::MAX) { text.len() } else { TEXT_BYTES_MAX + 1 };
+        let text = &text[..text.ceil_char_boundary(kept)];
         let (least, most) = self.texts.get_or_insert_with(|| (text.to_owned(), text.to_owned()));
         if text < least.as_str() {
             text.clone_into(least);
@@ -81,6 +83,8 @@ impl Statistics {
             }
             Kind::Float | Kind::Double => {
                 let (minimum, maximum) = self.doubles.unzip();
+                // Old readers ignore the sum, and take NaN for the greatest number.
+                let maximum = if self.sum.is_nan() { Some(f64::NAN) } else { maximum };
                 message.doubles = Some(DoubleStatistics { minimum, maximum, sum: self.sum });
             }
             Kind::String => message.strings = Some(self.strings()),
@@ -94,34 +98,26 @@ impl Statistics {
                 message.dates = Some(DateStatistics { minimum, maximum });
             }
             Kind::Timestamp => {
-                let [minimum_utc, maximum_utc] =
-                    bounds.map(|bound| bound.map(|micros| micros.div_euclid(1000) as i64));
-                // The nanoseconds within the millisecond are stored plus one.
-                let [minimum_nanos, maximum_nanos] =
-                    bounds.map(|bound| bound.map(|micros| micros.rem_euclid(1000) as i32 * 1000 + 1));
-                message.timestamps =
-                    Some(TimestampStatistics { minimum_utc, maximum_utc, minimum_nanos, maximum_nanos });
+                // Hive 3 knows only milliseconds here, so the bounds are rounded outwards.
+                let minimum_utc = least.map(|micros| micros.div_euclid(1000) as i64);
+                let maximum_utc = most.map(|micros| (micros + 999).div_euclid(1000) as i64);
+                message.timestamps = Some(TimestampStatistics { minimum_utc, maximum_utc });
             }
             Kind::List | Kind::Map | Kind::Struct => {}
         }
         message
     }
 
+    /// ORC 1.6 added fields for bounds that are not values. They are left out, since Hive 3 takes a column that has
+    /// only those for all null, and skips its stripe.
     fn strings(&self) -> StringStatistics {
-        let mut message = StringStatistics { sum: self.total as i64, ..Default::default() };
-        let Some((least, most)) = &self.texts else { return message };
         let start = |text: &str| text[..text.floor_char_boundary(TEXT_BYTES_MAX)].to_owned();
-        if least.len() <= TEXT_BYTES_MAX {
-            message.minimum = Some(least.clone());
-        } else {
-            message.lower_bound = Some(start(least));
-        }
-        if most.len() <= TEXT_BYTES_MAX {
-            message.maximum = Some(most.clone());
-        } else {
-            message.upper_bound = above(start(most));
-        }
-        message
+        let bounds = self.texts.as_ref().map(|(least, most)| {
+            let shorter = if most.len() > TEXT_BYTES_MAX { above(start(most)) } else { None };
+            (start(least), shorter.unwrap_or_else(|| most.clone()))
+        });
+        let (minimum, maximum) = bounds.unzip();
+        StringStatistics { minimum, maximum, sum: self.total as i64 }
     }
 }
 
@@ -158,14 +154,21 @@ mod tests {
             stripe.add_number(number);
             file.merge(&stripe);
         }
-        let StringStatistics { minimum, maximum, lower_bound, upper_bound, .. } = file.strings();
-        assert_eq!((minimum, maximum), (None, None));
-        let bounds = lower_bound.unwrap()..upper_bound.unwrap();
-        assert!(texts.iter().all(|text| bounds.contains(text)));
+        let StringStatistics { minimum, maximum, .. } = file.strings();
+        assert_eq!([minimum.unwrap(), maximum.unwrap()], ["a".repeat(1024), "é".repeat(511) + "ê"]);
+        let last = String::from(char::MAX).repeat(300);
+        file.add_text(&last);
+        assert_eq!(file.strings().maximum, Some(last));
         let decimals = file.message(Kind::Decimal, 2).decimals.unwrap();
         assert_eq!([decimals.minimum.unwrap(), decimals.maximum.unwrap()], ["-0.05", "12.05"]);
         let times = file.message(Kind::Timestamp, 0).timestamps.unwrap();
-        assert_eq!((times.minimum_utc, times.minimum_nanos), (Some(-1), Some(995_001)));
-        assert_eq!((times.maximum_utc, times.maximum_nanos), (Some(1), Some(205_001)));
+        assert_eq!((times.minimum_utc, times.maximum_utc), (Some(-1), Some(2)));
+        for double in [1.0, f64::NAN, 2.0] {
+            file.add_double(double);
+        }
+        let doubles = file.message(Kind::Double, 0).doubles.unwrap();
+        assert!(
+            doubles.minimum == Some(1.0) && doubles.maximum.is_some_and(f64::is_nan) && doubles.sum.is_nan()
+        );
     }
 }
