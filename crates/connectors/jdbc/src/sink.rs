@@ -112,6 +112,10 @@ impl Transactional for JdbcSink {
 
     fn write(&mut self, batch: &Batch, recorder: &mut dyn Recorder) -> Result<()> {
         let batch = &*self.mapping.without_blanks(batch, &self.context.tally);
+        if !self.exactly_once {
+            // Rows are committed as they are sent, so each retry would repeat those before a schema that is missing.
+            self.mapping.fetch_schemas(batch.iter())?;
+        }
         let (now, mut is_listed) = (self.context.host.unix_millis(), false);
         let event_bytes = batch.size() / batch.len().max(1);
         for (index, event) in batch.iter().enumerate() {

@@ -119,6 +119,18 @@ impl Mapping {
         self.times.refuses_end_of_1969 = true;
     }
 
+    /// Fetches the schemas that these events name. The error is that of a registry which cannot be asked, and a
+    /// sink gets it this way before it has done anything that a retry would not undo.
+    pub fn fetch_schemas<'a>(&self, events: impl Iterator<Item = Event<'a>>) -> tailrace_core::Result<()> {
+        if let Parser::Message(schemas) = &self.parser {
+            let mut reader = MessageReader::new(schemas);
+            for misfit in events.filter_map(|event| reader.writer_of(event).err()) {
+                misfit.reason()?;
+            }
+        }
+        Ok(())
+    }
+
     /// The columns of a new table for [`Format::Event`].
     pub fn event_schema(&self) -> Schema {
         self.with_header_columns(vec![

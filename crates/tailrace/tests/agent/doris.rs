@@ -1,5 +1,7 @@
 //! The doris sink against a model of Doris. No real server is involved.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -74,6 +76,34 @@ fn a_stated_null_is_sent_and_a_missing_field_is_left_to_the_default() -> Result<
         sink.commit(&intent)?;
         let expected: serde_json::Value = serde_json::from_str(expected)?;
         assert_eq!(doris.with_rows(|rows| rows.to_vec()), [expected]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_registry_that_fails_in_the_middle_of_a_batch_loses_and_repeats_nothing() -> Result<()> {
+    for exactly_once in ["true", "false"] {
+        let registry = TcpListener::bind("127.0.0.1:0")?;
+        let url = format!("http://{}", registry.local_addr()?);
+        std::thread::spawn(move || {
+            let schema = r#"{"type":"record","name":"R","fields":[{"name":"seq","type":"long"}]}"#;
+            let body = serde_json::json!({ "schema": schema }).to_string();
+            for (at, mut stream) in registry.incoming().flatten().enumerate() {
+                _ = BufReader::new(&stream).lines().map_while(std::io::Result::ok).find(String::is_empty);
+                let (status, length) = (if at == 1 { 503 } else { 200 }, body.len());
+                _ = write!(stream, "HTTP/1.1 {status} X\r\nContent-Length: {length}\r\n\r\n{body}");
+            }
+        });
+        let (doris, mut recorder) = (Doris::start(&COLUMNS)?, MemoryRecorder::default());
+        let keys = [("format", "avro"), ("schemaRegistry.url", &url), ("exactlyOnce", exactly_once)];
+        let bodies = ["\0\0\0\0\x01\x02", "\0\0\0\0\x02\x04"];
+        let error = open(&doris, &keys)?.write(&Batch::of(bodies), &mut recorder).unwrap_err();
+        assert!(error.is_retryable(), "{error}");
+
+        let mut sink = open(&doris, &keys)?;
+        let intent = prepare(&mut *sink, &bodies, &mut recorder)?;
+        sink.commit(&intent)?;
+        assert_eq!((numbers(&doris), recorder.rejected.len()), (vec![1, 2], 0));
     }
     Ok(())
 }

@@ -74,7 +74,9 @@ impl Columns {
         if self.current.is_some() {
             return Ok(());
         }
-        match self.mapping.infer(&self.growth, &events.collect::<Vec<_>>()).map_err(unusable)? {
+        let events: Vec<_> = events.collect();
+        self.mapping.fetch_schemas(events.iter().copied())?;
+        match self.mapping.infer(&self.growth, &events).map_err(unusable)? {
             Some(fields) => self.keep(Schema::new(fields), recorder),
             None => Ok(()),
         }
@@ -87,6 +89,8 @@ impl Columns {
         for misfit in events.iter().filter_map(|event| self.mapping.try_event(*event).err()) {
             misfit.reason()?;
         }
+        // Without its schema an event would add no columns, or columns of the types that its values suggest.
+        self.mapping.fetch_schemas(events.iter().copied())?;
         let grown = self.mapping.grow(known, &self.growth, events).map_err(unusable)?;
         if grown.fields == *known.fields() {
             return Ok(());

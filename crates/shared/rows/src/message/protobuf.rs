@@ -108,7 +108,8 @@ fn write_record(message: &DynamicMessage, depth: usize, json: &mut Json<'_>) -> 
     for field in message.descriptor().fields() {
         json.name(field.name());
         // A writer leaves out a 0 or an empty string, unless the field can tell that from none.
-        let has_default = field.field_descriptor_proto().default_value.is_some();
+        let has_default =
+            field.field_descriptor_proto().default_value.is_some() && field.containing_oneof().is_none();
         if field.supports_presence() && !message.has_field(&field) && !has_default {
             json.bare("null");
         } else {

@@ -193,6 +193,53 @@ fn a_proto_file_gives_the_columns_and_the_values() {
 }
 
 #[test]
+fn a_stated_default_stands_in_for_a_missing_field_outside_a_oneof() {
+    let text = "message A { optional int32 a = 1 [default = 5]; oneof o { int32 b = 2 [default = 6]; int32 c = 3; } }";
+    let rows = inferred(&of_file("a.proto", text, &[]).unwrap(), &Batch::of([b"\x18\x07"])).1;
+    assert_eq!(rows, [r#"{"a":5,"b":null,"c":7}"#]);
+}
+
+#[test]
+fn any_number_of_avro_reaches_its_column_bit_for_bit() {
+    use arrow_array::cast::AsArray;
+    use arrow_array::types::{Decimal128Type, Float32Type, Float64Type, Int64Type};
+
+    let decimal = json!({"type": "bytes", "logicalType": "decimal", "precision": 38, "scale": 10});
+    let fields = [("f", json!("float")), ("d", json!("double")), ("n", json!("long")), ("m", decimal)];
+    let mapping = of_file("a.avsc", &record(&fields), &[]).unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut values = vec![
+        (-0.0, -0.0, i64::MIN, 0),
+        (f32::INFINITY, f64::NEG_INFINITY, i64::MAX, 1 - 10_i128.pow(38)),
+        (f32::from_bits(1), f64::from_bits(1), 0, 10_i128.pow(38) - 1),
+    ];
+    while values.len() < 2000 {
+        let (float, double) = (f32::from_bits(random.u32(..)), f64::from_bits(random.u64(..)));
+        if !float.is_nan() && !double.is_nan() {
+            values.push((float, double, random.i64(..), random.i128(..) >> random.u32(2..128)));
+        }
+    }
+    for is_inferred in [true, false] {
+        let growth = Growth { is_inferred, ..Growth::default() };
+        let mut rows = Rows::growing(&mapping, mapping.columns().unwrap().into(), &growth).unwrap();
+        for (f, d, n, m) in &values {
+            let body =
+                [&f.to_le_bytes()[..], &d.to_le_bytes(), &longs(&[*n]), &with_length(&m.to_be_bytes())]
+                    .concat();
+            let outcome = rows.offer(Batch::of([body]).get(0).unwrap(), 0);
+            outcome.unwrap_or_else(|why| panic!("{f:?} {d:?} {n} {m}: {why}"));
+        }
+        let batch = rows.finish().unwrap();
+        for (row, (f, d, n, m)) in values.iter().enumerate() {
+            assert_eq!(batch.column(0).as_primitive::<Float32Type>().value(row).to_bits(), f.to_bits());
+            assert_eq!(batch.column(1).as_primitive::<Float64Type>().value(row).to_bits(), d.to_bits());
+            assert_eq!(batch.column(2).as_primitive::<Int64Type>().value(row), *n);
+            assert_eq!(batch.column(3).as_primitive::<Decimal128Type>().value(row), *m);
+        }
+    }
+}
+
+#[test]
 fn a_wrong_proto_file_is_an_error_of_the_configuration() {
     let deep = "message A { // }\n".repeat(100_000);
     for (text, why) in [
@@ -263,7 +310,10 @@ fn only_the_registrys_own_word_makes_a_dead_letter() {
     let reason = |id| {
         let mapping = mapping(&[("format", "avro"), ("schemaRegistry.url", &url)]);
         let mut rows = Rows::new(&mapping, parse_schema("n int").unwrap().into()).unwrap();
-        rows.push(Batch::of([[0, 0, 0, 0, id, 2]]).get(0).unwrap(), 0).unwrap_err().reason()
+        let batch = Batch::of([[0, 0, 0, 0, id, 2]]);
+        let reason = rows.push(batch.get(0).unwrap(), 0).unwrap_err().reason();
+        assert_eq!(mapping.fetch_schemas(batch.iter()).is_ok(), reason.is_ok());
+        reason
     };
     assert_eq!(reason(1).unwrap().text, "the body names the schema 1, which is not in the registry");
     assert!(reason(2).unwrap().text.contains("is of the type JSON"));
