@@ -29,6 +29,8 @@ pub enum Value {
     Instant(i64, i32),
     /// A time that states no zone.
     Wall(DateTime),
+    /// A time in a zone whose name, such as `CST`, does not tell its offset.
+    InUnknownZone(DateTime),
     /// A time in a spelling that the format does not know.
     Spelled,
     /// Names with values, from this position of the line's [pairs](Line::pairs) to that one.

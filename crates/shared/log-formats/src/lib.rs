@@ -21,6 +21,7 @@ mod failure;
 mod fields;
 mod log4j;
 mod logfmt;
+mod loosen;
 mod pattern;
 mod syslog;
 mod template;
@@ -31,6 +32,7 @@ mod time;
 pub use columns::{Column, Type};
 pub use failure::Failure;
 pub use fields::{Field, Line, Value};
+pub use time::offset_of_logged;
 
 use crate::columns::Columns;
 use crate::fields::Found;
@@ -44,7 +46,7 @@ pub struct LineFormat {
 enum Parser {
     AccessLog(template::Template),
     Log4j(log4j::Layout),
-    Pattern(pattern::Pattern),
+    Pattern(Box<pattern::Pattern>),
     Logfmt,
     Syslog(syslog::Syslog),
 }
@@ -88,7 +90,9 @@ impl LineFormat {
 
     /// A Java regex with named groups or grok patterns. `own` adds patterns to grok's library, by name.
     pub fn regex(pattern: &str, own: &[(String, String)]) -> Result<Self, String> {
-        Self::new(|columns| pattern::Pattern::compile(pattern, own, columns).map(Parser::Pattern))
+        Self::new(|columns| {
+            pattern::Pattern::compile(pattern, own, columns).map(Box::new).map(Parser::Pattern)
+        })
     }
 
     /// Pairs such as `level=info msg="hello there"`.

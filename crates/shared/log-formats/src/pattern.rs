@@ -13,6 +13,7 @@ use tailrace_java::{Captures, Regex};
 use crate::columns::{Columns, Type, plain_name};
 use crate::failure::Failure;
 use crate::fields::{Found, Value, is_json_number};
+use crate::loosen::loosened;
 use crate::time::TimePattern;
 
 const DEPTH_MAX: usize = 32;
@@ -23,6 +24,8 @@ const SYSLOG_TIME: &str = "SYSLOGTIMESTAMP";
 
 pub(crate) struct Pattern {
     regex: Regex,
+    /// Matches wherever `regex` does, and does not backtrack.
+    loose: Option<Regex>,
     fields: Vec<Group>,
     starts: Vec<Start>,
 }
@@ -68,10 +71,14 @@ impl Pattern {
             field.numbers =
                 field.numbers.iter().filter_map(|n| regex.group_named(&format!("g{n}"))).collect();
         }
-        Ok(Self { regex, fields, starts })
+        let loose = loosened(&text).and_then(|text| Regex::new(&text).ok());
+        Ok(Self { regex, loose, fields, starts })
     }
 
     pub fn parse(&self, line: &str, captures: &mut Captures, found: &mut Found) -> Result<(), Failure> {
+        if self.loose.as_ref().is_some_and(|loose| matches!(loose.find(line), Ok(None))) {
+            return Err(self.failure(line));
+        }
         let is_found = self.regex.captures(line, captures);
         if !is_found.map_err(|cause| Failure::new(format!("cannot be matched: {cause}")))? {
             return Err(self.failure(line));
@@ -88,15 +95,18 @@ impl Pattern {
     #[cold]
     fn failure(&self, line: &str) -> Failure {
         let end_of = |start: &Start| {
-            let regex = start.regex.get_or_init(|| Regex::new(&self.regex.as_str()[..start.length]).ok());
+            let regex = start.regex.get_or_init(|| {
+                let text = &self.regex.as_str()[..start.length];
+                Regex::new(loosened(text).as_deref().unwrap_or(text)).ok()
+            });
             Some(regex.as_ref()?.find(line).ok()??.end)
         };
         let fitting = self.starts.partition_point(|start| end_of(start).is_some());
+        let Some(failing) = self.starts.get(fitting) else {
+            return Failure::expected(line, 0, "the pattern");
+        };
         let at = self.starts[..fitting].last().and_then(end_of).unwrap_or_default();
-        let part = self.starts.get(fitting).map_or("the pattern".to_owned(), |start| {
-            format!("the pattern's part \"{}\"", printable(&start.written))
-        });
-        Failure::expected(line, at, part)
+        Failure::expected(line, at, format_args!("the pattern's part \"{}\"", printable(&failing.written)))
     }
 }
 

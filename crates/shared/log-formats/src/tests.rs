@@ -18,6 +18,7 @@ fn read(format: &LineFormat, body: impl AsRef<[u8]>) -> String {
             Value::Bare => format!("#{}", field.text),
             Value::Instant(seconds, nanos) => jiff::Timestamp::new(seconds, nanos).unwrap().to_string(),
             Value::Wall(wall) => wall.to_string(),
+            Value::InUnknownZone(wall) => format!("{wall}?"),
             Value::Spelled => format!("@{}", field.text),
             Value::Pairs(from, to) => format!("{:?}", line.pairs(from, to).collect::<Vec<_>>()),
         };
@@ -71,6 +72,7 @@ fn reads_the_usual_access_logs() {
          status=#200|bytes=#1"
     );
     for (line, failure) in [
+        (r#"h - " x [31/Jan/2026:23:59:00 +0100] "-" 200 1"#.to_owned(), "expected %u"),
         (format!(r#"{start} "GET /" OK 1"#), "column 46: expected a number for %>s"),
         (format!(r#"{start} "GET /"#), r#"column 39: expected %r and then "" ""#),
         (format!(r#"{start} "-" 200 1 "-" "-" "-" 5"#), "column 59: expected the end of the line after %{X-"),
@@ -173,6 +175,80 @@ fn reads_the_layouts_of_log4j_and_logback() {
     );
     check(LineFormat::log4j("%p - %m%ex%n"), &[("INFO - ", "level=INFO|message=")]);
     assert_eq!(LineFormat::log4j("%d %q").err().unwrap(), "%q is not a conversion of Log4j or Logback");
+}
+
+#[test]
+fn a_time_that_is_written_in_parts_is_one_column() {
+    for (format, line, time) in [
+        ("%{%F}t %{%T}t", "2026-01-31 23:59:01", "2026-01-31T23:59:01"),
+        ("[%{%d/%b/%Y:%T}t %{%z}t]", "[31/Jan/2026:23:59:01 +0100]", "2026-01-31T22:59:01Z"),
+        ("%{%z}t|%{%D}t|%{%r}t", "-0100|01/31/26|11:59:01 PM", "2026-02-01T00:59:01Z"),
+        ("%{sec}t.%{usec_frac}t", "60.000123", "1970-01-01T00:01:00.000123Z"),
+        ("%{%c}t", "Sat Jan  3 23:59:01 2026", "2026-01-03T23:59:01"),
+        ("%{%F}t %{end:%F}t", "2026-01-31 2026-02-01", "2026-01-31T00:00:00|time_2=2026-02-01T00:00:00"),
+        ("%{%F %T %Z}t", "2026-01-31 23:59:01 CST", "2026-01-31T23:59:01?"),
+    ] {
+        check(LineFormat::access_log(format), &[(line, &format!("time={time}"))]);
+    }
+    check(
+        LineFormat::log4j("%d{yyyy-MM-dd} | %d{HH:mm:ss.SSS} %m"),
+        &[("2026-01-31 | 23:59:00.500 a", "time=2026-01-31T23:59:00.5|message=a")],
+    );
+}
+
+#[test]
+fn a_field_may_hold_the_text_that_follows_it() {
+    check(
+        LineFormat::log4j("%C.%M:%L %m"),
+        &[("org.a.B$C.<init>:12 a.b:1 c", "class=org.a.B$C|method=<init>|line=#12|message=a.b:1 c")],
+    );
+    check(
+        LineFormat::access_log("$upstream_addr,$upstream_status,$host"),
+        &[(
+            "a:1, b:2 : c:3,502, 404 : 200,h",
+            "upstream_addr=a:1, b:2 : c:3|upstream_status=502, 404 : 200|host=h",
+        )],
+    );
+    check(
+        LineFormat::access_log("%u [%>s]"),
+        &[(r#""" [401]"#, "remote_user=|status=#401"), (r#"a\"b [401]"#, r#"remote_user=a"b|status=#401"#)],
+    );
+}
+
+/// The patterns are as the configuration leaves them, with their placeholders replaced.
+#[test]
+fn reads_the_patterns_of_spring_boot() {
+    let logger = format!("{:40}", "a.B");
+    check(
+        LineFormat::log4j("%5p   --- [%t] %-40.40logger{39} : %m%n%wEx"),
+        &[(
+            &format!(" INFO 42 --- [main] {logger} : hi"),
+            "level=INFO|pid=42|thread=main|logger=a.B|message=hi",
+        )],
+    );
+    let console = "%clr(%5p){} %clr(){magenta} %clr(--- %esb(){APPLICATION_NAME}%esb{APPLICATION_GROUP}[%15.15t] )\
+        {faint}%clr(%-40.40logger{39}){cyan} %clr(:){faint} %m%n%wEx";
+    for (names, fields) in
+        [("", ""), ("[my app] ", "application=my app|"), ("[a] [g] ", "application=a|application_group=g|")]
+    {
+        let line = format!(" INFO 42 --- {names}[           main] {logger} : [x] [y] z");
+        let fields = format!("level=INFO|pid=42|{fields}thread=main|logger=a.B|message=[x] [y] z");
+        check(LineFormat::log4j(console), &[(&line, &fields)]);
+    }
+    check(
+        LineFormat::log4j("%applicationName[%t] %correlationId%c : %m"),
+        &[("[main] [1-2] a.B : hi", "thread=main|correlation=1-2|logger=a.B|message=hi")],
+    );
+}
+
+#[test]
+fn a_line_that_no_grok_pattern_matches_is_refused_without_backtracking() {
+    let pattern = "%{IPV4:a} %{DATA:b} %{DATA:c} %{DATA:d} %{DATA:e} %{NUMBER:f}!";
+    let failure = read(&LineFormat::regex(pattern, &[]).unwrap(), format!("1.1.1.1 {}", "a ".repeat(1000)));
+    assert!(failure.ends_with(r#"expected the pattern's part " %{NUMBER:f}""#), "{failure}");
+    // What the loose regex lets through is still judged by the pattern itself.
+    let format = LineFormat::regex(r"(?<![a-z])%{INT:n}", &[]);
+    check(format, &[("a1 2", "n=2"), ("a1", "does not fit the format at column 1: expected the pattern")]);
 }
 
 #[test]

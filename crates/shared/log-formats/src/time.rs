@@ -1,7 +1,7 @@
 //! Times that are written to a pattern, read in one scan to the nanosecond.
 
 use jiff::civil::{Date, DateTime, Time};
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::columns::Type;
@@ -25,8 +25,34 @@ const ZONES: [(&str, i32); 13] = [
     ("MDT", -6),
     ("PDT", -7),
 ];
+/// What `strftime` writes for these in the C locale, in which Apache runs. A later one may stand in an earlier.
+const SHORTHANDS: [(&str, &str); 8] = [
+    ("%c", "%a %b %e %T %Y"),
+    ("%x", "%D"),
+    ("%X", "%T"),
+    ("%D", "%m/%d/%y"),
+    ("%F", "%Y-%m-%d"),
+    ("%r", "%I:%M:%S %p"),
+    ("%R", "%H:%M"),
+    ("%T", "%H:%M:%S"),
+];
 /// How far ahead of our clock a time without a year may be, and still be of this year.
 const AHEAD: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// How old a line may seem to be, with its writer's clock a little ahead, and count as just written.
+const FRESH_MILLIS: std::ops::Range<i64> = -5 * 60_000..30 * 60_000;
+
+/// The offset of a time that a program has logged. When clocks go back an hour comes twice, and a time in it is of
+/// the first pass, unless the second has just reached it.
+#[inline]
+pub fn offset_of_logged(wall: DateTime, zone: &TimeZone, now_millis: i64) -> Offset {
+    match zone.to_ambiguous_timestamp(wall).offset() {
+        AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Gap { before: offset, .. } => offset,
+        AmbiguousOffset::Fold { before, after } => {
+            let age = after.to_timestamp(wall).map(|then| now_millis.saturating_sub(then.as_millisecond()));
+            if age.is_ok_and(|age| FRESH_MILLIS.contains(&age)) { after } else { before }
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Part {
@@ -70,7 +96,8 @@ struct Said {
     second: i8,
     nanos: i32,
     is_afternoon: Option<bool>,
-    offset: Option<i32>,
+    /// Its zone, with the offset if that is certain.
+    zone: Option<Option<i32>>,
     count: Option<i64>,
 }
 
@@ -123,7 +150,8 @@ impl TimePattern {
 
     /// A pattern of C's `strftime`, in which `%f` is a fraction with its point that may be left out.
     pub fn strftime(pattern: &str) -> Result<Self, String> {
-        let pattern = pattern.replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S").replace("%R", "%H:%M");
+        let pattern =
+            SHORTHANDS.iter().fold(pattern.to_owned(), |pattern, (short, long)| pattern.replace(short, long));
         let (mut parts, mut bytes) = (Vec::new(), pattern.bytes());
         while let Some(byte) = bytes.next() {
             if byte != b'%' {
@@ -149,6 +177,22 @@ impl TimePattern {
             });
         }
         Ok(Self { parts, zone: None })
+    }
+
+    /// This pattern, a text and the `next` pattern as one, if that only adds to the time, as an hour does to a date.
+    pub fn joined(&self, between: &str, next: &Self) -> Option<Self> {
+        let is_count = |part: &Part| matches!(part, Part::Count(_));
+        let is_repeated = |part: &Part| !matches!(part, Part::Byte(_)) && self.parts.contains(part);
+        let is_fraction = matches!(next.parts[..], [Part::Fraction(_)]);
+        if next.parts.iter().any(|part| is_count(part) || is_repeated(part))
+            || (self.parts.iter().any(is_count) && !is_fraction)
+        {
+            return None;
+        }
+        let own =
+            self.parts.strip_suffix(&[Part::AnyFraction]).filter(|_| is_fraction).unwrap_or(&self.parts);
+        let parts = [own, &between.bytes().map(Part::Byte).collect::<Vec<_>>()[..], &next.parts[..]].concat();
+        Some(Self { parts, zone: self.zone.clone().or(next.zone.clone()) })
     }
 
     /// The type of its column, which is text if it gives neither a date nor a time of day.
@@ -200,7 +244,7 @@ impl TimePattern {
                     said.is_afternoon = Some((is(b"pm") || is(b"am")).then(|| is(b"pm"))?);
                 }
                 Part::Weekday => _ = letters(rest).first()?,
-                Part::Zone => said.offset = zone(rest)?,
+                Part::Zone => said.zone = Some(zone(rest)?),
                 Part::Count(places) => {
                     let (count, unit) = (digits(rest, 18)?.0, 10_i64.pow(places));
                     said.count = Some(count / unit);
@@ -231,11 +275,13 @@ impl TimePattern {
             }
         };
         let wall = DateTime::from_parts(date, time);
-        let instant = match (said.offset, &self.zone) {
-            (Some(seconds), _) => Offset::from_seconds(seconds).ok()?.to_timestamp(wall).ok()?,
-            (None, Some(zone)) => zone.to_timestamp(wall).ok()?,
+        let offset = match (said.zone, &self.zone) {
+            (Some(Some(seconds)), _) => Offset::from_seconds(seconds).ok()?,
+            (_, Some(zone)) => offset_of_logged(wall, zone, now_millis),
+            (Some(None), None) => return Some(Value::InUnknownZone(wall)),
             (None, None) => return Some(Value::Wall(wall)),
         };
+        let instant = offset.to_timestamp(wall).ok()?;
         Some(Value::Instant(instant.as_second(), instant.subsec_nanosecond()))
     }
 }

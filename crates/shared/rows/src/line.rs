@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use arrow_schema::DataType;
+use tailrace_core::ErrorKind;
 use tailrace_json::Decimal;
 use tailrace_log_formats::{Field, Line, LineFormat, Scratch, Value};
 
@@ -40,6 +41,7 @@ impl LineReader {
         reading: &mut Reading,
     ) -> Result<(), Misfit> {
         let line = self.format.parse(body, now_millis, &mut self.scratch).map_err(Misfit::unparsed)?;
+        reading.times.line_read_at = Some(now_millis);
         for field in line.fields() {
             let position = field.column.map_or_else(|| record.position(field.name), |at| self.positions[at]);
             let Some(at) = position else {
@@ -98,10 +100,16 @@ fn push(column: &mut Column, field: Field<'_>, line: Line<'_>, reading: &mut Rea
             };
             column.push_time(|clock| times.instant(Decimal::new(count, 0), places, clock))
         }
-        (Value::Wall(wall), DataType::Timestamp(..)) => {
+        (Value::InUnknownZone(_), DataType::Timestamp(_, Some(_))) if !times.has_zone => {
+            Err(Misfit::unparsed("names a zone that may have several offsets; set timeZone")
+                .of_kind(ErrorKind::Timestamp))
+        }
+        (Value::Wall(wall) | Value::InUnknownZone(wall), DataType::Timestamp(..)) => {
             column.push_time(|clock| times.spelled(wall, None, clock))
         }
-        (Value::Instant(..) | Value::Wall(_) | Value::Spelled, _) => column.push_text(field.text, times),
+        (Value::Instant(..) | Value::Wall(_) | Value::InUnknownZone(_) | Value::Spelled, _) => {
+            column.push_text(field.text, times)
+        }
     }
 }
 
@@ -121,8 +129,11 @@ fn json_of(field: Field<'_>, line: Line<'_>, column: Option<&DataType>, times: &
         Value::Whole(number) => return number.to_string(),
         Value::Bare => return field.text.to_owned(),
         Value::Instant(seconds, nanos) if is_time => jiff::Timestamp::new(seconds, nanos).ok(),
-        Value::Wall(wall) if is_zoned => times.spelled(wall, None, nanos).ok().and_then(of_nanos),
-        Value::Wall(wall) if is_time => return quoted(&wall.to_string()),
+        Value::InUnknownZone(_) if is_zoned && !times.has_zone => None,
+        Value::Wall(wall) | Value::InUnknownZone(wall) if is_zoned => {
+            times.spelled(wall, None, nanos).ok().and_then(of_nanos)
+        }
+        Value::Wall(wall) | Value::InUnknownZone(wall) if is_time => return quoted(&wall.to_string()),
         Value::Spelled if is_zoned => times.timestamp(field.text, nanos).ok().and_then(of_nanos),
         _ => None,
     };

@@ -9,6 +9,7 @@ use jiff::tz::Offset;
 use tailrace_core::ErrorKind;
 use tailrace_core::settings::Settings;
 use tailrace_json::{Decimal, Moment, SheetTime, TimeReader, TimeUse, is_sheet_days};
+use tailrace_log_formats::offset_of_logged;
 
 use crate::Misfit;
 
@@ -23,6 +24,10 @@ pub(crate) struct Times {
     expects_counts: bool,
     /// Whether a key says that times may lack an offset.
     expects_wall_times: bool,
+    /// Whether `timeZone` is set.
+    pub has_zone: bool,
+    /// While a log's line is read: the present, which tells apart the two passes of an hour that comes twice.
+    pub line_read_at: Option<i64>,
     rounds: bool,
     /// See [`Mapping::refuse_end_of_1969`](crate::Mapping::refuse_end_of_1969).
     pub refuses_end_of_1969: bool,
@@ -59,7 +64,16 @@ impl Times {
         let help =
             "Whether a time that is finer than its column is rounded down and counted, or does not fit.";
         let rounds = settings.key("roundTimes", help).protection(true);
-        Self { reader, expects_counts, expects_wall_times, rounds, refuses_end_of_1969: false, rounded: 0 }
+        Self {
+            reader,
+            expects_counts,
+            expects_wall_times,
+            has_zone: settings.has("timeZone"),
+            line_read_at: None,
+            rounds,
+            refuses_end_of_1969: false,
+            rounded: 0,
+        }
     }
 
     /// The value for a timestamp column.
@@ -97,6 +111,7 @@ impl Times {
             // One wall-clock time goes to another, and no zone comes into it.
             return self.spelled(wall, Some(Offset::UTC), Clock { is_zoned: true, ..clock });
         }
+        let offset = offset.or_else(|| Some(offset_of_logged(wall, &self.reader.zone, self.line_read_at?)));
         self.instant(self.reader.nanos(wall, offset).ok_or_else(out_of_range)?, 9, clock)
     }
 

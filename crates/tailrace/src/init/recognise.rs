@@ -205,7 +205,9 @@ fn own_time(format: &LineFormat, lines: &[Line]) -> OwnTime {
     let mut scratch = Scratch::default();
     let lacks_offset = lines.iter().any(|line| {
         let parsed = format.parse(line.text.as_bytes(), now_millis(), &mut scratch);
-        parsed.is_ok_and(|line| line.fields().any(|field| matches!(field.value, Value::Wall(_))))
+        parsed.is_ok_and(|line| {
+            line.fields().any(|field| matches!(field.value, Value::Wall(_) | Value::InUnknownZone(_)))
+        })
     });
     if lacks_offset { OwnTime::WithoutOffset } else { OwnTime::WithOffset }
 }

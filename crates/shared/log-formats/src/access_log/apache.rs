@@ -25,13 +25,7 @@ fn is_open(before: &str) -> bool {
 }
 
 pub(super) fn add(format: &str, builder: &mut Builder) -> Result<(), String> {
-    let mut format = format.replace("%U%q", "%{uri}U");
-    // The way to log fractions of a second, from Apache's manual.
-    for fraction in ["msec_frac", "usec_frac"] {
-        format = format.replace(&format!("}}t.%{{{fraction}}}t %{{%z}}t"), "%f %z}t");
-        format = format.replace(&format!("}}t.%{{{fraction}}}t%{{%z}}t"), "%f%z}t");
-        format = format.replace(&format!("}}t.%{{{fraction}}}t"), "%f}t");
-    }
+    let format = format.replace("%U%q", "%{uri}U");
     let mut rest = format.as_str();
     while let Some((before, after)) = rest.split_once('%') {
         builder.literal(before);
@@ -113,7 +107,7 @@ fn time(format: &str) -> Result<Spec, String> {
         "sec" => TimePattern::count(0),
         "msec" => TimePattern::count(3),
         "usec" => TimePattern::count(6),
-        "msec_frac" | "usec_frac" => return Ok(Spec::number(format, Type::Int)),
+        "msec_frac" | "usec_frac" => return Ok(Spec::time(format, TimePattern::java("SSSSSS")?)),
         _ => TimePattern::strftime(format)?,
     };
     Ok(Spec::time("time", pattern))

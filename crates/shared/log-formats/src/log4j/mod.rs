@@ -20,7 +20,7 @@ impl Layout {
         let layout = layout.trim();
         let layout = layout.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(layout);
         let (mut builder, mut traits) = (Builder::default(), pattern::Traits::default());
-        pattern::add(layout, 0, &mut builder, &mut traits)?;
+        pattern::add(&with_springs_pid(layout), 0, &mut builder, &mut traits)?;
         builder.trim_end();
         let template = builder.finish(Style::Java, columns)?;
         if columns.all().is_empty() {
@@ -69,4 +69,13 @@ impl Layout {
         }
         Ok(())
     }
+}
+
+/// Spring Boot's patterns have `${PID:- }` before their `---`. The configuration takes that for a placeholder of its
+/// own, and leaves a blank.
+fn with_springs_pid(layout: &str) -> String {
+    let coloured = ["%clr( ){magenta}", "%clr(){magenta}"].map(|blank| (blank, "%clr(${PID})"));
+    let plain = ["   --- ", "  --- "].map(|blank| (blank, " ${PID} --- "));
+    let found = coloured.into_iter().chain(plain).find(|(blank, _)| layout.contains(blank));
+    found.map_or_else(|| layout.to_owned(), |(blank, pid)| layout.replacen(blank, pid, 1))
 }

@@ -10,6 +10,8 @@ const COLOURS: &str = "highlight style clr black red green yellow blue magenta c
 /// Conversions that change the text of a pattern inside them, and leave its layout.
 const WRAPPERS: &str = "enc encode equals equalsIgnoreCase replace maxLen maxLength";
 const OPTIONALS: &str = "notEmpty varsNotEmpty variablesNotEmpty";
+/// Spring Boot's conversions, which write `[text] `.
+const BRACKETED: &str = "esb applicationName applicationGroup correlationId";
 const TRACES: &str = "ex exception throwable xEx xException xThrowable rEx rException rThrowable rootException wEx \
     wex nopex nopexception";
 /// The words for each field. The first is that of its column.
@@ -113,14 +115,14 @@ fn conversion<'a>(
     let is_known = |word: &&str| {
         *word == "n"
             || column_of(word).is_some()
-            || [COLOURS, WRAPPERS, OPTIONALS, TRACES].iter().any(|l| is_in(l, word))
+            || [COLOURS, WRAPPERS, OPTIONALS, BRACKETED, TRACES].iter().any(|l| is_in(l, word))
     };
     // Log4j takes the longest word that it knows, so `%mms` is a message and the text `ms`.
     let word = (1..=letters.len()).rev().map(|length| &letters[..length]).find(is_known).unwrap_or_default();
     let mut rest = &after_width[word.len()..];
     let wraps = word.is_empty() || [COLOURS, WRAPPERS, OPTIONALS].iter().any(|list| is_in(list, word));
     let mut options = Vec::new();
-    if let Some((inside, after)) = enclosed(rest, '(', ')').filter(|_| wraps) {
+    if let Some((inside, after)) = enclosed(rest, '(', ')').filter(|_| wraps || word == "esb") {
         options.push(inside);
         rest = after;
     } else if word.is_empty() {
@@ -146,6 +148,8 @@ fn conversion<'a>(
         traits.has_space_before_trace |= builder.ends_with(' ');
     } else if is_in(OPTIONALS, word) {
         builder.optional(|builder| add(inner, depth + 1, builder, traits))?;
+    } else if is_in(BRACKETED, word) {
+        add_bracketed(word, &text[..text.len() - rest.len()], builder)?;
     } else if wraps {
         traits.has_colours |= is_in(COLOURS, word);
         if width.least > 0 && !width.pads_right {
@@ -166,6 +170,25 @@ fn conversion<'a>(
         builder.field(spec);
     }
     Ok(rest)
+}
+
+/// Adds one of [`BRACKETED`]. Only `%correlationId` writes its brackets when it has no text.
+fn add_bracketed(word: &str, written: &str, builder: &mut Builder) -> Result<(), String> {
+    let is_always_there = word == "correlationId";
+    let name = match written.to_ascii_lowercase() {
+        _ if is_always_there => "correlation",
+        lower if lower.contains("group") => "application_group",
+        _ => "application",
+    };
+    let add = |builder: &mut Builder| {
+        let mut spec = Spec::text(name, Shape::Without(b']'));
+        spec.written = written.to_owned();
+        builder.literal("[");
+        builder.field(spec);
+        builder.literal("] ");
+        Ok(())
+    };
+    if is_always_there { add(builder) } else { builder.optional(add) }
 }
 
 /// What stands between the bracket at the start of `text` and the one that closes it, and what follows.
@@ -190,7 +213,8 @@ fn field(column: &str, options: &[&str]) -> Result<Spec, String> {
     Ok(match column {
         "time" => Spec::time(column, date(option, options.get(1).copied())?),
         "level" => Spec::text(column, Shape::Letters),
-        "logger" | "class" | "file" | "method" | "uuid" => Spec::text(column, Shape::Word),
+        "logger" | "class" | "file" | "uuid" => Spec::text(column, Shape::Word),
+        "method" => Spec::text(column, Shape::Without(b'.')),
         "message" => Spec::text(column, Shape::Lines),
         "line" | "pid" | "thread_priority" => Spec::number(column, Type::Int),
         "thread_id" | "uptime_millis" | "sequence" => Spec::number(column, Type::Long),

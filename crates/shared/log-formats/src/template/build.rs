@@ -16,6 +16,8 @@ pub(crate) struct Spec {
     holds: Holds,
     shape: Shape,
     pub width: Width,
+    /// Set for a time, or for a part of one.
+    time: Option<TimePattern>,
 }
 
 #[derive(Clone, Copy)]
@@ -27,7 +29,8 @@ enum Holds {
 
 impl Spec {
     fn new(name: &str, holds: Holds, shape: Shape) -> Self {
-        Self { written: String::new(), name: plain_name(name), holds, shape, width: Width::default() }
+        let (written, name) = (String::new(), plain_name(name));
+        Self { written, name, holds, shape, width: Width::default(), time: None }
     }
 
     pub fn text(name: &str, shape: Shape) -> Self {
@@ -39,10 +42,11 @@ impl Spec {
     }
 
     pub fn time(name: &str, pattern: TimePattern) -> Self {
-        match pattern.kind() {
+        let spec = match pattern.kind() {
             Type::Text => Self::text(name, Shape::Text),
-            kind => Self::new(name, Holds::One(kind), Shape::Time(pattern)),
-        }
+            kind => Self::new(name, Holds::One(kind), Shape::Time(pattern.clone())),
+        };
+        Self { time: Some(pattern), ..spec }
     }
 
     pub fn pairs(name: &str) -> Self {
@@ -59,6 +63,7 @@ impl Spec {
 
     /// Makes it text, since a number or a time that is cut short is another one.
     pub fn cut_short(&mut self) {
+        self.time = None;
         if !self.shape.needs_end() && !matches!(self.shape, Shape::Letters) {
             (self.holds, self.shape) = (Holds::One(Type::Text), Shape::Text);
         }
@@ -89,7 +94,11 @@ impl Builder {
         }
     }
 
-    pub fn field(&mut self, spec: Spec) {
+    pub fn field(&mut self, mut spec: Spec) {
+        if let Some((pieces, whole)) = self.with_earlier_time(&spec) {
+            self.pieces.truncate(self.pieces.len() - pieces);
+            spec = whole;
+        }
         match self.pieces[self.closed..].last_mut() {
             // Nothing tells where the first would end, so the two share a column.
             Some(Piece::Field(last)) if last.shape.needs_end() && !last.width.is_fixed => {
@@ -100,6 +109,19 @@ impl Builder {
             }
             _ => self.pieces.push(Piece::Field(spec)),
         }
+    }
+
+    /// One time for the last field and `next`, if a format writes it in parts, and how many pieces it replaces.
+    fn with_earlier_time(&self, next: &Spec) -> Option<(usize, Spec)> {
+        let (pieces, last, between) = match &self.pieces[self.closed..] {
+            [.., Piece::Field(last), Piece::Literal(between)] => (2, last, between.as_str()),
+            [.., Piece::Field(last)] => (1, last, ""),
+            _ => return None,
+        };
+        let pattern = last.time.as_ref()?.joined(between, next.time.as_ref()?)?;
+        let written = format!("{}{between}{}", last.written, next.written);
+        let is_padded = last.width.least > 0 || next.width.least > 0;
+        (!is_padded).then(|| (pieces, Spec { written, ..Spec::time(&last.name, pattern) }))
     }
 
     pub fn spaces(&mut self) {

@@ -36,7 +36,7 @@ impl Target {
         match (self, value) {
             (Self::None, _) => {}
             (Self::One(column), Value::Text) => texts.put(*column, Some(text)),
-            (Self::TimeOfDay(column), Value::Wall(wall)) => {
+            (Self::TimeOfDay(column), Value::Wall(wall) | Value::InUnknownZone(wall)) => {
                 let span = found.format(wall.time());
                 found.put(*column, span, Value::Text);
             }

@@ -68,8 +68,10 @@ pub(crate) enum Shape {
     List,
     /// Any text on one line.
     Text,
-    /// The same, unless it starts with `- ` or holds a quote. The first is a line with a field too many, and the
-    /// second a line that was cut off and runs on into the next.
+    /// The same without this byte, as the name of a method has no point.
+    Without(u8),
+    /// Any text on one line, unless it starts with `- ` or holds a bare quote. The first is a line with a field too
+    /// many, and the second a line that was cut off and runs on into the next. Apache writes an empty name as `""`.
     User,
     /// Any text.
     Lines,
@@ -214,7 +216,7 @@ impl Template {
 impl Shape {
     /// Whether only what follows tells where it ends.
     fn needs_end(&self) -> bool {
-        matches!(self, Self::Word | Self::List | Self::Text | Self::User | Self::Lines | Self::Braces)
+        !matches!(self, Self::Letters | Self::Whole | Self::Fraction | Self::Time(_))
     }
 }
 
@@ -262,7 +264,15 @@ impl Slot {
             _ if matches!(self.end, End::Quote) => true,
             Shape::Word => memchr2(b' ', b'\n', unchecked).is_none(),
             Shape::List => return self.take_list(line, start, end, mark),
-            Shape::User => !text.starts_with(b"- ") && memchr2(b'"', b'\n', unchecked).is_none(),
+            Shape::Without(byte) => memchr2(byte, b'\n', unchecked).is_none(),
+            Shape::User if text == b"\"\"" => {
+                text = b"";
+                true
+            }
+            Shape::User => {
+                let is_plain = closing_quote(unchecked, 0).is_none() && memchr(b'\n', unchecked).is_none();
+                is_plain && !text.starts_with(b"- ")
+            }
             Shape::Text | Shape::Braces => memchr(b'\n', unchecked).is_none(),
             _ => true,
         };
@@ -282,6 +292,11 @@ impl Slot {
         let ends_at_space = matches!(self.end, End::Byte(b' ') | End::Literal(_));
         loop {
             let next = match (&bytes[start..end], &bytes[end..]) {
+                // The format's own comma has no space after it.
+                (_, [b',', b' ', ..]) if matches!(self.end, End::Byte(b',')) => {
+                    end += 2 + memchr(b',', &bytes[end + 2..])?;
+                    continue;
+                }
                 _ if !ends_at_space => break,
                 (_, [b' ', b':', b' ', ..]) => end + 3,
                 ([.., b','], [b' ', ..]) => end + 1,

@@ -118,3 +118,38 @@ fn a_key_that_is_missing_or_of_another_format_is_an_error() {
         assert_eq!(settings.problems.iter().map(|problem| &problem.message).collect::<Vec<_>>(), [message]);
     }
 }
+
+#[test]
+fn a_time_in_the_hour_that_comes_twice_is_of_the_pass_that_has_just_reached_it() {
+    for keys in [
+        [("format", "log4j"), ("logFormat", "%d{yyyy-MM-dd HH:mm:ss}"), ("timeZone", "Europe/Berlin")],
+        [("format", "log4j"), ("logFormat", "%d{yyyy-MM-dd HH:mm:ss}{Europe/Berlin}"), ("timeZone", "UTC")],
+        [("format", "regex"), ("pattern", "%{TIMESTAMP_ISO8601:time}"), ("timeZone", "Europe/Berlin")],
+    ] {
+        let mut rows = Rows::new(&mapping(&keys), parse_schema("time timestamptz").unwrap().into()).unwrap();
+        for (now, time) in [("00:30", "00:30"), ("01:31", "01:30"), ("12:00", "00:30")] {
+            let now: jiff::Timestamp = format!("2026-10-25T{now}:00Z").parse().unwrap();
+            rows.push(Batch::of(["2026-10-25 02:30:00"]).get(0).unwrap(), now.as_millisecond()).unwrap();
+            let mut row = Vec::new();
+            write_sparse_json(&rows.finish().unwrap(), 0, |_| false, &mut row);
+            assert_eq!(
+                String::from_utf8(row).unwrap(),
+                format!(r#"{{"time":"2026-10-25 {time}:00+00:00"}}"#)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_zone_whose_name_has_several_meanings_is_not_taken_for_utc() {
+    let row = |zone: &[(&str, &str)]| {
+        let keys = [&[("format", "log4j"), ("logFormat", "%d{yyyy-MM-dd HH:mm z}")], zone].concat();
+        convert(
+            &mapping(&keys),
+            parse_schema("time timestamptz").unwrap(),
+            &Batch::of(["2026-01-31 12:00 CST"]),
+        )
+    };
+    assert_eq!(row(&[]), [r#"field "time" names a zone that may have several offsets; set timeZone"#]);
+    assert_eq!(row(&[("timeZone", "America/Chicago")]), [r#"{"time":"2026-01-31 18:00:00+00:00"}"#]);
+}
