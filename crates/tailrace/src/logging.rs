@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use indicatif::ProgressBar;
 use parking_lot::RwLock;
-pub use repeats::{report_repeats, summarise_repeats};
+pub use repeats::{report_repeats, say_each_once, summarise_repeats};
 use tailrace_config::Secrets;
 use tailrace_core::printable;
 use tracing::Level;

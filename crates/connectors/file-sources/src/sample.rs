@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tailrace_core::source::{Poll, Source};
 use tailrace_core::trial::{Sample, SampleReader};
-use tailrace_core::{Batch, ErrorKind, Result};
+use tailrace_core::{Batch, Context, ErrorKind, Result};
 
 use crate::compressed::{Format, MAGIC_BYTES};
 
@@ -17,11 +17,38 @@ pub(crate) const PIECE_BYTES: usize = 64 << 10;
 
 /// What a file holds, after decompression if its first bytes call for that.
 pub fn unpacked(path: &Path) -> io::Result<Box<dyn Read + Send>> {
-    let (file, mut start) = (File::open(path)?, [0; MAGIC_BYTES]);
-    let length = file.read_at(&mut start, 0)?;
-    match Format::of(&start[..length]) {
+    let file = File::open(path)?;
+    match compression(&file)? {
         Some(format) => format.open(file),
         None => Ok(Box::new(file)),
+    }
+}
+
+fn compression(file: &File) -> io::Result<Option<Format>> {
+    let mut start = [0; MAGIC_BYTES];
+    let length = file.read_at(&mut start, 0)?;
+    Ok(Format::of(&start[..length]))
+}
+
+pub(crate) fn is_compressed(sample: &Sample) -> Result<bool> {
+    let format = File::open(&sample.file).and_then(|file| compression(&file));
+    Ok(format.context(|| "cannot read the sample")?.is_some())
+}
+
+/// For a sample that is still growing, and of which no event is sure yet.
+pub(crate) struct NoEvents;
+
+impl NoEvents {
+    /// Tells the user why nothing is shown.
+    pub fn until_the_end() -> Box<dyn SampleReader> {
+        tracing::info!("the source reads such input only when it is whole; on a terminal, Ctrl-D ends it");
+        Box::new(Self)
+    }
+}
+
+impl SampleReader for NoEvents {
+    fn read(&mut self) -> Result<Option<(Batch, Vec<u64>)>> {
+        Ok(None)
     }
 }
 
@@ -31,12 +58,15 @@ pub(crate) struct SampledSource<S> {
     lines: LineNumbers,
     /// The header for the file's path, and the path that stands in for that of the copy.
     file_header: Option<(String, String)>,
+    /// Whether the source waits for more. A read then gives an empty batch.
+    pub is_following: bool,
 }
 
 impl<S> SampledSource<S> {
     pub fn new(source: S, lines: LineNumbers, file_header: Option<String>, sample: &Sample) -> Self {
         let path = sample.original.as_deref().unwrap_or(Path::new("/dev/stdin")).to_string_lossy();
-        Self { source, lines, file_header: file_header.map(|header| (header, path.into_owned())) }
+        let file_header = file_header.map(|header| (header, path.into_owned()));
+        Self { source, lines, file_header, is_following: false }
     }
 }
 
@@ -52,6 +82,7 @@ impl<S: Source> SampleReader for SampledSource<S> {
                     };
                     return Ok(Some((batch, lines)));
                 }
+                Poll::Idle if self.is_following => return Ok(Some(Default::default())),
                 Poll::Put(_) | Poll::Idle => {}
                 Poll::Finished if self.source.set_aside() > 0 => {
                     let why = "the source cannot read the sample to its end, and would set such a file aside";

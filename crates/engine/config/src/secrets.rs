@@ -38,7 +38,11 @@ impl Secrets {
 
     pub(crate) fn add_value(&mut self, value: &str) {
         if value.chars().count() >= MASKED_CHARS_MIN {
-            self.values.extend([value.to_owned(), tailrace_core::printable(value)]);
+            // This is how it stands between the quotes of a JSON string.
+            let quoted = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+            for spelling in [value.to_owned(), quoted] {
+                self.values.extend([tailrace_core::printable(&spelling), spelling]);
+            }
         }
     }
 

@@ -125,6 +125,11 @@ impl Frame {
         self.text(draft, dir, |key| key.part == Part::Source)
     }
 
+    /// A configuration that leaves out a stated `partitionBy`, which turns its column's text into times.
+    pub fn without_stated_partitions(&self, draft: &Draft, dir: &str) -> String {
+        self.text(draft, dir, |key| key.name != "partitionBy")
+    }
+
     /// The whole configuration, with its state in `dir`.
     pub fn configuration(&self, draft: &Draft, dir: &str) -> String {
         self.text(draft, dir, |_| true)

@@ -52,6 +52,8 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     let frame = Frame::new(Files::find(&args.paths)?, stated_dir.as_deref(), &args.set);
     let dir = usable(&stated_dir.unwrap_or_else(|| default_dir(&frame, &environment)), &frame)?;
     let folder = temporary::folder()?;
+    // Every draft reads the same files, and has the same to say about them.
+    logging::say_each_once();
     let probe = Probe::new(&frame, folder.path(), environment);
     let starts = starts(&probe)?;
     let Some(first) = starts.first() else {

@@ -86,7 +86,7 @@ impl<'a> Probe<'a> {
             return Ok(None);
         }
         let folder = self.folder.join(self.samples.replace(self.samples.get() + 1).to_string());
-        let sample = sample::store(&bytes[..], Some(path), &folder)?;
+        let sample = sample::store(&bytes, Some(path), &folder)?;
         Ok(Some(Start { path: path.to_owned(), text, is_whole: (bytes.len() as u64) < START_BYTES, sample }))
     }
 
@@ -98,6 +98,11 @@ impl<'a> Probe<'a> {
     /// The same, whatever the user has stated for the sink.
     pub fn run_source(&self, draft: &Draft, start: &Start) -> Result<Tried> {
         self.try_text(&self.frame.without_stated_sink(draft, &self.state_dir()), start)
+    }
+
+    /// The same, whatever partitions the user has stated.
+    pub fn run_unpartitioned(&self, draft: &Draft, start: &Start) -> Result<Tried> {
+        self.try_text(&self.frame.without_stated_partitions(draft, &self.state_dir()), start)
     }
 
     /// Plans a configuration, which must pass `check` without a warning.
@@ -129,8 +134,11 @@ impl<'a> Probe<'a> {
         let loaded = self.load(text)?;
         let plan = loaded.plan().context("the configuration has no agent")?;
         let (name, source) = plan.sources.first_key_value().context("the configuration has no source")?;
-        let mut reader =
-            FirstEvents { reader: sample::open(name, source, start.sample.clone())?, events: 0, bytes: 0 };
+        let mut reader = FirstEvents {
+            reader: sample::read_stored(name, source, start.sample.clone())?,
+            events: 0,
+            bytes: 0,
+        };
         let mut fates = Vec::new();
         let mut trial = Trial::open(plan, source, &self.folder.join("interceptors"), Vec::new())?;
         let ran = trial.run(&mut reader, &mut |outcome| {

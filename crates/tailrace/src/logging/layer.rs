@@ -39,6 +39,9 @@ impl<S: for<'a> LookupSpan<'a> + Subscriber> Layer<S> for Lines {
     }
 
     fn event_enabled(&self, event: &Event<'_>, context: Context<'_, S>) -> bool {
+        if repeats::was_said(|| line(event, &context)) {
+            return false;
+        }
         if *event.metadata().level() > Level::WARN || event.metadata().target() == repeats::TARGET {
             return true;
         }

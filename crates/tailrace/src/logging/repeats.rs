@@ -1,6 +1,6 @@
 //! Summarising a warning or error that comes again and again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -22,6 +22,21 @@ type Seen = BTreeMap<Line, (Instant, u64)>;
 
 /// `None` while every line is written.
 static SEEN: Mutex<Option<Seen>> = Mutex::new(None);
+
+/// `None` unless each line is written only once.
+static SAID: Mutex<Option<BTreeSet<Line>>> = Mutex::new(None);
+
+/// Writes no line twice from now on, whatever its level. It is for a command that reads the same input several times.
+pub fn say_each_once() {
+    *SAID.lock() = Some(BTreeSet::new());
+}
+
+/// Whether [`say_each_once`] holds a line back.
+pub fn was_said(line: impl FnOnce() -> Line) -> bool {
+    let mut said = SAID.lock();
+    let Some(said) = said.as_mut() else { return false };
+    if said.len() < MOST_LINES { !said.insert(line()) } else { said.contains(&line()) }
+}
 
 /// Reports what is still held back when it is dropped.
 pub struct Summarising(());

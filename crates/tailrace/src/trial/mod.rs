@@ -1,16 +1,19 @@
 //! `tailrace test`: what would become of this sample?
 //!
-//! Each step is the agent's own code. The source cuts a copy of the [`sample`] into events, the interceptors and the
-//! selector decide each event's [`outcome`], and a sink that writes rows makes them. Only channels and deliveries are
-//! left out. [`text`] and [`json`] show the outcomes.
+//! Each step is the agent's own code. The source cuts the [`sample`] into events, as a [`stream`] or from a [`copy`].
+//! The interceptors and the selector decide each event's [`outcome`], and a sink that writes rows makes them. Only
+//! channels and deliveries are left out. [`text`] and [`json`] show the outcomes.
 
+mod copy;
+mod input;
 mod json;
 pub mod outcome;
 pub mod run;
 pub mod sample;
+mod stream;
 mod text;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -51,16 +54,16 @@ pub fn run(args: &Args, jvm_options: &[String]) -> Result<()> {
     };
     let folder = temporary::folder()?;
     let mut trial = Trial::open(&plan, source, &folder.path().join("state"), args.header.clone())?;
-    let sample = sample::copy(args.sample.as_deref(), &folder.path().join("sample"))?;
-    let (mut output, mut text) = (BufWriter::new(io::stdout().lock()), text::Text::default());
-    trial.run(&mut *sample::open(name, source, sample)?, &mut |outcome| {
+    logging::say_each_once();
+    let mut reader = sample::read(name, source, args.sample.as_deref(), &folder.path().join("sample"))?;
+    let (mut output, mut text) = (io::stdout().lock(), text::Text::default());
+    trial.run(&mut *reader, &mut |outcome| {
         let shown = match args.format {
             Format::Text => logging::mask(&text.of(outcome)),
             Format::Json => json::line(outcome),
         };
         Ok(writeln!(output, "{shown}")?)
-    })?;
-    Ok(output.flush()?)
+    })
 }
 
 fn header(text: &str) -> Result<(String, String), &'static str> {

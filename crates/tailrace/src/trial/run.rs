@@ -67,6 +67,11 @@ impl<'a> Trial<'a> {
                 Ok(Some(events)) => events,
                 ending => break ending,
             };
+            // The input pauses, and someone may be waiting for the answer.
+            if batch.is_empty() {
+                self.finish(std::mem::take(&mut round), show)?;
+                bytes = 0;
+            }
             for (event, line) in batch.iter().zip(lines) {
                 bytes += event.body().len();
                 round.push(self.follow(event, line)?);

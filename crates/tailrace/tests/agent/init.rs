@@ -86,6 +86,37 @@ fn a_json_array() -> Result<()> {
 }
 
 #[test]
+fn a_nested_time_is_found() -> Result<()> {
+    let content = r#"{"born":"1970-01-02","meta":{"timestamp":"2026-01-31 23:59:00"}}"#;
+    let row = json!({ "meta": { "timestamp": TIME } });
+    check("a.json", content, &["day(meta.timestamp)", "read as UTC"], &[row])?;
+    let content = r#"{"user":{"created_at":"2001-01-01T00:00:00Z"},"paid_on":"2026-01-31T23:59:00Z"}"#;
+    check("a.json", content, &["day(paid_on)"], &[json!({ "paid_on": TIME })])
+}
+
+#[test]
+fn a_file_of_several_years_is_not_partitioned_by_day() -> Result<()> {
+    let access = format!("{}\n{COMBINED}\n", COMBINED.replace("2026", "2022"));
+    let (_, said) = init(&with_file("a", access)?, &["in/a"])?;
+    assert!(said.contains("month(time)"), "{said}");
+    // The sample ends after 83 of the 333 days.
+    let hourly: String =
+        (0..8000).map(|hour| format!("{{\"ts\":{}}}\n", 1_600_000_000 + hour * 3600)).collect();
+    let (_, said) = init(&with_file("a", hourly)?, &["in/a"])?;
+    assert!(said.contains("month(ts)"), "{said}");
+    Ok(())
+}
+
+#[test]
+fn stated_partitions_keep_the_zone_and_a_title_is_reported_once() -> Result<()> {
+    let agent = with_file("a.csv", "Orders;;\nat;n;m\n2026-01-31 23:59:00;1;2\n")?;
+    let (_, said) = init(&agent, &["in/a.csv", "--set", "partitionBy=hour(at)"])?;
+    assert!(said.contains("Partitions: hour(at)") && said.contains("read as UTC"), "{said}");
+    assert_eq!(said.matches("has a title").count(), 1, "{said}");
+    Ok(())
+}
+
+#[test]
 fn csv_and_tsv() -> Result<()> {
     let content = "Orders;;\r\nzip;total;Order date\r\n01067;1.234,50;31.01.2026\r\n80331;9,99;01.02.2026";
     let rows = [

@@ -1,12 +1,14 @@
 //! `tailrace test` beside the agent: both get the same input, and must make the same of it.
 
+use std::fs::File;
 use std::io::Write;
+use std::process::Stdio;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 use tailrace_testkit::iceberg::config;
-use tailrace_testkit::{Agent, Result, amend, free_port, prefixed, run, run_with_input};
+use tailrace_testkit::{Agent, Result, amend, free_port, prefixed, run, run_with_input, wait_for};
 
 const SPOOLDIR: &str =
     "filegroups\npositionFile\nbatchSize\ntype = spooldir\nspoolDir = ${env:WORK}/in\nlastLineTimeout = 0\n";
@@ -137,6 +139,45 @@ fn a_listener_parses_the_sample_as_a_clients_messages() -> Result<()> {
         trial(&agent(&source, EVENTS)?, b"<34>Oct 11 22:14:15 web one\n<34>Oct 11 22:14:15 db two")?;
     assert_eq!(events(&outcomes), ["1 one", "2 two"]);
     assert_eq!(outcomes[1]["headers"]["host"], "db");
+    Ok(())
+}
+
+#[test]
+fn slow_input_is_answered_as_it_comes_and_each_event_once() -> Result<()> {
+    let exec = "filegroups\npositionFile\ntype = exec\ncommand = touch ran";
+    let lines = (["a\n", "b\n", "c"], &["1 a", "2 b", "3 c"]);
+    let records = (["2 a\n at b\n2 c\n", "2 d\n", ""], &["1 2 a\n at b", "3 2 c", "4 2 d"]);
+    let table =
+        (["n,m\n1,2\n", "3,4\n", "5,6"], &[r#"2 {"n":1,"m":2}"#, r#"3 {"n":3,"m":4}"#, r#"4 {"n":5,"m":6}"#]);
+    for (source, (pieces, expected)) in [
+        ("", lines),
+        (SPOOLDIR, lines),
+        (exec, lines),
+        ("multiline.startPattern = ^2", records),
+        ("deserializer = CSV", table),
+    ] {
+        let agent = agent(source, EVENTS)?;
+        let mut command = agent.command(["test", "-f", "flume.conf", "--format", "json"]);
+        let mut child = command.stdin(Stdio::piped()).stdout(File::create(agent.path("said"))?).spawn()?;
+        let mut input = child.stdin.take().unwrap();
+        for (answers, piece) in pieces.into_iter().enumerate() {
+            wait_for("an answer", || agent.read("said").is_ok_and(|said| said.lines().count() >= answers))?;
+            input.write_all(piece.as_bytes())?;
+        }
+        drop(input);
+        assert!(child.wait()?.success() && !agent.path("ran").exists());
+        assert_eq!(events(&objects(agent.read("said")?.as_bytes())?), expected, "{source}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_secret_with_a_quote_is_masked_in_a_row() -> Result<()> {
+    let keys = format!("{EVENTS}\nuri = http://127.0.0.1:{}\ntoken = ${{env:TOKEN}}", free_port()?);
+    let (agent, secret) = (agent("", &keys)?, r#"open"sesame\7"#);
+    let mut command = agent.command(["test", "-f", "flume.conf"]);
+    let text = String::from_utf8(run_with_input(command.env("TOKEN", secret), secret.as_bytes())?)?;
+    assert!(text.contains(r#"= "****""#) && !text.contains("sesame"), "{text}");
     Ok(())
 }
 

@@ -12,11 +12,16 @@ use super::config::{Config, Group};
 use super::framing::Encoding;
 use super::pattern::Pattern;
 use super::source::Taildir;
-use crate::sample::{LineNumbers, PIECE_BYTES, SampledSource, unpacked};
+use crate::sample::{LineNumbers, NoEvents, PIECE_BYTES, SampledSource, is_compressed, unpacked};
 
 /// Changes only the keys that say which files are read, from where, and where that is noted. The sample gets the
-/// headers of the group that its original is in, or else of the first.
+/// headers of the group that its original is in, or else of the first. Without `until_idle` the source follows the
+/// sample as it grows.
 pub fn open(config: &Config, context: SourceContext, sample: &Sample) -> Result<Box<dyn SampleReader>> {
+    let is_following = !context.until_idle;
+    if is_following && is_compressed(sample)? {
+        return Ok(NoEvents::until_the_end());
+    }
     let group = sample.original.as_ref().and_then(|path| config.group_of(path)).unwrap_or(0);
     let headers = config.groups.get(group).map(|group| group.headers.clone()).unwrap_or_default();
     let on_sample = Config {
@@ -29,7 +34,9 @@ pub fn open(config: &Config, context: SourceContext, sample: &Sample) -> Result<
     };
     let lines = line_numbers(config, sample).context(|| "cannot read the sample")?;
     let source = Taildir::open(Arc::new(on_sample), context)?;
-    Ok(Box::new(SampledSource::new(source, lines, config.file_header.clone(), sample)))
+    let mut sampled = SampledSource::new(source, lines, config.file_header.clone(), sample);
+    sampled.is_following = is_following;
+    Ok(Box::new(sampled))
 }
 
 /// Offsets count unpacked bytes in the file's own charset.
