@@ -62,9 +62,9 @@ const FAMILIES: [(&str, &[&str]); 3] = [
     ),
 ];
 /// A sample with only long levels, such as `ERROR`, does not show whether they are padded. Then the first counts.
-const USUALLY_PADDED: [&str; 3] = ["%-5p", "%p", "%5p"];
+const USUALLY_PADDED: [&str; 4] = ["%-5p", "%p", "%5p", "%-8p"];
 /// For layouts such as those of nginx's error log and of Python.
-const USUALLY_BARE: [&str; 3] = ["%p", "%-5p", "%5p"];
+const USUALLY_BARE: [&str; 4] = ["%p", "%-5p", "%5p", "%-8p"];
 const LEVELS: &str = "trace debug info notice warn warning error severe fatal crit critical alert emerg config fine finer finest";
 
 /// How the lines that start a record write their time.
@@ -81,18 +81,8 @@ pub fn draft(lines: &[Line]) -> Option<(Draft, LineFormat)> {
     let (opening, starts) = commonest_opening(lines)?;
     let (date, (before, layouts)) = (DATES[opening.date], FAMILIES[opening.family]);
     let time = format!("%d{{{}HH:mm:ss{}}}", date.0, opening.ending);
-    let layouts = layouts.iter().filter(|layout| date.0 != SPARK_DATE || **layout == SPARK);
-    let spelled = layouts.flat_map(|layout| {
-        let is_bare = layout.contains(" [%p] ") || layout.contains("- %p -");
-        let spellings = if is_bare { USUALLY_BARE } else { USUALLY_PADDED };
-        spellings.map(|level| {
-            // `%pid` starts like `%p`.
-            let layout = layout.replace("%pid", "\0").replace("%p", level).replace('\0', "%pid");
-            layout.replace("%d", &time) + "%n"
-        })
-    });
-    let compiled = spelled.filter_map(|layout| Some((LineFormat::log4j(&layout).ok()?, layout)));
-    let (format, layout) = compiled.into_iter().find(|(format, _)| suits(format, &starts))?;
+    let mut layouts = layouts.iter().filter(|layout| date.0 != SPARK_DATE || **layout == SPARK);
+    let (format, layout) = layouts.find_map(|layout| best_spelling(layout, &time, &starts))?;
 
     let has_level = format.columns().iter().any(|column| column.name == "level");
     let mut draft = Draft::new(&if has_level {
@@ -109,6 +99,28 @@ pub fn draft(lines: &[Line]) -> Option<(Draft, LineFormat)> {
     let comment = "The pattern of the program's layout. If its own names more fields, put that here.";
     draft.set(Part::Sink, "logFormat", &layout, comment);
     Some((draft, format))
+}
+
+/// A layout with its time and the padding of its level filled in, if it suits the lines in any way.
+fn best_spelling(layout: &str, time: &str, starts: &[&Line]) -> Option<(LineFormat, String)> {
+    let is_bare = layout.contains(" [%p] ") || layout.contains("- %p -");
+    let spelled = if is_bare { USUALLY_BARE } else { USUALLY_PADDED }.map(|level| {
+        // `%pid` starts like `%p`.
+        let layout = layout.replace("%pid", "\0").replace("%p", level).replace('\0', "%pid");
+        layout.replace("%d", time) + "%n"
+    });
+    let compiled = spelled.into_iter().filter_map(|layout| Some((LineFormat::log4j(&layout).ok()?, layout)));
+    compiled.filter(|(format, _)| suits(format, starts)).min_by_key(|(format, _)| indented(format, starts))
+}
+
+/// How many lines have a field that starts with a space, as one does after a level whose padding is too narrow.
+fn indented(format: &LineFormat, starts: &[&Line]) -> usize {
+    let mut scratch = Scratch::default();
+    let is_indented = |line: &&&Line| {
+        let parsed = format.parse(line.text.as_bytes(), 0, &mut scratch);
+        parsed.is_ok_and(|line| line.fields().any(|field| field.text.starts_with(' ')))
+    };
+    starts.iter().filter(is_indented).count()
 }
 
 /// Whether a line may be part of a stack trace.

@@ -176,6 +176,14 @@ fn layouts_of_java_with_stack_traces() -> Result<()> {
 }
 
 #[test]
+fn a_level_that_python_pads_leaves_no_spaces_in_the_message() -> Result<()> {
+    let content = "2026-01-31 23:59:00,123 INFO     one\n2026-01-31 23:59:00,123 WARNING  two\n";
+    let rows =
+        [json!({ "level": "INFO", "message": "one" }), json!({ "level": "WARNING", "message": "two" })];
+    check("app.log", content, &["%-8p"], &rows)
+}
+
+#[test]
 fn an_error_log_of_nginx_takes_levels_that_the_sample_lacks() -> Result<()> {
     let agent = with_file("error.log", "2026/01/31 23:59:00 [error] 7#7: no\n")?;
     load(&agent, &["in/error.log"], &[json!({ "time": TIME, "level": "error", "message": "7#7: no" })])?;
