@@ -7,9 +7,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use lines::Lines;
-use tailrace_core::plan::{Component, Input, SourcePlan};
+use tailrace_core::plan::{Component, Input, Sampling, SourcePlan};
 use tailrace_core::settings::Settings;
-use tailrace_core::trial::{SampleCutter, Sampling};
+use tailrace_core::trial::SampleCutter;
 use tailrace_core::{Batch, BatchBuilder, ErrorKind};
 use tailrace_java::{Charset, java_address, to_utf8, without_bom};
 use tailrace_net::{Connection, Intake, Limits, Listener, Reader};

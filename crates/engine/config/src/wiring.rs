@@ -88,7 +88,9 @@ pub fn upstream(plan: &AgentPlan, channel: &String, own: &[(String, InterceptorP
     }
     let interceptors = feeding(plan, channel).flat_map(|(_, source)| &source.interceptors).chain(own);
     let time_fields = interceptors.filter_map(|(name, plan)| Some((name.clone(), plan.time_field.clone()?)));
-    Upstream { topic_headers, time_fields: time_fields.collect() }
+    let splitting = feeding(plan, channel).filter(|(_, source)| source.plan.splits_records);
+    let splitting_sources = splitting.map(|(name, _)| name.clone()).collect();
+    Upstream { topic_headers, time_fields: time_fields.collect(), splitting_sources }
 }
 
 /// Whether a source's events have no time, unless a key of the source or of an interceptor names its header.

@@ -28,7 +28,7 @@ use crate::settings::TimeField;
 use crate::sink::{Sink, SinkContext, State, Transactional};
 use crate::source::{Source, SourceContext, Unread};
 use crate::stateful::{Stateful, StatefulContext};
-use crate::trial::{Previewer, Sampling};
+use crate::trial::{Previewer, Sample, SampleCutter, SampleReader};
 use crate::{ErrorKind, Host, Result};
 
 /// Opens a component, as often as the runtime needs a new instance.
@@ -53,6 +53,8 @@ pub struct SourcePlan {
     /// Whether its events are bare lines, whose only headers are fixed ones that hold no time, and those that its
     /// keys name.
     pub reads_bare_lines: bool,
+    /// Whether it reads a log and makes an event of every line, even where a record has several.
+    pub splits_records: bool,
     /// Why what it reads may already hold repeats, which rules out exactly once.
     pub repeats: Option<&'static str>,
     /// An exception that `check` adds when it calls a flow exactly once.
@@ -67,6 +69,15 @@ pub struct SourcePlan {
     pub open: Opener<SourceContext, dyn Source>,
     /// How it makes events of a sample, for `tailrace test`. Without this, each line is an event.
     pub sampling: Option<Sampling>,
+}
+
+/// How a source makes events of a sample.
+#[derive(Clone)]
+pub enum Sampling {
+    /// It reads the sample as one of its files.
+    File(Opener<(SourceContext, Sample), dyn SampleReader>),
+    /// It takes the sample for what one client sends, or one command prints.
+    Stream(Opener<SourceContext, dyn SampleCutter>),
 }
 
 /// Compares a source's input with the context that its next start would get, and changes nothing. Losses that the
@@ -87,6 +98,7 @@ impl SourcePlan {
             reads: Vec::new(),
             topic_header: None,
             reads_bare_lines: false,
+            splits_records: false,
             repeats: None,
             caveat: None,
             flume_counters: None,

@@ -134,7 +134,8 @@ pub trait Transactional: Send {
     }
 
     /// Names the place where the destination holds offsets, if it does: the same on every agent, and different for
-    /// any other set of offsets. The channel knows by it when a partition comes back to a destination.
+    /// any other set of offsets. The channel knows by it when a partition comes back to a destination. The name may
+    /// change once, when the sink creates its table.
     fn offsets_at(&self) -> Option<&str> {
         None
     }
@@ -325,7 +326,8 @@ pub enum Outcome {
 pub trait Replay {
     /// The next events, with the index of their first within the checkpoint. Batch boundaries may
     /// differ from the first time. Events are missing if they were damaged on disk, were handed to
-    /// another sink of a group, or were in a memory channel that has since restarted.
+    /// another sink of a group, or were in a memory channel that has since restarted. If the channel
+    /// has lost them all, it may give one empty batch, so that a copy in the intent is still sent.
     fn next(&mut self) -> Result<Option<(u64, Batch)>>;
 
     /// For a sink that commits one partition after another: this partition's spans did commit, with so many events.

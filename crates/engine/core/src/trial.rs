@@ -2,22 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::plan::Opener;
-use crate::source::SourceContext;
 use crate::{Batch, Event, Result};
-
-/// How a source makes events of a sample.
-#[derive(Clone)]
-pub enum Sampling {
-    /// It reads the sample as one of its files.
-    File(Opener<(SourceContext, Sample), dyn SampleReader>),
-    /// It takes the sample for what one client sends, or one command prints.
-    Stream(Opener<SourceContext, dyn SampleCutter>),
-}
 
 /// A source that is open on a [`Sample`].
 pub trait SampleReader {
     /// The next events, and for each the number of the line on which it starts. `None` follows the last.
+    /// An empty batch says that the input pauses.
     fn read(&mut self) -> Result<Option<(Batch, Vec<u64>)>>;
 }
 
@@ -30,7 +20,8 @@ pub trait SampleCutter {
 /// What a source reads in place of its own input.
 #[derive(Debug, Clone)]
 pub struct Sample {
-    /// A whole file, alone in a temporary folder. The source may write in that folder, and nowhere else.
+    /// A file, alone in a temporary folder. It is whole if the source is opened with `until_idle`, and otherwise may
+    /// still grow. The source may write in that folder, and nowhere else.
     pub file: PathBuf,
     /// The absolute path of the file that it is a copy of, if there is one.
     pub original: Option<PathBuf>,

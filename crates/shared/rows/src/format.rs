@@ -121,6 +121,15 @@ fn declare_line_format(settings: &mut Settings, format: Format) -> Option<LineFo
     match format {
         Format::Log4j => {
             require("logFormat", "%d [%t] %-5p %c - %m%n");
+            for source in settings.upstream.splitting_sources.clone() {
+                let message = format!(
+                    "source \"{source}\" makes an event of every line, so each line of a stack trace becomes a \
+                     dead letter"
+                );
+                settings
+                    .warn("format", message)
+                    .help("read the log with taildir, and set multiline.startPattern");
+            }
             of_program.flatten()
         }
         Format::Regex => {

@@ -7,9 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use tailrace_core::plan::SourceNode;
+use tailrace_core::plan::{Sampling, SourceNode};
 use tailrace_core::source::SourceContext;
-use tailrace_core::trial::{Sample, SampleReader, Sampling};
+use tailrace_core::trial::{Sample, SampleReader};
 use tailrace_core::{RealHost, printable};
 
 use super::copy::Copier;

@@ -398,3 +398,15 @@ fn the_reference_page_is_current() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn log4j_behind_a_source_that_joins_no_lines_gets_a_warning() -> Result<()> {
+    let sink = "agent.sinks.sink.hdfs.fileType = Parquet\nagent.sinks.sink.format = log4j
+        agent.sinks.sink.logFormat = %d %p %m%n";
+    for (source, is_warned) in [("", true), ("agent.sources.src.multiline.startPattern = ^2", false)] {
+        let agent = quiet_agent(amend(BASELINE, &format!("{sink}\n{source}")))?;
+        let problems = problems(&report(&agent, &[])?).join("\n");
+        assert_eq!(problems.contains("each line of a stack trace"), is_warned, "{problems}");
+    }
+    Ok(())
+}

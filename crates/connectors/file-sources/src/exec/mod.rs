@@ -23,9 +23,9 @@ use lines::Lines;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
 use tail::Tail;
-use tailrace_core::plan::{Component, Input, SourcePlan};
+use tailrace_core::plan::{Component, Input, Sampling, SourcePlan};
 use tailrace_core::source::{Poll, Source, SourceContext};
-use tailrace_core::trial::{SampleCutter, Sampling};
+use tailrace_core::trial::SampleCutter;
 use tailrace_core::{Batch, Context, Count, ErrorKind, Result, printable};
 
 use crate::taildir;
@@ -46,6 +46,7 @@ pub(crate) const EXEC: Component<SourcePlan> = Component {
         let open = move |context| Exec::open(config.clone(), context);
         SourcePlan {
             reads_bare_lines: true,
+            splits_records: true,
             sampling: Some(sampling),
             ..SourcePlan::new(Input::Fleeting, open)
         }

@@ -56,9 +56,8 @@ use known::{Entry, KnownFiles, REST, Status};
 use place::{Place, Stamp};
 use queue::{Queue, Rank};
 use reading::{Comparison, Reading};
-use tailrace_core::plan::{Component, Input, MeasureUnread, SourcePlan};
+use tailrace_core::plan::{Component, Input, MeasureUnread, Sampling, SourcePlan};
 use tailrace_core::source::{Backlog, Poll, Positions, Progress, Put, Source, SourceContext};
-use tailrace_core::trial::Sampling;
 use tailrace_core::{ErrorKind, Result};
 
 use crate::writers::Writers;
@@ -72,8 +71,9 @@ pub(crate) const SPOOLDIR: Component<SourcePlan> = Component {
         let config = Arc::new(Config::read(settings));
         let state_dir = Some(config.state_dir.clone());
         let reads = vec![format!("spooldir {}", tailrace_core::absolute(&config.spool_dir).display())];
-        let reads_bare_lines =
-            matches!(config.deserializer, config::Deserializer::Line { .. }) || config.structured.is_some();
+        let has_lines = matches!(config.deserializer, config::Deserializer::Line { .. });
+        let reads_bare_lines = has_lines || config.structured.is_some();
+        let splits_records = has_lines && config.structured.is_none();
         let measured = config.clone();
         let unread: MeasureUnread =
             Arc::new(move |context| Spooldir::measure_unread(measured.clone(), context));
@@ -81,7 +81,7 @@ pub(crate) const SPOOLDIR: Component<SourcePlan> = Component {
         let sampling =
             Sampling::File(Arc::new(move |(context, file)| sample::open(&sampled, context, &file)));
         let plan = SourcePlan::new(Input::Replayable, move |context| Spooldir::open(config.clone(), context));
-        let plan = SourcePlan { sampling: Some(sampling), ..plan };
+        let plan = SourcePlan { sampling: Some(sampling), splits_records, ..plan };
         let state_dir_prefix = Some(config::STATE_DIR_PREFIX);
         SourcePlan { state_dir, state_dir_prefix, reads, reads_bare_lines, unread: Some(unread), ..plan }
     },

@@ -83,8 +83,7 @@ pub use begin::Begin;
 pub use choice::FileChoice;
 use config::Config;
 use tailrace_core::absolute;
-use tailrace_core::plan::{Component, Input, MeasureUnread, SourcePlan};
-use tailrace_core::trial::Sampling;
+use tailrace_core::plan::{Component, Input, MeasureUnread, Sampling, SourcePlan};
 
 /// The `taildir` source.
 pub const TAILDIR: Component<SourcePlan> = Component {
@@ -116,6 +115,7 @@ fn patterns(config: &Config, how: &str) -> Vec<String> {
 fn plan(config: Config) -> SourcePlan {
     let config = Arc::new(config);
     let state_dir = config.position_file.as_ref().map(|file| file.with_added_extension("journal"));
+    let splits_records = config.framing.multiline.is_none() && config.framing.structured.is_none();
     let measured = config.clone();
     let unread: MeasureUnread =
         Arc::new(move |context| source::Taildir::measure_unread(measured.clone(), context));
@@ -125,6 +125,7 @@ fn plan(config: Config) -> SourcePlan {
     SourcePlan {
         state_dir,
         reads_bare_lines: true,
+        splits_records,
         unread: Some(unread),
         sampling: Some(sampling),
         ..SourcePlan::new(Input::Replayable, open)

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use tailrace_core::plan::Sampling;
 use tailrace_core::source::SourceContext;
-use tailrace_core::trial::{SampleCutter, Sampling};
+use tailrace_core::trial::SampleCutter;
 use tailrace_core::{Batch, BatchBuilder, Context, Result};
 
 use super::framing::{Framer, STEP_BYTES};

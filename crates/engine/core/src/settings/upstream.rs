@@ -11,6 +11,8 @@ pub struct Upstream {
     pub topic_headers: Vec<TopicHeader>,
     /// The fields that interceptors read as times, each with the interceptor's name.
     pub time_fields: Vec<(String, TimeField)>,
+    /// The names of its sources that make an event of every line of a log.
+    pub splitting_sources: Vec<String>,
 }
 
 /// A header in which a source names the topic that an event was read from.
