@@ -242,6 +242,52 @@ fn reads_the_patterns_of_spring_boot() {
 }
 
 #[test]
+fn the_ids_of_a_trace_are_not_taken_for_spring_boots_thread() {
+    let pattern =
+        "%5p   --- %esb(){APPLICATION_NAME}%esb{APPLICATION_GROUP}[%t] %-40.40logger{39} : %m%n%wEx";
+    let [without, with] = [pattern, &pattern.replace("] %-40", "] %correlationId%-40")]
+        .map(|it| LineFormat::log4j(it).unwrap());
+    for ids in [format!("{:032x}-{:016x}", 10, 11), " ".repeat(49)] {
+        let line = format!(" INFO 42 --- [shop] [main] [{ids}] {:40} : hi", "a.B");
+        assert!(read(&without, &line).contains("write %correlationId"));
+        assert!(read(&with, &line).contains("application=shop|thread=main|"), "{}", read(&with, &line));
+        let line = format!(" INFO 42 --- [shop] [main] {:40} : [a] [{ids}] hi", "a.B");
+        assert!(read(&without, &line).contains("application=shop|thread=main|"));
+    }
+}
+
+#[test]
+fn a_list_that_cannot_be_told_from_the_next_fields_is_refused() {
+    for format in ["$upstream_addr, $upstream_status", "$upstream_status, $status, $http_user_agent"] {
+        assert!(LineFormat::access_log(format).err().unwrap().contains("in quotes"), "{format}");
+    }
+    let fields = "upstream_status=502, 200|status=#200|host=h";
+    check(LineFormat::access_log("$upstream_status, $status, $host"), &[("502, 200, 200, h", fields)]);
+    check(
+        LineFormat::access_log("a=$upstream_addr, s=$upstream_status"),
+        &[("a=a:1, b:2, s=502, 200", "upstream_addr=a:1, b:2|upstream_status=502, 200")],
+    );
+}
+
+#[test]
+fn a_traceback_of_python_is_a_stack_trace() {
+    let format = LineFormat::log4j("%p: %m%n").unwrap();
+    let start = "Traceback (most recent call last):\n  File \"a.py\", line 1, in <module>\n    pay()\n";
+    for trace in [
+        format!("{start}ValueError: no"),
+        format!("{start}requests.exceptions.ConnectionError: no\n\nDuring handling:\n\n{start}KeyError: 1"),
+        format!("{start}py4j.protocol.Py4JJavaError: no\n\tat a.B.c(B.java:1)"),
+        format!("a.PythonException: no\n{start}ValueError: no\n\tat a.B.c(B.java:1)"),
+    ] {
+        let fields = format!("level=ERROR|message=cannot\npay|stack_trace={trace}");
+        assert_eq!(read(&format, format!("ERROR: cannot\npay\n{trace}")), fields);
+    }
+    for line in start.lines().take(2) {
+        assert!(read(&format, line).contains("a line of a stack trace"), "{line}");
+    }
+}
+
+#[test]
 fn a_line_that_no_grok_pattern_matches_is_refused_without_backtracking() {
     let pattern = "%{IPV4:a} %{DATA:b} %{DATA:c} %{DATA:d} %{DATA:e} %{NUMBER:f}!";
     let failure = read(&LineFormat::regex(pattern, &[]).unwrap(), format!("1.1.1.1 {}", "a ".repeat(1000)));

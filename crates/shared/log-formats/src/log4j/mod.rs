@@ -13,6 +13,8 @@ pub(crate) struct Layout {
     template: Template,
     trace_column: usize,
     traits: pattern::Traits,
+    /// Whether it is Spring Boot's pattern for files, with no place for the ids of a trace.
+    lacks_correlation: bool,
 }
 
 impl Layout {
@@ -26,7 +28,13 @@ impl Layout {
         if columns.all().is_empty() {
             return Err("it has no conversion such as %d or %m".to_owned());
         }
-        Ok(Self { template, trace_column: columns.add("stack_trace", Type::Text)?, traits })
+        let lacks_correlation = layout.contains("--- ") && layout.contains("[%t] %-40.40logger");
+        Ok(Self {
+            template,
+            trace_column: columns.add("stack_trace", Type::Text)?,
+            traits,
+            lacks_correlation,
+        })
     }
 
     /// The record without the terminal's codes that the layout puts into it.
@@ -48,6 +56,12 @@ impl Layout {
     }
 
     pub fn parse(&self, record: &str, marks: &mut Vec<Mark>, found: &mut Found) -> Result<(), Failure> {
+        if self.lacks_correlation && has_correlation(record) {
+            // Such a record would fit, with the ids taken for its thread.
+            return Err(Failure::new(
+                "has the ids of a trace after its thread; in logFormat write %correlationId before the logger",
+            ));
+        }
         let start = trace::start(record, self.traits.has_inline_trace);
         let mut head = start.map_or(record, |start| record[..start].trim_end_matches(['\r', '\n']));
         // Log4j 2 puts a space before a trace if the pattern has none.
@@ -69,6 +83,16 @@ impl Layout {
         }
         Ok(())
     }
+}
+
+/// Whether a record of Spring Boot has `[TRACE-SPAN] `, or as many blanks, between its thread and its message.
+fn has_correlation(record: &str) -> bool {
+    const WIDTH: usize = 32 + 1 + 16;
+    let head = record.split_once(" : ").map_or(record, |(head, _)| head);
+    head.split("] [").skip(1).any(|field| match field.as_bytes().split_at_checked(WIDTH) {
+        Some((ids, [b']', ..])) => ids.iter().all(|byte| byte.is_ascii_hexdigit() || b"- ".contains(byte)),
+        _ => false,
+    })
 }
 
 /// Spring Boot's patterns have `${PID:- }` before their `---`. The configuration takes that for a placeholder of its

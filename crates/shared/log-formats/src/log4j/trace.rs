@@ -2,16 +2,34 @@
 
 use memchr::memchr_iter;
 
+/// The first lines of Python's tracebacks.
+const PYTHON_STARTS: [&str; 2] =
+    ["Traceback (most recent call last):", "  + Exception Group Traceback (most recent call last):"];
+
 /// Where the stack trace of a record starts. `is_inline` says that the layout puts no line end before it.
 pub(super) fn start(record: &str, is_inline: bool) -> Option<usize> {
-    let line_starts = || memchr_iter(b'\n', record.as_bytes()).map(|at| at + 1);
-    let first_frame = line_starts().find(|at| is_frame(&record[*at..]));
+    // Either kind can hold the other, as those of PySpark do.
+    let of_python = line_starts(record).find(|at| starts_traceback(&record[*at..]));
+    of_python.into_iter().chain(java_start(record, is_inline)).min()
+}
+
+/// Where each line but the first starts.
+fn line_starts(record: &str) -> impl Iterator<Item = usize> {
+    memchr_iter(b'\n', record.as_bytes()).map(|at| at + 1)
+}
+
+fn starts_traceback(text: &str) -> bool {
+    PYTHON_STARTS.iter().any(|start| text.starts_with(start))
+}
+
+fn java_start(record: &str, is_inline: bool) -> Option<usize> {
+    let first_frame = line_starts(record).find(|at| is_frame(&record[*at..]));
     let Some(frame) = first_frame else {
         // The JVM leaves the frames out of an exception that it throws often.
-        return line_starts().find(|at| class_at(&record[*at..]).is_some_and(is_throwable));
+        return line_starts(record).find(|at| class_at(&record[*at..]).is_some_and(is_throwable));
     };
     // An exception's own message can have several lines too.
-    let earlier = || line_starts().take_while(|at| *at < frame);
+    let earlier = || line_starts(record).take_while(|at| *at < frame);
     let word_starts = memchr_iter(b' ', &record.as_bytes()[..frame]).map(|at| at + 1).filter(|_| is_inline);
     let mut named =
         word_starts.chain(earlier()).filter(|at| class_at(&record[*at..]).is_some_and(is_throwable));
@@ -20,8 +38,9 @@ pub(super) fn start(record: &str, is_inline: bool) -> Option<usize> {
 
 /// Whether a text starts as some line of a stack trace does.
 pub(super) fn is_part(text: &str) -> bool {
-    let starts = ["Caused by: ", "Suppressed: ", "... "];
+    let starts = ["Caused by: ", "Suppressed: ", "... ", "File \""];
     is_frame(text)
+        || starts_traceback(text)
         || class_at(text).is_some_and(is_throwable)
         || starts.iter().any(|start| text.trim_start().starts_with(start))
 }

@@ -152,7 +152,32 @@ impl Builder {
         matches!(self.pieces.last(), Some(Piece::Literal(last)) if last.ends_with(end))
     }
 
+    /// Refuses a list and a later text with only `, ` between all the fields, since either may hold that too.
+    fn check_lists(&self) -> Result<(), String> {
+        let mut open_list: Option<&Spec> = None;
+        for piece in &self.pieces {
+            match (piece, open_list) {
+                (Piece::Literal(text), _) if text == ", " => {}
+                (
+                    Piece::Field(spec @ Spec { shape: Shape::List | Shape::Text | Shape::User, .. }),
+                    Some(list),
+                ) => {
+                    return Err(format!(
+                        "{} may be a list with \", \" inside, so nothing tells where it ends before {}; have the \
+                         server write it in quotes, or read these lines with format = regex",
+                        list.written, spec.written
+                    ));
+                }
+                (Piece::Field(spec @ Spec { shape: Shape::List, .. }), None) => open_list = Some(spec),
+                (Piece::Field(_), _) => {}
+                _ => open_list = None,
+            }
+        }
+        Ok(())
+    }
+
     pub fn finish(self, style: Style, columns: &mut Columns) -> Result<Template, String> {
+        self.check_lists()?;
         let (mut steps, mut seen) = (Vec::new(), Vec::new());
         for (at, piece) in self.pieces.iter().enumerate() {
             steps.push(match piece {
