@@ -38,6 +38,12 @@ impl Name {
         let short = (written.len() <= size_of::<u128>()).then(|| written.iter().rev().fold((0, 0), shift_in));
         Self { written: written.into(), short }
     }
+
+    /// Whether it is this name. One that needs escapes is never found so.
+    #[inline]
+    pub fn is(&self, name: &str) -> bool {
+        self.written[1..self.written.len() - 2] == *name.as_bytes() && !name.contains('\\')
+    }
 }
 
 /// A member of an object.

@@ -2,8 +2,8 @@
 //!
 //! A [`Mapping`] holds the keys, and [`Rows`] fills Arrow columns from events in one pass over each body.
 //! A body that does not fit as it is gets a second, slower pass (`place`), which also finds the columns that a
-//! table lacks (`infer`). The lines of a log go the same two ways (`line`), and Avro and protobuf are decoded
-//! to JSON first (`message`).
+//! table lacks (`infer`). The lines of a log (`line`), Avro and protobuf (`message`) go straight to the columns
+//! too, and are written as JSON only if they do not fit as they are.
 //!
 //! ```
 //! use tailrace_core::{Batch, settings::Settings};

@@ -136,6 +136,22 @@ impl Rows {
     }
 
     fn push_as(&mut self, mode: Mode, event: Event<'_>, now_millis: i64) -> Result<(), Misfit> {
+        if matches!(self.reader, Reader::Message(_))
+            && self.attempt(event, now_millis, |rows| rows.decode(event)).is_ok()
+        {
+            return Ok(());
+        }
+        self.read_or_place(mode, event, now_millis)
+    }
+
+    /// Adds the row of a text, or of a message by way of JSON.
+    #[inline]
+    pub(crate) fn read_or_place(
+        &mut self,
+        mode: Mode,
+        event: Event<'_>,
+        now_millis: i64,
+    ) -> Result<(), Misfit> {
         let Err(misfit) = self.attempt(event, now_millis, |rows| rows.read(event, now_millis)) else {
             return Ok(());
         };
@@ -238,6 +254,19 @@ impl Rows {
             self.record.from_header[*at] = column.len() > self.len;
         }
         Ok(())
+    }
+
+    /// The direct pass of Avro and protobuf.
+    fn decode(&mut self, event: Event<'_>) -> Result<(), Misfit> {
+        if let Reader::Message(messages) = &mut self.reader {
+            messages.fill(event, &mut self.record, self.len, &mut self.reading)?;
+        }
+        self.fill_rest(None)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn has_written_json(&self) -> bool {
+        matches!(&self.reader, Reader::Message(messages) if messages.has_written_json())
     }
 
     /// The one pass that is enough for a body that fits.

@@ -45,12 +45,15 @@ pub(crate) fn push(
         T::Float64 => to.push(float::<f64>(text)?),
         T::Float32 => to.push(float::<f32>(text)?),
         T::Boolean => to.push(u8::from(boolean(text)?)),
-        T::Decimal128(precision, scale) => to.push(decimal(text, *precision, *scale)?),
+        T::Decimal128(precision, scale) => to.push(decimal(Decimal::parse(text), *precision, *scale)?),
         T::Timestamp(..) => to.push(times.timestamp(text, clock)?),
         T::Date32 => to.push(times.date(text)?),
         T::Time32(_) => to.push(times.time_of_day(text, clock)? as i32),
         T::Time64(_) => to.push(times.time_of_day(text, clock)?),
-        _ => to.extend_from_slice(fixed(text, width(kind))?.to_byte_slice()),
+        _ => match (kind, uuid::Uuid::try_parse(text)) {
+            (T::FixedSizeBinary(16), Ok(uuid)) => to.extend_from_slice(uuid.as_bytes()),
+            _ => to.extend_from_slice(fixed(text, width(kind))?.to_byte_slice()),
+        },
     }
     Ok(())
 }
@@ -109,18 +112,16 @@ fn boolean(text: &str) -> Result<bool, Misfit> {
     }
 }
 
-fn decimal(text: &str, precision: u8, scale: i8) -> Result<i128, Misfit> {
+pub(crate) fn decimal(number: Option<Decimal>, precision: u8, scale: i8) -> Result<i128, Misfit> {
     let fits =
         |value: &i128| 10_u128.checked_pow(precision.into()).is_some_and(|end| value.unsigned_abs() < end);
-    let value = Decimal::parse(text).and_then(|number| number.exactly(scale.into())).filter(fits);
+    let value = number.and_then(|number| number.exactly(scale.into())).filter(fits);
     value.ok_or_else(|| Misfit::new("is not a number within its column's precision and scale"))
 }
 
 fn fixed(text: &str, width: Option<usize>) -> Result<Vec<u8>, Misfit> {
-    let uuid = uuid::Uuid::try_parse(text).ok().filter(|_| width == Some(16));
-    let bytes = uuid.map(|uuid| uuid.as_bytes().to_vec()).or_else(|| binary(text).ok());
     let misfit = || Misfit::new("is neither a UUID nor base64 of its column's length");
-    bytes.filter(|bytes| Some(bytes.len()) == width).ok_or_else(misfit)
+    binary(text).ok().filter(|bytes| Some(bytes.len()) == width).ok_or_else(misfit)
 }
 
 pub(crate) fn binary(text: &str) -> Result<Vec<u8>, Misfit> {

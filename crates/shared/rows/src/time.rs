@@ -148,7 +148,12 @@ impl Times {
         if wall.time() != Time::MIN {
             return Err(bad_time("has a time of day, which a date column cannot hold"));
         }
-        Ok((wall.date().duration_since(Date::constant(1970, 1, 1)).as_hours() / 24) as i32)
+        Ok(days_since_1970(wall.date()))
+    }
+
+    /// Whether `timeFormat` is a pattern.
+    pub fn has_pattern(&self) -> bool {
+        self.reader.has_pattern()
     }
 
     /// Says `why`, unless the text shows a more exact cause.
@@ -169,6 +174,11 @@ impl Times {
     pub fn time_of_day(&mut self, text: &str, clock: Clock) -> Result<i64, Misfit> {
         let time = ["%H:%M:%S%.f", "%H:%M"].iter().find_map(|form| Time::strptime(form, text).ok());
         let time = time.ok_or_else(|| bad_time("is not a time of day such as 23:59:00"))?;
+        self.since_midnight(time, clock)
+    }
+
+    /// The same for a time that is not text.
+    pub fn since_midnight(&mut self, time: Time, clock: Clock) -> Result<i64, Misfit> {
         let nanos = Decimal::new(time.duration_since(Time::MIN).as_nanos(), 0);
         Ok(self.fitted(nanos, 9, clock)? as i64)
     }
@@ -209,6 +219,10 @@ impl Times {
         }
         Decimal::new(value, 0).exactly(clock.places - clock.kept).ok_or_else(out_of_range)
     }
+}
+
+pub(crate) fn days_since_1970(date: Date) -> i32 {
+    (date.duration_since(Date::constant(1970, 1, 1)).as_hours() / 24) as i32
 }
 
 fn out_of_range() -> Misfit {

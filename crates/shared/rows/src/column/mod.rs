@@ -172,6 +172,17 @@ impl Column {
         bytes[*start as usize..] == *value.trim_matches('"').as_bytes()
     }
 
+    /// The bytes of one value. A nested one has none.
+    pub fn bytes_of(&self, at: usize) -> &[u8] {
+        match &self.values {
+            Values::Fixed { bytes, width, .. } => &bytes[at * width..(at + 1) * width],
+            Values::Text { bytes, .. } | Values::Binary(bytes) => {
+                &bytes[self.ends[at] as usize..self.ends[at + 1] as usize]
+            }
+            Values::Struct(_) | Values::List(_) | Values::Map(_) => &[],
+        }
+    }
+
     /// How many of its values are not null.
     pub fn not_null(&self) -> usize {
         self.len - self.nulls.finish_cloned().map_or(0, |nulls| nulls.null_count())

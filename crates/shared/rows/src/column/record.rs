@@ -166,6 +166,25 @@ impl Record {
         })
     }
 
+    /// The column for the member after `previous`, which starts at 0, of an object that is not written as JSON.
+    #[inline]
+    pub fn position_of_next(
+        &mut self,
+        name: &str,
+        previous: &mut usize,
+        reading: &mut Reading,
+    ) -> Result<Option<usize>, Misfit> {
+        let expected = self.follows[*previous];
+        match self.names.get(expected) {
+            Some((known, position)) if known.is(name) => {
+                *previous = expected + 1;
+                Ok(*position)
+            }
+            // As for a null, a name without a column is neither refused nor noted for a warning.
+            _ => self.look_up(name, previous, reading, true),
+        }
+    }
+
     /// A field that began as `0` may be a fraction in nearly every event, so siblings are tried in this pass too.
     #[cold]
     fn read_into_sibling(

@@ -5,7 +5,8 @@ use std::fmt::Display;
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
 use tailrace_formats::avro::{Decoder, Logical, Node, Schema};
 
-use super::json::{Json, Unfolding, after_1970};
+use super::unfolding::Unfolding;
+use super::visitor::{Scalar, Visited, Visitor, after_1970};
 use crate::Misfit;
 use crate::kind::DIGITS_MAX;
 use crate::schema::{list_of, map_of, timestamptz};
@@ -77,15 +78,22 @@ fn kind_of(schema: &Schema, at: usize, unfolding: &mut Unfolding<usize>) -> Data
     }
 }
 
-pub(super) fn decode(schema: &Schema, datum: &[u8], json: &mut Json<'_>) -> Result<(), Misfit> {
-    let mut walk = Walk { schema, decoder: Decoder::new(datum), length: datum.len(), json };
-    if is_all_records(schema) {
-        walk.value(schema.root(), 0)?;
+pub(super) fn decode<V: Visitor>(
+    schema: &Schema,
+    datum: &[u8],
+    visitor: &mut V,
+    to: &mut V::Record,
+) -> Visited {
+    let mut walk = Walk { schema, decoder: Decoder::new(datum), length: datum.len() };
+    let root = match schema.node(schema.root()) {
+        Node::Union(records) if is_all_records(schema) => *walk.choice(records)?,
+        _ => schema.root(),
+    };
+    if let Node::Record(fields) = schema.node(root) {
+        walk.members(fields, 0, visitor, to)?;
     } else {
-        walk.json.mark(b'{');
-        walk.json.name(VALUE);
-        walk.value(schema.root(), 0)?;
-        walk.json.mark(b'}');
+        let to = visitor.member(to, VALUE)?;
+        walk.value(root, 0, visitor, to)?;
     }
     if walk.decoder.rest().is_empty() {
         Ok(())
@@ -94,21 +102,20 @@ pub(super) fn decode(schema: &Schema, datum: &[u8], json: &mut Json<'_>) -> Resu
     }
 }
 
-struct Walk<'a, 'j> {
+struct Walk<'a> {
     schema: &'a Schema,
     decoder: Decoder<'a>,
     length: usize,
-    json: &'a mut Json<'j>,
 }
 
-impl<'a> Walk<'a, '_> {
-    fn value(&mut self, at: usize, depth: usize) -> Result<(), Misfit> {
-        self.json.admit(depth)?;
+impl<'a> Walk<'a> {
+    fn value<V: Visitor>(&mut self, at: usize, depth: usize, visitor: &mut V, to: &mut V::Value) -> Visited {
+        visitor.admit(depth, self.length)?;
         let (schema, logical) = (self.schema, self.schema.logical(at));
-        match schema.node(at) {
-            Node::Null => self.json.bare("null"),
+        let value = match schema.node(at) {
+            Node::Null => Scalar::Null,
             Node::Boolean => match self.array()? {
-                [byte @ (0 | 1)] => self.json.bare(byte == 1),
+                [byte @ (0 | 1)] => Scalar::Boolean(byte == 1),
                 _ => return Err(self.invalid("a boolean is neither 0 nor 1")),
             },
             node @ (Node::Int | Node::Long) => {
@@ -116,20 +123,11 @@ impl<'a> Walk<'a, '_> {
                 if matches!(node, Node::Int) && i32::try_from(number).is_err() {
                     return Err(self.invalid("an int is too large"));
                 }
-                self.number(number, logical)?;
+                self.number(number, logical)?
             }
-            Node::Float => {
-                let number = f32::from_le_bytes(self.array()?);
-                self.json.float(number.into());
-            }
-            Node::Double => {
-                let number = f64::from_le_bytes(self.array()?);
-                self.json.float(number);
-            }
-            Node::String => {
-                let text = self.text()?;
-                self.json.text(text);
-            }
+            Node::Float => Scalar::Float(f32::from_le_bytes(self.array()?).into()),
+            Node::Double => Scalar::Float(f64::from_le_bytes(self.array()?)),
+            Node::String => Scalar::Text(self.text()?),
             node @ (Node::Bytes | Node::Fixed(_)) => {
                 let read = if let Node::Fixed(length) = node {
                     self.decoder.fixed(*length)
@@ -138,68 +136,74 @@ impl<'a> Walk<'a, '_> {
                 };
                 let bytes = read.map_err(|cause| self.invalid(cause))?;
                 match (logical, uuid::Uuid::from_slice(bytes)) {
-                    (Some(Logical::Decimal { scale, .. }), _) => self.json.decimal(bytes, scale)?,
-                    (Some(Logical::Uuid), Ok(uuid)) => self.json.quoted(uuid),
-                    _ => self.json.bytes(bytes),
+                    (Some(Logical::Decimal { scale, .. }), _) => {
+                        Scalar::Decimal { bytes, scale: scale.try_into().unwrap_or(i64::MAX) }
+                    }
+                    (Some(Logical::Uuid), Ok(uuid)) => Scalar::Uuid(uuid),
+                    _ => Scalar::Bytes(bytes),
                 }
             }
-            Node::Enum(symbols) => {
-                let symbol = self.choice(symbols)?;
-                self.json.text(symbol);
-            }
+            Node::Enum(symbols) => Scalar::Text(self.choice::<String>(symbols)?),
             Node::Union(branches) => {
                 let branch = *self.choice(branches)?;
-                self.value(branch, depth + 1)?;
+                return self.value(branch, depth + 1, visitor, to);
             }
-            Node::Array(item) => self.items(*b"[]", |walk| {
-                walk.json.next();
-                walk.value(*item, depth + 1)
-            })?,
-            Node::Map(value) => self.items(*b"{}", |walk| {
-                let key = walk.text()?;
-                walk.json.name(key);
-                walk.value(*value, depth + 1)
-            })?,
+            Node::Array(item) => {
+                return visitor.list(to, |visitor, to| {
+                    self.items(|walk| {
+                        visitor.next_item();
+                        walk.value(*item, depth + 1, visitor, to)
+                    })
+                });
+            }
+            Node::Map(value) => {
+                return visitor.map(to, |visitor, to| {
+                    self.items(|walk| {
+                        let to = visitor.entry(to, walk.text()?)?;
+                        walk.value(*value, depth + 1, visitor, to)
+                    })
+                });
+            }
             Node::Record(fields) => {
-                self.json.mark(b'{');
-                for (name, field) in fields {
-                    self.json.name(name);
-                    self.value(*field, depth + 1).map_err(|misfit| misfit.within(name))?;
-                }
-                self.json.mark(b'}');
+                return visitor.record(to, |visitor, to| self.members(fields, depth, visitor, to));
             }
+        };
+        visitor.scalar(to, value)
+    }
+
+    fn members<V: Visitor>(
+        &mut self,
+        fields: &[(String, usize)],
+        depth: usize,
+        visitor: &mut V,
+        to: &mut V::Record,
+    ) -> Visited {
+        for (name, field) in fields {
+            let to = visitor.member(to, name)?;
+            self.value(*field, depth + 1, visitor, to).map_err(|misfit| misfit.within(name))?;
         }
         Ok(())
     }
 
-    fn number(&mut self, number: i64, logical: Option<Logical>) -> Result<(), Misfit> {
+    fn number(&self, number: i64, logical: Option<Logical>) -> Result<Scalar<'a>, Misfit> {
         let time = |places: u32| after_1970(i128::from(number) * 10_i128.pow(9 - places));
-        match logical {
-            Some(Logical::Date) => {
-                self.json.quoted(after_1970(i128::from(number) * 86_400_000_000_000)?.date())
-            }
+        Ok(match logical {
+            Some(Logical::Date) => Scalar::Date(after_1970(i128::from(number) * 86_400_000_000_000)?.date()),
             Some(Logical::Time(places)) if (0..86_400 * 10_i64.pow(places)).contains(&number) => {
-                self.json.quoted(time(places)?.time());
+                Scalar::Time(time(places)?.time())
             }
             Some(Logical::Time(_)) => return Err(self.invalid("a time of day is not within one day")),
-            Some(Logical::Timestamp(places)) => self.json.quoted(format_args!("{}Z", time(places)?)),
-            Some(Logical::LocalTimestamp(places)) => self.json.quoted(time(places)?),
-            _ => self.json.whole(number),
-        }
-        Ok(())
+            Some(Logical::Timestamp(places)) => Scalar::Instant(time(places)?),
+            Some(Logical::LocalTimestamp(places)) => Scalar::Wall(time(places)?),
+            _ => Scalar::Whole(number.into()),
+        })
     }
 
-    /// Calls `item` for each item of an array or entry of a map. Each writes something, which bounds their number.
-    fn items(
-        &mut self,
-        [open, close]: [u8; 2],
-        mut item: impl FnMut(&mut Self) -> Result<(), Misfit>,
-    ) -> Result<(), Misfit> {
-        self.json.mark(open);
+    /// Calls `item` for each item of an array or entry of a map. Each must be admitted, which bounds their number.
+    fn items(&mut self, mut item: impl FnMut(&mut Self) -> Visited) -> Visited {
         loop {
             let count = self.long()?;
             if count == 0 {
-                self.json.mark(close);
                 return Ok(());
             } else if count < 0 {
                 // The block's size in bytes.

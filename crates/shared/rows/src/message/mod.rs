@@ -1,23 +1,32 @@
 //! Bodies in Avro or protobuf.
 //!
-//! A writer's schema gives typed columns. A body is decoded with that schema into the JSON object that fills such
-//! columns exactly, so nested values, siblings and `_rest` follow the one set of rules that JSON has.
+//! A writer's schema gives typed columns. Each encoding has one decoder, which tells a [`Visitor`] of the values. The
+//! first visitor puts them straight into their columns (`direct`). If a value needs a sibling, a new column or `_rest`,
+//! or does not fit, the second writes the body as JSON (`json`), so those cases follow the one set of rules that JSON has.
 
 mod avro;
+mod direct;
 mod json;
 mod proto_files;
 mod protobuf;
 mod schemas;
+mod unfolding;
+mod visitor;
 mod writer;
 
 use std::sync::Arc;
 
+use direct::Direct;
+use json::Json;
 pub(crate) use schemas::Schemas;
 use schemas::{Key, Source};
 use tailrace_core::Event;
+use visitor::Visitor;
 pub(crate) use writer::{Encoding, Writer};
 
 use crate::Misfit;
+use crate::column::Record;
+use crate::reading::Reading;
 
 /// Where `spooldir` and Flume's Log4j appender put an Avro schema.
 const LITERAL_HEADER: &str = "flume.avro.schema.literal";
@@ -29,11 +38,39 @@ pub(crate) struct MessageReader {
     last: Option<(Key<'static>, Arc<Writer>)>,
     indexes: Vec<usize>,
     json: Vec<u8>,
+    key_order: Vec<usize>,
+    scratch: protobuf::Scratch,
 }
 
 impl MessageReader {
     pub fn new(schemas: &Arc<Schemas>) -> Self {
-        Self { schemas: schemas.clone(), last: None, indexes: Vec::new(), json: Vec::new() }
+        Self {
+            schemas: schemas.clone(),
+            last: None,
+            indexes: Vec::new(),
+            json: Vec::new(),
+            key_order: Vec::new(),
+            scratch: Default::default(),
+        }
+    }
+
+    /// Fills row number `row`, if each field has a column that takes it.
+    pub fn fill(
+        &mut self,
+        event: Event<'_>,
+        record: &mut Record,
+        row: usize,
+        reading: &mut Reading,
+    ) -> Result<(), Misfit> {
+        let (writer, datum) = self.writer_of(event)?;
+        let mut direct = Direct::new(row, reading, &mut self.json, &mut self.key_order);
+        writer.decode(datum, &mut self.scratch, &mut direct, record)
+    }
+
+    /// Whether any value has been written as JSON.
+    #[cfg(test)]
+    pub fn has_written_json(&self) -> bool {
+        self.json.capacity() > 0
     }
 
     /// The event's fields as a JSON object.
@@ -41,7 +78,9 @@ impl MessageReader {
         let (writer, datum) = self.writer_of(event)?;
         self.json.clear();
         let has_header = event.body().len() > datum.len();
-        match writer.decode(datum, &mut self.json) {
+        match Json(&mut self.json)
+            .record(&mut (), |json, to| writer.decode(datum, &mut self.scratch, json, to))
+        {
             Ok(()) => Ok(&self.json),
             Err(misfit) if !has_header && datum.starts_with(&[0, 0]) => {
                 Err(misfit.advising("if it starts with the id of a schema, set schemaRegistry.url"))

@@ -8,9 +8,8 @@ use tailrace_core::printable;
 use tailrace_formats::avro::Schema;
 use tailrace_schema_registry::Registered;
 
-use super::json::Json;
+use super::visitor::{Visited, Visitor};
 use super::{avro, proto_files, protobuf};
-use crate::Misfit;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Encoding {
@@ -26,7 +25,7 @@ pub(crate) struct Writer {
 
 enum Layout {
     Avro(Schema),
-    Protobuf(MessageDescriptor),
+    Protobuf(protobuf::Plan),
 }
 
 impl Writer {
@@ -69,15 +68,20 @@ impl Writer {
     }
 
     fn protobuf(message: MessageDescriptor) -> Self {
-        Self { columns: protobuf::columns(&message), layout: Layout::Protobuf(message) }
+        Self { columns: protobuf::columns(&message), layout: Layout::Protobuf(protobuf::Plan::new(&message)) }
     }
 
-    /// Appends the fields of a body as a JSON object.
-    pub(super) fn decode(&self, datum: &[u8], out: &mut Vec<u8>) -> Result<(), Misfit> {
-        let mut json = Json::new(out, datum.len());
+    /// Visits the fields of a body.
+    pub(super) fn decode<V: Visitor>(
+        &self,
+        datum: &[u8],
+        scratch: &mut protobuf::Scratch,
+        visitor: &mut V,
+        to: &mut V::Record,
+    ) -> Visited {
         match &self.layout {
-            Layout::Avro(schema) => avro::decode(schema, datum, &mut json),
-            Layout::Protobuf(message) => protobuf::decode(message, datum, &mut json),
+            Layout::Avro(schema) => avro::decode(schema, datum, visitor, to),
+            Layout::Protobuf(plan) => protobuf::decode(plan, datum, scratch, visitor, to),
         }
     }
 }

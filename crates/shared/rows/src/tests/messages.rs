@@ -10,7 +10,7 @@ use tailrace_formats::avro::{put_bytes, put_long};
 use super::*;
 
 /// The mapping for a schema in a file, or what is wrong with the keys.
-fn of_file(name: &str, schema: &str, keys: &[(&str, &str)]) -> Result<Mapping, String> {
+pub(super) fn of_file(name: &str, schema: &str, keys: &[(&str, &str)]) -> Result<Mapping, String> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
     std::fs::write(&path, schema).unwrap();
@@ -30,7 +30,7 @@ fn inferred(mapping: &Mapping, events: &Batch) -> (Schema, Vec<String>) {
     (schema, rows)
 }
 
-fn record(fields: &[(&str, Value)]) -> String {
+pub(super) fn record(fields: &[(&str, Value)]) -> String {
     let fields: Vec<_> = fields.iter().map(|(name, kind)| json!({"name": name, "type": kind})).collect();
     json!({"type": "record", "name": "R", "fields": fields}).to_string()
 }
@@ -179,7 +179,7 @@ fn a_proto_file_gives_the_columns_and_the_values() {
         r#"{"id":0,"n":0,"at":"1970-01-01 00:00:01+00:00","states":["NEW","7"],"parent":null,"_unknown_fields":"SAE="}"#
     );
     assert!(rows[1].starts_with(r#"{"id":5,"n":null,"at":null,"states":[],"#), "{}", rows[1]);
-    assert!(rows[2].starts_with("the body is not a valid shop.Order after byte 1"), "{}", rows[2]);
+    assert!(rows[2].starts_with("the body does not fit its protobuf schema after byte 1"), "{}", rows[2]);
     assert!(rows[3].contains(r#""parent":"{\"id\":0,"#), "{}", rows[3]);
 
     let mut deep = Vec::new();
@@ -188,7 +188,7 @@ fn a_proto_file_gives_the_columns_and_the_values() {
         tailrace_core::varint::put(&mut outer, deep.len() as u64);
         deep.splice(..0, outer);
     }
-    assert!(mapping.try_body(&deep).unwrap_err().to_string().contains("recursion limit"));
+    assert!(mapping.try_body(&deep).unwrap_err().to_string().contains("nests more than 100 deep"));
     assert_eq!(mapping.try_body(&vec![8; 5 << 20]).unwrap_err().reason().unwrap().kind, ErrorKind::TooLarge);
 }
 

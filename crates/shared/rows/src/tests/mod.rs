@@ -2,6 +2,7 @@ mod growth;
 mod limits;
 mod lines;
 mod messages;
+mod passes;
 
 use arrow_schema::{DataType, Field, Schema};
 use serde_json::Value;
