@@ -45,9 +45,10 @@ mod zones;
 
 pub use format::Format;
 pub use growth::{Grown, Growth};
-pub use mapping::{Mapping, Unknown};
+pub use mapping::Mapping;
 pub use misfit::Misfit;
 pub use preview::{TablePreviewer, Vet, unreadable};
+pub use reading::Unknown;
 pub use rows::{Rows, count_column};
 pub use schema::parse_schema;
 pub use text::{write_json, write_sparse_json, write_text};

@@ -10,21 +10,7 @@ use crate::format::{Format, Parser};
 use crate::message::MessageReader;
 use crate::schema::{columns_of, map_of, timestamptz};
 use crate::time::Times;
-use crate::{Growth, Misfit};
-
-/// What becomes of a field that has no column.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Unknown {
-    /// [`Self::Add`] in a table whose columns the sink inferred. Elsewhere it goes to the column `_rest` if there
-    /// is one, or else as for [`Self::Ignore`].
-    Auto,
-    /// It is left out, counted and named in a warning.
-    Ignore,
-    /// The event is a misfit.
-    Reject,
-    /// The sink adds a column.
-    Add,
-}
+use crate::{Growth, Misfit, Unknown};
 
 const AUTO: (&str, Unknown) = ("auto", Unknown::Auto);
 const IGNORE: (&str, Unknown) = ("ignore", Unknown::Ignore);

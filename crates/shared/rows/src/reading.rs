@@ -1,8 +1,21 @@
 //! What the columns of a row share while they read.
 
-use crate::Unknown;
 use crate::limits::Nulls;
 use crate::time::Times;
+
+/// What becomes of a field that has no column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unknown {
+    /// [`Self::Add`] in a table whose columns the sink inferred. Elsewhere it goes to the column `_rest` if there
+    /// is one, or else as for [`Self::Ignore`].
+    Auto,
+    /// It is left out, counted and named in a warning.
+    Ignore,
+    /// The event is a misfit.
+    Reject,
+    /// The sink adds a column.
+    Add,
+}
 
 /// What every column needs while it reads.
 pub(crate) struct Reading {

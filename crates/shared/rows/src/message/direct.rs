@@ -99,6 +99,7 @@ impl Visitor for Direct<'_> {
                 }
                 (Scalar::Time(time), DataType::Time64(_)) => bytes.push(times.since_midnight(time, *clock)?),
                 (Scalar::Date(date), DataType::Date32) => bytes.push(crate::time::days_since_1970(date)),
+                // A pattern in `timeFormat` may read the JSON of a time in another way, and the passes must agree.
                 (Scalar::Instant(time), DataType::Timestamp(..)) if !times.has_pattern() => {
                     bytes.push(times.spelled(time, Some(jiff::tz::Offset::UTC), *clock)?);
                 }
