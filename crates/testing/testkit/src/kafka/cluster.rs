@@ -126,6 +126,8 @@ impl Cluster {
             // A broker refuses to start while its last session lasts.
             let is_registered = || -> Result<bool> {
                 let (mut stream, mut nodes) = (TcpStream::connect(("127.0.0.1", *port))?, String::new());
+                // ZooKeeper may never answer a connection that it accepts while it starts.
+                stream.set_read_timeout(Some(Duration::from_secs(2)))?;
                 stream.write_all(b"dump")?;
                 stream.read_to_string(&mut nodes)?;
                 Ok(nodes.contains("/brokers/ids"))
