@@ -100,7 +100,7 @@ impl Format {
 fn declare_line_format(settings: &mut Settings, format: Format) -> Option<LineFormat> {
     let help =
         "For `access_log`, nginx's `log_format` or Apache's `LogFormat`. For `log4j`, the layout's pattern.";
-    let key = settings.key("logFormat", help).code().shown_default("common or combined, for `access_log`");
+    let key = settings.key("logFormat", help).code().shown_default("common or combined");
     let of_program = key.parsed("text", |text| match format {
         Format::AccessLog => LineFormat::access_log(text).map(Some),
         Format::Log4j => LineFormat::log4j(text).map(Some),
