@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use reqwest::header::{HeaderMap, HeaderName};
 use tailrace_core::settings::Settings;
 use tailrace_core::{ErrorKind, Result};
 use tailrace_storage::{Access, HadoopConfig, Location, join};
@@ -123,7 +124,7 @@ impl CatalogConfig {
     }
 
     fn connect(&self, may_create: bool) -> Result<Arc<dyn Catalog>> {
-        let (files, name, warehouse) = (Files::new(self.access.clone()), &*self.name, self.warehouse.clone());
+        let (name, warehouse) = (&*self.name, self.warehouse.clone());
         let pointers: Box<dyn Pointers> = match &self.place {
             Place::Sqlite(path) => {
                 Box::new(SqlPointers::open(Sqlite::open(path, may_create)?, name, warehouse, may_create)?)
@@ -137,10 +138,10 @@ impl CatalogConfig {
                 Box::new(Hive::new(servers.clone(), warehouse, self.timeout, user, hadoop))
             }
             Place::Rest(uri) => {
-                return Ok(Arc::new(Rest::open(uri, name, &self.login, self.timeout, files)?));
+                return Ok(Arc::new(Rest::open(uri, name, &self.login, self.timeout, self.access.clone())?));
             }
         };
-        Ok(Arc::new(PointerCatalog::new(pointers, files)))
+        Ok(Arc::new(PointerCatalog::new(pointers, Files::new(self.access.clone()))))
     }
 }
 
@@ -153,7 +154,26 @@ fn login(settings: &mut Settings) -> Login {
     let key =
         settings.key("oauth2ServerUri", "Where to get OAuth2 tokens.").alias("oauth2-server-uri").secret();
     let server = key.shown_default("`v1/oauth/tokens` under `uri`").parsed("text", http_url);
-    Login { credential, token, scope, server }
+    Login { credential, token, scope, server, headers: headers(settings) }
+}
+
+fn headers(settings: &mut Settings) -> HeaderMap {
+    let help = "A header for each request to a REST catalog and its OAuth2 server, such as `Polaris-Realm`.";
+    let stated = settings.family("headers.<name>", help);
+    // Any of them may be a key to the server, whatever it is called.
+    if let Some(declaration) = settings.declarations.last_mut() {
+        declaration.secret = true;
+    }
+    let mut headers = HeaderMap::new();
+    for (name, text) in stated {
+        if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), text.parse()) {
+            headers.insert(name, value);
+        } else {
+            let key = format!("headers.{name}");
+            settings.error(&key, format!("{key} has a character that an HTTP header cannot hold"));
+        }
+    }
+    headers
 }
 
 /// Unlike `hdfs.path`, a warehouse without a scheme is local whatever `fs.defaultFS` says.

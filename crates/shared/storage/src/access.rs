@@ -9,7 +9,7 @@ use tailrace_core::settings::Settings;
 use crate::folder::Folder;
 use crate::hdfs::Mounts;
 use crate::{
-    HadoopConfig, Hdfs, HdfsOptions, Keytab, Local, Location, Objects, S3Options, Storage, location,
+    HadoopConfig, Hdfs, HdfsOptions, Keytab, Local, Location, Objects, S3Hints, S3Options, Storage, location,
 };
 
 const PRINCIPAL: &str = "hdfs.kerberosPrincipal";
@@ -49,6 +49,13 @@ impl Access {
             }
         }
         Self { hdfs, s3 }
+    }
+
+    /// The same, for buckets of which a catalog has said this.
+    pub fn with_hints(&self, hints: S3Hints) -> Self {
+        let mut access = self.clone();
+        access.s3.hints = hints;
+        access
     }
 
     /// Hadoop's settings.

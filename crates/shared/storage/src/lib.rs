@@ -24,7 +24,7 @@ pub use local::Local;
 pub use location::Location;
 pub use objects::{Entry, Objects, Upload};
 pub use parallel::{concurrently, on_threads};
-pub use s3::S3Options;
+pub use s3::{S3Hints, S3Options};
 use tailrace_core::Result;
 
 /// One file system. Paths have no scheme or host, and `/` between their parts.

@@ -2,16 +2,18 @@
 
 mod session;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use iceberg::{NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
+use parking_lot::Mutex;
 use reqwest::{StatusCode, Url};
 use serde::Deserialize;
 use serde_json::{Value, json};
 pub(crate) use session::Login;
 use session::{Reply, Session};
 use tailrace_core::{Error, ErrorKind, Result};
+use tailrace_storage::{Access, S3Hints};
 
 use crate::metadata::Parsed;
 use crate::{Catalog, CommitError, Files, Loaded, TableError};
@@ -26,7 +28,10 @@ pub(crate) struct Rest {
     /// Up to and including the server's prefix.
     base: Url,
     separator: String,
-    files: Files,
+    properties: Config,
+    access: Access,
+    /// Tables in the same place share their clients.
+    files: Mutex<BTreeMap<S3Hints, Files>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -36,11 +41,20 @@ struct Config {
     overrides: HashMap<String, Value>,
 }
 
+impl Config {
+    fn get(&self, name: &str) -> Option<&str> {
+        self.overrides.get(name).or(self.defaults.get(name)).and_then(Value::as_str)
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Table {
     metadata_location: String,
     metadata: Parsed,
+    /// Properties that hold for this table in place of the catalog's.
+    #[serde(default)]
+    config: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,26 +67,31 @@ struct Page {
 
 impl Rest {
     /// Asks the server where this warehouse's tables are. An empty name leaves the choice to the server.
-    pub fn open(uri: &Url, warehouse: &str, login: &Login, timeout: Duration, files: Files) -> Result<Self> {
+    pub fn open(
+        uri: &Url,
+        warehouse: &str,
+        login: &Login,
+        timeout: Duration,
+        access: Access,
+    ) -> Result<Self> {
         let session = Session::new(login, below(uri, ["v1", "oauth", "tokens"]), timeout)?;
         let mut url = below(uri, ["v1", "config"]);
         if !warehouse.is_empty() {
             url.query_pairs_mut().append_pair("warehouse", warehouse);
         }
-        let Config { defaults, overrides } =
-            session.send(&url, None).map_err(CommitError::into_cause)?.parse()?;
-        let property = |name: &str| overrides.get(name).or(defaults.get(name)).and_then(Value::as_str);
-        let moved = overrides.get("uri").and_then(Value::as_str).and_then(|text| Url::parse(text).ok());
+        let properties: Config = session.send(&url, None).map_err(CommitError::into_cause)?.parse()?;
+        let moved =
+            properties.overrides.get("uri").and_then(Value::as_str).and_then(|text| Url::parse(text).ok());
         // A server behind a proxy may name its plain address, which must not get our token.
         let uri =
             moved.as_ref().filter(|moved| ["https", uri.scheme()].contains(&moved.scheme())).unwrap_or(uri);
         // The prefix is already encoded, and may have several parts.
         let mut base = below(uri, ["v1"]);
-        let prefix = property("prefix").unwrap_or_default().trim_matches('/');
+        let prefix = properties.get("prefix").unwrap_or_default().trim_matches('/');
         base.set_path(&format!("{}/{prefix}", base.path()));
-        let separator = property("namespace-separator").map(percent_encoding::percent_decode_str);
+        let separator = properties.get("namespace-separator").map(percent_encoding::percent_decode_str);
         let separator = separator.map_or(SEPARATOR.into(), |text| text.decode_utf8_lossy().into_owned());
-        Ok(Self { session, config: url, base, separator, files })
+        Ok(Self { session, config: url, base, separator, properties, access, files: Mutex::default() })
     }
 
     fn tables_url(&self, namespace: &NamespaceIdent) -> Url {
@@ -89,8 +108,11 @@ impl Rest {
     }
 
     fn loaded(&self, ident: &TableIdent, reply: &Reply) -> Result<Loaded> {
-        let Table { metadata_location, metadata } = reply.parse()?;
-        Ok(Loaded::new(ident, metadata, metadata_location, &self.files))
+        let Table { metadata_location, metadata, config } = reply.parse()?;
+        let hints = S3Hints::new(|name| config[name].as_str().or(self.properties.get(name)));
+        let mut known = self.files.lock();
+        let files = known.entry(hints.clone()).or_insert_with(|| Files::new(self.access.with_hints(hints)));
+        Ok(Loaded::new(ident, metadata, metadata_location, files))
     }
 
     /// Says whether the `cause` of a failure lies with the one table that `reply` is about.

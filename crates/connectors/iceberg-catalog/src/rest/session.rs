@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use reqwest::header::HeaderMap;
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -27,6 +28,7 @@ pub(crate) struct Login {
     pub token: Option<String>,
     pub scope: String,
     pub server: Option<Url>,
+    pub headers: HeaderMap,
 }
 
 pub(super) struct Session {
@@ -57,6 +59,7 @@ impl Session {
         tailrace_net::install_tls_provider();
         let mut builder = Client::builder()
             .user_agent(concat!("Tailrace/", env!("CARGO_PKG_VERSION")))
+            .default_headers(login.headers.clone())
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
             .connect_timeout(CONNECT_TIMEOUT)

@@ -29,10 +29,12 @@ fn scripted(answers: Vec<(u16, &'static str)>) -> (Arc<dyn Catalog>, JoinHandle<
             );
             socket.get_mut().write_all(reply.as_bytes()).unwrap();
         }
+        assert!(head.contains(&"polaris-realm: east".to_owned()), "{head:?}");
         head[0].clone()
     };
     let server = std::thread::spawn(move || [CONFIG].into_iter().chain(answers).map(answer).collect());
-    (declare(&[("uri", &uri), ("warehouse", "my lake")]).0.open().unwrap(), server)
+    let keys = [("uri", &*uri), ("warehouse", "my lake"), ("headers.Polaris-Realm", "east")];
+    (declare(&keys).0.open().unwrap(), server)
 }
 
 #[test]
@@ -51,6 +53,23 @@ fn only_a_refusal_proves_that_a_commit_was_not_applied() {
     assert_eq!(requests[0], "GET /api/v1/config?warehouse=my+lake HTTP/1.1");
     assert_eq!(requests[1], "POST /api/v1/a%2Fb/namespaces/a%1Fb/tables/c%2Bd HTTP/1.1");
     assert_eq!(outcome(), 'F', "nothing was sent to a server that is down");
+}
+
+/// The sink has no S3 keys and the endpoint is no URL, so nothing is sent either way.
+#[test]
+fn a_tables_files_are_looked_for_at_the_s3_endpoint_that_the_server_names() {
+    let dir = tempfile::tempdir().unwrap();
+    let table = create(&*CatalogConfig::local(dir.path()).open().unwrap(), "db.t");
+    let metadata = String::from_utf8(table.files.read(&table.metadata_location).unwrap().into()).unwrap();
+    for (config, cause) in
+        [("null", "there are no keys"), (r#"{"s3.endpoint":"no URL"}"#, "S3 endpoint must")]
+    {
+        let reply = format!(r#"{{"metadata-location":"s3://b/m","metadata":{metadata},"config":{config}}}"#);
+        let (catalog, _) = scripted(vec![(200, reply.leak())]);
+        let files = catalog.load(&table.ident).unwrap().unwrap().files;
+        let error = files.size("s3://b/data").unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
 }
 
 #[test]

@@ -120,10 +120,24 @@ const ALL: [Names; 9] = [
     ENCRYPTION_KEY,
 ];
 
+/// Where a catalog says that a table's bucket is. It counts for a setting that nothing else gives.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct S3Hints(BTreeMap<&'static str, String>);
+
+impl S3Hints {
+    /// Reads them from Iceberg's properties.
+    pub fn new<'a>(property: impl Fn(&str) -> Option<&'a str>) -> Self {
+        let hint =
+            |names: Names| Some((names.key, property(names.key).or(property(names.alias))?.to_owned()));
+        Self([ENDPOINT, REGION, PATH_STYLE].into_iter().filter_map(hint).collect())
+    }
+}
+
 /// What a sink's keys, Hadoop's XML and the environment say about S3, in that order of precedence.
 #[derive(Clone, Default)]
 pub struct S3Options {
     stated: BTreeMap<&'static str, String>,
+    pub(crate) hints: S3Hints,
     hadoop: HadoopConfig,
     environment: Arc<Environment>,
     #[cfg_attr(not(feature = "s3"), expect(dead_code))]
@@ -145,7 +159,13 @@ impl S3Options {
             let key = if names.is_secret { key.secret() } else { key };
             stated.extend(key.optional().map(|value| (names.key, value)));
         }
-        Self { stated, hadoop, environment: settings.environment.clone(), call_timeout }
+        Self {
+            stated,
+            hints: S3Hints::default(),
+            hadoop,
+            environment: settings.environment.clone(),
+            call_timeout,
+        }
     }
 
     /// Reports what would keep `bucket` from being opened.

@@ -123,7 +123,8 @@ impl<'a> Lookup<'a> {
     }
 
     fn get(&self, names: &Names) -> Option<&'a str> {
-        ORIGINS.into_iter().find_map(|origin| self.at(origin, names))
+        let hint = self.options.hints.0.get(names.key).map(String::as_str);
+        ORIGINS.into_iter().find_map(|origin| self.at(origin, names)).or(hint)
     }
 
     fn flag(&self, names: &Names) -> Result<Option<bool>, Fault> {
@@ -232,6 +233,19 @@ mod tests {
 
     fn profile(pairs: &[(&str, &str)]) -> Result<Profile, Fault> {
         Profile::new(&options(pairs), "logs")
+    }
+
+    #[test]
+    fn a_catalogs_hints_count_only_where_the_user_is_silent() {
+        let said = [("s3.endpoint", "http://theirs"), ("client.region", "r")];
+        let hints = crate::S3Hints::new(|name| Some(said.iter().find(|(key, _)| *key == name)?.1));
+        for (pairs, expected) in
+            [(&[][..], "http://theirs r"), (&[("AWS_ENDPOINT_URL", "ours")], "https://ours r")]
+        {
+            let options = S3Options { hints: hints.clone(), ..options(pairs) };
+            let Profile { endpoint, region, .. } = Profile::new(&options, "logs").unwrap();
+            assert_eq!(format!("{endpoint} {region}"), expected);
+        }
     }
 
     #[test]
