@@ -94,7 +94,9 @@ impl Mapping {
     /// The same for an event, whose headers may hold its schema.
     pub fn try_event(&self, event: Event<'_>) -> Result<(), Misfit> {
         match &self.parser {
-            Parser::Message(schemas) => MessageReader::new(schemas).object(event).map(drop),
+            Parser::Message(schemas) => {
+                MessageReader::new(schemas).object(event, &mut self.times.clone()).map(drop)
+            }
             _ => self.try_body(event.body()),
         }
     }

@@ -190,9 +190,11 @@ impl Rows {
     fn object_in<'a>(&mut self, event: Event<'a>, now_millis: i64) -> Option<Cow<'a, str>> {
         match &mut self.reader {
             Reader::None => None,
-            Reader::Message(messages) => {
-                Some(Cursor::whole_object(messages.object(event).ok()?)?.to_owned().into())
-            }
+            Reader::Message(messages) => Some(
+                Cursor::whole_object(messages.object(event, &mut self.reading.times).ok()?)?
+                    .to_owned()
+                    .into(),
+            ),
             Reader::Json => Cursor::whole_object(event.body()).map(Cow::from),
             Reader::Line(lines) => {
                 lines.object(event.body(), now_millis, &self.record, &self.reading.times).map(Cow::from)
@@ -244,7 +246,13 @@ impl Rows {
                     // Flume's `timestamp` is in milliseconds, whatever the unit of the body's times.
                     Some(text) => match text.parse().ok().filter(|_| name == "timestamp") {
                         Some(millis) => column.push_millis(millis, times),
-                        None => column.push_text(&text, times),
+                        None => {
+                            // A header is text, even if it is spelled like a typed time of a body.
+                            let typed = take(&mut times.typed);
+                            let result = column.push_text(&text, times);
+                            times.typed = typed;
+                            result
+                        }
                     },
                     None if matches!(part, Part::Time) => column.push_present(now_millis, times),
                     None => Ok(()),
@@ -276,7 +284,9 @@ impl Rows {
         match reader {
             Reader::None => return Ok(()),
             Reader::Json => record.read_whole(event.body(), *len, reading)?,
-            Reader::Message(messages) => record.read_whole(messages.object(event)?, *len, reading)?,
+            Reader::Message(messages) => {
+                record.read_whole(messages.object(event, &mut reading.times)?, *len, reading)?
+            }
             Reader::Line(lines) => lines.read(event.body(), now_millis, record, *len, reading)?,
         }
         self.fill_rest(None)
@@ -328,7 +338,9 @@ impl Rows {
     #[inline]
     pub fn is_full(&self) -> bool {
         let of_parts: usize = self.parts.iter().map(|(at, _)| self.record.columns[*at].bytes()).sum();
-        self.null_bytes + of_parts >= FULL_BYTES
+        // Defaults and empty records take no bytes in a body. Adding up every column is too slow for each row.
+        let weighs_all = matches!(self.reader, Reader::Message(_)) && self.len.is_multiple_of(16);
+        self.null_bytes + of_parts >= FULL_BYTES || (weighs_all && self.bytes() >= FULL_BYTES)
     }
 
     /// Returns the rows and starts again.

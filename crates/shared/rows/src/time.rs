@@ -1,6 +1,7 @@
 //! Fitting times to their columns.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use arrow_schema::TimeUnit;
 use jiff::civil::{Date, DateTime, Time};
@@ -28,6 +29,8 @@ pub(crate) struct Times {
     pub has_zone: bool,
     /// While a log's line is read: the present, which tells apart the two passes of an hour that comes twice.
     pub line_read_at: Option<i64>,
+    /// The JSON of each time that Avro or protobuf states as one in the present body. `timeFormat` is for the others.
+    pub typed: BTreeSet<String>,
     rounds: bool,
     /// See [`Mapping::refuse_end_of_1969`](crate::Mapping::refuse_end_of_1969).
     pub refuses_end_of_1969: bool,
@@ -70,6 +73,7 @@ impl Times {
             expects_wall_times,
             has_zone: settings.has("timeZone"),
             line_read_at: None,
+            typed: BTreeSet::new(),
             rounds,
             refuses_end_of_1969: false,
             rounded: 0,
@@ -81,7 +85,7 @@ impl Times {
     pub fn timestamp(&mut self, text: &str, clock: Clock) -> Result<i64, Misfit> {
         let unknown =
             || self.unreadable(text, "is not a time in a known spelling; set timeFormat or timeUnit");
-        self.moment(self.reader.read(text).ok_or_else(unknown)?, clock)
+        self.moment(self.read(text).ok_or_else(unknown)?, clock)
     }
 
     /// The same for an inferred column, which guesses nothing: `404` is no time to it unless a key says so.
@@ -92,8 +96,18 @@ impl Times {
             Moment::Spelled(_, offset) => offset.is_some() || self.expects_wall_times,
             Moment::Patterned(_) => true,
         };
-        let moment = self.reader.read(text).filter(is_certain);
+        let moment = self.read(text).filter(is_certain);
         self.moment(moment.ok_or_else(|| bad_time("is not a time with an offset"))?, clock)
+    }
+
+    #[inline]
+    fn read(&self, text: &str) -> Option<Moment> {
+        if !self.typed.contains(text) {
+            return self.reader.read(text);
+        }
+        let pieces = Pieces::parse(text).ok()?;
+        let wall = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+        Some(Moment::Spelled(wall, pieces.to_numeric_offset()))
     }
 
     #[inline]
@@ -112,7 +126,15 @@ impl Times {
             return self.spelled(wall, Some(Offset::UTC), Clock { is_zoned: true, ..clock });
         }
         let offset = offset.or_else(|| Some(offset_of_logged(wall, &self.reader.zone, self.line_read_at?)));
-        self.instant(self.reader.nanos(wall, offset).ok_or_else(out_of_range)?, 9, clock)
+        let nanos = match offset {
+            // The library's instants end before 9999-12-31, which often stands for "never".
+            Some(offset) => {
+                let since_1970 = wall.duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0));
+                Decimal::new(since_1970.as_nanos() - i128::from(offset.seconds()) * 1_000_000_000, 0)
+            }
+            None => self.reader.nanos(wall, None).ok_or_else(out_of_range)?,
+        };
+        self.instant(nanos, 9, clock)
     }
 
     /// The value for a count since 1970 with `stated` decimal places of a second.
@@ -151,9 +173,11 @@ impl Times {
         Ok(days_since_1970(wall.date()))
     }
 
-    /// Whether `timeFormat` is a pattern.
-    pub fn has_pattern(&self) -> bool {
-        self.reader.has_pattern()
+    /// Adds to [`Self::typed`], if there is a pattern that could misread the time.
+    pub fn note_typed(&mut self, time: impl std::fmt::Display) {
+        if self.reader.has_pattern() {
+            self.typed.insert(time.to_string());
+        }
     }
 
     /// Says `why`, unless the text shows a more exact cause.

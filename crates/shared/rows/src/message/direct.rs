@@ -50,7 +50,7 @@ impl<'a> Direct<'a> {
     /// Appends a value to a column of another type, which converts it by the rules of JSON or refuses it.
     fn convert(&mut self, to: &mut Column, value: Scalar<'_>) -> Visited {
         self.json.clear();
-        Json(self.json).scalar(&mut (), value)?;
+        Json { out: self.json, times: &mut self.reading.times }.scalar(&mut (), value)?;
         self.json_bytes += self.json.len();
         to.read(&mut Cursor::new(self.json)?, self.reading)
     }
@@ -99,11 +99,10 @@ impl Visitor for Direct<'_> {
                 }
                 (Scalar::Time(time), DataType::Time64(_)) => bytes.push(times.since_midnight(time, *clock)?),
                 (Scalar::Date(date), DataType::Date32) => bytes.push(crate::time::days_since_1970(date)),
-                // A pattern in `timeFormat` may read the JSON of a time in another way, and the passes must agree.
-                (Scalar::Instant(time), DataType::Timestamp(..)) if !times.has_pattern() => {
+                (Scalar::Instant(time), DataType::Timestamp(..)) => {
                     bytes.push(times.spelled(time, Some(jiff::tz::Offset::UTC), *clock)?);
                 }
-                (Scalar::Wall(time), DataType::Timestamp(_, None)) if !times.has_pattern() => {
+                (Scalar::Wall(time), DataType::Timestamp(_, None)) => {
                     bytes.push(times.spelled(time, None, *clock)?);
                 }
                 _ => return self.convert(to, value),

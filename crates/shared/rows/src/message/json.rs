@@ -8,9 +8,14 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::visitor::{Scalar, Visited, Visitor};
 use crate::Misfit;
+use crate::time::Times;
 
 /// Appends the JSON text of one body.
-pub(super) struct Json<'a>(pub &'a mut Vec<u8>);
+pub(super) struct Json<'a> {
+    pub out: &'a mut Vec<u8>,
+    /// Is told which of the strings are times.
+    pub times: &'a mut Times,
+}
 
 impl Visitor for Json<'_> {
     type Value = ();
@@ -21,7 +26,9 @@ impl Visitor for Json<'_> {
         match value {
             Scalar::Null => self.bare("null"),
             Scalar::Boolean(value) => self.bare(value),
-            Scalar::Whole(number) => self.0.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+            Scalar::Whole(number) => {
+                self.out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes())
+            }
             Scalar::Float(f64::INFINITY) => self.quoted("Infinity"),
             Scalar::Float(f64::NEG_INFINITY) => self.quoted("-Infinity"),
             Scalar::Float(number) if number.is_nan() => self.quoted("NaN"),
@@ -30,10 +37,10 @@ impl Visitor for Json<'_> {
             Scalar::Bytes(bytes) => self.quoted(Base64Display::new(bytes, &BASE64_STANDARD)),
             Scalar::Uuid(uuid) => self.quoted(uuid),
             Scalar::Decimal { bytes, scale } => self.decimal(bytes, scale)?,
-            Scalar::Date(date) => self.quoted(date),
+            Scalar::Date(date) => self.time(date),
             Scalar::Time(time) => self.quoted(time),
-            Scalar::Instant(time) => self.quoted(format_args!("{time}Z")),
-            Scalar::Wall(time) => self.quoted(time),
+            Scalar::Instant(time) => self.time(format_args!("{time}Z")),
+            Scalar::Wall(time) => self.time(time),
         }
         Ok(())
     }
@@ -54,7 +61,7 @@ impl Visitor for Json<'_> {
     }
 
     fn next_item(&mut self) {
-        if !matches!(self.0.last(), Some(b'[' | b'{')) {
+        if !matches!(self.out.last(), Some(b'[' | b'{')) {
             self.mark(b',');
         }
     }
@@ -68,7 +75,7 @@ impl Visitor for Json<'_> {
     }
 
     fn json_bytes(&self) -> usize {
-        self.0.len()
+        self.out.len()
     }
 }
 
@@ -85,21 +92,26 @@ impl Json<'_> {
     }
 
     fn mark(&mut self, mark: u8) {
-        self.0.push(mark);
+        self.out.push(mark);
     }
 
     // Writing to a vector cannot fail.
     fn text(&mut self, text: &str) {
-        drop(serde_json::to_writer(&mut *self.0, text));
+        drop(serde_json::to_writer(&mut *self.out, text));
     }
 
     fn bare(&mut self, value: impl Display) {
-        drop(write!(self.0, "{value}"));
+        drop(write!(self.out, "{value}"));
     }
 
     /// A string that needs no escapes.
     fn quoted(&mut self, value: impl Display) {
         self.bare(format_args!("\"{value}\""));
+    }
+
+    fn time(&mut self, value: impl Display) {
+        self.times.note_typed(&value);
+        self.quoted(value);
     }
 
     fn decimal(&mut self, bytes: &[u8], scale: i64) -> Visited {
@@ -123,9 +135,9 @@ impl Json<'_> {
             }
         }
         digits.resize(digits.len().max(scale + 1), 0_u8);
-        self.0.extend(is_negative.then_some(b'-'));
+        self.out.extend(is_negative.then_some(b'-'));
         for (place, digit) in digits.iter().enumerate().rev() {
-            self.0.extend((place + 1 == scale).then_some(b'.'));
+            self.out.extend((place + 1 == scale).then_some(b'.'));
             self.mark(b'0' + digit);
         }
         if exponent > 0 {

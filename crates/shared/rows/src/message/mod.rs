@@ -27,6 +27,7 @@ pub(crate) use writer::{Encoding, Writer};
 use crate::Misfit;
 use crate::column::Record;
 use crate::reading::Reading;
+use crate::time::Times;
 
 /// Where `spooldir` and Flume's Log4j appender put an Avro schema.
 const LITERAL_HEADER: &str = "flume.avro.schema.literal";
@@ -63,6 +64,7 @@ impl MessageReader {
         reading: &mut Reading,
     ) -> Result<(), Misfit> {
         let (writer, datum) = self.writer_of(event)?;
+        reading.times.typed.clear();
         let mut direct = Direct::new(row, reading, &mut self.json, &mut self.key_order);
         writer.decode(datum, &mut self.scratch, &mut direct, record)
     }
@@ -73,14 +75,14 @@ impl MessageReader {
         self.json.capacity() > 0
     }
 
-    /// The event's fields as a JSON object.
-    pub fn object(&mut self, event: Event<'_>) -> Result<&[u8], Misfit> {
+    /// The event's fields as a JSON object. `times` learns which of its strings are [typed](Times::typed).
+    pub fn object(&mut self, event: Event<'_>, times: &mut Times) -> Result<&[u8], Misfit> {
         let (writer, datum) = self.writer_of(event)?;
         self.json.clear();
+        times.typed.clear();
         let has_header = event.body().len() > datum.len();
-        match Json(&mut self.json)
-            .record(&mut (), |json, to| writer.decode(datum, &mut self.scratch, json, to))
-        {
+        let mut json = Json { out: &mut self.json, times };
+        match json.record(&mut (), |json, to| writer.decode(datum, &mut self.scratch, json, to)) {
             Ok(()) => Ok(&self.json),
             Err(misfit) if !has_header && datum.starts_with(&[0, 0]) => {
                 Err(misfit.advising("if it starts with the id of a schema, set schemaRegistry.url"))

@@ -206,6 +206,54 @@ fn a_key_that_comes_twice_in_an_avro_map_is_refused_by_both_passes() {
     assert_eq!(compare(&mapping, &mapping.columns().unwrap(), false, &[body]), (0, true));
 }
 
+#[test]
+fn a_time_format_is_for_strings_and_changes_no_typed_time() {
+    let avro =
+        record(&[("at", json!({"type": "long", "logicalType": "timestamp-millis"})), ("s", json!("string"))]);
+    let proto = r#"syntax = "proto3"; import "google/protobuf/timestamp.proto";
+        message A { google.protobuf.Timestamp at = 1; string s = 2; }"#;
+    for (pattern, text, millis, at) in [
+        ("yyyy-MM-dd'T'HH:mm:ss'Z'", "2026-01-31T09:00:00Z", 1000, "1970-01-01 00:00:01"),
+        ("yyyy-MM-dd'T'HH:mm:ss.SSSX", "2026-01-31T01:00:00.000Z", 1500, "1970-01-01 00:00:01.5"),
+        ("dd/MM/yyyy HH", "31/01/2026 09", 253_402_300_799_000, "9999-12-31 23:59:59"),
+    ] {
+        let mut datum = Vec::new();
+        put_long(&mut datum, millis as i64);
+        put_bytes(&mut datum, text.as_bytes());
+        let time = [number(1, millis / 1000), number(2, millis % 1000 * 1_000_000)].concat();
+        let message = [delimited(1, &time), delimited(2, text.as_bytes())].concat();
+        for (name, schema, body) in [("a.avsc", &avro[..], datum), ("a.proto", proto, message)] {
+            let mapping = of_file(name, schema, &[("timeFormat", pattern), ("timeZone", "GMT+8")]).unwrap();
+            let bodies = [body];
+            let both = parse_schema("at timestamptz, s timestamptz").unwrap();
+            assert_eq!(compare(&mapping, &both, false, &bodies), (1, false), "{name} {pattern}");
+            let row = format!(r#"{{"at":"{at}+00:00","s":"2026-01-31 01:00:00+00:00"}}"#);
+            assert_eq!(convert(&mapping, both, &Batch::of(&bodies)), [row]);
+            let with_rest = parse_schema("at timestamptz, _rest string").unwrap();
+            let row = convert(&mapping, with_rest, &Batch::of(&bodies)).remove(0);
+            assert!(row.starts_with(&format!(r#"{{"at":"{at}+00:00","_rest":"{{"#)), "{row}");
+        }
+    }
+}
+
+#[test]
+fn small_messages_fill_the_rows_by_their_defaults() {
+    let text = format!(
+        r#"message A {{ repeated B v = 1; message B {{ optional string s = 1 [default = "{}"]; }} }}"#,
+        "x".repeat(4000)
+    );
+    let mapping = of_file("a.proto", &text, &[]).unwrap();
+    let mut rows = Rows::new(&mapping, mapping.columns().unwrap().into()).unwrap();
+    // Each body of 80 bytes makes a row of 160,000.
+    for event in Batch::of(vec![delimited(1, &[]).repeat(40); 100]).iter() {
+        if !rows.is_full() {
+            rows.push(event, 0).unwrap();
+        }
+    }
+    assert_eq!(rows.finish().unwrap().num_rows(), 64);
+    assert!(!rows.is_full());
+}
+
 /// The library's decoder settles what repeated fields mean, and writes each once. That must change no value.
 #[test]
 fn protobuf_is_read_as_the_library_reads_it() {
@@ -213,7 +261,9 @@ fn protobuf_is_read_as_the_library_reads_it() {
     let crate::format::Parser::Message(schemas) = &mapping.parser else { panic!() };
     let mut reader = MessageReader::new(schemas);
     let mut object = |body: &[u8]| {
-        reader.object(Batch::of([body]).get(0).unwrap()).map(|json| String::from_utf8(json.to_vec()).unwrap())
+        reader
+            .object(Batch::of([body]).get(0).unwrap(), &mut mapping.times.clone())
+            .map(|json| String::from_utf8(json.to_vec()).unwrap())
     };
     let mut pool = DescriptorPool::global();
     pool.add_file_descriptor_proto(protox_parse::parse("a.proto", PROTO).unwrap()).unwrap();
