@@ -209,8 +209,8 @@ fn a_loss_to_retention_is_still_in_the_verdict_after_the_agent_has_stopped() -> 
 fn latest_passes_over_nothing_that_the_channel_wrote_before_its_sink_could_read() -> Result<()> {
     let changes =
         format!("{CHANNEL}.parseAsFlumeEvent = false\n{CHANNEL}.kafka.consumer.auto.offset.reset = latest");
-    let (kafka, agent) = on_topic(CHANNEL, "late", 1, &changes)?;
-    kafka.produce("late", "old\n")?;
+    let (kafka, agent) = on_topic(CHANNEL, "own-latest", 1, &changes)?;
+    kafka.produce("own-latest", "old\n")?;
     agent.write("in/a.log", "new\n")?;
     let to_files = agent.read("flume.conf")?;
     let unreachable = format!(
@@ -220,7 +220,7 @@ fn latest_passes_over_nothing_that_the_channel_wrote_before_its_sink_could_read(
     );
     agent.configure(amend(&to_files, &unreachable))?;
     let mut running = agent.start()?;
-    running.wait_for("the writer", || kafka.ask(&["end", "late"]).is_ok_and(|end| end == 2))?;
+    running.wait_for("the writer", || kafka.ask(&["end", "own-latest"]).is_ok_and(|end| end == 2))?;
     running.wait_for_log("refused")?;
     running.terminate()?;
 

@@ -130,13 +130,14 @@ public class KafkaTool {
 
   static void create(String topic, int partitions, String[] settings) throws Exception {
     var configs = configs(settings);
+    long deadline = System.nanoTime() + Duration.ofMinutes(1).toNanos();
     while (true) {
       try {
         admin.createTopics(List.of(new NewTopic(topic, partitions, (short) 1).configs(configs))).all().get();
         return;
       } catch (ExecutionException failure) {
-        // One that was just deleted lingers for a moment.
-        if (!(failure.getCause() instanceof TopicExistsException)) throw failure;
+        // One that was just deleted lingers for a moment. One that stays is another test's.
+        if (!(failure.getCause() instanceof TopicExistsException) || System.nanoTime() > deadline) throw failure;
         Thread.sleep(POLL.toMillis());
       }
     }
