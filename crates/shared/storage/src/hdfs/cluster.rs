@@ -7,7 +7,7 @@ use hdfs_native::file::FileReader;
 use hdfs_native::{Client, ClientBuilder, HdfsError, Result};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, broadcast};
 use tokio::task::JoinSet;
 
 use super::errors::{describe, within};
@@ -34,6 +34,8 @@ pub(super) struct Cluster {
     /// When a file last gave back the rest of its block.
     pub last_close: Mutex<Instant>,
     exclusions: Exclusions,
+    /// Tells every open block of a DataNode that one of them has waited for in vain.
+    silent: broadcast::Sender<Node>,
     lease: Mutex<Weak<Lease>>,
     server_defaults: OnceCell<ServerDefaults>,
     transfer_key: Mutex<Option<TransferKey>>,
@@ -52,6 +54,7 @@ impl Cluster {
             client: format!("tailrace-{}", uuid::Uuid::new_v4()),
             last_close: Mutex::new(Instant::now()),
             exclusions: Exclusions::new(setup.defaults.exclusion_max),
+            silent: broadcast::channel(16).0,
             lease: Mutex::default(),
             server_defaults: OnceCell::new(),
             transfer_key: Mutex::default(),
@@ -167,6 +170,29 @@ impl Cluster {
         if let Some(time) = self.exclusions.add(node, delay, Instant::now()) {
             let (address, why, seconds) = (node.id.address(false), describe(cause), time.as_secs());
             tracing::warn!("the DataNode {address} failed: {why}; it gets no new blocks for {seconds} s");
+        }
+        if delay >= self.setup.defaults.wait_for(0) {
+            _ = self.silent.send(node.clone());
+        }
+    }
+
+    /// Gives the position among `nodes` of the first that is found silent from now on. Otherwise the timeouts of a
+    /// sink's files would follow one another, as it waits for some at a time.
+    pub fn first_silent(&self, nodes: Vec<Node>) -> impl Future<Output = usize> + use<> {
+        let mut silent = self.silent.subscribe();
+        async move {
+            loop {
+                match silent.recv().await {
+                    Ok(found) => {
+                        if let Some(at) = nodes.iter().position(|node| node.id.uuid == found.id.uuid) {
+                            return at;
+                        }
+                    }
+                    // The block's own timeout still holds.
+                    Err(broadcast::error::RecvError::Lagged(_)) => {}
+                    Err(broadcast::error::RecvError::Closed) => return std::future::pending().await,
+                }
+            }
         }
     }
 

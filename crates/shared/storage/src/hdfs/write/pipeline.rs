@@ -213,7 +213,9 @@ impl Pipeline {
         }
         (self.packets, self.acks) = (packets, acks);
         let heartbeat_pause = (defaults.wait_for(0) / 2).min(HEARTBEAT_PAUSE_MAX);
-        tokio::spawn(tend(link, to_send, acked, limit, heartbeat_pause));
+        let silent =
+            cluster.first_silent(placement.targets.iter().map(|target| target.node.clone()).collect());
+        tokio::spawn(tend(link, to_send, acked, silent, limit, heartbeat_pause));
         Ok(())
     }
 }
@@ -242,9 +244,11 @@ async fn tend(
     mut link: Link,
     mut packets: UnboundedReceiver<Packet>,
     acks: UnboundedSender<Result<i64, Fault>>,
+    silent: impl Future<Output = usize>,
     limit: Duration,
     heartbeat_pause: Duration,
 ) {
+    let mut silent = std::pin::pin!(silent);
     let heartbeat = Packet::new(PacketHeader { number: HEARTBEAT, ..PacketHeader::default() }, &[], 1);
     let (mut awaited, mut is_ended) = (0_usize, false);
     let (mut awaited_since, mut last_sent) = (Instant::now(), Instant::now());
@@ -266,6 +270,11 @@ async fn tend(
                     _ = acks.send(Ok(ack.number));
                 }
                 continue;
+            }
+            target = &mut silent => {
+                // With no delay of its own, or this block would tell the others again.
+                awaited = 0;
+                break (target, HdfsError::DataTransferError("it was silent for another block".into()));
             }
             packet = packets.recv() => match packet {
                 Some(packet) => packet,
