@@ -170,6 +170,7 @@ mod s3 {
     #[derive(Default)]
     struct S3Options {
         stated: BTreeMap<&'static str, String>,
+        hints: (BTreeMap<&'static str, String>,),
         hadoop: crate::hadoop::HadoopConfig,
         environment: Environment,
     }
