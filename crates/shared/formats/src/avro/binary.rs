@@ -73,19 +73,23 @@ impl<'a> Decoder<'a> {
         self.fixed(length)
     }
 
+    /// Begins the next block of an array or a map, and gives its number of items. `None` follows the last.
+    pub fn block(&mut self) -> io::Result<Option<u64>> {
+        let count = self.long()?;
+        if count < 0 {
+            // The block's size in bytes.
+            self.long()?;
+        }
+        Ok((count != 0).then_some(count.unsigned_abs()))
+    }
+
     /// Calls `item` for each item of an array or entry of a map. Nothing but an error from `item`
     /// bounds the number of calls.
     pub fn items(&mut self, mut item: impl FnMut(&mut Self) -> io::Result<()>) -> io::Result<()> {
-        loop {
-            let count = self.long()?;
-            if count == 0 {
-                return Ok(());
-            } else if count < 0 {
-                // The block's size in bytes.
-                self.long()?;
-            }
-            (0..count.unsigned_abs()).try_for_each(|_| item(self))?;
+        while let Some(count) = self.block()? {
+            (0..count).try_for_each(|_| item(self))?;
         }
+        Ok(())
     }
 
     /// Reads a whole event as [`put_event`] writes it, and returns only its body.

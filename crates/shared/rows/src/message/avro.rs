@@ -201,18 +201,12 @@ impl<'a> Walk<'a> {
 
     /// Calls `item` for each item of an array or entry of a map. Each must be admitted, which bounds their number.
     fn items(&mut self, mut item: impl FnMut(&mut Self) -> Visited) -> Visited {
-        loop {
-            let count = self.long()?;
-            if count == 0 {
-                return Ok(());
-            } else if count < 0 {
-                // The block's size in bytes.
-                self.long()?;
-            }
-            for _ in 0..count.unsigned_abs() {
+        while let Some(count) = self.decoder.block().map_err(|cause| self.invalid(cause))? {
+            for _ in 0..count {
                 item(self)?;
             }
         }
+        Ok(())
     }
 
     fn long(&mut self) -> Result<i64, Misfit> {
